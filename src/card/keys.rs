@@ -1,0 +1,165 @@
+//! Keys, indexes and references, read from the server's own regular spelling of their definitions.
+
+use super::name::{self, split_outside, unquoted};
+use super::{Constraint, Index, Relation};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ConstraintKind {
+    PrimaryKey,
+    Unique,
+    ForeignKey,
+    Check,
+    Exclusion,
+    Other,
+}
+
+/// An index, or the one behind a constraint.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexShape {
+    pub name: String,
+    pub method: String,
+    /// Each key as written, with its operator class and order.
+    pub keys: Vec<String>,
+    pub unique: bool,
+    pub valid: bool,
+    pub predicate: Option<String>,
+    /// What follows the keys, such as `INCLUDE (a) WHERE b`.
+    pub rest: String,
+    pub from_constraint: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignKey {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub parent: String,
+    pub parent_columns: Vec<String>,
+}
+
+/// The text before the first parentheses, in them, and after them.
+pub fn parenthesised(text: &str) -> Option<(&str, &str, &str)> {
+    let mut top_level = unquoted(text).filter(|(_, _, depth)| *depth == 0);
+    let (open, ..) = top_level.find(|(_, character, _)| *character == '(')?;
+    let (close, ..) = top_level.next()?;
+    Some((text[..open].trim(), &text[open + 1..close], text[close + 1..].trim()))
+}
+
+fn column_list(list: &str) -> Vec<String> {
+    split_outside(list, ',').into_iter().map(name::last_part).collect()
+}
+
+/// The column that an index key is, unless it is an expression.
+pub fn key_column(key: &str) -> Option<String> {
+    let first = split_outside(key, ' ')[0];
+    parenthesised(first).is_none().then(|| name::last_part(first))
+}
+
+impl Constraint {
+    pub fn kind(&self) -> ConstraintKind {
+        let word: String = self.definition.chars().take_while(char::is_ascii_alphabetic).collect();
+        match word.to_uppercase().as_str() {
+            "PRIMARY" => ConstraintKind::PrimaryKey,
+            "UNIQUE" => ConstraintKind::Unique,
+            "FOREIGN" => ConstraintKind::ForeignKey,
+            "CHECK" => ConstraintKind::Check,
+            "EXCLUDE" => ConstraintKind::Exclusion,
+            _ => ConstraintKind::Other,
+        }
+    }
+
+    pub fn check_expression(&self) -> Option<&str> {
+        parenthesised(&self.definition).filter(|_| self.kind() == ConstraintKind::Check).map(|(_, inner, _)| inner)
+    }
+
+    pub fn foreign_key(&self, name: &str) -> Option<ForeignKey> {
+        let (_, columns, rest) = parenthesised(&self.definition).filter(|_| self.kind() == ConstraintKind::ForeignKey)?;
+        let (_, target) = rest.split_once(' ')?;
+        let (parent, parent_columns, _) = parenthesised(target)?;
+        Some(ForeignKey {
+            name: name.to_owned(),
+            columns: column_list(columns),
+            parent: name::canonical(parent, 2),
+            parent_columns: column_list(parent_columns),
+        })
+    }
+
+    pub fn index(&self, name: &str) -> Option<IndexShape> {
+        let unique = matches!(self.kind(), ConstraintKind::PrimaryKey | ConstraintKind::Unique);
+        let shape = shape(name, &self.definition).filter(|_| unique || self.kind() == ConstraintKind::Exclusion)?;
+        Some(IndexShape { unique, from_constraint: true, ..shape })
+    }
+}
+
+impl Index {
+    pub fn shape(&self, name: &str) -> Option<IndexShape> {
+        let unique = self.definition.to_uppercase().starts_with("CREATE UNIQUE");
+        Some(IndexShape { unique, valid: self.valid, ..shape(name, &self.definition)? })
+    }
+}
+
+fn shape(name: &str, definition: &str) -> Option<IndexShape> {
+    let (head, keys, rest) = parenthesised(definition)?;
+    let words = split_outside(head, ' ');
+    let method = words.iter().position(|word| word.eq_ignore_ascii_case("using")).and_then(|at| words.get(at + 1));
+    let rest_words = split_outside(rest, ' ');
+    let predicate = rest_words.iter().position(|word| word.eq_ignore_ascii_case("where")).map(|at| rest_words[at + 1..].join(" "));
+    Some(IndexShape {
+        name: name.to_owned(),
+        method: method.map_or("btree".into(), |method| method.to_lowercase()),
+        keys: split_outside(keys, ',').into_iter().map(str::to_owned).collect(),
+        unique: false,
+        valid: true,
+        predicate,
+        rest: rest.to_owned(),
+        from_constraint: false,
+    })
+}
+
+impl IndexShape {
+    /// The key columns, unless a key is an expression.
+    pub fn columns(&self) -> Option<Vec<String>> {
+        self.keys.iter().map(|key| key_column(key)).collect()
+    }
+
+    /// Whether a lookup by these columns can start from this index.
+    pub fn leads_with_one_of(&self, columns: &[String]) -> bool {
+        self.valid && self.keys.first().and_then(|key| key_column(key)).is_some_and(|first| columns.contains(&first))
+    }
+}
+
+impl Relation {
+    pub fn all_indexes(&self) -> Vec<IndexShape> {
+        let of_constraints = self.constraints.iter().filter_map(|(name, constraint)| constraint.index(name));
+        of_constraints.chain(self.indexes.iter().filter_map(|(name, index)| index.shape(name))).collect()
+    }
+
+    /// The name and columns of each key that holds for every row.
+    pub fn unique_keys(&self) -> Vec<(String, Vec<String>)> {
+        let whole = self.all_indexes().into_iter().filter(|index| index.unique && index.valid && index.predicate.is_none());
+        whole.filter_map(|index| Some((index.name.clone(), index.columns()?))).collect()
+    }
+
+    pub fn foreign_keys(&self) -> Vec<ForeignKey> {
+        self.constraints.iter().filter_map(|(name, constraint)| constraint.foreign_key(name)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_an_index_with_expressions_and_a_predicate() {
+        let definition = r#"CREATE UNIQUE INDEX "a(b" ON public.t USING btree ("A b" DESC, coalesce(c, ',')) WHERE d IS NULL"#;
+        let shape = Index { definition: definition.into(), valid: true }.shape("a(b").unwrap();
+        assert_eq!(shape.keys.iter().map(|key| key_column(key)).collect::<Vec<_>>(), [Some("A b".into()), None]);
+        assert_eq!((shape.unique, shape.predicate.as_deref()), (true, Some("d IS NULL")));
+    }
+
+    #[test]
+    fn reads_a_foreign_key() {
+        let definition = r#"FOREIGN KEY (a, "B") REFERENCES public."user"(x, y) ON DELETE CASCADE"#;
+        let key = Constraint { definition: definition.into(), validated: true }.foreign_key("k").unwrap();
+        assert_eq!((key.columns.join(","), key.parent, key.parent_columns.join(",")), ("a,B".into(), "public.user".into(), "x,y".into()));
+    }
+}

@@ -1,0 +1,97 @@
+//! Identifiers. The card's spelling is ours, so it does not vary with a version's list of keywords.
+
+/// The spelling on the card and in the ledger: quoted unless it is plain lower case.
+pub fn spell(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+    if plain { name.to_owned() } else { quote(name) }
+}
+
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// The spelling for SQL that people read, where a reserved word needs quotes too.
+pub fn sql(name: &str) -> String {
+    if include_str!("reserved_words.txt").split_whitespace().any(|word| word == name) { quote(name) } else { spell(name) }
+}
+
+/// A qualified name as SQL.
+pub fn qualified_sql(name: &str) -> String {
+    parts(name).iter().map(|part| sql(part)).collect::<Vec<_>>().join(".")
+}
+
+/// The name of a column, index or constraint of a relation.
+pub fn member(owner: &str, name: &str) -> String {
+    format!("{owner}.{}", spell(name))
+}
+
+/// The name of an object in the same schema as another.
+pub fn sibling(other: &str, name: &str) -> String {
+    member(&spell(parts(other).first().map_or("public", String::as_str)), name)
+}
+
+pub fn last_part(name: &str) -> String {
+    parts(name).pop().unwrap_or_default()
+}
+
+/// Splits a dotted name as the server would: unquoted parts are folded to lower case.
+pub fn parts(name: &str) -> Vec<String> {
+    let unquote = |part: &str| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(quoted) => quoted.replace("\"\"", "\""),
+        None => part.to_ascii_lowercase(),
+    };
+    split_outside(name, '.').into_iter().map(unquote).collect()
+}
+
+/// A name as a person wrote it, in the card's spelling. With fewer than `length` parts it is in `public`.
+pub fn canonical(name: &str, length: usize) -> String {
+    let mut parts = parts(name);
+    if parts.len() < length {
+        parts.insert(0, "public".into());
+    }
+    parts.iter().map(|part| spell(part)).collect::<Vec<_>>().join(".")
+}
+
+/// The characters that are outside quotes, each with its offset and the depth of brackets around it.
+pub fn unquoted(text: &str) -> impl Iterator<Item = (usize, char, usize)> {
+    let (mut open_quote, mut depth) = (None, 0usize);
+    text.char_indices().filter_map(move |(offset, character)| {
+        match (open_quote, character) {
+            (Some(open), _) => open_quote = (character != open).then_some(open),
+            (None, '"' | '\'') => open_quote = Some(character),
+            (None, '(' | '[') => {
+                depth += 1;
+                return Some((offset, character, depth - 1));
+            }
+            (None, _) => {
+                depth = depth.saturating_sub(usize::from(matches!(character, ')' | ']')));
+                return Some((offset, character, depth));
+            }
+        }
+        None
+    })
+}
+
+/// Splits at a separator that is outside quotes and brackets.
+pub fn split_outside(text: &str, separator: char) -> Vec<&str> {
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for (offset, ..) in unquoted(text).filter(|(_, character, depth)| *character == separator && *depth == 0) {
+        pieces.push(text[start..offset].trim());
+        start = offset + separator.len_utf8();
+    }
+    pieces.push(text[start..].trim());
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_fold_and_quote_as_the_server_does() {
+        assert_eq!(canonical("Orders", 2), "public.orders");
+        assert_eq!(canonical(r#""app"."A.""b""#, 2), r#"app."A.""b""#);
+        assert_eq!(qualified_sql("public.user"), r#"public."user""#);
+    }
+}

@@ -1,0 +1,133 @@
+//! The ledger: what is known about one statement, what is not, and what follows from it.
+
+pub mod check;
+pub mod facts;
+mod row;
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use row::{Confidence, Entry, Kind, Row, Source};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Ledger {
+    pub review_id: String,
+    pub statement_sha256: String,
+    pub assumptions: Vec<Row>,
+    /// The names of `questions`, which is all that the interchange format carries.
+    unknowns: Vec<String>,
+    questions: Vec<Question>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Blocking,
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub id: String,
+    pub severity: Severity,
+    pub claim: String,
+    pub depends_on: Vec<String>,
+    pub message: String,
+    /// What to do, in words, followed by SQL when there is some to paste.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub snippets: Vec<Snippet>,
+    /// The part of the statement that is meant, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub span: Option<(usize, usize)>,
+}
+
+/// Text to paste: a query, a waiver, or with `path` a whole file.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Snippet {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    pub text: String,
+}
+
+/// An unknown, with the way to settle it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Question {
+    pub name: String,
+    /// Whether the statement is held until it is settled.
+    pub deciding: bool,
+    pub text: String,
+    /// The query that answers it on the real database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// The fact that records the answer, as `KIND OBJECT VALUE` with a placeholder for the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assume: Option<String>,
+    /// A line for the configuration or the SQL that settles it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<String>,
+}
+
+/// Hands out ids that are unique across a review. A shared fact keeps one id.
+#[derive(Default)]
+pub struct Ids {
+    rows: HashMap<Entry, usize>,
+    findings: usize,
+}
+
+impl Ids {
+    pub fn next_finding(&mut self) -> String {
+        self.findings += 1;
+        format!("F{}", self.findings)
+    }
+}
+
+impl Ledger {
+    pub fn new(review_id: &str, statement_sha256: String) -> Self {
+        Self { review_id: review_id.to_owned(), statement_sha256, ..Self::default() }
+    }
+
+    /// Adds a row unless it is there already, and returns its id.
+    pub fn record(&mut self, ids: &mut Ids, entry: Entry) -> String {
+        let next = ids.rows.len() + 1;
+        let id = format!("A{}", ids.rows.entry(entry.clone()).or_insert(next));
+        if !self.assumptions.iter().any(|row| row.id == id) {
+            self.assumptions.push(Row { id: id.clone(), entry });
+        }
+        id
+    }
+
+    /// Adds a question. Asked twice, it is kept in the form that holds the statement.
+    pub fn ask(&mut self, question: Question) {
+        match self.questions.iter_mut().find(|asked| asked.name == question.name) {
+            Some(asked) if question.deciding && !asked.deciding => *asked = question,
+            Some(_) => {}
+            None => {
+                self.unknowns.push(question.name.clone());
+                self.questions.push(question);
+            }
+        }
+    }
+
+    pub fn questions(&self) -> &[Question] {
+        &self.questions
+    }
+
+    /// The rows that a finding may rest on. Guesses are never among them.
+    pub fn given(&self, kind: Kind) -> impl Iterator<Item = &Row> {
+        self.assumptions.iter().filter(move |row| row.entry.kind == kind && !row.entry.is_guessed())
+    }
+
+    /// The ids of the given rows of one kind about one object.
+    pub fn cite(&self, kind: Kind, object: &str) -> Vec<String> {
+        self.given(kind).filter(|row| row.entry.object == object).map(|row| row.id.clone()).collect()
+    }
+
+    pub fn cite_all(&self, kind: Kind) -> Vec<String> {
+        self.given(kind).map(|row| row.id.clone()).collect()
+    }
+}

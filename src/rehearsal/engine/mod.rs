@@ -1,0 +1,143 @@
+//! Throwaway PostgreSQL servers.
+//!
+//! We start a supervisor, which starts the confined server. The supervisor holds no secret and runs no SQL. When our
+//! end of its standard input closes, also because we were killed, it ends the server and removes its directory.
+
+mod confine;
+#[cfg(feature = "embedded")]
+mod embedded;
+mod native;
+mod supervisor;
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+/// The first argument with which this program runs as part of an engine.
+pub const CHILD_COMMAND: &str = "__engine";
+const EMBEDDED_MAJOR: u32 = 18;
+
+/// Settings that keep plans and counters the same from run to run, and skip what only durability needs.
+const SERVER_SETTINGS: [(&str, &str); 9] = [
+    ("autovacuum", "off"),
+    ("fsync", "off"),
+    ("full_page_writes", "off"),
+    ("jit", "off"),
+    ("max_locks_per_transaction", "1024"),
+    ("max_connections", "20"),
+    ("max_parallel_maintenance_workers", "0"),
+    ("max_parallel_workers_per_gather", "0"),
+    ("log_min_messages", "fatal"),
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum EngineKind {
+    Embedded,
+    Native { bin: PathBuf, major: u32 },
+}
+
+/// The engines that this machine has, the default first.
+#[derive(Clone, Debug)]
+pub struct Engines(Vec<EngineKind>);
+
+pub struct Engine {
+    supervisor: Child,
+    pub socket_directory: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Part {
+    Supervisor { kind: EngineKind, under: PathBuf },
+    Server { kind: EngineKind, directory: PathBuf },
+}
+
+impl EngineKind {
+    pub fn major(&self) -> u32 {
+        match self {
+            Self::Embedded => EMBEDDED_MAJOR,
+            Self::Native { major, .. } => *major,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        if *self == Self::Embedded { "embedded" } else { "native" }
+    }
+}
+
+impl Engines {
+    /// With `bin_directories`, only those are used: whoever set them wants the native engine's confinement.
+    pub fn find(bin_directories: Option<&str>) -> Result<Self> {
+        if let Some(directories) = bin_directories.filter(|directories| !directories.is_empty()) {
+            let mut kinds = std::env::split_paths(directories).map(|bin| native::inspect(&bin)).collect::<Result<Vec<_>>>().context("SQLVOUCH_POSTGRES_BIN")?;
+            kinds.sort_by_key(|kind| std::cmp::Reverse(kind.major()));
+            return Ok(Self(kinds));
+        }
+        Ok(Self(cfg!(feature = "embedded").then_some(EngineKind::Embedded).into_iter().chain(native::installed()).collect()))
+    }
+
+    pub fn choose(&self, pin: Option<u32>) -> Option<&EngineKind> {
+        self.0.iter().find(|kind| pin.is_none_or(|pin| kind.major() == pin))
+    }
+
+    pub fn majors(&self) -> Vec<u32> {
+        let mut majors: Vec<u32> = self.0.iter().map(EngineKind::major).collect();
+        majors.sort_unstable();
+        majors.dedup();
+        majors
+    }
+}
+
+impl Part {
+    /// Runs this program again, with an empty environment and outside our process group.
+    fn command(&self) -> Result<Command> {
+        // This link still works after an upgrade has replaced the file.
+        let program = if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
+        let mut command = Command::new(program);
+        command.arg0("sqlvouch").arg(CHILD_COMMAND).arg(serde_json::to_string(self)?).env_clear().process_group(0);
+        Ok(command)
+    }
+}
+
+impl Engine {
+    pub fn start(kind: &EngineKind) -> Result<Self> {
+        let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())? };
+        let mut supervisor = part.command()?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("cannot start an engine")?;
+        let mut answer = String::new();
+        BufReader::new(supervisor.stdout.take().context("the engine has no output")?).read_line(&mut answer)?;
+        let mut engine = Self { supervisor, socket_directory: PathBuf::new() };
+        match serde_json::from_str::<Result<PathBuf, String>>(&answer) {
+            Ok(Ok(directory)) => engine.socket_directory = directory,
+            Ok(Err(cause)) => bail!("the {} engine did not start: {cause}", kind.name()),
+            Err(_) => bail!("the {} engine ended before it was ready", kind.name()),
+        }
+        Ok(engine)
+    }
+
+    /// Returns when the server and its directory are gone.
+    pub fn stop(&mut self) {
+        drop(self.supervisor.stdin.take());
+        let _ = self.supervisor.wait();
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// The entry point of the processes that `Engine::start` begins.
+pub fn run_child(argument: &str) -> Result<()> {
+    match serde_json::from_str(argument)? {
+        Part::Supervisor { kind, under } => supervisor::run(&kind, &under),
+        Part::Server { kind: EngineKind::Native { bin, .. }, directory } => native::serve(&bin, &directory),
+        #[cfg(feature = "embedded")]
+        Part::Server { directory, .. } => embedded::serve(&directory),
+        #[cfg(not(feature = "embedded"))]
+        Part::Server { .. } => bail!("this build has no embedded engine"),
+    }
+}

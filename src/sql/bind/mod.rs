@@ -1,0 +1,347 @@
+//! The binder: ties each name in a query or data statement to the card, and reduces it to the shape that rules read.
+
+mod expression;
+mod from;
+pub mod grain;
+pub mod index;
+mod query;
+mod term;
+mod write;
+
+use std::collections::{BTreeSet, HashMap};
+
+use sqlparser::ast;
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::parser::Parser;
+
+use crate::card::{Card, Column, Relation, name};
+
+pub use term::{Call, ColumnRef, Literal, Term};
+
+pub type BlockId = usize;
+pub type SourceId = usize;
+
+/// The parser builds `a + b + c ...` as a tree of that depth, and every walk of it recurses.
+const MOST_OPERATORS: usize = 10_000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Bound {
+    pub blocks: Vec<Block>,
+    pub sources: Vec<Source>,
+    pub root: BlockId,
+    /// Every function that is called, without its schema.
+    pub functions: BTreeSet<String>,
+    /// Relations and columns that the card does not have.
+    pub unresolved: BTreeSet<String>,
+    /// `FOR UPDATE`, `FOR SHARE` or `SELECT INTO`.
+    pub locks_or_creates: bool,
+}
+
+/// One `SELECT`, set operation or write, with its own names in scope.
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub sources: Vec<SourceId>,
+    /// The conjuncts of `WHERE`.
+    pub filter: Vec<Term>,
+    pub joins: Vec<Join>,
+    pub outputs: Vec<(String, Term)>,
+    /// Whether a `*` stood for columns that we cannot list.
+    pub has_unknown_outputs: bool,
+    pub group_by: Vec<Term>,
+    /// What `DISTINCT` or `DISTINCT ON` makes unique.
+    pub distinct: Option<Vec<Term>>,
+    /// `HAVING`, `ORDER BY` and the rows of `VALUES`.
+    pub other_terms: Vec<Term>,
+    pub limit: Option<Term>,
+    /// The sides of a set operation, or the query that feeds an `INSERT`.
+    pub arms: Vec<BlockId>,
+    pub values_rows: Option<usize>,
+    pub write: Option<Write>,
+    /// Part of a view's definition, which the statement's author did not write.
+    pub in_view: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub conditions: Vec<Term>,
+    /// The sources that an outer join may fill with nulls. Empty for an inner join.
+    pub optional: Vec<SourceId>,
+    /// For an explicit `CROSS JOIN` or `ON true`, the sources that are crossed on purpose.
+    pub crossed: Vec<SourceId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub alias: String,
+    pub origin: Origin,
+    pub columns: Vec<String>,
+    /// Whether it may have columns besides those.
+    pub open: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Table(String),
+    /// A subquery, a CTE, or with its name a view.
+    Block(BlockId, Option<String>),
+    Function(Vec<Term>),
+    /// A recursive reference, a system catalog, or anything else that we cannot see into.
+    Opaque,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Insert,
+    Update,
+    Delete,
+    Merge,
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub verb: Verb,
+    pub target: SourceId,
+    /// The columns that are given a value.
+    pub assigned: Vec<(String, Term)>,
+}
+
+struct Binder<'a> {
+    card: &'a Card,
+    search_path: &'a [String],
+    bound: Bound,
+    /// Innermost last.
+    scopes: Vec<Scope>,
+    ctes: Vec<(String, Source)>,
+    views: HashMap<String, Option<BlockId>>,
+    in_view: bool,
+}
+
+#[derive(Default)]
+struct Scope {
+    sources: Vec<SourceId>,
+    /// Columns that `USING` merged, which an unqualified name means first.
+    merged: Vec<(String, Term)>,
+}
+
+/// Fails with the parser's message when it cannot read the statement.
+pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, String> {
+    let mut binder = Binder { card, search_path, bound: Bound::default(), scopes: Vec::new(), ctes: Vec::new(), views: HashMap::new(), in_view: false };
+    binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
+    Ok(binder.bound)
+}
+
+fn parse(sql: &str) -> Result<ast::Statement, String> {
+    if sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
+        return Err("an expression in it is too long".into());
+    }
+    let mut statements = Parser::parse_sql(&PostgreSqlDialect {}, sql).map_err(|error| error.to_string())?;
+    statements.pop().filter(|_| statements.is_empty()).ok_or_else(|| "it is not one statement".into())
+}
+
+/// An upper bound on the depth of the parser's tree. Commas, literals and parentheses add none.
+fn longest_chain(sql: &str) -> usize {
+    use super::token::{Class, scan};
+    let flat = ["(", ")", ",", "null", "true", "false", "default"];
+    let tokens = scan(sql).tokens;
+    tokens.iter().filter(|token| matches!(token.class, Class::Symbol | Class::Word) && !flat.iter().any(|word| token.is(word))).count()
+}
+
+fn fold(ident: &ast::Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+}
+
+fn name_parts(name: &ast::ObjectName) -> Vec<String> {
+    name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(fold).collect()
+}
+
+impl Binder<'_> {
+    fn add_block(&mut self, block: Block) -> BlockId {
+        self.bound.blocks.push(Block { in_view: self.in_view, ..block });
+        self.bound.blocks.len() - 1
+    }
+
+    fn scope(&mut self) -> &mut Scope {
+        if self.scopes.is_empty() {
+            self.scopes.push(Scope::default());
+        }
+        let innermost = self.scopes.len() - 1;
+        &mut self.scopes[innermost]
+    }
+}
+
+impl Bound {
+    /// The blocks that the author wrote.
+    pub fn own_blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().filter(|block| !block.in_view)
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = (&Block, &Write)> {
+        self.blocks.iter().filter_map(|block| Some((block, block.write.as_ref()?)))
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        !self.locks_or_creates && self.writes().next().is_none()
+    }
+
+    pub fn table_of(&self, source: SourceId) -> Option<&str> {
+        match &self.sources[source].origin {
+            Origin::Table(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    /// Every table, also those behind views.
+    pub fn tables(&self) -> BTreeSet<&str> {
+        (0..self.sources.len()).filter_map(|source| self.table_of(source)).collect()
+    }
+
+    /// The term that a column of a subquery, CTE or view stands for, and the block that it is in.
+    pub fn behind(&self, column: &ColumnRef) -> Option<(&Block, &Term)> {
+        let Origin::Block(block, _) = self.sources[column.source].origin else { return None };
+        let block = &self.blocks[block];
+        Some((block, &block.outputs.get(column.position?)?.1))
+    }
+
+    /// The table and column that a reference comes from, unchanged, through any subqueries and views.
+    pub fn trace<'a>(&'a self, column: &ColumnRef, card: &'a Card) -> Option<(&'a str, &'a Column)> {
+        let origin = self.origin_of(column)?;
+        let table = self.table_of(origin.source)?;
+        Some((table, card.relation(table)?.columns.get(origin.position?)?))
+    }
+
+    /// The reference to a table that a reference comes from.
+    pub fn origin_of<'a>(&'a self, column: &'a ColumnRef) -> Option<&'a ColumnRef> {
+        match self.behind(column) {
+            Some((_, Term::Column(inner))) => self.origin_of(inner),
+            Some(_) => None,
+            None => Some(column),
+        }
+    }
+
+    pub fn relation_of<'a>(&self, source: SourceId, card: &'a Card) -> Option<&'a Relation> {
+        card.relation(self.table_of(source)?)
+    }
+
+    /// The table columns that the statement names, as `(table, column)`.
+    pub fn named_columns<'a>(&'a self, card: &'a Card) -> Vec<(&'a str, &'a Column)> {
+        let references = self.own_blocks().flat_map(Block::terms).flat_map(Term::columns);
+        let mut columns: Vec<_> = references.filter_map(|column| self.trace(column, card)).collect();
+        columns.sort_by_key(|(table, column)| (*table, &column.name));
+        columns.dedup_by_key(|(table, column)| (*table, &column.name));
+        columns
+    }
+
+    /// The columns of a block's enclosing queries that it, or anything in it, reads.
+    pub fn outer_columns<'a>(&'a self, block: &'a Block) -> Vec<&'a ColumnRef> {
+        // Each block is visited once, however often a CTE is used.
+        let (mut pending, mut seen) = (vec![block], BTreeSet::new());
+        let (mut columns, mut inside) = (Vec::new(), BTreeSet::new());
+        while let Some(block) = pending.pop() {
+            inside.extend(block.sources.iter().copied());
+            let mut terms: Vec<&Term> = block.terms().collect();
+            let mut nested = block.arms.clone();
+            for source in &block.sources {
+                match &self.sources[*source].origin {
+                    Origin::Block(inner, None) => nested.push(*inner),
+                    Origin::Function(arguments) => terms.extend(arguments),
+                    _ => {}
+                }
+            }
+            columns.extend(terms.iter().flat_map(|term| term.columns()));
+            nested.extend(terms.iter().flat_map(|term| term.subqueries()));
+            pending.extend(nested.into_iter().filter(|inner| seen.insert(*inner)).map(|inner| &self.blocks[inner]));
+        }
+        columns.retain(|column| !inside.contains(&column.source));
+        columns
+    }
+
+    /// Every column that a term depends on, its subqueries' correlations included.
+    pub fn reads<'a>(&'a self, term: &'a Term) -> Vec<&'a ColumnRef> {
+        let correlated = term.subqueries().flat_map(|block| self.outer_columns(&self.blocks[block]));
+        term.columns().chain(correlated).collect()
+    }
+
+    pub fn column_name(&self, column: &ColumnRef, card: &Card) -> String {
+        self.trace(column, card).map_or_else(|| column.name.clone(), |(table, column)| name::member(table, &column.name))
+    }
+}
+
+impl Block {
+    /// The conjuncts of `WHERE` and of every `ON`.
+    pub fn conditions(&self) -> impl Iterator<Item = &Term> {
+        self.filter.iter().chain(self.joins.iter().flat_map(|join| &join.conditions))
+    }
+
+    /// The conjuncts that every row of a source in the result has passed.
+    pub fn conditions_on(&self, source: SourceId) -> impl Iterator<Item = &Term> {
+        let restricts = move |join: &&Join| join.optional.is_empty() || join.optional.contains(&source);
+        self.filter.iter().chain(self.joins.iter().filter(restricts).flat_map(|join| &join.conditions))
+    }
+
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        let assigned = self.write.iter().flat_map(|write| &write.assigned);
+        let named = self.outputs.iter().chain(assigned).map(|(_, term)| term);
+        self.conditions().chain(named).chain(&self.group_by).chain(&self.other_terms)
+    }
+
+    pub fn is_optional(&self, source: SourceId) -> bool {
+        self.joins.iter().any(|join| join.optional.contains(&source))
+    }
+
+    pub fn aggregates(&self) -> impl Iterator<Item = &Call> {
+        let terms = self.outputs.iter().map(|(_, term)| term).chain(&self.other_terms);
+        terms.flat_map(Term::walk).filter_map(|term| match term {
+            Term::Call(call) if call.is_aggregate() => Some(call),
+            _ => None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bound(sql: &str) -> (Bound, Card) {
+        let card = Card::parse(
+            "{format: 1, postgres: 18, complete: true,
+              tables: {orders: {columns: [{name: id, type: bigint}, {name: customer_id, type: bigint}]},
+                       app.orders: {columns: [{name: other, type: text}]},
+                       customers: {columns: [{name: id, type: bigint}, {name: Name, type: text}]}},
+              views: {buyers: {columns: [{name: who, type: bigint}], query: 'SELECT o.customer_id AS who FROM public.orders o'}}}",
+        )
+        .unwrap();
+        (bind(sql, &card, &["public".into(), "app".into()]).unwrap(), card)
+    }
+
+    #[test]
+    fn every_output_is_traced_to_its_table() {
+        for (sql, expected) in [
+            ("SELECT o.id FROM orders AS o", "public.orders.id"),
+            ("WITH customers AS (SELECT id FROM orders) SELECT id FROM customers", "public.orders.id"),
+            ("WITH o(n) AS (SELECT id FROM orders) SELECT public.customers.id FROM o, customers", "public.customers.id"),
+            ("SELECT s.x FROM (SELECT \"Name\" AS x FROM customers) s", "public.customers.\"Name\""),
+            ("SELECT l.c FROM orders o, LATERAL (SELECT o.customer_id c) l", "public.orders.customer_id"),
+            ("SELECT id FROM orders RIGHT JOIN customers USING (id)", "public.customers.id"),
+            ("SELECT who FROM buyers", "public.orders.customer_id"),
+            ("SELECT * FROM app.orders", "app.orders.other"),
+            ("UPDATE orders o SET id = c.id FROM customers c RETURNING customer_id", "public.orders.customer_id"),
+        ] {
+            let (bound, card) = bound(sql);
+            let Term::Column(column) = &bound.blocks[bound.root].outputs[0].1 else { panic!("{sql}") };
+            assert_eq!((bound.column_name(column, &card).as_str(), bound.unresolved.len()), (expected, 0), "{sql}");
+        }
+    }
+
+    #[test]
+    fn what_the_card_lacks_is_named_and_an_alias_is_not() {
+        let (bound, _) = bound("SELECT o.nope, id AS n FROM orders o WHERE EXISTS (SELECT FROM ghosts) ORDER BY n");
+        assert_eq!(bound.unresolved, ["public.ghosts".to_owned(), "public.orders.nope".to_owned()].into());
+    }
+
+    #[test]
+    fn writes_and_locks_are_found_wherever_they_are() {
+        for sql in ["WITH d AS (DELETE FROM orders RETURNING id) SELECT * FROM d", "SELECT (SELECT id FROM orders FOR SHARE)", "SELECT 1 INTO t"] {
+            assert!(!bound(sql).0.is_read_only(), "{sql}");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! SQL as text: splitting it, telling kinds of statement apart, and binding names to the card.
+
+pub mod bind;
+pub mod classify;
+pub mod directive;
+pub mod parameters;
+pub mod split;
+pub mod token;
+
+use std::ops::Range;
+
+use sha2::{Digest, Sha256};
+
+use token::Token;
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    /// From its first token to its last, without the semicolon.
+    pub text: String,
+    pub line: usize,
+    /// Without white space and comments. Their spans index `text`.
+    pub tokens: Vec<Token>,
+    /// The comments since the previous statement, and those inside this one, without their markers.
+    pub comments: Vec<String>,
+    /// The lines that follow `COPY ... FROM STDIN`.
+    pub copy_data: Option<String>,
+}
+
+pub fn sha256(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
+
+pub fn quote_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+impl Statement {
+    pub fn line_at(&self, offset: usize) -> usize {
+        self.line + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+
+    pub fn last_line(&self) -> usize {
+        self.line_at(self.text.len())
+    }
+
+    /// Whether it opens with these space-separated keywords.
+    pub fn starts_with(&self, keywords: &str) -> bool {
+        token::starts_with(&self.tokens, keywords)
+    }
+
+    /// Whether these space-separated keywords stand together anywhere in it.
+    pub fn contains(&self, keywords: &str) -> bool {
+        (0..self.tokens.len()).any(|start| token::starts_with(&self.tokens[start..], keywords))
+    }
+
+    /// Whether a name stands in it as an identifier.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.tokens.iter().any(|token| token.identifier() == Some(name))
+    }
+
+    /// Equal for two statements that differ only in layout, comments and the case of keywords.
+    pub fn fingerprint(&self) -> Vec<(token::Class, &str)> {
+        self.tokens.iter().map(|token| (token.class, token.value.as_str())).collect()
+    }
+
+    /// The token at a position that the server gave, which counts characters from one.
+    pub fn span_at(&self, position: usize) -> Option<Range<usize>> {
+        let (offset, _) = self.text.char_indices().nth(position.checked_sub(1)?)?;
+        self.tokens.iter().find(|token| token.span.contains(&offset)).map(|token| token.span.clone())
+    }
+}

@@ -1,0 +1,203 @@
+//! Splits a file into statements where psql would.
+
+use anyhow::{Result, bail, ensure};
+
+use super::Statement;
+use super::token::{self, Class, Token};
+
+/// Lines for psql and `COPY` data are not SQL, and a stray quote in them makes us scan the rest again.
+const MOST_RESCANS: usize = 500;
+
+pub fn split(text: &str) -> Result<Vec<Statement>> {
+    let mut splitter = Splitter { text, ..Splitter::default() };
+    if let Some(offset) = text.find('\0') {
+        bail!("line {} holds a NUL byte", splitter.line_at(offset));
+    }
+    let mut from = 0;
+    for _ in 0..MOST_RESCANS {
+        match splitter.scan_from(from)? {
+            Some(resume) => from = resume,
+            None => return Ok(splitter.statements),
+        }
+    }
+    bail!("it has more than {MOST_RESCANS} psql commands or COPY blocks with an unbalanced quote")
+}
+
+#[derive(Default)]
+struct Splitter<'a> {
+    text: &'a str,
+    statements: Vec<Statement>,
+    tokens: Vec<Token>,
+    comments: Vec<String>,
+    parentheses: usize,
+    /// Depth of `BEGIN ATOMIC` and `CASE` in a function body, where a semicolon ends nothing.
+    blocks: usize,
+    /// An offset, and the line breaks before it.
+    counted: (usize, usize),
+}
+
+impl Splitter<'_> {
+    /// Returns where to scan again, if text that is not SQL threw the tokenizer off.
+    fn scan_from(&mut self, from: usize) -> Result<Option<usize>> {
+        let scan = token::scan(&self.text[from..]);
+        let mut skip_to = from;
+        for mut token in scan.tokens {
+            token.span = token.span.start + from..token.span.end + from;
+            if token.span.start < skip_to {
+                if token.span.end > skip_to {
+                    return Ok(Some(skip_to));
+                }
+            } else if let Some(end) = self.take(token) {
+                skip_to = end;
+            }
+        }
+        match scan.fault {
+            Some((offset, _)) if offset + from < skip_to => return Ok(Some(skip_to)),
+            Some((offset, message)) => bail!("line {}: {message}", self.line_at(offset + from)),
+            None => {}
+        }
+        if let Some(first) = self.tokens.first().map(|token| token.span.start) {
+            let swallows_others = self.tokens.iter().rev().skip(1).any(|token| token.is(";"));
+            let is_open = self.parentheses + self.blocks > 0;
+            ensure!(!(is_open && swallows_others), "line {}: a parenthesis or block is never closed", self.line_at(first));
+        }
+        self.finish();
+        Ok(None)
+    }
+
+    /// Returns the end of the text to skip, when this token starts some.
+    fn take(&mut self, token: Token) -> Option<usize> {
+        let starts_line = || self.text[..token.span.start].trim_end_matches([' ', '\t']).ends_with('\n');
+        if token.class == Class::Comment {
+            // A comment after the semicolon, on its line, is about that statement and must not excuse the next.
+            let trails = self.tokens.is_empty() && !starts_line();
+            match self.statements.last_mut().filter(|_| trails) {
+                Some(previous) => previous.comments.push(token.value),
+                None => self.comments.push(token.value),
+            }
+        } else if token.is("\\") && (self.tokens.is_empty() || starts_line()) {
+            self.finish();
+            let end = self.end_of_line(token.span.start);
+            let command = self.text[token.span.start..end].trim_end();
+            let span = token.span.start..token.span.start + command.len();
+            self.tokens.push(Token { class: Class::Symbol, value: command.to_owned(), span });
+            self.finish();
+            return Some(end);
+        } else if token.is(";") && self.parentheses + self.blocks == 0 {
+            let reads_stdin = token::starts_with(&self.tokens, "copy")
+                && self.tokens.windows(2).any(|pair| token::starts_with(pair, "from stdin"));
+            self.finish();
+            return reads_stdin.then(|| self.take_copy_data(token.span.end));
+        } else {
+            self.track_nesting(&token);
+            self.tokens.push(token);
+        }
+        None
+    }
+
+    fn track_nesting(&mut self, token: &Token) {
+        let follows = |word| self.tokens.last().is_some_and(|last| last.is(word));
+        if token.is("(") {
+            self.parentheses += 1;
+        } else if token.is(")") {
+            self.parentheses = self.parentheses.saturating_sub(1);
+        } else if token.is("atomic") && follows("begin") || token.is("case") && self.blocks > 0 {
+            self.blocks += 1;
+        } else if token.is("end") && !follows(".") && !follows("as") {
+            self.blocks = self.blocks.saturating_sub(1);
+        }
+    }
+
+    fn take_copy_data(&mut self, after: usize) -> usize {
+        let start = self.end_of_line(after);
+        let mut end = start;
+        while end < self.text.len() && self.text[end..self.end_of_line(end)].trim_end() != "\\." {
+            end = self.end_of_line(end);
+        }
+        if let Some(statement) = self.statements.last_mut() {
+            statement.copy_data = Some(self.text[start..end].to_owned());
+        }
+        self.end_of_line(end)
+    }
+
+    fn finish(&mut self) {
+        let mut tokens = std::mem::take(&mut self.tokens);
+        (self.parentheses, self.blocks) = (0, 0);
+        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return };
+        let (start, end) = (first.span.start, last.span.end);
+        for token in &mut tokens {
+            token.span = token.span.start - start..token.span.end - start;
+        }
+        let (line, comments) = (self.line_at(start), std::mem::take(&mut self.comments));
+        self.statements.push(Statement { text: self.text[start..end].to_owned(), line, tokens, comments, copy_data: None });
+    }
+
+    fn end_of_line(&self, offset: usize) -> usize {
+        self.text[offset..].find('\n').map_or(self.text.len(), |length| offset + length + 1)
+    }
+
+    /// Offsets only grow, so each byte is counted once.
+    fn line_at(&mut self, offset: usize) -> usize {
+        let (from, breaks) = self.counted;
+        self.counted = (offset, breaks + self.text[from..offset].matches('\n').count());
+        self.counted.1 + 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn lines_and_texts(text: &str) -> Vec<(usize, String)> {
+        split(text).unwrap().into_iter().map(|statement| (statement.line, statement.text)).collect()
+    }
+
+    #[test]
+    fn a_semicolon_inside_a_quote_a_body_or_parentheses_ends_nothing() {
+        for one in [
+            "SELECT ';', \"a;b\", E'\\';', $x$ ; $$ ; $x$ /* ; /* ; */ ; */ + 1",
+            "CREATE RULE r AS ON INSERT TO t DO (DELETE FROM a; DELETE FROM b)",
+            "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; SELECT 2; END",
+            "SELECT 1 FROM a\n\nJOIN b USING (id)",
+        ] {
+            assert_eq!(lines_and_texts(&format!("{one};;SELECT 'é'")).into_iter().map(|(_, text)| text).collect::<Vec<_>>(), [one, "SELECT 'é'"]);
+        }
+    }
+
+    #[test]
+    fn a_statement_starts_at_its_first_token() {
+        let statements = split("-- a\n-- b\n-- c\n\n\nSELECT 1").unwrap();
+        assert_eq!((statements[0].line, statements[0].comments.len()), (6, 3));
+        assert!(split("-- only\n/* comments */").unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_trailing_comment_belongs_to_the_statement_on_its_line() {
+        let statements = split("SELECT 1; -- one\n-- two\nSELECT 2").unwrap();
+        assert_eq!([&statements[0].comments[..], &statements[1].comments[..]], [["one"], ["two"]]);
+    }
+
+    #[test]
+    fn psql_lines_and_copy_data_are_not_read_as_sql() {
+        let text = "\\echo it's\nCOPY t FROM stdin;\n1\tO'Neil;\n\\.\nSELECT 1;";
+        assert_eq!(lines_and_texts(text), [(1, "\\echo it's".into()), (2, "COPY t FROM stdin".into()), (5, "SELECT 1".into())]);
+        assert_eq!(split(text).unwrap()[1].copy_data.as_deref(), Some("1\tO'Neil;\n"));
+    }
+
+    #[test]
+    fn what_cannot_be_split_names_the_line() {
+        assert!(split("SELECT 1;\nSELECT 'open").unwrap_err().to_string().starts_with("line 2: Unterminated"));
+        assert!(split("\nCREATE TABLE t (a int;\nDROP TABLE u;").unwrap_err().to_string().starts_with("line 2: a parenthesis"));
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_splits_into_pieces_of_itself_or_fails_cleanly(text in r#"([;'"$\\()\n\r é*/-]|copy t from stdin;|begin atomic|end|a|E'|U&'|1e){0,40}"#) {
+            for statement in split(&text).unwrap_or_default() {
+                prop_assert!(text.contains(&statement.text));
+            }
+        }
+    }
+}
