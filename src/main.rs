@@ -1,15 +1,27 @@
-#![allow(dead_code)]
-mod card; mod change; mod ledger; mod rehearsal; mod sql;
-fn main() -> anyhow::Result<()> {
-    let a: Vec<String> = std::env::args().collect();
-    if a[1] == "__engine" { return rehearsal::engine::run_child(&a[2]); }
-    let t = std::time::Instant::now();
-    let es = rehearsal::engine::Engines::find(a.get(2).map(|s| s.as_str()))?;
-    let e = rehearsal::engine::Engine::start(es.choose(None).unwrap())?;
-    println!("{:?} {:?}", e.socket_directory, t.elapsed());
-    std::process::Command::new("sh").arg("-c").arg(&a[1]).env("PGHOST", &e.socket_directory).env("PGUSER","postgres").status()?;
-    println!("{:?}", t.elapsed());
-    drop(e);
-    println!("{:?}", t.elapsed());
-    Ok(())
+//! sqlvouch reviews the SQL in pull requests, and says nothing that it cannot back with a fact.
+//! `docs/architecture.md` has the map of these modules.
+
+mod card;
+mod change;
+mod cli;
+mod ledger;
+mod model;
+mod project;
+mod rehearsal;
+mod report;
+mod review;
+mod rules;
+mod sql;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let result = match &std::env::args_os().collect::<Vec<_>>()[..] {
+        [_, command, argument] if command == rehearsal::engine::CHILD_COMMAND => rehearsal::engine::run_child(&argument.to_string_lossy()).map(|()| ExitCode::SUCCESS),
+        _ => cli::run(),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(cli::ERROR)
+    })
 }

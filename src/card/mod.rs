@@ -243,10 +243,25 @@ impl Card {
         }
         let mut card: Self = serde_saphyr::from_str_with_options(text, options)?;
         ensure!(card.format == FORMAT, "it has format {}, and this release reads format {FORMAT}", card.format);
-        for objects in [&mut card.tables, &mut card.views] {
-            *objects = std::mem::take(objects).into_iter().map(|(key, value)| (name::canonical(&key, 2), value)).collect();
-        }
+        card.respell();
         Ok(card)
+    }
+
+    /// Puts the names of relations, as a person or a server wrote them, in the card's spelling.
+    pub fn respell(&mut self) {
+        for objects in [&mut self.tables, &mut self.views] {
+            *objects = std::mem::take(objects).into_iter().map(|(key, value)| (name::canonical(&key, 2), value)).collect();
+            for relation in objects.values_mut().map(Arc::make_mut) {
+                for parent in relation.partition_of.iter_mut().chain(&mut relation.inherits) {
+                    *parent = name::canonical(parent, 2);
+                }
+            }
+        }
+    }
+
+    /// The table or view with this id, and its name.
+    pub fn relation_by_id(&self, id: i64) -> Option<(&String, &Relation)> {
+        self.relations().find(|(_, relation)| relation.id.0 == id)
     }
 
     pub fn to_yaml(&self) -> Result<String> {

@@ -1,6 +1,6 @@
 //! What happened between two cards of one database. Objects are followed by id, so a rename is not a drop.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -86,13 +86,21 @@ pub fn changes(before: &Card, after: &Card) -> Vec<Change> {
     compare(&mut found, Noun::Type, [&before.types, &after.types], |data_type| data_type.id, type_members);
     compare(&mut found, Noun::Function, [&before.functions, &after.functions], |function| function.id, |_, _| Vec::new());
     compare(&mut found, Noun::Sequence, [&before.sequences, &after.sequences], |sequence| sequence.id, |_, _| Vec::new());
-    for (role, grants) in &after.privileges {
-        for grant in grants.iter().filter(|grant| !before.privileges.get(role).is_some_and(|had| had.contains(*grant))) {
-            let (owner, member) = (role.clone(), Some(grant.clone()));
+    // Privileges are listed by name, so a drop or a rename would look like a grant.
+    if found.iter().all(|change| matches!(change.transition, Transition::Added | Transition::Altered)) {
+        let (had, has) = (grants(before), grants(after));
+        let granted = has.difference(&had).filter(|(_, grant)| !grant.starts_with("NO ")).copied();
+        let restored = had.difference(&has).filter_map(|(role, grant)| Some((*role, grant.strip_prefix("NO ")?)));
+        for (role, grant) in granted.chain(restored) {
+            let (owner, member) = (role.to_owned(), Some(grant.to_owned()));
             found.push(Change { noun: Noun::Privilege, transition: Transition::Added, owner_after: owner.clone(), owner, member, id: (0, None) });
         }
     }
     found
+}
+
+fn grants(card: &Card) -> BTreeSet<(&str, &str)> {
+    card.privileges.iter().flat_map(|(role, grants)| grants.iter().map(move |grant| (role.as_str(), grant.as_str()))).collect()
 }
 
 /// A member's kind, name, number and fate.

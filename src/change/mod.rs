@@ -5,8 +5,9 @@ mod migration;
 mod observation;
 mod settings;
 
+use crate::ledger::{Entry, Kind, Source};
 pub use changes::{Change, Noun, Transition, changes};
-pub use migration::{Certainty, Migration, Script, Transaction};
+pub use migration::{Certainty, Migration, Script, Sending, Transaction};
 pub use observation::{DataFault, Lock, LockMode, Observation, Outcome, RunRecord, ServerError, TableUse};
 pub use settings::{Profile, RuleSetting, Settings};
 
@@ -59,6 +60,19 @@ impl StopKind {
     }
 }
 
+/// A statement of a query file that the pull request leaves alone, and that no longer prepares.
+#[derive(Clone, Debug)]
+pub struct BrokenQuery {
+    pub place: String,
+    pub error: ServerError,
+}
+
+impl BrokenQuery {
+    pub fn entry(&self) -> Entry {
+        Entry::new(Source::Rehearsal, Kind::QueryBroken, &self.place).value(format!("{}: {}", self.error.sqlstate, self.error.message))
+    }
+}
+
 /// A part of the history that the rebuilt schema lacks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
@@ -66,4 +80,12 @@ pub struct Gap {
     pub cause: String,
     /// A statement that would supply what is missing, when the error shows one.
     pub setup: Option<String>,
+    /// Whether any server would refuse the statement.
+    pub is_certain: bool,
+}
+
+impl Gap {
+    pub fn new(path: &str, cause: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), cause: cause.into(), setup: None, is_certain: false }
+    }
 }

@@ -1,5 +1,6 @@
 //! What rehearsal saw a statement do.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -95,14 +96,18 @@ pub struct Observation {
     pub before: Arc<Card>,
     pub after: Arc<Card>,
     pub changes: Vec<Change>,
+    /// Whether its locks were read from the server, so that an empty list means that it took none.
+    pub is_watched: bool,
     pub locks: Vec<Lock>,
     pub uses: Vec<TableUse>,
     pub notices: Vec<ServerError>,
     pub data_fault: Option<DataFault>,
     /// The session's setting, in milliseconds.
     pub lock_timeout: u64,
-    /// Existing tables that it works on and for which no rows could be invented.
-    pub unseeded: Vec<String>,
+    /// Columns of existing tables that the pull request adds and has not written to, by table id and number.
+    pub uniform_columns: BTreeSet<(i64, i64)>,
+    /// Roles that only production has, and that were made for it.
+    pub stubbed_roles: Vec<String>,
 }
 
 impl Observation {
@@ -114,12 +119,14 @@ impl Observation {
             before: card.clone(),
             after: card.clone(),
             changes: Vec::new(),
+            is_watched: false,
             locks: Vec::new(),
             uses: Vec::new(),
             notices: Vec::new(),
             data_fault: None,
             lock_timeout: 0,
-            unseeded: Vec::new(),
+            uniform_columns: BTreeSet::new(),
+            stubbed_roles: Vec::new(),
         }
     }
 }
@@ -159,6 +166,26 @@ impl ServerError {
     /// Whether it says that something does not exist.
     pub fn is_missing_object(&self) -> bool {
         ["42P01", "42703", "42883", "42704", "3F000"].contains(&self.sqlstate.as_str())
+    }
+
+    pub fn missing_role(&self) -> Option<&str> {
+        let name = self.message.strip_prefix("role \"")?.strip_suffix("\" does not exist");
+        name.filter(|_| ["42704", "22023"].contains(&self.sqlstate.as_str()))
+    }
+
+    /// Whether it is about the engine or its limits, and so says nothing of the draft.
+    pub fn is_about_the_engine(&self) -> bool {
+        let classes = ["08", "25P03", "25P04", "3D", "53", "54001", "55P03", "57", "58", "F0", "HV", "XX", "42501"];
+        let lacks = ["is not available", "not supported by this build", "unsupported XML", "is not supported on this platform", "wal_level", "prepared transactions are disabled"];
+        let is_installed_outside = ["tablespace \"", "collation \"", "unrecognized configuration parameter", "could not create locale", "language \"", "publication \""];
+        classes.iter().any(|class| self.sqlstate.starts_with(class))
+            || lacks.iter().any(|words| self.message.contains(words))
+            || self.sqlstate != "42710" && is_installed_outside.iter().any(|start| self.message.starts_with(start))
+    }
+
+    /// Whether it would stand even if parts of the schema were missing.
+    pub fn holds_on_any_schema(&self) -> bool {
+        ["42601", "25001", "428C9"].contains(&self.sqlstate.as_str())
     }
 
     /// Whether other rows could have given another result.

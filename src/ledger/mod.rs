@@ -72,6 +72,21 @@ pub struct Question {
     pub line: Option<String>,
 }
 
+/// Marks users' text in a message. The renderers show what stands between backticks as code.
+pub fn code(text: impl std::fmt::Display) -> String {
+    format!("`{}`", text.to_string().replace('`', "'"))
+}
+
+/// The first few items as code, and how many more there are.
+pub fn code_list<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 12;
+    let items: Vec<String> = items.into_iter().map(code).collect();
+    match items.len().checked_sub(SHOWN) {
+        Some(more @ 1..) => format!("{} and {more} more", items[..SHOWN].join(", ")),
+        _ => items.join(", "),
+    }
+}
+
 /// Hands out ids that are unique across a review. A shared fact keeps one id.
 #[derive(Default)]
 pub struct Ids {

@@ -57,10 +57,52 @@ impl Statement {
         ["select", "with", "values", "table", "insert", "update", "delete", "merge", "("].iter().any(|word| self.starts_with(word))
     }
 
-    /// The extension that `CREATE EXTENSION` names.
-    pub fn created_extension(&self) -> Option<&str> {
+    /// The extension that `CREATE EXTENSION` names, and its schema.
+    pub fn created_extension(&self) -> Option<(&str, Option<&str>)> {
         let position = if self.starts_with("create extension if not exists") { 5 } else { 2 };
-        self.tokens.get(position).filter(|_| self.starts_with("create extension"))?.identifier()
+        let extension = self.tokens.get(position).filter(|_| self.starts_with("create extension"))?.identifier()?;
+        Some((extension, self.tokens.windows(2).find(|pair| pair[0].is("schema")).and_then(|pair| pair[1].identifier())))
+    }
+
+    /// Upkeep of tables and indexes that the server may refuse inside a transaction.
+    pub fn is_maintenance(&self) -> bool {
+        self.is_concurrent() || ["vacuum", "reindex", "cluster"].iter().any(|word| self.starts_with(word))
+    }
+
+    /// For a plain `UPDATE` or `DELETE`, the query that counts the rows that it would write.
+    pub fn count_of_written_rows(&self) -> Option<String> {
+        let mut depth = 0;
+        let outermost = self.tokens.iter().filter(|token| {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            depth == 0
+        });
+        let is_clause = |token: &&Token| ["update", "from", "set", "using", "where", "returning"].iter().any(|word| token.is(word));
+        let marks: Vec<&Token> = outermost.filter(is_clause).collect();
+        let ends = marks.iter().skip(1).map(|mark| mark.span.start).chain([self.text.len()]);
+        let clauses: Vec<(&str, &str)> = marks.iter().zip(ends).map(|(mark, end)| (mark.value.as_str(), self.text[mark.span.end..end].trim())).collect();
+        let clause = |word| clauses.iter().find(|(mark, _)| *mark == word).map(|(_, text)| *text);
+        let words = if self.starts_with("update") { ["update", "from"] } else { ["from", "using"] };
+        let is_plain = (self.starts_with("update") || self.starts_with("delete")) && !self.contains("distinct from");
+        let tables: Vec<&str> = words.into_iter().filter_map(clause).collect();
+        Some(format!("SELECT count(*) FROM {} WHERE {};", tables.join(", "), clause("where").filter(|_| is_plain)?))
+    }
+
+    /// The same work in a form that can run in a transaction.
+    pub fn without_concurrently(&self) -> Self {
+        let mut plain = self.clone();
+        if let Some(position) = self.tokens.iter().position(|token| token.is("concurrently")) {
+            let span = plain.tokens.remove(position).span;
+            plain.text.replace_range(span.clone(), &" ".repeat(span.len()));
+        }
+        plain
+    }
+
+    pub fn creates_temporary_table(&self) -> bool {
+        self.starts_with("create temp") || self.starts_with("create temporary")
+    }
+
+    pub fn is_concurrent(&self) -> bool {
+        self.contains("concurrently") && !self.starts_with("refresh")
     }
 
     /// What it would do to the server or its machine. Such a statement is never sent.

@@ -8,6 +8,7 @@ pub mod split;
 pub mod token;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
@@ -17,6 +18,8 @@ use token::Token;
 pub struct Statement {
     /// From its first token to its last, without the semicolon.
     pub text: String,
+    /// The file that it is in, once that is known.
+    pub path: Arc<str>,
     pub line: usize,
     /// Without white space and comments. Their spans index `text`.
     pub tokens: Vec<Token>,
@@ -24,6 +27,8 @@ pub struct Statement {
     pub comments: Vec<String>,
     /// The lines that follow `COPY ... FROM STDIN`.
     pub copy_data: Option<String>,
+    /// Whether its tool hands it to psql, which fills in `:variables`.
+    pub is_psql_script: bool,
 }
 
 pub fn sha256(text: &str) -> String {
@@ -35,6 +40,10 @@ pub fn quote_literal(text: &str) -> String {
 }
 
 impl Statement {
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.path, self.line)
+    }
+
     pub fn line_at(&self, offset: usize) -> usize {
         self.line + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }

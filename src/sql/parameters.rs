@@ -28,6 +28,11 @@ impl Statement {
         PLACEHOLDER.find_iter(&self.text).find(|found| is_bare(found.range())).map(|found| found.as_str())
     }
 
+    /// The first `${x}` or `{{x}}`, also inside a string, where it may be part of a function's body.
+    pub fn placeholder_in_body(&self) -> Option<&str> {
+        PLACEHOLDER.find_iter(&self.text).map(|found| found.as_str()).find(|found| found.starts_with("${") || found.starts_with("{{"))
+    }
+
     /// The first psql variable (`:name`, `:'name'`) in a script.
     pub fn psql_variable(&self) -> Option<&str> {
         (0..self.tokens.len()).find_map(|index| {

@@ -7,6 +7,7 @@ use super::token::{self, Class, Token};
 
 /// Lines for psql and `COPY` data are not SQL, and a stray quote in them makes us scan the rest again.
 const MOST_RESCANS: usize = 500;
+const MOST_STATEMENTS: usize = 50_000;
 
 pub fn split(text: &str) -> Result<Vec<Statement>> {
     let mut splitter = Splitter { text, ..Splitter::default() };
@@ -21,6 +22,16 @@ pub fn split(text: &str) -> Result<Vec<Statement>> {
         }
     }
     bail!("it has more than {MOST_RESCANS} psql commands or COPY blocks with an unbalanced quote")
+}
+
+/// The statements of a file, each knowing where it is.
+pub fn split_file(path: &str, text: &str) -> Result<Vec<Statement>> {
+    let (mut statements, path) = (split(text)?, std::sync::Arc::<str>::from(path));
+    ensure!(statements.len() <= MOST_STATEMENTS, "it has {} statements, and the limit is {MOST_STATEMENTS}", statements.len());
+    for statement in &mut statements {
+        statement.path = path.clone();
+    }
+    Ok(statements)
 }
 
 #[derive(Default)]
@@ -129,7 +140,7 @@ impl Splitter<'_> {
             token.span = token.span.start - start..token.span.end - start;
         }
         let (line, comments) = (self.line_at(start), std::mem::take(&mut self.comments));
-        self.statements.push(Statement { text: self.text[start..end].to_owned(), line, tokens, comments, copy_data: None });
+        self.statements.push(Statement { text: self.text[start..end].to_owned(), path: "".into(), line, tokens, comments, copy_data: None, is_psql_script: false });
     }
 
     fn end_of_line(&self, offset: usize) -> usize {

@@ -45,6 +45,11 @@ pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
     keywords.split(' ').all(|keyword| tokens.next().is_some_and(|token| token.is(keyword)))
 }
 
+/// Whether a name stands in a piece of SQL as an identifier.
+pub fn mentions(text: &str, name: &str) -> bool {
+    text.to_lowercase().contains(&name.to_lowercase().replace('"', "\"\"")) && scan(text).tokens.iter().any(|token| token.identifier() == Some(name))
+}
+
 pub fn scan(text: &str) -> Scan {
     let mut raw = Vec::new();
     let result = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location_into_buf(&mut raw);

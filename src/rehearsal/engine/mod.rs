@@ -19,6 +19,8 @@ use serde::{Deserialize, Serialize};
 
 /// The first argument with which this program runs as part of an engine.
 pub const CHILD_COMMAND: &str = "__engine";
+/// The superuser of a native server. It sets the server up and never runs repository SQL.
+pub const ADMINISTRATOR: &str = "sqlvouch_admin";
 const EMBEDDED_MAJOR: u32 = 18;
 
 /// Settings that keep plans and counters the same from run to run, and skip what only durability needs.

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, geteuid};
 
-use super::{EngineKind, SERVER_SETTINGS, confine};
+use super::{ADMINISTRATOR, EngineKind, SERVER_SETTINGS, confine};
 
 const MAJORS: std::ops::RangeInclusive<u32> = 14..=18;
 /// PostgreSQL refuses to run as root.
@@ -50,7 +50,7 @@ pub fn initialise(bin: &Path, directory: &Path) -> Result<()> {
     }
     let program = bin.join("initdb");
     let output = unprivileged(&program, directory)
-        .args(["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"])
+        .args([&format!("--username={ADMINISTRATOR}"), "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"])
         .output()
         .with_context(|| format!("cannot run {} (under root it runs as `nobody`, who must reach it and {})", program.display(), directory.display()))?;
     ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());

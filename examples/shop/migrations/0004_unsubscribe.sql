@@ -1,0 +1,1 @@
+UPDATE customers SET newsletter = false WHERE lower(email) LIKE '%@example.com';

@@ -1,0 +1,1 @@
+UPDATE refunds SET amount = amount - 5 WHERE id = 42;

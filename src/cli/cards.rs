@@ -1,0 +1,62 @@
+//! `sqlvouch card` and `sqlvouch facts`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Subcommand, ValueEnum};
+
+use super::{block_on, environment, print, print_json};
+use crate::card::Card;
+use crate::project::files::{Directory, read_text};
+use crate::rehearsal::export;
+use crate::review;
+
+#[derive(Subcommand)]
+pub enum CardCommand {
+    /// Print the card of a repository, or of a live database
+    Export {
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        repo: PathBuf,
+        /// Which database, by its migrations directory, where the repository has several
+        #[arg(long, value_name = "PATH")]
+        database: Option<String>,
+        /// A postgres:// URL. Only the system catalogs are read
+        #[arg(long, conflicts_with_all = ["repo", "database"])]
+        url: Option<String>,
+        /// With --url, the role whose privileges go on the card
+        #[arg(long, requires = "url")]
+        role: Option<String>,
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+    },
+    /// Print the SHA-256 of a card's structure
+    Hash { file: PathBuf },
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Yaml,
+    Json,
+}
+
+pub fn run(command: CardCommand) -> Result<()> {
+    let (card, format) = match command {
+        CardCommand::Hash { file } => return print(&Card::parse(&read_text(&file)?).with_context(|| format!("{} is not a card", file.display()))?.hash()),
+        CardCommand::Export { url: Some(url), role, format, .. } => (block_on(export::card(&url, role.as_deref()))?.into(), format),
+        CardCommand::Export { repo, database, format, .. } => {
+            let (files, engines) = (Directory::walk(&repo)?, environment::engines()?);
+            let (card, gaps) = environment::with_progress(|progress| review::export_card(&files, database.as_deref(), &engines, progress))?;
+            gaps.iter().for_each(|gap| eprintln!("warning: the card lacks an accepted gap: {gap}"));
+            (card, format)
+        }
+    };
+    match format {
+        Format::Yaml => print(&card.to_yaml()?),
+        Format::Json => print_json(&card),
+    }
+}
+
+pub fn export_facts(url: &str) -> Result<()> {
+    print(&block_on(export::facts(url, environment::today()))?.join("\n"))
+}

@@ -1,0 +1,55 @@
+//! What the operator sets for both `review` and the service.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use indicatif::ProgressBar;
+
+use crate::model::{Endpoint, Model};
+use crate::rehearsal::engine::Engines;
+
+/// The value of `SQLVOUCH_` and this name. An empty one counts as not set.
+pub fn setting(name: &str) -> Option<String> {
+    std::env::var(format!("SQLVOUCH_{name}")).ok().filter(|value| !value.trim().is_empty())
+}
+
+pub fn parsed<T: FromStr>(name: &str, default: T, expected: &str) -> Result<T> {
+    setting(name).map_or(Ok(default), |value| value.trim().parse().map_err(|_| anyhow!("SQLVOUCH_{name} is `{value}`, and must be {expected}")))
+}
+
+pub fn engines() -> Result<Engines> {
+    Engines::find(setting("POSTGRES_BIN").as_deref())
+}
+
+pub fn endpoint() -> Result<Option<Endpoint>> {
+    let Some(url) = setting("MODEL_URL") else { return Ok(None) };
+    ensure!(url.starts_with("http://") || url.starts_with("https://"), "SQLVOUCH_MODEL_URL must start with http:// or https://");
+    Ok(Some(Endpoint {
+        url,
+        name: setting("MODEL_NAME").context("SQLVOUCH_MODEL_NAME must be set along with SQLVOUCH_MODEL_URL")?,
+        key: setting("MODEL_KEY").map(|key| key.trim().into()),
+        timeout: Duration::from_secs(parsed("MODEL_TIMEOUT", 30, "a number of seconds")?),
+        most_calls: parsed("MODEL_MAX_CALLS", 100, "a number")?,
+    }))
+}
+
+pub fn model(endpoint: Endpoint) -> Result<Model> {
+    let home = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let directory = setting("DATA_DIR").map(PathBuf::from).or(home.map(|home| home.join("sqlvouch")));
+    Model::new(endpoint, directory.map(|directory| directory.join("model-cache")))
+}
+
+/// Shown on a terminal only, and cleared when it is dropped.
+pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(&str)) -> T) -> T {
+    let spinner = ProgressBar::new_spinner();
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    let result = work(&|step| spinner.set_message(crate::report::escape::one_line(step)));
+    spinner.finish_and_clear();
+    result
+}
+
+pub fn today() -> chrono::NaiveDate {
+    chrono::Utc::now().date_naive()
+}

@@ -1,0 +1,122 @@
+//! The command line.
+
+mod backtest;
+mod cards;
+mod environment;
+mod free_form;
+mod review;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Parser, Subcommand};
+
+use crate::ledger::check::{self, Level, Outline};
+use crate::project::files::{Directory, read_text};
+use crate::project::{Project, config, init};
+use crate::rules;
+
+pub const ERROR: u8 = 2;
+
+/// Reviews the SQL in a change by rehearsing it on a throwaway PostgreSQL.
+#[derive(Parser)]
+#[command(name = "sqlvouch", version)]
+enum Command {
+    /// Review files, or the working tree against the base branch
+    ///
+    /// Exits 0 for pass or in advisory mode, 1 for fail, 3 for held and 2 for an error.
+    Review(review::Arguments),
+    /// Check that a ledger's findings rest on its facts
+    Check {
+        /// The ledger, as JSON
+        ledger: PathBuf,
+        /// Apply the rules that the bot holds itself to
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Export or hash a schema card
+    #[command(subcommand)]
+    Card(cards::CardCommand),
+    /// Export facts from a live database
+    #[command(subcommand)]
+    Facts(FactsCommand),
+    /// Print a rule's page, or list the rules
+    Explain { rule: Option<String> },
+    /// Write a sqlvouch.toml with what was found in the repository
+    Init {
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        repo: PathBuf,
+    },
+    /// Review each of the last migrations as if it were new
+    Backtest(backtest::Arguments),
+}
+
+#[derive(Subcommand)]
+enum FactsCommand {
+    /// Print the time zone and the planner's row estimates as a facts file
+    Export {
+        /// A postgres:// URL. Only the system catalogs are read
+        #[arg(long)]
+        url: String,
+    },
+}
+
+pub fn run() -> Result<ExitCode> {
+    let command = Command::parse();
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let thread = std::thread::Builder::new().stack_size(crate::review::STACK_SIZE).spawn(|| dispatch(command))?;
+    thread.join().map_err(|_| anyhow!("sqlvouch met a fault of its own; please report the message above"))?
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Review(arguments) => return review::run(&arguments),
+        Command::Check { ledger, strict } => return check_ledger(&ledger, strict),
+        Command::Card(command) => cards::run(command)?,
+        Command::Facts(FactsCommand::Export { url }) => cards::export_facts(&url)?,
+        Command::Explain { rule: Some(rule) } => print(rules::named(&rule)?.page)?,
+        Command::Explain { rule: None } => print(&rules::ALL.map(|rule| rule.name).join("\n"))?,
+        Command::Init { repo } => write_configuration(&repo)?,
+        Command::Backtest(arguments) => backtest::run(&arguments)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    match writeln!(anstream::stdout(), "{}", text.trim_end_matches('\n')) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(future)
+}
+
+fn check_ledger(path: &std::path::Path, strict: bool) -> Result<ExitCode> {
+    let text = read_text(path)?;
+    ensure!(!text.trim_start().starts_with('['), "{} is a list, and a ledger is an object with `assumptions` and `findings`", path.display());
+    let ledger: Outline = serde_json::from_str(&text).map_err(|error| {
+        let fault = if error.is_data() { "is not a ledger" } else { "is not valid JSON" };
+        anyhow!("{} {fault}: {error}", path.display())
+    })?;
+    let violations = check::violations(&ledger, if strict { Level::Strict(rules::needs) } else { Level::Base });
+    let verdict = if violations.is_empty() { "LEDGER_OK" } else { "LEDGER_FAIL" };
+    print(&violations.iter().fold(verdict.to_owned(), |text, line| format!("{text}\n{}", crate::report::escape::one_line(line))))?;
+    Ok(ExitCode::from(u8::from(!violations.is_empty())))
+}
+
+fn write_configuration(repo: &std::path::Path) -> Result<()> {
+    let (files, path) = (Directory::walk(repo)?, repo.join(config::FILE));
+    ensure!(!path.exists(), "{} is already there; move it away to start again", path.display());
+    let project = Project::read(&files, &files)?;
+    std::fs::write(&path, init::starter(&project, &files)?.trim_end().to_owned() + "\n").with_context(|| format!("cannot write {}", path.display()))?;
+    print(&format!("Wrote {}, with {}.", path.display(), crate::report::counted(project.databases.len(), "database")))
+}

@@ -1,0 +1,182 @@
+//! `sqlvouch.toml`.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+
+use super::files::{Files, normalise};
+use super::tools::{self, Tool};
+use crate::change::{Gap, Profile, RuleSetting, Settings};
+use crate::rules;
+
+pub const FILE: &str = "sqlvouch.toml";
+pub const FACTS_FILE: &str = "sqlvouch.facts";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Gate,
+    Advisory,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub mode: Mode,
+    pub owner: Option<String>,
+    pub second_person: bool,
+    #[serde(rename = "database")]
+    pub databases: Vec<DatabaseConfig>,
+    // These four can also be set for one database.
+    pub ignore: Vec<String>,
+    pub rules: BTreeMap<RuleName, RuleSetting>,
+    pub model: Option<bool>,
+    pub judge: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DatabaseConfig {
+    pub migrations: Option<String>,
+    pub schema: List,
+    pub card: Option<String>,
+    pub queries: List,
+    pub postgres: Option<u32>,
+    pub profile: Profile,
+    pub tool: Option<ToolName>,
+    pub facts: Option<String>,
+    pub role: Option<String>,
+    pub search_path: List,
+    /// Each is SQL, or the path of a `.sql` file.
+    pub setup: List,
+    pub accept_gaps: AcceptedGaps,
+    pub require_card_hash: bool,
+    pub require_version_pin: bool,
+    pub placeholders: BTreeMap<String, String>,
+    pub small_table_rows: Option<u64>,
+    pub ignore: Vec<String>,
+    pub rules: BTreeMap<RuleName, RuleSetting>,
+    pub model: Option<bool>,
+    pub judge: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+pub enum List {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "expected true, false, or a list of file or extension names")]
+pub enum AcceptedGaps {
+    All(bool),
+    Named(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RuleName(pub String);
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ToolName(pub &'static Tool);
+
+impl TryFrom<String> for RuleName {
+    type Error = anyhow::Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        ensure!(rules::named(&name)?.can_be_excused(), "`{name}` cannot be changed or turned off");
+        Ok(Self(name))
+    }
+}
+
+impl TryFrom<String> for ToolName {
+    type Error = anyhow::Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let tool = tools::ALL.into_iter().find(|tool| tool.name.eq_ignore_ascii_case(&name));
+        tool.map(Self).with_context(|| format!("`{name}` is not a tool; use one of {}", tools::ALL.map(|tool| tool.name).join(", ")))
+    }
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self::Many(Vec::new())
+    }
+}
+
+impl Deref for List {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Many(many) => many,
+        }
+    }
+}
+
+impl Default for AcceptedGaps {
+    fn default() -> Self {
+        Self::All(false)
+    }
+}
+
+impl AcceptedGaps {
+    pub fn covers(&self, gap: &Gap) -> bool {
+        match self {
+            Self::All(all) => *all,
+            Self::Named(names) => names.iter().any(|name| gap.path.contains(name) || gap.cause.contains(name)),
+        }
+    }
+}
+
+impl Config {
+    pub fn read(files: &dyn Files) -> Result<Self> {
+        if !files.has(FILE) {
+            return Ok(Self::default());
+        }
+        Self::parse(&files.text(FILE).with_context(|| format!("cannot read {FILE}"))?)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            let line = error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.matches('\n').count() + 1);
+            anyhow!("{FILE}:{line}: {}", error.message())
+        })?;
+        for database in &mut config.databases {
+            for path in [&mut database.migrations, &mut database.card, &mut database.facts].into_iter().flatten() {
+                *path = normalise(path);
+            }
+            database.schema = List::Many(database.schema.iter().map(|path| normalise(path)).collect());
+        }
+        Ok(config)
+    }
+
+    /// Without facts, which need the card for their names.
+    pub fn settings(&self, database: &DatabaseConfig, tool: &Tool) -> Settings {
+        let defaults = Settings::default();
+        let written = database.search_path.iter().flat_map(|schemas| schemas.split(',')).map(|schema| schema.trim().trim_matches('"'));
+        let search_path: Vec<&str> = if database.search_path.is_empty() { tool.search_path.to_vec() } else { written.collect() };
+        Settings {
+            profile: database.profile,
+            role: database.role.clone(),
+            search_path: search_path.into_iter().map(str::to_owned).collect(),
+            small_table_rows: database.small_table_rows.unwrap_or(defaults.small_table_rows),
+            rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0.clone(), *setting)).collect(),
+            second_person: self.second_person,
+            facts: Vec::new(),
+        }
+    }
+}
+
+impl DatabaseConfig {
+    /// The places that the schema comes from.
+    pub fn roots(&self) -> impl Iterator<Item = &String> {
+        self.migrations.iter().chain(self.schema.iter()).chain(&self.card)
+    }
+}

@@ -1,0 +1,93 @@
+//! A working tree against its base branch, through the `git` program.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::files::{Directory, Files, check_size};
+
+const USUAL_BASES: [&str; 5] = ["origin/HEAD", "origin/main", "origin/master", "main", "master"];
+const SYMBOLIC_LINK: &str = "120000";
+
+pub struct Checkout {
+    /// The base branch as it is now, which may be ahead of the merge base.
+    pub base: Commit,
+    pub working_tree: Directory,
+    pub changed: BTreeSet<String>,
+}
+
+pub struct Commit {
+    paths: BTreeSet<String>,
+    /// Each file's mode, object name and size.
+    objects: BTreeMap<String, (String, String, usize)>,
+    reader: RefCell<(Child, BufReader<ChildStdout>)>,
+}
+
+fn git(root: &Path, arguments: &[&str]) -> Result<String> {
+    let output = Command::new("git").arg("-C").arg(root).args(arguments).output().context("cannot run git")?;
+    ensure!(output.status.success(), "git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn listed(root: &Path, arguments: &[&str]) -> Result<BTreeSet<String>> {
+    Ok(git(root, arguments)?.split_terminator('\0').map(str::to_owned).collect())
+}
+
+pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
+    git(root, &["rev-parse", "--git-dir"]).context("without paths, `review` needs a git repository; name the changed files instead")?;
+    let resolve = |name: &str| git(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok();
+    let tip = match base {
+        Some(name) => resolve(name).with_context(|| format!("git does not know the revision `{name}`"))?,
+        None => USUAL_BASES.into_iter().find_map(resolve).context("there is no `main` or `master` branch; name the base with --base")?,
+    };
+    let fork = git(root, &["merge-base", tip.trim(), "HEAD"]).context("the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`")?;
+    let mut changed = listed(root, &["diff", "--name-only", "--no-renames", "--relative", "-z", fork.trim(), "--"])?;
+    changed.extend(listed(root, &["ls-files", "--others", "--exclude-standard", "-z"])?);
+    let present = changed.iter().filter(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir())).cloned().collect();
+    Ok(Checkout { base: Commit::read(root, tip.trim())?, working_tree: Directory::with_paths(root, present)?, changed })
+}
+
+impl Commit {
+    fn read(root: &Path, commit: &str) -> Result<Self> {
+        let entry = |line: &String| {
+            let (description, path) = line.split_once('\t')?;
+            let [mode, _, object, size] = description.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+            Some((path.to_owned(), (mode.to_owned(), object.to_owned(), size.parse().ok()?)))
+        };
+        let objects: BTreeMap<_, _> = listed(root, &["ls-tree", "-r", "-l", "-z", commit])?.iter().filter_map(entry).collect();
+        let mut reader = Command::new("git").arg("-C").arg(root).args(["cat-file", "--batch=%(objectsize)"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(reader.stdout.take().context("git has no output")?);
+        Ok(Self { paths: objects.keys().cloned().collect(), objects, reader: RefCell::new((reader, output)) })
+    }
+}
+
+impl Files for Commit {
+    fn paths(&self) -> &BTreeSet<String> {
+        &self.paths
+    }
+
+    fn bytes(&self, path: &str) -> Result<Vec<u8>> {
+        let (mode, object, size) = self.objects.get(path).context("there is no such file")?;
+        ensure!(mode != SYMBOLIC_LINK, "it is a symbolic link");
+        check_size(*size)?;
+        let (process, output) = &mut *self.reader.borrow_mut();
+        writeln!(process.stdin.as_ref().context("git has ended")?, "{object}")?;
+        let mut header = String::new();
+        output.read_line(&mut header)?;
+        ensure!(header.trim() == size.to_string(), "git does not have its content");
+        let mut bytes = vec![0; size + 1];
+        output.read_exact(&mut bytes)?;
+        bytes.pop();
+        Ok(bytes)
+    }
+}
+
+impl Drop for Commit {
+    fn drop(&mut self) {
+        let _ = self.reader.get_mut().0.wait();
+    }
+}

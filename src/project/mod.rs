@@ -1,0 +1,133 @@
+//! What a repository holds: its configuration, its databases, and what each file is to them.
+
+pub mod config;
+mod discover;
+pub mod files;
+pub mod git;
+pub mod history;
+pub mod init;
+mod load;
+mod queries;
+pub mod spell;
+pub mod tools;
+
+use anyhow::{Context, Result};
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use config::{Config, DatabaseConfig};
+use files::{Files, file_name, is_sql, is_under};
+use tools::Tool;
+
+pub struct Project {
+    pub config: Config,
+    pub databases: Vec<Database>,
+    /// Directories that hold another product's migrations, with its name.
+    foreign: Vec<(String, String)>,
+    ignored: GlobSet,
+}
+
+#[derive(Clone)]
+pub struct Database {
+    /// With what discovery found filled in.
+    pub config: DatabaseConfig,
+    pub tool: &'static Tool,
+    queries: GlobSet,
+}
+
+/// A path also matches whatever is under it.
+fn globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<GlobSet> {
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns {
+        let pattern = files::normalise(pattern);
+        for pattern in [format!("{pattern}/**"), pattern] {
+            set.add(GlobBuilder::new(&pattern).literal_separator(true).build().with_context(|| format!("`{pattern}` is not a valid pattern"))?);
+        }
+    }
+    Ok(set.build()?)
+}
+
+impl Project {
+    /// The configuration comes from `base`. So does all that is discovered, but for what only `head` has.
+    pub fn read(base: &dyn Files, head: &dyn Files) -> Result<Self> {
+        let config = Config::read(base)?;
+        let mut found = discover::databases(base);
+        found.extend(discover::databases(head));
+        let ignored = globs(config.ignore.iter().chain(config.databases.iter().flat_map(|database| &database.ignore)))?;
+        found.databases.retain(|database| !database.roots().all(|root| ignored.is_match(root)));
+
+        let (placed, shared): (Vec<_>, Vec<_>) = config.databases.iter().cloned().partition(|database| database.roots().next().is_some());
+        let claimed = globs(placed.iter().flat_map(|database| database.queries.iter()))?;
+        let mut all = Vec::new();
+        for mut database in placed {
+            let twin = found.databases.iter().position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
+            if let Some(twin) = twin.map(|twin| found.databases.remove(twin)) {
+                database.tool = database.tool.or(twin.tool);
+                database.migrations = database.migrations.or(twin.migrations);
+                if database.queries.is_empty() {
+                    database.queries = twin.queries;
+                }
+            }
+            if let Some(directory) = &database.migrations {
+                database.tool = database.tool.or_else(|| discover::tool_in(head, directory));
+            }
+            all.push(database);
+        }
+        let is_configured = !all.is_empty();
+        for other in found.databases {
+            let is_claimed = other.migrations.as_ref().is_none_or(|directory| {
+                claimed.is_match(format!("{directory}/a.sql")) || all.iter().flat_map(DatabaseConfig::roots).any(|root| is_under(directory, root) || is_under(root, directory))
+            });
+            if !(is_configured && is_claimed) {
+                // An entry that names no place holds the settings of whatever is discovered.
+                let settings = shared.first().cloned().unwrap_or_default();
+                let queries = if settings.queries.is_empty() { other.queries } else { settings.queries.clone() };
+                all.push(DatabaseConfig { migrations: other.migrations, schema: other.schema, tool: settings.tool.or(other.tool), queries, ..settings });
+            }
+        }
+        let databases = all.into_iter().map(Database::new).collect::<Result<_>>()?;
+        Ok(Self { config, databases, foreign: found.foreign, ignored })
+    }
+
+    /// Why a file has no effect on the check, if it has none.
+    pub fn exemption(&self, path: &str) -> Option<String> {
+        if self.ignored.is_match(path) {
+            return Some(format!("`{}` ignores it", config::FILE));
+        }
+        let is_ours = self.databases.iter().any(|database| database.is_query_file(path) || database.config.roots().any(|root| !root.is_empty() && is_under(path, root) && !self.foreign.iter().any(|(inner, _)| is_under(inner, root) && inner != root && is_under(path, inner))));
+        let by_directory = self.foreign.iter().find(|(directory, _)| is_under(path, directory)).map(|(_, product)| product.as_str());
+        by_directory.or_else(|| discover::product_in_path(path)).filter(|_| !is_ours).map(|product| format!("it is for {product}"))
+    }
+}
+
+impl Database {
+    pub fn new(config: DatabaseConfig) -> Result<Self> {
+        Ok(Self { tool: config.tool.map_or(tools::PLAIN, |tool| tool.0), queries: globs(config.queries.iter())?, config })
+    }
+
+    pub fn name(&self) -> &str {
+        self.config.roots().next().filter(|root| !root.is_empty()).map_or(".", String::as_str)
+    }
+
+    pub fn is_query_file(&self, path: &str) -> bool {
+        is_sql(path) && self.queries.is_match(path) && !self.is_schema_file(path)
+    }
+
+    pub fn is_schema_file(&self, path: &str) -> bool {
+        is_sql(path) && self.config.schema.iter().any(|schema| is_under(path, schema))
+    }
+
+    /// The files of `schema`, in the order given.
+    pub fn schema_files(&self, files: &dyn Files) -> Vec<String> {
+        let named = |schema: &String| if files.has(schema) { vec![schema.clone()] } else { files.under(schema).filter(|path| is_sql(path)).cloned().collect() };
+        self.config.schema.iter().flat_map(|schema| Some(named(schema)).filter(|paths| !paths.is_empty()).unwrap_or(vec![schema.clone()])).collect()
+    }
+
+    pub fn facts_file(&self) -> &str {
+        self.config.facts.as_deref().unwrap_or(config::FACTS_FILE)
+    }
+}
+
+/// Whether a file's name says that it is a dump of a whole schema.
+pub fn is_dump(path: &str) -> bool {
+    ["structure.sql", "schema.sql"].contains(&file_name(path).to_lowercase().as_str())
+}

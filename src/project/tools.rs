@@ -1,0 +1,164 @@
+//! One small description for each migration tool.
+
+use crate::change::Sending;
+
+#[derive(Debug, PartialEq)]
+pub struct Tool {
+    pub name: &'static str,
+    pub layout: Layout,
+    pub sending: Sending,
+    pub opt_out: OptOut,
+    /// The lines that start the up and down sections of one file, as patterns.
+    pub sections: Option<[&'static str; 2]>,
+    /// Whether it refuses to run after an applied file has changed.
+    pub has_checksums: bool,
+    /// Whether all pending files share one transaction.
+    pub joins_files: bool,
+    /// Whether its versions agree on how a file is sent.
+    pub is_certain: bool,
+    pub search_path: &'static [&'static str],
+    /// What is there before the first migration. Real migrations refer to it.
+    pub provides: &'static str,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Layout {
+    /// `NUMBER_name.sql`, with `.up.sql` and `.down.sql`.
+    Numbered,
+    /// A directory for each migration, with this file in it.
+    Directories(&'static str),
+    Flyway,
+    DrizzleJournal,
+    SqitchPlan,
+    LiquibaseChangelog,
+}
+
+/// How a file gets out of the tool's transaction.
+#[derive(Debug, PartialEq)]
+pub enum OptOut {
+    Never,
+    /// A pattern for the file's text, and the line that we would write.
+    Marker(&'static str, &'static str),
+    /// The same for `metadata.toml` beside it.
+    Metadata,
+    /// `FILE.conf` says so, or the file holds only statements that cannot be in one.
+    Flyway,
+    /// Statements that cannot be in one run between the others.
+    ByItself,
+}
+
+const EACH_STATEMENT: Sending = Sending { wraps: true, as_one_string: false };
+const ONE_STRING: Sending = Sending { wraps: true, as_one_string: true };
+const BARE_STRING: Sending = Sending { wraps: false, as_one_string: true };
+
+const BASE: Tool = Tool {
+    name: "plain",
+    layout: Layout::Numbered,
+    sending: EACH_STATEMENT,
+    opt_out: OptOut::Never,
+    sections: None,
+    has_checksums: false,
+    joins_files: false,
+    is_certain: true,
+    search_path: &["public"],
+    provides: "",
+};
+
+pub const PLAIN: &Tool = &Tool { opt_out: OptOut::Marker(r"(?mi)^\s*--\s*sqlvouch:\s*no-transaction", "-- sqlvouch: no-transaction"), ..BASE };
+
+pub const SQLX: &Tool = &Tool {
+    name: "sqlx",
+    sending: ONE_STRING,
+    opt_out: OptOut::Marker(r"\A-- no-transaction", "-- no-transaction"),
+    has_checksums: true,
+    provides: "CREATE TABLE _sqlx_migrations (version bigint PRIMARY KEY, description text NOT NULL, \
+        installed_on timestamptz NOT NULL DEFAULT now(), success boolean NOT NULL, checksum bytea NOT NULL, execution_time bigint NOT NULL)",
+    ..BASE
+};
+
+pub const GOLANG_MIGRATE: &Tool = &Tool {
+    name: "golang-migrate",
+    sending: BARE_STRING,
+    provides: "CREATE TABLE schema_migrations (version bigint PRIMARY KEY, dirty boolean NOT NULL)",
+    ..BASE
+};
+
+pub const DIESEL: &Tool = &Tool {
+    name: "diesel",
+    layout: Layout::Directories("up.sql"),
+    sending: ONE_STRING,
+    opt_out: OptOut::Metadata,
+    provides: "CREATE TABLE __diesel_schema_migrations (version varchar(50) PRIMARY KEY, run_on timestamp NOT NULL DEFAULT current_timestamp)",
+    ..BASE
+};
+
+pub const PRISMA: &Tool = &Tool {
+    name: "prisma",
+    layout: Layout::Directories("migration.sql"),
+    sending: BARE_STRING,
+    has_checksums: true,
+    is_certain: false,
+    provides: "CREATE TABLE _prisma_migrations (id varchar(36) PRIMARY KEY, checksum varchar(64) NOT NULL, finished_at timestamptz, \
+        migration_name varchar(255) NOT NULL, logs text, rolled_back_at timestamptz, started_at timestamptz NOT NULL DEFAULT now(), \
+        applied_steps_count integer NOT NULL DEFAULT 0)",
+    ..BASE
+};
+
+pub const DRIZZLE: &Tool = &Tool {
+    name: "drizzle",
+    layout: Layout::DrizzleJournal,
+    joins_files: true,
+    provides: "CREATE SCHEMA drizzle; CREATE TABLE drizzle.__drizzle_migrations (id serial PRIMARY KEY, hash text NOT NULL, created_at bigint)",
+    ..BASE
+};
+
+pub const GOOSE: &Tool = &Tool {
+    name: "goose",
+    opt_out: OptOut::Marker(r"(?mi)^\s*--\s*\+goose\s+no transaction", "-- +goose NO TRANSACTION"),
+    sections: Some([r"(?i)^\s*--\s*\+goose\s+up\b", r"(?i)^\s*--\s*\+goose\s+down\b"]),
+    provides: "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp DEFAULT now())",
+    ..BASE
+};
+
+pub const DBMATE: &Tool = &Tool {
+    name: "dbmate",
+    sending: ONE_STRING,
+    opt_out: OptOut::Marker(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false", "-- migrate:up transaction:false"),
+    sections: Some([r"^--\s*migrate:up\b", r"^--\s*migrate:down\b"]),
+    provides: "CREATE TABLE schema_migrations (version varchar PRIMARY KEY)",
+    ..BASE
+};
+
+pub const FLYWAY: &Tool = &Tool {
+    name: "flyway",
+    layout: Layout::Flyway,
+    opt_out: OptOut::Flyway,
+    has_checksums: true,
+    provides: "CREATE TABLE flyway_schema_history (installed_rank integer PRIMARY KEY, version varchar(50), description varchar(200), type varchar(20), \
+        script varchar(1000), checksum integer, installed_by varchar(100), installed_on timestamp DEFAULT now(), execution_time integer, success boolean)",
+    ..BASE
+};
+
+pub const SUPABASE: &Tool =
+    &Tool { name: "supabase", opt_out: OptOut::ByItself, search_path: &["public", "extensions"], provides: include_str!("supabase.sql"), ..BASE };
+
+pub const ATLAS: &Tool = &Tool {
+    name: "atlas",
+    opt_out: OptOut::Marker(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n", "-- atlas:txmode none\n"),
+    has_checksums: true,
+    ..BASE
+};
+
+pub const SQITCH: &Tool = &Tool { name: "sqitch", layout: Layout::SqitchPlan, sending: Sending { wraps: false, as_one_string: false }, ..BASE };
+
+pub const LIQUIBASE: &Tool = &Tool {
+    name: "liquibase",
+    layout: Layout::LiquibaseChangelog,
+    opt_out: OptOut::Marker(r"(?mi)^\s*--\s*changeset\s.*runInTransaction:false", "runInTransaction:false"),
+    has_checksums: true,
+    provides: "CREATE TABLE databasechangelog (id varchar(255), author varchar(255), filename varchar(255), dateexecuted timestamp, \
+        orderexecuted integer, exectype varchar(10), md5sum varchar(35))",
+    ..BASE
+};
+
+pub const ALL: [&Tool; 13] = [PLAIN, SQLX, GOLANG_MIGRATE, DIESEL, PRISMA, DRIZZLE, GOOSE, DBMATE, FLYWAY, SUPABASE, ATLAS, SQITCH, LIQUIBASE];

@@ -1,0 +1,95 @@
+//! Locks, files and counters, and what their change across a statement means.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::Deserialize;
+
+use super::session::{Answer, Session};
+use crate::change::{LockMode, TableUse};
+
+/// With fewer rows, one lookup by key reads most of the table.
+const FEWEST_ROWS_TO_JUDGE_AN_INDEX: i64 = 10;
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Activity {
+    /// False when the draft has turned `track_counts` off.
+    pub counting: bool,
+    pub lock_timeout: u64,
+    locks: Vec<(i64, LockMode)>,
+    stores: Vec<Store>,
+}
+
+/// A table or an index.
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Store {
+    id: i64,
+    indexed_table: Option<i64>,
+    name: String,
+    file: i64,
+    scans: i64,
+    returned: i64,
+    inserted: i64,
+    updated: i64,
+    deleted: i64,
+}
+
+/// What a statement did to one table, new or existing.
+#[derive(Debug, Default)]
+pub struct Work {
+    pub usage: TableUse,
+    /// Whether it looked at the rows at all, in any way.
+    pub scanned: bool,
+}
+
+impl Activity {
+    pub fn read(session: &mut Session) -> Answer<Self> {
+        session.json("SELECT __sqlvouch.activity()")
+    }
+
+    pub fn strongest_locks(&self) -> BTreeMap<i64, LockMode> {
+        let mut strongest = BTreeMap::new();
+        for (relation, mode) in &self.locks {
+            strongest.entry(*relation).and_modify(|held: &mut LockMode| *held = (*held).max(*mode)).or_insert(*mode);
+        }
+        strongest
+    }
+
+    /// `rows` gives the number of rows that each table had before.
+    pub fn since(&self, before: &Self, rows: impl Fn(i64) -> i64, may_be_truncated: impl Fn(i64) -> bool) -> BTreeMap<i64, Work> {
+        let earlier: HashMap<i64, &Store> = before.stores.iter().map(|store| (store.id, store)).collect();
+        // An index that is made again over its old file was not built.
+        let files: HashSet<i64> = before.stores.iter().map(|store| store.file).collect();
+        let (mut work, mut any_returned) = (BTreeMap::<i64, Work>::new(), HashSet::new());
+        let new_store = Store::default();
+        for store in &self.stores {
+            let old = earlier.get(&store.id).copied().unwrap_or(&new_store);
+            let rise = |counter: fn(&Store) -> i64| (counter(store) - counter(old)).max(0);
+            let (scans, returned) = (rise(|store| store.scans), rise(|store| store.returned));
+            let written = [rise(|store| store.inserted), rise(|store| store.updated), rise(|store| store.deleted)];
+            let has_new_file = !files.contains(&store.file);
+            if scans == 0 && written == [0; 3] && !has_new_file {
+                continue;
+            }
+            let table = store.indexed_table.unwrap_or(store.id);
+            let Work { usage, scanned } = work.entry(table).or_default();
+            usage.rows = rows(table);
+            *scanned |= scans > 0;
+            any_returned.extend((returned > 0).then_some(table));
+            let reads_most = scans > 0 && returned * 5 >= usage.rows * 4;
+            if store.indexed_table.is_some() {
+                usage.indexes_built.extend(has_new_file.then(|| store.name.clone()));
+                usage.read_in_full |= reads_most && usage.rows >= FEWEST_ROWS_TO_JUDGE_AN_INDEX;
+            } else {
+                usage.rewritten = has_new_file;
+                usage.read_in_full |= reads_most;
+                [usage.inserted, usage.updated, usage.deleted] = written;
+            }
+        }
+        for (table, Work { usage, .. }) in &mut work {
+            // A rewrite reads the old rows. A truncation gets a new file without them.
+            usage.truncated = usage.rewritten && !any_returned.contains(table) && may_be_truncated(*table);
+            usage.indexes_built.sort();
+        }
+        work
+    }
+}

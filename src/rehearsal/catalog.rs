@@ -1,0 +1,107 @@
+//! Reads the card from a server, and after a statement only the objects that it changed.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
+
+use regex::{Captures, Regex};
+
+use super::session::{Answer, Fault, Session};
+use crate::card::{Card, Id, Objects};
+use crate::change::{Transition, changes};
+use crate::sql::quote_literal;
+
+pub const CARD_QUERY: &str = include_str!("queries/card.sql");
+
+/// Everything that the text of a definition depends on.
+pub const SETTINGS: [&str; 9] = [
+    "search_path = pg_catalog, pg_temp",
+    "timezone = 'UTC'",
+    "datestyle = 'ISO, MDY'",
+    "intervalstyle = 'postgres'",
+    "extra_float_digits = 1",
+    "bytea_output = 'hex'",
+    "quote_all_identifiers = off",
+    "standard_conforming_strings = on",
+    "jit = off",
+];
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub card: Arc<Card>,
+    stamps: HashMap<i64, i64>,
+    pub role: Option<String>,
+}
+
+/// As functions, our queries keep their plans and their settings whatever a draft does to the session.
+pub fn set_up() -> String {
+    let settings = SETTINGS.map(|setting| format!("SET {setting}")).join(" ");
+    let queries = [
+        ("card(oid[], text)", CARD_QUERY),
+        ("stamps()", include_str!("queries/stamps.sql")),
+        ("activity()", include_str!("queries/activity.sql")),
+        ("parameter_types()", "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = 'sqlvouch_query'"),
+    ];
+    let functions = queries.map(|(signature, query)| {
+        format!(
+            "CREATE FUNCTION __sqlvouch.{signature} RETURNS text LANGUAGE plpgsql SECURITY DEFINER {settings} \
+             SET plan_cache_mode = force_generic_plan AS $body$ BEGIN RETURN (\n{query}); END $body$;"
+        )
+    });
+    format!("{}{}", include_str!("queries/helpers.sql"), functions.concat())
+}
+
+/// The server prints `IN` over `varchar` in one way, and in another after reading that back. We keep the second.
+fn settle_spelling(json: &str) -> std::borrow::Cow<'_, str> {
+    static LIST: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]").expect("a valid pattern")
+    });
+    LIST.replace_all(json, |list: &Captures| format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text")))
+}
+
+pub fn parse_card(json: &str) -> serde_json::Result<Card> {
+    let mut card: Card = serde_json::from_str(&settle_spelling(json))?;
+    card.respell();
+    Ok(card)
+}
+
+impl Catalog {
+    pub fn unread(major: u32, role: Option<&str>) -> Self {
+        Self { card: Arc::new(Card::empty(major)), stamps: HashMap::new(), role: role.map(str::to_owned) }
+    }
+
+    fn objects(&self, session: &mut Session, ids: Option<&HashSet<i64>>) -> Answer<Card> {
+        let list = |ids: &HashSet<i64>| format!("'{{{}}}'", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
+        let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
+        let json = session.text(&format!("SELECT __sqlvouch.card({}, {role})", ids.map_or("NULL".into(), list)))?;
+        parse_card(&json).map_err(|error| Fault::Lost(format!("the engine's catalog cannot be read: {error}")))
+    }
+
+    pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
+        let stamps: HashMap<i64, i64> = session.json("SELECT __sqlvouch.stamps()")?;
+        let changed: HashSet<i64> = stamps.keys().chain(self.stamps.keys()).copied().filter(|id| stamps.get(id) != self.stamps.get(id)).collect();
+        self.stamps = stamps;
+        if changed.is_empty() {
+            return Ok(());
+        }
+        if !changed.contains(&0) {
+            let mut card = self.objects(session, Some(&changed))?;
+            keep_unchanged(&mut card.tables, &self.card.tables, &changed, |table| table.id);
+            keep_unchanged(&mut card.views, &self.card.views, &changed, |view| view.id);
+            keep_unchanged(&mut card.types, &self.card.types, &changed, |data_type| data_type.id);
+            keep_unchanged(&mut card.functions, &self.card.functions, &changed, |function| function.id);
+            keep_unchanged(&mut card.sequences, &self.card.sequences, &changed, |sequence| sequence.id);
+            // A new name also shows in the definitions of other objects.
+            let renames = changes(&self.card, &card).iter().any(|change| matches!(change.transition, Transition::Renamed(_)));
+            if !renames {
+                self.card = Arc::new(card);
+                return Ok(());
+            }
+        }
+        self.card = Arc::new(self.objects(session, None)?);
+        Ok(())
+    }
+}
+
+fn keep_unchanged<T>(fresh: &mut Objects<T>, old: &Objects<T>, changed: &HashSet<i64>, id: fn(&T) -> Id) {
+    fresh.extend(old.iter().filter(|(_, object)| !changed.contains(&id(object).0)).map(|(name, object)| (name.clone(), object.clone())));
+}

@@ -1,0 +1,47 @@
+//! Whether a down migration brings the schema back.
+
+use super::observe::not_sent;
+use super::session::{Answer, Fault};
+use super::{Stage, rows};
+use crate::card::{Card, diff};
+use crate::change::{Outcome, Script};
+use crate::ledger::code;
+
+impl Stage {
+    /// Runs it on empty tables in one transaction that is rolled back, and says what is wrong with it.
+    pub fn check_down(&mut self, down: &Script, before_up: &Card) -> Option<String> {
+        if self.skipped.is_some() || down.statements().any(|statement| not_sent(statement).is_some_and(|outcome| !matches!(outcome, Outcome::Ran))) {
+            return None;
+        }
+        let fault = self.run_down(down, before_up);
+        let _ = self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()");
+        fault.ok().flatten()
+    }
+
+    fn run_down(&mut self, down: &Script, before_up: &Card) -> Answer<Option<String>> {
+        self.reset_session()?;
+        let tables: Vec<String> = self.catalog.card.tables.keys().cloned().collect();
+        self.session.batch(&format!("BEGIN; {}", rows::delete_all(&tables)))?;
+        for transaction in down.transactions.iter().filter(|transaction| !transaction.rolls_back) {
+            for statement in transaction.statements.iter().filter(|statement| !statement.is_inert_psql()) {
+                let plain = (!transaction.wrapped).then(|| statement.without_concurrently());
+                match self.session.run(plain.as_ref().unwrap_or(statement)) {
+                    Err(Fault::Server(error)) => {
+                        // Our one transaction and our empty tables can cause errors of their own.
+                        let is_ours = ["55P04", "55006", "2D000"].contains(&error.sqlstate.as_str())
+                            || error.sqlstate == "25001" && !(transaction.wrapped && statement.is_concurrent());
+                        let says_nothing = is_ours || error.may_depend_on_rows() || error.is_about_the_engine() || error.missing_role().is_some();
+                        return Ok((!says_nothing).then(|| format!("fails at {} with {}", code(statement.place()), code(Fault::Server(error)))));
+                    }
+                    other => other?,
+                }
+            }
+        }
+        let mut catalog = self.catalog.clone();
+        catalog.refresh(&mut self.session)?;
+        // A column that is added back always comes last.
+        let mut differences = diff::cards(before_up, &catalog.card);
+        differences.retain(|difference| difference.property != diff::COLUMN_ORDER);
+        Ok((!differences.is_empty()).then(|| format!("leaves another schema: {}", diff::describe(&differences, "before the up", "after the down"))))
+    }
+}

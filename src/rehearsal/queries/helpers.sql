@@ -1,0 +1,46 @@
+-- The few things that rehearsal needs a superuser for. None reaches outside the throwaway database.
+CREATE SCHEMA __sqlvouch;
+GRANT USAGE ON SCHEMA __sqlvouch TO PUBLIC;
+
+-- With statistics, the planner would scan a table of twenty rows where it would use an index on the real one.
+CREATE FUNCTION __sqlvouch.forget_statistics() RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF NOT current_setting('transaction_read_only')::boolean THEN
+    DELETE FROM pg_statistic WHERE starelid >= 16384;
+    UPDATE pg_class SET reltuples = -1, relpages = 0, relallvisible = 0 WHERE oid >= 16384 AND relkind IN ('r', 'm') AND reltuples >= 0;
+  END IF;
+END $$;
+
+-- Foreign keys are triggers too.
+CREATE FUNCTION __sqlvouch.fire_triggers(fire boolean) RETURNS text LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  SELECT set_config('session_replication_role', CASE WHEN fire THEN 'origin' ELSE 'replica' END, false)
+$$;
+
+CREATE FUNCTION __sqlvouch.enforce_checks(target regclass, enforce boolean) RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  UPDATE pg_class SET relchecks = (SELECT count(*) FROM pg_constraint WHERE enforce AND conrelid = target AND contype = 'c') WHERE oid = target
+$$;
+
+CREATE FUNCTION __sqlvouch.stub_role(role text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  EXECUTE format('CREATE ROLE %I', role);
+  IF NOT (SELECT rolsuper FROM pg_roles WHERE rolname = 'postgres') THEN
+    EXECUTE format('GRANT %I TO postgres WITH ADMIN OPTION', role);
+    -- Without this, only a superuser could hand it a table.
+    IF to_regnamespace('public') IS NOT NULL THEN
+      EXECUTE format('GRANT CREATE ON SCHEMA public TO %I', role);
+    END IF;
+  END IF;
+END $$;
+
+-- The allowlist: extensions that are not marked trusted, yet give no access to files, programs or the network.
+CREATE FUNCTION __sqlvouch.create_extension(extension text, target text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  fixed text := (SELECT max(schema::text) FROM pg_available_extension_versions WHERE name = extension);
+BEGIN
+  IF extension NOT IN ('autoinc', 'bloom', 'earthdistance', 'hll', 'insert_username', 'intagg', 'moddatetime', 'pg_partman',
+                       'pg_stat_statements', 'pg_uuidv7', 'pgtap', 'postgis', 'postgis_topology', 'timescaledb', 'vector') THEN
+    RAISE insufficient_privilege USING MESSAGE = format('extension "%s" needs a superuser and is not on the allowlist', extension);
+  END IF;
+  EXECUTE format('CREATE EXTENSION IF NOT EXISTS %I %s CASCADE', extension, CASE WHEN fixed IS NULL THEN 'SCHEMA ' || quote_ident(target) END);
+  UPDATE pg_extension SET extowner = 'postgres'::regrole WHERE extname = extension;
+END $$;

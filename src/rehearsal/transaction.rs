@@ -1,0 +1,228 @@
+//! Rehearses a script in its tool's own transactions: run, roll back, prove it, then advance.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::activity::Activity;
+use super::diagnose::{Detour, Diagnosis};
+use super::observe::{Watch, class_unknown, not_sent};
+use super::session::{Answer, Fault};
+use super::{Stage, rows};
+use crate::card::diff;
+use crate::change::{Certainty, Observation, Outcome, Script, ServerError, Stop, StopKind, Transaction};
+use crate::ledger::code;
+use crate::sql::Statement;
+
+/// What has run so far in one transaction, so that it can be run again.
+enum Step<'a> {
+    Draft(&'a Statement),
+    Ours(String),
+}
+
+struct Rehearsal<'a> {
+    transaction: &'a Transaction,
+    certainty: Certainty,
+    steps: Vec<Step<'a>>,
+    watch: Watch,
+    observations: Vec<Observation>,
+}
+
+impl Stage {
+    /// One observation for each statement. The database is left as the script leaves it.
+    pub fn rehearse(&mut self, script: &Script) -> Vec<Observation> {
+        let mut observations: Vec<Observation> = Vec::new();
+        // If this fails, so does the first statement, and with the same cause.
+        let _ = self.reset_session();
+        for transaction in &script.transactions {
+            let (seen, flow) = self.rehearse_transaction(transaction, script.certainty);
+            observations.extend(seen);
+            if flow.is_break() {
+                break;
+            }
+        }
+        if let Some(last) = observations.len().checked_sub(1).and_then(|index| script.statements().nth(index)) {
+            let cause = format!("It was not rehearsed, because {} did not run", code(last.place()));
+            for statement in script.statements().skip(observations.len()) {
+                let outcome = not_sent(statement).unwrap_or_else(|| class_unknown(&cause, "Settle that statement first."));
+                observations.push(Observation::of(outcome, &self.catalog.card));
+            }
+        }
+        observations
+    }
+
+    /// Breaks when a statement did not run. That statement's observation is then the last.
+    pub(super) fn rehearse_transaction(&mut self, transaction: &Transaction, certainty: Certainty) -> (Vec<Observation>, ControlFlow<()>) {
+        let mut rehearsal = Rehearsal { transaction, certainty, steps: Vec::new(), watch: Watch::default(), observations: Vec::new() };
+        let flow = self.run_and_roll_back(&mut rehearsal).unwrap_or_else(|fault| {
+            let _ = self.session.batch("ROLLBACK");
+            rehearsal.observations.truncate(transaction.statements.len().saturating_sub(1));
+            // Whatever the server said here, it was not about the draft.
+            let lost = Fault::Lost(fault.to_string());
+            let statement = transaction.statements.get(rehearsal.observations.len());
+            rehearsal.observations.extend(statement.map(|statement| self.refused(statement, &lost, "discarded")));
+            Break(())
+        });
+        if let (Break(()), Some(index), false) = (flow, rehearsal.observations.len().checked_sub(1), transaction.rolls_back) {
+            self.skipped.get_or_insert(transaction.statements[index].place());
+        }
+        (rehearsal.observations, flow)
+    }
+
+    fn run_and_roll_back(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
+        let (start, contents) = (self.card(), self.contents.clone());
+        self.renew_session()?;
+        self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
+        let mut flow = Continue(());
+        for statement in &rehearsal.transaction.statements {
+            let observation = match not_sent(statement) {
+                Some(outcome) => {
+                    if !statement.is_inert_psql() && !rehearsal.transaction.rolls_back {
+                        self.skipped.get_or_insert(statement.place());
+                    }
+                    Observation::of(outcome, &self.catalog.card)
+                }
+                None => match self.run_statement(rehearsal, statement)? {
+                    Ok(observation) => observation,
+                    Err(error) if error.sqlstate == "25001" && !rehearsal.transaction.wrapped && statement.is_maintenance() => {
+                        self.session.batch("ROLLBACK")?;
+                        let observation = self.run_maintenance(statement)?;
+                        let has_run = matches!(observation.outcome, Outcome::Ran);
+                        rehearsal.observations.push(observation);
+                        return Ok(if has_run { Continue(()) } else { Break(()) });
+                    }
+                    Err(error) => {
+                        flow = Break(());
+                        self.refused_in(rehearsal, statement, error)
+                    }
+                },
+            };
+            rehearsal.observations.push(observation);
+            if flow.is_break() {
+                break;
+            }
+        }
+        if flow.is_continue() {
+            flow = self.force_deferred_constraints(rehearsal)?;
+        }
+
+        self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()")?;
+        self.catalog.refresh(&mut self.session)?;
+        if self.catalog.card != start {
+            let difference = diff::describe(&diff::cards(&start, &self.catalog.card), "before", "after");
+            let text = format!("The schema differs after the rollback: {difference}. Remove what escapes the transaction, or have someone review it by hand.");
+            for observation in &mut rehearsal.observations {
+                observation.outcome = Outcome::Stopped(Stop::new(StopKind::RollbackUnproven, &text));
+            }
+            return Ok(Break(()));
+        }
+        if rehearsal.transaction.rolls_back {
+            self.contents = contents;
+        } else if !rehearsal.steps.is_empty() {
+            self.run_again(&rehearsal.steps)?;
+            self.session.batch("COMMIT; SELECT __sqlvouch.fire_triggers(true), __sqlvouch.forget_statistics()")?;
+            self.catalog.refresh(&mut self.session)?;
+        }
+        Ok(flow)
+    }
+
+    /// Begins a transaction, and brings it to where the last one was.
+    fn run_again(&mut self, steps: &[Step]) -> Answer<()> {
+        // These two outlive a rollback.
+        self.session.batch("DEALLOCATE ALL; DISCARD SEQUENCES")?;
+        self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
+        steps.iter().try_for_each(|step| match step {
+            Step::Draft(statement) => self.session.run(statement),
+            Step::Ours(sql) => self.session.batch(sql),
+        })
+    }
+
+    fn restart(&mut self, rehearsal: &mut Rehearsal) -> Answer<()> {
+        self.run_again(&rehearsal.steps)?;
+        rehearsal.watch.activity = None;
+        self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
+        self.catalog.refresh(&mut self.session)
+    }
+
+    /// The inner error is one that no stub and no other rows would cure.
+    fn run_statement<'a>(&mut self, rehearsal: &mut Rehearsal<'a>, statement: &'a Statement) -> Answer<Result<Observation, Box<ServerError>>> {
+        let mut stubbed_roles = Vec::new();
+        let error = loop {
+            let error = match self.observe(statement, &mut rehearsal.watch) {
+                Ok(observation) => {
+                    rehearsal.steps.push(Step::Draft(statement));
+                    return Ok(Ok(Observation { stubbed_roles, ..observation }));
+                }
+                Err(Fault::Server(error)) => error,
+                Err(lost) => return Err(lost),
+            };
+            self.session.batch("ROLLBACK")?;
+            match self.stub_role(&error) {
+                Some(role) => stubbed_roles.push(role),
+                None if error.may_depend_on_rows() => break error,
+                None => return Ok(Err(error)),
+            }
+            self.restart(rehearsal)?;
+        };
+        self.restart(rehearsal)?;
+        let observation = match self.diagnose(statement, &error)? {
+            Diagnosis::Certain => return Ok(Err(error)),
+            Diagnosis::Avoidable(detour) => self.take_detour(rehearsal, statement, &detour)?,
+            Diagnosis::Unobservable => {
+                let cause = format!("It cannot run on invented rows or on none: {}", code(Fault::Server(error.clone())));
+                let outcome = class_unknown(cause, "Add the rows that it expects with `setup`, or have someone review it by hand.");
+                // A plain write changes no schema, so what follows can still be trusted.
+                let is_plain_write = ["insert", "update", "delete"].iter().any(|verb| statement.starts_with(verb));
+                if !is_plain_write {
+                    self.skipped.get_or_insert(statement.place());
+                }
+                self.contents.uniform.clear();
+                Observation::of(if is_plain_write { Outcome::Ran } else { outcome }, &self.catalog.card)
+            }
+        };
+        let run = observation.run.clone().or_else(|| Some(self.run_record(Some(&error), "rolled_back")));
+        Ok(Ok(Observation { data_fault: Some(*error), stubbed_roles, run, ..observation }))
+    }
+
+    fn take_detour<'a>(&mut self, rehearsal: &mut Rehearsal<'a>, statement: &'a Statement, detour: &Detour) -> Answer<Observation> {
+        self.session.batch(&detour.before())?;
+        self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &detour.emptied)?);
+        rehearsal.watch.activity = None;
+        let observation = self.observe(statement, &mut rehearsal.watch)?;
+        let refill = self.refill(&detour.emptied)?;
+        self.contents.uniform.clear();
+        rehearsal.watch.activity = None;
+        rehearsal.steps.extend([Step::Ours(detour.before()), Step::Draft(statement), Step::Ours(refill)]);
+        Ok(observation)
+    }
+
+    fn refused_in(&self, rehearsal: &Rehearsal, statement: &Statement, error: Box<ServerError>) -> Observation {
+        let is_about_transactions = ["25001", "2D000"].contains(&error.sqlstate.as_str());
+        let mut observation = self.refused(statement, &Fault::Server(error), "rolled_back");
+        if is_about_transactions && !rehearsal.transaction.wrapped {
+            let cause = "It ends transactions of its own or acts on the whole server, so its locks cannot be observed";
+            observation.outcome = class_unknown(cause, "Have someone review it by hand.");
+        } else if is_about_transactions && rehearsal.certainty == Certainty::Guessed {
+            let cause = "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
+            observation.outcome = class_unknown(cause, "Move it to a file of its own.");
+        }
+        observation
+    }
+
+    /// Only at the end: sooner would hide a true "pending trigger events".
+    fn force_deferred_constraints(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
+        let Some(before) = rehearsal.watch.activity.take() else { return Ok(Continue(())) };
+        let Err(error) = self.session.attempt("SET CONSTRAINTS ALL IMMEDIATE")? else { return Ok(Continue(())) };
+        let writes = |(statement, _): &(&Statement, &mut Observation)| statement.is_data_statement() || statement.starts_with("do") || statement.starts_with("call");
+        let mut pairs: Vec<_> = rehearsal.transaction.statements.iter().zip(&mut rehearsal.observations).collect();
+        let culprit = pairs.iter().rposition(writes).unwrap_or(pairs.len() - 1);
+        let (statement, observation) = pairs.swap_remove(culprit);
+        let after = Activity::read(&mut self.session)?;
+        if error.may_depend_on_rows() && (rehearsal.watch.met_invented_rows || self.meets_invented_rows(&self.work(statement, &before, &after))) {
+            observation.data_fault = Some(*error);
+            rehearsal.steps.insert(0, Step::Ours("SELECT __sqlvouch.fire_triggers(false)".into()));
+            return Ok(Continue(()));
+        }
+        *observation = self.refused(statement, &Fault::Server(error), "rolled_back");
+        rehearsal.steps.clear();
+        Ok(Break(()))
+    }
+}

@@ -1,0 +1,63 @@
+//! Keeps users' text as text in GitHub's Markdown.
+
+use std::fmt;
+
+use crate::ledger::code;
+
+/// After `@` or `#`, it keeps GitHub from making a mention or a link.
+const ZERO_WIDTH_SPACE: char = '\u{200B}';
+
+/// The escaper of the `.md` templates. What stands between backticks is shown as code, and the rest as plain words.
+#[derive(Clone, Copy)]
+pub struct Markdown;
+
+impl askama::filters::Escaper for Markdown {
+    fn write_escaped_str<W: fmt::Write>(&self, mut destination: W, text: &str) -> fmt::Result {
+        destination.write_str(&inline(text))
+    }
+}
+
+/// Also takes out what would move a terminal's cursor or reverse the reading order.
+pub fn one_line(text: &str) -> String {
+    let is_special = |character: char| character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    text.replace(is_special, " ")
+}
+
+fn inline(text: &str) -> String {
+    let mut escaped = String::new();
+    for (index, part) in one_line(text).split('`').enumerate() {
+        if index % 2 == 0 {
+            escape_words(part, &mut escaped);
+        } else if !part.trim().is_empty() {
+            // Two spans that touch would be read as one longer delimiter.
+            escaped += &format!("{}`{part}`", if escaped.ends_with('`') { " " } else { "" });
+        }
+    }
+    escaped
+}
+
+fn escape_words(words: &str, escaped: &mut String) {
+    let mut previous = ' ';
+    for character in words.chars() {
+        match character {
+            '_' if previous.is_alphanumeric() => escaped.push(character),
+            '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '$' => escaped.extend(['\\', character]),
+            '@' | '#' => escaped.extend([ZERO_WIDTH_SPACE, character, ZERO_WIDTH_SPACE]),
+            '/' if previous == ':' => escaped.extend([ZERO_WIDTH_SPACE, character]),
+            _ => escaped.push(character),
+        }
+        previous = character;
+    }
+}
+
+/// Code for a table cell, where even a code span cannot hold a bar.
+pub fn cell(text: &str) -> String {
+    code(super::shortened(text, 160).replace('|', "¦"))
+}
+
+/// A block whose fence is longer than any that the text holds. It must start at the left margin.
+pub fn fenced(language: &str, text: &str) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(3.max(longest + 1));
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
+}

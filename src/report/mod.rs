@@ -1,0 +1,121 @@
+//! Output. Every format is made from a `Review`, whose ledgers have passed the checker.
+
+pub mod check_run;
+pub mod comment;
+pub mod escape;
+pub mod page;
+pub mod sarif;
+pub mod text;
+
+use std::collections::HashMap;
+
+use crate::ledger::check::{Checked, is_assurance};
+use crate::ledger::{Finding, Question, Severity};
+use crate::project::config::Mode;
+use crate::review::{Effect, Review, Verdict};
+use crate::sql::Statement;
+
+/// A statement or a whole file, with its ledger.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub path: &'a str,
+    pub statement: Option<&'a Statement>,
+    pub verdict: Verdict,
+    pub ledger: &'a Checked,
+}
+
+pub struct Asked<'a> {
+    pub question: &'a Question,
+    pub subjects: Vec<Subject<'a>>,
+}
+
+impl Subject<'_> {
+    pub fn place(&self) -> String {
+        self.statement.map_or(self.path.to_owned(), Statement::place)
+    }
+
+    /// The first and last line that a finding is about.
+    pub fn lines(&self, span: Option<(usize, usize)>) -> (usize, usize) {
+        match (self.statement, span) {
+            (Some(statement), Some((start, end))) => (statement.line_at(start), statement.line_at(end)),
+            (Some(statement), None) => (statement.line, statement.last_line()),
+            (None, _) => (1, 1),
+        }
+    }
+}
+
+pub fn subjects(review: &Review) -> impl Iterator<Item = Subject<'_>> {
+    let files = review.files.iter().map(|file| Subject { path: &file.path, statement: None, verdict: file.verdict, ledger: &file.ledger });
+    files.chain(review.statements.iter().map(|one| Subject { path: &one.path, statement: Some(&one.statement), verdict: one.verdict, ledger: &one.ledger }))
+}
+
+/// Worst first, without assurances. A held statement shows only its ledger and its unknowns.
+pub fn findings(review: &Review) -> Vec<(Subject<'_>, &Finding)> {
+    let shown = subjects(review).filter(|subject| subject.verdict != Verdict::Held);
+    let mut all: Vec<_> = shown.flat_map(|subject| subject.ledger.findings.iter().map(move |finding| (subject, finding))).collect();
+    all.retain(|(_, finding)| !is_assurance(&finding.claim));
+    all.sort_by_key(|(_, finding)| finding.severity);
+    all
+}
+
+/// Each question once, the deciding ones first.
+pub fn questions(review: &Review) -> Vec<Asked<'_>> {
+    let (mut all, mut positions) = (Vec::<Asked>::new(), HashMap::new());
+    for subject in subjects(review) {
+        for question in subject.ledger.questions() {
+            let position = *positions.entry((&question.name, &question.text, question.deciding)).or_insert(all.len());
+            match all.get_mut(position) {
+                Some(asked) => asked.subjects.push(subject),
+                None => all.push(Asked { question, subjects: vec![subject] }),
+            }
+        }
+    }
+    all.sort_by_key(|asked| !asked.question.deciding);
+    all
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn severity_name(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Blocking => "blocking",
+        Severity::Warning => "warning",
+        Severity::Note => "note",
+    }
+}
+
+/// The verdict in one line, which holds no text of a user's.
+pub fn headline(review: &Review) -> String {
+    let findings = findings(review);
+    let of = |severity| findings.iter().filter(|(_, finding)| finding.severity == severity).count();
+    let open = questions(review).iter().filter(|asked| asked.question.deciding).count();
+    let unread = review.not_reviewed.iter().filter(|file| file.effect != Effect::None).count();
+    let warnings = if review.verdict == Verdict::Held { 0 } else { of(Severity::Warning) };
+    let counts = [(of(Severity::Blocking), "blocking finding", ""), (open, "open question", ""), (unread, "file", " not reviewed"), (warnings, "warning", "")];
+    let counts: Vec<String> = counts.into_iter().filter(|(count, ..)| *count > 0).map(|(count, noun, rest)| counted(count, noun) + rest).collect();
+    let verdict = match (review.verdict, review.mode) {
+        (Verdict::Fail, Mode::Gate) => "Do not merge yet",
+        (Verdict::Fail, Mode::Advisory) => "Would fail",
+        (Verdict::Held, _) => "Held",
+        (Verdict::Pass, _) if review.statements.is_empty() && review.files.is_empty() => "No SQL was reviewed",
+        (Verdict::Pass, _) => "Passes",
+    };
+    if counts.is_empty() { verdict.to_owned() } else { format!("{verdict}: {}", counts.join(", ")) }
+}
+
+pub fn totals(review: &Review) -> String {
+    let of = |verdict| review.statements.iter().filter(|one| one.verdict == verdict).count();
+    format!("{}: {} failed, {} held, {} passed", counted(review.statements.len(), "statement"), of(Verdict::Fail), of(Verdict::Held), of(Verdict::Pass))
+}
+
+/// At most so many characters, with a mark where it was cut.
+pub fn shortened(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// A statement as one short line.
+pub fn gist(statement: &Statement) -> String {
+    shortened(&statement.text.split_whitespace().take(40).collect::<Vec<_>>().join(" "), 80)
+}

@@ -1,0 +1,158 @@
+//! The one pipeline, from changed files to checked ledgers.
+
+mod assess;
+mod baseline;
+mod database;
+mod edits;
+mod fix;
+mod loosening;
+mod outcome;
+mod plan;
+mod queries;
+mod rewrite;
+mod stops;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use chrono::NaiveDate;
+
+use crate::card::Card;
+use crate::ledger::facts::Fact;
+use crate::ledger::{Ids, code};
+use crate::model::Model;
+use crate::project::files::{Files, is_sql};
+use crate::project::{Project, config};
+use crate::rehearsal::engine::Engines;
+pub use assess::second_opinion;
+pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
+use plan::Plan;
+
+const MOST_FILES: usize = 5000;
+
+/// Parsing and binding recurse, and SQL can nest deeply.
+pub const STACK_SIZE: usize = 256 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// `base` is the base branch.
+    Branch,
+    /// `base` is `head`: the changed files are new, and the migrations before them are history.
+    Paths,
+    /// As `Paths`, for a migration of the past. Today's queries and fixes do not apply to it.
+    Backtest,
+}
+
+pub struct Request<'a> {
+    pub id: String,
+    pub base: &'a dyn Files,
+    /// The base with the change merged in.
+    pub head: &'a dyn Files,
+    pub changed: &'a BTreeSet<String>,
+    pub scope: Scope,
+    pub assumed: &'a [Fact],
+    pub today: NaiveDate,
+    pub engines: &'a Engines,
+    pub model: Option<&'a Model>,
+    pub progress: &'a dyn Fn(&str),
+}
+
+/// A review while it is being made.
+struct Draft {
+    ids: Ids,
+    review: Review,
+    /// No model is asked about a fix of our own.
+    is_rehearsing_fix: bool,
+}
+
+impl Draft {
+    fn skip(&mut self, path: &str, effect: Effect, reason: impl Into<String>) {
+        self.review.not_reviewed.push(Unreviewed { path: path.to_owned(), reason: reason.into(), effect });
+    }
+
+    fn cannot_read(&mut self, path: &str, effect: Effect, error: &anyhow::Error) {
+        self.skip(path, effect, format!("it cannot be read: {}", code(format!("{error:#}"))));
+    }
+
+    fn note(&mut self, note: String) {
+        if !self.review.notes.contains(&note) {
+            self.review.notes.push(note);
+        }
+    }
+}
+
+pub fn run(request: &Request) -> Result<Review> {
+    let mut draft = Draft { ids: Ids::default(), review: Review::new(&request.id), is_rehearsing_fix: false };
+    let project = match Project::read(request.base, request.head) {
+        Ok(project) => project,
+        // A broken configuration must not block its own repair.
+        Err(_) if request.scope == Scope::Branch && request.changed.iter().eq([config::FILE]) => {
+            loosening::check_configuration(request, &mut draft);
+            return Ok(draft.review.concluded());
+        }
+        Err(error) => return Err(error),
+    };
+    (draft.review.mode, draft.review.owner) = (project.config.mode, project.config.owner.clone());
+
+    let mut unclaimed = request.changed.clone();
+    for path in request.changed {
+        if let Some(reason) = project.exemption(path).filter(|_| path != config::FILE) {
+            unclaimed.remove(path);
+            if is_sql(path) {
+                draft.skip(path, Effect::None, reason);
+            }
+        }
+    }
+    let count = unclaimed.iter().filter(|path| is_sql(path)).count();
+    if count > MOST_FILES {
+        draft.skip(&format!("{count} SQL files"), Effect::Holds, format!("one review takes at most {MOST_FILES}"));
+        return Ok(draft.review.concluded());
+    }
+    let considered = unclaimed.clone();
+    loosening::check(request, &project, &mut unclaimed, &mut draft);
+    let mut plans = Vec::new();
+    for database in &project.databases {
+        plans.push(Plan::make(request, database, &considered, &mut unclaimed, &mut draft)?);
+    }
+    let scripts = unclaimed.into_iter().filter(|path| is_sql(path) && request.head.has(path));
+    match &mut plans[..] {
+        [only] => only.add_other_files(scripts),
+        [] => scripts.for_each(|path| draft.skip(&path, Effect::Neutral, "no migrations, dump or card were found to rehearse it on; see `sqlvouch init`")),
+        _ => scripts.for_each(|path| draft.skip(&path, Effect::Neutral, "it is no migration or query file, and there are several databases")),
+    }
+    for plan in &plans {
+        database::review(request, &project.config, plan, &mut draft)?;
+    }
+    assess::keep_one_lock_warning(&mut draft);
+    Ok(draft.review.concluded())
+}
+
+/// The card that a repository's whole history gives, and what is missing from it.
+pub fn export_card(files: &dyn Files, name: Option<&str>, engines: &Engines, progress: &dyn Fn(&str)) -> Result<(Arc<Card>, Vec<String>)> {
+    let project = Project::read(files, files)?;
+    let names = || project.databases.iter().map(|database| database.name()).collect::<Vec<_>>().join(", ");
+    let database = match &project.databases.iter().filter(|database| name.is_none_or(|name| database.name() == name)).collect::<Vec<_>>()[..] {
+        [only] => *only,
+        _ if project.databases.is_empty() => bail!("no migrations, dump or card were found; name them in {}", config::FILE),
+        _ => bail!("choose a database with --database: {}", names()),
+    };
+    let request =
+        Request { id: String::new(), base: files, head: files, changed: &BTreeSet::new(), scope: Scope::Paths, assumed: &[], today: NaiveDate::MIN, engines, model: None, progress };
+    let mut database = database.clone();
+    // The card file may be the one that is about to be overwritten.
+    if database.config.roots().count() > 1 {
+        database.config.card = None;
+    }
+    let site = baseline::Site::new(&request, &project.config, &database)?;
+    if let Some(stop) = site.refusal() {
+        bail!("{}", stop.text);
+    }
+    let built = site.build(files, &database.history(files)?)?;
+    let (accepted, open): (Vec<_>, Vec<_>) = built.gaps.iter().partition(|gap| database.config.accept_gaps.covers(gap));
+    if let Some(gap) = open.first() {
+        bail!("the history does not replay whole: {}: {}\nSettle it in {}:\n{}", gap.path, gap.cause, config::FILE, stops::gap_line(&database, &open));
+    }
+    let is_complete = accepted.is_empty() && site.card.as_ref().is_none_or(|card| card.complete);
+    Ok((Arc::new(Card { complete: is_complete, ..Card::clone(&built.stage.base) }), accepted.iter().map(|gap| format!("{}: {}", gap.path, gap.cause)).collect()))
+}

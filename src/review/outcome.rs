@@ -1,0 +1,172 @@
+//! What a review gives. Its ledgers are of the type that only the checker makes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::card::Card;
+use crate::change::{Lock, RunRecord};
+use crate::ledger::check::Checked;
+use crate::ledger::{Ledger, Severity};
+use crate::project::config::Mode;
+use crate::sql::Statement;
+
+const FORMAT: u32 = 1;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Fail,
+    Held,
+    Pass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Failure,
+    ActionRequired,
+    Neutral,
+    Success,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    Card,
+    Rehearsal,
+    Refused,
+}
+
+/// What a file that was not reviewed does to the check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    Holds,
+    Neutral,
+    None,
+}
+
+#[derive(Serialize)]
+pub struct Review {
+    format: u32,
+    pub review_id: String,
+    pub verdict: Verdict,
+    pub not_reviewed: Vec<Unreviewed>,
+    pub statements: Vec<Reviewed>,
+    pub files: Vec<FileReview>,
+    /// What holds for the review as a whole.
+    pub notes: Vec<String>,
+    /// The waivers and assumed facts that it rests on, each with who gave it.
+    pub on_the_word_of: BTreeSet<String>,
+    #[serde(skip)]
+    pub mode: Mode,
+    #[serde(skip)]
+    pub owner: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Unreviewed {
+    pub path: String,
+    pub reason: String,
+    pub effect: Effect,
+}
+
+#[derive(Serialize)]
+pub struct Reviewed {
+    pub path: String,
+    pub line: usize,
+    pub verdict: Verdict,
+    pub route: Route,
+    pub card_sha256: String,
+    pub ledger: Checked,
+    pub run: Option<RunRecord>,
+    #[serde(skip)]
+    pub statement: Statement,
+    #[serde(skip)]
+    pub locks: Vec<Lock>,
+    /// The schema that it met, and the tables there that it touches.
+    #[serde(skip)]
+    pub card: Arc<Card>,
+    #[serde(skip)]
+    pub tables: BTreeSet<String>,
+    #[serde(skip)]
+    pub standing: Standing,
+}
+
+/// What decides whether a free-form pass may see a statement.
+pub struct Standing {
+    pub is_read_only: bool,
+    pub has_complete_card: bool,
+    pub may_reach_a_model: bool,
+}
+
+#[derive(Serialize)]
+pub struct FileReview {
+    pub path: String,
+    pub verdict: Verdict,
+    pub ledger: Checked,
+}
+
+impl Verdict {
+    /// The checker has already emptied a ledger that it refused, and left a deciding question in it.
+    pub fn of(ledger: &Ledger) -> Self {
+        if ledger.findings.iter().any(|finding| finding.severity == Severity::Blocking) {
+            Self::Fail
+        } else if ledger.questions().iter().any(|question| question.deciding) {
+            Self::Held
+        } else {
+            Self::Pass
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fail => "fail",
+            Self::Held => "held",
+            Self::Pass => "pass",
+        }
+    }
+}
+
+impl Review {
+    pub fn new(id: &str) -> Self {
+        Self {
+            format: FORMAT,
+            review_id: id.to_owned(),
+            verdict: Verdict::Pass,
+            not_reviewed: Vec::new(),
+            statements: Vec::new(),
+            files: Vec::new(),
+            notes: Vec::new(),
+            on_the_word_of: BTreeSet::new(),
+            mode: Mode::Gate,
+            owner: None,
+        }
+    }
+
+    pub fn concluded(mut self) -> Self {
+        let unread = self.not_reviewed.iter().filter(|file| file.effect == Effect::Holds).map(|_| Verdict::Held);
+        let reviewed = self.statements.iter().map(|statement| statement.verdict).chain(self.files.iter().map(|file| file.verdict));
+        self.verdict = reviewed.chain(unread).min().unwrap_or(Verdict::Pass);
+        self.not_reviewed.sort_by(|one, other| (one.effect, &one.path).cmp(&(other.effect, &other.path)));
+        self.not_reviewed.dedup_by(|one, other| one.path == other.path && one.effect == other.effect);
+        self
+    }
+
+    /// Whether the change holds nothing that concerns us.
+    pub fn is_empty(&self) -> bool {
+        self.statements.is_empty() && self.files.is_empty() && self.not_reviewed.is_empty() && self.notes.is_empty()
+    }
+
+    pub fn conclusion(&self) -> Conclusion {
+        match self.verdict {
+            Verdict::Pass if self.not_reviewed.iter().all(|file| file.effect == Effect::None) => Conclusion::Success,
+            Verdict::Fail if self.mode == Mode::Gate => Conclusion::Failure,
+            Verdict::Held if self.mode == Mode::Gate => Conclusion::ActionRequired,
+            _ => Conclusion::Neutral,
+        }
+    }
+}
