@@ -4,6 +4,7 @@
 mod card;
 mod change;
 mod cli;
+mod github;
 mod ledger;
 mod model;
 mod project;
@@ -11,7 +12,9 @@ mod rehearsal;
 mod report;
 mod review;
 mod rules;
+mod server;
 mod sql;
+mod store;
 
 use std::process::ExitCode;
 

@@ -8,7 +8,7 @@ mod settings;
 use crate::ledger::{Entry, Kind, Source};
 pub use changes::{Change, Noun, Transition, changes};
 pub use migration::{Certainty, Migration, Script, Sending, Transaction};
-pub use observation::{DataFault, Lock, LockMode, Observation, Outcome, RunRecord, ServerError, TableUse};
+pub use observation::{Lock, LockMode, Observation, Outcome, RunRecord, ServerError, TableUse};
 pub use settings::{Profile, RuleSetting, Settings};
 
 /// Why a statement cannot be given a verdict on the rehearsal's word.

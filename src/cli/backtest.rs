@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::Serialize;
 
-use super::{environment, print, print_json};
+use super::{TextOrJson, environment, print, print_json};
 use crate::project::Project;
 use crate::project::files::Directory;
 use crate::report::escape::one_line;
@@ -22,14 +22,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 20)]
     last: usize,
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
+    format: TextOrJson,
 }
 
 #[derive(Serialize)]
@@ -56,15 +49,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             let progress = &|step: &str| progress(&format!("[{number}/{}] {step}", paths.len()));
             review::run(&Request { id, base: &files, head: &files, changed, scope: Scope::Backtest, assumed: &[], today: environment::today(), engines: &engines, model: None, progress })
         })?;
-        if arguments.format == Format::Text {
+        if arguments.format == TextOrJson::Text {
             print(&summary(path, &review))?;
         }
         all.push(Past { path: path.clone(), review });
     }
     let [fail, held, pass] = [Verdict::Fail, Verdict::Held, Verdict::Pass].map(|verdict| all.iter().filter(|past| past.review.verdict == verdict).count());
     match arguments.format {
-        Format::Text => print(&format!("\n{}: {fail} fail, {held} held, {pass} pass.", counted(all.len(), "migration"))),
-        Format::Json => print_json(&serde_json::json!({ "format": 1, "fail": fail, "held": held, "pass": pass, "migrations": all })),
+        TextOrJson::Text => print(&format!("\n{}: {fail} fail, {held} held, {pass} pass.", counted(all.len(), "migration"))),
+        TextOrJson::Json => print_json(&serde_json::json!({ "format": 1, "fail": fail, "held": held, "pass": pass, "migrations": all })),
     }
 }
 

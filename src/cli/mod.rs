@@ -5,13 +5,14 @@ mod cards;
 mod environment;
 mod free_form;
 mod review;
+mod service;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::ledger::check::{self, Level, Outline};
 use crate::project::files::{Directory, read_text};
@@ -51,6 +52,33 @@ enum Command {
     },
     /// Review each of the last migrations as if it were new
     Backtest(backtest::Arguments),
+    /// Run the GitHub App. Its settings are the SQLVOUCH_ environment variables
+    Serve,
+    /// Register the GitHub App through a local page, and write its credentials
+    Setup {
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:3000", env = "SQLVOUCH_LISTEN")]
+        listen: std::net::SocketAddr,
+        /// Where sqlvouch.env and sqlvouch.pem go
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        output: PathBuf,
+    },
+    /// Print the stored reviews of a pull request
+    Log {
+        #[arg(value_name = "OWNER/REPO")]
+        repository: String,
+        number: i64,
+        #[arg(long, value_enum, default_value_t)]
+        format: TextOrJson,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum TextOrJson {
+    #[default]
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -65,6 +93,7 @@ enum FactsCommand {
 
 pub fn run() -> Result<ExitCode> {
     let command = Command::parse();
+    #[expect(deprecated, reason = "octocrab and sqlx bring this provider, and the other one would be a second, slow C build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let thread = std::thread::Builder::new().stack_size(crate::review::STACK_SIZE).spawn(|| dispatch(command))?;
     thread.join().map_err(|_| anyhow!("sqlvouch met a fault of its own; please report the message above"))?
@@ -80,6 +109,14 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Explain { rule: None } => print(&rules::ALL.map(|rule| rule.name).join("\n"))?,
         Command::Init { repo } => write_configuration(&repo)?,
         Command::Backtest(arguments) => backtest::run(&arguments)?,
+        Command::Serve => service::serve()?,
+        Command::Setup { listen, output } => service::setup(listen, output)?,
+        Command::Log { repository, number, format } => service::log(&repository, number, format)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "sqlvouch", &mut script);
+            print(&String::from_utf8(script)?)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

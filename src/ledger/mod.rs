@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use row::{Confidence, Entry, Kind, Row, Source};
+pub use row::{Entry, Kind, Row, Source};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Ledger {

@@ -18,7 +18,8 @@ pub async fn connect(url: &str) -> Result<tokio_postgres::Client> {
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let tls = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let provider = rustls::crypto::CryptoProvider::get_default().context("TLS is not set up")?.clone();
+    let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
     let connecting = config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls));
     let (client, connection) = connecting.await.context("cannot connect to the database")?;
     tokio::spawn(connection);

@@ -18,7 +18,7 @@ mod values;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::card::{Card, name};
 use crate::change::{RunRecord, ServerError, Settings};
@@ -31,6 +31,16 @@ use session::{Answer, Session};
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
+
+/// Marks an error that another attempt may not meet.
+#[derive(Debug)]
+pub struct EngineTrouble;
+
+impl std::fmt::Display for EngineTrouble {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the rehearsal's engine failed")
+    }
+}
 
 /// One throwaway database. Replay its history, call `settle`, then rehearse.
 pub struct Stage {
@@ -66,7 +76,7 @@ struct Contents {
 
 impl Stage {
     pub fn start(kind: &EngineKind, settings: &Settings, pin: Option<u32>) -> Result<Self> {
-        let mut session = Session::start(kind, &catalog::set_up())?;
+        let mut session = Session::start(kind, &catalog::set_up()).context(EngineTrouble)?;
         let server_version = session.text("SELECT split_part(current_setting('server_version'), ' ', 1)")?;
         let search_path: Vec<String> = settings.search_path.iter().map(|schema| name::quote(schema)).collect();
         let zone = settings.fact(Kind::TimeZone, DATABASE).map_or(UNKNOWN_TIME_ZONE, |fact| &fact.value);

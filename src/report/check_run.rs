@@ -1,7 +1,7 @@
 //! The output of a check run.
 
 use askama::Template;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::escape::one_line;
 use super::{findings, headline, questions, shortened, totals};
@@ -11,7 +11,7 @@ use crate::review::{Effect, Review, Verdict};
 /// Each fifty cost a request.
 const MOST_ANNOTATIONS: usize = 200;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Annotation {
     path: String,
     start_line: usize,

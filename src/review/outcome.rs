@@ -23,8 +23,7 @@ pub enum Verdict {
     Pass,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Conclusion {
     Failure,
     ActionRequired,
@@ -127,6 +126,17 @@ impl Verdict {
             Self::Fail => "fail",
             Self::Held => "held",
             Self::Pass => "pass",
+        }
+    }
+}
+
+impl Conclusion {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failure => "failure",
+            Self::ActionRequired => "action_required",
+            Self::Neutral => "neutral",
+            Self::Success => "success",
         }
     }
 }

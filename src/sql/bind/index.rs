@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Block, Bound, Literal, Origin, SourceId, Term};
+use super::{Block, Bound, Literal, SourceId, Term};
 use crate::card::keys::{IndexShape, key_column};
 use crate::card::{Card, name};
 use crate::sql::token::{self, Class};
@@ -145,11 +145,4 @@ pub(super) fn implies(block: &Block, source: SourceId, predicate: &str) -> bool 
             words_of_term(condition) == wanted || with_equals == wanted || condition.comparisons().into_iter().any(not_null)
         })
     })
-}
-
-impl Bound {
-    /// Whether a block's rows are narrowed by a query around it, as the planner pushes filters down.
-    pub fn is_inlined(&self, block: &Block) -> bool {
-        self.sources.iter().any(|source| matches!(source.origin, Origin::Block(inner, _) if std::ptr::eq(&self.blocks[inner], block)))
-    }
 }

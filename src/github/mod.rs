@@ -1,0 +1,177 @@
+//! GitHub, through octocrab's authentication and transport, with small types of our own.
+
+mod checks;
+mod client;
+mod comments;
+mod tree;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use octocrab::Octocrab;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+pub use checks::{CheckRun, Completion};
+use client::Client;
+pub use client::Fault;
+pub use tree::Tree;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_DELIVERY_PAGES: usize = 50;
+
+pub struct App {
+    pub id: u64,
+    client: Client,
+    login: OnceCell<String>,
+    /// Each has its own token cache, so it must be shared.
+    installations: Mutex<HashMap<i64, Arc<Client>>>,
+}
+
+/// One repository, as one installation sees it.
+#[derive(Clone)]
+pub struct Repository {
+    app: Arc<App>,
+    client: Arc<Client>,
+    /// `/repos/owner/name`.
+    path: String,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct User {
+    pub login: String,
+}
+
+#[derive(Deserialize)]
+pub struct PullRequest {
+    pub state: String,
+    pub user: Option<User>,
+    pub head: Branch,
+    pub base: Branch,
+}
+
+#[derive(Deserialize)]
+pub struct Branch {
+    #[serde(rename = "ref")]
+    pub name: String,
+    pub sha: String,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    sha: String,
+}
+
+#[derive(Deserialize)]
+pub struct Delivery {
+    pub id: u64,
+    pub guid: String,
+    pub status_code: u16,
+    pub delivered_at: chrono::DateTime<chrono::Utc>,
+}
+
+/// What GitHub gives for an App that was registered from a manifest.
+#[derive(Deserialize)]
+pub struct Credentials {
+    pub id: u64,
+    pub html_url: String,
+    pub pem: String,
+    pub webhook_secret: Option<String>,
+}
+
+macro_rules! builder {
+    ($url:expr) => {
+        Octocrab::builder().set_connect_timeout(Some(TIMEOUT)).set_read_timeout(Some(TIMEOUT)).set_write_timeout(Some(TIMEOUT)).base_uri($url).context("it is not a URL")?
+    };
+}
+
+/// For one part of a path. Branch names keep their slashes.
+fn encoded(text: &str) -> String {
+    text.split('/').map(|part| serde_urlencoded::to_string([("", part)]).unwrap_or_default()[1..].replace('+', "%20")).collect::<Vec<_>>().join("/")
+}
+
+pub async fn convert_manifest(api_url: &str, code: &str) -> Result<Credentials> {
+    let client = Client(builder!(api_url).build()?);
+    client.post(&format!("/app-manifests/{}/conversions", encoded(&code.replace('/', ""))), None).await
+}
+
+impl App {
+    pub fn new(api_url: &str, id: u64, key: jsonwebtoken::EncodingKey) -> Result<Self> {
+        Ok(Self { id, client: Client(builder!(api_url).app(id.into(), key).build()?), login: OnceCell::new(), installations: Mutex::default() })
+    }
+
+    pub fn repository(self: &Arc<Self>, installation: i64, name: &str) -> Result<Repository> {
+        let mut installations = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
+        let fresh = Arc::new(Client(self.client.0.installation((installation as u64).into())?));
+        Ok(Repository { app: self.clone(), client: installations.entry(installation).or_insert(fresh).clone(), path: format!("/repos/{}", encoded(name)) })
+    }
+
+    /// The name under which it comments.
+    async fn login(&self) -> Result<&str> {
+        #[derive(Deserialize)]
+        struct Own {
+            slug: String,
+        }
+        Ok(self.login.get_or_try_init(async || anyhow::Ok(format!("{}[bot]", self.client.get::<Own>("/app").await?.slug))).await?)
+    }
+
+    /// Newest first, back to a time.
+    pub async fn deliveries(&self, since: chrono::DateTime<chrono::Utc>) -> Result<Vec<Delivery>> {
+        let (mut all, mut next) = (Vec::<Delivery>::new(), Some("per_page=100".to_owned()));
+        for _ in 0..MOST_DELIVERY_PAGES {
+            let Some(query) = next.filter(|_| all.last().is_none_or(|last| last.delivered_at >= since)) else { break };
+            let (page, following): (Vec<Delivery>, _) = self.client.get_page(&format!("/app/hook/deliveries?{query}")).await?;
+            all.extend(page);
+            next = following;
+        }
+        all.retain(|delivery| delivery.delivered_at >= since);
+        Ok(all)
+    }
+
+    pub async fn redeliver(&self, delivery: &Delivery) -> Result<()> {
+        self.client.post::<serde::de::IgnoredAny>(&format!("/app/hook/deliveries/{}/attempts", delivery.id), None).await.map(drop)
+    }
+}
+
+impl Repository {
+    pub async fn pull_request(&self, number: i64) -> Result<PullRequest> {
+        self.client.get(&format!("{}/pulls/{number}", self.path)).await
+    }
+
+    /// A pull request's own `base.sha` can be stale.
+    pub async fn tip(&self, branch: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Reference {
+            object: Object,
+        }
+        Ok(self.client.get::<Reference>(&format!("{}/git/ref/heads/{}", self.path, encoded(branch))).await?.object.sha)
+    }
+
+    pub async fn merge_base(&self, base: &str, head: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Comparison {
+            merge_base_commit: Object,
+        }
+        Ok(self.client.get::<Comparison>(&format!("{}/compare/{}...{}?per_page=1", self.path, encoded(base), encoded(head))).await?.merge_base_commit.sha)
+    }
+
+    /// `admin`, `write`, `read` or `none`.
+    pub async fn permission(&self, login: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Level {
+            permission: String,
+        }
+        match self.client.get::<Level>(&format!("{}/collaborators/{}/permission", self.path, encoded(login))).await {
+            Err(error) if Fault::status_of(&error) == Some(404) => Ok("none".into()),
+            other => Ok(other?.permission),
+        }
+    }
+
+    pub async fn react(&self, comment_id: i64, reaction: &str) -> Result<()> {
+        let path = format!("{}/issues/comments/{comment_id}/reactions", self.path);
+        self.client.post::<serde::de::IgnoredAny>(&path, Some(&json!({ "content": reaction }))).await.map(drop)
+    }
+}

@@ -1,0 +1,77 @@
+//! What the service does by the clock: recover missed deliveries, expire old reviews, and keep the cache in its bounds.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use chrono::{DateTime, TimeDelta, Utc};
+
+use super::Service;
+
+const INTERVAL: Duration = Duration::from_secs(300);
+/// GitHub keeps deliveries for this long.
+const KEPT_BY_GITHUB: TimeDelta = TimeDelta::days(3);
+
+pub(super) async fn keep_house(service: &Service) {
+    let rounds = async {
+        let mut since = Utc::now() - KEPT_BY_GITHUB;
+        loop {
+            let began = Utc::now();
+            match recover_deliveries(service, since).await {
+                // Rounds overlap, since a delivery takes a while to be listed.
+                Ok(()) => since = began - TimeDelta::minutes(15),
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot look for missed deliveries"),
+            }
+            if let Err(error) = tidy(service).await {
+                tracing::warn!(error = format!("{error:#}"), "cannot expire old data");
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    };
+    tokio::select! { () = rounds => {}, () = service.stopped() => {} }
+}
+
+/// GitHub never sends a failed delivery again by itself.
+async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<()> {
+    let deliveries = service.app.deliveries(since).await?;
+    let mut settled: HashSet<&String> = deliveries.iter().filter(|delivery| (200..300).contains(&delivery.status_code)).map(|delivery| &delivery.guid).collect();
+    for delivery in deliveries.iter().rev() {
+        // One that has failed this often will fail again.
+        let attempts = || deliveries.iter().filter(|other| other.guid == delivery.guid).count();
+        if settled.insert(&delivery.guid) && attempts() < 4 && !service.store.has_delivery(&delivery.guid).await? {
+            tracing::info!(delivery = delivery.guid, "asking for a missed delivery");
+            service.app.redeliver(delivery).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn tidy(service: &Service) -> Result<()> {
+    service.store.expire(service.settings.retention_days).await?;
+    let (cache, limit) = (service.settings.data_directory.join("cache"), service.settings.cache_bytes);
+    // An uninstall reaches one replica, and the others learn of it here.
+    for directory in std::fs::read_dir(&cache).into_iter().flatten().flatten() {
+        if let Some(installation) = directory.file_name().to_str().and_then(|name| name.parse().ok())
+            && !service.store.knows_installation(installation).await?
+        {
+            std::fs::remove_dir_all(directory.path())?;
+        }
+    }
+    Ok(tokio::task::spawn_blocking(move || trim(&cache, limit)).await??)
+}
+
+/// Removes the oldest files until the rest fit.
+fn trim(cache: &Path, limit: u64) -> std::io::Result<()> {
+    let entries = walkdir::WalkDir::new(cache).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.metadata().ok()?.len(), entry.into_path()))).collect();
+    files.sort();
+    let mut total = 0;
+    for (_, size, path) in files.into_iter().rev() {
+        total += size;
+        if total > limit {
+            std::fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The GitHub App: routes that store jobs, and workers that run them.
+
+mod command;
+mod housekeeping;
+mod job;
+mod metrics;
+mod obey;
+mod reviewer;
+pub mod setup;
+mod webhook;
+mod worker;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use secrecy::SecretString;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, watch};
+
+use crate::github::App;
+use crate::model::Endpoint;
+use crate::rehearsal::engine::Engines;
+use crate::store::{Store, Target};
+use metrics::Metrics;
+
+const LARGEST_DELIVERY: usize = 26 << 20;
+
+pub struct Settings {
+    pub app_id: u64,
+    pub private_key: jsonwebtoken::EncodingKey,
+    pub webhook_secret: SecretString,
+    pub github_url: String,
+    pub listen: SocketAddr,
+    pub data_directory: PathBuf,
+    pub store_url: Option<SecretString>,
+    pub public_url: Option<String>,
+    pub workers: usize,
+    pub lease: Duration,
+    /// The first wait after a failure. Each later one is twice as long.
+    pub retry: Duration,
+    pub retention_days: u32,
+    pub cache_bytes: u64,
+    pub engines: Engines,
+    pub endpoint: Option<Endpoint>,
+}
+
+struct Service {
+    settings: Settings,
+    store: Store,
+    app: Arc<App>,
+    metrics: Metrics,
+    /// Spares a worker its next poll.
+    work_arrived: Notify,
+    stopping: watch::Sender<bool>,
+}
+
+impl Service {
+    fn installation_cache(&self, installation: i64) -> PathBuf {
+        self.settings.data_directory.join("cache").join(installation.to_string())
+    }
+
+    /// No repository is ever served from another's cache.
+    fn cache(&self, target: &Target) -> PathBuf {
+        self.installation_cache(target.installation).join(target.repository_id.to_string())
+    }
+
+    async fn stopped(&self) {
+        let _ = self.stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+    }
+}
+
+pub async fn serve(settings: Settings) -> Result<()> {
+    use secrecy::ExposeSecret;
+    let store = Store::open(settings.store_url.as_ref().map(ExposeSecret::expose_secret), &settings.data_directory, true).await?;
+    let app = Arc::new(App::new(&settings.github_url, settings.app_id, settings.private_key.clone()).context("SQLVOUCH_GITHUB_URL")?);
+    let listener = tokio::net::TcpListener::bind(settings.listen).await.with_context(|| format!("SQLVOUCH_LISTEN: cannot listen on {}", settings.listen))?;
+    store.free_dead_leases().await?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tracing::info!(address = %listener.local_addr()?, workers = settings.workers, postgres = ?settings.engines.majors(), "listening");
+
+    let service = Arc::new(Service { settings, store, app, metrics: Metrics::new(), work_arrived: Notify::new(), stopping: watch::Sender::new(false) });
+    let router = Router::new()
+        .route("/webhook", post(webhook::receive).layer(DefaultBodyLimit::max(LARGEST_DELIVERY)))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics::show))
+        .route("/reviews/{token}", get(page))
+        .with_state(service.clone());
+    let stop = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+        service.stopping.send_replace(true);
+    };
+    let for_shutdown = service.clone();
+    let routes = axum::serve(listener, router).with_graceful_shutdown(async move { for_shutdown.stopped().await }).into_future();
+    let workers = futures_util::future::join_all((0..service.settings.workers).map(|_| worker::work(&service)));
+    let (routes, ..) = tokio::join!(tokio::spawn(routes), workers, housekeeping::keep_house(&service), stop);
+    Ok(routes??)
+}
+
+async fn readiness(State(service): State<Arc<Service>>) -> (StatusCode, &'static str) {
+    match service.store.queue_length().await {
+        Ok(_) if *service.stopping.borrow() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        Ok(_) => (StatusCode::OK, "ready\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"),
+    }
+}
+
+/// The address is the only key to a page, so nothing may pass it on.
+async fn page(State(service): State<Arc<Service>>, Path(token): Path<String>) -> Response {
+    let headers = [
+        ("content-security-policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"),
+        ("referrer-policy", "no-referrer"),
+        ("x-robots-tag", "noindex"),
+        ("cache-control", "private, no-store"),
+    ];
+    if service.settings.public_url.is_none() || !token.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    match service.store.page(&token).await {
+        Ok(Some(page)) => (headers, Html(page)).into_response(),
+        Ok(None) => (StatusCode::NOT_FOUND, "There is no such review. It may have expired.\n").into_response(),
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}

@@ -1,0 +1,78 @@
+//! Claims jobs, keeps their leases, and decides what follows a failure.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Service;
+use super::job::{Attempt, LeaseLost};
+use crate::github::Fault;
+use crate::store::Job;
+
+const POLL: Duration = Duration::from_millis(500);
+/// After these, only the check is still completed, with the reason.
+const REVIEW_ATTEMPTS: i64 = 10;
+const ALL_ATTEMPTS: i64 = 30;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
+/// How long a review may go on after the signal to stop.
+const GRACE: Duration = Duration::from_secs(20);
+
+pub(super) async fn work(service: &Arc<Service>) {
+    while !*service.stopping.borrow() {
+        let result = match service.store.claim(service.settings.lease).await {
+            Ok(Some(job)) => attend(service, &job).await.map(|()| true),
+            other => other.map(|_| false),
+        };
+        if let Err(error) = &result {
+            tracing::error!(error = format!("{error:#}"), "the store does not answer");
+        }
+        if !result.unwrap_or(false) {
+            tokio::select! { () = tokio::time::sleep(POLL) => {}, () = service.work_arrived.notified() => {}, () = service.stopped() => {} }
+        }
+    }
+}
+
+async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
+    let (store, term) = (&service.store, service.settings.lease);
+    let attempt = async {
+        let attempt = Attempt::new(service, job)?;
+        if job.attempts > REVIEW_ATTEMPTS { attempt.give_up().await } else { attempt.run().await }
+    };
+    // The attempt looks at the lease itself before each write, so this only has to keep it.
+    let heartbeat = async {
+        loop {
+            tokio::time::sleep(term / 3).await;
+            let _ = store.renew(job, term).await;
+        }
+    };
+    let result = tokio::select! {
+        result = attempt => result,
+        () = heartbeat => return Ok(()),
+        () = async { service.stopped().await; tokio::time::sleep(GRACE).await } => return store.release(job, Duration::ZERO, None).await,
+    };
+    if !store.renew(job, term).await? {
+        // We may have written after the next worker did, so the job runs once more and puts that right.
+        let has_written = !result.is_err_and(|error| error.is::<LeaseLost>()) || store.last_review(&job.target, i64::MAX).await?.is_some();
+        if has_written && store.knows_installation(job.target.installation).await? {
+            store.outdate_reviews(&job.target).await?;
+            store.enqueue(&job.target).await?;
+        }
+        return Ok(());
+    }
+    let Err(error) = result else { return store.finish(job).await };
+    let (text, count) = (format!("{error:#}"), |next| service.metrics.failures.get_or_create(&[("next", next)]).inc());
+    tracing::warn!(job = job.target.key(), attempt = job.attempts, error = text, "attempt failed");
+    if let Some(Fault::RateLimited(wait)) = error.downcast_ref() {
+        count("rate_limit_wait");
+        store.pause(job.target.installation, *wait).await?;
+        store.release(job, *wait, None).await
+    } else if job.attempts >= ALL_ATTEMPTS {
+        count("dropped");
+        store.finish(job).await
+    } else {
+        count(if job.attempts == REVIEW_ATTEMPTS { "give_up" } else { "retry" });
+        let backoff = if job.attempts == REVIEW_ATTEMPTS { Duration::ZERO } else { service.settings.retry * 2u32.pow((job.attempts as u32 - 1) % REVIEW_ATTEMPTS as u32) };
+        store.release(job, backoff.min(LONGEST_BACKOFF), Some(if job.attempts > REVIEW_ATTEMPTS { &job.last_error } else { &text })).await
+    }
+}
