@@ -12,6 +12,7 @@ mod rehearsal;
 mod report;
 mod review;
 mod rules;
+mod score;
 mod server;
 mod sql;
 mod store;

@@ -5,6 +5,7 @@ mod cards;
 mod environment;
 mod free_form;
 mod review;
+mod score;
 mod service;
 
 use std::io::Write;
@@ -52,6 +53,13 @@ enum Command {
     },
     /// Review each of the last migrations as if it were new
     Backtest(backtest::Arguments),
+    /// Measure the rules, and a model, on labelled drafts
+    Score(score::Arguments),
+    /// Turn SQL files into unlabelled fixtures, with their literals replaced
+    Fixtures {
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+    },
     /// Run the GitHub App. Its settings are the SQLVOUCH_ environment variables
     Serve,
     /// Register the GitHub App through a local page, and write its credentials
@@ -109,6 +117,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Explain { rule: None } => print(&rules::ALL.map(|rule| rule.name).join("\n"))?,
         Command::Init { repo } => write_configuration(&repo)?,
         Command::Backtest(arguments) => backtest::run(&arguments)?,
+        Command::Score(arguments) => score::run(&arguments)?,
+        Command::Fixtures { paths } => score::make_fixtures(&paths)?,
         Command::Serve => service::serve()?,
         Command::Setup { listen, output } => service::setup(listen, output)?,
         Command::Log { repository, number, format } => service::log(&repository, number, format)?,

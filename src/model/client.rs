@@ -60,6 +60,7 @@ pub struct Exchange {
 pub struct Model {
     endpoint: Endpoint,
     cache: Option<PathBuf>,
+    caches_every_reply: bool,
     runtime: tokio::runtime::Runtime,
     http: reqwest::Client,
     calls: Cell<usize>,
@@ -98,21 +99,26 @@ impl Model {
         // Plain HTTP must work on a machine that has no certificates.
         let builder = if endpoint.url.starts_with("http://") { builder.tls_certs_only([]) } else { builder };
         let http = builder.build().context("cannot make the model's HTTP client")?;
-        Ok(Self { endpoint, cache, runtime, http, calls: Cell::new(0), given_up: RefCell::default(), outage: Cell::new(None), exchanges: RefCell::default() })
+        Ok(Self { endpoint, cache, caches_every_reply: false, runtime, http, calls: Cell::new(0), given_up: RefCell::default(), outage: Cell::new(None), exchanges: RefCell::default() })
     }
 
-    pub fn calls(&self) -> usize {
-        self.calls.get()
+    /// For scoring, where an unusable reply is a result too, and a second run must give the same.
+    pub fn caching_every_reply(self) -> Self {
+        Self { caches_every_reply: true, ..self }
+    }
+
+    pub fn outage(&self) -> Option<Trouble> {
+        self.outage.get()
     }
 
     /// Each `repeat` has a cache entry of its own. Only a reply that `read` accepts is kept.
     pub(super) fn complete<T>(&self, system: &str, data: &str, schema: Option<&Value>, repeat: usize, read: impl Fn(&str) -> Option<T>) -> Result<T, Trouble> {
         let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": data }]);
         let path = self.cache.as_ref().map(|directory| directory.join(sha256(&json!([self.endpoint.url, self.endpoint.name, messages, schema, repeat]).to_string())));
-        let cached = path.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).filter(|reply| read(reply).is_some());
+        let cached = path.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).filter(|reply| self.caches_every_reply || read(reply).is_some());
         let reply = cached.clone().map_or_else(|| self.call(&messages, schema), Ok)?;
         let answer = read(&reply);
-        if let (Some(path), Some(directory), None, Some(_)) = (&path, &self.cache, &cached, &answer) {
+        if let (Some(path), Some(directory), None, true) = (&path, &self.cache, &cached, self.caches_every_reply || answer.is_some()) {
             // A cache that cannot be written only costs calls.
             let _ = std::fs::create_dir_all(directory).and_then(|()| std::fs::write(path, &reply));
         }
@@ -131,7 +137,7 @@ impl Model {
         loop {
             let response = self.runtime.block_on(self.post(self.body(messages, schema)));
             let (trouble, wait) = match &response {
-                Ok(Response { status: 200, body, .. }) => return self.content(body),
+                Ok(Response { status: 200, body, .. }) => return Ok(self.content(body).unwrap_or_default()),
                 Ok(Response { status: 400 | 422, body, .. }) if self.give_up_option(body) => continue,
                 Ok(Response { status: status @ (400 | 413 | 422), .. }) => return Err(Trouble::Status(*status)),
                 Ok(Response { status, retry_after, body }) => {
@@ -195,9 +201,9 @@ impl Model {
     }
 
     /// An endpoint may echo the key, and replies are stored.
-    fn content(&self, body: &str) -> Result<String, Trouble> {
-        let body: Value = serde_json::from_str(body).map_err(|_| Trouble::Unusable)?;
-        let content = body["choices"][0]["message"]["content"].as_str().ok_or(Trouble::Unusable)?;
-        Ok(self.endpoint.key.as_ref().map_or(content.to_owned(), |key| content.replace(key.expose_secret(), "[key]")))
+    fn content(&self, body: &str) -> Option<String> {
+        let body: Value = serde_json::from_str(body).ok()?;
+        let content = body["choices"][0]["message"]["content"].as_str()?;
+        Some(self.endpoint.key.as_ref().map_or(content.to_owned(), |key| content.replace(key.expose_secret(), "[key]")))
     }
 }

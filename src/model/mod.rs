@@ -49,7 +49,7 @@ impl Brief<'_> {
 impl Model {
     /// Unchecked prose, for the author's terminal alone.
     pub fn free_form(&self, brief: &Brief, ledger: &Ledger) -> Result<String, Trouble> {
-        self.complete(&FreeForm.to_string(), &brief.data(ledger)?, None, 0, |text| Some(text.to_owned()))
+        self.complete(&FreeForm.to_string(), &brief.data(ledger)?, None, 0, |text| (!text.trim().is_empty()).then(|| text.to_owned()))
     }
 }
 

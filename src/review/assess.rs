@@ -119,7 +119,7 @@ impl Assessor<'_> {
     }
 }
 
-/// The judge can add a blocking finding or a deciding question to a ledger, and nothing else. `repeat` above 0 skips the cache.
+/// The judge can add a blocking finding or a deciding question to a ledger, and nothing else. Each `repeat` is a call of its own.
 pub fn second_opinion(model: &Model, reviewed: &Reviewed, mut ledger: Ledger, ids: &mut Ids, repeat: usize) -> (Checked, Verdict) {
     let brief = Brief { statement: &reviewed.statement, card: &reviewed.card, tables: &reviewed.tables };
     match model.judge(&brief, &ledger, ids, repeat) {

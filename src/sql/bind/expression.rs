@@ -109,7 +109,11 @@ impl Binder<'_> {
             }
         };
         self.bound.functions.insert(name.clone());
-        Term::Call(Call { name, arguments, distinct, window: function.over.is_some(), clauses })
+        let partition = match &function.over {
+            Some(ast::WindowType::WindowSpec(window)) if window.window_name.is_none() => Some(self.terms(&window.partition_by)),
+            _ => None,
+        };
+        Term::Call(Call { name, arguments, distinct, window: function.over.is_some(), clauses, partition })
     }
 
     pub(super) fn arguments(&mut self, arguments: &[FunctionArg]) -> Vec<Term> {

@@ -59,8 +59,13 @@ impl<'a> Grain<'a> {
         if block.outputs.iter().flat_map(|(_, term)| term.walk()).any(multiplies) {
             return false;
         }
-        let pinned = self.pin(block, BTreeSet::new(), given);
+        let pinned = self.pin(block, BTreeSet::new(), given.clone());
         let all_pinned = |terms: &[Term]| terms.iter().all(|term| pinned.has(term));
+        // Each row of a partition has its own number.
+        let numbers_rows = |term: &&Term| matches!(term, Term::Call(call) if call.name == "row_number" && call.partition.as_deref().is_some_and(all_pinned));
+        if given.iter().any(numbers_rows) {
+            return true;
+        }
         let is_grouped = !block.group_by.is_empty() || block.aggregates().next().is_some();
         is_grouped && all_pinned(&block.group_by)
             || block.distinct.as_deref().is_some_and(all_pinned)

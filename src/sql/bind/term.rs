@@ -30,6 +30,8 @@ pub struct Call {
     pub window: bool,
     /// `FILTER`, `ORDER BY` and the window's terms.
     pub clauses: Vec<Term>,
+    /// The `PARTITION BY` of a window that is written in place.
+    pub partition: Option<Vec<Term>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
