@@ -21,7 +21,9 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let result = match &std::env::args_os().collect::<Vec<_>>()[..] {
-        [_, command, argument] if command == rehearsal::engine::CHILD_COMMAND => rehearsal::engine::run_child(&argument.to_string_lossy()).map(|()| ExitCode::SUCCESS),
+        [_, command, argument] if command == rehearsal::engine::CHILD_COMMAND => {
+            rehearsal::engine::run_child(&argument.to_string_lossy()).map(|()| ExitCode::SUCCESS)
+        }
         _ => cli::run(),
     };
     result.unwrap_or_else(|error| {

@@ -34,7 +34,12 @@ pub fn statements(card: &Card) -> Vec<String> {
         ddl.extend(table.inherits.iter().map(|parent| format!("ALTER TABLE {name} INHERIT {}", qualified_sql(parent))));
     }
     for (name, sequence) in &card.sequences {
-        ddl.extend(sequence.owned_by.iter().map(|column| format!("ALTER SEQUENCE {} OWNED BY {}", qualified_sql(name), qualified_sql(column))));
+        ddl.extend(
+            sequence
+                .owned_by
+                .iter()
+                .map(|column| format!("ALTER SEQUENCE {} OWNED BY {}", qualified_sql(name), qualified_sql(column))),
+        );
     }
     for (role, grants) in &card.privileges {
         let role = if role == "PUBLIC" { role.clone() } else { name::quote(role) };
@@ -53,8 +58,16 @@ fn add_type(ddl: &mut Vec<String>, name: &str, data_type: &Type) {
     } else if let Some(base) = &data_type.domain {
         let collation = data_type.definition.as_deref().unwrap_or_default();
         let default = clause("DEFAULT", &data_type.default);
-        ddl.push(format!("CREATE DOMAIN {name} AS {base} {collation}{default}{}", if data_type.not_null { " NOT NULL" } else { "" }));
-        ddl.extend(data_type.constraints.iter().map(|(key, constraint)| format!("ALTER DOMAIN {name} {}", add_constraint(key, constraint))));
+        ddl.push(format!(
+            "CREATE DOMAIN {name} AS {base} {collation}{default}{}",
+            if data_type.not_null { " NOT NULL" } else { "" }
+        ));
+        ddl.extend(
+            data_type
+                .constraints
+                .iter()
+                .map(|(key, constraint)| format!("ALTER DOMAIN {name} {}", add_constraint(key, constraint))),
+        );
     } else if let Some(definition) = &data_type.definition {
         ddl.push(format!("CREATE TYPE {name} AS {definition}"));
     }
@@ -65,7 +78,12 @@ fn clause(keyword: &str, value: &Option<String>) -> String {
 }
 
 pub fn add_constraint(name: &str, constraint: &Constraint) -> String {
-    format!("ADD CONSTRAINT {} {}{}", name::sql(name), constraint.definition, if constraint.validated { "" } else { " NOT VALID" })
+    format!(
+        "ADD CONSTRAINT {} {}{}",
+        name::sql(name),
+        constraint.definition,
+        if constraint.validated { "" } else { " NOT VALID" }
+    )
 }
 
 pub fn column_definition(column: &Column) -> String {
@@ -90,11 +108,18 @@ fn create_relation(name: &str, relation: &Relation) -> String {
     let options = relation.options.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
     let options = if options.is_empty() { options } else { format!(" WITH ({options})") };
     if let Some(query) = &relation.query {
-        return format!("CREATE {}VIEW {name}{options} AS {query}", if relation.materialized { "MATERIALIZED " } else { "" });
+        return format!(
+            "CREATE {}VIEW {name}{options} AS {query}",
+            if relation.materialized { "MATERIALIZED " } else { "" }
+        );
     }
     let columns: Vec<_> = relation.columns.iter().map(column_definition).collect();
     let unlogged = if relation.unlogged { "UNLOGGED " } else { "" };
-    format!("CREATE {unlogged}TABLE {name} ({}){}{options}", columns.join(", "), clause("PARTITION BY", &relation.partition_by))
+    format!(
+        "CREATE {unlogged}TABLE {name} ({}){}{options}",
+        columns.join(", "),
+        clause("PARTITION BY", &relation.partition_by)
+    )
 }
 
 fn add_members(ddl: &mut Vec<String>, name: &str, relation: &Relation) {
@@ -106,7 +131,9 @@ fn add_members(ddl: &mut Vec<String>, name: &str, relation: &Relation) {
         ddl.extend((!trigger.enabled).then(|| alter(&format!("DISABLE TRIGGER {}", name::quote(key)))));
     }
     ddl.extend(relation.rules.values().cloned());
-    ddl.extend(relation.policies.iter().map(|(key, policy)| format!("CREATE POLICY {} ON {name} {policy}", name::quote(key))));
+    ddl.extend(
+        relation.policies.iter().map(|(key, policy)| format!("CREATE POLICY {} ON {name} {policy}", name::quote(key))),
+    );
     ddl.extend(relation.row_security.then(|| alter("ENABLE ROW LEVEL SECURITY")));
     ddl.extend(relation.force_row_security.then(|| alter("FORCE ROW LEVEL SECURITY")));
     ddl.extend(relation.replica_identity.iter().map(|identity| alter(&format!("REPLICA IDENTITY {identity}"))));

@@ -40,7 +40,9 @@ fn add_section(all: &mut Properties, section: &str, owner: Option<&str>, content
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let members: Vec<(String, Value)> = match content {
         Value::Object(members) => members.into_iter().collect(),
-        Value::Array(columns) if section == "columns" => columns.into_iter().map(|column| (text(&column["name"]), column)).collect(),
+        Value::Array(columns) if section == "columns" => {
+            columns.into_iter().map(|column| (text(&column["name"]), column)).collect()
+        }
         Value::Array(names) => names.iter().map(|name| (text(name), Value::Null)).collect(),
         _ => return,
     };
@@ -66,7 +68,9 @@ fn add_object(all: &mut Properties, object: &str, path: &str, value: Value) {
                 }
             }
         }
-        Value::Array(grants) => all.extend(grants.iter().filter_map(Value::as_str).map(|grant| (key(grant), Value::Bool(true)))),
+        Value::Array(grants) => {
+            all.extend(grants.iter().filter_map(Value::as_str).map(|grant| (key(grant), Value::Bool(true))))
+        }
         Value::Null => {}
         definition => drop(all.insert(key("definition"), definition)),
     }
@@ -74,12 +78,16 @@ fn add_object(all: &mut Properties, object: &str, path: &str, value: Value) {
 
 /// An object that one side lacks is one difference, whatever it holds.
 pub fn between(left: &Properties, right: &Properties) -> Vec<Difference> {
-    let on_both = |object: &str| [left, right].iter().all(|side| side.contains_key(&(object.to_owned(), String::new())));
+    let on_both =
+        |object: &str| [left, right].iter().all(|side| side.contains_key(&(object.to_owned(), String::new())));
     let mut keys: Vec<_> = left.keys().chain(right.keys().filter(|key| !left.contains_key(key))).collect();
     keys.retain(|key| left.get(key) != right.get(key) && (key.1.is_empty() || on_both(&key.0)));
     keys.sort();
-    let missing: Vec<String> =
-        keys.iter().filter(|key| key.1.is_empty()).filter_map(|key| Some(format!(" {}.", key.0.split_once(' ')?.1))).collect();
+    let missing: Vec<String> = keys
+        .iter()
+        .filter(|key| key.1.is_empty())
+        .filter_map(|key| Some(format!(" {}.", key.0.split_once(' ')?.1)))
+        .collect();
     keys.retain(|key| !missing.iter().any(|owner| key.0.contains(owner) && owner.matches('.').count() > 1));
     let difference = |key: &(String, String)| Difference {
         object: key.0.clone(),
@@ -103,7 +111,9 @@ pub fn cards(left: &Card, right: &Card) -> Vec<Difference> {
 pub fn describe(differences: &[Difference], left: &str, right: &str) -> String {
     const SHOWN: usize = 6;
     let show = |value: &Option<Value>| match value {
-        Some(Value::String(text)) => format!("`{}`", text.chars().take(120).collect::<String>().replace(['`', '\n'], " ")),
+        Some(Value::String(text)) => {
+            format!("`{}`", text.chars().take(120).collect::<String>().replace(['`', '\n'], " "))
+        }
         Some(other) => format!("`{other}`"),
         None => "not set".into(),
     };
@@ -111,7 +121,12 @@ pub fn describe(differences: &[Difference], left: &str, right: &str) -> String {
         ("", Some(_)) => format!("`{}` is only {left}", difference.object),
         ("", None) => format!("`{}` is only {right}", difference.object),
         (property, _) => {
-            format!("`{}`: {property} is {} {left} and {} {right}", difference.object, show(&difference.left), show(&difference.right))
+            format!(
+                "`{}`: {property} is {} {left} and {} {right}",
+                difference.object,
+                show(&difference.left),
+                show(&difference.right)
+            )
         }
     };
     let mut text = differences.iter().take(SHOWN).map(one).collect::<Vec<_>>().join("; ");

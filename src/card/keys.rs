@@ -72,7 +72,8 @@ impl Constraint {
     }
 
     pub fn foreign_key(&self, name: &str) -> Option<ForeignKey> {
-        let (_, columns, rest) = parenthesised(&self.definition).filter(|_| self.kind() == ConstraintKind::ForeignKey)?;
+        let (_, columns, rest) =
+            parenthesised(&self.definition).filter(|_| self.kind() == ConstraintKind::ForeignKey)?;
         let (_, target) = rest.split_once(' ')?;
         let (parent, parent_columns, _) = parenthesised(target)?;
         Some(ForeignKey {
@@ -102,7 +103,8 @@ fn shape(name: &str, definition: &str) -> Option<IndexShape> {
     let words = split_outside(head, ' ');
     let method = words.iter().position(|word| word.eq_ignore_ascii_case("using")).and_then(|at| words.get(at + 1));
     let rest_words = split_outside(rest, ' ');
-    let predicate = rest_words.iter().position(|word| word.eq_ignore_ascii_case("where")).map(|at| rest_words[at + 1..].join(" "));
+    let predicate =
+        rest_words.iter().position(|word| word.eq_ignore_ascii_case("where")).map(|at| rest_words[at + 1..].join(" "));
     Some(IndexShape {
         name: name.to_owned(),
         method: method.map_or("btree".into(), |method| method.to_lowercase()),
@@ -135,7 +137,8 @@ impl Relation {
 
     /// The name and columns of each key that holds for every row.
     pub fn unique_keys(&self) -> Vec<(String, Vec<String>)> {
-        let whole = self.all_indexes().into_iter().filter(|index| index.unique && index.valid && index.predicate.is_none());
+        let whole =
+            self.all_indexes().into_iter().filter(|index| index.unique && index.valid && index.predicate.is_none());
         whole.filter_map(|index| Some((index.name.clone(), index.columns()?))).collect()
     }
 
@@ -150,7 +153,8 @@ mod tests {
 
     #[test]
     fn reads_an_index_with_expressions_and_a_predicate() {
-        let definition = r#"CREATE UNIQUE INDEX "a(b" ON public.t USING btree ("A b" DESC, coalesce(c, ',')) WHERE d IS NULL"#;
+        let definition =
+            r#"CREATE UNIQUE INDEX "a(b" ON public.t USING btree ("A b" DESC, coalesce(c, ',')) WHERE d IS NULL"#;
         let shape = Index { definition: definition.into(), valid: true }.shape("a(b").unwrap();
         assert_eq!(shape.keys.iter().map(|key| key_column(key)).collect::<Vec<_>>(), [Some("A b".into()), None]);
         assert_eq!((shape.unique, shape.predicate.as_deref()), (true, Some("d IS NULL")));
@@ -160,6 +164,9 @@ mod tests {
     fn reads_a_foreign_key() {
         let definition = r#"FOREIGN KEY (a, "B") REFERENCES public."user"(x, y) ON DELETE CASCADE"#;
         let key = Constraint { definition: definition.into(), validated: true }.foreign_key("k").unwrap();
-        assert_eq!((key.columns.join(","), key.parent, key.parent_columns.join(",")), ("a,B".into(), "public.user".into(), "x,y".into()));
+        assert_eq!(
+            (key.columns.join(","), key.parent, key.parent_columns.join(",")),
+            ("a,B".into(), "public.user".into(), "x,y".into())
+        );
     }
 }

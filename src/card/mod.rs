@@ -250,7 +250,8 @@ impl Card {
     /// Puts the names of relations, as a person or a server wrote them, in the card's spelling.
     pub fn respell(&mut self) {
         for objects in [&mut self.tables, &mut self.views] {
-            *objects = std::mem::take(objects).into_iter().map(|(key, value)| (name::canonical(&key, 2), value)).collect();
+            *objects =
+                std::mem::take(objects).into_iter().map(|(key, value)| (name::canonical(&key, 2), value)).collect();
             for relation in objects.values_mut().map(Arc::make_mut) {
                 for parent in relation.partition_of.iter_mut().chain(&mut relation.inherits) {
                     *parent = name::canonical(parent, 2);

@@ -13,7 +13,11 @@ pub fn quote(name: &str) -> String {
 
 /// The spelling for SQL that people read, where a reserved word needs quotes too.
 pub fn sql(name: &str) -> String {
-    if include_str!("reserved_words.txt").split_whitespace().any(|word| word == name) { quote(name) } else { spell(name) }
+    if include_str!("reserved_words.txt").split_whitespace().any(|word| word == name) {
+        quote(name)
+    } else {
+        spell(name)
+    }
 }
 
 /// A qualified name as SQL.

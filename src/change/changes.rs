@@ -84,8 +84,20 @@ pub fn changes(before: &Card, after: &Card) -> Vec<Change> {
     compare(&mut found, Noun::Table, [&before.tables, &after.tables], |table| table.id, relation_members);
     compare(&mut found, Noun::View, [&before.views, &after.views], |view| view.id, relation_members);
     compare(&mut found, Noun::Type, [&before.types, &after.types], |data_type| data_type.id, type_members);
-    compare(&mut found, Noun::Function, [&before.functions, &after.functions], |function| function.id, |_, _| Vec::new());
-    compare(&mut found, Noun::Sequence, [&before.sequences, &after.sequences], |sequence| sequence.id, |_, _| Vec::new());
+    compare(
+        &mut found,
+        Noun::Function,
+        [&before.functions, &after.functions],
+        |function| function.id,
+        |_, _| Vec::new(),
+    );
+    compare(
+        &mut found,
+        Noun::Sequence,
+        [&before.sequences, &after.sequences],
+        |sequence| sequence.id,
+        |_, _| Vec::new(),
+    );
     // Privileges are listed by name, so a drop or a rename would look like a grant.
     if found.iter().all(|change| matches!(change.transition, Transition::Added | Transition::Altered)) {
         let (had, has) = (grants(before), grants(after));
@@ -93,24 +105,48 @@ pub fn changes(before: &Card, after: &Card) -> Vec<Change> {
         let restored = had.difference(&has).filter_map(|(role, grant)| Some((*role, grant.strip_prefix("NO ")?)));
         for (role, grant) in granted.chain(restored) {
             let (owner, member) = (role.to_owned(), Some(grant.to_owned()));
-            found.push(Change { noun: Noun::Privilege, transition: Transition::Added, owner_after: owner.clone(), owner, member, id: (0, None) });
+            found.push(Change {
+                noun: Noun::Privilege,
+                transition: Transition::Added,
+                owner_after: owner.clone(),
+                owner,
+                member,
+                id: (0, None),
+            });
         }
     }
     found
 }
 
 fn grants(card: &Card) -> BTreeSet<(&str, &str)> {
-    card.privileges.iter().flat_map(|(role, grants)| grants.iter().map(move |grant| (role.as_str(), grant.as_str()))).collect()
+    card.privileges
+        .iter()
+        .flat_map(|(role, grants)| grants.iter().map(move |grant| (role.as_str(), grant.as_str())))
+        .collect()
 }
 
 /// A member's kind, name, number and fate.
 type Member = (Noun, String, Option<i64>, Transition);
 
-fn compare<T: PartialEq + Default>(found: &mut Vec<Change>, noun: Noun, [before, after]: [&Objects<T>; 2], id: fn(&T) -> Id, members: fn(&T, &T) -> Vec<Member>) {
-    let mut remaining: HashMap<i64, (&String, &Arc<T>)> = after.iter().map(|(name, object)| (id(object).0, (name, object))).collect();
+fn compare<T: PartialEq + Default>(
+    found: &mut Vec<Change>,
+    noun: Noun,
+    [before, after]: [&Objects<T>; 2],
+    id: fn(&T) -> Id,
+    members: fn(&T, &T) -> Vec<Member>,
+) {
+    let mut remaining: HashMap<i64, (&String, &Arc<T>)> =
+        after.iter().map(|(name, object)| (id(object).0, (name, object))).collect();
     let mut push = |old: (&String, &T), new_name: &String, (noun, member, number, transition): Member| {
         let member = (!member.is_empty()).then_some(member);
-        found.push(Change { noun, transition, owner: old.0.clone(), owner_after: new_name.clone(), member, id: (id(old.1).0, number) });
+        found.push(Change {
+            noun,
+            transition,
+            owner: old.0.clone(),
+            owner_after: new_name.clone(),
+            member,
+            id: (id(old.1).0, number),
+        });
     };
     let whole = |transition| (noun, String::new(), None, transition);
     for (name, old) in before {
@@ -122,11 +158,16 @@ fn compare<T: PartialEq + Default>(found: &mut Vec<Change>, noun: Noun, [before,
             push((name, old), new_name, whole(Transition::Renamed(new_name.clone())));
         }
         if !Arc::ptr_eq(old, new) && old != new {
-            members(old, new).into_iter().chain([whole(Transition::Altered)]).for_each(|member| push((name, old), new_name, member));
+            members(old, new)
+                .into_iter()
+                .chain([whole(Transition::Altered)])
+                .for_each(|member| push((name, old), new_name, member));
         }
     }
     for (name, new) in after.iter().filter(|(_, new)| remaining.contains_key(&id(new).0)) {
-        let parts = members(&T::default(), new).into_iter().filter(|member| member.0 != Noun::Column && member.0 != Noun::Label);
+        let parts = members(&T::default(), new)
+            .into_iter()
+            .filter(|member| member.0 != Noun::Column && member.0 != Noun::Label);
         [whole(Transition::Added)].into_iter().chain(parts).for_each(|member| push((name, new), name, member));
     }
 }
@@ -157,7 +198,12 @@ fn type_members(old: &Type, new: &Type) -> Vec<Member> {
     if let (Some(old), Some(new)) = (&old.labels, &new.labels) {
         let mut fresh = new.iter().filter(|label| !old.contains(label));
         for gone in old.iter().filter(|label| !new.contains(label)) {
-            members.push((Noun::Label, gone.clone(), None, fresh.next().map_or(Transition::Dropped, |label| Transition::Renamed(label.clone()))));
+            members.push((
+                Noun::Label,
+                gone.clone(),
+                None,
+                fresh.next().map_or(Transition::Dropped, |label| Transition::Renamed(label.clone())),
+            ));
         }
         members.extend(fresh.map(|label| (Noun::Label, label.clone(), None, Transition::Added)));
     }

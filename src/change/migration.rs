@@ -53,7 +53,11 @@ impl Script {
             match statement.boundary() {
                 Some(Boundary::Begin) => is_open = true,
                 Some(end) => {
-                    transactions.push(Transaction { statements: std::mem::take(&mut pending), wrapped: true, rolls_back: end == Boundary::Rollback });
+                    transactions.push(Transaction {
+                        statements: std::mem::take(&mut pending),
+                        wrapped: true,
+                        rolls_back: end == Boundary::Rollback,
+                    });
                     is_open = statement.contains("and chain");
                 }
                 None => {
@@ -61,7 +65,11 @@ impl Script {
                     if is_open || is_implicit {
                         pending.push(statement);
                     } else {
-                        transactions.push(Transaction { statements: vec![statement], wrapped: false, rolls_back: false });
+                        transactions.push(Transaction {
+                            statements: vec![statement],
+                            wrapped: false,
+                            rolls_back: false,
+                        });
                     }
                 }
             }

@@ -69,7 +69,8 @@ pub struct BrokenQuery {
 
 impl BrokenQuery {
     pub fn entry(&self) -> Entry {
-        Entry::new(Source::Rehearsal, Kind::QueryBroken, &self.place).value(format!("{}: {}", self.error.sqlstate, self.error.message))
+        Entry::new(Source::Rehearsal, Kind::QueryBroken, &self.place)
+            .value(format!("{}: {}", self.error.sqlstate, self.error.message))
     }
 }
 

@@ -176,8 +176,22 @@ impl ServerError {
     /// Whether it is about the engine or its limits, and so says nothing of the draft.
     pub fn is_about_the_engine(&self) -> bool {
         let classes = ["08", "25P03", "25P04", "3D", "53", "54001", "55P03", "57", "58", "F0", "HV", "XX", "42501"];
-        let lacks = ["is not available", "not supported by this build", "unsupported XML", "is not supported on this platform", "wal_level", "prepared transactions are disabled"];
-        let is_installed_outside = ["tablespace \"", "collation \"", "unrecognized configuration parameter", "could not create locale", "language \"", "publication \""];
+        let lacks = [
+            "is not available",
+            "not supported by this build",
+            "unsupported XML",
+            "is not supported on this platform",
+            "wal_level",
+            "prepared transactions are disabled",
+        ];
+        let is_installed_outside = [
+            "tablespace \"",
+            "collation \"",
+            "unrecognized configuration parameter",
+            "could not create locale",
+            "language \"",
+            "publication \"",
+        ];
         classes.iter().any(|class| self.sqlstate.starts_with(class))
             || lacks.iter().any(|words| self.message.contains(words))
             || self.sqlstate != "42710" && is_installed_outside.iter().any(|start| self.message.starts_with(start))

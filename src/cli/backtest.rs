@@ -40,33 +40,61 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         own.dedup();
         paths.extend(own.split_off(own.len().saturating_sub(arguments.last)));
     }
-    ensure!(!paths.is_empty() || arguments.last == 0, "no migrations were found in {}; name their directory in sqlvouch.toml", arguments.repo.display());
+    ensure!(
+        !paths.is_empty() || arguments.last == 0,
+        "no migrations were found in {}; name their directory in sqlvouch.toml",
+        arguments.repo.display()
+    );
 
     let mut all = Vec::new();
     for (number, path) in (1..).zip(&paths) {
         let review = environment::with_progress(|progress| {
             let (id, changed) = (uuid::Uuid::new_v4().to_string(), &BTreeSet::from([path.clone()]));
             let progress = &|step: &str| progress(&format!("[{number}/{}] {step}", paths.len()));
-            review::run(&Request { id, base: &files, head: &files, changed, scope: Scope::Backtest, assumed: &[], today: environment::today(), engines: &engines, model: None, progress })
+            review::run(&Request {
+                id,
+                base: &files,
+                head: &files,
+                changed,
+                scope: Scope::Backtest,
+                assumed: &[],
+                today: environment::today(),
+                engines: &engines,
+                model: None,
+                progress,
+            })
         })?;
         if arguments.format == TextOrJson::Text {
             print(&summary(path, &review))?;
         }
         all.push(Past { path: path.clone(), review });
     }
-    let [fail, held, pass] = [Verdict::Fail, Verdict::Held, Verdict::Pass].map(|verdict| all.iter().filter(|past| past.review.verdict == verdict).count());
+    let [fail, held, pass] = [Verdict::Fail, Verdict::Held, Verdict::Pass]
+        .map(|verdict| all.iter().filter(|past| past.review.verdict == verdict).count());
     match arguments.format {
-        TextOrJson::Text => print(&format!("\n{}: {fail} fail, {held} held, {pass} pass.", counted(all.len(), "migration"))),
-        TextOrJson::Json => print_json(&serde_json::json!({ "format": 1, "fail": fail, "held": held, "pass": pass, "migrations": all })),
+        TextOrJson::Text => {
+            print(&format!("\n{}: {fail} fail, {held} held, {pass} pass.", counted(all.len(), "migration")))
+        }
+        TextOrJson::Json => {
+            print_json(&serde_json::json!({ "format": 1, "fail": fail, "held": held, "pass": pass, "migrations": all }))
+        }
     }
 }
 
 fn summary(path: &str, review: &Review) -> String {
     let findings = report::findings(review).into_iter().map(|(subject, finding)| {
-        format!("line {}: {} {}: {}", subject.lines(finding.span).0, severity_name(finding.severity), finding.claim, finding.message)
+        format!(
+            "line {}: {} {}: {}",
+            subject.lines(finding.span).0,
+            severity_name(finding.severity),
+            finding.claim,
+            finding.message
+        )
     });
     let open = report::questions(review).into_iter().filter(|asked| asked.question.deciding);
     let open = open.map(|asked| format!("line {}: held: {}", asked.subjects[0].lines(None).0, asked.question.text));
     let unread = review.not_reviewed.iter().map(|file| format!("not reviewed: {}", file.reason));
-    findings.chain(open).chain(unread).fold(format!("{}  {}", review.verdict.name(), one_line(path)), |text, line| format!("{text}\n      {}", one_line(&line)))
+    findings.chain(open).chain(unread).fold(format!("{}  {}", review.verdict.name(), one_line(path)), |text, line| {
+        format!("{text}\n      {}", one_line(&line))
+    })
 }

@@ -42,11 +42,19 @@ pub enum Format {
 
 pub fn run(command: CardCommand) -> Result<()> {
     let (card, format) = match command {
-        CardCommand::Hash { file } => return print(&Card::parse(&read_text(&file)?).with_context(|| format!("{} is not a card", file.display()))?.hash()),
-        CardCommand::Export { url: Some(url), role, format, .. } => (block_on(export::card(&url, role.as_deref()))?.into(), format),
+        CardCommand::Hash { file } => {
+            return print(
+                &Card::parse(&read_text(&file)?).with_context(|| format!("{} is not a card", file.display()))?.hash(),
+            );
+        }
+        CardCommand::Export { url: Some(url), role, format, .. } => {
+            (block_on(export::card(&url, role.as_deref()))?.into(), format)
+        }
         CardCommand::Export { repo, database, format, .. } => {
             let (files, engines) = (Directory::walk(&repo)?, environment::engines()?);
-            let (card, gaps) = environment::with_progress(|progress| review::export_card(&files, database.as_deref(), &engines, progress))?;
+            let (card, gaps) = environment::with_progress(|progress| {
+                review::export_card(&files, database.as_deref(), &engines, progress)
+            })?;
             gaps.iter().for_each(|gap| eprintln!("warning: the card lacks an accepted gap: {gap}"));
             (card, format)
         }

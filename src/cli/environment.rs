@@ -16,7 +16,9 @@ pub fn setting(name: &str) -> Option<String> {
 }
 
 pub fn parsed<T: FromStr>(name: &str, default: T, expected: &str) -> Result<T> {
-    setting(name).map_or(Ok(default), |value| value.trim().parse().map_err(|_| anyhow!("SQLVOUCH_{name} is `{value}`, and must be {expected}")))
+    setting(name).map_or(Ok(default), |value| {
+        value.trim().parse().map_err(|_| anyhow!("SQLVOUCH_{name} is `{value}`, and must be {expected}"))
+    })
 }
 
 pub fn engines() -> Result<Engines> {
@@ -25,7 +27,10 @@ pub fn engines() -> Result<Engines> {
 
 pub fn endpoint() -> Result<Option<Endpoint>> {
     let Some(url) = setting("MODEL_URL") else { return Ok(None) };
-    ensure!(url.starts_with("http://") || url.starts_with("https://"), "SQLVOUCH_MODEL_URL must start with http:// or https://");
+    ensure!(
+        url.starts_with("http://") || url.starts_with("https://"),
+        "SQLVOUCH_MODEL_URL must start with http:// or https://"
+    );
     Ok(Some(Endpoint {
         url,
         name: setting("MODEL_NAME").context("SQLVOUCH_MODEL_NAME must be set along with SQLVOUCH_MODEL_URL")?,
@@ -36,7 +41,8 @@ pub fn endpoint() -> Result<Option<Endpoint>> {
 }
 
 pub fn model(endpoint: Endpoint) -> Result<Model> {
-    let home = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let home =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let directory = setting("DATA_DIR").map(PathBuf::from).or(home.map(|home| home.join("sqlvouch")));
     Model::new(endpoint, directory.map(|directory| directory.join("model-cache")))
 }

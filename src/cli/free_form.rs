@@ -15,7 +15,10 @@ pub fn check_setting(is_explained: bool) -> Result<()> {
     if let Some(name) = SET_IN_CI.into_iter().find(is_set) {
         anyhow::bail!("{REFUSED} in CI ({name} is set): its answer is unchecked, and must not gate anything");
     }
-    ensure!(is_explained, "{REFUSED} without --explained, which says that you ran EXPLAIN on the target and that the database is a disposable fixture");
+    ensure!(
+        is_explained,
+        "{REFUSED} without --explained, which says that you ran EXPLAIN on the target and that the database is a disposable fixture"
+    );
     environment::endpoint()?.map(drop).with_context(|| format!("{REFUSED}: SQLVOUCH_MODEL_URL is not set"))
 }
 
@@ -29,9 +32,14 @@ pub fn run(review: &Review) -> Result<()> {
     }
     let model = environment::model(environment::endpoint()?.context(REFUSED)?)?;
     for one in &review.statements {
-        let answer = model.free_form(&Brief { statement: &one.statement, card: &one.card, tables: &one.tables }, &one.ledger)?;
+        let answer =
+            model.free_form(&Brief { statement: &one.statement, card: &one.card, tables: &one.tables }, &one.ledger)?;
         let lines: Vec<String> = answer.trim().lines().map(one_line).collect();
-        print(&format!("UNVERIFIED: a model's unchecked words about {}\n\n{}\n", one_line(&one.statement.place()), lines.join("\n")))?;
+        print(&format!(
+            "UNVERIFIED: a model's unchecked words about {}\n\n{}\n",
+            one_line(&one.statement.place()),
+            lines.join("\n")
+        ))?;
     }
     Ok(())
 }

@@ -101,7 +101,10 @@ enum FactsCommand {
 
 pub fn run() -> Result<ExitCode> {
     let command = Command::parse();
-    #[expect(deprecated, reason = "octocrab and sqlx bring this provider, and the other one would be a second, slow C build")]
+    #[expect(
+        deprecated,
+        reason = "octocrab and sqlx bring this provider, and the other one would be a second, slow C build"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let thread = std::thread::Builder::new().stack_size(crate::review::STACK_SIZE).spawn(|| dispatch(command))?;
     thread.join().map_err(|_| anyhow!("sqlvouch met a fault of its own; please report the message above"))?
@@ -149,14 +152,22 @@ fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
 
 fn check_ledger(path: &std::path::Path, strict: bool) -> Result<ExitCode> {
     let text = read_text(path)?;
-    ensure!(!text.trim_start().starts_with('['), "{} is a list, and a ledger is an object with `assumptions` and `findings`", path.display());
+    ensure!(
+        !text.trim_start().starts_with('['),
+        "{} is a list, and a ledger is an object with `assumptions` and `findings`",
+        path.display()
+    );
     let ledger: Outline = serde_json::from_str(&text).map_err(|error| {
         let fault = if error.is_data() { "is not a ledger" } else { "is not valid JSON" };
         anyhow!("{} {fault}: {error}", path.display())
     })?;
     let violations = check::violations(&ledger, if strict { Level::Strict(rules::needs) } else { Level::Base });
     let verdict = if violations.is_empty() { "LEDGER_OK" } else { "LEDGER_FAIL" };
-    print(&violations.iter().fold(verdict.to_owned(), |text, line| format!("{text}\n{}", crate::report::escape::one_line(line))))?;
+    print(
+        &violations
+            .iter()
+            .fold(verdict.to_owned(), |text, line| format!("{text}\n{}", crate::report::escape::one_line(line))),
+    )?;
     Ok(ExitCode::from(u8::from(!violations.is_empty())))
 }
 
@@ -164,6 +175,7 @@ fn write_configuration(repo: &std::path::Path) -> Result<()> {
     let (files, path) = (Directory::walk(repo)?, repo.join(config::FILE));
     ensure!(!path.exists(), "{} is already there; move it away to start again", path.display());
     let project = Project::read(&files, &files)?;
-    std::fs::write(&path, init::starter(&project, &files)?.trim_end().to_owned() + "\n").with_context(|| format!("cannot write {}", path.display()))?;
+    std::fs::write(&path, init::starter(&project, &files)?.trim_end().to_owned() + "\n")
+        .with_context(|| format!("cannot write {}", path.display()))?;
     print(&format!("Wrote {}, with {}.", path.display(), crate::report::counted(project.databases.len(), "database")))
 }

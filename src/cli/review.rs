@@ -69,16 +69,39 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn make(arguments: &Arguments) -> Result<Review> {
-    let assumed: Vec<Fact> = arguments.assume.iter().map(|fact| Fact::parse(fact, "--assume", true)).collect::<Result<_>>().context("--assume")?;
+    let assumed: Vec<Fact> = arguments
+        .assume
+        .iter()
+        .map(|fact| Fact::parse(fact, "--assume", true))
+        .collect::<Result<_>>()
+        .context("--assume")?;
     let engines = environment::engines()?;
     let model = environment::endpoint()?.filter(|_| !arguments.free_form).map(environment::model).transpose()?;
     let run = |base: &dyn Files, head: &dyn Files, changed: &BTreeSet<String>, scope| {
         let (id, today) = (uuid::Uuid::new_v4().to_string(), environment::today());
-        environment::with_progress(|progress| review::run(&Request { id, base, head, changed, scope, assumed: &assumed, today, engines: &engines, model: model.as_ref(), progress }))
+        environment::with_progress(|progress| {
+            review::run(&Request {
+                id,
+                base,
+                head,
+                changed,
+                scope,
+                assumed: &assumed,
+                today,
+                engines: &engines,
+                model: model.as_ref(),
+                progress,
+            })
+        })
     };
     if arguments.paths.is_empty() {
         let checkout = git::checkout(&arguments.repo, arguments.base.as_deref())?;
-        return run(&checkout.base, &Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed), &checkout.changed, Scope::Branch);
+        return run(
+            &checkout.base,
+            &Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed),
+            &checkout.changed,
+            Scope::Branch,
+        );
     }
     let files = Directory::walk(&arguments.repo)?;
     let changed = arguments.paths.iter().map(|path| files.resolve(path)).collect::<Result<Vec<_>>>()?;

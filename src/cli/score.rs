@@ -52,7 +52,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if !is_sql(&schema_name) {
         Card::parse(&schema).with_context(|| format!("{schema_name} is neither a .sql file nor a card"))?;
     }
-    let read_facts = |path: &PathBuf| read_text(path).and_then(|text| facts::parse_file(&path.to_string_lossy(), &text).map(|_| text));
+    let read_facts = |path: &PathBuf| {
+        read_text(path).and_then(|text| facts::parse_file(&path.to_string_lossy(), &text).map(|_| text))
+    };
     let facts = arguments.facts.as_ref().map(read_facts).transpose()?;
     let judge = arguments.judge.then(|| {
         let endpoint = environment::endpoint()?.context("--judge needs SQLVOUCH_MODEL_URL and SQLVOUCH_MODEL_NAME")?;
@@ -61,7 +63,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (judge, engines) = (judge.transpose()?, &environment::engines()?);
     let score = environment::with_progress(|progress| {
         let (repeat, is_typed_orm) = (arguments.repeat.into(), arguments.typed_orm);
-        score::run(&fixtures, &Options { schema: (&schema_name, &schema), facts: facts.as_deref(), judge: judge.as_ref(), repeat, is_typed_orm, engines, progress })
+        score::run(
+            &fixtures,
+            &Options {
+                schema: (&schema_name, &schema),
+                facts: facts.as_deref(),
+                judge: judge.as_ref(),
+                repeat,
+                is_typed_orm,
+                engines,
+                progress,
+            },
+        )
     })?;
     match arguments.format {
         Format::Text => print(&score.to_text()),
@@ -79,10 +92,15 @@ pub fn make_fixtures(paths: &[PathBuf]) -> Result<()> {
             continue;
         }
         let statements = split(&read_text(entry.path())?).with_context(|| format!("cannot split {name}"))?;
-        for statement in statements.iter().filter(|statement| statement.psql_command().is_none() && statement.boundary().is_none()) {
+        for statement in
+            statements.iter().filter(|statement| statement.psql_command().is_none() && statement.boundary().is_none())
+        {
             let place = format!("{name}:{}", statement.line);
-            let id = (1..).map(|count| if count == 1 { place.clone() } else { format!("{place}#{count}") }).find(|id| ids.insert(id.clone()));
-            lines.push(json!({ "id": id, "sql": masker.mask(statement), "expected": null, "reason": null }).to_string());
+            let id = (1..)
+                .map(|count| if count == 1 { place.clone() } else { format!("{place}#{count}") })
+                .find(|id| ids.insert(id.clone()));
+            lines
+                .push(json!({ "id": id, "sql": masker.mask(statement), "expected": null, "reason": null }).to_string());
         }
     }
     ensure!(!lines.is_empty(), "these paths hold no SQL statement");

@@ -20,7 +20,10 @@ fn required(name: &str) -> Result<String> {
 
 fn url(name: &str) -> Result<Option<String>> {
     let Some(url) = setting(name) else { return Ok(None) };
-    ensure!(reqwest::Url::parse(&url).is_ok_and(|url| url.scheme().starts_with("http")), "SQLVOUCH_{name} must be an http:// or https:// URL");
+    ensure!(
+        reqwest::Url::parse(&url).is_ok_and(|url| url.scheme().starts_with("http")),
+        "SQLVOUCH_{name} must be an http:// or https:// URL"
+    );
     Ok(Some(url.trim().trim_end_matches('/').to_owned()))
 }
 
@@ -34,7 +37,10 @@ fn data_directory() -> PathBuf {
 
 fn store_url() -> Result<Option<String>> {
     let url = setting("STORE").filter(|store| store != "sqlite");
-    ensure!(url.as_ref().is_none_or(|url| url.starts_with("postgres://") || url.starts_with("postgresql://")), "SQLVOUCH_STORE must be a postgres:// URL, or `sqlite`");
+    ensure!(
+        url.as_ref().is_none_or(|url| url.starts_with("postgres://") || url.starts_with("postgresql://")),
+        "SQLVOUCH_STORE must be a postgres:// URL, or `sqlite`"
+    );
     Ok(url)
 }
 
@@ -42,8 +48,11 @@ fn private_key() -> Result<jsonwebtoken::EncodingKey> {
     let path = required("PRIVATE_KEY_FILE")?;
     let pem = std::fs::read(&path).with_context(|| format!("SQLVOUCH_PRIVATE_KEY_FILE: cannot read {path}"))?;
     let key = jsonwebtoken::EncodingKey::from_rsa_pem(&pem).ok();
-    let signs = |key: &jsonwebtoken::EncodingKey| jsonwebtoken::encode(&jsonwebtoken::Header::new(jsonwebtoken::Algorithm::RS256), &json!({}), key).is_ok();
-    key.filter(signs).with_context(|| format!("SQLVOUCH_PRIVATE_KEY_FILE: {path} is not an RSA private key in PEM form"))
+    let signs = |key: &jsonwebtoken::EncodingKey| {
+        jsonwebtoken::encode(&jsonwebtoken::Header::new(jsonwebtoken::Algorithm::RS256), &json!({}), key).is_ok()
+    };
+    key.filter(signs)
+        .with_context(|| format!("SQLVOUCH_PRIVATE_KEY_FILE: {path} is not an RSA private key in PEM form"))
 }
 
 /// Names every setting that is missing or bad, not just the first.
@@ -59,9 +68,14 @@ fn settings() -> Result<Settings> {
     let (github_url, public_url, store_url) = (read!(github_url()), read!(url("PUBLIC_URL")), read!(store_url()));
     let listen = read!(parsed("LISTEN", SocketAddr::from(([127, 0, 0, 1], 3000)), "an address such as 127.0.0.1:3000"));
     let workers = read!(parsed("WORKERS", 2, "a number"));
-    let lease = read!(parsed("LEASE_SECONDS", std::num::NonZeroU16::new(30).unwrap_or(std::num::NonZeroU16::MIN), "a number of seconds above 0"));
+    let lease = read!(parsed(
+        "LEASE_SECONDS",
+        std::num::NonZeroU16::new(30).unwrap_or(std::num::NonZeroU16::MIN),
+        "a number of seconds above 0"
+    ));
     let retry = read!(parsed("RETRY_MILLISECONDS", 1000u32, "a number"));
-    let (retention_days, cache_megabytes) = (read!(parsed("RETENTION_DAYS", 90, "a number of days")), read!(parsed("CACHE_MB", 1024u32, "a number")));
+    let (retention_days, cache_megabytes) =
+        (read!(parsed("RETENTION_DAYS", 90, "a number of days")), read!(parsed("CACHE_MB", 1024u32, "a number")));
     let (engines, endpoint) = (read!(environment::engines()), read!(environment::endpoint()));
     let data_directory = data_directory();
     let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_directory);
@@ -95,26 +109,42 @@ pub fn serve() -> Result<()> {
     let settings = settings()?;
     // Only our own events: those of the HTTP libraries can hold headers.
     let level = parsed("LOG", tracing::Level::INFO, "error, warn, info or debug")?;
-    tracing_subscriber::fmt().json().flatten_event(true).with_writer(std::io::stderr).with_env_filter(format!("sqlvouch={level}")).init();
+    tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_writer(std::io::stderr)
+        .with_env_filter(format!("sqlvouch={level}"))
+        .init();
     block_on(server::serve(settings))
 }
 
 pub fn setup(listen: SocketAddr, directory: PathBuf) -> Result<()> {
-    block_on(setup::run(setup::Options { listen, github_url: github_url()?, public_url: url("PUBLIC_URL")?, directory }))
+    block_on(setup::run(setup::Options {
+        listen,
+        github_url: github_url()?,
+        public_url: url("PUBLIC_URL")?,
+        directory,
+    }))
 }
 
 pub fn log(repository: &str, number: i64, format: TextOrJson) -> Result<()> {
     ensure!(repository.split('/').count() == 2, "`{repository}` is not OWNER/REPO");
-    let reviews = block_on(async { Store::open(store_url()?.as_deref(), &data_directory(), false).await?.reviews_of(repository, number).await })?;
+    let reviews = block_on(async {
+        Store::open(store_url()?.as_deref(), &data_directory(), false).await?.reviews_of(repository, number).await
+    })?;
     match format {
         TextOrJson::Json => print_json(&reviews.iter().map(as_json).collect::<Vec<_>>()),
         TextOrJson::Text if reviews.is_empty() => print(&format!("No review of {repository}#{number} is stored.")),
-        TextOrJson::Text => print(&reviews.iter().flat_map(as_lines).map(|line| one_line(&line) + "\n").collect::<String>()),
+        TextOrJson::Text => {
+            print(&reviews.iter().flat_map(as_lines).map(|line| one_line(&line) + "\n").collect::<String>())
+        }
     }
 }
 
 fn time(review: &StoredReview) -> String {
-    chrono::DateTime::from_timestamp_millis(review.created_at).unwrap_or_default().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+    chrono::DateTime::from_timestamp_millis(review.created_at)
+        .unwrap_or_default()
+        .to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
 
 /// The report as `review --format json` prints it, with what the service adds.
@@ -124,20 +154,43 @@ fn as_json(review: &StoredReview) -> Value {
         "created_at": time(review), "head_sha": review.head_sha, "merge_group": review.target.merge_group.is_some(),
         "conclusion": review.conclusion, "overridden": overridden, "model_exchanges": review.exchanges,
     });
-    [&review.report, &added].into_iter().filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
+    [&review.report, &added]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flatten()
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 fn as_lines(review: &StoredReview) -> Vec<String> {
     let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let mut lines = vec![format!("{}  {}  {} ({})  {}", time(review), review.head_sha, text(&review.report["verdict"]), review.conclusion, review.id)];
+    let mut lines = vec![format!(
+        "{}  {}  {} ({})  {}",
+        time(review),
+        review.head_sha,
+        text(&review.report["verdict"]),
+        review.conclusion,
+        review.id
+    )];
     lines.extend((!review.overridden.is_empty()).then(|| format!("  overridden by {}", review.overridden)));
     for subject in [list(&review.report["files"]), list(&review.report["statements"])].concat() {
         let ledger = &subject["ledger"];
-        lines.push(format!("  {}  {}{}", text(&subject["verdict"]), text(&subject["path"]), subject["line"].as_u64().map_or(String::new(), |line| format!(":{line}"))));
-        lines.extend(list(&ledger["findings"]).iter().map(|finding| format!("    {} {}: {}", text(&finding["id"]), text(&finding["claim"]), text(&finding["message"]))));
+        lines.push(format!(
+            "  {}  {}{}",
+            text(&subject["verdict"]),
+            text(&subject["path"]),
+            subject["line"].as_u64().map_or(String::new(), |line| format!(":{line}"))
+        ));
+        lines.extend(list(&ledger["findings"]).iter().map(|finding| {
+            format!("    {} {}: {}", text(&finding["id"]), text(&finding["claim"]), text(&finding["message"]))
+        }));
         lines.extend(list(&ledger["unknowns"]).iter().map(|unknown| format!("    unknown: {}", text(unknown))));
     }
-    lines.extend(list(&review.report["not_reviewed"]).iter().map(|file| format!("  not reviewed  {}: {}", text(&file["path"]), text(&file["reason"]))));
+    lines.extend(
+        list(&review.report["not_reviewed"])
+            .iter()
+            .map(|file| format!("  not reviewed  {}: {}", text(&file["path"]), text(&file["reason"]))),
+    );
     lines
 }

@@ -52,9 +52,12 @@ impl Repository {
         struct Listed {
             check_runs: Vec<CheckRun>,
         }
-        let path = format!("{}/commits/{}/check-runs?check_name={NAME}&filter=all&per_page=100", self.path, encoded(head_sha));
+        let path =
+            format!("{}/commits/{}/check-runs?check_name={NAME}&filter=all&per_page=100", self.path, encoded(head_sha));
         let mut runs = self.client.get::<Listed>(&path).await?.check_runs;
-        runs.retain(|run| run.external_id.as_deref() == Some(external_id) && run.app.as_ref().is_none_or(|app| app.id == self.app.id));
+        runs.retain(|run| {
+            run.external_id.as_deref() == Some(external_id) && run.app.as_ref().is_none_or(|app| app.id == self.app.id)
+        });
         runs.sort_by_key(|run| run.id);
         Ok(runs)
     }
@@ -65,12 +68,18 @@ impl Repository {
     }
 
     /// Annotations append, so those that an earlier attempt delivered are left out. `may_write` is asked before each request.
-    pub async fn complete_check(&self, run: &CheckRun, completion: &Completion, may_write: impl AsyncFn() -> Result<()>) -> Result<()> {
+    pub async fn complete_check(
+        &self,
+        run: &CheckRun,
+        completion: &Completion,
+        may_write: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
         let delivered = run.output.as_ref().map_or(0, |output| output.annotations_count);
         let mut rest = completion.annotations.get(delivered..).unwrap_or_default();
         loop {
             let (batch, later) = rest.split_at(rest.len().min(ANNOTATIONS_PER_REQUEST));
-            let mut body = json!({ "output": { "title": completion.title, "summary": completion.summary, "annotations": batch } });
+            let mut body =
+                json!({ "output": { "title": completion.title, "summary": completion.summary, "annotations": batch } });
             if later.is_empty() {
                 (body["status"], body["conclusion"]) = ("completed".into(), completion.conclusion.into());
                 if let Some(url) = &completion.details_url {

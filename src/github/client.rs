@@ -26,7 +26,9 @@ impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::RateLimited(wait) => write!(formatter, "GitHub's rate limit asks for a wait of {} s", wait.as_secs()),
-            Self::Status { request, status, message } => write!(formatter, "GitHub answered {request} with {status}: {message}"),
+            Self::Status { request, status, message } => {
+                write!(formatter, "GitHub answered {request} with {status}: {message}")
+            }
             Self::Unreachable(cause) => write!(formatter, "GitHub cannot be reached: {cause}"),
         }
     }
@@ -47,7 +49,8 @@ impl Fault {
     fn of_response(request: &str, status: u16, headers: &HeaderMap, message: String) -> Self {
         let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
         let until_reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
-        let wait = number("retry-after").or(until_reset.map(|reset| reset.saturating_sub(chrono::Utc::now().timestamp().unsigned_abs()) + 1));
+        let wait = number("retry-after")
+            .or(until_reset.map(|reset| reset.saturating_sub(chrono::Utc::now().timestamp().unsigned_abs()) + 1));
         if status == 429 || status == 403 && (wait.is_some() || message.to_lowercase().contains("rate limit")) {
             return Self::RateLimited(wait.map_or(DEFAULT_WAIT, Duration::from_secs).min(LONGEST_WAIT));
         }
@@ -56,7 +59,12 @@ impl Fault {
 
     fn of_transport(error: octocrab::Error) -> Self {
         match error {
-            octocrab::Error::GitHub { source, .. } => Self::of_response("the request for a token", source.status_code.as_u16(), &HeaderMap::new(), source.message),
+            octocrab::Error::GitHub { source, .. } => Self::of_response(
+                "the request for a token",
+                source.status_code.as_u16(),
+                &HeaderMap::new(),
+                source.message,
+            ),
             // The rest of octocrab's message is a backtrace.
             other => Self::Unreachable(other.to_string().lines().next().unwrap_or_default().to_owned()),
         }
@@ -73,7 +81,9 @@ impl Client {
         if status.is_success() {
             return Ok((text, headers));
         }
-        let message = serde_json::from_str::<Value>(&text).ok().and_then(|body| Some(body["message"].as_str()?.chars().take(300).collect()));
+        let message = serde_json::from_str::<Value>(&text)
+            .ok()
+            .and_then(|body| Some(body["message"].as_str()?.chars().take(300).collect()));
         Err(Fault::of_response(&format!("{method} {path}"), status.as_u16(), &headers, message.unwrap_or_default()))
     }
 
@@ -82,13 +92,18 @@ impl Client {
         let mut attempt = 1;
         let (text, headers) = loop {
             match self.send(Method::GET, path, None).await {
-                Err(fault) if fault.may_pass() && attempt < READ_ATTEMPTS => tokio::time::sleep(Duration::from_millis(100 << attempt)).await,
+                Err(fault) if fault.may_pass() && attempt < READ_ATTEMPTS => {
+                    tokio::time::sleep(Duration::from_millis(100 << attempt)).await
+                }
                 other => break other?,
             }
             attempt += 1;
         };
         let links = headers.get("link").and_then(|links| links.to_str().ok()).unwrap_or_default();
-        let next = links.split(',').find(|link| link.contains("rel=\"next\"")).and_then(|link| Some(link.split_once('?')?.1.split_once('>')?.0.to_owned()));
+        let next = links
+            .split(',')
+            .find(|link| link.contains("rel=\"next\""))
+            .and_then(|link| Some(link.split_once('?')?.1.split_once('>')?.0.to_owned()));
         Ok((parse(path, &text)?, next))
     }
 
@@ -113,5 +128,6 @@ impl Client {
 }
 
 fn parse<T: DeserializeOwned>(path: &str, text: &str) -> Result<T> {
-    serde_json::from_str(if text.is_empty() { "null" } else { text }).with_context(|| format!("GitHub's answer to {path} is not what we expect"))
+    serde_json::from_str(if text.is_empty() { "null" } else { text })
+        .with_context(|| format!("GitHub's answer to {path} is not what we expect"))
 }

@@ -22,9 +22,14 @@ impl Repository {
         let login = self.app.login().await?;
         let mut own = Vec::new();
         for page in 1.. {
-            let (comments, next): (Vec<Comment>, _) = self.client.get_page(&format!("{}/issues/{number}/comments?per_page={PAGE}&page={page}", self.path)).await?;
+            let (comments, next): (Vec<Comment>, _) = self
+                .client
+                .get_page(&format!("{}/issues/{number}/comments?per_page={PAGE}&page={page}", self.path))
+                .await?;
             let is_last = next.is_none() && comments.len() < PAGE;
-            own.extend(comments.into_iter().filter(|comment| comment.body.starts_with(marker) && comment.user.as_ref().is_some_and(|user| user.login == login)));
+            own.extend(comments.into_iter().filter(|comment| {
+                comment.body.starts_with(marker) && comment.user.as_ref().is_some_and(|user| user.login == login)
+            }));
             if is_last {
                 break;
             }
@@ -36,7 +41,14 @@ impl Repository {
     pub async fn set_comment(&self, number: i64, existing: &[Comment], body: &str) -> Result<()> {
         let path = |comment: &Comment| format!("{}/issues/comments/{}", self.path, comment.id);
         let Some((kept, extra)) = existing.split_first() else {
-            return self.client.post::<serde::de::IgnoredAny>(&format!("{}/issues/{number}/comments", self.path), Some(&json!({ "body": body }))).await.map(drop);
+            return self
+                .client
+                .post::<serde::de::IgnoredAny>(
+                    &format!("{}/issues/{number}/comments", self.path),
+                    Some(&json!({ "body": body })),
+                )
+                .await
+                .map(drop);
         };
         for comment in extra {
             self.client.delete(&path(comment)).await?;

@@ -84,13 +84,21 @@ pub struct Credentials {
 
 macro_rules! builder {
     ($url:expr) => {
-        Octocrab::builder().set_connect_timeout(Some(TIMEOUT)).set_read_timeout(Some(TIMEOUT)).set_write_timeout(Some(TIMEOUT)).base_uri($url).context("it is not a URL")?
+        Octocrab::builder()
+            .set_connect_timeout(Some(TIMEOUT))
+            .set_read_timeout(Some(TIMEOUT))
+            .set_write_timeout(Some(TIMEOUT))
+            .base_uri($url)
+            .context("it is not a URL")?
     };
 }
 
 /// For one part of a path. Branch names keep their slashes.
 fn encoded(text: &str) -> String {
-    text.split('/').map(|part| serde_urlencoded::to_string([("", part)]).unwrap_or_default()[1..].replace('+', "%20")).collect::<Vec<_>>().join("/")
+    text.split('/')
+        .map(|part| serde_urlencoded::to_string([("", part)]).unwrap_or_default()[1..].replace('+', "%20"))
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 pub async fn convert_manifest(api_url: &str, code: &str) -> Result<Credentials> {
@@ -100,13 +108,22 @@ pub async fn convert_manifest(api_url: &str, code: &str) -> Result<Credentials> 
 
 impl App {
     pub fn new(api_url: &str, id: u64, key: jsonwebtoken::EncodingKey) -> Result<Self> {
-        Ok(Self { id, client: Client(builder!(api_url).app(id.into(), key).build()?), login: OnceCell::new(), installations: Mutex::default() })
+        Ok(Self {
+            id,
+            client: Client(builder!(api_url).app(id.into(), key).build()?),
+            login: OnceCell::new(),
+            installations: Mutex::default(),
+        })
     }
 
     pub fn repository(self: &Arc<Self>, installation: i64, name: &str) -> Result<Repository> {
         let mut installations = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
         let fresh = Arc::new(Client(self.client.0.installation((installation as u64).into())?));
-        Ok(Repository { app: self.clone(), client: installations.entry(installation).or_insert(fresh).clone(), path: format!("/repos/{}", encoded(name)) })
+        Ok(Repository {
+            app: self.clone(),
+            client: installations.entry(installation).or_insert(fresh).clone(),
+            path: format!("/repos/{}", encoded(name)),
+        })
     }
 
     /// The name under which it comments.
@@ -115,7 +132,10 @@ impl App {
         struct Own {
             slug: String,
         }
-        Ok(self.login.get_or_try_init(async || anyhow::Ok(format!("{}[bot]", self.client.get::<Own>("/app").await?.slug))).await?)
+        Ok(self
+            .login
+            .get_or_try_init(async || anyhow::Ok(format!("{}[bot]", self.client.get::<Own>("/app").await?.slug)))
+            .await?)
     }
 
     /// Newest first, back to a time.
@@ -123,7 +143,8 @@ impl App {
         let (mut all, mut next) = (Vec::<Delivery>::new(), Some("per_page=100".to_owned()));
         for _ in 0..MOST_DELIVERY_PAGES {
             let Some(query) = next.filter(|_| all.last().is_none_or(|last| last.delivered_at >= since)) else { break };
-            let (page, following): (Vec<Delivery>, _) = self.client.get_page(&format!("/app/hook/deliveries?{query}")).await?;
+            let (page, following): (Vec<Delivery>, _) =
+                self.client.get_page(&format!("/app/hook/deliveries?{query}")).await?;
             all.extend(page);
             next = following;
         }
@@ -132,7 +153,10 @@ impl App {
     }
 
     pub async fn redeliver(&self, delivery: &Delivery) -> Result<()> {
-        self.client.post::<serde::de::IgnoredAny>(&format!("/app/hook/deliveries/{}/attempts", delivery.id), None).await.map(drop)
+        self.client
+            .post::<serde::de::IgnoredAny>(&format!("/app/hook/deliveries/{}/attempts", delivery.id), None)
+            .await
+            .map(drop)
     }
 }
 
@@ -155,7 +179,12 @@ impl Repository {
         struct Comparison {
             merge_base_commit: Object,
         }
-        Ok(self.client.get::<Comparison>(&format!("{}/compare/{}...{}?per_page=1", self.path, encoded(base), encoded(head))).await?.merge_base_commit.sha)
+        Ok(self
+            .client
+            .get::<Comparison>(&format!("{}/compare/{}...{}?per_page=1", self.path, encoded(base), encoded(head)))
+            .await?
+            .merge_base_commit
+            .sha)
     }
 
     /// `admin`, `write`, `read` or `none`.

@@ -56,11 +56,30 @@ impl Repository {
             if listing.truncated {
                 listing = self.client.get(&path).await?;
                 ensure!(!listing.truncated, "the directory `{directory}` has more entries than GitHub will list");
-                pending.extend(listing.tree.iter().filter(|item| item.kind == "tree").map(|item| (join(&directory, &item.path), item.sha.clone())));
+                pending.extend(
+                    listing
+                        .tree
+                        .iter()
+                        .filter(|item| item.kind == "tree")
+                        .map(|item| (join(&directory, &item.path), item.sha.clone())),
+                );
             }
-            blobs.extend(listing.tree.into_iter().filter(|item| item.kind == "blob").map(|item| (join(&directory, &item.path), item)));
+            blobs.extend(
+                listing
+                    .tree
+                    .into_iter()
+                    .filter(|item| item.kind == "blob")
+                    .map(|item| (join(&directory, &item.path), item)),
+            );
         }
-        Ok(Tree { repository: self.clone(), paths: blobs.keys().cloned().collect(), blobs, cache: cache.join("blobs"), runtime: Handle::current(), fault: OnceLock::new() })
+        Ok(Tree {
+            repository: self.clone(),
+            paths: blobs.keys().cloned().collect(),
+            blobs,
+            cache: cache.join("blobs"),
+            runtime: Handle::current(),
+            fault: OnceLock::new(),
+        })
     }
 }
 
@@ -87,12 +106,21 @@ impl Tree {
         }
         self.check_reads()?;
         let bytes = self.download(item).await.map_err(|error| {
-            anyhow!(self.fault.get_or_init(|| error.downcast_ref().cloned().unwrap_or_else(|| Fault::Unreachable(format!("{error:#}")))).clone())
+            anyhow!(
+                self.fault
+                    .get_or_init(|| error
+                        .downcast_ref()
+                        .cloned()
+                        .unwrap_or_else(|| Fault::Unreachable(format!("{error:#}"))))
+                    .clone()
+            )
         })?;
         check_size(bytes.len())?;
         // Written under another name first, so that a kill leaves no half file. A cache that cannot be written only costs requests.
         let partial = self.cache.join(uuid::Uuid::new_v4().to_string());
-        let _ = std::fs::create_dir_all(&self.cache).and_then(|()| std::fs::write(&partial, &bytes)).and_then(|()| std::fs::rename(&partial, &kept));
+        let _ = std::fs::create_dir_all(&self.cache)
+            .and_then(|()| std::fs::write(&partial, &bytes))
+            .and_then(|()| std::fs::rename(&partial, &kept));
         Ok(bytes)
     }
 
@@ -101,7 +129,8 @@ impl Tree {
         struct Blob {
             content: String,
         }
-        let blob: Blob = self.repository.client.get(&format!("{}/git/blobs/{}", self.repository.path, encoded(&item.sha))).await?;
+        let blob: Blob =
+            self.repository.client.get(&format!("{}/git/blobs/{}", self.repository.path, encoded(&item.sha))).await?;
         Ok(STANDARD.decode(blob.content.replace('\n', ""))?)
     }
 }
@@ -116,6 +145,8 @@ impl Files for Tree {
     }
 
     fn prefetch(&self, paths: &[&str]) {
-        self.runtime.block_on(stream::iter(paths).for_each_concurrent(PARALLEL_READS, async |path| drop(self.read(path).await)));
+        self.runtime.block_on(
+            stream::iter(paths).for_each_concurrent(PARALLEL_READS, async |path| drop(self.read(path).await)),
+        );
     }
 }

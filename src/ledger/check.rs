@@ -76,7 +76,12 @@ pub fn violations(ledger: &Outline, level: Level) -> Vec<String> {
     found
 }
 
-fn check_finding(finding: &FindingOutline, rows: &HashMap<&str, Vec<&RowOutline>>, level: Level, found: &mut Vec<String>) {
+fn check_finding(
+    finding: &FindingOutline,
+    rows: &HashMap<&str, Vec<&RowOutline>>,
+    level: Level,
+    found: &mut Vec<String>,
+) {
     let claim = finding.claim.as_deref().unwrap_or_default().trim().to_lowercase();
     let cited = finding.depends_on.as_deref().unwrap_or_default();
     let (strict, assurance) = (matches!(level, Level::Strict(_)), is_assurance(&claim));

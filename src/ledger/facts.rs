@@ -66,7 +66,12 @@ impl Fact {
         if kind != Kind::Note {
             value = value.split_once(" #").map_or(value, |(value, _comment)| value.trim());
             if let Some((rest, date)) = value.split_once("as_of") {
-                as_of = Some(date.trim().parse().ok().with_context(|| format!("`{}` is not a date such as 2026-01-31", date.trim()))?);
+                as_of = Some(
+                    date.trim()
+                        .parse()
+                        .ok()
+                        .with_context(|| format!("`{}` is not a date such as 2026-01-31", date.trim()))?,
+                );
                 value = rest.trim();
             }
         }
@@ -84,7 +89,8 @@ impl Fact {
     }
 
     pub fn is_stale(&self, today: NaiveDate) -> bool {
-        self.kind == Kind::RowEstimate && self.as_of.is_some_and(|date| (today - date).num_days() > ESTIMATE_LIFETIME_DAYS)
+        self.kind == Kind::RowEstimate
+            && self.as_of.is_some_and(|date| (today - date).num_days() > ESTIMATE_LIFETIME_DAYS)
     }
 
     /// A table may have many notes and required filters, but only one size.
@@ -114,7 +120,9 @@ fn canonical_value(kind: Kind, value: &str) -> Result<String> {
             ensure!(value == "true" || value == "false", "hot_table takes `true` or `false`, not `{value}`");
             return Ok(value);
         }
-        Kind::LockTimeout => ensure!(milliseconds(value).is_some(), "lock_timeout takes a duration such as `5s`, not `{value}`"),
+        Kind::LockTimeout => {
+            ensure!(milliseconds(value).is_some(), "lock_timeout takes a duration such as `5s`, not `{value}`")
+        }
         Kind::TimeZone => {
             let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "/_+-:".contains(c));
             ensure!(is_name, "time_zone takes a name such as `Europe/Oslo`, not `{value}`");
@@ -147,7 +155,9 @@ mod tests {
 
     #[test]
     fn reads_quoted_objects_dates_and_comments() {
-        let facts = parse_file("f", "# sizes\n\nrow_estimate public.\"Big Table\"\t4_200 as_of 2026-01-02 # measured\n").unwrap();
+        let facts =
+            parse_file("f", "# sizes\n\nrow_estimate public.\"Big Table\"\t4_200 as_of 2026-01-02 # measured\n")
+                .unwrap();
         assert_eq!(facts[0].to_string(), "row_estimate public.\"Big Table\" 4200 as_of 2026-01-02");
         assert_eq!(facts[0].origin, "f:3");
     }

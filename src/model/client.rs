@@ -99,7 +99,17 @@ impl Model {
         // Plain HTTP must work on a machine that has no certificates.
         let builder = if endpoint.url.starts_with("http://") { builder.tls_certs_only([]) } else { builder };
         let http = builder.build().context("cannot make the model's HTTP client")?;
-        Ok(Self { endpoint, cache, caches_every_reply: false, runtime, http, calls: Cell::new(0), given_up: RefCell::default(), outage: Cell::new(None), exchanges: RefCell::default() })
+        Ok(Self {
+            endpoint,
+            cache,
+            caches_every_reply: false,
+            runtime,
+            http,
+            calls: Cell::new(0),
+            given_up: RefCell::default(),
+            outage: Cell::new(None),
+            exchanges: RefCell::default(),
+        })
     }
 
     /// For scoring, where an unusable reply is a result too, and a second run must give the same.
@@ -112,17 +122,37 @@ impl Model {
     }
 
     /// Each `repeat` has a cache entry of its own. Only a reply that `read` accepts is kept.
-    pub(super) fn complete<T>(&self, system: &str, data: &str, schema: Option<&Value>, repeat: usize, read: impl Fn(&str) -> Option<T>) -> Result<T, Trouble> {
+    pub(super) fn complete<T>(
+        &self,
+        system: &str,
+        data: &str,
+        schema: Option<&Value>,
+        repeat: usize,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Result<T, Trouble> {
         let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": data }]);
-        let path = self.cache.as_ref().map(|directory| directory.join(sha256(&json!([self.endpoint.url, self.endpoint.name, messages, schema, repeat]).to_string())));
-        let cached = path.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).filter(|reply| self.caches_every_reply || read(reply).is_some());
+        let path = self.cache.as_ref().map(|directory| {
+            directory
+                .join(sha256(&json!([self.endpoint.url, self.endpoint.name, messages, schema, repeat]).to_string()))
+        });
+        let cached = path
+            .as_ref()
+            .and_then(|path| std::fs::read_to_string(path).ok())
+            .filter(|reply| self.caches_every_reply || read(reply).is_some());
         let reply = cached.clone().map_or_else(|| self.call(&messages, schema), Ok)?;
         let answer = read(&reply);
-        if let (Some(path), Some(directory), None, true) = (&path, &self.cache, &cached, self.caches_every_reply || answer.is_some()) {
+        if let (Some(path), Some(directory), None, true) =
+            (&path, &self.cache, &cached, self.caches_every_reply || answer.is_some())
+        {
             // A cache that cannot be written only costs calls.
             let _ = std::fs::create_dir_all(directory).and_then(|()| std::fs::write(path, &reply));
         }
-        self.exchanges.borrow_mut().push(Exchange { request: messages, reply, cached: cached.is_some(), given_up: self.given_up.borrow().clone() });
+        self.exchanges.borrow_mut().push(Exchange {
+            request: messages,
+            reply,
+            cached: cached.is_some(),
+            given_up: self.given_up.borrow().clone(),
+        });
         answer.ok_or(Trouble::Unusable)
     }
 
@@ -141,11 +171,17 @@ impl Model {
                 Ok(Response { status: 400 | 422, body, .. }) if self.give_up_option(body) => continue,
                 Ok(Response { status: status @ (400 | 413 | 422), .. }) => return Err(Trouble::Status(*status)),
                 Ok(Response { status, retry_after, body }) => {
-                    let may_pass = (*status == 429 || *status == 408 || *status >= 500) && !body.contains("insufficient_quota");
-                    (Trouble::Status(*status), may_pass.then(|| retry_after.unwrap_or(Duration::from_millis(300 << attempt))))
+                    let may_pass =
+                        (*status == 429 || *status == 408 || *status >= 500) && !body.contains("insufficient_quota");
+                    (
+                        Trouble::Status(*status),
+                        may_pass.then(|| retry_after.unwrap_or(Duration::from_millis(300 << attempt))),
+                    )
                 }
                 Err(Trouble::Unusable) => return Err(Trouble::Unusable),
-                Err(trouble) => (*trouble, (*trouble != Trouble::TimedOut).then(|| Duration::from_millis(300 << attempt))),
+                Err(trouble) => {
+                    (*trouble, (*trouble != Trouble::TimedOut).then(|| Duration::from_millis(300 << attempt)))
+                }
             };
             attempt += 1;
             match wait.filter(|wait| attempt < ATTEMPTS && *wait <= LONGEST_WAIT) {
@@ -169,7 +205,9 @@ impl Model {
             body[option] = json!(MOST_TOKENS);
         }
         match first_kept(&["json_schema", "json_object"]).zip(schema) {
-            Some(("json_schema", schema)) => body["response_format"] = json!({ "type": "json_schema", "json_schema": { "name": "reply", "strict": true, "schema": schema } }),
+            Some(("json_schema", schema)) => {
+                body["response_format"] = json!({ "type": "json_schema", "json_schema": { "name": "reply", "strict": true, "schema": schema } })
+            }
             Some((format, _)) => body["response_format"] = json!({ "type": format }),
             None => {}
         }
@@ -178,18 +216,24 @@ impl Model {
 
     fn give_up_option(&self, complaint: &str) -> bool {
         let mut given_up = self.given_up.borrow_mut();
-        let named = OPTIONAL.iter().find(|(option, words)| !given_up.contains(option) && words.iter().any(|word| complaint.contains(word)));
+        let named = OPTIONAL
+            .iter()
+            .find(|(option, words)| !given_up.contains(option) && words.iter().any(|word| complaint.contains(word)));
         named.is_some_and(|(option, _)| given_up.insert(option))
     }
 
     async fn post(&self, body: Value) -> Result<Response, Trouble> {
         let trouble = |error: reqwest::Error| if error.is_timeout() { Trouble::TimedOut } else { Trouble::Unreachable };
-        let mut request = self.http.post(format!("{}/chat/completions", self.endpoint.url.trim_end_matches('/'))).json(&body);
+        let mut request =
+            self.http.post(format!("{}/chat/completions", self.endpoint.url.trim_end_matches('/'))).json(&body);
         if let Some(key) = &self.endpoint.key {
             request = request.bearer_auth(key.expose_secret());
         }
         let mut response = request.send().await.map_err(trouble)?;
-        let retry_after = response.headers().get("retry-after").and_then(|value| Duration::try_from_secs_f64(value.to_str().ok()?.parse().ok()?).ok());
+        let retry_after = response
+            .headers()
+            .get("retry-after")
+            .and_then(|value| Duration::try_from_secs_f64(value.to_str().ok()?.parse().ok()?).ok());
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(trouble)? {
             bytes.extend(chunk);
@@ -197,7 +241,11 @@ impl Model {
                 return Err(Trouble::Unusable);
             }
         }
-        Ok(Response { status: response.status().as_u16(), retry_after, body: String::from_utf8_lossy(&bytes).into_owned() })
+        Ok(Response {
+            status: response.status().as_u16(),
+            retry_after,
+            body: String::from_utf8_lossy(&bytes).into_owned(),
+        })
     }
 
     /// An endpoint may echo the key, and replies are stored.

@@ -43,7 +43,13 @@ fn schema() -> Value {
 
 impl Model {
     /// The finding of a denial. It has not been through the checker.
-    pub fn judge(&self, brief: &Brief, ledger: &Ledger, ids: &mut Ids, repeat: usize) -> Result<Option<Finding>, Trouble> {
+    pub fn judge(
+        &self,
+        brief: &Brief,
+        ledger: &Ledger,
+        ids: &mut Ids,
+        repeat: usize,
+    ) -> Result<Option<Finding>, Trouble> {
         let read = |text: &str| {
             let reply: Reply = parse_reply(text)?;
             match reply.verdict.as_str() {
@@ -52,10 +58,18 @@ impl Model {
                 _ => None,
             }
         };
-        let Some(((code, meaning), reply)) = self.complete(&Prompt.to_string(), &brief.data(ledger)?, Some(&schema()), repeat, read)? else { return Ok(None) };
-        let given: Vec<&String> = ledger.assumptions.iter().filter(|row| !row.entry.is_guessed()).map(|row| &row.id).collect();
-        let own_id = |cited: &String| given.get(cited.strip_prefix('A')?.parse::<usize>().ok()?.checked_sub(1)?).copied().cloned();
-        let mut depends_on: Vec<String> = reply.depends_on.iter().take(20).map(|cited| own_id(cited).unwrap_or(UNKNOWN_ID.into())).collect();
+        let Some(((code, meaning), reply)) =
+            self.complete(&Prompt.to_string(), &brief.data(ledger)?, Some(&schema()), repeat, read)?
+        else {
+            return Ok(None);
+        };
+        let given: Vec<&String> =
+            ledger.assumptions.iter().filter(|row| !row.entry.is_guessed()).map(|row| &row.id).collect();
+        let own_id = |cited: &String| {
+            given.get(cited.strip_prefix('A')?.parse::<usize>().ok()?.checked_sub(1)?).copied().cloned()
+        };
+        let mut depends_on: Vec<String> =
+            reply.depends_on.iter().take(20).map(|cited| own_id(cited).unwrap_or(UNKNOWN_ID.into())).collect();
         depends_on.sort();
         depends_on.dedup();
         let quoted = reply.span.as_deref().map(str::trim).filter(|span| !span.is_empty());
@@ -65,7 +79,10 @@ impl Model {
             claim: "judge".into(),
             depends_on,
             message: format!("A model's opinion, not a proven fact: {meaning} (`{code}`)."),
-            fix: Some("Check the statement against the cited rows. If the model is wrong, have someone override the check.".into()),
+            fix: Some(
+                "Check the statement against the cited rows. If the model is wrong, have someone override the check."
+                    .into(),
+            ),
             snippets: Vec::new(),
             span: quoted.and_then(|span| brief.statement.text.find(span).map(|start| (start, start + span.len()))),
         }))

@@ -34,7 +34,8 @@ impl Brief<'_> {
         if self.statement.text.len() > LONGEST_STATEMENT {
             return Err(Trouble::TooLong);
         }
-        let excerpt: BTreeMap<_, _> = self.tables.iter().filter_map(|table| Some((table, self.card.relation(table)?))).collect();
+        let excerpt: BTreeMap<_, _> =
+            self.tables.iter().filter_map(|table| Some((table, self.card.relation(table)?))).collect();
         // Numbered within the statement, and without places, so that a cached reply fits wherever the statement moves.
         let given = ledger.assumptions.iter().filter(|row| !row.entry.is_guessed());
         let place = self.statement.place();
@@ -42,14 +43,17 @@ impl Brief<'_> {
             let object = if row.entry.object == place { "statement" } else { &row.entry.object };
             serde_json::json!({ "id": format!("A{number}"), "kind": row.entry.kind, "object": object, "value": row.entry.value })
         });
-        Ok(serde_json::json!({ "statement": self.statement.text, "card": excerpt, "ledger": rows.collect::<Vec<_>>() }).to_string())
+        Ok(serde_json::json!({ "statement": self.statement.text, "card": excerpt, "ledger": rows.collect::<Vec<_>>() })
+            .to_string())
     }
 }
 
 impl Model {
     /// Unchecked prose, for the author's terminal alone.
     pub fn free_form(&self, brief: &Brief, ledger: &Ledger) -> Result<String, Trouble> {
-        self.complete(&FreeForm.to_string(), &brief.data(ledger)?, None, 0, |text| (!text.trim().is_empty()).then(|| text.to_owned()))
+        self.complete(&FreeForm.to_string(), &brief.data(ledger)?, None, 0, |text| {
+            (!text.trim().is_empty()).then(|| text.to_owned())
+        })
     }
 }
 

@@ -27,7 +27,8 @@ struct Reply {
 
 fn schema() -> Value {
     let list = |kinds: &[Kind]| {
-        let properties = json!({ "kind": { "type": "string", "enum": kinds }, "object": { "type": "string", "maxLength": 80 } });
+        let properties =
+            json!({ "kind": { "type": "string", "enum": kinds }, "object": { "type": "string", "maxLength": 80 } });
         json!({ "type": "array", "maxItems": MOST_ITEMS, "items": { "type": "object", "properties": properties, "required": ["kind", "object"], "additionalProperties": false } })
     };
     let properties = json!({ "unknowns": list(&UNKNOWNS), "assumptions": list(&GUESSES) });
@@ -36,10 +37,15 @@ fn schema() -> Value {
 
 /// The items that have one of these kinds and a plain dotted identifier.
 fn items<'a>(list: &'a [Value], kinds: &'a [Kind]) -> impl Iterator<Item = (Kind, &'a str)> {
-    let is_identifier = |part: &str| (1..=63).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let is_identifier = |part: &str| {
+        (1..=63).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
     let item = move |item: &'a Value| {
         let kind = Kind::deserialize(&item["kind"]).ok().filter(|kind| kinds.contains(kind))?;
-        item["object"].as_str().filter(|object| object.split('.').count() <= 3 && object.split('.').all(is_identifier)).map(|object| (kind, object))
+        item["object"]
+            .as_str()
+            .filter(|object| object.split('.').count() <= 3 && object.split('.').all(is_identifier))
+            .map(|object| (kind, object))
     };
     list.iter().filter_map(item).take(MOST_ITEMS)
 }
@@ -49,7 +55,10 @@ impl Model {
         let reply: Reply = self.complete(&Prompt.to_string(), &brief.data(ledger)?, Some(&schema()), 0, parse_reply)?;
         for (kind, object) in items(&reply.assumptions, &GUESSES) {
             let guess = Entry::new(Source::Model, kind, object);
-            ledger.record(ids, if is_complete && brief.refutes(kind, object) { guess.value("refuted by the card") } else { guess });
+            ledger.record(
+                ids,
+                if is_complete && brief.refutes(kind, object) { guess.value("refuted by the card") } else { guess },
+            );
         }
         for (kind, object) in items(&reply.unknowns, &UNKNOWNS) {
             if let Some(question) = brief.question(kind, object, ledger) {
@@ -63,10 +72,17 @@ impl Model {
 impl Brief<'_> {
     /// The touched table, and the column, that a name means.
     fn touched(&self, object: &str) -> Option<(&str, Option<&str>)> {
-        let is_it = |full: &str| format!(".{}", full.replace('"', "")).to_lowercase().ends_with(&format!(".{}", object.to_lowercase()));
+        let is_it = |full: &str| {
+            format!(".{}", full.replace('"', "")).to_lowercase().ends_with(&format!(".{}", object.to_lowercase()))
+        };
         self.tables.iter().find_map(|table| {
-            let column = self.card.relation(table)?.columns.iter().find(|column| is_it(&name::member(table, &column.name)));
-            if is_it(table) { Some((table.as_str(), None)) } else { Some((table.as_str(), Some(column?.name.as_str()))) }
+            let column =
+                self.card.relation(table)?.columns.iter().find(|column| is_it(&name::member(table, &column.name)));
+            if is_it(table) {
+                Some((table.as_str(), None))
+            } else {
+                Some((table.as_str(), Some(column?.name.as_str())))
+            }
         })
     }
 
@@ -75,13 +91,17 @@ impl Brief<'_> {
         let touched = self.touched(object).and_then(|(table, column)| Some((self.card.relation(table)?, column)));
         let counts = |index: &crate::card::keys::IndexShape| kind == Kind::IndexExists || index.unique;
         match (kind, touched) {
-            (Kind::IndexExists | Kind::UniqueKey, Some((table, column))) => {
-                !table.all_indexes().iter().any(|index| counts(index) && column.is_none_or(|column| index.leads_with_one_of(&[column.to_owned()])))
+            (Kind::IndexExists | Kind::UniqueKey, Some((table, column))) => !table.all_indexes().iter().any(|index| {
+                counts(index) && column.is_none_or(|column| index.leads_with_one_of(&[column.to_owned()]))
+            }),
+            (Kind::IndexExists | Kind::UniqueKey, None) => !self
+                .card
+                .relations()
+                .flat_map(|(_, table)| table.all_indexes())
+                .any(|index| counts(&index) && index.name.eq_ignore_ascii_case(last)),
+            (Kind::ColumnNotNull, Some((table, Some(column)))) => {
+                table.column(column).is_some_and(|column| column.not_null == Some(false))
             }
-            (Kind::IndexExists | Kind::UniqueKey, None) => {
-                !self.card.relations().flat_map(|(_, table)| table.all_indexes()).any(|index| counts(&index) && index.name.eq_ignore_ascii_case(last))
-            }
-            (Kind::ColumnNotNull, Some((table, Some(column)))) => table.column(column).is_some_and(|column| column.not_null == Some(false)),
             _ => false,
         }
     }
@@ -91,12 +111,21 @@ impl Brief<'_> {
         let sql = name::qualified_sql(table);
         let (object, text, query, value) = match (kind, column) {
             (Kind::Selectivity, Some(column)) => {
-                let query = format!("SELECT count(*) FROM {sql} GROUP BY {} ORDER BY 1 DESC LIMIT 1;", name::sql(column));
+                let query =
+                    format!("SELECT count(*) FROM {sql} GROUP BY {} ORDER BY 1 DESC LIMIT 1;", name::sql(column));
                 (name::member(table, column), "How many rows match one value of", query, "ROWS")
             }
-            (Kind::RowEstimate, None) => (table.to_owned(), "How many rows are in", format!("SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;", quote_literal(&sql)), "ROWS"),
+            (Kind::RowEstimate, None) => (
+                table.to_owned(),
+                "How many rows are in",
+                format!("SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;", quote_literal(&sql)),
+                "ROWS",
+            ),
             (Kind::HotTable, None) => {
-                let query = format!("SELECT n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relid = {}::regclass;", quote_literal(&sql));
+                let query = format!(
+                    "SELECT n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relid = {}::regclass;",
+                    quote_literal(&sql)
+                );
                 (table.to_owned(), "Are there constant writes to", query, "true")
             }
             _ => return None,

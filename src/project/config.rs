@@ -99,7 +99,9 @@ impl TryFrom<String> for ToolName {
 
     fn try_from(name: String) -> Result<Self> {
         let tool = tools::ALL.into_iter().find(|tool| tool.name.eq_ignore_ascii_case(&name));
-        tool.map(Self).with_context(|| format!("`{name}` is not a tool; use one of {}", tools::ALL.map(|tool| tool.name).join(", ")))
+        tool.map(Self).with_context(|| {
+            format!("`{name}` is not a tool; use one of {}", tools::ALL.map(|tool| tool.name).join(", "))
+        })
     }
 }
 
@@ -145,7 +147,10 @@ impl Config {
 
     pub fn parse(text: &str) -> Result<Self> {
         let mut config: Self = toml::from_str(text).map_err(|error| {
-            let line = error.span().and_then(|span| text.get(..span.start)).map_or(1, |before| before.matches('\n').count() + 1);
+            let line = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .map_or(1, |before| before.matches('\n').count() + 1);
             anyhow!("{FILE}:{line}: {}", error.message())
         })?;
         for database in &mut config.databases {
@@ -160,8 +165,13 @@ impl Config {
     /// Without facts, which need the card for their names.
     pub fn settings(&self, database: &DatabaseConfig, tool: &Tool) -> Settings {
         let defaults = Settings::default();
-        let written = database.search_path.iter().flat_map(|schemas| schemas.split(',')).map(|schema| schema.trim().trim_matches('"'));
-        let search_path: Vec<&str> = if database.search_path.is_empty() { tool.search_path.to_vec() } else { written.collect() };
+        let written = database
+            .search_path
+            .iter()
+            .flat_map(|schemas| schemas.split(','))
+            .map(|schema| schema.trim().trim_matches('"'));
+        let search_path: Vec<&str> =
+            if database.search_path.is_empty() { tool.search_path.to_vec() } else { written.collect() };
         Settings {
             profile: database.profile,
             role: database.role.clone(),

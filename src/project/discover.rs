@@ -26,8 +26,10 @@ const PRODUCTS: [(&str, &str); 14] = [
     ("bigquery", "BigQuery"),
     ("spanner", "Spanner"),
 ];
-const NEVER_HISTORY: [&str; 9] = ["test", "tests", "__tests__", "testdata", "fixtures", "spec", "node_modules", "vendor", "docs"];
-const NUMBERED_BUT_NOT_HISTORY: [&str; 9] = ["seed", "seeds", "script", "scripts", "queries", "query", "reports", "views", "analysis"];
+const NEVER_HISTORY: [&str; 9] =
+    ["test", "tests", "__tests__", "testdata", "fixtures", "spec", "node_modules", "vendor", "docs"];
+const NUMBERED_BUT_NOT_HISTORY: [&str; 9] =
+    ["seed", "seeds", "script", "scripts", "queries", "query", "reports", "views", "analysis"];
 
 #[derive(Default)]
 pub struct Found {
@@ -52,7 +54,9 @@ impl Found {
                 None => self.databases.push(database),
             }
         }
-        let is_ours = |directory: &String| self.databases.iter().any(|database| database.roots().any(|root| is_under(root, directory)));
+        let is_ours = |directory: &String| {
+            self.databases.iter().any(|database| database.roots().any(|root| is_under(root, directory)))
+        };
         let foreign: Vec<_> = other.foreign.into_iter().filter(|(directory, _)| !is_ours(directory)).collect();
         self.foreign.extend(foreign);
     }
@@ -67,7 +71,10 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
     let names_database = |directory: &str| {
         let words: Vec<&str> = directory.split(['_', '-', '.']).collect();
         // `oracle-service` and `0007_import_from_mysql` say nothing about the dialect.
-        let is_filler = |word: &&str| ["db", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word) || product_named(word).is_some();
+        let is_filler = |word: &&str| {
+            ["db", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
+                || product_named(word).is_some()
+        };
         words.iter().find_map(|word| product_named(word)).filter(|_| words.iter().all(is_filler))
     };
     let is_postgres = |directory: &&str| ["postgres", "postgresql", "pg"].contains(directory);
@@ -86,18 +93,23 @@ fn migrations_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str>
     } else if name == "_journal.json" && file_name(directory) == "meta" {
         Some(parent(directory))
     } else if history::is_changelog(path) && !NUMBERED.is_match(name) {
-        files.text(path).is_ok_and(|text| text.contains("databaseChangeLog") || text.contains("liquibase formatted sql")).then_some(directory)
+        files
+            .text(path)
+            .is_ok_and(|text| text.contains("databaseChangeLog") || text.contains("liquibase formatted sql"))
+            .then_some(directory)
     } else if !is_sql(path) {
         None
     } else if ["up.sql", "migration.sql"].contains(&name.to_lowercase().as_str()) && !directory.is_empty() {
         Some(parent(directory))
     } else if FLYWAY.is_match(name) {
         // Flyway looks in subdirectories too.
-        let ancestors = std::iter::successors(Some(directory), |directory| (!directory.is_empty()).then(|| parent(directory)));
+        let ancestors =
+            std::iter::successors(Some(directory), |directory| (!directory.is_empty()).then(|| parent(directory)));
         let root = ancestors.take(3).find(|ancestor| file_name(ancestor).starts_with("migration"));
         Some(root.filter(|root| !files.under(root).any(|path| product_in_path(path).is_some())).unwrap_or(directory))
     } else {
-        let is_other_use = !file_name(directory).contains("migrat") && directory.rsplit('/').take(2).any(|part| NUMBERED_BUT_NOT_HISTORY.contains(&part));
+        let is_other_use = !file_name(directory).contains("migrat")
+            && directory.rsplit('/').take(2).any(|part| NUMBERED_BUT_NOT_HISTORY.contains(&part));
         (NUMBERED.is_match(name) && !is_other_use).then_some(directory)
     }
 }
@@ -105,9 +117,14 @@ fn migrations_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str>
 pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
     let has = |name: &str| files.has(&join(directory, name));
     let inside: Vec<&String> = files.under(directory).filter(|path| is_sql(path)).collect();
-    let has_nested = |name: &str| inside.iter().any(|path| file_name(path).eq_ignore_ascii_case(name) && parent(parent(path)) == directory);
-    let is_changelog = |path: &String| parent(path) == directory && history::is_changelog(path) && !NUMBERED.is_match(file_name(path));
-    let tool = if has("sqitch.plan") || file_name(directory) == "deploy" && files.has(&join(parent(directory), "sqitch.plan")) {
+    let has_nested = |name: &str| {
+        inside.iter().any(|path| file_name(path).eq_ignore_ascii_case(name) && parent(parent(path)) == directory)
+    };
+    let is_changelog =
+        |path: &String| parent(path) == directory && history::is_changelog(path) && !NUMBERED.is_match(file_name(path));
+    let tool = if has("sqitch.plan")
+        || file_name(directory) == "deploy" && files.has(&join(parent(directory), "sqitch.plan"))
+    {
         tools::SQITCH
     } else if has("meta/_journal.json") {
         tools::DRIZZLE
@@ -122,7 +139,8 @@ pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
     } else if directory.ends_with("supabase/migrations") {
         tools::SUPABASE
     } else {
-        let numbered: Vec<&String> = inside.into_iter().filter(|path| parent(path) == directory && NUMBERED.is_match(file_name(path))).collect();
+        let numbered: Vec<&String> =
+            inside.into_iter().filter(|path| parent(path) == directory && NUMBERED.is_match(file_name(path))).collect();
         numbered_tool(files, directory, &numbered)?
     };
     Some(ToolName(tool))
@@ -130,12 +148,21 @@ pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
 
 fn numbered_tool(files: &dyn Files, directory: &str, numbered: &[&String]) -> Option<&'static Tool> {
     let samples = [numbered.first()?, numbered.last()?].map(|path| files.text(path).unwrap_or_default());
-    let is_marked = |tool: &Tool| tool.sections.is_some_and(|[up, _]| samples.iter().flat_map(|text| text.lines()).any(|line| compiled(up).is_match(line)));
+    let is_marked = |tool: &Tool| {
+        tool.sections
+            .is_some_and(|[up, _]| samples.iter().flat_map(|text| text.lines()).any(|line| compiled(up).is_match(line)))
+    };
     if let Some(tool) = [tools::GOOSE, tools::DBMATE].into_iter().find(|tool| is_marked(tool)) {
         return Some(tool);
     }
-    let ancestors = || std::iter::successors(Some(directory), |directory| (!directory.is_empty()).then(|| parent(directory)));
-    let uses_sqlx = || ancestors().any(|above| files.under(&join(above, ".sqlx")).next().is_some() || files.text(&join(above, "Cargo.toml")).is_ok_and(|manifest| manifest.contains("sqlx")));
+    let ancestors =
+        || std::iter::successors(Some(directory), |directory| (!directory.is_empty()).then(|| parent(directory)));
+    let uses_sqlx = || {
+        ancestors().any(|above| {
+            files.under(&join(above, ".sqlx")).next().is_some()
+                || files.text(&join(above, "Cargo.toml")).is_ok_and(|manifest| manifest.contains("sqlx"))
+        })
+    };
     Some(if samples.iter().any(|text| text.contains("liquibase formatted sql")) {
         tools::LIQUIBASE
     } else if files.has(&join(directory, "atlas.sum")) && !numbered[0].contains(".down.") {
@@ -151,12 +178,15 @@ fn numbered_tool(files: &dyn Files, directory: &str, numbered: &[&String]) -> Op
 }
 
 fn foreign_product(files: &dyn Files, directory: &str) -> Option<String> {
-    let setting = |name: &str, pattern: &'static str| Some(compiled(pattern).captures(&files.text(&join(directory, name)).ok()?)?[1].to_owned());
+    let setting = |name: &str, pattern: &'static str| {
+        Some(compiled(pattern).captures(&files.text(&join(directory, name)).ok()?)?[1].to_owned())
+    };
     let declared = setting("migration_lock.toml", r#"(?m)^provider\s*=\s*"(\w+)""#)
         .or_else(|| setting("sqitch.conf", r"(?m)^\s*engine\s*=\s*(\w+)"))
         .or_else(|| history::read_journal(files, directory).ok().map(|journal| journal.dialect));
     if let Some(declared) = declared.filter(|declared| !declared.is_empty()) {
-        return (!["pg", "postgres", "postgresql"].contains(&declared.as_str())).then(|| product_named(&declared).map_or(declared.clone(), str::to_owned));
+        return (!["pg", "postgres", "postgresql"].contains(&declared.as_str()))
+            .then(|| product_named(&declared).map_or(declared.clone(), str::to_owned));
     }
     let first = files.under(directory).find(|path| is_sql(path) && !path.contains("down."))?;
     product_in_path(&join(directory, "x")).or_else(|| product_in_text(&files.text(first).ok()?)).map(str::to_owned)
@@ -169,7 +199,9 @@ fn product_in_text(text: &str) -> Option<&'static str> {
         "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
         engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => Some("ClickHouse"),
         "autoincrement" if token::starts_with(run, "primary key") => Some("SQLite"),
-        "auto_increment" if token::starts_with(run, "not null") || token::starts_with(run, "primary key") => Some("MySQL"),
+        "auto_increment" if token::starts_with(run, "not null") || token::starts_with(run, "primary key") => {
+            Some("MySQL")
+        }
         _ => None,
     })
 }
@@ -180,22 +212,40 @@ pub fn databases(files: &dyn Files) -> Found {
     let mut found = Found::default();
     let mut whole_trees: Vec<&str> = Vec::new();
     for directory in directories {
-        let Some(tool) = tool_in(files, directory).filter(|_| !whole_trees.iter().any(|tree| is_under(directory, tree))) else { continue };
+        let Some(tool) =
+            tool_in(files, directory).filter(|_| !whole_trees.iter().any(|tree| is_under(directory, tree)))
+        else {
+            continue;
+        };
         if [tools::SQITCH, tools::LIQUIBASE, tools::DRIZZLE].contains(&tool.0) {
             whole_trees.push(directory);
         }
         match foreign_product(files, directory) {
             Some(product) => found.foreign.push((directory.to_owned(), product)),
-            None => found.databases.push(DatabaseConfig { migrations: Some(directory.to_owned()), tool: Some(tool), ..DatabaseConfig::default() }),
+            None => found.databases.push(DatabaseConfig {
+                migrations: Some(directory.to_owned()),
+                tool: Some(tool),
+                ..DatabaseConfig::default()
+            }),
         }
     }
     queries::add_sqlc(files, candidates(), &mut found);
     for dump in candidates().filter(|path| is_dump(path)) {
-        let is_of_known = found.databases.iter().flat_map(DatabaseConfig::roots).any(|root| is_under(root, parent(dump)) || is_under(dump, root));
+        let is_of_known = found
+            .databases
+            .iter()
+            .flat_map(DatabaseConfig::roots)
+            .any(|root| is_under(root, parent(dump)) || is_under(dump, root));
         if !is_of_known && product_in_path(dump).or_else(|| product_in_text(&files.text(dump).ok()?)).is_none() {
             // Rails keeps its migrations, which are code, beside the dump.
-            let migrations = Some(join(parent(dump), "migrate")).filter(|directory| files.under(directory).next().is_some());
-            found.databases.push(DatabaseConfig { schema: List::One(dump.clone()), tool: Some(ToolName(tools::PLAIN)), migrations, ..DatabaseConfig::default() });
+            let migrations =
+                Some(join(parent(dump), "migrate")).filter(|directory| files.under(directory).next().is_some());
+            found.databases.push(DatabaseConfig {
+                schema: List::One(dump.clone()),
+                tool: Some(ToolName(tools::PLAIN)),
+                migrations,
+                ..DatabaseConfig::default()
+            });
         }
     }
     queries::add_named_queries(files, candidates(), &mut found);

@@ -45,13 +45,19 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let line = || text.split('\u{FFFD}').next().unwrap_or_default().matches('\n').count() + 1;
     ensure!(!is_malformed, "line {} is not valid {}; save the file as UTF-8", line(), encoding.name());
-    ensure!(!text.contains('\0'), "it holds NUL bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8");
+    ensure!(
+        !text.contains('\0'),
+        "it holds NUL bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8"
+    );
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Reads a file that a person named on the command line.
 pub fn read_text(path: &Path) -> Result<String> {
-    std::fs::read(path).map_err(anyhow::Error::from).and_then(|bytes| decode(&bytes)).with_context(|| format!("cannot read {}", path.display()))
+    std::fs::read(path)
+        .map_err(anyhow::Error::from)
+        .and_then(|bytes| decode(&bytes))
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn is_sql(path: &str) -> bool {
@@ -99,18 +105,28 @@ impl Directory {
     pub fn walk(root: &Path) -> Result<Self> {
         let mut directory = Self::with_paths(root, BTreeSet::new())?;
         ensure!(directory.root.is_dir(), "{} is not a directory", root.display());
-        let is_wanted = |entry: &walkdir::DirEntry| entry.depth() == 0 || !SKIPPED_DIRECTORIES.iter().any(|name| entry.file_name() == *name);
+        let is_wanted = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !SKIPPED_DIRECTORIES.iter().any(|name| entry.file_name() == *name)
+        };
         let entries = walkdir::WalkDir::new(&directory.root).into_iter().filter_entry(is_wanted).flatten();
         let files = entries.filter(|entry| !entry.file_type().is_dir());
-        directory.paths = files.filter_map(|entry| Some(entry.path().strip_prefix(&directory.root).ok()?.to_string_lossy().into_owned())).collect();
+        directory.paths = files
+            .filter_map(|entry| Some(entry.path().strip_prefix(&directory.root).ok()?.to_string_lossy().into_owned()))
+            .collect();
         Ok(directory)
     }
 
     /// The files that a path on the command line stands for.
     pub fn resolve(&self, given: &Path) -> Result<Vec<String>> {
         let relative = if given.is_absolute() {
-            let real = given.parent().and_then(|parent| parent.canonicalize().ok()).unwrap_or_default().join(given.file_name().unwrap_or_default());
-            real.strip_prefix(&self.root).with_context(|| format!("{} is outside the repository {}", given.display(), self.root.display()))?.to_owned()
+            let real = given
+                .parent()
+                .and_then(|parent| parent.canonicalize().ok())
+                .unwrap_or_default()
+                .join(given.file_name().unwrap_or_default());
+            real.strip_prefix(&self.root)
+                .with_context(|| format!("{} is outside the repository {}", given.display(), self.root.display()))?
+                .to_owned()
         } else {
             given.to_owned()
         };

@@ -38,16 +38,27 @@ fn listed(root: &Path, arguments: &[&str]) -> Result<BTreeSet<String>> {
 }
 
 pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
-    git(root, &["rev-parse", "--git-dir"]).context("without paths, `review` needs a git repository; name the changed files instead")?;
-    let resolve = |name: &str| git(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok();
+    git(root, &["rev-parse", "--git-dir"])
+        .context("without paths, `review` needs a git repository; name the changed files instead")?;
+    let resolve = |name: &str| {
+        git(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+    };
     let tip = match base {
         Some(name) => resolve(name).with_context(|| format!("git does not know the revision `{name}`"))?,
-        None => USUAL_BASES.into_iter().find_map(resolve).context("there is no `main` or `master` branch; name the base with --base")?,
+        None => USUAL_BASES
+            .into_iter()
+            .find_map(resolve)
+            .context("there is no `main` or `master` branch; name the base with --base")?,
     };
-    let fork = git(root, &["merge-base", tip.trim(), "HEAD"]).context("the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`")?;
+    let fork = git(root, &["merge-base", tip.trim(), "HEAD"])
+        .context("the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`")?;
     let mut changed = listed(root, &["diff", "--name-only", "--no-renames", "--relative", "-z", fork.trim(), "--"])?;
     changed.extend(listed(root, &["ls-files", "--others", "--exclude-standard", "-z"])?);
-    let present = changed.iter().filter(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir())).cloned().collect();
+    let present = changed
+        .iter()
+        .filter(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir()))
+        .cloned()
+        .collect();
     Ok(Checkout { base: Commit::read(root, tip.trim())?, working_tree: Directory::with_paths(root, present)?, changed })
 }
 
@@ -58,8 +69,15 @@ impl Commit {
             let [mode, _, object, size] = description.split_whitespace().collect::<Vec<_>>()[..] else { return None };
             Some((path.to_owned(), (mode.to_owned(), object.to_owned(), size.parse().ok()?)))
         };
-        let objects: BTreeMap<_, _> = listed(root, &["ls-tree", "-r", "-l", "-z", commit])?.iter().filter_map(entry).collect();
-        let mut reader = Command::new("git").arg("-C").arg(root).args(["cat-file", "--batch=%(objectsize)"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let objects: BTreeMap<_, _> =
+            listed(root, &["ls-tree", "-r", "-l", "-z", commit])?.iter().filter_map(entry).collect();
+        let mut reader = Command::new("git")
+            .arg("-C")
+            .arg(root)
+            .args(["cat-file", "--batch=%(objectsize)"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let output = BufReader::new(reader.stdout.take().context("git has no output")?);
         Ok(Self { paths: objects.keys().cloned().collect(), objects, reader: RefCell::new((reader, output)) })
     }

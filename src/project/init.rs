@@ -23,13 +23,21 @@ fn listed(texts: &[String]) -> String {
 
 /// The major version that a Supabase configuration or a container image names, and the file that does.
 fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)> {
-    let read = |path: &String, pattern| Some((compiled(pattern).captures(&files.text(path).ok()?)?[1].parse().ok()?, path.clone()));
+    let read = |path: &String, pattern| {
+        Some((compiled(pattern).captures(&files.text(path).ok()?)?[1].parse().ok()?, path.clone()))
+    };
     let supabase = join(parent(database.name()), "config.toml");
     let is_yaml = |path: &&String| path.ends_with(".yml") || path.ends_with(".yaml");
-    let mut manifests: Vec<&String> = files.paths().iter().filter(is_yaml).filter(|path| file_name(path).contains("compose") || path.starts_with(".github/workflows/")).collect();
+    let mut manifests: Vec<&String> = files
+        .paths()
+        .iter()
+        .filter(is_yaml)
+        .filter(|path| file_name(path).contains("compose") || path.starts_with(".github/workflows/"))
+        .collect();
     manifests.sort_by_key(|path| (path.starts_with('.'), path.matches('/').count(), path.len()));
     let image = r#"(?m)image:\s*["']?\S*(?:postgres|postgresql|postgis|pgvector):(?:\$\{\w+:-|pg)?(1\d)\b"#;
-    read(&supabase, r"(?m)^major_version\s*=\s*(\d+)").or_else(|| manifests.into_iter().find_map(|path| read(path, image)))
+    read(&supabase, r"(?m)^major_version\s*=\s*(\d+)")
+        .or_else(|| manifests.into_iter().find_map(|path| read(path, image)))
 }
 
 pub fn starter(project: &Project, files: &dyn Files) -> askama::Result<String> {

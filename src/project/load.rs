@@ -14,7 +14,8 @@ use crate::change::{Certainty, Migration, Script, Sending, Transaction};
 use crate::sql::split::split_file;
 use crate::sql::{Statement, quote_literal};
 
-const FLYWAY_PLACEHOLDERS: [(&str, &str); 3] = [("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")];
+const FLYWAY_PLACEHOLDERS: [(&str, &str); 3] =
+    [("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")];
 
 /// The tools' patterns are compiled once, however long the history.
 pub(super) fn compiled(pattern: &'static str) -> Regex {
@@ -32,11 +33,15 @@ impl Database {
     fn fill_placeholders(&self, mut text: String) -> String {
         let own = self.config.placeholders.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in own.chain(FLYWAY_PLACEHOLDERS) {
-            for marker in [format!("${{{name}}}"), format!("{{{{{name}}}}}"), format!("{{{{ {name} }}}}"), format!("{{{name}}}")] {
+            for marker in
+                [format!("${{{name}}}"), format!("{{{{{name}}}}}"), format!("{{{{ {name} }}}}"), format!("{{{name}}}")]
+            {
                 text = text.replace(&marker, value);
             }
             if self.tool.layout == Layout::SqitchPlan {
-                text = text.replace(&format!(":'{name}'"), &quote_literal(value)).replace(&format!(":\"{name}\""), &crate::card::name::quote(value));
+                text = text
+                    .replace(&format!(":'{name}'"), &quote_literal(value))
+                    .replace(&format!(":\"{name}\""), &crate::card::name::quote(value));
                 let bare = Regex::new(&format!(r"([^:]):{}\b", regex::escape(name))).expect("an escaped name");
                 text = bare.replace_all(&text, |found: &regex::Captures| format!("{}{value}", &found[1])).into_owned();
             }
@@ -66,10 +71,13 @@ impl Database {
         let (up, own_down) = self.sections(self.fill_placeholders(self.text_of(files, entry)?))?;
         let down = match (&entry.down, own_down) {
             (Some(path), _) => {
-                let script = files.text(path).and_then(|text| self.script(files, entry, path, &self.fill_placeholders(text)));
+                let script =
+                    files.text(path).and_then(|text| self.script(files, entry, path, &self.fill_placeholders(text)));
                 Some(script.with_context(|| format!("its down migration {path} cannot be read"))?)
             }
-            (None, Some(text)) => Some(self.script(files, entry, &entry.path, &text).context("its down section cannot be read")?),
+            (None, Some(text)) => {
+                Some(self.script(files, entry, &entry.path, &text).context("its down section cannot be read")?)
+            }
             (None, None) => None,
         };
         Ok(Migration { up: self.script(files, entry, &entry.path, &up)?, down })
@@ -79,12 +87,22 @@ impl Database {
         if self.tool.layout == Layout::LiquibaseChangelog {
             let marker = compiled(r"(?i)^\s*--\s*rollback\s+(?:(empty|not required|changesetId:)|.*)");
             let start = compiled(r"(?i)^\s*--\s*rollback");
-            let down = keep_lines(&text, |_, line| marker.captures(line).filter(|found| found.get(1).is_none()).and(start.find(line)).map(|found| &line[found.end()..]));
+            let down = keep_lines(&text, |_, line| {
+                marker
+                    .captures(line)
+                    .filter(|found| found.get(1).is_none())
+                    .and(start.find(line))
+                    .map(|found| &line[found.end()..])
+            });
             let down = (!down.trim().is_empty()).then_some(down);
             return Ok((text, down));
         }
         let Some([up, down]) = self.tool.sections.map(|markers| markers.map(compiled)) else { return Ok((text, None)) };
-        ensure!(text.lines().any(|line| up.is_match(line)), "it has no up section, so {} would not run it", self.tool.name);
+        ensure!(
+            text.lines().any(|line| up.is_match(line)),
+            "it has no up section, so {} would not run it",
+            self.tool.name
+        );
         let section = |wants_down: bool| {
             let mut is_down = false;
             keep_lines(&text, |_, line| {
@@ -101,19 +119,33 @@ impl Database {
         for statement in &mut statements {
             statement.is_psql_script = self.tool.layout == Layout::SqitchPlan;
         }
-        let sidecar = entry.sidecar.as_ref().map(|path| files.text(path).with_context(|| format!("cannot read {path}"))).transpose()?.unwrap_or_default();
+        let sidecar = entry
+            .sidecar
+            .as_ref()
+            .map(|path| files.text(path).with_context(|| format!("cannot read {path}")))
+            .transpose()?
+            .unwrap_or_default();
         let cannot_be_wrapped = |statement: &Statement| statement.is_concurrent() || statement.starts_with("vacuum");
         let opts_out = match self.tool.opt_out {
             OptOut::Never | OptOut::ByItself => false,
             OptOut::Marker(pattern, _) => compiled(pattern).is_match(text),
             OptOut::Metadata => compiled(r"(?m)^\s*run_in_transaction\s*=\s*false").is_match(&sidecar),
-            OptOut::Flyway => compiled(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(&sidecar) || statements.iter().all(cannot_be_wrapped),
+            OptOut::Flyway => {
+                compiled(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(&sidecar)
+                    || statements.iter().all(cannot_be_wrapped)
+            }
         };
-        let mut script = Script::cut(statements, Sending { wraps: self.tool.sending.wraps && !opts_out, ..self.tool.sending });
+        let mut script =
+            Script::cut(statements, Sending { wraps: self.tool.sending.wraps && !opts_out, ..self.tool.sending });
         if self.tool.opt_out == OptOut::ByItself {
             let runs = |whole: &Transaction| -> Vec<Transaction> {
                 let runs = whole.statements.chunk_by(|one, next| !cannot_be_wrapped(one) && !cannot_be_wrapped(next));
-                runs.map(|run| Transaction { statements: run.to_vec(), wrapped: whole.wrapped && !cannot_be_wrapped(&run[0]), rolls_back: whole.rolls_back }).collect()
+                runs.map(|run| Transaction {
+                    statements: run.to_vec(),
+                    wrapped: whole.wrapped && !cannot_be_wrapped(&run[0]),
+                    rolls_back: whole.rolls_back,
+                })
+                .collect()
             };
             script.transactions = script.transactions.iter().flat_map(runs).collect();
         }
@@ -124,12 +156,23 @@ impl Database {
     /// What the tool, the platform and `setup` provide before the first migration, each with a name for messages.
     pub fn foundation(&self, files: &dyn Files) -> Result<Vec<(String, Script)>> {
         // A dump makes the tool's table itself.
-        let provided = if self.config.schema.is_empty() || self.tool.opt_out == OptOut::ByItself { self.tool.provides } else { "" };
+        let provided = if self.config.schema.is_empty() || self.tool.opt_out == OptOut::ByItself {
+            self.tool.provides
+        } else {
+            ""
+        };
         let mut scripts = vec![(self.tool.name.to_owned(), Script::unwrapped(split_file(self.tool.name, provided)?))];
         for item in self.config.setup.iter() {
             let path = super::files::normalise(item);
-            let (name, statements) = if is_sql(item) { (path.as_str(), self.statements(files, &path)) } else { ("setup", split_file("setup", item)) };
-            scripts.push((name.to_owned(), Script::unwrapped(statements.with_context(|| format!("cannot read `setup` ({item})"))?)));
+            let (name, statements) = if is_sql(item) {
+                (path.as_str(), self.statements(files, &path))
+            } else {
+                ("setup", split_file("setup", item))
+            };
+            scripts.push((
+                name.to_owned(),
+                Script::unwrapped(statements.with_context(|| format!("cannot read `setup` ({item})"))?),
+            ));
         }
         Ok(scripts)
     }

@@ -40,7 +40,12 @@ fn globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<GlobSet> 
     for pattern in patterns {
         let pattern = files::normalise(pattern);
         for pattern in [format!("{pattern}/**"), pattern] {
-            set.add(GlobBuilder::new(&pattern).literal_separator(true).build().with_context(|| format!("`{pattern}` is not a valid pattern"))?);
+            set.add(
+                GlobBuilder::new(&pattern)
+                    .literal_separator(true)
+                    .build()
+                    .with_context(|| format!("`{pattern}` is not a valid pattern"))?,
+            );
         }
     }
     Ok(set.build()?)
@@ -55,11 +60,15 @@ impl Project {
         let ignored = globs(config.ignore.iter().chain(config.databases.iter().flat_map(|database| &database.ignore)))?;
         found.databases.retain(|database| !database.roots().all(|root| ignored.is_match(root)));
 
-        let (placed, shared): (Vec<_>, Vec<_>) = config.databases.iter().cloned().partition(|database| database.roots().next().is_some());
+        let (placed, shared): (Vec<_>, Vec<_>) =
+            config.databases.iter().cloned().partition(|database| database.roots().next().is_some());
         let claimed = globs(placed.iter().flat_map(|database| database.queries.iter()))?;
         let mut all = Vec::new();
         for mut database in placed {
-            let twin = found.databases.iter().position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
+            let twin = found
+                .databases
+                .iter()
+                .position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
             if let Some(twin) = twin.map(|twin| found.databases.remove(twin)) {
                 database.tool = database.tool.or(twin.tool);
                 database.migrations = database.migrations.or(twin.migrations);
@@ -75,13 +84,23 @@ impl Project {
         let is_configured = !all.is_empty();
         for other in found.databases {
             let is_claimed = other.migrations.as_ref().is_none_or(|directory| {
-                claimed.is_match(format!("{directory}/a.sql")) || all.iter().flat_map(DatabaseConfig::roots).any(|root| is_under(directory, root) || is_under(root, directory))
+                claimed.is_match(format!("{directory}/a.sql"))
+                    || all
+                        .iter()
+                        .flat_map(DatabaseConfig::roots)
+                        .any(|root| is_under(directory, root) || is_under(root, directory))
             });
             if !(is_configured && is_claimed) {
                 // An entry that names no place holds the settings of whatever is discovered.
                 let settings = shared.first().cloned().unwrap_or_default();
                 let queries = if settings.queries.is_empty() { other.queries } else { settings.queries.clone() };
-                all.push(DatabaseConfig { migrations: other.migrations, schema: other.schema, tool: settings.tool.or(other.tool), queries, ..settings });
+                all.push(DatabaseConfig {
+                    migrations: other.migrations,
+                    schema: other.schema,
+                    tool: settings.tool.or(other.tool),
+                    queries,
+                    ..settings
+                });
             }
         }
         let databases = all.into_iter().map(Database::new).collect::<Result<_>>()?;
@@ -93,15 +112,33 @@ impl Project {
         if self.ignored.is_match(path) {
             return Some(format!("`{}` ignores it", config::FILE));
         }
-        let is_ours = self.databases.iter().any(|database| database.is_query_file(path) || database.config.roots().any(|root| !root.is_empty() && is_under(path, root) && !self.foreign.iter().any(|(inner, _)| is_under(inner, root) && inner != root && is_under(path, inner))));
-        let by_directory = self.foreign.iter().find(|(directory, _)| is_under(path, directory)).map(|(_, product)| product.as_str());
-        by_directory.or_else(|| discover::product_in_path(path)).filter(|_| !is_ours).map(|product| format!("it is for {product}"))
+        let is_ours = self.databases.iter().any(|database| {
+            database.is_query_file(path)
+                || database.config.roots().any(|root| {
+                    !root.is_empty()
+                        && is_under(path, root)
+                        && !self
+                            .foreign
+                            .iter()
+                            .any(|(inner, _)| is_under(inner, root) && inner != root && is_under(path, inner))
+                })
+        });
+        let by_directory =
+            self.foreign.iter().find(|(directory, _)| is_under(path, directory)).map(|(_, product)| product.as_str());
+        by_directory
+            .or_else(|| discover::product_in_path(path))
+            .filter(|_| !is_ours)
+            .map(|product| format!("it is for {product}"))
     }
 }
 
 impl Database {
     pub fn new(config: DatabaseConfig) -> Result<Self> {
-        Ok(Self { tool: config.tool.map_or(tools::PLAIN, |tool| tool.0), queries: globs(config.queries.iter())?, config })
+        Ok(Self {
+            tool: config.tool.map_or(tools::PLAIN, |tool| tool.0),
+            queries: globs(config.queries.iter())?,
+            config,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -118,8 +155,18 @@ impl Database {
 
     /// The files of `schema`, in the order given.
     pub fn schema_files(&self, files: &dyn Files) -> Vec<String> {
-        let named = |schema: &String| if files.has(schema) { vec![schema.clone()] } else { files.under(schema).filter(|path| is_sql(path)).cloned().collect() };
-        self.config.schema.iter().flat_map(|schema| Some(named(schema)).filter(|paths| !paths.is_empty()).unwrap_or(vec![schema.clone()])).collect()
+        let named = |schema: &String| {
+            if files.has(schema) {
+                vec![schema.clone()]
+            } else {
+                files.under(schema).filter(|path| is_sql(path)).cloned().collect()
+            }
+        };
+        self.config
+            .schema
+            .iter()
+            .flat_map(|schema| Some(named(schema)).filter(|paths| !paths.is_empty()).unwrap_or(vec![schema.clone()]))
+            .collect()
     }
 
     pub fn facts_file(&self) -> &str {

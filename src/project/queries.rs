@@ -30,16 +30,27 @@ fn add_queries(database: &mut DatabaseConfig, queries: Vec<String>) {
 
 pub fn add_sqlc<'a>(files: &dyn Files, candidates: impl Iterator<Item = &'a String>, found: &mut Found) {
     for path in candidates.filter(|path| ["sqlc.yaml", "sqlc.yml", "sqlc.json"].contains(&file_name(path))) {
-        let Some(sqlc) = files.text(path).ok().and_then(|text| serde_saphyr::from_str::<Sqlc>(&text).ok()) else { continue };
+        let Some(sqlc) = files.text(path).ok().and_then(|text| serde_saphyr::from_str::<Sqlc>(&text).ok()) else {
+            continue;
+        };
         for package in sqlc.sql {
-            let [schema, queries] = [&package.schema, &package.queries].map(|paths| paths.iter().map(|named| normalise(&join(parent(path), named))).collect::<Vec<_>>());
-            let is_its_schema = |database: &&mut DatabaseConfig| database.migrations.as_ref().map_or(*database.schema == *schema, |directory| schema.iter().any(|named| is_under(named, directory)));
+            let [schema, queries] = [&package.schema, &package.queries]
+                .map(|paths| paths.iter().map(|named| normalise(&join(parent(path), named))).collect::<Vec<_>>());
+            let is_its_schema = |database: &&mut DatabaseConfig| {
+                database.migrations.as_ref().map_or(*database.schema == *schema, |directory| {
+                    schema.iter().any(|named| is_under(named, directory))
+                })
+            };
             if let Some(engine) = package.engine.filter(|engine| engine != "postgresql") {
                 found.foreign.extend(schema.into_iter().chain(queries).map(|path| (path, engine.clone())));
             } else if let Some(database) = found.databases.iter_mut().find(is_its_schema) {
                 add_queries(database, queries);
             } else if !schema.is_empty() {
-                found.databases.push(DatabaseConfig { schema: List::Many(schema), queries: List::Many(queries), ..DatabaseConfig::default() });
+                found.databases.push(DatabaseConfig {
+                    schema: List::Many(schema),
+                    queries: List::Many(queries),
+                    ..DatabaseConfig::default()
+                });
             }
         }
     }
@@ -47,16 +58,29 @@ pub fn add_sqlc<'a>(files: &dyn Files, candidates: impl Iterator<Item = &'a Stri
 
 /// Such a directory belongs to the database that is nearest to it.
 pub fn add_named_queries<'a>(files: &dyn Files, candidates: impl Iterator<Item = &'a String>, found: &mut Found) {
-    let is_claimed = |path: &str| found.databases.iter().flat_map(|database| database.queries.iter()).any(|queries| is_under(path, queries));
+    let is_claimed = |path: &str| {
+        found.databases.iter().flat_map(|database| database.queries.iter()).any(|queries| is_under(path, queries))
+    };
     let unclaimed = candidates.filter(|path| is_sql(path) && product_in_path(path).is_none() && !is_claimed(path));
-    let directories: BTreeSet<&str> = unclaimed.map(|path| parent(path)).filter(|directory| ["queries", "query"].contains(&file_name(directory))).collect();
+    let directories: BTreeSet<&str> = unclaimed
+        .map(|path| parent(path))
+        .filter(|directory| ["queries", "query"].contains(&file_name(directory)))
+        .collect();
     for directory in directories {
         let marker = compiled(r"(?m)^(--!|--\s*name:|--\s*:name|/\*\s*@name)\s*\w");
-        if !files.under(directory).filter(|path| is_sql(path)).take(3).any(|path| files.text(path).is_ok_and(|text| marker.is_match(&text))) {
+        if !files
+            .under(directory)
+            .filter(|path| is_sql(path))
+            .take(3)
+            .any(|path| files.text(path).is_ok_and(|text| marker.is_match(&text)))
+        {
             continue;
         }
-        let shared = |root: &String| root.split('/').zip(directory.split('/')).take_while(|(one, other)| one == other).count();
-        if let Some(database) = found.databases.iter_mut().rev().max_by_key(|database| database.roots().map(shared).max()) {
+        let shared =
+            |root: &String| root.split('/').zip(directory.split('/')).take_while(|(one, other)| one == other).count();
+        if let Some(database) =
+            found.databases.iter_mut().rev().max_by_key(|database| database.roots().map(shared).max())
+        {
             add_queries(database, vec![format!("{directory}/**")]);
         }
     }

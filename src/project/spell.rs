@@ -44,12 +44,17 @@ impl Database {
             return self.file_for_each(entry, steps, &down);
         }
         // These tools send one statement at a time, so one file without a transaction can hold every step.
-        let body = steps.iter().map(|step| if step.statements.len() > 1 { format!("BEGIN;\n{}COMMIT;\n", step.text()) } else { step.text() });
+        let body = steps.iter().map(|step| {
+            if step.statements.len() > 1 { format!("BEGIN;\n{}COMMIT;\n", step.text()) } else { step.text() }
+        });
         let body = body.collect::<Vec<_>>().join("\n");
         let up = if self.tool.sections.is_some() { "-- +goose Up\n" } else { "" };
         Some(match self.tool.opt_out {
             OptOut::Marker(_, line) => vec![(entry.path.clone(), format!("{line}\n{up}{body}{down}"))],
-            OptOut::Flyway => vec![(entry.path.clone(), body), (format!("{}.conf", entry.path), "executeInTransaction=false\n".into())],
+            OptOut::Flyway => vec![
+                (entry.path.clone(), body),
+                (format!("{}.conf", entry.path), "executeInTransaction=false\n".into()),
+            ],
             _ => vec![(entry.path.clone(), body)],
         })
     }
@@ -60,7 +65,9 @@ impl Database {
             let directory = parent(&entry.path);
             let path = match self.tool.layout {
                 _ if index == 0 => entry.path.clone(),
-                Layout::Directories(name) => join(&join(parent(directory), &later_name(file_name(directory), index)?), name),
+                Layout::Directories(name) => {
+                    join(&join(parent(directory), &later_name(file_name(directory), index)?), name)
+                }
                 _ => join(directory, &later_name(file_name(&entry.path), index)?),
             };
             let head = match self.tool.opt_out {
@@ -68,8 +75,10 @@ impl Database {
                 _ if self.tool.sections.is_some() => "-- migrate:up\n".into(),
                 _ => String::new(),
             };
-            let tail = if self.tool.sections.is_some() && (index > 0 || down.is_empty()) { "-- migrate:down\n" } else { down };
-            let metadata = (self.tool.opt_out == OptOut::Metadata && step.is_unwrapped).then(|| join(parent(&path), "metadata.toml"));
+            let tail =
+                if self.tool.sections.is_some() && (index > 0 || down.is_empty()) { "-- migrate:down\n" } else { down };
+            let metadata = (self.tool.opt_out == OptOut::Metadata && step.is_unwrapped)
+                .then(|| join(parent(&path), "metadata.toml"));
             files.push((path, format!("{head}{}{tail}", step.text())));
             files.extend(metadata.map(|path| (path, "run_in_transaction = false\n".to_owned())));
         }

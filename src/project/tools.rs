@@ -64,7 +64,10 @@ const BASE: Tool = Tool {
     provides: "",
 };
 
-pub const PLAIN: &Tool = &Tool { opt_out: OptOut::Marker(r"(?mi)^\s*--\s*sqlvouch:\s*no-transaction", "-- sqlvouch: no-transaction"), ..BASE };
+pub const PLAIN: &Tool = &Tool {
+    opt_out: OptOut::Marker(r"(?mi)^\s*--\s*sqlvouch:\s*no-transaction", "-- sqlvouch: no-transaction"),
+    ..BASE
+};
 
 pub const SQLX: &Tool = &Tool {
     name: "sqlx",
@@ -139,8 +142,13 @@ pub const FLYWAY: &Tool = &Tool {
     ..BASE
 };
 
-pub const SUPABASE: &Tool =
-    &Tool { name: "supabase", opt_out: OptOut::ByItself, search_path: &["public", "extensions"], provides: include_str!("supabase.sql"), ..BASE };
+pub const SUPABASE: &Tool = &Tool {
+    name: "supabase",
+    opt_out: OptOut::ByItself,
+    search_path: &["public", "extensions"],
+    provides: include_str!("supabase.sql"),
+    ..BASE
+};
 
 pub const ATLAS: &Tool = &Tool {
     name: "atlas",
@@ -149,7 +157,12 @@ pub const ATLAS: &Tool = &Tool {
     ..BASE
 };
 
-pub const SQITCH: &Tool = &Tool { name: "sqitch", layout: Layout::SqitchPlan, sending: Sending { wraps: false, as_one_string: false }, ..BASE };
+pub const SQITCH: &Tool = &Tool {
+    name: "sqitch",
+    layout: Layout::SqitchPlan,
+    sending: Sending { wraps: false, as_one_string: false },
+    ..BASE
+};
 
 pub const LIQUIBASE: &Tool = &Tool {
     name: "liquibase",
@@ -161,4 +174,5 @@ pub const LIQUIBASE: &Tool = &Tool {
     ..BASE
 };
 
-pub const ALL: [&Tool; 13] = [PLAIN, SQLX, GOLANG_MIGRATE, DIESEL, PRISMA, DRIZZLE, GOOSE, DBMATE, FLYWAY, SUPABASE, ATLAS, SQITCH, LIQUIBASE];
+pub const ALL: [&Tool; 13] =
+    [PLAIN, SQLX, GOLANG_MIGRATE, DIESEL, PRISMA, DRIZZLE, GOOSE, DBMATE, FLYWAY, SUPABASE, ATLAS, SQITCH, LIQUIBASE];

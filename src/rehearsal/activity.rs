@@ -55,7 +55,12 @@ impl Activity {
     }
 
     /// `rows` gives the number of rows that each table had before.
-    pub fn since(&self, before: &Self, rows: impl Fn(i64) -> i64, may_be_truncated: impl Fn(i64) -> bool) -> BTreeMap<i64, Work> {
+    pub fn since(
+        &self,
+        before: &Self,
+        rows: impl Fn(i64) -> i64,
+        may_be_truncated: impl Fn(i64) -> bool,
+    ) -> BTreeMap<i64, Work> {
         let earlier: HashMap<i64, &Store> = before.stores.iter().map(|store| (store.id, store)).collect();
         // An index that is made again over its old file was not built.
         let files: HashSet<i64> = before.stores.iter().map(|store| store.file).collect();

@@ -39,7 +39,10 @@ pub fn set_up() -> String {
         ("card(oid[], text)", CARD_QUERY),
         ("stamps()", include_str!("queries/stamps.sql")),
         ("activity()", include_str!("queries/activity.sql")),
-        ("parameter_types()", "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = 'sqlvouch_query'"),
+        (
+            "parameter_types()",
+            "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = 'sqlvouch_query'",
+        ),
     ];
     let functions = queries.map(|(signature, query)| {
         format!(
@@ -55,7 +58,9 @@ fn settle_spelling(json: &str) -> std::borrow::Cow<'_, str> {
     static LIST: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]").expect("a valid pattern")
     });
-    LIST.replace_all(json, |list: &Captures| format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text")))
+    LIST.replace_all(json, |list: &Captures| {
+        format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text"))
+    })
 }
 
 pub fn parse_card(json: &str) -> serde_json::Result<Card> {
@@ -70,7 +75,8 @@ impl Catalog {
     }
 
     fn objects(&self, session: &mut Session, ids: Option<&HashSet<i64>>) -> Answer<Card> {
-        let list = |ids: &HashSet<i64>| format!("'{{{}}}'", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
+        let list =
+            |ids: &HashSet<i64>| format!("'{{{}}}'", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
         let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
         let json = session.text(&format!("SELECT __sqlvouch.card({}, {role})", ids.map_or("NULL".into(), list)))?;
         parse_card(&json).map_err(|error| Fault::Lost(format!("the engine's catalog cannot be read: {error}")))
@@ -78,7 +84,12 @@ impl Catalog {
 
     pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
         let stamps: HashMap<i64, i64> = session.json("SELECT __sqlvouch.stamps()")?;
-        let changed: HashSet<i64> = stamps.keys().chain(self.stamps.keys()).copied().filter(|id| stamps.get(id) != self.stamps.get(id)).collect();
+        let changed: HashSet<i64> = stamps
+            .keys()
+            .chain(self.stamps.keys())
+            .copied()
+            .filter(|id| stamps.get(id) != self.stamps.get(id))
+            .collect();
         self.stamps = stamps;
         if changed.is_empty() {
             return Ok(());
@@ -91,7 +102,8 @@ impl Catalog {
             keep_unchanged(&mut card.functions, &self.card.functions, &changed, |function| function.id);
             keep_unchanged(&mut card.sequences, &self.card.sequences, &changed, |sequence| sequence.id);
             // A new name also shows in the definitions of other objects.
-            let renames = changes(&self.card, &card).iter().any(|change| matches!(change.transition, Transition::Renamed(_)));
+            let renames =
+                changes(&self.card, &card).iter().any(|change| matches!(change.transition, Transition::Renamed(_)));
             if !renames {
                 self.card = Arc::new(card);
                 return Ok(());
@@ -103,5 +115,9 @@ impl Catalog {
 }
 
 fn keep_unchanged<T>(fresh: &mut Objects<T>, old: &Objects<T>, changed: &HashSet<i64>, id: fn(&T) -> Id) {
-    fresh.extend(old.iter().filter(|(_, object)| !changed.contains(&id(object).0)).map(|(name, object)| (name.clone(), object.clone())));
+    fresh.extend(
+        old.iter()
+            .filter(|(_, object)| !changed.contains(&id(object).0))
+            .map(|(name, object)| (name.clone(), object.clone())),
+    );
 }

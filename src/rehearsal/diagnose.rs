@@ -43,9 +43,12 @@ impl Stage {
     /// Call it in a transaction that stands just before the statement. It leaves no trace there.
     pub(super) fn diagnose(&mut self, statement: &Statement, error: &ServerError) -> Answer<Diagnosis> {
         let card = self.card();
-        let is_invented = |table: &String| self.contents.has_spread || self.existing.contains_key(&card.tables[table].id.0);
+        let is_invented =
+            |table: &String| self.contents.has_spread || self.existing.contains_key(&card.tables[table].id.0);
         let all: Vec<String> = card.tables.keys().filter(|table| is_invented(table)).cloned().collect();
-        let is_named = |table: &&String| error.table.as_ref() == Some(table) || statement.mentions(&crate::card::name::last_part(table));
+        let is_named = |table: &&String| {
+            error.table.as_ref() == Some(table) || statement.mentions(&crate::card::name::last_part(table))
+        };
         let named = all.iter().filter(is_named).cloned().collect();
         let is_on_invented_rows = error.table.as_ref().is_some_and(|table| all.contains(table));
         let is_reference = error.sqlstate == "23503";
@@ -57,7 +60,9 @@ impl Stage {
         ];
         let plain = self.trial(statement, &Detour::default())?;
         // A duplicate key is found without a scan.
-        if !self.meets_invented_rows(&plain.work) && !(is_on_invented_rows && ["23505", "23P01"].contains(&error.sqlstate.as_str())) {
+        if !self.meets_invented_rows(&plain.work)
+            && !(is_on_invented_rows && ["23505", "23P01"].contains(&error.sqlstate.as_str()))
+        {
             return Ok(Diagnosis::Certain);
         }
         for detour in detours.into_iter().flatten() {
@@ -65,7 +70,12 @@ impl Stage {
             match &trial.error {
                 None if self.fails_on_any_rows(statement, error, &trial.after) => return Ok(Diagnosis::Certain),
                 None => return Ok(Diagnosis::Avoidable(detour)),
-                Some(again) if again.sqlstate == error.sqlstate && !detour.emptied.is_empty() && !self.meets_invented_rows(&trial.work) && !is_reference => {
+                Some(again)
+                    if again.sqlstate == error.sqlstate
+                        && !detour.emptied.is_empty()
+                        && !self.meets_invented_rows(&trial.work)
+                        && !is_reference =>
+                {
                     return Ok(Diagnosis::Certain);
                 }
                 Some(_) => {}
@@ -85,7 +95,8 @@ impl Stage {
             Err(lost) => return Err(lost),
         };
         // The counters survive this.
-        self.session.batch("ROLLBACK TO sqlvouch_trial; RELEASE sqlvouch_trial; SELECT __sqlvouch.forget_statistics()")?;
+        self.session
+            .batch("ROLLBACK TO sqlvouch_trial; RELEASE sqlvouch_trial; SELECT __sqlvouch.forget_statistics()")?;
         let after = Activity::read(&mut self.session)?;
         Ok(Trial { error, work: self.work(statement, &before, &after), after: catalog.card })
     }
@@ -97,28 +108,48 @@ impl Stage {
         }
         let before = &self.catalog.card;
         let is_new = |table: &Relation, column: &Column| {
-            let was_there = before.relation_by_id(table.id.0).is_none_or(|(_, old)| old.columns.iter().any(|old| old.id.0 == column.id.0));
-            let is_uniform = self.contents.uniform.contains(&(table.id.0, column.id.0)) && !statement.contains("using") || !was_there;
+            let was_there = before
+                .relation_by_id(table.id.0)
+                .is_none_or(|(_, old)| old.columns.iter().any(|old| old.id.0 == column.id.0));
+            let is_uniform = self.contents.uniform.contains(&(table.id.0, column.id.0)) && !statement.contains("using")
+                || !was_there;
             // A trigger or a function can give each row its own value.
-            is_uniform && column.generation.is_none() && (statement.starts_with("alter") || statement.starts_with("create") || !was_there)
+            is_uniform
+                && column.generation.is_none()
+                && (statement.starts_with("alter") || statement.starts_with("create") || !was_there)
         };
         let Some((name, table)) = error.table.as_ref().and_then(|name| Some((name, after.relation(name)?))) else {
             // A domain's error names no table.
-            let mut columns = after.tables.values().flat_map(|table| table.columns.iter().map(move |column| (table, column)));
+            let mut columns =
+                after.tables.values().flat_map(|table| table.columns.iter().map(move |column| (table, column)));
             let adds_column = statement.starts_with("alter table") && !statement.contains("type");
-            return adds_column && columns.any(|(table, column)| after.types.contains_key(&column.data_type) && is_new(table, column));
+            return adds_column
+                && columns.any(|(table, column)| after.types.contains_key(&column.data_type) && is_new(table, column));
         };
-        let bound = bind(&statement.numbered().sql, before, &self.search_path).ok().filter(|_| table.triggers.is_empty());
+        let bound =
+            bind(&statement.numbered().sql, before, &self.search_path).ok().filter(|_| table.triggers.is_empty());
         let columns = columns_behind(error, table);
-        !columns.is_empty() && columns.into_iter().all(|column| is_new(table, column) || bound.as_ref().is_some_and(|bound| is_set_by(bound, name, column, error)))
+        !columns.is_empty()
+            && columns.into_iter().all(|column| {
+                is_new(table, column) || bound.as_ref().is_some_and(|bound| is_set_by(bound, name, column, error))
+            })
     }
 }
 
 fn columns_behind<'a>(error: &ServerError, table: &'a Relation) -> Vec<&'a Column> {
     let name = error.constraint.as_deref().unwrap_or_default();
-    let of_index = table.all_indexes().into_iter().find(|index| index.name == name).map(|index| format!("{} {}", index.keys.join(", "), index.rest));
-    let text = of_index.or_else(|| table.constraints.get(name)?.check_expression().map(str::to_owned)).unwrap_or_default();
-    table.columns.iter().filter(|column| error.column.as_ref() == Some(&column.name) || token::mentions(&text, &column.name)).collect()
+    let of_index = table
+        .all_indexes()
+        .into_iter()
+        .find(|index| index.name == name)
+        .map(|index| format!("{} {}", index.keys.join(", "), index.rest));
+    let text =
+        of_index.or_else(|| table.constraints.get(name)?.check_expression().map(str::to_owned)).unwrap_or_default();
+    table
+        .columns
+        .iter()
+        .filter(|column| error.column.as_ref() == Some(&column.name) || token::mentions(&text, &column.name))
+        .collect()
 }
 
 /// Whether the statement itself gives the column its value, the same one in every row.
@@ -127,7 +158,9 @@ fn is_set_by(bound: &Bound, table: &str, column: &Column, error: &ServerError) -
         let value = write.assigned.iter().find(|(name, _)| *name == column.name).map(|(_, value)| value);
         match write.verb {
             Verb::Insert => value.is_none() && column.is_required() && error.sqlstate == "23502",
-            Verb::Update => value.is_some_and(|value| value.is_literal()) && (error.sqlstate != "23505" || block.filter.is_empty()),
+            Verb::Update => {
+                value.is_some_and(|value| value.is_literal()) && (error.sqlstate != "23505" || block.filter.is_empty())
+            }
             Verb::Delete | Verb::Merge => false,
         }
     })

@@ -10,7 +10,11 @@ use crate::ledger::code;
 impl Stage {
     /// Runs it on empty tables in one transaction that is rolled back, and says what is wrong with it.
     pub fn check_down(&mut self, down: &Script, before_up: &Card) -> Option<String> {
-        if self.skipped.is_some() || down.statements().any(|statement| not_sent(statement).is_some_and(|outcome| !matches!(outcome, Outcome::Ran))) {
+        if self.skipped.is_some()
+            || down
+                .statements()
+                .any(|statement| not_sent(statement).is_some_and(|outcome| !matches!(outcome, Outcome::Ran)))
+        {
             return None;
         }
         let fault = self.run_down(down, before_up);
@@ -30,8 +34,13 @@ impl Stage {
                         // Our one transaction and our empty tables can cause errors of their own.
                         let is_ours = ["55P04", "55006", "2D000"].contains(&error.sqlstate.as_str())
                             || error.sqlstate == "25001" && !(transaction.wrapped && statement.is_concurrent());
-                        let says_nothing = is_ours || error.may_depend_on_rows() || error.is_about_the_engine() || error.missing_role().is_some();
-                        return Ok((!says_nothing).then(|| format!("fails at {} with {}", code(statement.place()), code(Fault::Server(error)))));
+                        let says_nothing = is_ours
+                            || error.may_depend_on_rows()
+                            || error.is_about_the_engine()
+                            || error.missing_role().is_some();
+                        return Ok((!says_nothing).then(|| {
+                            format!("fails at {} with {}", code(statement.place()), code(Fault::Server(error)))
+                        }));
                     }
                     other => other?,
                 }
@@ -42,6 +51,8 @@ impl Stage {
         // A column that is added back always comes last.
         let mut differences = diff::cards(before_up, &catalog.card);
         differences.retain(|difference| difference.property != diff::COLUMN_ORDER);
-        Ok((!differences.is_empty()).then(|| format!("leaves another schema: {}", diff::describe(&differences, "before the up", "after the down"))))
+        Ok((!differences.is_empty()).then(|| {
+            format!("leaves another schema: {}", diff::describe(&differences, "before the up", "after the down"))
+        }))
     }
 }

@@ -19,7 +19,10 @@ pub async fn connect(url: &str) -> Result<tokio_postgres::Client> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     let provider = rustls::crypto::CryptoProvider::get_default().context("TLS is not set up")?.clone();
-    let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+    let tls = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let connecting = config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls));
     let (client, connection) = connecting.await.context("cannot connect to the database")?;
     tokio::spawn(connection);
@@ -29,7 +32,11 @@ pub async fn connect(url: &str) -> Result<tokio_postgres::Client> {
 async fn read_only(url: &str) -> Result<tokio_postgres::Client> {
     let client = connect(url).await?;
     let settings = SETTINGS.map(|setting| format!("SET LOCAL {setting};")).concat();
-    client.batch_execute(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '10s'; {settings}")).await?;
+    client
+        .batch_execute(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '10s'; {settings}"
+        ))
+        .await?;
     Ok(client)
 }
 
@@ -44,6 +51,8 @@ pub async fn facts(url: &str, today: chrono::NaiveDate) -> Result<Vec<String>> {
     let zone: String = connect(url).await?.query_typed_one("SHOW timezone", &[]).await?.try_get(0)?;
     let row = read_only(url).await?.query_typed_one(include_str!("queries/estimates.sql"), &[]).await?;
     let estimates: Vec<(String, u64)> = serde_json::from_str(row.try_get(0)?)?;
-    let lines = estimates.iter().map(|(table, rows)| format!("row_estimate {} {rows} as_of {today}", name::canonical(table, 2)));
+    let lines = estimates
+        .iter()
+        .map(|(table, rows)| format!("row_estimate {} {rows} as_of {today}", name::canonical(table, 2)));
     Ok(std::iter::once(format!("time_zone database {zone}")).chain(lines).collect())
 }

@@ -1,9 +1,9 @@
 //! Statements that cannot run in a transaction. They run for good on the throwaway database, which is discarded.
 
+use super::Stage;
 use super::activity::Activity;
 use super::diagnose::Diagnosis;
 use super::session::{Answer, Fault};
-use super::Stage;
 use crate::card::name;
 use crate::change::{Lock, LockMode, Noun, Observation, Transition, changes};
 use crate::sql::Statement;
@@ -43,7 +43,8 @@ impl Stage {
         for work in work.values_mut() {
             (work.usage.read_in_full, work.usage.inserted, work.usage.updated, work.usage.deleted) = (false, 0, 0, 0);
         }
-        let mut observation = Observation { notices, lock_timeout: after.lock_timeout, ..self.record(statement, work, "discarded")? };
+        let mut observation =
+            Observation { notices, lock_timeout: after.lock_timeout, ..self.record(statement, work, "discarded")? };
 
         // The one place where we take a lock level from the manual: it is released before we could look.
         for (table, relation) in &self.base.tables {
@@ -64,7 +65,9 @@ impl Stage {
     fn drop_invalid_leftovers(&mut self) -> Answer<()> {
         let before = self.card();
         self.catalog.refresh(&mut self.session)?;
-        for change in changes(&before, &self.catalog.card).iter().filter(|change| change.is(Noun::Index, &Transition::Added)) {
+        for change in
+            changes(&before, &self.catalog.card).iter().filter(|change| change.is(Noun::Index, &Transition::Added))
+        {
             self.session.batch(&format!("DROP INDEX {}", name::qualified_sql(&change.object())))?;
         }
         self.catalog.refresh(&mut self.session)

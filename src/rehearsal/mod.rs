@@ -90,7 +90,10 @@ impl Stage {
             anyhow::bail!("the engine refuses the `search_path` or the `time_zone` fact: {fault}");
         }
         if let Some(role) = &settings.role {
-            session.batch(&format!("SELECT __sqlvouch.stub_role({0}) WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = {0})", quote_literal(role)))?;
+            session.batch(&format!(
+                "SELECT __sqlvouch.stub_role({0}) WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = {0})",
+                quote_literal(role)
+            ))?;
         }
         let catalog = Catalog::unread(kind.major(), settings.role.as_deref());
         Ok(Self {
@@ -148,7 +151,11 @@ impl Stage {
     fn refill(&mut self, tables: &[String]) -> Answer<String> {
         let card = self.card();
         let base_name = |table: &String| self.existing.get(&card.tables.get(table)?.id.0);
-        let tables: Vec<String> = tables.iter().filter(|table| base_name(table).is_some_and(|name| !self.left_empty.contains(name))).cloned().collect();
+        let tables: Vec<String> = tables
+            .iter()
+            .filter(|table| base_name(table).is_some_and(|name| !self.left_empty.contains(name)))
+            .cloned()
+            .collect();
         let script = rows::seed(&mut self.session, &card, &tables)?;
         self.contents.rows.extend(rows::count(&mut self.session, &card, &tables)?);
         Ok(script)

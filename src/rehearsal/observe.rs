@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::Stage;
 use super::activity::{Activity, Work};
 use super::session::{Answer, Fault, STATEMENT_TIMEOUT};
-use crate::change::{Lock, LockMode, Noun, Observation, Outcome, ServerError, Stop, StopKind, TableUse, Transition, changes};
+use crate::change::{
+    Lock, LockMode, Noun, Observation, Outcome, ServerError, Stop, StopKind, TableUse, Transition, changes,
+};
 use crate::ledger::code;
 use crate::sql::Statement;
 
@@ -31,7 +33,10 @@ pub fn not_sent(statement: &Statement) -> Option<Outcome> {
     } else if statement.is_inert_psql() {
         Some(Outcome::Ran)
     } else if let Some(command) = statement.psql_command() {
-        Some(class_unknown(format!("psql's `\\{command}` is never run"), "Write it as SQL, or have someone review it by hand."))
+        Some(class_unknown(
+            format!("psql's `\\{command}` is never run"),
+            "Write it as SQL, or have someone review it by hand.",
+        ))
     } else {
         statement.placeholder().map(unfilled)
     }
@@ -39,7 +44,10 @@ pub fn not_sent(statement: &Statement) -> Option<Outcome> {
 
 fn unfilled(placeholder: &str) -> Outcome {
     let name = placeholder.trim_matches(|character: char| !character.is_alphanumeric() && character != '_');
-    let stop = Stop::new(StopKind::Placeholder, format!("The placeholder `{placeholder}` has no value. Give it one in `sqlvouch.toml` on the base branch."));
+    let stop = Stop::new(
+        StopKind::Placeholder,
+        format!("The placeholder `{placeholder}` has no value. Give it one in `sqlvouch.toml` on the base branch."),
+    );
     Outcome::Stopped(stop.with_line(format!("placeholders = {{ {name:?} = \"VALUE\" }}")))
 }
 
@@ -73,7 +81,8 @@ impl Stage {
         }
         observation.locks.sort_by(|one, other| one.relation.cmp(&other.relation));
         if !(before.counting && after.counting) || statement.text.to_lowercase().contains("track_counts") {
-            observation.outcome = class_unknown("It turns `track_counts` off, so what it reads cannot be seen", "Remove that setting.");
+            observation.outcome =
+                class_unknown("It turns `track_counts` off, so what it reads cannot be seen", "Remove that setting.");
         }
         watch.activity = Some(after);
         Ok(observation)
@@ -96,7 +105,12 @@ impl Stage {
     }
 
     /// Reads the change to the card, and keeps track of the rows.
-    pub(super) fn record(&mut self, statement: &Statement, work: BTreeMap<i64, Work>, ended: &'static str) -> Answer<Observation> {
+    pub(super) fn record(
+        &mut self,
+        statement: &Statement,
+        work: BTreeMap<i64, Work>,
+        ended: &'static str,
+    ) -> Answer<Observation> {
         let builds = work.values().any(|work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
         if builds || statement.text.to_lowercase().contains("analy") || statement.is_maintenance() {
             self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
@@ -116,16 +130,20 @@ impl Stage {
     }
 
     fn track_contents(&mut self, statement: &Statement, work: &BTreeMap<i64, Work>, observation: &Observation) {
-        let fills_new_table = work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
+        let fills_new_table =
+            work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
         self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);
         for (table, Work { usage, .. }) in work {
             let kept = if usage.truncated { 0 } else { usage.rows - usage.deleted };
             self.contents.rows.insert(*table, (kept + usage.inserted).max(0));
         }
         // An update that matches no invented row may still fill the column on the real ones.
-        let only_defines = (statement.starts_with("alter") || statement.starts_with("create")) && !statement.contains("select");
+        let only_defines =
+            (statement.starts_with("alter") || statement.starts_with("create")) && !statement.contains("select");
         let may_write = |table: &i64| {
-            let is_named = observation.after.relation_by_id(*table).is_some_and(|(name, _)| statement.text.to_lowercase().contains(&crate::card::name::last_part(name).to_lowercase()));
+            let is_named = observation.after.relation_by_id(*table).is_some_and(|(name, _)| {
+                statement.text.to_lowercase().contains(&crate::card::name::last_part(name).to_lowercase())
+            });
             !only_defines && !statement.starts_with("comment") && (is_named || work.contains_key(table))
         };
         self.contents.uniform.retain(|(table, _)| !may_write(table));
@@ -147,17 +165,35 @@ impl Stage {
     pub(super) fn refused(&self, statement: &Statement, fault: &Fault, ended: &'static str) -> Observation {
         const BY_HAND: &str = "Change the statement, or have someone review it by hand.";
         let Fault::Server(error) = fault else {
-            let run = crate::change::RunRecord { sqlstate: None, message: Some(fault.to_string()), ..self.run_record(None, "discarded") };
-            return Observation { run: Some(run), ..Observation::of(class_unknown(format!("The rehearsal gave no answer: {fault}"), BY_HAND), &self.catalog.card) };
+            let run = crate::change::RunRecord {
+                sqlstate: None,
+                message: Some(fault.to_string()),
+                ..self.run_record(None, "discarded")
+            };
+            return Observation {
+                run: Some(run),
+                ..Observation::of(
+                    class_unknown(format!("The rehearsal gave no answer: {fault}"), BY_HAND),
+                    &self.catalog.card,
+                )
+            };
         };
         let variable = statement.psql_variable().filter(|_| statement.is_psql_script);
-        let outcome = if let Some(variable) = variable.or(statement.placeholder_in_body()).filter(|_| error.sqlstate == "42601") {
+        let outcome = if let Some(variable) =
+            variable.or(statement.placeholder_in_body()).filter(|_| error.sqlstate == "42601")
+        {
             unfilled(variable)
         } else if error.is_about_the_engine() {
             let way_out = "Supply what is missing with `setup` or a native engine that has it, or have someone review it by hand.";
-            class_unknown(format!("The {} engine could not run it: {}", self.session.kind.name(), code(fault)), if error.sqlstate == "57014" { BY_HAND } else { way_out })
+            class_unknown(
+                format!("The {} engine could not run it: {}", self.session.kind.name(), code(fault)),
+                if error.sqlstate == "57014" { BY_HAND } else { way_out },
+            )
         } else if let Some(skipped) = self.skipped.as_ref().filter(|_| !error.holds_on_any_schema()) {
-            class_unknown(format!("It fails with {}, perhaps because {} did not run", code(fault), code(skipped)), "Settle that statement first.")
+            class_unknown(
+                format!("It fails with {}, perhaps because {} did not run", code(fault), code(skipped)),
+                "Settle that statement first.",
+            )
         } else {
             Outcome::Failed(ServerError::clone(error))
         };

@@ -1,9 +1,9 @@
 //! Statements in query files: prepared always, and run when they write.
 
+use super::Stage;
 use super::observe::{Watch, not_sent};
 use super::session::{Answer, Fault};
 use super::values::{Spread, invent};
-use super::Stage;
 use crate::card::name;
 use crate::change::{Certainty, Observation, Outcome, ServerError, Transaction};
 use crate::sql::Statement;
@@ -21,9 +21,10 @@ impl Stage {
         let analysed = self.renew_session().and_then(|()| self.analyse(statement));
         match analysed.and_then(|()| self.check_grants(statement)) {
             Ok(()) => self.ran("rolled_back"),
-            Err(Fault::Server(error)) if error.sqlstate == "42501" && self.catalog.role.is_some() => {
-                Observation { outcome: Outcome::Failed(ServerError::clone(&error)), ..self.refused(statement, &Fault::Server(error), "rolled_back") }
-            }
+            Err(Fault::Server(error)) if error.sqlstate == "42501" && self.catalog.role.is_some() => Observation {
+                outcome: Outcome::Failed(ServerError::clone(&error)),
+                ..self.refused(statement, &Fault::Server(error), "rolled_back")
+            },
             Err(fault) => self.refused(statement, &fault, "rolled_back"),
         }
     }
@@ -47,7 +48,10 @@ impl Stage {
             match untyped.and_then(|(_, number)| types.get_mut(number.parse::<usize>().ok()?.checked_sub(1)?)) {
                 Some(parameter) if *parameter != "text" => *parameter = "text",
                 _ => {
-                    error.position = error.position.and_then(|at| at.checked_sub(prefix.len())).filter(|_| numbered.sql == statement.text);
+                    error.position = error
+                        .position
+                        .and_then(|at| at.checked_sub(prefix.len()))
+                        .filter(|_| numbered.sql == statement.text);
                     return Err(Fault::Server(error));
                 }
             }
@@ -58,14 +62,21 @@ impl Stage {
     fn execution(&mut self, value: impl Fn(&str) -> Option<String>) -> Answer<String> {
         let types: Vec<String> = self.session.json("SELECT __sqlvouch.parameter_types()")?;
         let values: Vec<String> = types.iter().map(|data_type| value(data_type).unwrap_or("NULL".into())).collect();
-        Ok(if values.is_empty() { "EXECUTE sqlvouch_query".into() } else { format!("EXECUTE sqlvouch_query ({})", values.join(", ")) })
+        Ok(if values.is_empty() {
+            "EXECUTE sqlvouch_query".into()
+        } else {
+            format!("EXECUTE sqlvouch_query ({})", values.join(", "))
+        })
     }
 
     /// Grants are checked when a plan starts, which `EXPLAIN` does without running it.
     fn check_grants(&mut self, statement: &Statement) -> Answer<()> {
         let Some(role) = self.catalog.role.clone().filter(|_| statement.is_data_statement()) else { return Ok(()) };
         let explain = format!("EXPLAIN {}", self.execution(|_| None)?);
-        let planned = self.session.batch(&format!("BEGIN; SET LOCAL ROLE {}", name::quote(&role))).and_then(|()| self.session.execute(&explain));
+        let planned = self
+            .session
+            .batch(&format!("BEGIN; SET LOCAL ROLE {}", name::quote(&role)))
+            .and_then(|()| self.session.execute(&explain));
         self.session.batch("ROLLBACK")?;
         match planned {
             Err(Fault::Server(error)) if error.sqlstate != "42501" => Ok(()),
@@ -106,23 +117,35 @@ impl Stage {
         let mut values = Vec::new();
         let types: Vec<String> = self.session.json("SELECT __sqlvouch.parameter_types()")?;
         for data_type in &types {
-            values.push(invent(&card, data_type, Spread::default()).map_or("NULL".into(), |value| format!("({value})::text")));
+            values.push(
+                invent(&card, data_type, Spread::default()).map_or("NULL".into(), |value| format!("({value})::text")),
+            );
         }
         // `EXECUTE` takes constants only.
-        let values: Vec<Option<String>> = self.session.json(&format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", values.join(", ")))?;
+        let values: Vec<Option<String>> = self
+            .session
+            .json(&format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", values.join(", ")))?;
         let execution = self.execution(|wanted| {
             let position = types.iter().position(|data_type| data_type == wanted)?;
             values.get(position)?.as_deref().map(crate::sql::quote_literal)
         })?;
-        let execution = split(&execution).ok().and_then(|mut statements| statements.pop()).ok_or(Fault::Lost("its parameters cannot be invented".into()))?;
+        let execution = split(&execution)
+            .ok()
+            .and_then(|mut statements| statements.pop())
+            .ok_or(Fault::Lost("its parameters cannot be invented".into()))?;
         self.session.batch("BEGIN")?;
-        self.observe(&Statement { path: statement.path.clone(), line: statement.line, ..execution }, &mut Watch::default())
+        self.observe(
+            &Statement { path: statement.path.clone(), line: statement.line, ..execution },
+            &mut Watch::default(),
+        )
     }
 
     /// Applies what a query file sets up for its other queries, such as a temporary table.
     pub fn begin_query_file<'a>(&mut self, statements: impl Iterator<Item = &'a Statement>) {
         let _ = self.reset_session();
-        for statement in statements.filter(|statement| statement.creates_temporary_table() && not_sent(statement).is_none()) {
+        for statement in
+            statements.filter(|statement| statement.creates_temporary_table() && not_sent(statement).is_none())
+        {
             let _ = self.session.execute(&statement.text.replace("ON COMMIT DROP", ""));
         }
     }

@@ -20,7 +20,9 @@ fn gap(statement: &Statement, cause: &str) -> Gap {
 
 /// Who owns an object and what holds for a whole database are not on the card, and differ from place to place.
 fn is_about_the_site(statement: &Statement, error: &ServerError) -> bool {
-    let names_owner = statement.contains("owner to") || statement.starts_with("comment on") || statement.starts_with("alter default privileges");
+    let names_owner = statement.contains("owner to")
+        || statement.starts_with("comment on")
+        || statement.starts_with("alter default privileges");
     error.sqlstate == "3D000"
         || error.sqlstate == "42501" && (names_owner || statement.starts_with("alter role"))
         || statement.is_setting() && error.message.starts_with("unrecognized configuration parameter")
@@ -31,9 +33,10 @@ impl Stage {
     /// Applies one file of the history. What fails is left out and returned, so that the rest is still there.
     pub fn replay(&mut self, path: &str, script: &Script) -> Vec<Gap> {
         let mut gaps = Vec::new();
-        let replayed = script.transactions.iter().filter(|transaction| !transaction.rolls_back).try_for_each(|transaction| {
-            if self.replay_at_once(transaction)? { Ok(()) } else { self.replay_with_care(transaction, &mut gaps) }
-        });
+        let replayed =
+            script.transactions.iter().filter(|transaction| !transaction.rolls_back).try_for_each(|transaction| {
+                if self.replay_at_once(transaction)? { Ok(()) } else { self.replay_with_care(transaction, &mut gaps) }
+            });
         if let Err(fault) = replayed.and_then(|()| self.reset_session()) {
             gaps.push(Gap::new(path, fault.to_string()));
         }
@@ -60,7 +63,8 @@ impl Stage {
         if !transaction.statements.iter().all(is_plain) {
             return Ok(false);
         }
-        let sql = transaction.statements.iter().map(|statement| statement.text.as_str()).collect::<Vec<_>>().join(";\n");
+        let sql =
+            transaction.statements.iter().map(|statement| statement.text.as_str()).collect::<Vec<_>>().join(";\n");
         match self.session.batch(&if transaction.wrapped { format!("BEGIN; {sql}; COMMIT") } else { sql }) {
             Err(Fault::Server(_)) => self.session.batch("ROLLBACK").map(|()| false),
             other => other.map(|()| true),
@@ -74,12 +78,20 @@ impl Stage {
                 gaps.push(gap(statement, &format!("it {access}, which is never run")));
             } else if let Some(command) = statement.psql_command() {
                 gaps.push(gap(statement, &format!("psql's `\\{command}` is never run")));
-            } else if let Some(error) = self.replay_statement(statement)?.filter(|error| !is_about_the_site(statement, error)) {
-                let cause = match statement.placeholder().or(statement.placeholder_in_body()).or(statement.psql_variable()).filter(|_| error.sqlstate == "42601") {
+            } else if let Some(error) =
+                self.replay_statement(statement)?.filter(|error| !is_about_the_site(statement, error))
+            {
+                let cause = match statement
+                    .placeholder()
+                    .or(statement.placeholder_in_body())
+                    .or(statement.psql_variable())
+                    .filter(|_| error.sqlstate == "42601")
+                {
                     Some(placeholder) => format!("the placeholder `{placeholder}` is unfilled"),
                     None => Fault::Server(error.clone()).to_string(),
                 };
-                let is_certain = !error.is_about_the_engine() && !error.is_missing_object() && !cause.starts_with("the placeholder");
+                let is_certain =
+                    !error.is_about_the_engine() && !error.is_missing_object() && !cause.starts_with("the placeholder");
                 gaps.push(Gap { setup: self.suggest_setup(&error)?, is_certain, ..gap(statement, &cause) });
             }
         }
@@ -91,7 +103,13 @@ impl Stage {
             self.session.batch("SAVEPOINT sqlvouch_replay")?;
             let error = match self.session.run(statement) {
                 // The history's own savepoints would go with ours.
-                Ok(()) if statement.contains("savepoint") || statement.starts_with("release") || statement.starts_with("rollback") => return Ok(None),
+                Ok(())
+                    if statement.contains("savepoint")
+                        || statement.starts_with("release")
+                        || statement.starts_with("rollback") =>
+                {
+                    return Ok(None);
+                }
                 Ok(()) => return self.session.batch("RELEASE sqlvouch_replay").map(|()| None),
                 Err(Fault::Server(error)) => error,
                 Err(lost) => return Err(lost),
@@ -121,12 +139,19 @@ impl Stage {
             ("pg_trgm", &["_trgm_ops"]),
             ("vector", &["\"vector\""]),
         ];
-        if let Some(schema) = error.message.strip_prefix("schema ").and_then(|rest| rest.strip_suffix(" does not exist")) {
+        if let Some(schema) =
+            error.message.strip_prefix("schema ").and_then(|rest| rest.strip_suffix(" does not exist"))
+        {
             return Ok(Some(format!("CREATE SCHEMA {schema}")));
         }
-        let provider = PROVIDERS.iter().find(|(_, signs)| error.is_missing_object() && signs.iter().any(|sign| error.message.contains(sign)));
+        let provider = PROVIDERS
+            .iter()
+            .find(|(_, signs)| error.is_missing_object() && signs.iter().any(|sign| error.message.contains(sign)));
         let Some((extension, _)) = provider else { return Ok(None) };
-        let is_available = self.session.json(&format!("SELECT to_json(count(*) > 0) FROM pg_available_extensions WHERE name = {}", quote_literal(extension)))?;
+        let is_available = self.session.json(&format!(
+            "SELECT to_json(count(*) > 0) FROM pg_available_extensions WHERE name = {}",
+            quote_literal(extension)
+        ))?;
         Ok(bool::then(is_available, || format!("CREATE EXTENSION \"{extension}\"")))
     }
 

@@ -20,11 +20,14 @@ pub fn with_triggers_off(sql: &str) -> String {
 
 /// `DELETE`, because the lock that `TRUNCATE` takes would be mistaken for the draft's.
 pub fn delete_all(tables: &[String]) -> String {
-    with_triggers_off(&tables.iter().map(|table| format!("DELETE FROM ONLY {};", qualified_sql(table))).collect::<String>())
+    with_triggers_off(
+        &tables.iter().map(|table| format!("DELETE FROM ONLY {};", qualified_sql(table))).collect::<String>(),
+    )
 }
 
 pub fn count(session: &mut Session, card: &Card, tables: &[String]) -> Answer<BTreeMap<i64, i64>> {
-    let counts: Vec<String> = tables.iter().map(|table| format!("(SELECT count(*) FROM ONLY {})", qualified_sql(table))).collect();
+    let counts: Vec<String> =
+        tables.iter().map(|table| format!("(SELECT count(*) FROM ONLY {})", qualified_sql(table))).collect();
     let counts: Vec<i64> = session.json(&format!("SELECT to_json(ARRAY[{}]::bigint[])", counts.join(", ")))?;
     Ok(tables.iter().filter_map(|table| Some(card.tables.get(table)?.id.0)).zip(counts).collect())
 }
@@ -60,10 +63,16 @@ pub fn parents_first(card: &Card, tables: &[String]) -> Vec<String> {
             order.extend(wanted.contains(name).then(|| name.clone()));
         } else if seen.insert(name) {
             pending.push((name, true));
-            let parents = foreign_keys(card, table).into_iter().filter_map(|key| card.tables.get_key_value(&key.parent));
+            let parents =
+                foreign_keys(card, table).into_iter().filter_map(|key| card.tables.get_key_value(&key.parent));
             pending.extend(parents.map(|(parent, _)| (parent, false)));
             if table.partition_by.is_some() {
-                pending.extend(card.tables.iter().filter(|(_, part)| part.partition_of.as_ref() == Some(name)).map(|(part, _)| (part, false)));
+                pending.extend(
+                    card.tables
+                        .iter()
+                        .filter(|(_, part)| part.partition_of.as_ref() == Some(name))
+                        .map(|(part, _)| (part, false)),
+                );
             }
         }
     }
@@ -92,8 +101,15 @@ impl<'a> Plan<'a> {
         key_columns.extend(references.iter().flat_map(|key| key.columns.clone()));
         let mut source = format!("generate_series({}, {}) AS series(n)", offset + 1, offset + ROWS);
         let mut inherited = BTreeMap::new();
-        for (number, key) in references.iter().enumerate().filter(|(_, key)| key.parent != name && card.tables.contains_key(&key.parent)) {
-            let columns: String = key.parent_columns.iter().enumerate().map(|(at, column)| format!("{} AS c{at}, ", quote(column))).collect();
+        for (number, key) in
+            references.iter().enumerate().filter(|(_, key)| key.parent != name && card.tables.contains_key(&key.parent))
+        {
+            let columns: String = key
+                .parent_columns
+                .iter()
+                .enumerate()
+                .map(|(at, column)| format!("{} AS c{at}, ", quote(column)))
+                .collect();
             source += &format!(
                 " LEFT JOIN (SELECT {columns} row_number() OVER (ORDER BY tableoid, ctid) - 1 AS place, count(*) OVER () AS total FROM {}) p{number} \
                  ON p{number}.place = (n - {offset} - 1) % p{number}.total",
@@ -108,13 +124,17 @@ impl<'a> Plan<'a> {
             let base = card.base_type(&column.data_type);
             let own = invent(card, base, Spread { is_key: key_columns.contains(&column.name), position });
             let own = own.unwrap_or_else(|| format!("({})::{base}", column.default.as_deref().unwrap_or("NULL")));
-            (column, inherited.get(&column.name).map_or(own.clone(), |parent| format!("coalesce({parent}::{base}, {own})")))
+            (
+                column,
+                inherited.get(&column.name).map_or(own.clone(), |parent| format!("coalesce({parent}::{base}, {own})")),
+            )
         });
         Self { card, name: qualified_sql(name), table, values: values.collect(), source }
     }
 
     fn select(&self) -> String {
-        let values: Vec<String> = self.values.iter().map(|(column, value)| format!("{value} AS {}", quote(&column.name))).collect();
+        let values: Vec<String> =
+            self.values.iter().map(|(column, value)| format!("{value} AS {}", quote(&column.name))).collect();
         format!("SELECT {} FROM {} ORDER BY series.n", values.join(", "), self.source)
     }
 
@@ -122,15 +142,27 @@ impl<'a> Plan<'a> {
         let columns: Vec<String> = self.values.iter().map(|(column, _)| quote(&column.name)).collect();
         let list = if columns.is_empty() { String::new() } else { format!("({})", columns.join(", ")) };
         // The server refuses `ON CONFLICT` beside either of these.
-        let has_deferrable_key = self.table.constraints.iter().any(|(key, it)| it.index(key).is_some() && it.definition.contains("DEFERRABLE"));
+        let has_deferrable_key = self
+            .table
+            .constraints
+            .iter()
+            .any(|(key, it)| it.index(key).is_some() && it.definition.contains("DEFERRABLE"));
         let conflicts = if has_deferrable_key || !self.table.rules.is_empty() { "" } else { "ON CONFLICT DO NOTHING" };
-        let mut sql = format!("INSERT INTO {} {list} OVERRIDING SYSTEM VALUE SELECT * FROM ({}) invented WHERE {filter} {conflicts};", self.name, self.select());
+        let mut sql = format!(
+            "INSERT INTO {} {list} OVERRIDING SYSTEM VALUE SELECT * FROM ({}) invented WHERE {filter} {conflicts};",
+            self.name,
+            self.select()
+        );
         // A later insert must not draw a key that we have used.
         for (column, _) in &self.values {
-            let own_sequence = || format!("pg_get_serial_sequence({}, {})", quote_literal(&self.name), quote_literal(&column.name));
-            let by_default = column.default.as_deref().and_then(|default| default.strip_prefix("nextval(")?.strip_suffix(')'));
+            let own_sequence =
+                || format!("pg_get_serial_sequence({}, {})", quote_literal(&self.name), quote_literal(&column.name));
+            let by_default =
+                column.default.as_deref().and_then(|default| default.strip_prefix("nextval(")?.strip_suffix(')'));
             let sequence = by_default.map(str::to_owned).or_else(|| (column.identity == Some(true)).then(own_sequence));
-            if let Some(sequence) = sequence.filter(|_| ["smallint", "integer", "bigint"].contains(&column.data_type.as_str())) {
+            if let Some(sequence) =
+                sequence.filter(|_| ["smallint", "integer", "bigint"].contains(&column.data_type.as_str()))
+            {
                 sql += &format!(
                     "SELECT setval(seqrelid, top) FROM pg_sequence, (SELECT max({}) AS top FROM {}) used \
                      WHERE seqrelid = ({sequence})::regclass AND top BETWEEN greatest(seqmin, pg_sequence_last_value(seqrelid)) AND seqmax - 1000;",
@@ -149,11 +181,14 @@ impl<'a> Plan<'a> {
             return Ok(plain);
         }
         let table = quote_literal(&self.name);
-        let bound: Option<String> = session.json(&format!("SELECT to_json(pg_get_partition_constraintdef({table}::regclass))"))?;
+        let bound: Option<String> =
+            session.json(&format!("SELECT to_json(pg_get_partition_constraintdef({table}::regclass))"))?;
         self.satisfy(session, &self.conditions(bound.as_deref()))?;
         let in_bounds = self.insert(bound.as_deref().unwrap_or("true"));
         // Rows that break a check still show what a statement reads, and that a new column needs a default.
-        let forced = format!("SELECT __sqlvouch.enforce_checks({table}, false); {in_bounds} SELECT __sqlvouch.enforce_checks({table}, true);");
+        let forced = format!(
+            "SELECT __sqlvouch.enforce_checks({table}, false); {in_bounds} SELECT __sqlvouch.enforce_checks({table}, true);"
+        );
         for (column, value) in &mut self.values {
             if column.not_null != Some(true) {
                 *value = format!("NULL::{}", self.card.base_type(&column.data_type));
@@ -170,10 +205,18 @@ impl<'a> Plan<'a> {
 
     /// Each part of each check, domain and partition bound, as a condition on the columns.
     fn conditions(&self, bound: Option<&str>) -> Vec<String> {
-        let mut whole: Vec<String> = self.table.constraints.values().filter_map(|it| it.check_expression()).map(str::to_owned).collect();
-        whole.extend(bound.map(|bound| crate::card::keys::parenthesised(bound).filter(|(head, _, tail)| head.is_empty() && tail.is_empty()).map_or(bound, |(_, inner, _)| inner).to_owned()));
+        let mut whole: Vec<String> =
+            self.table.constraints.values().filter_map(|it| it.check_expression()).map(str::to_owned).collect();
+        whole.extend(bound.map(|bound| {
+            crate::card::keys::parenthesised(bound)
+                .filter(|(head, _, tail)| head.is_empty() && tail.is_empty())
+                .map_or(bound, |(_, inner, _)| inner)
+                .to_owned()
+        }));
         for (column, _) in &self.values {
-            let domains = std::iter::successors(self.card.types.get(&column.data_type), |domain| self.card.types.get(domain.domain.as_ref()?));
+            let domains = std::iter::successors(self.card.types.get(&column.data_type), |domain| {
+                self.card.types.get(domain.domain.as_ref()?)
+            });
             let checks = domains.flat_map(|domain| domain.constraints.values()).filter_map(|it| it.check_expression());
             whole.extend(checks.map(|check| check.replace("VALUE", &name::quote(&column.name))));
         }
@@ -188,8 +231,13 @@ impl<'a> Plan<'a> {
 
     /// How many rows meet each condition, or `None` if the values cannot be computed.
     fn score(&self, session: &mut Session, conditions: &[String]) -> Answer<Option<Vec<i64>>> {
-        let counts: Vec<String> = conditions.iter().map(|condition| format!("count(*) FILTER (WHERE ({condition}) IS NOT FALSE)")).collect();
-        let answer = session.attempt(&format!("SELECT to_json(ARRAY[{}]::bigint[]) FROM ({}) invented", counts.join(", "), self.select()))?;
+        let counts: Vec<String> =
+            conditions.iter().map(|condition| format!("count(*) FILTER (WHERE ({condition}) IS NOT FALSE)")).collect();
+        let answer = session.attempt(&format!(
+            "SELECT to_json(ARRAY[{}]::bigint[]) FROM ({}) invented",
+            counts.join(", "),
+            self.select()
+        ))?;
         Ok(answer.ok().and_then(|json| serde_json::from_str(&json).ok()))
     }
 
@@ -201,11 +249,20 @@ impl<'a> Plan<'a> {
             let column = self.values[index].0;
             let broken = |scores: &[i64]| -> Vec<&str> {
                 let unmet = conditions.iter().zip(scores).filter(|(_, rows)| **rows < ROWS);
-                unmet.map(|(condition, _)| condition.as_str()).filter(|condition| token::mentions(condition, &column.name)).collect()
+                unmet
+                    .map(|(condition, _)| condition.as_str())
+                    .filter(|condition| token::mentions(condition, &column.name))
+                    .collect()
             };
             let base = self.card.base_type(&column.data_type);
             let mut candidates = alternatives(base, &broken(&best));
-            candidates.extend(column.default.iter().filter(|default| !default.contains("nextval")).map(|default| format!("({default})::{base}")));
+            candidates.extend(
+                column
+                    .default
+                    .iter()
+                    .filter(|default| !default.contains("nextval"))
+                    .map(|default| format!("({default})::{base}")),
+            );
             candidates.extend((column.not_null != Some(true)).then(|| format!("NULL::{base}")));
             for candidate in candidates {
                 if broken(&best).is_empty() || tries >= MOST_TRIES_PER_TABLE {

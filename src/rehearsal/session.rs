@@ -58,7 +58,8 @@ impl fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 fn server_error(error: &DbError) -> ServerError {
-    let qualify = |table| crate::card::name::member(&crate::card::name::spell(error.schema().unwrap_or("public")), table);
+    let qualify =
+        |table| crate::card::name::member(&crate::card::name::spell(error.schema().unwrap_or("public")), table);
     // A draft chooses the text of its own errors.
     let bounded = |text: &str| text.chars().take(1000).collect::<String>();
     ServerError {
@@ -80,7 +81,8 @@ fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<V
     let mut config = tokio_postgres::Config::new();
     config.host_path(&engine.socket_directory).user(user).dbname("postgres");
     let connecting = runtime.block_on(async { tokio::time::timeout(BATCH_DEADLINE, config.connect(NoTls)).await });
-    let (client, mut connection) = connecting.context("the engine does not answer")?.context("cannot connect to the engine")?;
+    let (client, mut connection) =
+        connecting.context("the engine does not answer")?.context("cannot connect to the engine")?;
     let notices = notices.clone();
     runtime.spawn(async move {
         let mut messages = stream::poll_fn(|context| connection.poll_message(context));
@@ -103,7 +105,16 @@ impl Session {
         let notices = Arc::default();
         let is_native = *kind != EngineKind::Embedded;
         let client = connect(&runtime, &engine, if is_native { ADMINISTRATOR } else { "postgres" }, &notices)?;
-        let mut session = Self { client, runtime, engine, kind: kind.clone(), notices, errors: 0, started: Instant::now(), lost: None };
+        let mut session = Self {
+            client,
+            runtime,
+            engine,
+            kind: kind.clone(),
+            notices,
+            errors: 0,
+            started: Instant::now(),
+            lost: None,
+        };
         if is_native {
             session.batch(include_str!("queries/owner.sql"))?;
         }
@@ -118,7 +129,8 @@ impl Session {
         // The embedded engine takes one connection at a time, and a new runtime closes the old one.
         let fresh = tokio::runtime::Builder::new_current_thread().enable_all().build();
         self.runtime = fresh.map_err(|error| self.lose(error.to_string()))?;
-        self.client = connect(&self.runtime, &self.engine, "postgres", &self.notices).map_err(|error| self.lose(format!("{error:#}")))?;
+        self.client = connect(&self.runtime, &self.engine, "postgres", &self.notices)
+            .map_err(|error| self.lose(format!("{error:#}")))?;
         self.errors = 0;
         Ok(())
     }
@@ -137,7 +149,11 @@ impl Session {
         Fault::Lost(self.lost.get_or_insert(reason).clone())
     }
 
-    fn send<T>(&mut self, deadline: Duration, request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>) -> Answer<T> {
+    fn send<T>(
+        &mut self,
+        deadline: Duration,
+        request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Answer<T> {
         if let Some(reason) = &self.lost {
             return Err(Fault::Lost(format!("the engine was stopped earlier, because {reason}")));
         } else if self.started.elapsed() > LIFETIME {
@@ -196,7 +212,9 @@ impl Session {
             })
         } else if statement.starts_with("copy") && statement.contains("to stdout") {
             self.send(DRAFT_DEADLINE, async |client| client.copy_out(sql).await?.try_for_each(async |_| Ok(())).await)
-        } else if let Some((extension, schema)) = statement.created_extension().filter(|_| self.kind != EngineKind::Embedded) {
+        } else if let Some((extension, schema)) =
+            statement.created_extension().filter(|_| self.kind != EngineKind::Embedded)
+        {
             let name = quote_literal(extension);
             let is_untrusted = format!(
                 "SELECT to_json(bool_and(superuser AND NOT trusted AND NOT installed)) FROM pg_available_extension_versions WHERE name = {name}"
@@ -204,7 +222,10 @@ impl Session {
             if self.json::<Option<bool>>(&is_untrusted)? != Some(true) {
                 return self.execute(sql);
             }
-            self.batch(&format!("SELECT __sqlvouch.create_extension({name}, {})", schema.map_or("current_schema".into(), quote_literal)))
+            self.batch(&format!(
+                "SELECT __sqlvouch.create_extension({name}, {})",
+                schema.map_or("current_schema".into(), quote_literal)
+            ))
         } else {
             self.execute(sql)
         }
@@ -213,7 +234,9 @@ impl Session {
     /// Runs one of our own batches inside a transaction, which survives its failure.
     pub fn attempt(&mut self, sql: &str) -> Answer<Result<String, Box<ServerError>>> {
         match self.text(&format!("SAVEPOINT sqlvouch_attempt; {sql}\n; RELEASE sqlvouch_attempt")) {
-            Err(Fault::Server(error)) => self.batch("ROLLBACK TO sqlvouch_attempt; RELEASE sqlvouch_attempt").map(|()| Err(error)),
+            Err(Fault::Server(error)) => {
+                self.batch("ROLLBACK TO sqlvouch_attempt; RELEASE sqlvouch_attempt").map(|()| Err(error))
+            }
             other => other.map(Ok),
         }
     }

@@ -42,7 +42,8 @@ impl Stage {
         if let Some(last) = observations.len().checked_sub(1).and_then(|index| script.statements().nth(index)) {
             let cause = format!("It was not rehearsed, because {} did not run", code(last.place()));
             for statement in script.statements().skip(observations.len()) {
-                let outcome = not_sent(statement).unwrap_or_else(|| class_unknown(&cause, "Settle that statement first."));
+                let outcome =
+                    not_sent(statement).unwrap_or_else(|| class_unknown(&cause, "Settle that statement first."));
                 observations.push(Observation::of(outcome, &self.catalog.card));
             }
         }
@@ -50,8 +51,13 @@ impl Stage {
     }
 
     /// Breaks when a statement did not run. That statement's observation is then the last.
-    pub(super) fn rehearse_transaction(&mut self, transaction: &Transaction, certainty: Certainty) -> (Vec<Observation>, ControlFlow<()>) {
-        let mut rehearsal = Rehearsal { transaction, certainty, steps: Vec::new(), watch: Watch::default(), observations: Vec::new() };
+    pub(super) fn rehearse_transaction(
+        &mut self,
+        transaction: &Transaction,
+        certainty: Certainty,
+    ) -> (Vec<Observation>, ControlFlow<()>) {
+        let mut rehearsal =
+            Rehearsal { transaction, certainty, steps: Vec::new(), watch: Watch::default(), observations: Vec::new() };
         let flow = self.run_and_roll_back(&mut rehearsal).unwrap_or_else(|fault| {
             let _ = self.session.batch("ROLLBACK");
             rehearsal.observations.truncate(transaction.statements.len().saturating_sub(1));
@@ -61,7 +67,9 @@ impl Stage {
             rehearsal.observations.extend(statement.map(|statement| self.refused(statement, &lost, "discarded")));
             Break(())
         });
-        if let (Break(()), Some(index), false) = (flow, rehearsal.observations.len().checked_sub(1), transaction.rolls_back) {
+        if let (Break(()), Some(index), false) =
+            (flow, rehearsal.observations.len().checked_sub(1), transaction.rolls_back)
+        {
             self.skipped.get_or_insert(transaction.statements[index].place());
         }
         (rehearsal.observations, flow)
@@ -82,7 +90,11 @@ impl Stage {
                 }
                 None => match self.run_statement(rehearsal, statement)? {
                     Ok(observation) => observation,
-                    Err(error) if error.sqlstate == "25001" && !rehearsal.transaction.wrapped && statement.is_maintenance() => {
+                    Err(error)
+                        if error.sqlstate == "25001"
+                            && !rehearsal.transaction.wrapped
+                            && statement.is_maintenance() =>
+                    {
                         self.session.batch("ROLLBACK")?;
                         let observation = self.run_maintenance(statement)?;
                         let has_run = matches!(observation.outcome, Outcome::Ran);
@@ -108,7 +120,9 @@ impl Stage {
         self.catalog.refresh(&mut self.session)?;
         if self.catalog.card != start {
             let difference = diff::describe(&diff::cards(&start, &self.catalog.card), "before", "after");
-            let text = format!("The schema differs after the rollback: {difference}. Remove what escapes the transaction, or have someone review it by hand.");
+            let text = format!(
+                "The schema differs after the rollback: {difference}. Remove what escapes the transaction, or have someone review it by hand."
+            );
             for observation in &mut rehearsal.observations {
                 observation.outcome = Outcome::Stopped(Stop::new(StopKind::RollbackUnproven, &text));
             }
@@ -143,7 +157,11 @@ impl Stage {
     }
 
     /// The inner error is one that no stub and no other rows would cure.
-    fn run_statement<'a>(&mut self, rehearsal: &mut Rehearsal<'a>, statement: &'a Statement) -> Answer<Result<Observation, Box<ServerError>>> {
+    fn run_statement<'a>(
+        &mut self,
+        rehearsal: &mut Rehearsal<'a>,
+        statement: &'a Statement,
+    ) -> Answer<Result<Observation, Box<ServerError>>> {
         let mut stubbed_roles = Vec::new();
         let error = loop {
             let error = match self.observe(statement, &mut rehearsal.watch) {
@@ -167,8 +185,12 @@ impl Stage {
             Diagnosis::Certain => return Ok(Err(error)),
             Diagnosis::Avoidable(detour) => self.take_detour(rehearsal, statement, &detour)?,
             Diagnosis::Unobservable => {
-                let cause = format!("It cannot run on invented rows or on none: {}", code(Fault::Server(error.clone())));
-                let outcome = class_unknown(cause, "Add the rows that it expects with `setup`, or have someone review it by hand.");
+                let cause =
+                    format!("It cannot run on invented rows or on none: {}", code(Fault::Server(error.clone())));
+                let outcome = class_unknown(
+                    cause,
+                    "Add the rows that it expects with `setup`, or have someone review it by hand.",
+                );
                 // A plain write changes no schema, so what follows can still be trusted.
                 let is_plain_write = ["insert", "update", "delete"].iter().any(|verb| statement.starts_with(verb));
                 if !is_plain_write {
@@ -182,7 +204,12 @@ impl Stage {
         Ok(Ok(Observation { data_fault: Some(*error), stubbed_roles, run, ..observation }))
     }
 
-    fn take_detour<'a>(&mut self, rehearsal: &mut Rehearsal<'a>, statement: &'a Statement, detour: &Detour) -> Answer<Observation> {
+    fn take_detour<'a>(
+        &mut self,
+        rehearsal: &mut Rehearsal<'a>,
+        statement: &'a Statement,
+        detour: &Detour,
+    ) -> Answer<Observation> {
         self.session.batch(&detour.before())?;
         self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &detour.emptied)?);
         rehearsal.watch.activity = None;
@@ -201,7 +228,8 @@ impl Stage {
             let cause = "It ends transactions of its own or acts on the whole server, so its locks cannot be observed";
             observation.outcome = class_unknown(cause, "Have someone review it by hand.");
         } else if is_about_transactions && rehearsal.certainty == Certainty::Guessed {
-            let cause = "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
+            let cause =
+                "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
             observation.outcome = class_unknown(cause, "Move it to a file of its own.");
         }
         observation
@@ -211,12 +239,16 @@ impl Stage {
     fn force_deferred_constraints(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
         let Some(before) = rehearsal.watch.activity.take() else { return Ok(Continue(())) };
         let Err(error) = self.session.attempt("SET CONSTRAINTS ALL IMMEDIATE")? else { return Ok(Continue(())) };
-        let writes = |(statement, _): &(&Statement, &mut Observation)| statement.is_data_statement() || statement.starts_with("do") || statement.starts_with("call");
+        let writes = |(statement, _): &(&Statement, &mut Observation)| {
+            statement.is_data_statement() || statement.starts_with("do") || statement.starts_with("call")
+        };
         let mut pairs: Vec<_> = rehearsal.transaction.statements.iter().zip(&mut rehearsal.observations).collect();
         let culprit = pairs.iter().rposition(writes).unwrap_or(pairs.len() - 1);
         let (statement, observation) = pairs.swap_remove(culprit);
         let after = Activity::read(&mut self.session)?;
-        if error.may_depend_on_rows() && (rehearsal.watch.met_invented_rows || self.meets_invented_rows(&self.work(statement, &before, &after))) {
+        if error.may_depend_on_rows()
+            && (rehearsal.watch.met_invented_rows || self.meets_invented_rows(&self.work(statement, &before, &after)))
+        {
             observation.data_fault = Some(*error);
             rehearsal.steps.insert(0, Step::Ours("SELECT __sqlvouch.fire_triggers(false)".into()));
             return Ok(Continue(()));

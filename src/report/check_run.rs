@@ -53,7 +53,9 @@ pub fn annotations(review: &Review) -> Vec<Annotation> {
         all.push(annotation(subject.path, subject.lines(finding.span), level, &finding.claim, message));
     }
     for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
-        all.extend(asked.subjects.iter().map(|subject| annotation(subject.path, subject.lines(None), "warning", "held", asked.question.text.clone())));
+        all.extend(asked.subjects.iter().map(|subject| {
+            annotation(subject.path, subject.lines(None), "warning", "held", asked.question.text.clone())
+        }));
     }
     all.truncate(MOST_ANNOTATIONS);
     all

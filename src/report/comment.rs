@@ -42,7 +42,11 @@ pub fn render(review: &Review, overridden: Option<&str>) -> String {
     let (findings, questions) = (findings(review), questions(review));
     let mut view = View { review, limit: MOST_ITEMS, findings: &findings, questions: &questions, overridden };
     loop {
-        let text = if review.verdict == Verdict::Held { UnknownsComment { view: &view }.to_string() } else { FindingsComment { view: &view }.to_string() };
+        let text = if review.verdict == Verdict::Held {
+            UnknownsComment { view: &view }.to_string()
+        } else {
+            FindingsComment { view: &view }.to_string()
+        };
         if text.len() <= MOST_BYTES || view.limit == 0 {
             return text.trim_end().to_owned() + "\n";
         }
@@ -56,13 +60,22 @@ impl<'a> View<'a> {
     }
 
     fn left_out(&self, count: usize, noun: &str) -> Option<String> {
-        (count > self.limit).then(|| format!("{} of {count} left out for length. `sqlvouch review` shows all.", counted(count - self.limit, noun)))
+        (count > self.limit).then(|| {
+            format!(
+                "{} of {count} left out for length. `sqlvouch review` shows all.",
+                counted(count - self.limit, noun)
+            )
+        })
     }
 
     fn headline(&self) -> String {
         let word: Vec<&str> = self.review.on_the_word_of.iter().take(2).map(String::as_str).collect();
         let more = if self.review.on_the_word_of.len() > 2 { ", and others" } else { "" };
-        let on_word = if word.is_empty() || self.review.verdict != Verdict::Pass { String::new() } else { format!(", on the word of {}{more}", shortened(&word.join(" and "), 400)) };
+        let on_word = if word.is_empty() || self.review.verdict != Verdict::Pass {
+            String::new()
+        } else {
+            format!(", on the word of {}{more}", shortened(&word.join(" and "), 400))
+        };
         headline(self.review) + &on_word
     }
 
@@ -76,8 +89,16 @@ impl<'a> View<'a> {
 
     /// The one mention that is live. It comes from the base branch's configuration.
     fn owner(&self) -> Option<&str> {
-        let is_handle = |owner: &&str| owner.strip_prefix('@').is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-/_".contains(c)));
-        let is_needed = |one: &Reviewed| one.route == Route::Refused || one.verdict == Verdict::Fail && one.run.as_ref().is_some_and(|run| run.sqlstate.as_deref() == Some("42501"));
+        let is_handle = |owner: &&str| {
+            owner
+                .strip_prefix('@')
+                .is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-/_".contains(c)))
+        };
+        let is_needed = |one: &Reviewed| {
+            one.route == Route::Refused
+                || one.verdict == Verdict::Fail
+                    && one.run.as_ref().is_some_and(|run| run.sqlstate.as_deref() == Some("42501"))
+        };
         self.review.owner.as_deref().filter(is_handle).filter(|_| self.review.statements.iter().any(is_needed))
     }
 
@@ -91,16 +112,28 @@ impl<'a> View<'a> {
 
     fn notes(&self) -> Vec<String> {
         let word = self.review.on_the_word_of.iter().map(|word| format!("It rests on {word}."));
-        self.review.notes.iter().cloned().chain(word).take(self.limit.max(2)).map(|note| shortened(&note, 1500)).collect()
+        self.review
+            .notes
+            .iter()
+            .cloned()
+            .chain(word)
+            .take(self.limit.max(2))
+            .map(|note| shortened(&note, 1500))
+            .collect()
     }
 
     /// Rows that a shown finding cites come first, then those of the worst statements.
     fn rows(&self) -> (Vec<&Row>, usize) {
-        let cited = self.first(self.findings).iter().flat_map(|(subject, finding)| subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id)));
+        let cited = self.first(self.findings).iter().flat_map(|(subject, finding)| {
+            subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id))
+        });
         let mut worst_first: Vec<Subject> = subjects(self.review).collect();
         worst_first.sort_by_key(|subject| subject.verdict);
         let mut seen = std::collections::HashSet::new();
-        let mut rows: Vec<&Row> = cited.chain(worst_first.into_iter().flat_map(|subject| &subject.ledger.assumptions)).filter(|row| seen.insert(&row.id)).collect();
+        let mut rows: Vec<&Row> = cited
+            .chain(worst_first.into_iter().flat_map(|subject| &subject.ledger.assumptions))
+            .filter(|row| seen.insert(&row.id))
+            .collect();
         let total = rows.len();
         rows.truncate(self.limit * 3);
         rows.sort_by_key(|row| (row.id.len(), &row.id));
@@ -129,7 +162,11 @@ fn icon(severity: &Severity) -> &'static str {
 }
 
 fn place_of(subject: &Subject, finding: &Finding) -> String {
-    code(subject.statement.map_or(subject.path.to_owned(), |_| format!("{}:{}", subject.path, subject.lines(finding.span).0)))
+    code(
+        subject
+            .statement
+            .map_or(subject.path.to_owned(), |_| format!("{}:{}", subject.path, subject.lines(finding.span).0)),
+    )
 }
 
 fn places(asked: &Asked) -> String {
@@ -147,7 +184,10 @@ fn block(language: &str, text: &str) -> String {
 }
 
 fn snippet_block(snippet: &Snippet) -> String {
-    block(if snippet.path.as_ref().is_none_or(|path| crate::project::files::is_sql(path)) { "sql" } else { "" }, &snippet.text)
+    block(
+        if snippet.path.as_ref().is_none_or(|path| crate::project::files::is_sql(path)) { "sql" } else { "" },
+        &snippet.text,
+    )
 }
 
 fn assurances(reviewed: &Reviewed) -> String {

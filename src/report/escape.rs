@@ -19,7 +19,9 @@ impl askama::filters::Escaper for Markdown {
 
 /// Also takes out what would move a terminal's cursor or reverse the reading order.
 pub fn one_line(text: &str) -> String {
-    let is_special = |character: char| character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let is_special = |character: char| {
+        character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+    };
     text.replace(is_special, " ")
 }
 

@@ -45,14 +45,25 @@ impl Subject<'_> {
 }
 
 pub fn subjects(review: &Review) -> impl Iterator<Item = Subject<'_>> {
-    let files = review.files.iter().map(|file| Subject { path: &file.path, statement: None, verdict: file.verdict, ledger: &file.ledger });
-    files.chain(review.statements.iter().map(|one| Subject { path: &one.path, statement: Some(&one.statement), verdict: one.verdict, ledger: &one.ledger }))
+    let files = review.files.iter().map(|file| Subject {
+        path: &file.path,
+        statement: None,
+        verdict: file.verdict,
+        ledger: &file.ledger,
+    });
+    files.chain(review.statements.iter().map(|one| Subject {
+        path: &one.path,
+        statement: Some(&one.statement),
+        verdict: one.verdict,
+        ledger: &one.ledger,
+    }))
 }
 
 /// Worst first, without assurances. A held statement shows only its ledger and its unknowns.
 pub fn findings(review: &Review) -> Vec<(Subject<'_>, &Finding)> {
     let shown = subjects(review).filter(|subject| subject.verdict != Verdict::Held);
-    let mut all: Vec<_> = shown.flat_map(|subject| subject.ledger.findings.iter().map(move |finding| (subject, finding))).collect();
+    let mut all: Vec<_> =
+        shown.flat_map(|subject| subject.ledger.findings.iter().map(move |finding| (subject, finding))).collect();
     all.retain(|(_, finding)| !is_assurance(&finding.claim));
     all.sort_by_key(|(_, finding)| finding.severity);
     all
@@ -93,8 +104,17 @@ pub fn headline(review: &Review) -> String {
     let open = questions(review).iter().filter(|asked| asked.question.deciding).count();
     let unread = review.not_reviewed.iter().filter(|file| file.effect != Effect::None).count();
     let warnings = if review.verdict == Verdict::Held { 0 } else { of(Severity::Warning) };
-    let counts = [(of(Severity::Blocking), "blocking finding", ""), (open, "open question", ""), (unread, "file", " not reviewed"), (warnings, "warning", "")];
-    let counts: Vec<String> = counts.into_iter().filter(|(count, ..)| *count > 0).map(|(count, noun, rest)| counted(count, noun) + rest).collect();
+    let counts = [
+        (of(Severity::Blocking), "blocking finding", ""),
+        (open, "open question", ""),
+        (unread, "file", " not reviewed"),
+        (warnings, "warning", ""),
+    ];
+    let counts: Vec<String> = counts
+        .into_iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, noun, rest)| counted(count, noun) + rest)
+        .collect();
     let verdict = match (review.verdict, review.mode) {
         (Verdict::Fail, Mode::Gate) => "Do not merge yet",
         (Verdict::Fail, Mode::Advisory) => "Would fail",
@@ -107,7 +127,13 @@ pub fn headline(review: &Review) -> String {
 
 pub fn totals(review: &Review) -> String {
     let of = |verdict| review.statements.iter().filter(|one| one.verdict == verdict).count();
-    format!("{}: {} failed, {} held, {} passed", counted(review.statements.len(), "statement"), of(Verdict::Fail), of(Verdict::Held), of(Verdict::Pass))
+    format!(
+        "{}: {} failed, {} held, {} passed",
+        counted(review.statements.len(), "statement"),
+        of(Verdict::Fail),
+        of(Verdict::Held),
+        of(Verdict::Pass)
+    )
 }
 
 /// At most so many characters, with a mark where it was cut.

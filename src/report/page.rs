@@ -25,8 +25,14 @@ struct Timeline<'a> {
 impl Timeline<'_> {
     /// The mode, and a class that says whether it blocks writes and whether it is held over from before.
     fn cell(&self, statement: &Reviewed, relation: &str) -> (String, String) {
-        let Some(lock) = statement.locks.iter().find(|lock| lock.relation == relation) else { return Default::default() };
-        let class = format!("lock {} {}", if lock.mode.blocks_writes() { "blocks" } else { "weak" }, if lock.since.is_some() { "kept" } else { "taken" });
+        let Some(lock) = statement.locks.iter().find(|lock| lock.relation == relation) else {
+            return Default::default();
+        };
+        let class = format!(
+            "lock {} {}",
+            if lock.mode.blocks_writes() { "blocks" } else { "weak" },
+            if lock.since.is_some() { "kept" } else { "taken" }
+        );
         (lock.mode.to_string(), class)
     }
 }
@@ -38,7 +44,8 @@ fn parts(message: &str) -> Vec<(bool, &str)> {
 
 pub fn render(review: &Review) -> String {
     let timeline = |statements| {
-        let relations: std::collections::BTreeSet<&str> = <[Reviewed]>::iter(statements).flat_map(|one| &one.locks).map(|lock| lock.relation.as_str()).collect();
+        let relations: std::collections::BTreeSet<&str> =
+            <[Reviewed]>::iter(statements).flat_map(|one| &one.locks).map(|lock| lock.relation.as_str()).collect();
         (!relations.is_empty()).then(|| Timeline { statements, relations: relations.into_iter().collect() })
     };
     let timelines = review.statements.chunk_by(|one, next| one.path == next.path).filter_map(timeline).collect();

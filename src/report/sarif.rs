@@ -10,7 +10,13 @@ use crate::review::{Effect, Review};
 use crate::rules;
 
 fn result(rule: &str, level: &str, text: &str, path: &str, (start, end): (usize, usize)) -> Value {
-    let encode = |byte: u8| if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") };
+    let encode = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
+    };
     let location = json!({ "artifactLocation": { "uri": path.bytes().map(encode).collect::<String>() }, "region": { "startLine": start, "endLine": end } });
     json!({ "ruleId": rule, "level": level, "message": { "text": text }, "locations": [{ "physicalLocation": location }] })
 }
@@ -28,14 +34,20 @@ pub fn render(review: &Review) -> Value {
         results.push(one);
     }
     for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
-        results.extend(asked.subjects.iter().map(|subject| result("held", "error", &asked.question.text, subject.path, subject.lines(None))));
+        results.extend(
+            asked
+                .subjects
+                .iter()
+                .map(|subject| result("held", "error", &asked.question.text, subject.path, subject.lines(None))),
+        );
     }
     for file in review.not_reviewed.iter().filter(|file| file.effect != Effect::None) {
         let level = if file.effect == Effect::Holds { "error" } else { "note" };
         results.push(result("not-reviewed", level, &format!("Not reviewed: {}.", file.reason), &file.path, (1, 1)));
     }
     let describe = |name: &str| {
-        let page = rules::named(name).map_or("sqlvouch cannot vouch for this. The result's message says why.", |rule| rule.page);
+        let page = rules::named(name)
+            .map_or("sqlvouch cannot vouch for this. The result's message says why.", |rule| rule.page);
         json!({ "id": name, "help": { "text": page, "markdown": page } })
     };
     let used: BTreeSet<&str> = results.iter().filter_map(|result| result["ruleId"].as_str()).collect();

@@ -18,7 +18,10 @@ fn located<'a>(group: Group<'a>, subject: &Subject<'a>, span: Option<(usize, usi
 
 fn row_line(row: &Row) -> String {
     let value = row.entry.value.as_ref().map_or(String::new(), |value| format!(": {value}"));
-    one_line(&format!("{} {} {}{value} ({}, {})", row.id, row.entry.kind, row.entry.object, row.entry.source, row.entry.confidence))
+    one_line(&format!(
+        "{} {} {}{value} ({}, {})",
+        row.id, row.entry.kind, row.entry.object, row.entry.source, row.entry.confidence
+    ))
 }
 
 fn lines(text: &str) -> String {
@@ -35,17 +38,33 @@ pub fn render(review: &Review) -> String {
             Severity::Warning => Level::WARNING,
             Severity::Note => Level::NOTE,
         };
-        let group = located(Group::with_title(level.primary_title(one_line(&finding.message)).id(&finding.claim)), &subject, finding.span);
+        let group = located(
+            Group::with_title(level.primary_title(one_line(&finding.message)).id(&finding.claim)),
+            &subject,
+            finding.span,
+        );
         let cited = subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id));
-        let snippets = finding.snippets.iter().map(|snippet| aside(if snippet.path.is_some() { "file" } else { "sql" }, lines(&snippet.path.iter().chain([&snippet.text]).cloned().collect::<Vec<_>>().join("\n"))));
-        groups.push(group.elements(cited.map(|row| aside("cites", row_line(row)))).elements(finding.fix.iter().map(|fix| aside("fix", one_line(fix)))).elements(snippets));
+        let snippets = finding.snippets.iter().map(|snippet| {
+            aside(
+                if snippet.path.is_some() { "file" } else { "sql" },
+                lines(&snippet.path.iter().chain([&snippet.text]).cloned().collect::<Vec<_>>().join("\n")),
+            )
+        });
+        groups.push(
+            group
+                .elements(cited.map(|row| aside("cites", row_line(row))))
+                .elements(finding.fix.iter().map(|fix| aside("fix", one_line(fix))))
+                .elements(snippets),
+        );
     }
     for asked in questions(review) {
         let (question, first) = (asked.question, &asked.subjects[0]);
-        let level = if question.deciding { Level::WARNING.with_name("held") } else { Level::INFO.with_name("question") };
+        let level =
+            if question.deciding { Level::WARNING.with_name("held") } else { Level::INFO.with_name("question") };
         let mut group = Group::with_title(level.primary_title(one_line(&question.text)));
         if question.deciding {
-            group = located(group, first, None).elements(first.ledger.assumptions.iter().map(|row| aside("ledger", row_line(row))));
+            group = located(group, first, None)
+                .elements(first.ledger.assumptions.iter().map(|row| aside("ledger", row_line(row))));
             group = group.elements(asked.subjects[1..].iter().map(|other| aside("also", one_line(&other.place()))));
         }
         let command = question.assume.as_ref().map(|fact| format!("--assume '{}'", fact.replace('\'', r"'\''")));
@@ -57,11 +76,25 @@ pub fn render(review: &Review) -> String {
 
     let mut rest = Vec::new();
     for one in review.statements.iter().filter(|one| one.verdict == Verdict::Pass) {
-        let claims = one.ledger.findings.iter().filter(|finding| is_assurance(&finding.claim) && review.verdict != Verdict::Held);
-        rest.push(format!("pass: {}  {}{}", one.statement.place(), gist(&one.statement), claims.map(|finding| format!("  [{}]", finding.claim)).collect::<String>()));
+        let claims = one
+            .ledger
+            .findings
+            .iter()
+            .filter(|finding| is_assurance(&finding.claim) && review.verdict != Verdict::Held);
+        rest.push(format!(
+            "pass: {}  {}{}",
+            one.statement.place(),
+            gist(&one.statement),
+            claims.map(|finding| format!("  [{}]", finding.claim)).collect::<String>()
+        ));
     }
     for file in &review.not_reviewed {
-        rest.push(format!("not reviewed{}: {}: {}", if file.effect == Effect::Holds { " (holds the review)" } else { "" }, file.path, file.reason));
+        rest.push(format!(
+            "not reviewed{}: {}: {}",
+            if file.effect == Effect::Holds { " (holds the review)" } else { "" },
+            file.path,
+            file.reason
+        ));
     }
     rest.extend(review.notes.iter().map(|note| format!("note: {note}")));
     rest.extend(review.on_the_word_of.iter().map(|word| format!("note: It rests on {word}.")));

@@ -41,7 +41,13 @@ impl Seen {
 
 fn ask(stop: &Stop) -> Question {
     let (name, text) = (stop.kind.name(), &stop.text);
-    Question { name: name.replace(' ', "_"), deciding: true, text: format!("Stop, {name}: {text}"), line: stop.line.clone(), ..Question::default() }
+    Question {
+        name: name.replace(' ', "_"),
+        deciding: true,
+        text: format!("Stop, {name}: {text}"),
+        line: stop.line.clone(),
+        ..Question::default()
+    }
 }
 
 fn checked(ledger: Ledger) -> (Checked, Verdict) {
@@ -56,12 +62,29 @@ fn checked(ledger: Ledger) -> (Checked, Verdict) {
 impl Assessor<'_> {
     pub(super) fn assess(&self, seen: &Seen, draft: &mut Draft) -> Reviewed {
         let (site, statement) = (self.site, &seen.statement);
-        let mut observation = Observation { before: site.as_known(&seen.observation.before), ..seen.observation.clone() };
-        let binding = statement.is_data_statement().then(|| bind(&statement.numbered().sql, &observation.before, &site.settings.search_path));
-        let gap = self.stops.apply(site, &statement.path, binding.as_ref().and_then(|bound| bound.as_ref().ok()), &mut observation);
+        let mut observation =
+            Observation { before: site.as_known(&seen.observation.before), ..seen.observation.clone() };
+        let binding = statement
+            .is_data_statement()
+            .then(|| bind(&statement.numbered().sql, &observation.before, &site.settings.search_path));
+        let gap = self.stops.apply(
+            site,
+            &statement.path,
+            binding.as_ref().and_then(|bound| bound.as_ref().ok()),
+            &mut observation,
+        );
         let stop = if let Outcome::Stopped(stop) = &observation.outcome { Some(stop) } else { None };
         // These stops say that the card may be wrong, and the query rules rest on the card.
-        let trusts_card = stop.is_none_or(|stop| !matches!(stop.kind, StopKind::HashMismatch | StopKind::HashMissing | StopKind::VersionDiffers | StopKind::Refused | StopKind::CatalogGap));
+        let trusts_card = stop.is_none_or(|stop| {
+            !matches!(
+                stop.kind,
+                StopKind::HashMismatch
+                    | StopKind::HashMissing
+                    | StopKind::VersionDiffers
+                    | StopKind::Refused
+                    | StopKind::CatalogGap
+            )
+        });
         let case = Case {
             statement,
             file: seen.file,
@@ -81,7 +104,15 @@ impl Assessor<'_> {
             ledger.record(&mut draft.ids, entry);
         }
         // In a query file an unfilled placeholder is `unread-query`, which can be waived.
-        for stop in stop.filter(|stop| stop.kind != StopKind::Placeholder || seen.file != FileKind::Queries || statement.placeholder().is_none()).into_iter().chain(&gap) {
+        for stop in stop
+            .filter(|stop| {
+                stop.kind != StopKind::Placeholder
+                    || seen.file != FileKind::Queries
+                    || statement.placeholder().is_none()
+            })
+            .into_iter()
+            .chain(&gap)
+        {
             ledger.ask(ask(stop));
         }
         let tables = evidence::touched_tables(&case);
@@ -109,10 +140,15 @@ impl Assessor<'_> {
             locks: observation.locks.clone(),
             card: observation.before.clone(),
             tables,
-            standing: Standing { is_read_only: !rules::writes(&case), has_complete_card: case.is_complete, may_reach_a_model: site.uses_model },
+            standing: Standing {
+                is_read_only: !rules::writes(&case),
+                has_complete_card: case.is_complete,
+                may_reach_a_model: site.uses_model,
+            },
         };
         if let Some(model) = model.filter(|_| site.uses_judge && verdict == Verdict::Pass) {
-            (reviewed.ledger, reviewed.verdict) = second_opinion(model, &reviewed, reviewed.ledger.clone().into_unchecked(), &mut draft.ids, 0);
+            (reviewed.ledger, reviewed.verdict) =
+                second_opinion(model, &reviewed, reviewed.ledger.clone().into_unchecked(), &mut draft.ids, 0);
         }
         draft.credit(site, &reviewed.ledger);
         reviewed
@@ -120,7 +156,13 @@ impl Assessor<'_> {
 }
 
 /// The judge can add a blocking finding or a deciding question to a ledger, and nothing else. Each `repeat` is a call of its own.
-pub fn second_opinion(model: &Model, reviewed: &Reviewed, mut ledger: Ledger, ids: &mut Ids, repeat: usize) -> (Checked, Verdict) {
+pub fn second_opinion(
+    model: &Model,
+    reviewed: &Reviewed,
+    mut ledger: Ledger,
+    ids: &mut Ids,
+    repeat: usize,
+) -> (Checked, Verdict) {
     let brief = Brief { statement: &reviewed.statement, card: &reviewed.card, tables: &reviewed.tables };
     match model.judge(&brief, &ledger, ids, repeat) {
         Ok(denial) => ledger.findings.extend(denial),
@@ -138,7 +180,8 @@ pub(super) fn keep_one_lock_warning(draft: &mut Draft) {
     let shown = || draft.review.statements.iter().enumerate().filter(|(_, reviewed)| reviewed.verdict != Verdict::Held);
     let held = draft.review.statements.iter().enumerate().filter(|(_, reviewed)| reviewed.verdict == Verdict::Held);
     let warned = shown().chain(held).filter(|(_, reviewed)| !reviewed.locks.is_empty());
-    let mut ledgers: Vec<(usize, Ledger)> = warned.map(|(index, reviewed)| (index, reviewed.ledger.clone().into_unchecked())).collect();
+    let mut ledgers: Vec<(usize, Ledger)> =
+        warned.map(|(index, reviewed)| (index, reviewed.ledger.clone().into_unchecked())).collect();
     rules::keep_once(ledgers.iter_mut().map(|(_, ledger)| ledger), &mut draft.ids);
     for (index, ledger) in ledgers {
         let reviewed = &mut draft.review.statements[index];
@@ -170,8 +213,20 @@ impl Draft {
 
     /// A pull request loosens its own review only in the open.
     fn credit(&mut self, site: &Site, ledger: &Ledger) {
-        let waivers = ledger.given(Kind::Waiver).map(|row| format!("a waiver of {} at {}", code(&row.entry.object), code(row.entry.origin.as_deref().unwrap_or_default())));
-        let assumed = site.settings.facts.iter().filter(|fact| fact.assumed && ledger.assumptions.iter().any(|row| row.entry == fact.entry()));
-        self.review.on_the_word_of.extend(waivers.chain(assumed.map(|fact| format!("{}, assumed by {}", code(fact), code(&fact.origin)))));
+        let waivers = ledger.given(Kind::Waiver).map(|row| {
+            format!(
+                "a waiver of {} at {}",
+                code(&row.entry.object),
+                code(row.entry.origin.as_deref().unwrap_or_default())
+            )
+        });
+        let assumed = site
+            .settings
+            .facts
+            .iter()
+            .filter(|fact| fact.assumed && ledger.assumptions.iter().any(|row| row.entry == fact.entry()));
+        self.review
+            .on_the_word_of
+            .extend(waivers.chain(assumed.map(|fact| format!("{}, assumed by {}", code(fact), code(&fact.origin)))));
     }
 }

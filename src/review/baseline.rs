@@ -42,18 +42,29 @@ impl<'a> Site<'a> {
     pub fn new(request: &'a Request<'a>, config: &Config, database: &'a Database) -> Result<Self> {
         // A file that the pull request adds applies after the merge, like any other change to it.
         let is_there = |path: &&str| request.base.has(path) || !request.changed.contains(*path);
-        let read_card = |path: &str| request.base.text(path).and_then(|text| Card::parse(&text)).with_context(|| format!("cannot read the card {path}"));
+        let read_card = |path: &str| {
+            request
+                .base
+                .text(path)
+                .and_then(|text| Card::parse(&text))
+                .with_context(|| format!("cannot read the card {path}"))
+        };
         let card = database.config.card.as_deref().filter(is_there).map(read_card).transpose()?.map(Arc::new);
         let mut settings = config.settings(&database.config, database.tool);
         let path = database.facts_file();
         if request.base.has(path) || database.config.facts.as_deref().filter(is_there).is_some() {
-            settings.facts = facts::parse_file(path, &request.base.text(path).with_context(|| format!("cannot read the facts file {path}"))?)?;
+            settings.facts = facts::parse_file(
+                path,
+                &request.base.text(path).with_context(|| format!("cannot read the facts file {path}"))?,
+            )?;
         }
         settings.facts.retain(|fact| !fact.is_stale(request.today));
         settings.facts.extend(request.assumed.iter().cloned());
         let uses_model = database.config.model.or(config.model).unwrap_or(true);
         let history = database.history(request.base).unwrap_or_default();
-        let has_history = history.first().is_some_and(|first| request.scope == super::Scope::Branch || !request.changed.contains(&first.path));
+        let has_history = history
+            .first()
+            .is_some_and(|first| request.scope == super::Scope::Branch || !request.changed.contains(&first.path));
         Ok(Self {
             is_card_only: card.is_some() && database.config.schema.is_empty() && !has_history,
             request,
@@ -79,7 +90,12 @@ impl<'a> Site<'a> {
         }
         let owner = self.owner.as_ref().map_or("Whoever runs sqlvouch".into(), code);
         let Some((pin, engine)) = self.pin.zip(self.engine()) else {
-            return Some(Stop::new(StopKind::Refused, format!("No PostgreSQL engine is available. {owner} can install one and name it in `SQLVOUCH_POSTGRES_BIN`.")));
+            return Some(Stop::new(
+                StopKind::Refused,
+                format!(
+                    "No PostgreSQL engine is available. {owner} can install one and name it in `SQLVOUCH_POSTGRES_BIN`."
+                ),
+            ));
         };
         let majors: Vec<String> = self.request.engines.majors().iter().map(u32::to_string).collect();
         let text = format!(
@@ -102,7 +118,10 @@ impl<'a> Site<'a> {
     /// An empty database with what the tool and `setup` provide.
     pub fn start(&self) -> Result<Built> {
         (self.request.progress)("Starting PostgreSQL");
-        let mut built = Built { stage: Stage::start(self.engine().context("no PostgreSQL engine is available")?, &self.settings, self.pin)?, gaps: Vec::new() };
+        let mut built = Built {
+            stage: Stage::start(self.engine().context("no PostgreSQL engine is available")?, &self.settings, self.pin)?,
+            gaps: Vec::new(),
+        };
         for (name, script) in self.database.foundation(self.request.base)? {
             built.gaps.extend(built.stage.replay(&name, &script));
         }
@@ -135,7 +154,11 @@ impl<'a> Site<'a> {
 
     pub fn replay(&self, built: &mut Built, files: &dyn Files, entries: &[Entry]) {
         let sql = entries.iter().filter(|entry| !entry.is_code);
-        files.prefetch(&sql.flat_map(|entry| std::iter::once(&entry.path).chain(&entry.sidecar)).map(String::as_str).collect::<Vec<_>>());
+        files.prefetch(
+            &sql.flat_map(|entry| std::iter::once(&entry.path).chain(&entry.sidecar))
+                .map(String::as_str)
+                .collect::<Vec<_>>(),
+        );
         for (number, entry) in (1..).zip(entries) {
             (self.request.progress)(&format!("Replaying {number} of {}: {}", entries.len(), entry.path));
             if entry.is_code {
@@ -155,13 +178,21 @@ impl<'a> Site<'a> {
         let (written, actual) = (diff::properties(card), diff::properties(rebuilt));
         let compare = |respelled: &diff::Properties| {
             let mut stated = if card.complete { respelled.clone() } else { diff::Properties::new() };
-            stated.extend(written.iter().map(|(key, value)| (key.clone(), respelled.get(key).filter(|_| !value.is_boolean()).unwrap_or(value).clone())));
+            stated.extend(written.iter().map(|(key, value)| {
+                (key.clone(), respelled.get(key).filter(|_| !value.is_boolean()).unwrap_or(value).clone())
+            }));
             let mut differences = diff::between(&stated, &actual);
-            let may_be_left_out = |property: &str| !card.complete || ["not_null", "generated", "identity", "generation"].contains(&property);
-            differences.retain(|it| written.contains_key(&(it.object.clone(), it.property.clone())) || !may_be_left_out(&it.property));
+            let may_be_left_out = |property: &str| {
+                !card.complete || ["not_null", "generated", "identity", "generation"].contains(&property)
+            };
+            differences.retain(|it| {
+                written.contains_key(&(it.object.clone(), it.property.clone())) || !may_be_left_out(&it.property)
+            });
             // An excerpt may list some columns only, and refer to objects that it leaves out.
             let is_core = |it: &Difference| it.object.starts_with("table ") || it.object.starts_with("column ");
-            differences.retain(|it| card.complete || it.property != diff::COLUMN_ORDER && (is_core(it) || !self.is_card_only()));
+            differences.retain(|it| {
+                card.complete || it.property != diff::COLUMN_ORDER && (is_core(it) || !self.is_card_only())
+            });
             differences
         };
         let differences = compare(&written);
@@ -179,7 +210,11 @@ impl<'a> Site<'a> {
         let mut known = Card::clone(card);
         for (name, table) in &written.tables {
             for column in table.columns.iter().filter(|column| column.not_null.is_none()) {
-                let built = known.tables.get_mut(name).map(Arc::make_mut).and_then(|table| table.columns.iter_mut().find(|built| built.name == column.name));
+                let built = known
+                    .tables
+                    .get_mut(name)
+                    .map(Arc::make_mut)
+                    .and_then(|table| table.columns.iter_mut().find(|built| built.name == column.name));
                 if let Some(built) = built.filter(|built| built.not_null == Some(false)) {
                     built.not_null = None;
                 }
@@ -196,8 +231,15 @@ impl<'a> Site<'a> {
             resolve(&mut fact, card, &self.settings.search_path);
             match resolved.iter().position(|known| known.contradicts(&fact)) {
                 Some(at) if resolved[at].assumed => resolved[at] = fact,
-                Some(at) if fact.assumed => set_aside.push(format!("The assumed {} is ignored: it contradicts {} at {}.", code(&fact), code(&resolved[at]), code(&resolved[at].origin))),
-                Some(at) => bail!("{}: `{fact}` contradicts `{}` at {}", fact.origin, resolved[at], resolved[at].origin),
+                Some(at) if fact.assumed => set_aside.push(format!(
+                    "The assumed {} is ignored: it contradicts {} at {}.",
+                    code(&fact),
+                    code(&resolved[at]),
+                    code(&resolved[at].origin)
+                )),
+                Some(at) => {
+                    bail!("{}: `{fact}` contradicts `{}` at {}", fact.origin, resolved[at], resolved[at].origin)
+                }
                 None => resolved.push(fact),
             }
         }
@@ -213,8 +255,13 @@ fn resolve(fact: &mut Fact, card: &Card, search_path: &[String]) {
     let written = name::canonical(&fact.object, 1);
     let mut candidates = vec![written.clone()];
     candidates.extend(search_path.iter().map(|schema| format!("{}.{written}", name::spell(schema))));
-    let table_of = |object: &str| name::split_outside(object, '.').iter().take(2).copied().collect::<Vec<_>>().join(".");
-    fact.object = candidates.iter().find(|object| card.relation(&table_of(object)).is_some()).cloned().unwrap_or_else(|| name::canonical(&written, 2));
+    let table_of =
+        |object: &str| name::split_outside(object, '.').iter().take(2).copied().collect::<Vec<_>>().join(".");
+    fact.object = candidates
+        .iter()
+        .find(|object| card.relation(&table_of(object)).is_some())
+        .cloned()
+        .unwrap_or_else(|| name::canonical(&written, 2));
     // `required_filter orders.tenant_id true` is `required_filter orders tenant_id`.
     if let (Kind::RequiredFilter, [_, _, column]) = (fact.kind, &name::parts(&fact.object)[..]) {
         (fact.value, fact.object) = (name::spell(column), table_of(&fact.object));

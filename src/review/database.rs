@@ -48,7 +48,10 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
     }
     let has_new_queries = query_files.iter().any(|file| file.is_new.contains(&true));
     let has_sql_steps = plan.steps.iter().any(|(entry, _)| !entry.is_code);
-    if !(has_sql_steps || has_new_queries || dump.is_some() && !query_files.is_empty()) && plan.edited.is_empty() && plan.scripts.is_empty() {
+    if !(has_sql_steps || has_new_queries || dump.is_some() && !query_files.is_empty())
+        && plan.edited.is_empty()
+        && plan.scripts.is_empty()
+    {
         draft.assess_files(&site, file_facts);
         return Ok(());
     }
@@ -60,10 +63,15 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
     };
     for (path, removed) in &plan.edited {
         let checksummed_by = plan.database.tool.has_checksums.then_some(plan.database.tool.name);
-        file_facts.entry(path.clone()).or_default().push(FileFact::Edited { removed: *removed, replay: replay.clone(), checksummed_by });
+        file_facts.entry(path.clone()).or_default().push(FileFact::Edited {
+            removed: *removed,
+            replay: replay.clone(),
+            checksummed_by,
+        });
     }
     let rebuilt = built.as_ref().map(|built| built.stage.base.clone());
-    let card = if site.refusal().is_some() { site.card.clone().or(rebuilt) } else { rebuilt }.unwrap_or_else(|| Arc::new(Card::empty(site.pin.unwrap_or_default())));
+    let card = if site.refusal().is_some() { site.card.clone().or(rebuilt) } else { rebuilt }
+        .unwrap_or_else(|| Arc::new(Card::empty(site.pin.unwrap_or_default())));
     site.resolve_facts(&card)?.into_iter().for_each(|note| draft.note(note));
     let (stage, gaps) = built.map_or((None, Vec::new()), |built| (Some(built.stage), built.gaps));
     let stops = Stops::find(&site, &card, gaps)?;
@@ -76,13 +84,20 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
     let refusal = refusal.unwrap_or_else(|| Stop::new(StopKind::Refused, ""));
     let mut run = Run { site: &site, stage, refusal, card, stops, is_seeded: false, seen: Vec::new(), file_facts };
 
-    let worked = run.stage.as_mut().filter(|_| changes_schema).map_or(HashSet::new(), |stage| queries::working(stage, &query_files));
-    let (absorbed, steps): (Vec<_>, Vec<_>) = plan.steps.iter().filter(|(entry, _)| !entry.is_code).partition(|(entry, _)| absorbed.contains(&entry.key));
+    let worked = run
+        .stage
+        .as_mut()
+        .filter(|_| changes_schema)
+        .map_or(HashSet::new(), |stage| queries::working(stage, &query_files));
+    let (absorbed, steps): (Vec<_>, Vec<_>) =
+        plan.steps.iter().filter(|(entry, _)| !entry.is_code).partition(|(entry, _)| absorbed.contains(&entry.key));
     absorbed.iter().for_each(|(entry, _)| draft.pass_file(&entry.path));
     run.migrations(plan, &steps, draft)?;
     let base = run.stage.as_ref().map_or(run.card.clone(), |stage| stage.base.clone());
     // Where a dump is all there is, the changed one is the schema that queries meet.
-    if let Some(dump) = dump.take().filter(|_| steps.is_empty() && run.stage.is_some() && !plan.database.config.schema.is_empty()) {
+    if let Some(dump) =
+        dump.take().filter(|_| steps.is_empty() && run.stage.is_some() && !plan.database.config.schema.is_empty())
+    {
         (run.card, run.stage) = (dump.stage.card(), Some(dump.stage));
     }
     let end = run.card.clone();
@@ -91,10 +106,24 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
     run.queries(&query_files, draft)?;
     run.scripts(plan, draft)?;
 
-    let drops_index = run.seen.iter().flat_map(|seen| &seen.observation.changes).any(|change| change.is(Noun::Index, &Transition::Dropped));
-    let needed_indexes = if drops_index { queries::needed_indexes(&query_files, [&base, &end], &site.settings) } else { BTreeMap::new() };
+    let drops_index = run
+        .seen
+        .iter()
+        .flat_map(|seen| &seen.observation.changes)
+        .any(|change| change.is(Noun::Index, &Transition::Dropped));
+    let needed_indexes = if drops_index {
+        queries::needed_indexes(&query_files, [&base, &end], &site.settings)
+    } else {
+        BTreeMap::new()
+    };
     let Run { stops, seen, file_facts, .. } = run;
-    let assessor = Assessor { site: &site, stops: &stops, base: if steps.is_empty() { &end } else { &base }, end: &end, needed_indexes: &needed_indexes };
+    let assessor = Assessor {
+        site: &site,
+        stops: &stops,
+        base: if steps.is_empty() { &end } else { &base },
+        end: &end,
+        needed_indexes: &needed_indexes,
+    };
     let first = draft.review.statements.len();
     for one in &seen {
         let reviewed = assessor.assess(one, draft);
@@ -109,10 +138,16 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
 
 fn note_stage(site: &Site, stage: &Stage, draft: &mut Draft) {
     if site.pin.is_none() {
-        draft.note(format!("Rehearsed on PostgreSQL {}. Pin the version that production runs with `postgres` in `sqlvouch.toml`.", stage.server_version));
+        draft.note(format!(
+            "Rehearsed on PostgreSQL {}. Pin the version that production runs with `postgres` in `sqlvouch.toml`.",
+            stage.server_version
+        ));
     }
     if !stage.stubbed_roles.is_empty() {
-        draft.note(format!("The history uses roles that it does not create, so they were stubbed: {}.", code_list(&stage.stubbed_roles)));
+        draft.note(format!(
+            "The history uses roles that it does not create, so they were stubbed: {}.",
+            code_list(&stage.stubbed_roles)
+        ));
     }
     if site.uses_judge && site.request.model.is_none() {
         draft.note("The judge is on, but no model endpoint is set, so it did not run.".into());
@@ -120,7 +155,12 @@ fn note_stage(site: &Site, stage: &Stage, draft: &mut Draft) {
 }
 
 /// A dump is loaded to see that it loads, and is not linted.
-fn load_changed_dump(site: &Site, plan: &Plan, facts: &mut BTreeMap<String, Vec<FileFact>>, draft: &mut Draft) -> Result<Option<Built>> {
+fn load_changed_dump(
+    site: &Site,
+    plan: &Plan,
+    facts: &mut BTreeMap<String, Vec<FileFact>>,
+    draft: &mut Draft,
+) -> Result<Option<Built>> {
     let Some(first) = plan.dumps.first() else { return Ok(None) };
     if let Some(stop) = site.refusal() {
         plan.dumps.iter().for_each(|path| draft.skip(path, Effect::Holds, &stop.text));
@@ -134,8 +174,14 @@ fn load_changed_dump(site: &Site, plan: &Plan, facts: &mut BTreeMap<String, Vec<
     let first_open = built.gaps.iter().find(|gap| !database.config.accept_gaps.covers(gap));
     for path in &plan.dumps {
         match (first_open, gap_stop(site.database, &built.gaps)) {
-            (Some(gap), _) if gap.is_certain && gap.path.starts_with(path) => facts.entry(path.clone()).or_default().push(FileFact::DoesNotLoad(gap.clone())),
-            (_, Some(stop)) => draft.skip(path, Effect::Holds, stop.text.replace("The history did not replay", "the schema did not load").trim_end_matches('.')),
+            (Some(gap), _) if gap.is_certain && gap.path.starts_with(path) => {
+                facts.entry(path.clone()).or_default().push(FileFact::DoesNotLoad(gap.clone()))
+            }
+            (_, Some(stop)) => draft.skip(
+                path,
+                Effect::Holds,
+                stop.text.replace("The history did not replay", "the schema did not load").trim_end_matches('.'),
+            ),
             (_, None) => draft.pass_file(path),
         }
     }
@@ -160,11 +206,17 @@ impl Run<'_> {
     fn rehearse(&mut self, script: &Script, file: FileKind) -> Result<Vec<Seen>> {
         let Some(first) = script.statements().next() else { return Ok(Vec::new()) };
         let progress = self.site.request.progress;
-        let Some(stage) = self.seeded_stage()? else { return Ok(script.statements().map(|statement| self.refused(statement, file)).collect()) };
+        let Some(stage) = self.seeded_stage()? else {
+            return Ok(script.statements().map(|statement| self.refused(statement, file)).collect());
+        };
         progress(&format!("Rehearsing {}", first.path));
         let observations = stage.rehearse(script);
         self.card = stage.card();
-        Ok(script.statements().zip(observations).map(|(statement, observation)| Seen::new(statement, file, Route::Rehearsal, observation)).collect())
+        Ok(script
+            .statements()
+            .zip(observations)
+            .map(|(statement, observation)| Seen::new(statement, file, Route::Rehearsal, observation))
+            .collect())
     }
 
     fn migrations(&mut self, plan: &Plan, steps: &[&(Entry, bool)], draft: &mut Draft) -> Result<()> {
@@ -185,7 +237,9 @@ impl Run<'_> {
                     Default::default()
                 }
             };
-            if migration.up.transactions.is_empty() && draft.review.not_reviewed.iter().all(|file| file.path != entry.path) {
+            if migration.up.transactions.is_empty()
+                && draft.review.not_reviewed.iter().all(|file| file.path != entry.path)
+            {
                 draft.pass_file(&entry.path);
             }
             joined.certainty = migration.up.certainty;
@@ -198,7 +252,10 @@ impl Run<'_> {
             self.seen.extend(seen);
             if let (Some(stage), Some(down), false) = (&mut self.stage, &migration.down, self.stops.has_open_gap()) {
                 let path = entry.down.as_ref().unwrap_or(&entry.path);
-                self.file_facts.entry(path.clone()).or_default().extend(stage.check_down(down, &before).map(FileFact::DownFault));
+                self.file_facts
+                    .entry(path.clone())
+                    .or_default()
+                    .extend(stage.check_down(down, &before).map(FileFact::DownFault));
             }
         }
         Ok(())
@@ -220,10 +277,20 @@ impl Run<'_> {
         let mut unexplained = Vec::new();
         for query in broken {
             let names_it = |seen: &Seen| {
-                let mut names = seen.observation.changes.iter().map(|change| change.member.clone().unwrap_or_else(|| crate::card::name::last_part(change.owner.split('(').next().unwrap_or_default())));
-                names.any(|name| query.error.message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name))
+                let mut names = seen.observation.changes.iter().map(|change| {
+                    change.member.clone().unwrap_or_else(|| {
+                        crate::card::name::last_part(change.owner.split('(').next().unwrap_or_default())
+                    })
+                });
+                names.any(|name| {
+                    query.error.message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+                })
             };
-            let culprit = self.seen.iter().position(names_it).or_else(|| self.seen.iter().rposition(|seen| !seen.observation.changes.is_empty()));
+            let culprit = self
+                .seen
+                .iter()
+                .position(names_it)
+                .or_else(|| self.seen.iter().rposition(|seen| !seen.observation.changes.is_empty()));
             match culprit.or(self.seen.len().checked_sub(1)) {
                 Some(culprit) => self.seen[culprit].broken_queries.push(query),
                 None => unexplained.push(query),
@@ -244,17 +311,23 @@ impl Run<'_> {
             self.stops.check_hash(site, &first.path, &card);
             let on_card = |statement: &Statement| {
                 let bound = bind(&statement.numbered().sql, &card, &site.settings.search_path);
-                !has_other_schema && bound.is_ok_and(|bound| queries::takes_card_route(&bound, &site.settings, &stable_functions))
+                !has_other_schema
+                    && bound.is_ok_and(|bound| queries::takes_card_route(&bound, &site.settings, &stable_functions))
             };
-            let routed: Vec<(&Statement, bool)> = file.those(true).map(|statement| (statement, on_card(statement))).collect();
+            let routed: Vec<(&Statement, bool)> =
+                file.those(true).map(|statement| (statement, on_card(statement))).collect();
             if routed.iter().any(|(_, on_card)| !on_card) {
                 self.seeded_stage()?;
             }
             self.stage.iter_mut().for_each(|stage| stage.begin_query_file(file.statements.iter()));
             for (statement, on_card) in routed {
                 let seen = match (&mut self.stage, on_card) {
-                    (Some(stage), true) => Seen::new(statement, FileKind::Queries, Route::Card, stage.prepare(statement)),
-                    (Some(stage), false) => Seen::new(statement, FileKind::Queries, Route::Rehearsal, stage.rehearse_query(statement)),
+                    (Some(stage), true) => {
+                        Seen::new(statement, FileKind::Queries, Route::Card, stage.prepare(statement))
+                    }
+                    (Some(stage), false) => {
+                        Seen::new(statement, FileKind::Queries, Route::Rehearsal, stage.rehearse_query(statement))
+                    }
                     (None, true) => {
                         draft.note("Read-only queries were judged from the card alone. No engine could prepare them, so a type error would not be found.".into());
                         Seen::new(statement, FileKind::Queries, Route::Card, Observation::of(Outcome::Ran, &card))
@@ -280,12 +353,20 @@ impl Run<'_> {
             self.stops.check_hash(self.site, path, &self.card);
             let mut seen = self.rehearse(&Script::unwrapped(statements), FileKind::Script)?;
             let obstacle = seen.iter().find_map(|seen| match &seen.observation.outcome {
-                Outcome::Failed(error) => Some(format!("line {} gives {} ({})", seen.statement.line, code(&error.message), error.sqlstate)),
-                Outcome::Stopped(stop) => Some(format!("line {} is held: {}", seen.statement.line, stop.text.trim_end_matches('.'))),
+                Outcome::Failed(error) => {
+                    Some(format!("line {} gives {} ({})", seen.statement.line, code(&error.message), error.sqlstate))
+                }
+                Outcome::Stopped(stop) => {
+                    Some(format!("line {} is held: {}", seen.statement.line, stop.text.trim_end_matches('.')))
+                }
                 Outcome::Ran | Outcome::Withheld => self.stops.has_open_gap().then(|| "the history has a gap".into()),
             });
             if let Some(obstacle) = obstacle {
-                draft.skip(path, Effect::Neutral, format!("it is no migration or query file, and it cannot run on the rebuilt schema: {obstacle}"));
+                draft.skip(
+                    path,
+                    Effect::Neutral,
+                    format!("it is no migration or query file, and it cannot run on the rebuilt schema: {obstacle}"),
+                );
                 seen.retain(|seen| seen.statement.server_access().is_some());
             } else if seen.is_empty() {
                 draft.pass_file(path);

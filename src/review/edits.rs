@@ -30,17 +30,25 @@ pub fn compare(site: &Site, plan: &Plan, built: &mut Built) -> Result<(Replay, B
         let card = new.stage.read_card()?;
         let differences = diff::cards(&built.stage.base, &card);
         let absorbed = entries[..end].iter().filter(|entry| !is_old(entry)).map(|entry| entry.key.clone()).collect();
-        let is_repair = new.gaps.len() < built.gaps.len() && new.gaps.iter().all(|gap| site.database.config.accept_gaps.covers(gap));
+        let is_repair = new.gaps.len() < built.gaps.len()
+            && new.gaps.iter().all(|gap| site.database.config.accept_gaps.covers(gap));
         if is_repair {
             new.stage.settle()?;
             *built = new;
             return Ok((Replay::Repaired, absorbed));
         } else if let Some(gap) = new.gaps.iter().find(|gap| built.gaps.iter().all(|old| old.cause != gap.cause)) {
-            return Ok((first_difference.unwrap_or(Replay::Fails(format!("{} gives {}", code(&gap.path), code(&gap.cause)))), BTreeSet::new()));
+            return Ok((
+                first_difference.unwrap_or(Replay::Fails(format!("{} gives {}", code(&gap.path), code(&gap.cause)))),
+                BTreeSet::new(),
+            ));
         } else if differences.iter().all(|difference| difference.property == diff::COLUMN_ORDER) {
             return Ok((Replay::SameSchema, absorbed));
         }
-        let difference = first_difference.get_or_insert(Replay::Differs(diff::describe(&differences, "in the old history", "in the new one")));
+        let difference = first_difference.get_or_insert(Replay::Differs(diff::describe(
+            &differences,
+            "in the old history",
+            "in the new one",
+        )));
         let Some(next) = entries.get(end..=end) else { return Ok((difference.clone(), BTreeSet::new())) };
         site.replay(&mut new, site.request.head, next);
         end += 1;

@@ -34,8 +34,11 @@ fn blocks(reviewed: &Reviewed) -> bool {
 
 pub fn offer(assessor: &Assessor, plan: &Plan, seen: &[Seen], reviewed: &mut [Reviewed]) -> Result<()> {
     let site = assessor.site;
-    let of_file = |entry: &Entry| -> Vec<Pair> { seen.iter().zip(reviewed.iter()).filter(|(seen, _)| *seen.statement.path == *entry.path).collect() };
-    let proposals: Vec<_> = plan.steps.iter().map(|(entry, _)| propose(assessor, plan, entry, &of_file(entry))).collect();
+    let of_file = |entry: &Entry| -> Vec<Pair> {
+        seen.iter().zip(reviewed.iter()).filter(|(seen, _)| *seen.statement.path == *entry.path).collect()
+    };
+    let proposals: Vec<_> =
+        plan.steps.iter().map(|(entry, _)| propose(assessor, plan, entry, &of_file(entry))).collect();
     let Some(last) = proposals.iter().rposition(Option::is_some) else { return Ok(()) };
 
     let mut stage = site.build(site.request.base, &plan.history)?.stage;
@@ -62,11 +65,16 @@ pub fn offer(assessor: &Assessor, plan: &Plan, seen: &[Seen], reviewed: &mut [Re
                 let these = if files.len() > 1 { format!("these {} files", files.len()) } else { "this".into() };
                 finding.fix = Some(match &first_place {
                     Some(place) => format!("The fix at {} covers this too.", code(place)),
-                    None => format!("Replace the migration with {these}. In rehearsal that reaches the same schema, and blocks no writes during the long work."),
+                    None => format!(
+                        "Replace the migration with {these}. In rehearsal that reaches the same schema, and blocks no writes during the long work."
+                    ),
                 });
                 if first_place.is_none() {
                     first_place = Some(one.statement.place());
-                    finding.snippets = files.iter().map(|(path, text)| Snippet { path: Some(path.clone()), text: text.clone() }).collect();
+                    finding.snippets = files
+                        .iter()
+                        .map(|(path, text)| Snippet { path: Some(path.clone()), text: text.clone() })
+                        .collect();
                 }
             }
             one.ledger = Checked::new(ledger, rules::needs);
@@ -76,7 +84,9 @@ pub fn offer(assessor: &Assessor, plan: &Plan, seen: &[Seen], reviewed: &mut [Re
 }
 
 fn with_comments(statement: &Statement) -> String {
-    let kept = statement.comments.iter().filter(|comment| comment.starts_with("sqlvouch:") && !comment.contains("no-transaction") && !comment.contains('\n'));
+    let kept = statement.comments.iter().filter(|comment| {
+        comment.starts_with("sqlvouch:") && !comment.contains("no-transaction") && !comment.contains('\n')
+    });
     kept.map(|comment| format!("-- {comment}\n")).chain([statement.text.clone()]).collect()
 }
 
@@ -89,7 +99,9 @@ fn propose(assessor: &Assessor, plan: &Plan, entry: &Entry, pairs: &[Pair]) -> O
     let original = database.text_of(site.request.head, entry).ok()?;
     let script = database.load_up(site.request.head, entry).ok()?;
     // A fix must not bake in a placeholder's value, or commit what the file rolls back.
-    if script.transactions.iter().any(|transaction| transaction.rolls_back) || script.statements().any(|statement| !original.contains(&statement.text)) {
+    if script.transactions.iter().any(|transaction| transaction.rolls_back)
+        || script.statements().any(|statement| !original.contains(&statement.text))
+    {
         return None;
     }
     let (mut steps, mut pairs) = (Vec::new(), pairs.iter());
@@ -110,42 +122,63 @@ fn propose(assessor: &Assessor, plan: &Plan, entry: &Entry, pairs: &[Pair]) -> O
         steps.push(wrapped(open));
     }
     // A setting lasts for one file, so each step repeats them all.
-    let settings: Vec<String> = script.statements().filter(|statement| statement.is_setting()).map(with_comments).collect();
+    let settings: Vec<String> =
+        script.statements().filter(|statement| statement.is_setting()).map(with_comments).collect();
     steps.retain(|step| step.statements.iter().any(|statement| !settings.contains(statement)));
     for step in steps.iter_mut().filter(|step| !step.is_unwrapped) {
         let takes_strong_lock = step.statements.iter().any(|statement| !statement.contains("VALIDATE CONSTRAINT"));
-        let timeout = (takes_strong_lock && !settings.iter().any(|setting| setting.contains("lock_timeout"))).then(|| LOCK_TIMEOUT.to_owned());
-        let missing: Vec<String> = settings.iter().filter(|setting| !step.statements.contains(setting)).cloned().chain(timeout).collect();
+        let timeout = (takes_strong_lock && !settings.iter().any(|setting| setting.contains("lock_timeout")))
+            .then(|| LOCK_TIMEOUT.to_owned());
+        let missing: Vec<String> =
+            settings.iter().filter(|setting| !step.statements.contains(setting)).cloned().chain(timeout).collect();
         step.statements.splice(..0, missing);
     }
     let files = database.spell(entry, &original, &steps)?;
     let (fixed, paths) = (InMemory::from_iter(files.clone()), files.iter().map(|(path, _)| path.clone()).collect());
     let entries = database.history(&Merged::new(site.request.head, &fixed, &paths)).ok()?;
     // The new files must follow one another, and take no other migration's version.
-    let own: Vec<usize> = entries.iter().enumerate().filter(|(_, entry)| paths.contains(&entry.path)).map(|(at, _)| at).collect();
-    let is_free = |at: &usize| plan.merged.iter().all(|other| other.version != entries[*at].version || other.path == entry.path);
+    let own: Vec<usize> =
+        entries.iter().enumerate().filter(|(_, entry)| paths.contains(&entry.path)).map(|(at, _)| at).collect();
+    let is_free =
+        |at: &usize| plan.merged.iter().all(|other| other.version != entries[*at].version || other.path == entry.path);
     (own.last()? - own[0] + 1 == own.len() && own.iter().all(is_free)).then_some(files)
 }
 
 /// Whether the fix draws no new blocking finding. `None` if it does not reach the same card.
 fn prove(assessor: &Assessor, stage: &mut Stage, files: &[(String, String)], original: &[Pair]) -> Option<bool> {
     let site = assessor.site;
-    let (fixed, paths): (InMemory, BTreeSet<String>) = (files.iter().cloned().collect(), files.iter().map(|(path, _)| path.clone()).collect());
+    let (fixed, paths): (InMemory, BTreeSet<String>) =
+        (files.iter().cloned().collect(), files.iter().map(|(path, _)| path.clone()).collect());
     let merged: &dyn Files = &Merged::new(site.request.head, &fixed, &paths);
     let mut seen = Vec::new();
     for entry in site.database.history(merged).ok()?.iter().filter(|entry| paths.contains(&entry.path)) {
         let script = site.database.load_up(merged, entry).ok()?;
-        seen.extend(script.statements().zip(stage.rehearse(&script)).map(|(statement, observation)| Seen::new(statement, FileKind::Migration, Route::Rehearsal, observation)));
+        seen.extend(
+            script.statements().zip(stage.rehearse(&script)).map(|(statement, observation)| {
+                Seen::new(statement, FileKind::Migration, Route::Rehearsal, observation)
+            }),
+        );
     }
     diff::cards(&original.last()?.0.observation.after, &stage.card()).is_empty().then_some(())?;
 
     let (base, end) = (stage.base.clone(), stage.card());
     let assessor = Assessor { base: &base, end: &end, ..*assessor };
     let mut scratch = Draft { ids: Ids::default(), review: Review::new(""), is_rehearsing_fix: true };
-    let was_there = |finding: &Finding| !is_ours(finding) && original.iter().flat_map(|(_, reviewed)| &reviewed.ledger.findings).any(|old| old.message == finding.message);
-    let was_held = original.iter().any(|(_, reviewed)| reviewed.ledger.questions().iter().any(|question| question.deciding));
+    let was_there = |finding: &Finding| {
+        !is_ours(finding)
+            && original
+                .iter()
+                .flat_map(|(_, reviewed)| &reviewed.ledger.findings)
+                .any(|old| old.message == finding.message)
+    };
+    let was_held =
+        original.iter().any(|(_, reviewed)| reviewed.ledger.questions().iter().any(|question| question.deciding));
     Some(seen.iter().map(|seen| assessor.assess(seen, &mut scratch)).all(|reviewed| {
-        let mut serious = reviewed.ledger.findings.iter().filter(|finding| finding.severity == Severity::Blocking || is_ours(finding));
+        let mut serious = reviewed
+            .ledger
+            .findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Blocking || is_ours(finding));
         serious.all(was_there) && (was_held || reviewed.verdict != Verdict::Held)
     }))
 }

@@ -34,7 +34,11 @@ pub fn check(request: &Request, project: &Project, unclaimed: &mut BTreeSet<Stri
     }
     for path in databases().flat_map(|database| database.setup.iter()).map(|item| normalise(item)) {
         if unclaimed.remove(&path) && request.head.has(&path) {
-            report(&path, request.head.text(&path).and_then(|text| crate::sql::split::split(&text)).map(|_| Vec::new()), draft);
+            report(
+                &path,
+                request.head.text(&path).and_then(|text| crate::sql::split::split(&text)).map(|_| Vec::new()),
+                draft,
+            );
         }
     }
 }
@@ -42,8 +46,14 @@ pub fn check(request: &Request, project: &Project, unclaimed: &mut BTreeSet<Stri
 pub fn check_configuration(request: &Request, draft: &mut Draft) {
     let loosened = Config::read(request.head).map(|_| {
         let (old, new) = (settings(request.base), settings(request.head));
-        let added = new.iter().filter(|(key, value)| old.get(*key) != Some(value) && loosens(key, value)).map(|(key, value)| format!("{key} = {value}"));
-        let removed = old.iter().filter(|(key, value)| !new.contains_key(*key) && tightens(key, value)).map(|(key, value)| format!("no more {key} = {value}"));
+        let added = new
+            .iter()
+            .filter(|(key, value)| old.get(*key) != Some(value) && loosens(key, value))
+            .map(|(key, value)| format!("{key} = {value}"));
+        let removed = old
+            .iter()
+            .filter(|(key, value)| !new.contains_key(*key) && tightens(key, value))
+            .map(|(key, value)| format!("no more {key} = {value}"));
         added.chain(removed).collect()
     });
     report(config::FILE, loosened, draft);
@@ -52,7 +62,9 @@ pub fn check_configuration(request: &Request, draft: &mut Draft) {
 fn report(path: &str, loosened: Result<Vec<String>>, draft: &mut Draft) {
     match loosened {
         Ok(loosened) if loosened.is_empty() => draft.note(format!("{} is changed, and is valid. {LATER}", code(path))),
-        Ok(loosened) => draft.note(format!("{} is changed, and loosens the review: {}. {LATER}", code(path), code_list(loosened))),
+        Ok(loosened) => {
+            draft.note(format!("{} is changed, and loosens the review: {}. {LATER}", code(path), code_list(loosened)))
+        }
         Err(error) => draft.skip(path, Effect::Holds, format!("it is not valid: {}", code(format!("{error:#}")))),
     }
 }
@@ -63,8 +75,12 @@ fn settings(files: &dyn Files) -> BTreeMap<String, String> {
     let (mut flat, mut pending) = (BTreeMap::new(), Vec::from_iter(table));
     while let Some((key, value)) = pending.pop() {
         match value {
-            toml::Value::Table(inner) => pending.extend(inner.into_iter().map(|(name, value)| (format!("{key}.{name}"), value))),
-            toml::Value::Array(databases) if key == "database" => pending.extend((1..).zip(databases).map(|(number, value)| (format!("database[{number}]"), value))),
+            toml::Value::Table(inner) => {
+                pending.extend(inner.into_iter().map(|(name, value)| (format!("{key}.{name}"), value)))
+            }
+            toml::Value::Array(databases) if key == "database" => {
+                pending.extend((1..).zip(databases).map(|(number, value)| (format!("database[{number}]"), value)))
+            }
             value => drop(flat.insert(key, value.to_string())),
         }
     }
@@ -90,17 +106,27 @@ fn loosens(key: &str, value: &str) -> bool {
 }
 
 fn tightens(key: &str, value: &str) -> bool {
-    is_safeguard(key) && value == "true" || value.contains("read-only") || value.contains("blocking") || ["queries", "role", "card", "facts", "postgres"].contains(&last_part(key))
+    is_safeguard(key) && value == "true"
+        || value.contains("read-only")
+        || value.contains("blocking")
+        || ["queries", "role", "card", "facts", "postgres"].contains(&last_part(key))
 }
 
 /// A new size or timeout can excuse a statement, and a lost hot table or required filter can too.
 fn loosened_facts(request: &Request, path: &str) -> Result<Vec<String>> {
     use crate::ledger::Kind::{HotTable, LockTimeout, RequiredFilter, RowEstimate, Selectivity};
-    let read = |files: &dyn Files| if files.has(path) { facts::parse_file(path, &files.text(path)?) } else { Ok(Vec::new()) };
+    let read =
+        |files: &dyn Files| if files.has(path) { facts::parse_file(path, &files.text(path)?) } else { Ok(Vec::new()) };
     let (old, new) = (read(request.base).unwrap_or_default(), read(request.head)?);
-    let is_in = |facts: &[facts::Fact], fact: &facts::Fact| facts.iter().any(|other| (other.kind, &other.object, &other.value) == (fact.kind, &fact.object, &fact.value));
+    let is_in = |facts: &[facts::Fact], fact: &facts::Fact| {
+        facts.iter().any(|other| (other.kind, &other.object, &other.value) == (fact.kind, &fact.object, &fact.value))
+    };
     let grows = |fact: &facts::Fact| old.iter().any(|was| was.contradicts(fact) && was.number() < fact.number());
-    let added = new.iter().filter(|fact| matches!(fact.kind, RowEstimate | Selectivity | LockTimeout) && !is_in(&old, fact) && !grows(fact));
-    let removed = old.iter().filter(|fact| matches!(fact.kind, HotTable | RequiredFilter) && fact.value != "false" && !is_in(&new, fact));
+    let added = new.iter().filter(|fact| {
+        matches!(fact.kind, RowEstimate | Selectivity | LockTimeout) && !is_in(&old, fact) && !grows(fact)
+    });
+    let removed = old
+        .iter()
+        .filter(|fact| matches!(fact.kind, HotTable | RequiredFilter) && fact.value != "false" && !is_in(&new, fact));
     Ok(added.map(ToString::to_string).chain(removed.map(|fact| format!("no more {fact}"))).collect())
 }

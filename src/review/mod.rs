@@ -118,8 +118,16 @@ pub fn run(request: &Request) -> Result<Review> {
     let scripts = unclaimed.into_iter().filter(|path| is_sql(path) && request.head.has(path));
     match &mut plans[..] {
         [only] => only.add_other_files(scripts),
-        [] => scripts.for_each(|path| draft.skip(&path, Effect::Neutral, "no migrations, dump or card were found to rehearse it on; see `sqlvouch init`")),
-        _ => scripts.for_each(|path| draft.skip(&path, Effect::Neutral, "it is no migration or query file, and there are several databases")),
+        [] => scripts.for_each(|path| {
+            draft.skip(
+                &path,
+                Effect::Neutral,
+                "no migrations, dump or card were found to rehearse it on; see `sqlvouch init`",
+            )
+        }),
+        _ => scripts.for_each(|path| {
+            draft.skip(&path, Effect::Neutral, "it is no migration or query file, and there are several databases")
+        }),
     }
     for plan in &plans {
         database::review(request, &project.config, plan, &mut draft)?;
@@ -129,16 +137,38 @@ pub fn run(request: &Request) -> Result<Review> {
 }
 
 /// The card that a repository's whole history gives, and what is missing from it.
-pub fn export_card(files: &dyn Files, name: Option<&str>, engines: &Engines, progress: &dyn Fn(&str)) -> Result<(Arc<Card>, Vec<String>)> {
+pub fn export_card(
+    files: &dyn Files,
+    name: Option<&str>,
+    engines: &Engines,
+    progress: &dyn Fn(&str),
+) -> Result<(Arc<Card>, Vec<String>)> {
     let project = Project::read(files, files)?;
     let names = || project.databases.iter().map(|database| database.name()).collect::<Vec<_>>().join(", ");
-    let database = match &project.databases.iter().filter(|database| name.is_none_or(|name| database.name() == name)).collect::<Vec<_>>()[..] {
+    let database = match &project
+        .databases
+        .iter()
+        .filter(|database| name.is_none_or(|name| database.name() == name))
+        .collect::<Vec<_>>()[..]
+    {
         [only] => *only,
-        _ if project.databases.is_empty() => bail!("no migrations, dump or card were found; name them in {}", config::FILE),
+        _ if project.databases.is_empty() => {
+            bail!("no migrations, dump or card were found; name them in {}", config::FILE)
+        }
         _ => bail!("choose a database with --database: {}", names()),
     };
-    let request =
-        Request { id: String::new(), base: files, head: files, changed: &BTreeSet::new(), scope: Scope::Paths, assumed: &[], today: NaiveDate::MIN, engines, model: None, progress };
+    let request = Request {
+        id: String::new(),
+        base: files,
+        head: files,
+        changed: &BTreeSet::new(),
+        scope: Scope::Paths,
+        assumed: &[],
+        today: NaiveDate::MIN,
+        engines,
+        model: None,
+        progress,
+    };
     let mut database = database.clone();
     // The card file may be the one that is about to be overwritten.
     if database.config.roots().count() > 1 {
@@ -151,8 +181,17 @@ pub fn export_card(files: &dyn Files, name: Option<&str>, engines: &Engines, pro
     let built = site.build(files, &database.history(files)?)?;
     let (accepted, open): (Vec<_>, Vec<_>) = built.gaps.iter().partition(|gap| database.config.accept_gaps.covers(gap));
     if let Some(gap) = open.first() {
-        bail!("the history does not replay whole: {}: {}\nSettle it in {}:\n{}", gap.path, gap.cause, config::FILE, stops::gap_line(&database, &open));
+        bail!(
+            "the history does not replay whole: {}: {}\nSettle it in {}:\n{}",
+            gap.path,
+            gap.cause,
+            config::FILE,
+            stops::gap_line(&database, &open)
+        );
     }
     let is_complete = accepted.is_empty() && site.card.as_ref().is_none_or(|card| card.complete);
-    Ok((Arc::new(Card { complete: is_complete, ..Card::clone(&built.stage.base) }), accepted.iter().map(|gap| format!("{}: {}", gap.path, gap.cause)).collect()))
+    Ok((
+        Arc::new(Card { complete: is_complete, ..Card::clone(&built.stage.base) }),
+        accepted.iter().map(|gap| format!("{}: {}", gap.path, gap.cause)).collect(),
+    ))
 }

@@ -159,7 +159,8 @@ impl Review {
 
     pub fn concluded(mut self) -> Self {
         let unread = self.not_reviewed.iter().filter(|file| file.effect == Effect::Holds).map(|_| Verdict::Held);
-        let reviewed = self.statements.iter().map(|statement| statement.verdict).chain(self.files.iter().map(|file| file.verdict));
+        let reviewed =
+            self.statements.iter().map(|statement| statement.verdict).chain(self.files.iter().map(|file| file.verdict));
         self.verdict = reviewed.chain(unread).min().unwrap_or(Verdict::Pass);
         self.not_reviewed.sort_by(|one, other| (one.effect, &one.path).cmp(&(other.effect, &other.path)));
         self.not_reviewed.dedup_by(|one, other| one.path == other.path && one.effect == other.effect);

@@ -28,13 +28,29 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// Takes the files that are this database's out of `unclaimed`.
-    pub fn make(request: &Request, database: &'a Database, changed: &BTreeSet<String>, unclaimed: &mut BTreeSet<String>, draft: &mut Draft) -> Result<Self> {
-        let mut plan = Self { database, history: Vec::new(), merged: Vec::new(), steps: Vec::new(), edited: Vec::new(), queries: Vec::new(), dumps: Vec::new(), scripts: Vec::new() };
+    pub fn make(
+        request: &Request,
+        database: &'a Database,
+        changed: &BTreeSet<String>,
+        unclaimed: &mut BTreeSet<String>,
+        draft: &mut Draft,
+    ) -> Result<Self> {
+        let mut plan = Self {
+            database,
+            history: Vec::new(),
+            merged: Vec::new(),
+            steps: Vec::new(),
+            edited: Vec::new(),
+            queries: Vec::new(),
+            dumps: Vec::new(),
+            scripts: Vec::new(),
+        };
         let directory = database.config.migrations.as_deref();
         plan.merged = match database.history(request.head) {
             Ok(entries) => entries,
             Err(error) => {
-                let inside = unclaimed.extract_if(.., |path| directory.is_some_and(|directory| is_under(path, directory)));
+                let inside =
+                    unclaimed.extract_if(.., |path| directory.is_some_and(|directory| is_under(path, directory)));
                 inside.for_each(|path| draft.cannot_read(&path, Effect::Holds, &error));
                 return Ok(plan);
             }
@@ -48,14 +64,23 @@ impl<'a> Plan<'a> {
             let last = plan.merged.iter().rposition(is_touched).map_or(first, |last| last + 1);
             plan.history = plan.merged[..first].to_vec();
             let has_queries = changed.iter().any(|path| database.is_query_file(path));
-            plan.steps = plan.merged[first..if has_queries { plan.merged.len() } else { last }].iter().map(|entry| (entry.clone(), is_touched(entry))).collect();
+            plan.steps = plan.merged[first..if has_queries { plan.merged.len() } else { last }]
+                .iter()
+                .map(|entry| (entry.clone(), is_touched(entry)))
+                .collect();
         }
         for path in plan.merged.iter().chain(&plan.history).flat_map(Entry::files) {
             unclaimed.remove(path);
         }
-        let is_own_dump = |path: &str| database.is_schema_file(path) || is_dump(path) && directory.is_some_and(|directory| is_under(directory, parent(path)));
+        let is_own_dump = |path: &str| {
+            database.is_schema_file(path)
+                || is_dump(path) && directory.is_some_and(|directory| is_under(directory, parent(path)))
+        };
         plan.dumps = unclaimed.extract_if(.., |path| is_own_dump(path)).filter(|path| request.head.has(path)).collect();
-        plan.queries = unclaimed.extract_if(.., |path| database.is_query_file(path)).filter(|path| request.head.has(path)).collect();
+        plan.queries = unclaimed
+            .extract_if(.., |path| database.is_query_file(path))
+            .filter(|path| request.head.has(path))
+            .collect();
         Ok(plan)
     }
 
@@ -68,7 +93,8 @@ impl<'a> Plan<'a> {
             };
             let text = |files, entry| self.database.text_of(files, entry).ok().map(|text| text.trim().to_owned());
             let is_changed = |path: &String| changed.contains(path);
-            let differs = (is_changed(&entry.path) || is_changed(&old.path)) && text(request.head, entry).is_none_or(|new| Some(new) != text(request.base, old));
+            let differs = (is_changed(&entry.path) || is_changed(&old.path))
+                && text(request.head, entry).is_none_or(|new| Some(new) != text(request.base, old));
             // A changelog holds many changesets, and we cannot tell which of them an edit is in.
             let is_changelog = entry.is_code && entry.key != entry.path;
             if differs && (entry.is_repeatable || is_changelog) {
@@ -80,17 +106,27 @@ impl<'a> Plan<'a> {
             }
         }
         let kept: BTreeSet<&String> = self.merged.iter().map(|entry| &entry.key).collect();
-        self.edited.extend(self.history.iter().filter(|entry| !kept.contains(&entry.key) && !entry.is_repeatable).map(|entry| (entry.path.clone(), true)));
+        self.edited.extend(
+            self.history
+                .iter()
+                .filter(|entry| !kept.contains(&entry.key) && !entry.is_repeatable)
+                .map(|entry| (entry.path.clone(), true)),
+        );
         self.edited.dedup_by(|one, other| one.0 == other.0);
     }
 
     /// Under the read-only profile, any other file is a draft of a query.
     pub fn add_other_files(&mut self, paths: impl Iterator<Item = String>) {
-        if self.database.config.profile == Profile::ReadOnly { &mut self.queries } else { &mut self.scripts }.extend(paths);
+        if self.database.config.profile == Profile::ReadOnly { &mut self.queries } else { &mut self.scripts }
+            .extend(paths);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.steps.is_empty() && self.edited.is_empty() && self.queries.is_empty() && self.dumps.is_empty() && self.scripts.is_empty()
+        self.steps.is_empty()
+            && self.edited.is_empty()
+            && self.queries.is_empty()
+            && self.dumps.is_empty()
+            && self.scripts.is_empty()
     }
 
     pub fn order_fault(&self, entry: &Entry) -> Option<FileFact> {
@@ -100,7 +136,12 @@ impl<'a> Plan<'a> {
         let applied: BTreeSet<&String> = self.history.iter().map(|entry| &entry.key).collect();
         let position = self.merged.iter().position(|other| other.key == entry.key)?;
         let comes_later = |(at, other): &(usize, &Entry)| *at > position || other.rank > entry.rank;
-        let later = self.merged.iter().enumerate().filter(comes_later).rfind(|(_, other)| applied.contains(&other.key) && !other.is_repeatable);
+        let later = self
+            .merged
+            .iter()
+            .enumerate()
+            .filter(comes_later)
+            .rfind(|(_, other)| applied.contains(&other.key) && !other.is_repeatable);
         later.filter(|_| !entry.is_repeatable).map(|(_, other)| FileFact::SortsBefore(other.path.clone()))
     }
 }

@@ -23,7 +23,11 @@ pub struct QueryFile {
 
 impl QueryFile {
     pub fn those(&self, new: bool) -> impl Iterator<Item = &Statement> {
-        self.statements.iter().zip(&self.is_new).filter(move |(_, is_new)| **is_new == new).map(|(statement, _)| statement)
+        self.statements
+            .iter()
+            .zip(&self.is_new)
+            .filter(move |(_, is_new)| **is_new == new)
+            .map(|(statement, _)| statement)
     }
 }
 
@@ -31,11 +35,17 @@ impl QueryFile {
 pub fn read(site: &Site, plan: &Plan, all: bool, draft: &mut Draft) -> Vec<QueryFile> {
     let (request, database) = (site.request, site.database);
     // A statement that only moved is not new.
-    let old_files = request.changed.iter().filter(|path| request.scope == Scope::Branch && database.is_query_file(path));
-    let old: Vec<Statement> = old_files.filter_map(|path| database.statements(request.base, path).ok()).flatten().collect();
+    let old_files =
+        request.changed.iter().filter(|path| request.scope == Scope::Branch && database.is_query_file(path));
+    let old: Vec<Statement> =
+        old_files.filter_map(|path| database.statements(request.base, path).ok()).flatten().collect();
     let old: HashSet<_> = old.iter().map(Statement::fingerprint).collect();
 
-    let others = request.head.paths().iter().filter(|path| all && database.is_query_file(path) && !request.changed.contains(*path));
+    let others = request
+        .head
+        .paths()
+        .iter()
+        .filter(|path| all && database.is_query_file(path) && !request.changed.contains(*path));
     let paths: Vec<&str> = plan.queries.iter().chain(others).map(String::as_str).collect();
     request.head.prefetch(&paths);
     let mut files = Vec::new();
@@ -44,7 +54,8 @@ pub fn read(site: &Site, plan: &Plan, all: bool, draft: &mut Draft) -> Vec<Query
         match database.statements(request.head, path) {
             Ok(mut statements) => {
                 statements.retain(|statement| statement.boundary().is_none());
-                let is_new: Vec<bool> = statements.iter().map(|statement| is_changed && !old.contains(&statement.fingerprint())).collect();
+                let is_new: Vec<bool> =
+                    statements.iter().map(|statement| is_changed && !old.contains(&statement.fingerprint())).collect();
                 if is_changed && !is_new.contains(&true) {
                     draft.pass_file(path);
                 }
@@ -58,10 +69,15 @@ pub fn read(site: &Site, plan: &Plan, all: bool, draft: &mut Draft) -> Vec<Query
 }
 
 pub fn takes_card_route(bound: &Bound, settings: &Settings, stable_functions: &BTreeSet<String>) -> bool {
-    let is_stable = |function: &String| stable_functions.contains(function) || NEVER_VOLATILE.split_whitespace().any(|known| known == function);
+    let is_stable = |function: &String| {
+        stable_functions.contains(function) || NEVER_VOLATILE.split_whitespace().any(|known| known == function)
+    };
     let joins = bound.blocks.iter().any(|block| block.sources.len() > 1);
     let sizes_are_known = bound.tables().iter().all(|table| settings.fact(Kind::RowEstimate, table).is_some());
-    bound.is_read_only() && bound.unresolved.is_empty() && bound.functions.iter().all(is_stable) && (!joins || sizes_are_known)
+    bound.is_read_only()
+        && bound.unresolved.is_empty()
+        && bound.functions.iter().all(is_stable)
+        && (!joins || sizes_are_known)
 }
 
 /// The places of the untouched statements that prepare.
@@ -69,7 +85,11 @@ pub fn working(stage: &mut Stage, files: &[QueryFile]) -> HashSet<String> {
     let mut places = HashSet::new();
     for file in files {
         stage.begin_query_file(file.statements.iter());
-        places.extend(file.those(false).filter(|statement| matches!(stage.prepare(statement).outcome, Outcome::Ran)).map(Statement::place));
+        places.extend(
+            file.those(false)
+                .filter(|statement| matches!(stage.prepare(statement).outcome, Outcome::Ran))
+                .map(Statement::place),
+        );
     }
     places
 }
@@ -88,12 +108,18 @@ pub fn broken(stage: &mut Stage, files: &[QueryFile], worked: &HashSet<String>) 
 }
 
 /// The indexes that served a filter which has none after the change, each with the place of such a query.
-pub fn needed_indexes(files: &[QueryFile], [before, after]: [&Card; 2], settings: &Settings) -> BTreeMap<String, String> {
+pub fn needed_indexes(
+    files: &[QueryFile],
+    [before, after]: [&Card; 2],
+    settings: &Settings,
+) -> BTreeMap<String, String> {
     let mut needed = BTreeMap::new();
     for statement in files.iter().flat_map(|file| &file.statements) {
         let Ok(bound) = bind(&statement.numbered().sql, before, &settings.search_path) else { continue };
         for block in &bound.blocks {
-            for (old, new) in index::accesses(&bound, block, before).into_iter().zip(index::accesses(&bound, block, after)) {
+            for (old, new) in
+                index::accesses(&bound, block, before).into_iter().zip(index::accesses(&bound, block, after))
+            {
                 if let (Some(index), None) = (old.index, new.index) {
                     needed.entry(index).or_insert_with(|| statement.place());
                 }

@@ -46,10 +46,13 @@ pub fn rewrite(statement: &Statement, seen: &Observation) -> Option<Rewrite> {
         return only(alone(format!("{head} CONCURRENTLY{rest}")));
     }
     // Its own locks are harmless, so it only has to leave the transaction that holds the others.
-    if seen.locks.iter().all(|lock| !lock.mode.blocks_writes() || lock.since.is_some()) && statement.contains("validate constraint") {
+    if seen.locks.iter().all(|lock| !lock.mode.blocks_writes() || lock.since.is_some())
+        && statement.contains("validate constraint")
+    {
         return only(wrapped(vec![statement.text.clone()]));
     }
-    let is_plain_ddl = ["alter", "create", "do"].iter().any(|word| statement.starts_with(word)) && !OFF_THE_CARD.is_match(&statement.text);
+    let is_plain_ddl = ["alter", "create", "do"].iter().any(|word| statement.starts_with(word))
+        && !OFF_THE_CARD.is_match(&statement.text);
     if !is_plain_ddl || seen.uses.iter().any(|usage| usage.rewritten || usage.rows_written() > 0) {
         return None;
     }
@@ -58,7 +61,8 @@ pub fn rewrite(statement: &Statement, seen: &Observation) -> Option<Rewrite> {
         phases.add(change, seen)?;
     }
     let Phases { define, build, validate, finish } = phases;
-    let long_work: Vec<Step> = build.into_iter().map(alone).chain(validate.into_iter().map(|statement| wrapped(vec![statement]))).collect();
+    let long_work: Vec<Step> =
+        build.into_iter().map(alone).chain(validate.into_iter().map(|statement| wrapped(vec![statement]))).collect();
     (!long_work.is_empty()).then_some(Rewrite { first: define, long_work, last: finish })
 }
 
@@ -78,13 +82,21 @@ impl Phases {
         let alter = |action: String| format!("ALTER TABLE {table} {action}");
         match (change.noun, &change.transition) {
             (Noun::Table, Transition::Altered) => {}
-            (Noun::Column, Transition::Added) => self.define.push(alter(format!("ADD COLUMN {}", column_definition(after.column(member)?)))),
-            (Noun::Column, Transition::Altered) => self.alter_column(&table, before.column(member)?, after.column(member)?, before)?,
-            (Noun::Constraint, Transition::Dropped) => self.finish.push(alter(format!("DROP CONSTRAINT {}", name::sql(member)))),
+            (Noun::Column, Transition::Added) => {
+                self.define.push(alter(format!("ADD COLUMN {}", column_definition(after.column(member)?))))
+            }
+            (Noun::Column, Transition::Altered) => {
+                self.alter_column(&table, before.column(member)?, after.column(member)?, before)?
+            }
+            (Noun::Constraint, Transition::Dropped) => {
+                self.finish.push(alter(format!("DROP CONSTRAINT {}", name::sql(member))))
+            }
             (Noun::Constraint, _) => {
                 let constraint = after.constraints.get(member)?;
                 match before.constraints.get(member) {
-                    Some(old) if old.definition == constraint.definition => self.validate.push(alter(format!("VALIDATE CONSTRAINT {}", name::sql(member)))),
+                    Some(old) if old.definition == constraint.definition => {
+                        self.validate.push(alter(format!("VALIDATE CONSTRAINT {}", name::sql(member))))
+                    }
                     old => {
                         self.define.extend(old.map(|_| alter(format!("DROP CONSTRAINT {}", name::sql(member)))));
                         self.add_constraint(&table, member, constraint, [before, after])?;
@@ -104,7 +116,9 @@ impl Phases {
         let alter = |action: String| format!("ALTER TABLE {table} {action}");
         (*old == Column { not_null: old.not_null, default: old.default.clone(), ..new.clone() }).then_some(())?;
         if old.default != new.default {
-            self.define.push(alter(new.default.as_ref().map_or(format!("ALTER {column} DROP DEFAULT"), |default| format!("ALTER {column} SET DEFAULT {default}"))));
+            self.define.push(alter(new.default.as_ref().map_or(format!("ALTER {column} DROP DEFAULT"), |default| {
+                format!("ALTER {column} SET DEFAULT {default}")
+            })));
         }
         if (old.not_null, new.not_null) == (Some(true), Some(false)) {
             self.define.push(alter(format!("ALTER {column} DROP NOT NULL")));
@@ -124,12 +138,22 @@ impl Phases {
         Some(())
     }
 
-    fn add_constraint(&mut self, table: &str, member: &str, constraint: &Constraint, [before, after]: [&Relation; 2]) -> Option<()> {
+    fn add_constraint(
+        &mut self,
+        table: &str,
+        member: &str,
+        constraint: &Constraint,
+        [before, after]: [&Relation; 2],
+    ) -> Option<()> {
         let own = name::sql(member);
         let key = match constraint.kind() {
             ConstraintKind::Check | ConstraintKind::ForeignKey => {
-                self.define.push(format!("ALTER TABLE {table} {}", add_constraint(member, &Constraint { validated: false, ..constraint.clone() })));
-                self.validate.extend(constraint.validated.then(|| format!("ALTER TABLE {table} VALIDATE CONSTRAINT {own}")));
+                self.define.push(format!(
+                    "ALTER TABLE {table} {}",
+                    add_constraint(member, &Constraint { validated: false, ..constraint.clone() })
+                ));
+                self.validate
+                    .extend(constraint.validated.then(|| format!("ALTER TABLE {table} VALIDATE CONSTRAINT {own}")));
                 return Some(());
             }
             ConstraintKind::PrimaryKey => "PRIMARY KEY",
@@ -138,13 +162,24 @@ impl Phases {
         };
         let shape = constraint.index(member)?;
         let (included, timing) = shape.rest.split_at(shape.rest.find("DEFERRABLE").unwrap_or(shape.rest.len()));
-        let adopted = before.all_indexes().into_iter().find(|old| !old.from_constraint && !after.indexes.contains_key(&old.name) && same_keys(old, &shape));
+        let adopted = before
+            .all_indexes()
+            .into_iter()
+            .find(|old| !old.from_constraint && !after.indexes.contains_key(&old.name) && same_keys(old, &shape));
         if adopted.is_none() {
             let nulls = if constraint.definition.contains("NULLS NOT DISTINCT") { " NULLS NOT DISTINCT" } else { "" };
-            self.build.push(format!("{}{nulls}", format!("CREATE UNIQUE INDEX CONCURRENTLY {own} ON {table} ({}) {included}", shape.keys.join(", ")).trim_end()));
+            self.build.push(format!(
+                "{}{nulls}",
+                format!("CREATE UNIQUE INDEX CONCURRENTLY {own} ON {table} ({}) {included}", shape.keys.join(", "))
+                    .trim_end()
+            ));
         }
         let index = adopted.map_or(own.clone(), |index| name::sql(&index.name));
-        self.finish.push(format!("ALTER TABLE {table} ADD CONSTRAINT {own} {key} USING INDEX {index} {timing}").trim_end().to_owned());
+        self.finish.push(
+            format!("ALTER TABLE {table} ADD CONSTRAINT {own} {key} USING INDEX {index} {timing}")
+                .trim_end()
+                .to_owned(),
+        );
         Some(())
     }
 
@@ -152,11 +187,21 @@ impl Phases {
     fn add_index(&mut self, owner: &str, member: &str, card: &Card) -> Option<()> {
         let table = card.tables.get(owner)?;
         let index = table.indexes.get(member)?;
-        if table.partition_by.is_some() { self.define.push(index.definition.clone()) } else { self.build.push(concurrently(&index.definition)) }
+        if table.partition_by.is_some() {
+            self.define.push(index.definition.clone())
+        } else {
+            self.build.push(concurrently(&index.definition))
+        }
         if let Some(parent) = &table.partition_of {
             let shape = index.shape(member)?;
             let whole = card.tables.get(parent)?.all_indexes().into_iter().find(|whole| same_keys(whole, &shape));
-            let attach = |whole: IndexShape| format!("ALTER INDEX {} ATTACH PARTITION {}", qualified_sql(&name::sibling(parent, &whole.name)), qualified_sql(&name::sibling(owner, member)));
+            let attach = |whole: IndexShape| {
+                format!(
+                    "ALTER INDEX {} ATTACH PARTITION {}",
+                    qualified_sql(&name::sibling(parent, &whole.name)),
+                    qualified_sql(&name::sibling(owner, member))
+                )
+            };
             self.finish.extend(whole.map(attach));
         }
         Some(())

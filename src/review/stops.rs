@@ -33,13 +33,17 @@ pub fn gap_line(database: &Database, gaps: &[&Gap]) -> String {
         (Some(directory), true) => format!("migrations = {}", toml::Value::from(directory.as_str())),
         _ => format!("schema = {}", toml::Value::from(database.config.schema.to_vec())),
     };
-    let remedy = gaps.first().and_then(|gap| gap.setup.as_deref()).map(|setup| format!("setup = {}", toml::Value::from(vec![setup])));
+    let remedy = gaps
+        .first()
+        .and_then(|gap| gap.setup.as_deref())
+        .map(|setup| format!("setup = {}", toml::Value::from(vec![setup])));
     format!("[[database]]\n{place}\n{}", remedy.as_deref().unwrap_or("accept_gaps = true"))
 }
 
 pub fn gap_stop(database: &Database, gaps: &[Gap]) -> Option<Stop> {
     let open: Vec<&Gap> = gaps.iter().filter(|gap| !database.config.accept_gaps.covers(gap)).collect();
-    let shown: Vec<String> = open.iter().take(3).map(|gap| format!("{} ({})", code(&gap.path), code(&gap.cause))).collect();
+    let shown: Vec<String> =
+        open.iter().take(3).map(|gap| format!("{} ({})", code(&gap.path), code(&gap.cause))).collect();
     let more = open.len().checked_sub(4).map_or(String::new(), |more| format!(", and {} more", more + 1));
     let text = format!(
         "The history did not replay whole: {}{more}. In `sqlvouch.toml` on the base branch, supply what is missing with `setup`, \
@@ -53,20 +57,28 @@ impl Stops {
     pub fn find(site: &Site, rebuilt: &Card, gaps: Vec<Gap>) -> Result<Self> {
         let open_gap = gap_stop(site.database, &gaps);
         let hash = site.card.as_deref().unwrap_or(rebuilt).hash();
-        let is_complete = gaps.is_empty() && site.card.as_ref().is_none_or(|card| card.complete || !site.is_card_only());
+        let is_complete =
+            gaps.is_empty() && site.card.as_ref().is_none_or(|card| card.complete || !site.is_card_only());
         let mut stops = Self { of_everything: None, open_gap, gaps, of_files: HashMap::new(), hash, is_complete };
         let card_version = site.card.as_ref().map(|card| card.postgres);
         if site.pin.is_none() && site.database.config.require_version_pin {
-            let stop = Stop::new(StopKind::VersionDiffers, "`require_version_pin` is on, and no version is pinned. Pin the one that production runs in `sqlvouch.toml`.");
+            let stop = Stop::new(
+                StopKind::VersionDiffers,
+                "`require_version_pin` is on, and no version is pinned. Pin the one that production runs in `sqlvouch.toml`.",
+            );
             stops.of_everything = Some(stop.with_line(format!("postgres = {}", rebuilt.postgres)));
         } else if let Some((card, pin)) = card_version.zip(site.pin).filter(|(card, pin)| card != pin) {
-            let text = format!("The card is from PostgreSQL {card}, and the pin is {pin}. Export the card again, or correct the pin.");
+            let text = format!(
+                "The card is from PostgreSQL {card}, and the pin is {pin}. Export the card again, or correct the pin."
+            );
             stops.of_everything = Some(Stop::new(StopKind::VersionDiffers, text));
         } else if site.refusal().is_none() && stops.open_gap.is_none() {
             let mut differences = site.card_differences(rebuilt)?;
             differences.retain(|difference| stops.gaps.is_empty() || difference.right.is_some());
             let difference = diff::describe(&differences, "on the card", "in the rebuilt database");
-            let text = format!("The card file and the rebuilt database disagree: {difference}. Correct the card, or write it again with `sqlvouch card export`.");
+            let text = format!(
+                "The card file and the rebuilt database disagree: {difference}. Correct the card, or write it again with `sqlvouch card export`."
+            );
             stops.of_everything = (!differences.is_empty()).then(|| Stop::new(StopKind::HashMismatch, text));
         }
         Ok(stops)
@@ -75,13 +87,25 @@ impl Stops {
     /// Reads a file's `-- sqlvouch: card` line. It may name the card before or after the migrations.
     pub fn check_hash(&mut self, site: &Site, path: &str, current: &Card) {
         let text = site.request.head.text(path).unwrap_or_default();
-        let named = directive::in_file(&text).find_map(|directive| if let Directive::Card(hash) = directive { Some(hash) } else { None });
+        let named = directive::in_file(&text)
+            .find_map(|directive| if let Directive::Card(hash) = directive { Some(hash) } else { None });
         let stop = match named {
-            None if site.database.config.require_card_hash => {
-                Stop::new(StopKind::HashMissing, "`require_card_hash` is on, and the file does not say which card it was written against. Add this line to it.")
-            }
-            Some(named) if named.len() < SHORTEST_HASH || !(self.hash.starts_with(&named) || current.hash().starts_with(&named)) => {
-                Stop::new(StopKind::HashMismatch, format!("The file was written against the card {}, and the card is {}. Check it against today's schema, then change its line.", code(named), code(&self.hash)))
+            None if site.database.config.require_card_hash => Stop::new(
+                StopKind::HashMissing,
+                "`require_card_hash` is on, and the file does not say which card it was written against. Add this line to it.",
+            ),
+            Some(named)
+                if named.len() < SHORTEST_HASH
+                    || !(self.hash.starts_with(&named) || current.hash().starts_with(&named)) =>
+            {
+                Stop::new(
+                    StopKind::HashMismatch,
+                    format!(
+                        "The file was written against the card {}, and the card is {}. Check it against today's schema, then change its line.",
+                        code(named),
+                        code(&self.hash)
+                    ),
+                )
             }
             _ => return,
         };
@@ -98,21 +122,31 @@ impl Stops {
 
     /// Takes out of an observation what a stop discredits, and returns the stop if it stands beside what is left.
     pub fn apply(&self, site: &Site, path: &str, bound: Option<&Bound>, seen: &mut Observation) -> Option<Stop> {
-        let total = self.of_everything.as_ref().or(self.of_files.get(path)).cloned().or_else(|| omitted_flags(site, bound?));
+        let total =
+            self.of_everything.as_ref().or(self.of_files.get(path)).cloned().or_else(|| omitted_flags(site, bound?));
         if let Some(stop) = total {
-            *seen = Observation { run: seen.run.take(), ..Observation::of(Outcome::Stopped(stop), &Arc::clone(&seen.before)) };
+            *seen = Observation {
+                run: seen.run.take(),
+                ..Observation::of(Outcome::Stopped(stop), &Arc::clone(&seen.before))
+            };
             return None;
         }
         if let Outcome::Failed(error) = &seen.outcome {
             let cause = format!("It fails with {} ({})", code(&error.message), error.sqlstate);
-            let misses_something = error.is_missing_object() || ["42P10", "42830", "42809"].contains(&error.sqlstate.as_str());
+            let misses_something =
+                error.is_missing_object() || ["42P10", "42830", "42809"].contains(&error.sqlstate.as_str());
             if let Some(gap) = self.open_gap.as_ref().filter(|_| !error.holds_on_any_schema()) {
                 seen.outcome = Outcome::Stopped(gap.clone());
             } else if misses_something && !self.gaps.is_empty() {
-                let text = format!("{cause}, and that may lie in a gap of the history. Supply the object with `setup`, or name a dump with `schema`.");
+                let text = format!(
+                    "{cause}, and that may lie in a gap of the history. Supply the object with `setup`, or name a dump with `schema`."
+                );
                 seen.outcome = Outcome::Stopped(Stop::new(StopKind::CatalogGap, text));
             } else if misses_something && !self.is_complete {
-                seen.outcome = Outcome::Stopped(Stop::new(StopKind::CatalogGap, format!("{cause}, but the card is an excerpt. If the object exists, add it to the card.")));
+                seen.outcome = Outcome::Stopped(Stop::new(
+                    StopKind::CatalogGap,
+                    format!("{cause}, but the card is an excerpt. If the object exists, add it to the card."),
+                ));
             }
         }
         self.open_gap.clone()
@@ -121,10 +155,21 @@ impl Stops {
 
 fn omitted_flags(site: &Site, bound: &Bound) -> Option<Stop> {
     let card = site.card.as_ref().filter(|_| bound.writes().next().is_some() && site.is_card_only())?;
-    let written = bound.writes().flat_map(|(_, write)| write.assigned.iter().filter_map(|(column, _)| Some((bound.table_of(write.target)?, column))));
-    let is_silent = |column: &crate::card::Column| column.generation.is_none() && column.generated != Some(true) && column.identity != Some(true) && (column.generated.is_none() || column.identity.is_none());
-    let mut silent = written.filter(|(table, column)| card.relation(table).and_then(|table| table.column(column)).is_some_and(is_silent));
+    let written = bound.writes().flat_map(|(_, write)| {
+        write.assigned.iter().filter_map(|(column, _)| Some((bound.table_of(write.target)?, column)))
+    });
+    let is_silent = |column: &crate::card::Column| {
+        column.generation.is_none()
+            && column.generated != Some(true)
+            && column.identity != Some(true)
+            && (column.generated.is_none() || column.identity.is_none())
+    };
+    let mut silent = written
+        .filter(|(table, column)| card.relation(table).and_then(|table| table.column(column)).is_some_and(is_silent));
     let (table, column) = silent.next()?;
-    let text = format!("The card does not say whether {} is generated or an identity. Give that column both flags on the card.", code(name::member(table, column)));
+    let text = format!(
+        "The card does not say whether {} is generated or an identity. Give that column both flags on the card.",
+        code(name::member(table, column))
+    );
     Some(Stop::new(StopKind::FlagsOmitted, text).with_line("generated: false\nidentity: false"))
 }

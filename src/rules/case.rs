@@ -53,20 +53,31 @@ impl Case<'_> {
     pub fn existing_name<'b>(&'b self, table: &'b str) -> Option<&'b str> {
         let id = self.card().relation(table)?.id.0;
         // A card that no server has seen has no ids.
-        if self.base.relation(table).is_some_and(|same| same.id.0 == id) { Some(table) } else { Some(self.base.relation_by_id(id)?.0) }
+        if self.base.relation(table).is_some_and(|same| same.id.0 == id) {
+            Some(table)
+        } else {
+            Some(self.base.relation_by_id(id)?.0)
+        }
     }
 
     /// The changes to a relation, or to a column, that was there before the pull request, each with that relation.
     pub fn changes_to_existing(&self) -> impl Iterator<Item = (&Change, &Relation)> {
         self.seen.changes.iter().filter_map(|change| {
             let (_, old) = self.base.relation_by_id(change.id.0).filter(|_| change.noun != Noun::Privilege)?;
-            change.id.1.is_none_or(|number| old.columns.iter().any(|column| column.id.0 == number)).then_some((change, old))
+            change
+                .id
+                .1
+                .is_none_or(|number| old.columns.iter().any(|column| column.id.0 == number))
+                .then_some((change, old))
         })
     }
 
     /// The changed relation as the whole pull request leaves it. The ids of new objects do not last.
     pub fn at_end(&self, change: &Change) -> Option<&Relation> {
-        self.end.relation_by_id(change.id.0).map(|(_, relation)| relation).or_else(|| self.end.relation(&change.owner_after))
+        self.end
+            .relation_by_id(change.id.0)
+            .map(|(_, relation)| relation)
+            .or_else(|| self.end.relation(&change.owner_after))
     }
 
     /// A partition without a fact of its own has its parent's.
@@ -94,8 +105,15 @@ impl Case<'_> {
     pub fn ask_size(&self, table: &str) -> Option<Question> {
         self.table_fact(Kind::RowEstimate, table).is_none().then(|| Question {
             name: format!("{table}_row_estimate"),
-            text: format!("How many rows does {} have? Up to {} count as small.", code(table), self.settings.small_table_rows),
-            query: Some(format!("SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;", quote_literal(&name::qualified_sql(table)))),
+            text: format!(
+                "How many rows does {} have? Up to {} count as small.",
+                code(table),
+                self.settings.small_table_rows
+            ),
+            query: Some(format!(
+                "SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;",
+                quote_literal(&name::qualified_sql(table))
+            )),
             assume: Some(format!("row_estimate {table} ROWS")),
             ..Question::default()
         })
@@ -106,14 +124,19 @@ impl Case<'_> {
         Question {
             name: format!("{object}_{kind}"),
             deciding: self.is_excerpt,
-            text: format!("{what} The card is not complete and does not say. Add it to the card, or commit the output of `sqlvouch card export`."),
+            text: format!(
+                "{what} The card is not complete and does not say. Add it to the card, or commit the output of `sqlvouch card export`."
+            ),
             query: Some(query),
             ..Question::default()
         }
     }
 
     pub fn ask_indexes(&self, table: &str, what: &str) -> Question {
-        let query = format!("SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = {}::regclass;", quote_literal(&name::qualified_sql(table)));
+        let query = format!(
+            "SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = {}::regclass;",
+            quote_literal(&name::qualified_sql(table))
+        );
         self.ask_card(table, Kind::IndexExists, what, query)
     }
 }

@@ -8,9 +8,12 @@ use crate::card::name;
 use crate::ledger::{Kind, Ledger, Severity, code};
 use crate::sql::bind::{Block, Bound, Literal, Term};
 
-static BARE_DATE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d{8}|today|yesterday|tomorrow)\s*$").expect("a valid pattern"));
+static BARE_DATE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d{8}|today|yesterday|tomorrow)\s*$").expect("a valid pattern")
+});
 /// With six nines nothing is lost.
-static LAST_SECOND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"23:59(:59(\.\d{1,5})?)?([^\d.:]|$)").expect("a valid pattern"));
+static LAST_SECOND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"23:59(:59(\.\d{1,5})?)?([^\d.:]|$)").expect("a valid pattern"));
 
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some(bound) = case.bound() else { return Vec::new() };
@@ -18,15 +21,21 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     for term in bound.own_blocks().flat_map(Block::terms).flat_map(Term::walk) {
         let comparisons = match term {
             Term::Between(tested, _, high) => vec![(&**tested, "<=", &**high)],
-            Term::Operator(operator, tested, list) if operator == "in" && matches!(**list, Term::List(_)) => list.children().into_iter().map(|item| (&**tested, "=", item)).collect(),
+            Term::Operator(operator, tested, list) if operator == "in" && matches!(**list, Term::List(_)) => {
+                list.children().into_iter().map(|item| (&**tested, "=", item)).collect()
+            }
             other => other.comparisons(),
         };
         for (tested, operator, limit) in comparisons {
             let Some(column) = timestamp_column(case, bound, tested) else { continue };
             let effect = match operator {
                 "=" if is_date(case, bound, limit) => "a bare date, which only a time of exactly midnight equals",
-                "<=" if is_date(case, bound, limit) => "a bare date as its upper end, which leaves out that day after midnight",
-                "<=" | "<" if ends_a_second_early(limit) => "an end of 23:59:59, which leaves out the rest of that second",
+                "<=" if is_date(case, bound, limit) => {
+                    "a bare date as its upper end, which leaves out that day after midnight"
+                }
+                "<=" | "<" if ends_a_second_early(limit) => {
+                    "an end of 23:59:59, which leaves out the rest of that second"
+                }
                 _ => continue,
             };
             let claim = Claim::new(Severity::Blocking, format!("The timestamp {} meets {effect}.", code(&column)));
@@ -45,7 +54,9 @@ fn timestamp_column(case: &Case, bound: &Bound, term: &Term) -> Option<String> {
     match term {
         Term::Operator(operator, inner, _) if operator == "at time zone" => timestamp_column(case, bound, inner),
         Term::Cast(inner, to) if to.starts_with("timestamp") => timestamp_column(case, bound, inner),
-        column => typed(case, bound, column).filter(|(_, data_type)| data_type.starts_with("timestamp") && !data_type.ends_with(']')).map(|(name, _)| name),
+        column => typed(case, bound, column)
+            .filter(|(_, data_type)| data_type.starts_with("timestamp") && !data_type.ends_with(']'))
+            .map(|(name, _)| name),
     }
 }
 
@@ -54,7 +65,9 @@ fn is_date(case: &Case, bound: &Bound, term: &Term) -> bool {
         Term::Literal(Literal::Text(text)) => BARE_DATE.is_match(text),
         Term::Cast(inner, to) => to == "date" || to.starts_with("timestamp") && is_date(case, bound, inner),
         Term::Call(call) => ["current_date", "date", "to_date", "make_date"].contains(&call.name.as_str()),
-        Term::Operator(operator, date, days) if operator == "+" || operator == "-" => matches!(**days, Term::Literal(Literal::Number(_))) && is_date(case, bound, date),
+        Term::Operator(operator, date, days) if operator == "+" || operator == "-" => {
+            matches!(**days, Term::Literal(Literal::Number(_))) && is_date(case, bound, date)
+        }
         column => typed(case, bound, column).is_some_and(|(_, data_type)| data_type == "date"),
     }
 }

@@ -14,21 +14,34 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some(bound) = case.bound() else { return Vec::new() };
     let mut said = Vec::new();
     let constrained = constrained_columns(bound);
-    let is_inserted_into = |source: SourceId| bound.writes().any(|(_, write)| write.verb == Verb::Insert && write.target == source);
+    let is_inserted_into =
+        |source: SourceId| bound.writes().any(|(_, write)| write.verb == Verb::Insert && write.target == source);
     for &source in bound.blocks.iter().flat_map(|block| &block.sources).filter(|source| !is_inserted_into(**source)) {
         let Some(table) = bound.table_of(source) else { continue };
         for row in ledger.given(Kind::RequiredFilter).filter(|row| row.entry.object == table) {
-            let column = name::last_part(row.entry.value.as_deref().and_then(|value| name::split_outside(value, ' ').into_iter().next()).unwrap_or_default());
+            let column = name::last_part(
+                row.entry
+                    .value
+                    .as_deref()
+                    .and_then(|value| name::split_outside(value, ' ').into_iter().next())
+                    .unwrap_or_default(),
+            );
             if !constrained.contains(&(source, &column)) {
-                let message = format!("Every query of {} must filter on {}, and this one does not.", code(table), code(&column));
-                said.push(Claim::new(Severity::Blocking, message).citing(cite_shape(ledger)).citing([row.id.clone()]).said());
+                let message =
+                    format!("Every query of {} must filter on {}, and this one does not.", code(table), code(&column));
+                said.push(
+                    Claim::new(Severity::Blocking, message).citing(cite_shape(ledger)).citing([row.id.clone()]).said(),
+                );
             }
         }
     }
     let grain = Grain::new(bound, case.card());
     for apart in bound.own_blocks().map(|block| unjoined(bound, &grain, block)).filter(|apart| apart.len() > 1) {
         let names = apart.iter().map(|source| bound.table_of(*source).unwrap_or(&bound.sources[*source].alias));
-        let message = format!("No condition joins {}, so every row of one is paired with every row of the other.", code_list(names));
+        let message = format!(
+            "No condition joins {}, so every row of one is paired with every row of the other.",
+            code_list(names)
+        );
         said.push(Claim::new(Severity::Blocking, message).citing(cite_shape(ledger)).said());
     }
     said
@@ -41,7 +54,11 @@ fn constrained_columns(bound: &Bound) -> Columns<'_> {
         let count = known.len();
         for block in &bound.blocks {
             for &source in &block.sources {
-                for column in block.conditions_on(source).flat_map(|condition| constrains(bound, condition, &known)).collect::<Vec<_>>() {
+                for column in block
+                    .conditions_on(source)
+                    .flat_map(|condition| constrains(bound, condition, &known))
+                    .collect::<Vec<_>>()
+                {
                     known.extend(origin(bound, column).filter(|_| column.source == source));
                 }
             }
@@ -57,14 +74,23 @@ fn origin<'a>(bound: &'a Bound, column: &'a ColumnRef) -> Option<(SourceId, &'a 
 }
 
 fn constrains<'a>(bound: &'a Bound, condition: &'a Term, known: &Columns) -> Vec<&'a ColumnRef> {
-    let is_value = |term: &Term| term.columns().all(|column| origin(bound, column).is_none_or(|origin| known.contains(&origin) || bound.table_of(origin.0).is_none()));
+    let is_value = |term: &Term| {
+        term.columns().all(|column| {
+            origin(bound, column).is_none_or(|origin| known.contains(&origin) || bound.table_of(origin.0).is_none())
+        })
+    };
     match condition {
         Term::And(terms) => terms.iter().flat_map(|term| constrains(bound, term, known)).collect(),
         Term::Or(terms) => {
             let arms = terms.iter().map(|term| constrains(bound, term, known));
             arms.reduce(|all, arm| all.into_iter().filter(|column| arm.contains(column)).collect()).unwrap_or_default()
         }
-        Term::Operator(..) => condition.comparisons().into_iter().filter(|(_, _, value)| is_value(value)).flat_map(|(tested, ..)| tested.columns()).collect(),
+        Term::Operator(..) => condition
+            .comparisons()
+            .into_iter()
+            .filter(|(_, _, value)| is_value(value))
+            .flat_map(|(tested, ..)| tested.columns())
+            .collect(),
         Term::Between(tested, ..) => tested.columns().collect(),
         other => other.columns().collect(),
     }
@@ -76,7 +102,8 @@ fn unjoined<'a>(bound: &'a Bound, grain: &'a Grain<'a>, block: &'a Block) -> Vec
         return Vec::new();
     }
     let sources_of = |columns: Vec<&ColumnRef>| columns.iter().map(|column| column.source).collect::<BTreeSet<_>>();
-    let mut ties: Vec<BTreeSet<SourceId>> = block.conditions().map(|condition| sources_of(bound.reads(condition))).collect();
+    let mut ties: Vec<BTreeSet<SourceId>> =
+        block.conditions().map(|condition| sources_of(bound.reads(condition))).collect();
     ties.extend(block.joins.iter().map(|join| join.crossed.iter().copied().collect()));
     for &source in &block.sources {
         let mut tie = sources_of(match &bound.sources[source].origin {
@@ -96,7 +123,10 @@ fn unjoined<'a>(bound: &'a Bound, grain: &'a Grain<'a>, block: &'a Block) -> Vec
     let is_many = |source: &SourceId| {
         let is_stored = match bound.sources[*source].origin {
             Origin::Table(_) => true,
-            Origin::Block(inner, _) => bound.blocks[inner].sources.iter().any(|source| !matches!(bound.sources[*source].origin, Origin::Function(_))),
+            Origin::Block(inner, _) => bound.blocks[inner]
+                .sources
+                .iter()
+                .any(|source| !matches!(bound.sources[*source].origin, Origin::Function(_))),
             Origin::Function(_) | Origin::Opaque => false,
         };
         is_stored && block.sources.contains(source) && !one_row.contains(source)
@@ -104,7 +134,8 @@ fn unjoined<'a>(bound: &'a Bound, grain: &'a Grain<'a>, block: &'a Block) -> Vec
     // A group that is tied to the enclosing query is joined there.
     let unbound = groups.iter().filter(|group| group.iter().all(|source| block.sources.contains(source)));
     let correlated = groups.iter().find(|group| group.iter().any(|source| !block.sources.contains(source)));
-    let mut apart: Vec<SourceId> = unbound.chain(correlated).filter_map(|group| group.iter().copied().find(is_many)).collect();
+    let mut apart: Vec<SourceId> =
+        unbound.chain(correlated).filter_map(|group| group.iter().copied().find(is_many)).collect();
     apart.sort_unstable();
     apart
 }

@@ -91,7 +91,9 @@ pub const ALL: [Rule; 28] = [
 pub fn named(name: &str) -> Result<&'static Rule> {
     let wanted = name.to_lowercase().replace('_', "-");
     let names = || ALL.iter().map(|rule| rule.name).collect::<Vec<_>>().join(", ");
-    ALL.iter().find(|rule| rule.name == wanted).with_context(|| format!("`{name}` is not a rule; the rules are {}", names()))
+    ALL.iter()
+        .find(|rule| rule.name == wanted)
+        .with_context(|| format!("`{name}` is not a rule; the rules are {}", names()))
 }
 
 pub fn needs(claim: &str) -> Needs {
@@ -162,7 +164,8 @@ fn enter(rule: &Rule, said: Vec<Said>, waivers: &[Waiver], settings: &Settings, 
                 if let Some(waiver) = waiver.filter(|_| question.deciding) {
                     ledger.record(ids, waiver.entry());
                 }
-                question.deciding &= waiver.is_none() && setting.is_none_or(|severity| severity == Some(Severity::Blocking));
+                question.deciding &=
+                    waiver.is_none() && setting.is_none_or(|severity| severity == Some(Severity::Blocking));
                 ledger.ask(question);
             }
             Said::Claim(mut claim) => {
@@ -171,14 +174,25 @@ fn enter(rule: &Rule, said: Vec<Said>, waivers: &[Waiver], settings: &Settings, 
                     claim.cites.push(ledger.record(ids, waiver.entry()));
                     claim.message = format!("Waived ({}). {}", crate::ledger::code(&waiver.reason), claim.message);
                     (claim.severity, claim.snippets, fix) = (Severity::Note, Vec::new(), None);
-                } else if let Some(Some(severity)) = setting.filter(|_| claim.severity != Severity::Note && !is_assurance(rule.name)) {
+                } else if let Some(Some(severity)) =
+                    setting.filter(|_| claim.severity != Severity::Note && !is_assurance(rule.name))
+                {
                     claim.severity = severity;
                 }
                 claim.cites.sort_by_key(|id| (id.len(), id.clone()));
                 claim.cites.dedup();
                 let Claim { severity, message, cites, snippets, span } = claim;
                 if !ledger.findings.iter().any(|finding| finding.message == message) {
-                    ledger.findings.push(Finding { id: ids.next_finding(), severity, claim: rule.name.into(), depends_on: cites, message, fix, snippets, span });
+                    ledger.findings.push(Finding {
+                        id: ids.next_finding(),
+                        severity,
+                        claim: rule.name.into(),
+                        depends_on: cites,
+                        message,
+                        fix,
+                        snippets,
+                        span,
+                    });
                 }
             }
         }

@@ -11,30 +11,47 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let mut said = Vec::new();
     for term in bound.own_blocks().flat_map(Block::terms).flat_map(Term::walk) {
         if term.comparisons().iter().any(|(_, operator, other)| ["=", "<>"].contains(operator) && other.is_null()) {
-            said.push(claim(Severity::Blocking, "A comparison with `NULL` is never true, not even for a null.".into()).said());
+            said.push(
+                claim(Severity::Blocking, "A comparison with `NULL` is never true, not even for a null.".into()).said(),
+            );
         }
         let Term::Not(negated) = term else { continue };
         let Term::Operator(_, _, list) = &**negated else { continue };
         match (negated.comparisons()[0].1, &**list) {
             ("in", Term::List(items)) if items.iter().any(Term::is_null) => {
-                said.push(claim(Severity::Blocking, "`NOT IN` is never true when its list holds `NULL`.".into()).said());
+                said.push(
+                    claim(Severity::Blocking, "`NOT IN` is never true when its list holds `NULL`.".into()).said(),
+                );
             }
             ("in", Term::Subquery(block)) => {
                 let Some((column, is_known)) = nullable_output(case, bound, &bound.blocks[*block], 0) else { continue };
-                let message = format!("`NOT IN` is true for no row as soon as {} holds one null, and it can.", code(&column));
-                let query = format!("SELECT attnotnull FROM pg_attribute WHERE attrelid::regclass || '.' || attname = {};", quote_literal(column.trim_start_matches("public.")));
+                let message =
+                    format!("`NOT IN` is true for no row as soon as {} holds one null, and it can.", code(&column));
+                let query = format!(
+                    "SELECT attnotnull FROM pg_attribute WHERE attrelid::regclass || '.' || attname = {};",
+                    quote_literal(column.trim_start_matches("public."))
+                );
                 said.push(match is_known {
                     true => claim(Severity::Blocking, message).citing(ledger.cite(Kind::ColumnNotNull, &column)).said(),
-                    false => Said::Question(case.ask_card(&column, Kind::ColumnNotNull, &format!("Can {} be null?", code(&column)), query)),
+                    false => Said::Question(case.ask_card(
+                        &column,
+                        Kind::ColumnNotNull,
+                        &format!("Can {} be null?", code(&column)),
+                        query,
+                    )),
                 });
             }
             _ => {}
         }
     }
     for block in bound.own_blocks() {
-        let explicit = block.filter.iter().filter(|term| !matches!(term, Term::Not(inner) if matches!(**inner, Term::IsNull(_))));
+        let explicit =
+            block.filter.iter().filter(|term| !matches!(term, Term::Not(inner) if matches!(**inner, Term::IsNull(_))));
         for column in explicit.flat_map(rejects_null).filter(|column| block.is_optional(column.source)) {
-            let message = format!("The filter on {} drops the rows that the outer join was meant to keep.", code(bound.column_name(column, case.card())));
+            let message = format!(
+                "The filter on {} drops the rows that the outer join was meant to keep.",
+                code(bound.column_name(column, case.card()))
+            );
             said.push(claim(Severity::Warning, message).said());
         }
     }
@@ -63,7 +80,12 @@ fn nullable_output(case: &Case, bound: &Bound, block: &Block, position: usize) -
         return block.arms.iter().find_map(|arm| nullable_output(case, bound, &bound.blocks[*arm], position));
     }
     let reference = block.outputs.get(position)?.1.without_casts().as_column()?;
-    if block.conditions_on(reference.source).filter(|condition| !block.is_optional(reference.source) || block.filter.contains(condition)).flat_map(rejects_null).any(|column| column == reference) {
+    if block
+        .conditions_on(reference.source)
+        .filter(|condition| !block.is_optional(reference.source) || block.filter.contains(condition))
+        .flat_map(rejects_null)
+        .any(|column| column == reference)
+    {
         return None;
     } else if block.is_optional(reference.source) {
         return Some((bound.column_name(reference, case.card()), true));
@@ -72,7 +94,13 @@ fn nullable_output(case: &Case, bound: &Bound, block: &Block, position: usize) -
     }
     let (table, column) = bound.trace(reference, case.card())?;
     let not_null = format!("{} IS NOT NULL", name::sql(&column.name));
-    let is_checked = case.card().relation(table)?.constraints.values().any(|it| it.validated && it.check_expression() == Some(&not_null));
+    let is_checked = case
+        .card()
+        .relation(table)?
+        .constraints
+        .values()
+        .any(|it| it.validated && it.check_expression() == Some(&not_null));
     let in_domain = case.card().types.get(&column.data_type).is_some_and(|domain| domain.not_null);
-    (column.not_null != Some(true) && !is_checked && !in_domain).then(|| (name::member(table, &column.name), column.not_null.is_some()))
+    (column.not_null != Some(true) && !is_checked && !in_domain)
+        .then(|| (name::member(table, &column.name), column.not_null.is_some()))
 }

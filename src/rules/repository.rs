@@ -7,7 +7,11 @@ use crate::ledger::{Entry, Ids, Kind, Ledger, Severity, Source, code};
 
 pub enum FileFact {
     /// A migration that the base branch has is changed, renamed or removed.
-    Edited { removed: bool, replay: Replay, checksummed_by: Option<&'static str> },
+    Edited {
+        removed: bool,
+        replay: Replay,
+        checksummed_by: Option<&'static str>,
+    },
     SortsBefore(String),
     SameVersionAs(String),
     DownFault(String),
@@ -27,36 +31,80 @@ pub enum Replay {
 
 pub fn apply(path: &str, fact: &FileFact, waivers: &[Waiver], settings: &Settings, ledger: &mut Ledger, ids: &mut Ids) {
     let mut claim = |source, kind, value: String, severity, message: String| -> Vec<Said> {
-        vec![Claim::new(severity, message).citing([ledger.record(ids, Entry::new(source, kind, path).value(value))]).said()]
+        vec![
+            Claim::new(severity, message)
+                .citing([ledger.record(ids, Entry::new(source, kind, path).value(value))])
+                .said(),
+        ]
     };
     let (name, said) = match fact {
         FileFact::Edited { removed, replay, checksummed_by } => {
             let verb = if *removed { "renamed or removed" } else { "changed" };
             let (severity, effect) = match replay {
                 Replay::SameSchema => (Severity::Warning, "The new history reaches the same schema.".to_owned()),
-                Replay::Repaired => (Severity::Warning, "The old history did not replay and the new one does, so this is a repair.".to_owned()),
-                Replay::Differs(difference) => (Severity::Blocking, format!("A database that has run it will never get the difference: {difference}.")),
+                Replay::Repaired => (
+                    Severity::Warning,
+                    "The old history did not replay and the new one does, so this is a repair.".to_owned(),
+                ),
+                Replay::Differs(difference) => (
+                    Severity::Blocking,
+                    format!("A database that has run it will never get the difference: {difference}."),
+                ),
                 Replay::Fails(cause) => (Severity::Blocking, format!("The new history does not replay: {cause}.")),
-                Replay::NotTried => (Severity::Blocking, "A database that has run it will not run it again.".to_owned()),
+                Replay::NotTried => {
+                    (Severity::Blocking, "A database that has run it will not run it again.".to_owned())
+                }
             };
-            let checksum = checksummed_by.map_or(String::new(), |tool| format!(" The checksums that {tool} keeps will object where it has been applied."));
+            let checksum = checksummed_by.map_or(String::new(), |tool| {
+                format!(" The checksums that {tool} keeps will object where it has been applied.")
+            });
             let message = format!("This migration is already on the base branch, and is {verb}. {effect}{checksum}");
-            ("edited-history", claim(Source::Catalog, Kind::History, format!("on the base branch, and {verb}"), severity, message))
+            (
+                "edited-history",
+                claim(Source::Catalog, Kind::History, format!("on the base branch, and {verb}"), severity, message),
+            )
         }
         FileFact::SortsBefore(other) => {
-            let message = format!("It sorts before {}, which is already on the base branch, so it may be skipped or run in another order.", code(other));
-            ("out-of-order", claim(Source::Catalog, Kind::History, format!("sorts before {other}"), Severity::Warning, message))
+            let message = format!(
+                "It sorts before {}, which is already on the base branch, so it may be skipped or run in another order.",
+                code(other)
+            );
+            (
+                "out-of-order",
+                claim(Source::Catalog, Kind::History, format!("sorts before {other}"), Severity::Warning, message),
+            )
         }
         FileFact::SameVersionAs(other) => {
-            let message = format!("It has the same version as {}, so one of the two will be refused or skipped.", code(other));
-            ("out-of-order", claim(Source::Catalog, Kind::History, format!("has the version of {other}"), Severity::Blocking, message))
+            let message =
+                format!("It has the same version as {}, so one of the two will be refused or skipped.", code(other));
+            (
+                "out-of-order",
+                claim(
+                    Source::Catalog,
+                    Kind::History,
+                    format!("has the version of {other}"),
+                    Severity::Blocking,
+                    message,
+                ),
+            )
         }
-        FileFact::DownFault(fault) => {
-            ("down-does-not-restore", claim(Source::Rehearsal, Kind::DownResult, fault.replace('`', ""), Severity::Warning, format!("The down migration {fault}.")))
-        }
+        FileFact::DownFault(fault) => (
+            "down-does-not-restore",
+            claim(
+                Source::Rehearsal,
+                Kind::DownResult,
+                fault.replace('`', ""),
+                Severity::Warning,
+                format!("The down migration {fault}."),
+            ),
+        ),
         FileFact::DoesNotLoad(gap) => {
-            let message = format!("The schema does not load: PostgreSQL refuses {} with {}.", code(&gap.path), code(&gap.cause));
-            ("statement-fails", claim(Source::Rehearsal, Kind::Sqlstate, gap.cause.clone(), Severity::Blocking, message))
+            let message =
+                format!("The schema does not load: PostgreSQL refuses {} with {}.", code(&gap.path), code(&gap.cause));
+            (
+                "statement-fails",
+                claim(Source::Rehearsal, Kind::Sqlstate, gap.cause.clone(), Severity::Blocking, message),
+            )
         }
         FileFact::Breaks(queries) => {
             for query in queries {

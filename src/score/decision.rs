@@ -38,8 +38,10 @@ impl fmt::Display for Decision {
 
 pub fn decide(evidence: &Evidence) -> (Decision, &'static str) {
     let against = |count: usize, percent: usize| (count * 100).cmp(&(evidence.drafts * percent));
-    let misses_meaning = against(evidence.rules_false_allows, 5).is_gt() && evidence.of_grain_or_date * 2 > evidence.rules_false_allows;
-    if evidence.drafts < FEWEST_DRAFTS || against(evidence.denials, 30).is_lt() || against(evidence.denials, 50).is_gt() {
+    let misses_meaning =
+        against(evidence.rules_false_allows, 5).is_gt() && evidence.of_grain_or_date * 2 > evidence.rules_false_allows;
+    if evidence.drafts < FEWEST_DRAFTS || against(evidence.denials, 30).is_lt() || against(evidence.denials, 50).is_gt()
+    {
         (Decision::NotEnoughEvidence, "A decision needs at least 150 drafts, of which 30 to 50% are denials.")
     } else if evidence.is_typed_orm {
         (Decision::RulesOnly, "A typed ORM already rules out what a judge would add.")
@@ -48,9 +50,15 @@ pub fn decide(evidence: &Evidence) -> (Decision, &'static str) {
     } else if evidence.flips > 0 {
         (Decision::DoNotShipJudge, "The judge gives different verdicts for the same draft.")
     } else if evidence.judge_false_denies.is_some_and(|count| against(count, 10).is_gt()) {
-        (Decision::TightenSchemaContext, "The judge wrongly denies over 10% of the drafts. Give it better notes, and score again.")
+        (
+            Decision::TightenSchemaContext,
+            "The judge wrongly denies over 10% of the drafts. Give it better notes, and score again.",
+        )
     } else if misses_meaning && evidence.judge_false_denies.is_some() {
-        (Decision::AddJudgeAsVeto, "The rules let over 5% through, mostly about grain or dates. Compare `rules+judge` with `rules` for what the judge adds.")
+        (
+            Decision::AddJudgeAsVeto,
+            "The rules let over 5% through, mostly about grain or dates. Compare `rules+judge` with `rules` for what the judge adds.",
+        )
     } else if misses_meaning {
         (Decision::RunTheJudge, "The rules let over 5% through, mostly about grain or dates. Score again with --judge.")
     } else {
@@ -65,7 +73,15 @@ mod tests {
 
     #[test]
     fn every_row_decides_on_its_side_of_each_limit() {
-        let misses = Evidence { drafts: 200, denials: 80, is_typed_orm: false, rules_false_allows: 11, of_grain_or_date: 6, judge_false_denies: Some(20), flips: 0 };
+        let misses = Evidence {
+            drafts: 200,
+            denials: 80,
+            is_typed_orm: false,
+            rules_false_allows: 11,
+            of_grain_or_date: 6,
+            judge_false_denies: Some(20),
+            flips: 0,
+        };
         let rows = [
             (Evidence { drafts: 149, denials: 60, ..misses }, NotEnoughEvidence),
             (Evidence { denials: 59, ..misses }, NotEnoughEvidence),
@@ -73,7 +89,16 @@ mod tests {
             (Evidence { is_typed_orm: true, flips: 1, ..misses }, RulesOnly),
             (Evidence { rules_false_allows: 3, of_grain_or_date: 0, flips: 1, ..misses }, RulesOnly),
             (Evidence { rules_false_allows: 3, of_grain_or_date: 1, flips: 1, ..misses }, DoNotShipJudge),
-            (Evidence { rules_false_allows: 4, of_grain_or_date: 0, flips: 1, judge_false_denies: Some(50), ..misses }, DoNotShipJudge),
+            (
+                Evidence {
+                    rules_false_allows: 4,
+                    of_grain_or_date: 0,
+                    flips: 1,
+                    judge_false_denies: Some(50),
+                    ..misses
+                },
+                DoNotShipJudge,
+            ),
             (Evidence { judge_false_denies: Some(21), ..misses }, TightenSchemaContext),
             (Evidence { denials: 60, ..misses }, AddJudgeAsVeto),
             (Evidence { denials: 100, judge_false_denies: None, ..misses }, RunTheJudge),

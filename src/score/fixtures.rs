@@ -47,7 +47,8 @@ impl Fixture {
 pub fn parse(path: &str, text: &str) -> Result<Vec<Fixture>> {
     let (mut fixtures, mut lines) = (Vec::new(), HashMap::new());
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let fixture: Fixture = serde_json::from_str(line).map_err(|error| anyhow!("{path}, line {number}: {}", error.to_string().replace(" at line 1 ", " at ")))?;
+        let fixture: Fixture = serde_json::from_str(line)
+            .map_err(|error| anyhow!("{path}, line {number}: {}", error.to_string().replace(" at line 1 ", " at ")))?;
         ensure!(fixture.expected.is_some(), "{path}, line {number}: `expected` must be \"allow\" or \"deny\"");
         if let Some(first) = lines.insert(fixture.id.clone(), number) {
             bail!("{path}, line {number}: duplicate id `{}`, which line {first} has too", fixture.id);
@@ -73,12 +74,23 @@ impl Masker {
             let gap = &statement.text[end..token.span.start];
             sql += if gap.trim().is_empty() { gap } else { " " };
             // In `ORDER BY 2, 3` and `numeric(10, 2)` a number is no value.
-            let opens_list = token.is("by") || token.is("(") && at > 0 && ["numeric", "decimal", "varchar", "char", "timestamp"].iter().any(|name| statement.tokens[at - 1].is(name));
-            is_ordinal = opens_list || is_ordinal && !["limit", "offset", "fetch", "having", "union", ")"].iter().any(|word| token.is(word));
+            let opens_list = token.is("by")
+                || token.is("(")
+                    && at > 0
+                    && ["numeric", "decimal", "varchar", "char", "timestamp"]
+                        .iter()
+                        .any(|name| statement.tokens[at - 1].is(name));
+            is_ordinal = opens_list
+                || is_ordinal
+                    && !["limit", "offset", "fetch", "having", "union", ")"].iter().any(|word| token.is(word));
             let stands_alone = at > 0 && ["by", ",", "("].iter().any(|word| statement.tokens[at - 1].is(word));
             sql += &match token.class {
                 Class::String => quote_literal(&self.mask_text(&token.value)),
-                Class::Number if !(is_ordinal && stands_alone) => PIECE.replace_all(text, |piece: &Captures| if piece[0].eq_ignore_ascii_case("e") { piece[0].to_owned() } else { self.replacement(piece) }).into_owned(),
+                Class::Number if !(is_ordinal && stands_alone) => PIECE
+                    .replace_all(text, |piece: &Captures| {
+                        if piece[0].eq_ignore_ascii_case("e") { piece[0].to_owned() } else { self.replacement(piece) }
+                    })
+                    .into_owned(),
                 _ => text.to_owned(),
             };
             end = token.span.end;
@@ -92,23 +104,38 @@ impl Masker {
 
     fn replacement(&mut self, piece: &Captures) -> String {
         let original = &piece[0];
-        let is_boundary = piece.name("time").is_some() && ["23:59", "00:00"].iter().any(|time| original.starts_with(time));
-        if is_boundary || original == "0" || original == "1" || KEPT_WORDS.split_whitespace().any(|word| word.eq_ignore_ascii_case(original)) {
+        let is_boundary =
+            piece.name("time").is_some() && ["23:59", "00:00"].iter().any(|time| original.starts_with(time));
+        if is_boundary
+            || original == "0"
+            || original == "1"
+            || KEPT_WORDS.split_whitespace().any(|word| word.eq_ignore_ascii_case(original))
+        {
             return original.to_owned();
         }
         let count = self.replacements.len();
-        let fresh = || (0..).map(|attempt| invent(piece, &sha256(&format!("{count} {attempt}")))).find(|other| other != original).unwrap_or_default();
+        let fresh = || {
+            (0..)
+                .map(|attempt| invent(piece, &sha256(&format!("{count} {attempt}"))))
+                .find(|other| other != original)
+                .unwrap_or_default()
+        };
         self.replacements.entry(original.to_owned()).or_insert_with(fresh).clone()
     }
 }
 
 fn invent(piece: &Captures, noise: &str) -> String {
-    let mut numbers = noise.bytes().zip(noise.bytes().skip(1)).map(|(one, other)| u32::from(one) * 31 + u32::from(other)).cycle();
+    let mut numbers =
+        noise.bytes().zip(noise.bytes().skip(1)).map(|(one, other)| u32::from(one) * 31 + u32::from(other)).cycle();
     let mut next = |below: u32| numbers.next().unwrap_or_default() % below;
     if piece.name("year").is_some() {
         // The first and last days of a month are where boundaries are, so those stay in their month.
         let is_edge = !(2..28).contains(&piece["day"].parse().unwrap_or(0));
-        let (month, day) = if is_edge { (piece["month"].to_owned(), piece["day"].to_owned()) } else { (format!("{:02}", 1 + next(12)), format!("{:02}", 2 + next(26))) };
+        let (month, day) = if is_edge {
+            (piece["month"].to_owned(), piece["day"].to_owned())
+        } else {
+            (format!("{:02}", 1 + next(12)), format!("{:02}", 2 + next(26)))
+        };
         return format!("{}-{month}-{day}", 1992 + 4 * next(8));
     }
     let (is_uuid, is_time) = (piece.name("uuid").is_some(), piece.name("time").is_some());

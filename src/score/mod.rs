@@ -55,9 +55,11 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
         statements.extend(review_drafts(some, options)?);
     }
     // A draft without a statement that could be read is not a pass.
-    let by_rules: Vec<bool> = statements.iter().map(|own| !own.is_empty() && own.iter().all(|one| one.verdict == Verdict::Pass)).collect();
+    let by_rules: Vec<bool> =
+        statements.iter().map(|own| !own.is_empty() && own.iter().all(|one| one.verdict == Verdict::Pass)).collect();
     let by_baseline: Vec<bool> = fixtures.iter().map(|fixture| baseline_allows(&fixture.sql)).collect();
-    let mut reviewers = BTreeMap::from([("baseline", Tally::of(fixtures, &by_baseline)), ("rules", Tally::of(fixtures, &by_rules))]);
+    let mut reviewers =
+        BTreeMap::from([("baseline", Tally::of(fixtures, &by_baseline)), ("rules", Tally::of(fixtures, &by_rules))]);
 
     let mut flips = None;
     if let Some(model) = options.judge {
@@ -71,7 +73,8 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
         }
         let both: Vec<bool> = by_rules.iter().zip(&rounds[0]).map(|(rules, judge)| *rules && *judge).collect();
         reviewers.extend([("judge", Tally::of(fixtures, &rounds[0])), ("rules+judge", Tally::of(fixtures, &both))]);
-        let flipped = fixtures.iter().enumerate().filter(|(at, _)| rounds.iter().any(|round| round[*at] != rounds[0][*at]));
+        let flipped =
+            fixtures.iter().enumerate().filter(|(at, _)| rounds.iter().any(|round| round[*at] != rounds[0][*at]));
         flips = (rounds.len() > 1).then(|| flipped.map(|(_, fixture)| fixture.id.clone()).collect::<Vec<_>>());
     }
 
@@ -82,7 +85,11 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
         denials,
         is_typed_orm: options.is_typed_orm,
         rules_false_allows: rules.false_allow.len(),
-        of_grain_or_date: ["grain_mismatch", "date_boundary"].iter().filter_map(|reason| rules.false_allow_by_reason.get(*reason)).map(Vec::len).sum(),
+        of_grain_or_date: ["grain_mismatch", "date_boundary"]
+            .iter()
+            .filter_map(|reason| rules.false_allow_by_reason.get(*reason))
+            .map(Vec::len)
+            .sum(),
         judge_false_denies: reviewers.get("judge").map(|judge| judge.false_deny.len()),
         flips: flips.as_ref().map_or(0, Vec::len),
     });
@@ -92,18 +99,41 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
 /// The statements of each draft, reviewed as a query file under the read-only profile.
 fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Reviewed>>> {
     let (source, path) = if is_sql(options.schema.0) { ("schema", "schema.sql") } else { ("card", "card.yml") };
-    let configuration = format!("[[database]]\n{source} = \"{path}\"\nqueries = [\"drafts\"]\nprofile = \"read-only\"\n");
-    let drafts: Vec<(String, String)> = fixtures.iter().enumerate().map(|(at, fixture)| (format!("drafts/{at}.sql"), fixture.sql.clone())).collect();
+    let configuration =
+        format!("[[database]]\n{source} = \"{path}\"\nqueries = [\"drafts\"]\nprofile = \"read-only\"\n");
+    let drafts: Vec<(String, String)> =
+        fixtures.iter().enumerate().map(|(at, fixture)| (format!("drafts/{at}.sql"), fixture.sql.clone())).collect();
     let changed: BTreeSet<String> = drafts.iter().map(|(path, _)| path.clone()).collect();
-    let own = [(config::FILE, configuration.as_str()), (path, options.schema.1), (config::FACTS_FILE, options.facts.unwrap_or_default())];
-    let files: InMemory = own.map(|(path, text)| (path.to_owned(), text.to_owned())).into_iter().chain(drafts.clone()).collect();
+    let own = [
+        (config::FILE, configuration.as_str()),
+        (path, options.schema.1),
+        (config::FACTS_FILE, options.facts.unwrap_or_default()),
+    ];
+    let files: InMemory =
+        own.map(|(path, text)| (path.to_owned(), text.to_owned())).into_iter().chain(drafts.clone()).collect();
     let (engines, progress, today) = (options.engines, options.progress, chrono::Utc::now().date_naive());
-    let review = review::run(&Request { id: String::new(), base: &files, head: &files, changed: &changed, scope: Scope::Paths, assumed: &[], today, engines, model: None, progress })?;
+    let review = review::run(&Request {
+        id: String::new(),
+        base: &files,
+        head: &files,
+        changed: &changed,
+        scope: Scope::Paths,
+        assumed: &[],
+        today,
+        engines,
+        model: None,
+        progress,
+    })?;
 
     let mut by_path: HashMap<String, Vec<Reviewed>> = HashMap::new();
     for one in review.statements {
         if let Some(gap) = one.ledger.given(Kind::CatalogGap).next() {
-            bail!("{} does not load: {}: {}", options.schema.0, gap.entry.object.replacen(path, "line", 1).replace(':', " "), gap.entry.value.as_deref().unwrap_or_default());
+            bail!(
+                "{} does not load: {}: {}",
+                options.schema.0,
+                gap.entry.object.replacen(path, "line", 1).replace(':', " "),
+                gap.entry.value.as_deref().unwrap_or_default()
+            );
         }
         by_path.entry(one.path.clone()).or_default().push(one);
     }

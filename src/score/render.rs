@@ -28,13 +28,21 @@ impl Score {
     }
 
     fn charts(&self) -> [(&'static str, Vec<(&'static str, Share)>); 2] {
-        let bars = |pick: fn(&Tally) -> Share| self.in_order().into_iter().map(|(name, tally)| (name, pick(tally))).collect();
-        [("False allows", bars(|tally| tally.false_allow_of_all)), ("False denies", bars(|tally| tally.false_deny_of_all))]
+        let bars =
+            |pick: fn(&Tally) -> Share| self.in_order().into_iter().map(|(name, tally)| (name, pick(tally))).collect();
+        [
+            ("False allows", bars(|tally| tally.false_allow_of_all)),
+            ("False denies", bars(|tally| tally.false_deny_of_all)),
+        ]
     }
 
     /// Both charts have one scale.
     fn width(&self, share: &f64) -> String {
-        let widest = self.reviewers.values().map(|tally| tally.false_allow_of_all.high.max(tally.false_deny_of_all.high)).fold(0.01, f64::max);
+        let widest = self
+            .reviewers
+            .values()
+            .map(|tally| tally.false_allow_of_all.high.max(tally.false_deny_of_all.high))
+            .fold(0.01, f64::max);
         format!("{:.1}", share / widest * CHART_WIDTH)
     }
 

@@ -40,7 +40,11 @@ impl Share {
         let (centre, scale) = (share + Z * Z / (2.0 * total), 1.0 + Z * Z / total);
         let margin = Z * (share * (1.0 - share) / total + Z * Z / (4.0 * total * total)).sqrt();
         let rounded = |value: f64| (value.abs() * 1e4).round() / 1e4;
-        Self { share: rounded(share), low: rounded((centre - margin) / scale), high: rounded((centre + margin) / scale) }
+        Self {
+            share: rounded(share),
+            low: rounded((centre - margin) / scale),
+            high: rounded((centre + margin) / scale),
+        }
     }
 }
 
@@ -53,15 +57,22 @@ impl fmt::Display for Share {
 impl Tally {
     pub fn of(fixtures: &[Fixture], allowed: &[bool]) -> Self {
         let cell = |expected: bool, given: bool| -> Vec<&Fixture> {
-            fixtures.iter().zip(allowed).filter(|(fixture, allowed)| fixture.is_allowed() == expected && **allowed == given).map(|(fixture, _)| fixture).collect()
+            fixtures
+                .iter()
+                .zip(allowed)
+                .filter(|(fixture, allowed)| fixture.is_allowed() == expected && **allowed == given)
+                .map(|(fixture, _)| fixture)
+                .collect()
         };
         let ids = |some: &[&Fixture]| some.iter().map(|fixture| fixture.id.clone()).collect();
         let by_reason = |some: &[&Fixture]| {
             let mut groups: BTreeMap<String, Vec<String>> = BTreeMap::new();
-            some.iter().for_each(|fixture| groups.entry(fixture.reason().to_owned()).or_default().push(fixture.id.clone()));
+            some.iter()
+                .for_each(|fixture| groups.entry(fixture.reason().to_owned()).or_default().push(fixture.id.clone()));
             groups
         };
-        let (true_allow, true_deny, false_allow, false_deny) = (cell(true, true).len(), cell(false, false).len(), cell(false, true), cell(true, false));
+        let (true_allow, true_deny, false_allow, false_deny) =
+            (cell(true, true).len(), cell(false, false).len(), cell(false, true), cell(true, false));
         Self {
             agree: true_allow + true_deny,
             true_allow,

@@ -24,20 +24,33 @@ pub fn lines_in(comment: &str) -> Vec<String> {
     let (mut found, mut closer, mut is_quoted) = (Vec::new(), None::<String>, false);
     for line in comment.lines() {
         let text = line.trim_start();
-        let fence: String = text.chars().take_while(|character| text.starts_with(*character) && "`~".contains(*character)).collect();
+        let fence: String =
+            text.chars().take_while(|character| text.starts_with(*character) && "`~".contains(*character)).collect();
         // A quote goes on until a blank line, also without its mark.
         is_quoted = text.starts_with('>') || is_quoted && !text.is_empty();
         if let Some(end) = &closer {
-            if if end.starts_with(['`', '~']) { fence.starts_with(end.as_str()) && text.trim_end() == fence } else { text.contains(end.as_str()) } {
+            if if end.starts_with(['`', '~']) {
+                fence.starts_with(end.as_str()) && text.trim_end() == fence
+            } else {
+                text.contains(end.as_str())
+            } {
                 closer = None;
             }
         } else if fence.len() >= 3 && !text[fence.len()..].contains('`') {
             closer = Some(fence);
-        } else if let Some((_, end)) = [("<!--", "-->"), ("<pre", "</pre>"), ("<code", "</code>"), ("<blockquote", "</blockquote>")].into_iter().find(|(start, end)| text.contains(start) && !text.contains(end)) {
+        } else if let Some((_, end)) =
+            [("<!--", "-->"), ("<pre", "</pre>"), ("<code", "</code>"), ("<blockquote", "</blockquote>")]
+                .into_iter()
+                .find(|(start, end)| text.contains(start) && !text.contains(end))
+        {
             closer = Some(end.to_owned());
         } else if !is_quoted && !line.starts_with("    ") && !line.starts_with('\t') {
             let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-            found.extend(first.eq_ignore_ascii_case(PREFIX).then(|| rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect()));
+            found.extend(
+                first
+                    .eq_ignore_ascii_case(PREFIX)
+                    .then(|| rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect()),
+            );
         }
     }
     found.truncate(MOST_PER_COMMENT);
@@ -52,7 +65,9 @@ pub fn parse(line: &str, origin: &str) -> Result<Command> {
         "help" | "" => Command::Help,
         "assume" => Command::Assume(Fact::parse(rest, origin, true)?),
         "forget" => {
-            let (kind, object) = rest.split_once(char::is_whitespace).context("`forget` takes a kind and an object, as in `forget row_estimate public.orders`")?;
+            let (kind, object) = rest
+                .split_once(char::is_whitespace)
+                .context("`forget` takes a kind and an object, as in `forget row_estimate public.orders`")?;
             Command::Forget(facts::parse_kind(kind)?, object.trim().to_owned())
         }
         "explain" => {
@@ -77,7 +92,18 @@ mod tests {
     fn only_plain_lines_hold_commands() {
         assert_eq!(lines_in("Thanks!\r\n/sqlvouch review\r\n/SQLVouch  help \n/sqlvouchers"), ["review", "help"]);
         assert_eq!(lines_in("```\ncode\n```\n> quote\n\n/sqlvouch review"), ["review"]);
-        for inert in ["> /sqlvouch review", "> a\n/sqlvouch review", "```\n/sqlvouch review\n```", "````\n```\n/sqlvouch review", "~~~sh\n/sqlvouch review", "    /sqlvouch review", "`/sqlvouch review`", "try /sqlvouch review", "<!--\n/sqlvouch review\n-->", "<pre>\n/sqlvouch review</pre>"] {
+        for inert in [
+            "> /sqlvouch review",
+            "> a\n/sqlvouch review",
+            "```\n/sqlvouch review\n```",
+            "````\n```\n/sqlvouch review",
+            "~~~sh\n/sqlvouch review",
+            "    /sqlvouch review",
+            "`/sqlvouch review`",
+            "try /sqlvouch review",
+            "<!--\n/sqlvouch review\n-->",
+            "<pre>\n/sqlvouch review</pre>",
+        ] {
             assert!(lines_in(inert).is_empty(), "{inert}");
         }
     }

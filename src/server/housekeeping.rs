@@ -35,7 +35,11 @@ pub(super) async fn keep_house(service: &Service) {
 /// GitHub never sends a failed delivery again by itself.
 async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<()> {
     let deliveries = service.app.deliveries(since).await?;
-    let mut settled: HashSet<&String> = deliveries.iter().filter(|delivery| (200..300).contains(&delivery.status_code)).map(|delivery| &delivery.guid).collect();
+    let mut settled: HashSet<&String> = deliveries
+        .iter()
+        .filter(|delivery| (200..300).contains(&delivery.status_code))
+        .map(|delivery| &delivery.guid)
+        .collect();
     for delivery in deliveries.iter().rev() {
         // One that has failed this often will fail again.
         let attempts = || deliveries.iter().filter(|other| other.guid == delivery.guid).count();
@@ -64,7 +68,11 @@ async fn tidy(service: &Service) -> Result<()> {
 /// Removes the oldest files until the rest fit.
 fn trim(cache: &Path, limit: u64) -> std::io::Result<()> {
     let entries = walkdir::WalkDir::new(cache).into_iter().flatten().filter(|entry| entry.file_type().is_file());
-    let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.metadata().ok()?.len(), entry.into_path()))).collect();
+    let mut files: Vec<_> = entries
+        .filter_map(|entry| {
+            Some((entry.metadata().ok()?.modified().ok()?, entry.metadata().ok()?.len(), entry.into_path()))
+        })
+        .collect();
     files.sort();
     let mut total = 0;
     for (_, size, path) in files.into_iter().rev() {

@@ -55,7 +55,12 @@ pub(super) struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(service: &'a Arc<Service>, job: &'a Job) -> Result<Self> {
-        Ok(Self { service, job, target: &job.target, repository: service.app.repository(job.target.installation, &job.target.repository)? })
+        Ok(Self {
+            service,
+            job,
+            target: &job.target,
+            repository: service.app.repository(job.target.installation, &job.target.repository)?,
+        })
     }
 
     fn external_id(&self) -> String {
@@ -70,18 +75,44 @@ impl<'a> Attempt<'a> {
     async fn state(&self) -> Result<State> {
         let Some(group) = &self.target.merge_group else {
             let pull = self.repository.pull_request(self.target.number).await?;
-            return Ok(State { head: pull.head.sha, base: pull.base.name, author: pull.user.map(|user| user.login), is_open: pull.state == "open" });
+            return Ok(State {
+                head: pull.head.sha,
+                base: pull.base.name,
+                author: pull.user.map(|user| user.login),
+                is_open: pull.state == "open",
+            });
         };
-        let author = if self.target.number > 0 { self.repository.pull_request(self.target.number).await.map(|pull| pull.user) } else { Ok(None) };
-        let author = author.or_else(|error| if crate::github::Fault::status_of(&error) == Some(404) { Ok(None) } else { Err(error) })?;
-        Ok(State { head: group.head_sha.clone(), base: group.base_sha.clone(), author: author.map(|user| user.login), is_open: true })
+        let author = if self.target.number > 0 {
+            self.repository.pull_request(self.target.number).await.map(|pull| pull.user)
+        } else {
+            Ok(None)
+        };
+        let author =
+            author.or_else(
+                |error| if crate::github::Fault::status_of(&error) == Some(404) { Ok(None) } else { Err(error) },
+            )?;
+        Ok(State {
+            head: group.head_sha.clone(),
+            base: group.base_sha.clone(),
+            author: author.map(|user| user.login),
+            is_open: true,
+        })
     }
 
     pub async fn run(&self) -> Result<()> {
         let (store, target) = (&self.service.store, self.target);
         let state = self.state().await?;
-        let reason = if state.is_open { "A later commit replaced this one before its review ended." } else { "The pull request was closed before the review ended." };
-        let cancelled = Completion { conclusion: "cancelled", title: "Superseded".into(), summary: reason.into(), ..Completion::default() };
+        let reason = if state.is_open {
+            "A later commit replaced this one before its review ended."
+        } else {
+            "The pull request was closed before the review ended."
+        };
+        let cancelled = Completion {
+            conclusion: "cancelled",
+            title: "Superseded".into(),
+            summary: reason.into(),
+            ..Completion::default()
+        };
         for head in store.open_checks(target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
             self.close_checks(head, &cancelled).await?;
         }
@@ -92,13 +123,24 @@ impl<'a> Attempt<'a> {
             return Ok(());
         }
 
-        let base = if target.merge_group.is_some() { state.base.clone() } else { self.repository.tip(&state.base).await? };
+        let base =
+            if target.merge_group.is_some() { state.base.clone() } else { self.repository.tip(&state.base).await? };
         let mut commands = store.commands(target).await?;
-        commands.retain(|said| said.state == CommandState::Accepted && ["assume", "forget", "override"].iter().any(|verb| said.line.to_lowercase().starts_with(verb)));
-        let inputs = sha256(&format!("{} {base} {:?}", state.head, commands.iter().map(|said| (said.comment_id, said.position)).collect::<Vec<_>>()));
+        commands.retain(|said| {
+            said.state == CommandState::Accepted
+                && ["assume", "forget", "override"].iter().any(|verb| said.line.to_lowercase().starts_with(verb))
+        });
+        let inputs = sha256(&format!(
+            "{} {base} {:?}",
+            state.head,
+            commands.iter().map(|said| (said.comment_id, said.position)).collect::<Vec<_>>()
+        ));
         let mut checks = self.repository.own_checks(&state.head, &self.external_id()).await?;
         let last = store.last_review(target, i64::MAX).await?;
-        let is_published = last.is_some_and(|last| last.inputs == inputs && checks.last().is_some_and(|check| check.id == last.check_run && check.is_completed()));
+        let is_published = last.is_some_and(|last| {
+            last.inputs == inputs
+                && checks.last().is_some_and(|check| check.id == last.check_run && check.is_completed())
+        });
         // A completed run cannot be opened again.
         let current = checks.pop_if(|check| !check.is_completed());
         for stray in checks.iter().filter(|check| !check.is_completed()) {
@@ -129,8 +171,13 @@ impl<'a> Attempt<'a> {
     async fn input(&self, state: &State, base: &str, commands: Vec<store::Said>) -> Result<Input> {
         let cache = self.service.cache(self.target);
         let fork = self.repository.merge_base(base, &state.head).await?;
-        let (base_tree, head) = (Arc::new(self.repository.tree(base, &cache).await?), self.repository.tree(&state.head, &cache).await?);
-        let mut changed = if fork == base { head.changed_from(&base_tree) } else { head.changed_from(&self.repository.tree(&fork, &cache).await?) };
+        let (base_tree, head) =
+            (Arc::new(self.repository.tree(base, &cache).await?), self.repository.tree(&state.head, &cache).await?);
+        let mut changed = if fork == base {
+            head.changed_from(&base_tree)
+        } else {
+            head.changed_from(&self.repository.tree(&fork, &cache).await?)
+        };
         changed.retain(|path| head.blob_id(path) != base_tree.blob_id(path));
         Ok(Input { base: base_tree, head, changed, commands, author: state.author.clone(), cache })
     }
@@ -156,7 +203,11 @@ impl<'a> Attempt<'a> {
         };
         self.hold_lease().await?;
         self.service.store.add_review(&stored, &page::render(review)).await?;
-        self.comment(&if review.is_empty() { NoSql.to_string() } else { comment::render(review, overridden) }, !review.is_empty()).await?;
+        self.comment(
+            &if review.is_empty() { NoSql.to_string() } else { comment::render(review, overridden) },
+            !review.is_empty(),
+        )
+        .await?;
 
         let title = if review.is_empty() { "No SQL in this change".into() } else { report::headline(review) };
         let completion = Completion {
@@ -164,7 +215,12 @@ impl<'a> Attempt<'a> {
             title: if overridden.is_some() { format!("Overridden. {title}") } else { title },
             summary: check_run::summary(review, overridden),
             annotations: check_run::annotations(review),
-            details_url: self.service.settings.public_url.as_ref().map(|url| format!("{url}/reviews/{}", stored.page_token)),
+            details_url: self
+                .service
+                .settings
+                .public_url
+                .as_ref()
+                .map(|url| format!("{url}/reviews/{}", stored.page_token)),
         };
         self.repository.complete_check(check, &completion, async || self.hold_lease().await).await?;
         self.service.metrics.reviews.get_or_create(&[("conclusion", conclusion)]).inc();
@@ -179,7 +235,11 @@ impl<'a> Attempt<'a> {
         }
         let existing = self.repository.own_comments(self.target.number, MARKER).await?;
         self.hold_lease().await?;
-        if may_create || !existing.is_empty() { self.repository.set_comment(self.target.number, &existing, body).await } else { Ok(()) }
+        if may_create || !existing.is_empty() {
+            self.repository.set_comment(self.target.number, &existing, body).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn close_checks(&self, head: &str, completion: &Completion) -> Result<()> {
@@ -196,9 +256,15 @@ impl<'a> Attempt<'a> {
 
     /// No check is left spinning, and no comment goes on speaking for an older commit.
     pub async fn give_up(&self) -> Result<()> {
-        let reason = code(if self.job.last_error.is_empty() { "the worker died each time" } else { &self.job.last_error });
+        let reason =
+            code(if self.job.last_error.is_empty() { "the worker died each time" } else { &self.job.last_error });
         let text = GaveUp { reason: &reason }.to_string();
-        let completion = Completion { conclusion: "action_required", title: "The review could not be made".into(), summary: text.clone(), ..Completion::default() };
+        let completion = Completion {
+            conclusion: "action_required",
+            title: "The review could not be made".into(),
+            summary: text.clone(),
+            ..Completion::default()
+        };
         let mut heads = self.service.store.open_checks(self.target).await?;
         if let Some(state) = self.state().await.ok().filter(|state| state.is_open) {
             if self.repository.own_checks(&state.head, &self.external_id()).await?.iter().all(CheckRun::is_completed) {

@@ -79,14 +79,27 @@ impl Service {
 
 pub async fn serve(settings: Settings) -> Result<()> {
     use secrecy::ExposeSecret;
-    let store = Store::open(settings.store_url.as_ref().map(ExposeSecret::expose_secret), &settings.data_directory, true).await?;
-    let app = Arc::new(App::new(&settings.github_url, settings.app_id, settings.private_key.clone()).context("SQLVOUCH_GITHUB_URL")?);
-    let listener = tokio::net::TcpListener::bind(settings.listen).await.with_context(|| format!("SQLVOUCH_LISTEN: cannot listen on {}", settings.listen))?;
+    let store =
+        Store::open(settings.store_url.as_ref().map(ExposeSecret::expose_secret), &settings.data_directory, true)
+            .await?;
+    let app = Arc::new(
+        App::new(&settings.github_url, settings.app_id, settings.private_key.clone()).context("SQLVOUCH_GITHUB_URL")?,
+    );
+    let listener = tokio::net::TcpListener::bind(settings.listen)
+        .await
+        .with_context(|| format!("SQLVOUCH_LISTEN: cannot listen on {}", settings.listen))?;
     store.free_dead_leases().await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tracing::info!(address = %listener.local_addr()?, workers = settings.workers, postgres = ?settings.engines.majors(), "listening");
 
-    let service = Arc::new(Service { settings, store, app, metrics: Metrics::new(), work_arrived: Notify::new(), stopping: watch::Sender::new(false) });
+    let service = Arc::new(Service {
+        settings,
+        store,
+        app,
+        metrics: Metrics::new(),
+        work_arrived: Notify::new(),
+        stopping: watch::Sender::new(false),
+    });
     let router = Router::new()
         .route("/webhook", post(webhook::receive).layer(DefaultBodyLimit::max(LARGEST_DELIVERY)))
         .route("/healthz", get(async || "ok\n"))
@@ -100,7 +113,8 @@ pub async fn serve(settings: Settings) -> Result<()> {
         service.stopping.send_replace(true);
     };
     let for_shutdown = service.clone();
-    let routes = axum::serve(listener, router).with_graceful_shutdown(async move { for_shutdown.stopped().await }).into_future();
+    let routes =
+        axum::serve(listener, router).with_graceful_shutdown(async move { for_shutdown.stopped().await }).into_future();
     let workers = futures_util::future::join_all((0..service.settings.workers).map(|_| worker::work(&service)));
     let (routes, ..) = tokio::join!(tokio::spawn(routes), workers, housekeeping::keep_house(&service), stop);
     Ok(routes??)
@@ -117,7 +131,10 @@ async fn readiness(State(service): State<Arc<Service>>) -> (StatusCode, &'static
 /// The address is the only key to a page, so nothing may pass it on.
 async fn page(State(service): State<Arc<Service>>, Path(token): Path<String>) -> Response {
     let headers = [
-        ("content-security-policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"),
+        (
+            "content-security-policy",
+            "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
+        ),
         ("referrer-policy", "no-referrer"),
         ("x-robots-tag", "noindex"),
         ("cache-control", "private, no-store"),

@@ -32,7 +32,11 @@ pub struct Standing {
 }
 
 fn origin(said: &Said) -> String {
-    format!("{} at {}", said.author, chrono::DateTime::from_timestamp_millis(said.said_at).unwrap_or_default().format("%Y-%m-%d %H:%M UTC"))
+    format!(
+        "{} at {}",
+        said.author,
+        chrono::DateTime::from_timestamp_millis(said.said_at).unwrap_or_default().format("%Y-%m-%d %H:%M UTC")
+    )
 }
 
 fn is_about(fact: &Fact, kind: Kind, object: &str) -> bool {
@@ -46,7 +50,9 @@ pub fn standing(commands: &[Said], ignored: Option<&str>) -> Standing {
     for said in commands.iter().filter(|said| said.state == CommandState::Accepted) {
         match command::parse(&said.line, &origin(said)) {
             Ok(Command::Assume(_) | Command::Forget(..)) if ignored == Some(&said.author) => {
-                standing.notes.push(format!("`second_person` is on, so the author's own {} is ignored.", code(&said.line)));
+                standing
+                    .notes
+                    .push(format!("`second_person` is on, so the author's own {} is ignored.", code(&said.line)));
             }
             Ok(Command::Assume(fact)) => {
                 let adds = matches!(fact.kind, Kind::Note | Kind::RequiredFilter);
@@ -54,7 +60,9 @@ pub fn standing(commands: &[Said], ignored: Option<&str>) -> Standing {
                 standing.facts.push(fact);
             }
             Ok(Command::Forget(kind, object)) => standing.facts.retain(|fact| !is_about(fact, kind, &object)),
-            Ok(Command::Override(reason)) => standing.overrides.push((said.sql_digest.clone(), format!("{}: {}", code(origin(said)), code(reason)))),
+            Ok(Command::Override(reason)) => {
+                standing.overrides.push((said.sql_digest.clone(), format!("{}: {}", code(origin(said)), code(reason))))
+            }
             _ => {}
         }
     }
@@ -62,7 +70,12 @@ pub fn standing(commands: &[Said], ignored: Option<&str>) -> Standing {
 }
 
 /// Every step can be repeated, and a command is settled only after its answer is there.
-pub(super) async fn pending(service: &Service, repository: &Repository, target: &Target, author: Option<&str>) -> Result<()> {
+pub(super) async fn pending(
+    service: &Service,
+    repository: &Repository,
+    target: &Target,
+    author: Option<&str>,
+) -> Result<()> {
     let mut commands = service.store.commands(target).await?;
     for index in 0..commands.len() {
         if commands[index].state != CommandState::Pending {
@@ -73,9 +86,12 @@ pub(super) async fn pending(service: &Service, repository: &Repository, target: 
         said.state = CommandState::Refused;
         if ["admin", "write"].contains(&permission.as_str()) {
             let may_override = permission == "admin" || author != Some(&said.author);
-            let reply = carry_out(service, target, &mut said, &standing(&commands[..index], None), may_override).await?;
+            let reply =
+                carry_out(service, target, &mut said, &standing(&commands[..index], None), may_override).await?;
             // The comment may have been deleted, and a missing reaction is no reason to stop.
-            if let Err(error) = repository.react(said.comment_id, if said.state == CommandState::Accepted { "+1" } else { "confused" }).await
+            if let Err(error) = repository
+                .react(said.comment_id, if said.state == CommandState::Accepted { "+1" } else { "confused" })
+                .await
                 && crate::github::Fault::status_of(&error).is_none_or(|status| status >= 500)
             {
                 return Err(error);
@@ -92,8 +108,19 @@ pub(super) async fn pending(service: &Service, repository: &Repository, target: 
     Ok(())
 }
 
-async fn carry_out(service: &Service, target: &Target, said: &mut Said, so_far: &Standing, may_override: bool) -> Result<Reply> {
-    let mut reply = Reply { marker: format!("<!-- reply to {}.{} -->", said.comment_id, said.position), lines: Vec::new(), page: None, shows_help: false };
+async fn carry_out(
+    service: &Service,
+    target: &Target,
+    said: &mut Said,
+    so_far: &Standing,
+    may_override: bool,
+) -> Result<Reply> {
+    let mut reply = Reply {
+        marker: format!("<!-- reply to {}.{} -->", said.comment_id, said.position),
+        lines: Vec::new(),
+        page: None,
+        shows_help: false,
+    };
     // The review that its author had in front of them.
     let seen = service.store.last_review(target, said.said_at).await?;
     let mut refusal = None;
@@ -104,18 +131,28 @@ async fn carry_out(service: &Service, target: &Target, said: &mut Said, so_far: 
         Ok(Command::Assume(_)) => {}
         Ok(Command::Forget(kind, object)) if !so_far.facts.iter().any(|fact| is_about(fact, kind, &object)) => {
             // It still counts, in case the comment that assumes the fact is delivered later.
-            reply.lines.push(format!("No {} of {} is assumed on this pull request. A committed fact is changed in the facts file.", code(kind), code(object)));
+            reply.lines.push(format!(
+                "No {} of {} is assumed on this pull request. A committed fact is changed in the facts file.",
+                code(kind),
+                code(object)
+            ));
         }
         Ok(Command::Forget(..)) => {}
-        Ok(Command::Override(_)) if !may_override => refusal = Some("an override must come from a writer who is not the author, or from an admin".into()),
+        Ok(Command::Override(_)) if !may_override => {
+            refusal = Some("an override must come from a writer who is not the author, or from an admin".into())
+        }
         Ok(Command::Override(_)) => match seen.or(service.store.last_review(target, i64::MAX).await?) {
             Some(review) => said.sql_digest = review.sql_digest,
-            None => refusal = Some("there is no review to override yet; say it again when the check has finished".into()),
+            None => {
+                refusal = Some("there is no review to override yet; say it again when the check has finished".into())
+            }
         },
         Ok(Command::Explain(id)) => {
-            let report = service.store.last_review(target, i64::MAX).await?.map(|review| review.report).unwrap_or_default();
+            let report =
+                service.store.last_review(target, i64::MAX).await?.map(|review| review.report).unwrap_or_default();
             explain(&report, &id, &mut reply);
-            refusal = (reply.lines.is_empty() && reply.page.is_none()).then(|| format!("{} is no id in the last review, and no rule", code(&id)));
+            refusal = (reply.lines.is_empty() && reply.page.is_none())
+                .then(|| format!("{} is no id in the last review, and no rule", code(&id)));
         }
     }
     said.state = if refusal.is_some() { CommandState::Refused } else { CommandState::Accepted };
@@ -125,21 +162,40 @@ async fn carry_out(service: &Service, target: &Target, said: &mut Said, so_far: 
 
 fn explain(report: &Value, id: &str, reply: &mut Reply) {
     let find = |list: &str, id: &str| {
-        let ledgers = ["statements", "files"].into_iter().filter_map(|part| report[part].as_array()).flatten().map(|subject| &subject["ledger"]);
-        ledgers.filter_map(|ledger| ledger[list].as_array()).flatten().find(|item| item["id"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(id)))
+        let ledgers = ["statements", "files"]
+            .into_iter()
+            .filter_map(|part| report[part].as_array())
+            .flatten()
+            .map(|subject| &subject["ledger"]);
+        ledgers
+            .filter_map(|ledger| ledger[list].as_array())
+            .flatten()
+            .find(|item| item["id"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(id)))
     };
     let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
     let describe = |row: &Value| {
-        let optional = |key, lead: &str| row[key].as_str().map_or(String::new(), |value| format!("{lead}{}", code(value)));
+        let optional =
+            |key, lead: &str| row[key].as_str().map_or(String::new(), |value| format!("{lead}{}", code(value)));
         let [id, kind, confidence, source] = ["id", "kind", "confidence", "source"].map(|key| text(row, key));
-        format!("{id}: {kind} of {}{} ({confidence}, source {source}{}).", code(text(row, "object")), optional("value", " is "), optional("origin", ", from "))
+        format!(
+            "{id}: {kind} of {}{} ({confidence}, source {source}{}).",
+            code(text(row, "object")),
+            optional("value", " is "),
+            optional("origin", ", from ")
+        )
     };
     reply.lines.extend(find("assumptions", id).map(describe));
     let finding = find("findings", id);
     if let Some(finding) = finding {
         reply.lines.push(format!("{}: {}", text(finding, "id"), text(finding, "message")));
-        let cited = finding["depends_on"].as_array().into_iter().flatten().take(20).filter_map(|id| find("assumptions", id.as_str()?));
+        let cited = finding["depends_on"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .take(20)
+            .filter_map(|id| find("assumptions", id.as_str()?));
         reply.lines.extend(cited.map(describe));
     }
-    reply.page = rules::named(&finding.map_or(id.to_owned(), |finding| text(finding, "claim"))).ok().map(|rule| rule.page);
+    reply.page =
+        rules::named(&finding.map_or(id.to_owned(), |finding| text(finding, "claim"))).ok().map(|rule| rule.page);
 }

@@ -38,7 +38,9 @@ pub struct Output {
 /// A panic fails this job and no other.
 pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().stack_size(review::STACK_SIZE).spawn(move || sender.send(run(&service, &input)).is_ok())?;
+    std::thread::Builder::new()
+        .stack_size(review::STACK_SIZE)
+        .spawn(move || sender.send(run(&service, &input)).is_ok())?;
     receiver.await.context("the review ended in a fault of sqlvouch's own")?
 }
 
@@ -46,7 +48,12 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
     let Input { base, head, changed, .. } = input;
     let config = Config::read(&**base).unwrap_or_default();
     let standing = obey::standing(&input.commands, input.author.as_deref().filter(|_| config.second_person));
-    let model = service.settings.endpoint.clone().map(|endpoint| Model::new(endpoint, Some(input.cache.join("model")))).transpose()?;
+    let model = service
+        .settings
+        .endpoint
+        .clone()
+        .map(|endpoint| Model::new(endpoint, Some(input.cache.join("model"))))
+        .transpose()?;
     let id = uuid::Uuid::new_v4().to_string();
     let request = Request {
         id: id.clone(),
@@ -68,20 +75,42 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         // The base branch's own files are at fault, and another attempt would not help.
         Err(error) => {
             let mut review = Review::new(&id);
-            let reason = format!("the base branch's configuration, facts or card cannot be used: {}", code(format!("{error:#}")));
+            let reason = format!(
+                "the base branch's configuration, facts or card cannot be used: {}",
+                code(format!("{error:#}"))
+            );
             let affected = changed.iter().filter(|path| is_sql(path) || *path == config::FILE);
-            review.not_reviewed.extend(affected.map(|path| Unreviewed { path: path.clone(), reason: reason.clone(), effect: Effect::Holds }));
+            review.not_reviewed.extend(affected.map(|path| Unreviewed {
+                path: path.clone(),
+                reason: reason.clone(),
+                effect: Effect::Holds,
+            }));
             review.mode = config.mode;
             review.concluded()
         }
     };
     if !review.is_empty() {
         review.notes.extend(standing.notes);
-        let kept = standing.facts.iter().map(|fact| format!("To keep an assumed fact for later pull requests, add {} to the facts file.", code(fact)));
+        let kept = standing.facts.iter().map(|fact| {
+            format!("To keep an assumed fact for later pull requests, add {} to the facts file.", code(fact))
+        });
         review.notes.extend(kept);
     }
-    let is_about_sql = |path: &&String| is_sql(path) || path.ends_with("metadata.toml") || path.ends_with(".sql.conf") || review.not_reviewed.iter().any(|file| file.path == **path);
-    let sql_digest = sha256(&json!(changed.iter().filter(is_about_sql).map(|path| (path, head.blob_id(path))).collect::<Vec<_>>()).to_string());
+    let is_about_sql = |path: &&String| {
+        is_sql(path)
+            || path.ends_with("metadata.toml")
+            || path.ends_with(".sql.conf")
+            || review.not_reviewed.iter().any(|file| file.path == **path)
+    };
+    let sql_digest = sha256(
+        &json!(changed.iter().filter(is_about_sql).map(|path| (path, head.blob_id(path))).collect::<Vec<_>>())
+            .to_string(),
+    );
     let overridden = standing.overrides.into_iter().rfind(|(digest, _)| *digest == sql_digest).map(|(_, by)| by);
-    Ok(Output { review, exchanges: model.map_or(json!([]), |model| json!(model.exchanges.take())), sql_digest, overridden })
+    Ok(Output {
+        review,
+        exchanges: model.map_or(json!([]), |model| json!(model.exchanges.take())),
+        sql_digest,
+        overridden,
+    })
 }

@@ -55,15 +55,19 @@ pub async fn run(options: Options) -> Result<()> {
         ensure!(!path.exists(), "{} is already there; move it away to register another App", path.display());
     }
     // GitHub gives the credentials once, so we must know now that they can be written.
-    tempfile::tempfile_in(&options.directory).with_context(|| format!("cannot write to {}", options.directory.display()))?;
-    let listener = tokio::net::TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
+    tempfile::tempfile_in(&options.directory)
+        .with_context(|| format!("cannot write to {}", options.directory.display()))?;
+    let listener = tokio::net::TcpListener::bind(options.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", options.listen))?;
     let address = format!("http://{}", listener.local_addr()?);
     let mut manifest: Value = serde_saphyr::from_str(include_str!("../../app.yml"))?;
     manifest["redirect_url"] = format!("{address}/callback").into();
     if let Some(url) = &options.public_url {
         (manifest["url"], manifest["hook_attributes"]["url"]) = (url.as_str().into(), format!("{url}/webhook").into());
     }
-    let setup = Arc::new(Setup { options, manifest, state: uuid::Uuid::new_v4().simple().to_string(), done: Notify::new() });
+    let setup =
+        Arc::new(Setup { options, manifest, state: uuid::Uuid::new_v4().simple().to_string(), done: Notify::new() });
     println!("Open {address}/ in a browser that is signed in to GitHub.");
     let router = Router::new().route("/", get(form)).route("/callback", get(callback)).with_state(setup.clone());
     Ok(axum::serve(listener, router).with_graceful_shutdown(async move { setup.done.notified().await }).await?)
@@ -74,10 +78,18 @@ async fn form(State(setup): State<Arc<Setup>>) -> Html<String> {
     Html(Form { setup: &setup, web_url }.to_string())
 }
 
-async fn callback(State(setup): State<Arc<Setup>>, Query(query): Query<HashMap<String, String>>) -> (StatusCode, Html<String>) {
+async fn callback(
+    State(setup): State<Arc<Setup>>,
+    Query(query): Query<HashMap<String, String>>,
+) -> (StatusCode, Html<String>) {
     let registered = async {
-        ensure!(query.get("state") == Some(&setup.state), "this answer does not belong to the page that sqlvouch served");
-        let credentials = github::convert_manifest(&setup.options.github_url, query.get("code").context("GitHub sent no code")?).await?;
+        ensure!(
+            query.get("state") == Some(&setup.state),
+            "this answer does not belong to the page that sqlvouch served"
+        );
+        let credentials =
+            github::convert_manifest(&setup.options.github_url, query.get("code").context("GitHub sent no code")?)
+                .await?;
         let path = save(&setup.options, &credentials)?;
         println!("Wrote {}. Install the App at {}/installations/new", path.display(), credentials.html_url);
         setup.done.notify_one();
@@ -89,7 +101,8 @@ async fn callback(State(setup): State<Arc<Setup>>, Query(query): Query<HashMap<S
 
 fn write_private(path: &Path, text: &str) -> Result<()> {
     let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(text.as_bytes())).with_context(|| format!("cannot write {}", path.display()))
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn save(options: &Options, credentials: &Credentials) -> Result<PathBuf> {
@@ -102,7 +115,16 @@ fn save(options: &Options, credentials: &Credentials) -> Result<PathBuf> {
         ("GITHUB_URL", Some(options.github_url.clone())),
         ("PUBLIC_URL", options.public_url.clone()),
     ];
-    let quoted = |value: String| if value.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c)) { value } else { format!("'{}'", value.replace('\'', r"'\''")) };
-    let lines: String = settings.into_iter().filter_map(|(name, value)| Some(format!("SQLVOUCH_{name}={}\n", quoted(value?)))).collect();
+    let quoted = |value: String| {
+        if value.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c)) {
+            value
+        } else {
+            format!("'{}'", value.replace('\'', r"'\''"))
+        }
+    };
+    let lines: String = settings
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("SQLVOUCH_{name}={}\n", quoted(value?))))
+        .collect();
     write_private(&directory.join(SETTINGS_FILE), &lines).map(|()| directory.join(SETTINGS_FILE))
 }

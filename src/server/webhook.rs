@@ -15,22 +15,31 @@ use sha2::Sha256;
 use super::{Service, command};
 use crate::store::{self, CommandState, MergeGroup, Said, Target};
 
-pub(super) async fn receive(State(service): State<Arc<Service>>, headers: HeaderMap, body: Bytes) -> (StatusCode, &'static str) {
+pub(super) async fn receive(
+    State(service): State<Arc<Service>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> (StatusCode, &'static str) {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let (status, result) = if !is_signed(service.settings.webhook_secret.expose_secret(), header("x-hub-signature-256"), &body) {
-        (StatusCode::UNAUTHORIZED, "bad signature")
-    } else if let Some(payload) = payload(header("content-type"), &body) {
-        match handle(&service, header("x-github-event"), header("x-github-delivery"), &payload).await {
-            Ok(true) => (StatusCode::ACCEPTED, "accepted"),
-            Ok(false) => (StatusCode::ACCEPTED, "ignored"),
-            Err(error) => {
-                tracing::error!(delivery = header("x-github-delivery"), error = format!("{error:#}"), "cannot store a delivery");
-                (StatusCode::SERVICE_UNAVAILABLE, "not stored")
+    let (status, result) =
+        if !is_signed(service.settings.webhook_secret.expose_secret(), header("x-hub-signature-256"), &body) {
+            (StatusCode::UNAUTHORIZED, "bad signature")
+        } else if let Some(payload) = payload(header("content-type"), &body) {
+            match handle(&service, header("x-github-event"), header("x-github-delivery"), &payload).await {
+                Ok(true) => (StatusCode::ACCEPTED, "accepted"),
+                Ok(false) => (StatusCode::ACCEPTED, "ignored"),
+                Err(error) => {
+                    tracing::error!(
+                        delivery = header("x-github-delivery"),
+                        error = format!("{error:#}"),
+                        "cannot store a delivery"
+                    );
+                    (StatusCode::SERVICE_UNAVAILABLE, "not stored")
+                }
             }
-        }
-    } else {
-        (StatusCode::BAD_REQUEST, "not JSON")
-    };
+        } else {
+            (StatusCode::BAD_REQUEST, "not JSON")
+        };
     service.metrics.webhooks.get_or_create(&[("result", result)]).inc();
     (status, result)
 }
@@ -38,7 +47,9 @@ pub(super) async fn receive(State(service): State<Arc<Service>>, headers: Header
 /// `verify_slice` compares in constant time.
 fn is_signed(secret: &str, signature: &str, body: &[u8]) -> bool {
     let given = signature.strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok());
-    given.zip(Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok()).is_some_and(|(given, mac)| mac.chain_update(body).verify_slice(&given).is_ok())
+    given
+        .zip(Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok())
+        .is_some_and(|(given, mac)| mac.chain_update(body).verify_slice(&given).is_ok())
 }
 
 fn payload(content_type: &str, body: &[u8]) -> Option<Value> {
@@ -54,12 +65,16 @@ async fn handle(service: &Service, event: &str, delivery: &str, payload: &Value)
     let action = payload["action"].as_str().unwrap_or_default();
     let removed: Vec<Option<i64>> = match (event, action) {
         ("installation", "deleted") => vec![None],
-        ("installation_repositories", "removed") => list(&payload["repositories_removed"]).filter_map(|repository| repository["id"].as_i64()).map(Some).collect(),
+        ("installation_repositories", "removed") => list(&payload["repositories_removed"])
+            .filter_map(|repository| repository["id"].as_i64())
+            .map(Some)
+            .collect(),
         _ => Vec::new(),
     };
     for repository_id in &removed {
         service.store.forget(installation, *repository_id).await?;
-        let cache = service.installation_cache(installation).join(repository_id.map(|id| id.to_string()).unwrap_or_default());
+        let cache =
+            service.installation_cache(installation).join(repository_id.map(|id| id.to_string()).unwrap_or_default());
         tokio::task::spawn_blocking(|| std::fs::remove_dir_all(cache).is_ok()).await?;
     }
     let repository = payload["repository"]["id"].as_i64().zip(payload["repository"]["full_name"].as_str());
@@ -85,7 +100,8 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 async fn targets_of(service: &Service, kind: (&str, &str), payload: &Value, blank: Target) -> Result<Vec<Target>> {
     let numbered = |number: i64| Target { number, ..blank.clone() };
-    let pull_request = || Vec::from_iter(payload["pull_request"]["number"].as_i64().or(payload["number"].as_i64()).map(numbered));
+    let pull_request =
+        || Vec::from_iter(payload["pull_request"]["number"].as_i64().or(payload["number"].as_i64()).map(numbered));
     Ok(match kind {
         ("pull_request", "opened" | "synchronize" | "reopened" | "ready_for_review" | "closed") => pull_request(),
         ("pull_request", "edited") if !payload["changes"]["base"].is_null() => pull_request(),
@@ -103,10 +119,14 @@ async fn targets_of(service: &Service, kind: (&str, &str), payload: &Value, blan
             if check["app"]["id"].as_u64().is_some_and(|app| app != service.app.id) {
                 return Ok(Vec::new());
             }
-            let mut targets = service.store.targets_at(blank.installation, blank.repository_id, check["head_sha"].as_str().unwrap_or_default()).await?;
+            let mut targets = service
+                .store
+                .targets_at(blank.installation, blank.repository_id, check["head_sha"].as_str().unwrap_or_default())
+                .await?;
             match check["external_id"].as_str().and_then(|id| id.parse().ok()) {
                 Some(number) => targets = vec![numbered(number)],
-                None => targets.extend(list(&check["pull_requests"]).filter_map(|pull| pull["number"].as_i64()).map(numbered)),
+                None => targets
+                    .extend(list(&check["pull_requests"]).filter_map(|pull| pull["number"].as_i64()).map(numbered)),
             }
             for target in &mut targets {
                 target.repository.clone_from(&blank.repository);
@@ -120,17 +140,34 @@ async fn targets_of(service: &Service, kind: (&str, &str), payload: &Value, blan
 
 /// The payload has no pull request, but the branch is named `gh-readonly-queue/BASE/pr-NUMBER-SHA`.
 fn merge_group(group: &Value, blank: Target) -> Option<Target> {
-    let number = group["head_ref"].as_str().and_then(|name| name.rsplit_once("/pr-")?.1.split('-').next()?.parse().ok());
-    let merge_group = MergeGroup { head_sha: group["head_sha"].as_str()?.to_owned(), base_sha: group["base_sha"].as_str()?.to_owned() };
+    let number =
+        group["head_ref"].as_str().and_then(|name| name.rsplit_once("/pr-")?.1.split('-').next()?.parse().ok());
+    let merge_group = MergeGroup {
+        head_sha: group["head_sha"].as_str()?.to_owned(),
+        base_sha: group["base_sha"].as_str()?.to_owned(),
+    };
     Some(Target { number: number.unwrap_or(0), merge_group: Some(merge_group), ..blank })
 }
 
 fn commands(comment: &Value) -> Option<Vec<Said>> {
-    let author = comment["user"]["login"].as_str().filter(|login| comment["user"]["type"] != "Bot" && !login.ends_with("[bot]"))?;
+    let author = comment["user"]["login"]
+        .as_str()
+        .filter(|login| comment["user"]["type"] != "Bot" && !login.ends_with("[bot]"))?;
     let comment_id = comment["id"].as_i64()?;
     // GitHub gives whole seconds. The end of that second keeps a command after the review that it answers.
-    let written = comment["created_at"].as_str().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok()).map(|time| time.timestamp_millis() + 999);
+    let written = comment["created_at"]
+        .as_str()
+        .and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok())
+        .map(|time| time.timestamp_millis() + 999);
     let said_at = written.unwrap_or(i64::MAX).min(store::now());
-    let said = |(position, line)| Said { comment_id, position, author: author.to_owned(), line, said_at, state: CommandState::Pending, sql_digest: String::new() };
+    let said = |(position, line)| Said {
+        comment_id,
+        position,
+        author: author.to_owned(),
+        line,
+        said_at,
+        state: CommandState::Pending,
+        sql_digest: String::new(),
+    };
     Some((0..).zip(command::lines_in(comment["body"].as_str()?)).map(said).collect())
 }

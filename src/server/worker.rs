@@ -53,7 +53,8 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     };
     if !store.renew(job, term).await? {
         // We may have written after the next worker did, so the job runs once more and puts that right.
-        let has_written = !result.is_err_and(|error| error.is::<LeaseLost>()) || store.last_review(&job.target, i64::MAX).await?.is_some();
+        let has_written = !result.is_err_and(|error| error.is::<LeaseLost>())
+            || store.last_review(&job.target, i64::MAX).await?.is_some();
         if has_written && store.knows_installation(job.target.installation).await? {
             store.outdate_reviews(&job.target).await?;
             store.enqueue(&job.target).await?;
@@ -72,7 +73,17 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
         store.finish(job).await
     } else {
         count(if job.attempts == REVIEW_ATTEMPTS { "give_up" } else { "retry" });
-        let backoff = if job.attempts == REVIEW_ATTEMPTS { Duration::ZERO } else { service.settings.retry * 2u32.pow((job.attempts as u32 - 1) % REVIEW_ATTEMPTS as u32) };
-        store.release(job, backoff.min(LONGEST_BACKOFF), Some(if job.attempts > REVIEW_ATTEMPTS { &job.last_error } else { &text })).await
+        let backoff = if job.attempts == REVIEW_ATTEMPTS {
+            Duration::ZERO
+        } else {
+            service.settings.retry * 2u32.pow((job.attempts as u32 - 1) % REVIEW_ATTEMPTS as u32)
+        };
+        store
+            .release(
+                job,
+                backoff.min(LONGEST_BACKOFF),
+                Some(if job.attempts > REVIEW_ATTEMPTS { &job.last_error } else { &text }),
+            )
+            .await
     }
 }

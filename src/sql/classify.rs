@@ -9,7 +9,8 @@ const SERVER_FILE_FUNCTIONS: [&str; 7] =
     ["pg_read_file", "pg_read_binary_file", "pg_ls_dir", "pg_stat_file", "pg_file_write", "lo_import", "lo_export"];
 
 /// psql commands that change nothing in the database.
-const INERT_PSQL_COMMANDS: [&str; 9] = ["restrict", "unrestrict", "echo", "qecho", "warn", "timing", "pset", "set", "unset"];
+const INERT_PSQL_COMMANDS: [&str; 9] =
+    ["restrict", "unrestrict", "echo", "qecho", "warn", "timing", "pset", "set", "unset"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Boundary {
@@ -35,7 +36,10 @@ impl Statement {
     }
 
     fn ends_transaction(&self) -> bool {
-        self.tokens.iter().skip(1).all(|token| ["work", "transaction", "and", "no", "chain"].iter().any(|word| token.is(word)))
+        self.tokens
+            .iter()
+            .skip(1)
+            .all(|token| ["work", "transaction", "and", "no", "chain"].iter().any(|word| token.is(word)))
     }
 
     /// `SET` and `RESET`, which must run before any query of ours for `SET TRANSACTION` to work.
@@ -54,14 +58,19 @@ impl Statement {
     }
 
     pub fn is_data_statement(&self) -> bool {
-        ["select", "with", "values", "table", "insert", "update", "delete", "merge", "("].iter().any(|word| self.starts_with(word))
+        ["select", "with", "values", "table", "insert", "update", "delete", "merge", "("]
+            .iter()
+            .any(|word| self.starts_with(word))
     }
 
     /// The extension that `CREATE EXTENSION` names, and its schema.
     pub fn created_extension(&self) -> Option<(&str, Option<&str>)> {
         let position = if self.starts_with("create extension if not exists") { 5 } else { 2 };
         let extension = self.tokens.get(position).filter(|_| self.starts_with("create extension"))?.identifier()?;
-        Some((extension, self.tokens.windows(2).find(|pair| pair[0].is("schema")).and_then(|pair| pair[1].identifier())))
+        Some((
+            extension,
+            self.tokens.windows(2).find(|pair| pair[0].is("schema")).and_then(|pair| pair[1].identifier()),
+        ))
     }
 
     /// Upkeep of tables and indexes that the server may refuse inside a transaction.
@@ -76,10 +85,15 @@ impl Statement {
             depth += i32::from(token.is("(")) - i32::from(token.is(")"));
             depth == 0
         });
-        let is_clause = |token: &&Token| ["update", "from", "set", "using", "where", "returning"].iter().any(|word| token.is(word));
+        let is_clause =
+            |token: &&Token| ["update", "from", "set", "using", "where", "returning"].iter().any(|word| token.is(word));
         let marks: Vec<&Token> = outermost.filter(is_clause).collect();
         let ends = marks.iter().skip(1).map(|mark| mark.span.start).chain([self.text.len()]);
-        let clauses: Vec<(&str, &str)> = marks.iter().zip(ends).map(|(mark, end)| (mark.value.as_str(), self.text[mark.span.end..end].trim())).collect();
+        let clauses: Vec<(&str, &str)> = marks
+            .iter()
+            .zip(ends)
+            .map(|(mark, end)| (mark.value.as_str(), self.text[mark.span.end..end].trim()))
+            .collect();
         let clause = |word| clauses.iter().find(|(mark, _)| *mark == word).map(|(_, text)| *text);
         let words = if self.starts_with("update") { ["update", "from"] } else { ["from", "using"] };
         let is_plain = (self.starts_with("update") || self.starts_with("delete")) && !self.contains("distinct from");
@@ -111,7 +125,8 @@ impl Statement {
             let runs_program = command == "!"
                 || self.text.contains('`')
                 || ["o", "out", "g", "w", "write"].contains(&command) && self.text.contains('|')
-                || command == "copy" && self.text.to_lowercase().split_whitespace().any(|word| word.starts_with("program"));
+                || command == "copy"
+                    && self.text.to_lowercase().split_whitespace().any(|word| word.starts_with("program"));
             return runs_program.then(|| "runs a shell command through psql".into());
         }
         // A function body does nothing until it is called, and then the engine's confinement stops it.
@@ -120,7 +135,8 @@ impl Statement {
             return None;
         }
         server_access(&self.tokens).or_else(|| {
-            let body = self.tokens.iter().find(|token| token.class == Class::String).filter(|_| self.starts_with("do"))?;
+            let body =
+                self.tokens.iter().find(|token| token.class == Class::String).filter(|_| self.starts_with("do"))?;
             split(&body.value).ok()?.iter().find_map(|inner| access_in_block(&inner.tokens))
         })
     }
@@ -134,7 +150,8 @@ fn access_in_block(tokens: &[Token]) -> Option<String> {
             let text = tokens[start..].iter().find(|token| token.class == Class::String)?;
             return server_access(&token::scan(&text.value).tokens);
         }
-        let starts_statement = previous.is_none_or(|token| ["begin", "then", "else", "loop"].iter().any(|word| token.is(word)));
+        let starts_statement =
+            previous.is_none_or(|token| ["begin", "then", "else", "loop"].iter().any(|word| token.is(word)));
         starts_statement.then(|| server_access(&tokens[start..])).flatten()
     })
 }
@@ -205,7 +222,8 @@ mod tests {
         ] {
             assert!(first(sql).server_access().is_some(), "{sql}");
         }
-        for sql in ["COPY (SELECT 1 FROM program) TO STDOUT", "SELECT load, 'COPY t TO PROGRAM' FROM copy", "\\echo hi"] {
+        for sql in ["COPY (SELECT 1 FROM program) TO STDOUT", "SELECT load, 'COPY t TO PROGRAM' FROM copy", "\\echo hi"]
+        {
             assert_eq!(first(sql).server_access(), None, "{sql}");
         }
     }

@@ -4,7 +4,10 @@ use super::Statement;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Directive {
-    Allow { rule: String, reason: String },
+    Allow {
+        rule: String,
+        reason: String,
+    },
     NoTransaction,
     Card(String),
     /// Addressed to us, but not understood.

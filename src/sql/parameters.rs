@@ -24,13 +24,18 @@ impl Statement {
         if self.psql_command().is_some() || !self.tokens.iter().any(opens_brace) {
             return None;
         }
-        let is_bare = |span: Range<usize>| self.tokens.iter().any(|token| opens_brace(token) && span.contains(&(token.span.end - 1)));
+        let is_bare = |span: Range<usize>| {
+            self.tokens.iter().any(|token| opens_brace(token) && span.contains(&(token.span.end - 1)))
+        };
         PLACEHOLDER.find_iter(&self.text).find(|found| is_bare(found.range())).map(|found| found.as_str())
     }
 
     /// The first `${x}` or `{{x}}`, also inside a string, where it may be part of a function's body.
     pub fn placeholder_in_body(&self) -> Option<&str> {
-        PLACEHOLDER.find_iter(&self.text).map(|found| found.as_str()).find(|found| found.starts_with("${") || found.starts_with("{{"))
+        PLACEHOLDER
+            .find_iter(&self.text)
+            .map(|found| found.as_str())
+            .find(|found| found.starts_with("${") || found.starts_with("{{"))
     }
 
     /// The first psql variable (`:name`, `:'name'`) in a script.
@@ -44,7 +49,10 @@ impl Statement {
 
     pub fn numbered(&self) -> Numbered {
         let positional = self.tokens.iter().filter(|token| token.class == Class::Symbol);
-        let positional = positional.filter_map(|token| token.value.strip_prefix('$')?.parse::<u16>().ok()).max().map_or(0, usize::from);
+        let positional = positional
+            .filter_map(|token| token.value.strip_prefix('$')?.parse::<u16>().ok())
+            .max()
+            .map_or(0, usize::from);
         let mut names: Vec<&str> = Vec::new();
         let (mut sql, mut copied, mut index) = (String::new(), 0, 0);
         while index < self.tokens.len() {
@@ -78,8 +86,11 @@ impl Statement {
         }
         let name = next.filter(|next| next.class == Class::Word && next.span.start == first.span.end)?;
         // `a=@b` is scanned as the operator `=@`; `<@` and `@@` are real operators.
-        let is_at = first.class == Class::Symbol && first.value.ends_with('@') && !["<@", "@@", "^@"].contains(&first.value.as_str());
-        (is_at || first.is(":") && !is_slice(&self.tokens[..index])).then(|| (first.span.end - 1, name.value.as_str(), 2))
+        let is_at = first.class == Class::Symbol
+            && first.value.ends_with('@')
+            && !["<@", "@@", "^@"].contains(&first.value.as_str());
+        (is_at || first.is(":") && !is_slice(&self.tokens[..index]))
+            .then(|| (first.span.end - 1, name.value.as_str(), 2))
     }
 }
 

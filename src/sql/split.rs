@@ -27,7 +27,11 @@ pub fn split(text: &str) -> Result<Vec<Statement>> {
 /// The statements of a file, each knowing where it is.
 pub fn split_file(path: &str, text: &str) -> Result<Vec<Statement>> {
     let (mut statements, path) = (split(text)?, std::sync::Arc::<str>::from(path));
-    ensure!(statements.len() <= MOST_STATEMENTS, "it has {} statements, and the limit is {MOST_STATEMENTS}", statements.len());
+    ensure!(
+        statements.len() <= MOST_STATEMENTS,
+        "it has {} statements, and the limit is {MOST_STATEMENTS}",
+        statements.len()
+    );
     for statement in &mut statements {
         statement.path = path.clone();
     }
@@ -70,7 +74,11 @@ impl Splitter<'_> {
         if let Some(first) = self.tokens.first().map(|token| token.span.start) {
             let swallows_others = self.tokens.iter().rev().skip(1).any(|token| token.is(";"));
             let is_open = self.parentheses + self.blocks > 0;
-            ensure!(!(is_open && swallows_others), "line {}: a parenthesis or block is never closed", self.line_at(first));
+            ensure!(
+                !(is_open && swallows_others),
+                "line {}: a parenthesis or block is never closed",
+                self.line_at(first)
+            );
         }
         self.finish();
         Ok(None)
@@ -140,7 +148,15 @@ impl Splitter<'_> {
             token.span = token.span.start - start..token.span.end - start;
         }
         let (line, comments) = (self.line_at(start), std::mem::take(&mut self.comments));
-        self.statements.push(Statement { text: self.text[start..end].to_owned(), path: "".into(), line, tokens, comments, copy_data: None, is_psql_script: false });
+        self.statements.push(Statement {
+            text: self.text[start..end].to_owned(),
+            path: "".into(),
+            line,
+            tokens,
+            comments,
+            copy_data: None,
+            is_psql_script: false,
+        });
     }
 
     fn end_of_line(&self, offset: usize) -> usize {
@@ -173,7 +189,10 @@ mod tests {
             "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; SELECT 2; END",
             "SELECT 1 FROM a\n\nJOIN b USING (id)",
         ] {
-            assert_eq!(lines_and_texts(&format!("{one};;SELECT 'é'")).into_iter().map(|(_, text)| text).collect::<Vec<_>>(), [one, "SELECT 'é'"]);
+            assert_eq!(
+                lines_and_texts(&format!("{one};;SELECT 'é'")).into_iter().map(|(_, text)| text).collect::<Vec<_>>(),
+                [one, "SELECT 'é'"]
+            );
         }
     }
 
@@ -193,14 +212,22 @@ mod tests {
     #[test]
     fn psql_lines_and_copy_data_are_not_read_as_sql() {
         let text = "\\echo it's\nCOPY t FROM stdin;\n1\tO'Neil;\n\\.\nSELECT 1;";
-        assert_eq!(lines_and_texts(text), [(1, "\\echo it's".into()), (2, "COPY t FROM stdin".into()), (5, "SELECT 1".into())]);
+        assert_eq!(
+            lines_and_texts(text),
+            [(1, "\\echo it's".into()), (2, "COPY t FROM stdin".into()), (5, "SELECT 1".into())]
+        );
         assert_eq!(split(text).unwrap()[1].copy_data.as_deref(), Some("1\tO'Neil;\n"));
     }
 
     #[test]
     fn what_cannot_be_split_names_the_line() {
         assert!(split("SELECT 1;\nSELECT 'open").unwrap_err().to_string().starts_with("line 2: Unterminated"));
-        assert!(split("\nCREATE TABLE t (a int;\nDROP TABLE u;").unwrap_err().to_string().starts_with("line 2: a parenthesis"));
+        assert!(
+            split("\nCREATE TABLE t (a int;\nDROP TABLE u;")
+                .unwrap_err()
+                .to_string()
+                .starts_with("line 2: a parenthesis")
+        );
     }
 
     proptest! {

@@ -47,7 +47,8 @@ pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
 
 /// Whether a name stands in a piece of SQL as an identifier.
 pub fn mentions(text: &str, name: &str) -> bool {
-    text.to_lowercase().contains(&name.to_lowercase().replace('"', "\"\"")) && scan(text).tokens.iter().any(|token| token.identifier() == Some(name))
+    text.to_lowercase().contains(&name.to_lowercase().replace('"', "\"\""))
+        && scan(text).tokens.iter().any(|token| token.identifier() == Some(name))
 }
 
 pub fn scan(text: &str) -> Scan {

@@ -47,7 +47,10 @@ pub struct MergeGroup {
 
 impl Target {
     pub fn key(&self) -> String {
-        self.merge_group.as_ref().map_or_else(|| self.pull_request_key(), |group| format!("{}/{}/group/{}", self.installation, self.repository_id, group.head_sha))
+        self.merge_group.as_ref().map_or_else(
+            || self.pull_request_key(),
+            |group| format!("{}/{}/group/{}", self.installation, self.repository_id, group.head_sha),
+        )
     }
 
     /// A merge group inherits the commands of its pull request.
@@ -66,15 +69,26 @@ impl Store {
         sqlx::any::install_default_drivers();
         let options = AnyPoolOptions::new().acquire_timeout(Duration::from_secs(8));
         let store = match url {
-            Some(url) => Self { pool: options.max_connections(10).connect(url).await.context("cannot connect to SQLVOUCH_STORE")?, is_postgres: true },
+            Some(url) => Self {
+                pool: options.max_connections(10).connect(url).await.context("cannot connect to SQLVOUCH_STORE")?,
+                is_postgres: true,
+            },
             None => {
                 let file = std::path::absolute(data_directory.join(SQLITE_FILE))?;
-                ensure!(may_create || file.exists(), "there is no store at {}; set SQLVOUCH_DATA_DIR or SQLVOUCH_STORE", file.display());
-                let address = reqwest::Url::from_file_path(&file).ok().context("SQLVOUCH_DATA_DIR is not a usable path")?;
+                ensure!(
+                    may_create || file.exists(),
+                    "there is no store at {}; set SQLVOUCH_DATA_DIR or SQLVOUCH_STORE",
+                    file.display()
+                );
+                let address =
+                    reqwest::Url::from_file_path(&file).ok().context("SQLVOUCH_DATA_DIR is not a usable path")?;
                 // One connection, since SQLite takes one writer at a time.
                 let pool = options.max_connections(1).connect(&format!("sqlite://{}?mode=rwc", address.path())).await;
                 let pool = pool.with_context(|| format!("cannot open {}", file.display()))?;
-                sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&pool).await.with_context(|| format!("cannot open {}", file.display()))?;
+                sqlx::raw_sql("PRAGMA journal_mode = WAL")
+                    .execute(&pool)
+                    .await
+                    .with_context(|| format!("cannot open {}", file.display()))?;
                 Self { pool, is_postgres: false }
             }
         };
@@ -86,11 +100,20 @@ impl Store {
         let mut transaction = self.pool.begin().await?;
         if self.is_postgres {
             // Replicas start together.
-            sqlx::raw_sql("SET LOCAL client_min_messages = warning; SELECT 1 FROM pg_advisory_xact_lock(7316)").execute(&mut *transaction).await?;
+            sqlx::raw_sql("SET LOCAL client_min_messages = warning; SELECT 1 FROM pg_advisory_xact_lock(7316)")
+                .execute(&mut *transaction)
+                .await?;
         }
-        sqlx::raw_sql("CREATE TABLE IF NOT EXISTS store_versions (version BIGINT PRIMARY KEY)").execute(&mut *transaction).await?;
-        let version: i64 = sqlx::query_scalar("SELECT count(*) FROM store_versions").fetch_one(&mut *transaction).await?;
-        ensure!(version <= MIGRATIONS.len() as i64, "it has version {version}, which a later release wrote; this one reads up to {}", MIGRATIONS.len());
+        sqlx::raw_sql("CREATE TABLE IF NOT EXISTS store_versions (version BIGINT PRIMARY KEY)")
+            .execute(&mut *transaction)
+            .await?;
+        let version: i64 =
+            sqlx::query_scalar("SELECT count(*) FROM store_versions").fetch_one(&mut *transaction).await?;
+        ensure!(
+            version <= MIGRATIONS.len() as i64,
+            "it has version {version}, which a later release wrote; this one reads up to {}",
+            MIGRATIONS.len()
+        );
         for (next, migration) in (1i64..).zip(MIGRATIONS).filter(|(next, _)| *next > version) {
             sqlx::raw_sql(migration).execute(&mut *transaction).await?;
             sqlx::query("INSERT INTO store_versions VALUES ($1)").bind(next).execute(&mut *transaction).await?;
@@ -103,10 +126,17 @@ impl Store {
         let mut transaction = self.pool.begin().await?;
         for table in OWNED_TABLES {
             let sql = format!("DELETE FROM {table} WHERE installation = $1 AND ($2 = 0 OR repository_id = $2)");
-            sqlx::query(AssertSqlSafe(sql)).bind(installation).bind(repository_id.unwrap_or(0)).execute(&mut *transaction).await?;
+            sqlx::query(AssertSqlSafe(sql))
+                .bind(installation)
+                .bind(repository_id.unwrap_or(0))
+                .execute(&mut *transaction)
+                .await?;
         }
         if repository_id.is_none() {
-            sqlx::query("DELETE FROM installations WHERE id = $1").bind(installation).execute(&mut *transaction).await?;
+            sqlx::query("DELETE FROM installations WHERE id = $1")
+                .bind(installation)
+                .execute(&mut *transaction)
+                .await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -117,21 +147,36 @@ impl Store {
         if days > 0 {
             let oldest = now() - i64::from(days) * DAY;
             sqlx::query("DELETE FROM reviews WHERE created_at < $1").bind(oldest).execute(&self.pool).await?;
-            sqlx::query("DELETE FROM commands WHERE said_at < $1 AND job NOT IN (SELECT job FROM reviews)").bind(oldest).execute(&self.pool).await?;
+            sqlx::query("DELETE FROM commands WHERE said_at < $1 AND job NOT IN (SELECT job FROM reviews)")
+                .bind(oldest)
+                .execute(&self.pool)
+                .await?;
         }
         Ok(())
     }
 
     pub async fn note_delivery(&self, guid: &str) -> Result<()> {
-        sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(guid).bind(now()).execute(&self.pool).await?;
+        sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING")
+            .bind(guid)
+            .bind(now())
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     pub async fn has_delivery(&self, guid: &str) -> Result<bool> {
-        Ok(sqlx::query("SELECT guid FROM deliveries WHERE guid = $1").bind(guid).fetch_optional(&self.pool).await?.is_some())
+        Ok(sqlx::query("SELECT guid FROM deliveries WHERE guid = $1")
+            .bind(guid)
+            .fetch_optional(&self.pool)
+            .await?
+            .is_some())
     }
 
     pub async fn knows_installation(&self, id: i64) -> Result<bool> {
-        Ok(sqlx::query("SELECT id FROM installations WHERE id = $1").bind(id).fetch_optional(&self.pool).await?.is_some())
+        Ok(sqlx::query("SELECT id FROM installations WHERE id = $1")
+            .bind(id)
+            .fetch_optional(&self.pool)
+            .await?
+            .is_some())
     }
 }

@@ -25,7 +25,10 @@ fn after(duration: Duration) -> i64 {
 impl Store {
     pub async fn enqueue(&self, target: &Target) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
-        sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING").bind(target.installation).execute(&mut *transaction).await?;
+        sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING")
+            .bind(target.installation)
+            .execute(&mut *transaction)
+            .await?;
         let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
             ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, target = excluded.target, due_at = excluded.due_at";
         let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
@@ -43,17 +46,27 @@ impl Store {
              RETURNING target, attempts, last_error, generation"
         );
         let lease = uuid::Uuid::new_v4().to_string();
-        let claimed: Option<(String, i64, String, i64)> = sqlx::query_as(AssertSqlSafe(sql)).bind(&lease).bind(after(term)).bind(now()).fetch_optional(&self.pool).await?;
+        let claimed: Option<(String, i64, String, i64)> = sqlx::query_as(AssertSqlSafe(sql))
+            .bind(&lease)
+            .bind(after(term))
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?;
         let Some((target, attempts, last_error, generation)) = claimed else { return Ok(None) };
         let target: Target = serde_json::from_str(&target)?;
-        sqlx::query("UPDATE installations SET served_at = $1 WHERE id = $2").bind(now()).bind(target.installation).execute(&self.pool).await?;
+        sqlx::query("UPDATE installations SET served_at = $1 WHERE id = $2")
+            .bind(now())
+            .bind(target.installation)
+            .execute(&self.pool)
+            .await?;
         Ok(Some(Job { target, attempts, last_error, generation, lease }))
     }
 
     /// Returns whether the job is still ours.
     pub async fn renew(&self, job: &Job, term: Duration) -> Result<bool> {
         let query = sqlx::query("UPDATE jobs SET lease_until = $1 WHERE job = $2 AND lease = $3");
-        Ok(query.bind(after(term)).bind(job.target.key()).bind(&job.lease).execute(&self.pool).await?.rows_affected() > 0)
+        Ok(query.bind(after(term)).bind(job.target.key()).bind(&job.lease).execute(&self.pool).await?.rows_affected()
+            > 0)
     }
 
     /// Removes the job, unless an event has come since it was claimed.
@@ -68,13 +81,22 @@ impl Store {
         let sql = "UPDATE jobs SET lease = '', lease_until = 0, last_error = $1, due_at = CASE WHEN generation = $2 THEN $3 ELSE due_at END, \
             attempts = CASE WHEN generation = $2 THEN $4 ELSE attempts END WHERE job = $5 AND lease = $6";
         let query = sqlx::query(sql).bind(error.unwrap_or(&job.last_error)).bind(job.generation).bind(after(delay));
-        query.bind(job.attempts - i64::from(error.is_none())).bind(job.target.key()).bind(&job.lease).execute(&self.pool).await?;
+        query
+            .bind(job.attempts - i64::from(error.is_none()))
+            .bind(job.target.key())
+            .bind(&job.lease)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     /// A rate limit holds for all of an installation's jobs.
     pub async fn pause(&self, installation: i64, delay: Duration) -> Result<()> {
-        sqlx::query("UPDATE installations SET paused_until = $1 WHERE id = $2").bind(after(delay)).bind(installation).execute(&self.pool).await?;
+        sqlx::query("UPDATE installations SET paused_until = $1 WHERE id = $2")
+            .bind(after(delay))
+            .bind(installation)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
@@ -93,16 +115,29 @@ impl Store {
     /// Call it before the check run is made, since the answer to that may be lost.
     pub async fn note_open_check(&self, target: &Target, head_sha: &str) -> Result<()> {
         let query = sqlx::query("INSERT INTO open_checks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
-        query.bind(target.key()).bind(head_sha).bind(target.installation).bind(target.repository_id).execute(&self.pool).await?;
+        query
+            .bind(target.key())
+            .bind(head_sha)
+            .bind(target.installation)
+            .bind(target.repository_id)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     pub async fn open_checks(&self, target: &Target) -> Result<Vec<String>> {
-        Ok(sqlx::query_scalar("SELECT head_sha FROM open_checks WHERE job = $1").bind(target.key()).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_scalar("SELECT head_sha FROM open_checks WHERE job = $1")
+            .bind(target.key())
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     pub async fn note_closed_check(&self, target: &Target, head_sha: &str) -> Result<()> {
-        sqlx::query("DELETE FROM open_checks WHERE job = $1 AND head_sha = $2").bind(target.key()).bind(head_sha).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM open_checks WHERE job = $1 AND head_sha = $2")
+            .bind(target.key())
+            .bind(head_sha)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

@@ -20,7 +20,9 @@ pub fn confine(directory: &Path, readable: &[PathBuf], executable: &[PathBuf]) -
 /// Kernels without Landlock, or with an older one, enforce what they can.
 #[cfg(target_os = "linux")]
 fn hide_the_machine(directory: &Path, readable: &[PathBuf], executable: &[PathBuf]) -> Result<()> {
-    use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules};
+    use landlock::{
+        ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
+    };
 
     let abi = ABI::V6;
     let read = AccessFs::ReadFile | AccessFs::ReadDir;

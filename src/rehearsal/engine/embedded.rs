@@ -19,7 +19,9 @@ pub fn serve(directory: &Path) -> Result<()> {
     let _server = OliphauntServer::builder()
         .listen(ServerListen::unix(directory))
         .startup_gucs(SERVER_SETTINGS)
-        .extensions(BUNDLED.split_whitespace().filter_map(Extension::by_sql_name).chain([oliphaunt_extension_vector::VECTOR]))
+        .extensions(
+            BUNDLED.split_whitespace().filter_map(Extension::by_sql_name).chain([oliphaunt_extension_vector::VECTOR]),
+        )
         .start()?;
     std::fs::write(directory.join("ready"), "")?;
     loop {

@@ -74,11 +74,16 @@ impl Engines {
     /// With `bin_directories`, only those are used: whoever set them wants the native engine's confinement.
     pub fn find(bin_directories: Option<&str>) -> Result<Self> {
         if let Some(directories) = bin_directories.filter(|directories| !directories.is_empty()) {
-            let mut kinds = std::env::split_paths(directories).map(|bin| native::inspect(&bin)).collect::<Result<Vec<_>>>().context("SQLVOUCH_POSTGRES_BIN")?;
+            let mut kinds = std::env::split_paths(directories)
+                .map(|bin| native::inspect(&bin))
+                .collect::<Result<Vec<_>>>()
+                .context("SQLVOUCH_POSTGRES_BIN")?;
             kinds.sort_by_key(|kind| std::cmp::Reverse(kind.major()));
             return Ok(Self(kinds));
         }
-        Ok(Self(cfg!(feature = "embedded").then_some(EngineKind::Embedded).into_iter().chain(native::installed()).collect()))
+        Ok(Self(
+            cfg!(feature = "embedded").then_some(EngineKind::Embedded).into_iter().chain(native::installed()).collect(),
+        ))
     }
 
     pub fn choose(&self, pin: Option<u32>) -> Option<&EngineKind> {
@@ -97,7 +102,8 @@ impl Part {
     /// Runs this program again, with an empty environment and outside our process group.
     fn command(&self) -> Result<Command> {
         // This link still works after an upgrade has replaced the file.
-        let program = if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
+        let program =
+            if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
         let mut command = Command::new(program);
         command.arg0("sqlvouch").arg(CHILD_COMMAND).arg(serde_json::to_string(self)?).env_clear().process_group(0);
         Ok(command)
@@ -107,7 +113,13 @@ impl Part {
 impl Engine {
     pub fn start(kind: &EngineKind) -> Result<Self> {
         let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())? };
-        let mut supervisor = part.command()?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("cannot start an engine")?;
+        let mut supervisor = part
+            .command()?
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .context("cannot start an engine")?;
         let mut answer = String::new();
         BufReader::new(supervisor.stdout.take().context("the engine has no output")?).read_line(&mut answer)?;
         let mut engine = Self { supervisor, socket_directory: PathBuf::new() };

@@ -13,24 +13,41 @@ use super::{ADMINISTRATOR, EngineKind, SERVER_SETTINGS, confine};
 const MAJORS: std::ops::RangeInclusive<u32> = 14..=18;
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
-const USUAL_LOCATIONS: [&str; 5] =
-    ["/usr/lib/postgresql/#/bin", "/usr/pgsql-#/bin", "/usr/libexec/postgresql#", "/opt/homebrew/opt/postgresql@#/bin", "/usr/local/opt/postgresql@#/bin"];
+const USUAL_LOCATIONS: [&str; 5] = [
+    "/usr/lib/postgresql/#/bin",
+    "/usr/pgsql-#/bin",
+    "/usr/libexec/postgresql#",
+    "/opt/homebrew/opt/postgresql@#/bin",
+    "/usr/local/opt/postgresql@#/bin",
+];
 const LIBRARIES: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 /// Newest first.
 pub fn installed() -> impl Iterator<Item = EngineKind> {
     MAJORS.rev().filter_map(|major| {
-        let mut candidates = USUAL_LOCATIONS.iter().map(|location| PathBuf::from(location.replace('#', &major.to_string())));
-        candidates.find(|bin| bin.join("postgres").is_file() && bin.join("initdb").is_file()).map(|bin| EngineKind::Native { bin, major })
+        let mut candidates =
+            USUAL_LOCATIONS.iter().map(|location| PathBuf::from(location.replace('#', &major.to_string())));
+        candidates
+            .find(|bin| bin.join("postgres").is_file() && bin.join("initdb").is_file())
+            .map(|bin| EngineKind::Native { bin, major })
     })
 }
 
 pub fn inspect(bin: &Path) -> Result<EngineKind> {
     let program = bin.join("postgres");
-    let output = Command::new(&program).arg("--version").env_clear().output().with_context(|| format!("cannot run {}", program.display()))?;
+    let output = Command::new(&program)
+        .arg("--version")
+        .env_clear()
+        .output()
+        .with_context(|| format!("cannot run {}", program.display()))?;
     let version = String::from_utf8_lossy(&output.stdout);
     let major = version.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap_or(0);
-    ensure!(MAJORS.contains(&major), "{} is `{}`, and versions 14 to 18 are supported", program.display(), version.trim());
+    ensure!(
+        MAJORS.contains(&major),
+        "{} is `{}`, and versions 14 to 18 are supported",
+        program.display(),
+        version.trim()
+    );
     Ok(EngineKind::Native { bin: fs::canonicalize(bin)?, major })
 }
 
@@ -50,9 +67,22 @@ pub fn initialise(bin: &Path, directory: &Path) -> Result<()> {
     }
     let program = bin.join("initdb");
     let output = unprivileged(&program, directory)
-        .args([&format!("--username={ADMINISTRATOR}"), "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync", "--wal-segsize=1"])
+        .args([
+            &format!("--username={ADMINISTRATOR}"),
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--locale=C",
+            "--no-sync",
+            "--wal-segsize=1",
+        ])
         .output()
-        .with_context(|| format!("cannot run {} (under root it runs as `nobody`, who must reach it and {})", program.display(), directory.display()))?;
+        .with_context(|| {
+            format!(
+                "cannot run {} (under root it runs as `nobody`, who must reach it and {})",
+                program.display(),
+                directory.display()
+            )
+        })?;
     ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())
 }
@@ -62,7 +92,12 @@ pub fn serve(bin: &Path, directory: &Path) -> Result<()> {
     let prefix = program.ancestors().nth(2).unwrap_or(bin);
     let mut command = unprivileged(&program, directory);
     command.arg("-k").arg(directory);
-    let own = [("listen_addresses", ""), ("dynamic_shared_memory_type", "mmap"), ("shared_buffers", "32MB"), ("temp_file_limit", "256MB")];
+    let own = [
+        ("listen_addresses", ""),
+        ("dynamic_shared_memory_type", "mmap"),
+        ("shared_buffers", "32MB"),
+        ("temp_file_limit", "256MB"),
+    ];
     for (name, value) in SERVER_SETTINGS.into_iter().chain(own) {
         command.arg("-c").arg(format!("{name}={value}"));
     }
@@ -72,11 +107,13 @@ pub fn serve(bin: &Path, directory: &Path) -> Result<()> {
     // SAFETY: the closure makes one system call. It must come after the change of user, which clears this setting.
     unsafe { command.pre_exec(|| confine::die_with_parent(Signal::QUIT)) };
 
-    let mut readable: Vec<PathBuf> = LIBRARIES.iter().chain(&["/usr/share", "/etc/ld.so.cache"]).map(PathBuf::from).collect();
+    let mut readable: Vec<PathBuf> =
+        LIBRARIES.iter().chain(&["/usr/share", "/etc/ld.so.cache"]).map(PathBuf::from).collect();
     readable.extend([bin.to_owned(), prefix.join("lib"), prefix.join("share")]);
     // The dynamic loader is the only other program that may run, so there is no shell.
     let entries = LIBRARIES.iter().filter_map(|library| fs::read_dir(library).ok()).flatten().flatten();
-    let loaders = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("ld-")).map(|entry| entry.path());
+    let loaders =
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("ld-")).map(|entry| entry.path());
     confine::confine(directory, &readable, &loaders.chain([program.clone()]).collect::<Vec<_>>())?;
     Err(command.exec()).with_context(|| format!("cannot run {}", program.display()))
 }

@@ -55,7 +55,12 @@ fn start(kind: &EngineKind, directory: &Path, parent_gone: &Receiver<()>) -> Res
     }
     let log = directory.join("server.log");
     let mut command = Part::Server { kind: kind.clone(), directory: directory.to_owned() }.command()?;
-    command.env("HOME", directory).current_dir(directory).stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
+    command
+        .env("HOME", directory)
+        .current_dir(directory)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(File::create(&log)?);
     // A native server's backends leave its process group, so it must end them itself.
     let stop_signal = if *kind == EngineKind::Embedded { Signal::KILL } else { Signal::QUIT };
     let mut server = Server { process: command.spawn()?, stop_signal };
@@ -74,6 +79,8 @@ fn start(kind: &EngineKind, directory: &Path, parent_gone: &Receiver<()>) -> Res
 fn is_ready(kind: &EngineKind, directory: &Path) -> bool {
     match kind {
         EngineKind::Embedded => directory.join("ready").exists(),
-        EngineKind::Native { .. } => fs::read_to_string(directory.join("data/postmaster.pid")).is_ok_and(|status| status.contains("\nready")),
+        EngineKind::Native { .. } => {
+            fs::read_to_string(directory.join("data/postmaster.pid")).is_ok_and(|status| status.contains("\nready"))
+        }
     }
 }

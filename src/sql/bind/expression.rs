@@ -2,13 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Value, Visit, Visitor};
+use sqlparser::ast::{
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Value, Visit, Visitor,
+};
 
 use super::{Binder, Call, ColumnRef, Literal, Origin, SourceId, Term, fold, name_parts};
 use crate::card::name;
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"];
-const KEYWORD_VALUES: [&str; 6] = ["default", "current_role", "current_schema", "current_catalog", "localtime", "localtimestamp"];
+const KEYWORD_VALUES: [&str; 6] =
+    ["default", "current_role", "current_schema", "current_catalog", "localtime", "localtimestamp"];
 
 fn negate(negated: bool, term: Term) -> Term {
     if negated { Term::Not(Box::new(term)) } else { term }
@@ -41,9 +44,12 @@ impl Binder<'_> {
             Expr::CompoundFieldAccess { root, access_chain } => self.field_access(root, access_chain),
             Expr::Nested(inner) | Expr::IsTrue(inner) => self.term(inner),
             Expr::Value(value) => literal(&value.value),
-            Expr::TypedString(typed) => Term::Cast(Box::new(literal(&typed.value.value)), typed.data_type.to_string().to_lowercase()),
+            Expr::TypedString(typed) => {
+                Term::Cast(Box::new(literal(&typed.value.value)), typed.data_type.to_string().to_lowercase())
+            }
             Expr::Interval(interval) => {
-                let unit = interval.leading_field.as_ref().map_or(String::new(), |field| format!(" {field}").to_lowercase());
+                let unit =
+                    interval.leading_field.as_ref().map_or(String::new(), |field| format!(" {field}").to_lowercase());
                 Term::Cast(self.boxed(&interval.value), format!("interval{unit}"))
             }
             Expr::Cast { expr, data_type, .. } => Term::Cast(self.boxed(expr), data_type.to_string().to_lowercase()),
@@ -53,11 +59,15 @@ impl Binder<'_> {
             Expr::UnaryOp { op: ast::UnaryOperator::Not, expr } | Expr::IsFalse(expr) => Term::Not(self.boxed(expr)),
             Expr::IsNull(inner) => Term::IsNull(self.boxed(inner)),
             Expr::IsNotNull(inner) => negate(true, Term::IsNull(self.boxed(inner))),
-            Expr::Between { expr, negated, low, high } => negate(*negated, Term::Between(self.boxed(expr), self.boxed(low), self.boxed(high))),
+            Expr::Between { expr, negated, low, high } => {
+                negate(*negated, Term::Between(self.boxed(expr), self.boxed(low), self.boxed(high)))
+            }
             Expr::Like { negated, expr, pattern, .. } => negate(*negated, self.operator("like", expr, pattern)),
             Expr::ILike { negated, expr, pattern, .. } => negate(*negated, self.operator("ilike", expr, pattern)),
             Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => self.operator("in", left, right),
-            Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => negate(true, self.operator("in", left, right)),
+            Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => {
+                negate(true, self.operator("in", left, right))
+            }
             Expr::In { expr, target: InTarget::List(list), negated, .. } => {
                 negate(*negated, Term::operator("in", self.term(expr), Term::List(self.terms(list))))
             }
@@ -84,7 +94,9 @@ impl Binder<'_> {
             _ => None,
         });
         let mut terms = vec![match root {
-            Expr::Identifier(first) => self.term(&Expr::CompoundIdentifier(std::iter::once(first.clone()).chain(dotted).collect())),
+            Expr::Identifier(first) => {
+                self.term(&Expr::CompoundIdentifier(std::iter::once(first.clone()).chain(dotted).collect()))
+            }
             other => self.term(other),
         }];
         for access in chain {
@@ -110,7 +122,9 @@ impl Binder<'_> {
         };
         self.bound.functions.insert(name.clone());
         let partition = match &function.over {
-            Some(ast::WindowType::WindowSpec(window)) if window.window_name.is_none() => Some(self.terms(&window.partition_by)),
+            Some(ast::WindowType::WindowSpec(window)) if window.window_name.is_none() => {
+                Some(self.terms(&window.partition_by))
+            }
             _ => None,
         };
         Term::Call(Call { name, arguments, distinct, window: function.over.is_some(), clauses, partition })
@@ -145,7 +159,8 @@ impl Binder<'_> {
 
     pub(super) fn column(&mut self, qualifier: &[String], column: &str) -> Term {
         let has = |source: &SourceId| self.bound.sources[*source].columns.iter().any(|known| known == column);
-        let may_have = |source: &SourceId| has(source) || self.bound.sources[*source].open || SYSTEM_COLUMNS.contains(&column);
+        let may_have =
+            |source: &SourceId| has(source) || self.bound.sources[*source].open || SYSTEM_COLUMNS.contains(&column);
         let owner = if let Some(alias) = qualifier.last() {
             self.source_named(alias)
         } else {
@@ -165,7 +180,9 @@ impl Binder<'_> {
             visible().find(may_have).or_else(|| visible().next())
         };
         let Some(source) = owner else {
-            self.bound.unresolved.insert(qualifier.iter().map(String::as_str).chain([column]).collect::<Vec<_>>().join("."));
+            self.bound
+                .unresolved
+                .insert(qualifier.iter().map(String::as_str).chain([column]).collect::<Vec<_>>().join("."));
             return Term::Other(Vec::new());
         };
         if !may_have(&source) {

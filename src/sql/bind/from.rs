@@ -34,25 +34,46 @@ impl Binder<'_> {
                 _ => (&JoinConstraint::None, Vec::new()),
             };
             let conditions = self.join_conditions(constraint, &left, &right, &optional);
-            let on_purpose = matches!(join.join_operator, JoinOperator::CrossJoin(_)) || conditions == [Term::Literal(Literal::Bool(true))];
-            block.joins.push(Join { conditions, optional, crossed: if on_purpose { both.clone() } else { Vec::new() } });
+            let on_purpose = matches!(join.join_operator, JoinOperator::CrossJoin(_))
+                || conditions == [Term::Literal(Literal::Bool(true))];
+            block.joins.push(Join {
+                conditions,
+                optional,
+                crossed: if on_purpose { both.clone() } else { Vec::new() },
+            });
             left = both;
         }
         left
     }
 
-    fn join_conditions(&mut self, constraint: &JoinConstraint, left: &[SourceId], right: &[SourceId], optional: &[SourceId]) -> Vec<Term> {
+    fn join_conditions(
+        &mut self,
+        constraint: &JoinConstraint,
+        left: &[SourceId],
+        right: &[SourceId],
+        optional: &[SourceId],
+    ) -> Vec<Term> {
         let sources = &self.bound.sources;
-        let owner = |side: &[SourceId], column: &String| side.iter().copied().find(|source| sources[*source].columns.contains(column));
+        let owner = |side: &[SourceId], column: &String| {
+            side.iter().copied().find(|source| sources[*source].columns.contains(column))
+        };
         let shared: Vec<String> = match constraint {
             JoinConstraint::On(condition) => return self.conjuncts(Some(condition)),
-            JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => names.iter().flat_map(name_parts).collect(),
-            JoinConstraint::Natural => {
-                right.iter().flat_map(|source| &sources[*source].columns).filter(|column| owner(left, column).is_some()).cloned().collect()
+            JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
+                names.iter().flat_map(name_parts).collect()
             }
+            JoinConstraint::Natural => right
+                .iter()
+                .flat_map(|source| &sources[*source].columns)
+                .filter(|column| owner(left, column).is_some())
+                .cloned()
+                .collect(),
             JoinConstraint::None => Vec::new(),
         };
-        let pairs: Vec<_> = shared.into_iter().map(|column| ([left, right].map(|side| owner(side, &column).unwrap_or(side[0])), column)).collect();
+        let pairs: Vec<_> = shared
+            .into_iter()
+            .map(|column| ([left, right].map(|side| owner(side, &column).unwrap_or(side[0])), column))
+            .collect();
         let mut conditions = Vec::new();
         for (sides, column) in pairs {
             let [one, other] = sides.map(|source| self.reference(source, &column));
@@ -88,7 +109,9 @@ impl Binder<'_> {
                 }
                 (self.block_source(inner), alias)
             }
-            TableFactor::NestedJoin { table_with_joins, alias: None } => return self.join_tree(table_with_joins, block),
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                return self.join_tree(table_with_joins, block);
+            }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let inner = self.in_scope(|binder, inner| {
                     let sources = binder.join_tree(table_with_joins, inner);
@@ -129,22 +152,33 @@ impl Binder<'_> {
             [alias] => (alias, self.search_path),
             [] => return Source::opaque(""),
         };
-        if let Some((_, cte)) = self.ctes.iter().rev().find(|(name, _)| may_be_cte && parts.len() == 1 && name == alias) {
+        if let Some((_, cte)) = self.ctes.iter().rev().find(|(name, _)| may_be_cte && parts.len() == 1 && name == alias)
+        {
             return cte.clone();
         }
         let mut candidates = schemas.iter().map(|schema| name::member(&name::spell(schema), alias));
-        let Some((qualified, relation)) = candidates.clone().find_map(|name| self.card.relation(&name).map(|relation| (name, relation))) else {
-            let is_system = alias.starts_with("pg_") || ["pg_catalog", "information_schema"].contains(&parts[0].as_str());
+        let Some((qualified, relation)) =
+            candidates.clone().find_map(|name| self.card.relation(&name).map(|relation| (name, relation)))
+        else {
+            let is_system =
+                alias.starts_with("pg_") || ["pg_catalog", "information_schema"].contains(&parts[0].as_str());
             if !is_system {
                 self.bound.unresolved.extend(candidates.next());
             }
             return Source::opaque(alias);
         };
         let origin = match relation.query.as_deref().filter(|_| !relation.materialized) {
-            Some(query) => self.view(&qualified, query).map_or(Origin::Opaque, |block| Origin::Block(block, Some(qualified))),
+            Some(query) => {
+                self.view(&qualified, query).map_or(Origin::Opaque, |block| Origin::Block(block, Some(qualified)))
+            }
             None => Origin::Table(qualified),
         };
-        Source { alias: alias.clone(), origin, columns: relation.columns.iter().map(|column| column.name.clone()).collect(), open: false }
+        Source {
+            alias: alias.clone(),
+            origin,
+            columns: relation.columns.iter().map(|column| column.name.clone()).collect(),
+            open: false,
+        }
     }
 
     fn view(&mut self, name: &str, query: &str) -> Option<BlockId> {
@@ -157,7 +191,12 @@ impl Binder<'_> {
             self.bound.functions.insert(name.to_owned());
             return None;
         };
-        let outside = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes), self.bound.unresolved.clone(), self.in_view);
+        let outside = (
+            std::mem::take(&mut self.scopes),
+            std::mem::take(&mut self.ctes),
+            self.bound.unresolved.clone(),
+            self.in_view,
+        );
         self.in_view = true;
         let block = self.statement(&statement);
         (self.scopes, self.ctes, self.bound.unresolved, self.in_view) = outside;

@@ -7,7 +7,8 @@ use super::{Block, BlockId, Bound, ColumnRef, Literal, Origin, SourceId, Term};
 use crate::card::{Card, keys::key_column};
 
 /// Functions that turn one row into many when they stand among the outputs.
-const SET_RETURNING: [&str; 6] = ["unnest", "generate_", "regexp_split_to_table", "regexp_matches", "_elements", "_each"];
+const SET_RETURNING: [&str; 6] =
+    ["unnest", "generate_", "regexp_split_to_table", "regexp_matches", "_elements", "_each"];
 
 pub struct Grain<'a> {
     bound: &'a Bound,
@@ -51,11 +52,14 @@ impl<'a> Grain<'a> {
         if matches!(&block.limit, Some(Term::Literal(Literal::Number(rows))) if rows == "1" || rows == "0") {
             return true;
         }
-        let given: Vec<&Term> = outputs.iter().filter_map(|position| block.outputs.get(*position)).map(|(_, term)| term).collect();
+        let given: Vec<&Term> =
+            outputs.iter().filter_map(|position| block.outputs.get(*position)).map(|(_, term)| term).collect();
         if !block.arms.is_empty() || block.values_rows.is_some() {
-            return block.values_rows == Some(1) || block.distinct.as_ref().is_some_and(|keys| keys.iter().all(|key| given.contains(&key)));
+            return block.values_rows == Some(1)
+                || block.distinct.as_ref().is_some_and(|keys| keys.iter().all(|key| given.contains(&key)));
         }
-        let multiplies = |term: &Term| matches!(term, Term::Call(call) if SET_RETURNING.iter().any(|name| call.name.contains(name)));
+        let multiplies =
+            |term: &Term| matches!(term, Term::Call(call) if SET_RETURNING.iter().any(|name| call.name.contains(name)));
         if block.outputs.iter().flat_map(|(_, term)| term.walk()).any(multiplies) {
             return false;
         }
@@ -78,7 +82,9 @@ impl<'a> Pinned<'a> {
         self.terms.contains(&term)
             || match term {
                 Term::Column(column) => self.has_column(column),
-                Term::Subquery(_) | Term::Exists(_) => self.grain.bound.reads(term).into_iter().all(|column| self.has_column(column)),
+                Term::Subquery(_) | Term::Exists(_) => {
+                    self.grain.bound.reads(term).into_iter().all(|column| self.has_column(column))
+                }
                 Term::Call(call) if call.window || call.is_aggregate() => false,
                 other => other.children().into_iter().all(|child| self.has(child)),
             }
@@ -120,7 +126,8 @@ impl<'a> Pinned<'a> {
     /// An outer join's condition says nothing of the kept side, unless we start from a row of the optional side.
     fn applies(&self, condition: &Term, restricted: &Term) -> bool {
         let restricts = |source: SourceId| self.block.conditions_on(source).any(|other| std::ptr::eq(other, condition));
-        restricted.columns().all(|column| restricts(column.source)) || self.sources.iter().any(|source| restricts(*source))
+        restricted.columns().all(|column| restricts(column.source))
+            || self.sources.iter().any(|source| restricts(*source))
     }
 
     fn follow_keys(&mut self) -> bool {
@@ -139,15 +146,20 @@ impl<'a> Pinned<'a> {
         let mut positions: Vec<usize> = own.filter_map(|column| column.position).collect();
         positions.sort_unstable();
         if let Origin::Block(inner, _) = bound.sources[source].origin {
-            let is_correlation_pinned = bound.outer_columns(&bound.blocks[inner]).into_iter().all(|column| self.has_column(column));
+            let is_correlation_pinned =
+                bound.outer_columns(&bound.blocks[inner]).into_iter().all(|column| self.has_column(column));
             return is_correlation_pinned && self.grain.is_one_row(inner, positions);
         }
         let Some(table) = bound.relation_of(source, card) else { return false };
         let is_pinned = |key: &String| match key_column(key) {
-            Some(name) => positions.iter().any(|position| table.columns.get(*position).is_some_and(|column| column.name == name)),
+            Some(name) => {
+                positions.iter().any(|position| table.columns.get(*position).is_some_and(|column| column.name == name))
+            }
             None => self.terms.iter().any(|term| super::index::is_expression(term, source, key)),
         };
         let covers = |predicate: &String| super::index::implies(self.block, source, predicate);
-        table.all_indexes().iter().any(|index| index.unique && index.valid && index.predicate.iter().all(covers) && index.keys.iter().all(is_pinned))
+        table.all_indexes().iter().any(|index| {
+            index.unique && index.valid && index.predicate.iter().all(covers) && index.keys.iter().all(is_pinned)
+        })
     }
 }

@@ -25,20 +25,32 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
     let mut found: Vec<Access> = Vec::new();
     for &source in &block.sources {
         let Some(table) = bound.table_of(source) else { continue };
-        let is_alone = |condition: &&Term| condition.columns().all(|column| column.source == source || !block.sources.contains(&column.source));
+        let is_alone = |condition: &&Term| {
+            condition.columns().all(|column| column.source == source || !block.sources.contains(&column.source))
+        };
         let columns = block.conditions_on(source).filter(is_alone).flat_map(Term::columns);
         let filtered = columns.filter(|column| column.source == source).map(|column| column.name.as_str()).collect();
         found.push(Access { source, table, filtered, index: None });
     }
-    let mut narrowed: BTreeSet<SourceId> = block.sources.iter().copied().filter(|source| bound.table_of(*source).is_none()).collect();
+    let mut narrowed: BTreeSet<SourceId> =
+        block.sources.iter().copied().filter(|source| bound.table_of(*source).is_none()).collect();
     loop {
         let known = narrowed.len();
         for access in found.iter_mut().filter(|access| access.index.is_none()) {
-            let is_known = |term: &Term| bound.reads(term).iter().all(|column| narrowed.contains(&column.source) || !block.sources.contains(&column.source));
+            let is_known = |term: &Term| {
+                bound
+                    .reads(term)
+                    .iter()
+                    .all(|column| narrowed.contains(&column.source) || !block.sources.contains(&column.source))
+            };
             let mut indexes = card.relation(access.table).map(|table| table.all_indexes()).unwrap_or_default();
-            indexes.retain(|index| index.valid && index.predicate.iter().all(|predicate| implies(block, access.source, predicate)));
+            indexes.retain(|index| {
+                index.valid && index.predicate.iter().all(|predicate| implies(block, access.source, predicate))
+            });
             indexes.sort_by_key(|index| !index.unique);
-            let by_key = block.conditions_on(access.source).find_map(|condition| serving(condition, access.source, &indexes, &is_known));
+            let by_key = block
+                .conditions_on(access.source)
+                .find_map(|condition| serving(condition, access.source, &indexes, &is_known));
             // A partial index holds only the rows that its predicate admits, whatever its keys.
             if let Some(index) = by_key.or_else(|| indexes.iter().find(|index| index.predicate.is_some())) {
                 access.index = Some(name::sibling(access.table, &index.name));
@@ -51,9 +63,16 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
     }
 }
 
-fn serving<'i>(condition: &Term, source: SourceId, indexes: &'i [IndexShape], is_known: &dyn Fn(&Term) -> bool) -> Option<&'i IndexShape> {
+fn serving<'i>(
+    condition: &Term,
+    source: SourceId,
+    indexes: &'i [IndexShape],
+    is_known: &dyn Fn(&Term) -> bool,
+) -> Option<&'i IndexShape> {
     let with = |key: &Term, operator: &str, value: &Term| {
-        indexes.iter().find(|index| is_known(value) && starts_at(index, key, source) && supports(index, operator, value))
+        indexes
+            .iter()
+            .find(|index| is_known(value) && starts_at(index, key, source) && supports(index, operator, value))
     };
     let nothing = Term::Literal(Literal::Null);
     match condition {
@@ -87,7 +106,8 @@ fn supports(index: &IndexShape, operator: &str, value: &Term) -> bool {
     let has_class = |class: &str| index.keys.iter().any(|key| key.contains(class));
     match index.method.as_str() {
         "btree" if operator == "like" => {
-            has_class("pattern_ops") && !matches!(value.without_casts(), Term::Literal(Literal::Text(pattern)) if pattern.starts_with(['%', '_']))
+            has_class("pattern_ops")
+                && !matches!(value.without_casts(), Term::Literal(Literal::Text(pattern)) if pattern.starts_with(['%', '_']))
         }
         "btree" | "brin" => ORDERED.contains(&operator),
         "hash" => operator == "=" || operator == "in",
@@ -102,9 +122,12 @@ fn words_of_text(text: &str) -> BTreeSet<String> {
     let mut words = BTreeSet::new();
     let mut in_cast = false;
     for token in &tokens {
-        let is_type_word = token.class == Class::Word && !["and", "or", "is", "not", "in", "any"].contains(&token.value.as_str());
+        let is_type_word =
+            token.class == Class::Word && !["and", "or", "is", "not", "in", "any"].contains(&token.value.as_str());
         in_cast = token.is("::") || in_cast && (is_type_word || token.is(".") || token.class == Class::QuotedName);
-        let is_noise = ["(", ")", "[", "]", ",", ".", "and", "is", "asc", "desc", "array", "public", "true"].iter().any(|word| token.is(word));
+        let is_noise = ["(", ")", "[", "]", ",", ".", "and", "is", "asc", "desc", "array", "public", "true"]
+            .iter()
+            .any(|word| token.is(word));
         if !in_cast && !is_noise && !token.value.ends_with("_ops") {
             words.insert(if token.is("any") { "=".into() } else { token.value.clone() });
         }
@@ -130,19 +153,26 @@ fn words_of_term(term: &Term) -> BTreeSet<String> {
 
 /// Whether a term is the expression that an index key spells.
 pub(super) fn is_expression(term: &Term, source: SourceId, key: &str) -> bool {
-    term.as_column().is_none() && term.columns().all(|column| column.source == source) && words_of_term(term) == words_of_text(key)
+    term.as_column().is_none()
+        && term.columns().all(|column| column.source == source)
+        && words_of_term(term) == words_of_text(key)
 }
 
 /// Whether the conditions on a source repeat every part of a partial index's predicate.
 pub(super) fn implies(block: &Block, source: SourceId, predicate: &str) -> bool {
-    let own = || block.conditions_on(source).filter(|condition| condition.columns().any(|column| column.source == source));
+    let own =
+        || block.conditions_on(source).filter(|condition| condition.columns().any(|column| column.source == source));
     predicate.split(" AND ").map(words_of_text).all(|wanted| {
         own().any(|condition| {
             // Any comparison with a column says that it is not null.
-            let not_null = |(key, _, _): (&Term, &str, &Term)| words_of_term(&Term::Not(Box::new(Term::IsNull(Box::new(key.clone()))))) == wanted;
+            let not_null = |(key, _, _): (&Term, &str, &Term)| {
+                words_of_term(&Term::Not(Box::new(Term::IsNull(Box::new(key.clone()))))) == wanted
+            };
             let mut with_equals = words_of_term(condition);
             with_equals.insert("=".into());
-            words_of_term(condition) == wanted || with_equals == wanted || condition.comparisons().into_iter().any(not_null)
+            words_of_term(condition) == wanted
+                || with_equals == wanted
+                || condition.comparisons().into_iter().any(not_null)
         })
     })
 }

@@ -125,7 +125,15 @@ struct Scope {
 
 /// Fails with the parser's message when it cannot read the statement.
 pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, String> {
-    let mut binder = Binder { card, search_path, bound: Bound::default(), scopes: Vec::new(), ctes: Vec::new(), views: HashMap::new(), in_view: false };
+    let mut binder = Binder {
+        card,
+        search_path,
+        bound: Bound::default(),
+        scopes: Vec::new(),
+        ctes: Vec::new(),
+        views: HashMap::new(),
+        in_view: false,
+    };
     binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
     Ok(binder.bound)
 }
@@ -143,7 +151,10 @@ fn longest_chain(sql: &str) -> usize {
     use super::token::{Class, scan};
     let flat = ["(", ")", ",", "null", "true", "false", "default"];
     let tokens = scan(sql).tokens;
-    tokens.iter().filter(|token| matches!(token.class, Class::Symbol | Class::Word) && !flat.iter().any(|word| token.is(word))).count()
+    tokens
+        .iter()
+        .filter(|token| matches!(token.class, Class::Symbol | Class::Word) && !flat.iter().any(|word| token.is(word)))
+        .count()
 }
 
 fn fold(ident: &ast::Ident) -> String {
@@ -262,7 +273,8 @@ impl Bound {
     }
 
     pub fn column_name(&self, column: &ColumnRef, card: &Card) -> String {
-        self.trace(column, card).map_or_else(|| column.name.clone(), |(table, column)| name::member(table, &column.name))
+        self.trace(column, card)
+            .map_or_else(|| column.name.clone(), |(table, column)| name::member(table, &column.name))
     }
 }
 
@@ -318,7 +330,10 @@ mod tests {
         for (sql, expected) in [
             ("SELECT o.id FROM orders AS o", "public.orders.id"),
             ("WITH customers AS (SELECT id FROM orders) SELECT id FROM customers", "public.orders.id"),
-            ("WITH o(n) AS (SELECT id FROM orders) SELECT public.customers.id FROM o, customers", "public.customers.id"),
+            (
+                "WITH o(n) AS (SELECT id FROM orders) SELECT public.customers.id FROM o, customers",
+                "public.customers.id",
+            ),
             ("SELECT s.x FROM (SELECT \"Name\" AS x FROM customers) s", "public.customers.\"Name\""),
             ("SELECT l.c FROM orders o, LATERAL (SELECT o.customer_id c) l", "public.orders.customer_id"),
             ("SELECT id FROM orders RIGHT JOIN customers USING (id)", "public.customers.id"),
@@ -340,7 +355,11 @@ mod tests {
 
     #[test]
     fn writes_and_locks_are_found_wherever_they_are() {
-        for sql in ["WITH d AS (DELETE FROM orders RETURNING id) SELECT * FROM d", "SELECT (SELECT id FROM orders FOR SHARE)", "SELECT 1 INTO t"] {
+        for sql in [
+            "WITH d AS (DELETE FROM orders RETURNING id) SELECT * FROM d",
+            "SELECT (SELECT id FROM orders FOR SHARE)",
+            "SELECT 1 INTO t",
+        ] {
             assert!(!bound(sql).0.is_read_only(), "{sql}");
         }
     }

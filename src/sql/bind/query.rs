@@ -35,7 +35,9 @@ impl Binder<'_> {
         let limit = match (&query.limit_clause, &query.fetch) {
             (Some(ast::LimitClause::LimitOffset { limit: Some(limit), .. }), _) => Some(self.term(limit)),
             (_, Some(fetch)) if fetch.with_ties => Some(Term::Other(Vec::new())),
-            (_, Some(fetch)) => Some(fetch.quantity.as_ref().map_or(Term::Literal(Literal::Number("1".into())), |rows| self.term(rows))),
+            (_, Some(fetch)) => {
+                Some(fetch.quantity.as_ref().map_or(Term::Literal(Literal::Number("1".into())), |rows| self.term(rows)))
+            }
             _ => None,
         };
         if let Some(limit) = limit.filter(|limit| !limit.is_null()) {
@@ -53,8 +55,15 @@ impl Binder<'_> {
                 let arms = vec![self.body(left, &[]), self.body(right, &[])];
                 let first = &self.bound.blocks[arms[0]];
                 let outputs = computed_outputs(first.outputs.iter().map(|(name, _)| name.clone()));
-                let distinct = (*set_quantifier != ast::SetQuantifier::All).then(|| outputs.iter().map(|(_, term)| term.clone()).collect());
-                self.add_block(Block { outputs, has_unknown_outputs: first.has_unknown_outputs, distinct, arms, ..Block::default() })
+                let distinct = (*set_quantifier != ast::SetQuantifier::All)
+                    .then(|| outputs.iter().map(|(_, term)| term.clone()).collect());
+                self.add_block(Block {
+                    outputs,
+                    has_unknown_outputs: first.has_unknown_outputs,
+                    distinct,
+                    arms,
+                    ..Block::default()
+                })
             }
             SetExpr::Values(values) => {
                 let width = values.rows.first().map_or(0, |row| row.content.len());
@@ -68,7 +77,10 @@ impl Binder<'_> {
                 let source = binder.add_source(source, block);
                 binder.expand_star(&[source], block);
             }),
-            SetExpr::Insert(statement) | SetExpr::Update(statement) | SetExpr::Delete(statement) | SetExpr::Merge(statement) => {
+            SetExpr::Insert(statement)
+            | SetExpr::Update(statement)
+            | SetExpr::Delete(statement)
+            | SetExpr::Merge(statement) => {
                 self.statement(statement).unwrap_or_else(|| self.add_block(Block::default()))
             }
         }
@@ -87,7 +99,9 @@ impl Binder<'_> {
         }
         block.distinct = match &select.distinct {
             Some(ast::Distinct::Distinct) => Some(block.outputs.iter().map(|(_, term)| term.clone()).collect()),
-            Some(ast::Distinct::On(keys)) => Some(keys.iter().map(|key| self.output_or_term(key, block, true)).collect()),
+            Some(ast::Distinct::On(keys)) => {
+                Some(keys.iter().map(|key| self.output_or_term(key, block, true)).collect())
+            }
             _ => None,
         };
         block.other_terms = self.conjuncts(select.having.as_ref());
@@ -100,7 +114,9 @@ impl Binder<'_> {
 
     fn output_or_term(&mut self, expression: &Expr, block: &Block, prefer_output: bool) -> Term {
         let output = match expression {
-            Expr::Value(value) => value.to_string().parse::<usize>().ok().and_then(|number| block.outputs.get(number.checked_sub(1)?)),
+            Expr::Value(value) => {
+                value.to_string().parse::<usize>().ok().and_then(|number| block.outputs.get(number.checked_sub(1)?))
+            }
             Expr::Identifier(ident) => {
                 let name = fold(ident);
                 let is_input = block.sources.iter().any(|source| self.bound.sources[*source].columns.contains(&name));
@@ -141,7 +157,10 @@ impl Binder<'_> {
             block.has_unknown_outputs |= self.bound.sources[source].open;
             for (position, name) in self.bound.sources[source].columns.iter().enumerate() {
                 if !merged.iter().any(|(merged, _)| merged == name) {
-                    block.outputs.push((name.clone(), Term::Column(ColumnRef { source, name: name.clone(), position: Some(position) })));
+                    block.outputs.push((
+                        name.clone(),
+                        Term::Column(ColumnRef { source, name: name.clone(), position: Some(position) }),
+                    ));
                 }
             }
         }
@@ -153,8 +172,12 @@ impl Binder<'_> {
             (Expr::Identifier(ident), _) => fold(ident),
             (_, Term::Column(column)) => column.name.clone(),
             (_, Term::Call(call)) => call.name.clone(),
-            (_, Term::Subquery(block)) => self.bound.blocks[*block].outputs.first().map(|(name, _)| name.clone()).unwrap_or_default(),
-            _ => expression.to_string().chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_lowercase(),
+            (_, Term::Subquery(block)) => {
+                self.bound.blocks[*block].outputs.first().map(|(name, _)| name.clone()).unwrap_or_default()
+            }
+            _ => {
+                expression.to_string().chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_lowercase()
+            }
         }
     }
 }

@@ -132,8 +132,20 @@ impl Term {
     /// The sides of a comparison, both ways round, with the operator turned to match.
     pub fn comparisons(&self) -> Vec<(&Term, &str, &Term)> {
         let Term::Operator(operator, left, right) = self else { return Vec::new() };
-        let turned = [("=", "="), ("<>", "<>"), ("<", ">"), (">", "<"), ("<=", ">="), (">=", "<="), ("@>", "<@"), ("<@", "@>"), ("&&", "&&"), ("@@", "@@")];
-        let turned = turned.into_iter().find(|(written, _)| written == operator).map(|(_, turned)| (&**right, turned, &**left));
+        let turned = [
+            ("=", "="),
+            ("<>", "<>"),
+            ("<", ">"),
+            (">", "<"),
+            ("<=", ">="),
+            (">=", "<="),
+            ("@>", "<@"),
+            ("<@", "@>"),
+            ("&&", "&&"),
+            ("@@", "@@"),
+        ];
+        let turned =
+            turned.into_iter().find(|(written, _)| written == operator).map(|(_, turned)| (&**right, turned, &**left));
         std::iter::once((&**left, operator.as_str(), &**right)).chain(turned).collect()
     }
 }

@@ -25,7 +25,9 @@ impl Binder<'_> {
 
     fn target(&mut self, table: Option<&TableFactor>, block: &mut Block) -> SourceId {
         let source = match table {
-            Some(TableFactor::Table { name, alias, .. }) => self.named_source(&name_parts(name), false).renamed(alias.as_ref()),
+            Some(TableFactor::Table { name, alias, .. }) => {
+                self.named_source(&name_parts(name), false).renamed(alias.as_ref())
+            }
             _ => Source::opaque(""),
         };
         self.add_source(source, block)
@@ -33,12 +35,15 @@ impl Binder<'_> {
 
     fn update(&mut self, update: &ast::Update, block: &mut Block) {
         let target = self.target(Some(&update.table.relation), block);
-        if let Some(ast::UpdateTableFromKind::AfterSet(items) | ast::UpdateTableFromKind::BeforeSet(items)) = &update.from {
+        if let Some(ast::UpdateTableFromKind::AfterSet(items) | ast::UpdateTableFromKind::BeforeSet(items)) =
+            &update.from
+        {
             for item in items {
                 self.join_tree(item, block);
             }
         }
-        block.write = Some(Write { verb: Verb::Update, target, assigned: self.assignments(target, &update.assignments) });
+        block.write =
+            Some(Write { verb: Verb::Update, target, assigned: self.assignments(target, &update.assignments) });
         block.filter = self.conjuncts(update.selection.as_ref());
         self.outputs(update.returning.as_deref().unwrap_or_default(), block);
     }
@@ -64,15 +69,21 @@ impl Binder<'_> {
             if let Some(alias) = &insert.table_alias {
                 table.alias = fold(&alias.alias);
             }
-            let mut columns: Vec<String> = insert.columns.iter().filter_map(|name| name_parts(name).into_iter().next()).collect();
+            let mut columns: Vec<String> =
+                insert.columns.iter().filter_map(|name| name_parts(name).into_iter().next()).collect();
             if let Some(rows) = rows.map(|rows| &binder.bound.blocks[rows]).filter(|_| columns.is_empty()) {
                 let width = if rows.has_unknown_outputs { usize::MAX } else { rows.outputs.len() };
                 columns = table.columns.iter().take(width).cloned().collect();
             }
             let target = binder.add_source(table.clone(), block);
-            let mut assigned: Vec<_> = columns.into_iter().map(|column| binder.assignment(target, column, Term::Other(Vec::new()))).collect();
+            let mut assigned: Vec<_> =
+                columns.into_iter().map(|column| binder.assignment(target, column, Term::Other(Vec::new()))).collect();
             binder.outputs(insert.returning.as_deref().unwrap_or_default(), block);
-            if let Some(ast::OnInsert::OnConflict(ast::OnConflict { action: ast::OnConflictAction::DoUpdate(update), .. })) = &insert.on {
+            if let Some(ast::OnInsert::OnConflict(ast::OnConflict {
+                action: ast::OnConflictAction::DoUpdate(update),
+                ..
+            })) = &insert.on
+            {
                 binder.add_source(Source { alias: "excluded".into(), ..table }, &mut Block::default());
                 assigned.extend(binder.assignments(target, &update.assignments));
                 block.other_terms = binder.conjuncts(update.selection.as_ref());
