@@ -75,7 +75,7 @@ impl BrokenQuery {
 }
 
 /// A part of the history that the rebuilt schema lacks.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Gap {
     pub path: String,
     pub cause: String,

@@ -60,6 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 assumed: &[],
                 today: environment::today(),
                 engines: &engines,
+                cache: environment::cache()?.as_ref(),
                 model: None,
                 progress,
             })

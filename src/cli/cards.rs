@@ -53,7 +53,7 @@ pub fn run(command: CardCommand) -> Result<()> {
         CardCommand::Export { repo, database, format, .. } => {
             let (files, engines) = (Directory::walk(&repo)?, environment::engines()?);
             let (card, gaps) = environment::with_progress(|progress| {
-                review::export_card(&files, database.as_deref(), &engines, progress)
+                review::export_card(&files, database.as_deref(), &engines, environment::cache()?.as_ref(), progress)
             })?;
             gaps.iter().for_each(|gap| eprintln!("warning: the card lacks an accepted gap: {gap}"));
             (card, format)

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 
 use crate::model::{Endpoint, Model};
+use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
 
 /// The value of `SQLVOUCH_` and this name. An empty one counts as not set.
@@ -40,11 +41,23 @@ pub fn endpoint() -> Result<Option<Endpoint>> {
     }))
 }
 
-pub fn model(endpoint: Endpoint) -> Result<Model> {
+pub fn cache_bytes() -> Result<u64> {
+    Ok(u64::from(parsed("CACHE_MB", 1024u32, "a number")?) << 20)
+}
+
+fn cache_directory(name: &str) -> Option<PathBuf> {
     let home =
         std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let directory = setting("DATA_DIR").map(PathBuf::from).or(home.map(|home| home.join("sqlvouch")));
-    Model::new(endpoint, directory.map(|directory| directory.join("model-cache")))
+    Some(setting("DATA_DIR").map(PathBuf::from).or(home.map(|home| home.join("sqlvouch")))?.join(name))
+}
+
+pub fn cache() -> Result<Option<Cache>> {
+    let most_bytes = cache_bytes()?;
+    Ok(cache_directory("history-cache").map(|directory| Cache { directory, most_bytes }))
+}
+
+pub fn model(endpoint: Endpoint) -> Result<Model> {
+    Model::new(endpoint, cache_directory("model-cache"))
 }
 
 /// Shown on a terminal only, and cleared when it is dropped.

@@ -89,6 +89,7 @@ fn make(arguments: &Arguments) -> Result<Review> {
                 assumed: &assumed,
                 today,
                 engines: &engines,
+                cache: environment::cache()?.as_ref(),
                 model: model.as_ref(),
                 progress,
             })

@@ -72,6 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 repeat,
                 is_typed_orm,
                 engines,
+                cache: environment::cache()?.as_ref(),
                 progress,
             },
         )

@@ -74,8 +74,8 @@ fn settings() -> Result<Settings> {
         "a number of seconds above 0"
     ));
     let retry = read!(parsed("RETRY_MILLISECONDS", 1000u32, "a number"));
-    let (retention_days, cache_megabytes) =
-        (read!(parsed("RETENTION_DAYS", 90, "a number of days")), read!(parsed("CACHE_MB", 1024u32, "a number")));
+    let (retention_days, cache_bytes) =
+        (read!(parsed("RETENTION_DAYS", 90, "a number of days")), read!(environment::cache_bytes()));
     let (engines, endpoint) = (read!(environment::engines()), read!(environment::endpoint()));
     let data_directory = data_directory();
     let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_directory);
@@ -94,7 +94,7 @@ fn settings() -> Result<Settings> {
             lease: Duration::from_secs(lease?.get().into()),
             retry: Duration::from_millis(retry?.into()),
             retention_days: retention_days?,
-            cache_bytes: u64::from(cache_megabytes?) << 20,
+            cache_bytes: cache_bytes?,
             engines: engines?,
             endpoint: endpoint?,
         })

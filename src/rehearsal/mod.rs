@@ -1,6 +1,7 @@
 //! Rebuilds a schema on a throwaway server, and watches what statements do to it.
 
 mod activity;
+mod cache;
 mod catalog;
 mod diagnose;
 mod down;
@@ -21,13 +22,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::card::{Card, name};
-use crate::change::{RunRecord, ServerError, Settings};
+use crate::change::{Gap, RunRecord, ServerError, Settings};
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
 use crate::sql::quote_literal;
 use catalog::Catalog;
 use engine::EngineKind;
 use session::{Answer, Session};
+
+pub use cache::Cache;
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
@@ -74,9 +77,47 @@ struct Contents {
     uniform: BTreeSet<(i64, i64)>,
 }
 
+/// A cache that cannot be written only costs time.
+fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) {
+    if let Some(path) = cache.path(&session.kind, key)
+        && session.json("SELECT to_json(__sqlvouch.flush())").unwrap_or(false)
+    {
+        let _ = cache.keep(&path, &session.engine.directory, notes);
+    }
+}
+
 impl Stage {
-    pub fn start(kind: &EngineKind, settings: &Settings, pin: Option<u32>) -> Result<Self> {
+    pub fn start(kind: &EngineKind, settings: &Settings, pin: Option<u32>, cache: Option<&Cache>) -> Result<Self> {
+        const BLANK: &str = "blank";
+        if let Some(session) = cache.and_then(|cache| Session::resume(kind, cache.find(kind, BLANK)?).ok()) {
+            return Self::on(session, settings, pin);
+        }
         let mut session = Session::start(kind, &catalog::set_up()).context(EngineTrouble)?;
+        if let Some(cache) = cache {
+            keep(&mut session, cache, BLANK, "");
+        }
+        Self::on(session, settings, pin)
+    }
+
+    /// The database as it was when `keep` was given this key, and the gaps in it.
+    pub fn resume(
+        kind: &EngineKind,
+        settings: &Settings,
+        pin: Option<u32>,
+        cache: &Cache,
+        key: &str,
+    ) -> Option<(Self, Vec<Gap>)> {
+        let session = Session::resume(kind, cache.find(kind, key)?).ok()?;
+        let notes = std::fs::read(session.engine.directory.join(cache::NOTES)).ok()?;
+        let (stubbed_roles, gaps) = serde_json::from_slice(&notes).ok()?;
+        Some((Self { stubbed_roles, ..Self::on(session, settings, pin).ok()? }, gaps))
+    }
+
+    pub fn keep(&mut self, cache: &Cache, key: &str, gaps: &[Gap]) {
+        keep(&mut self.session, cache, key, &serde_json::json!([self.stubbed_roles, gaps]).to_string());
+    }
+
+    fn on(mut session: Session, settings: &Settings, pin: Option<u32>) -> Result<Self> {
         let server_version = session.text("SELECT split_part(current_setting('server_version'), ' ', 1)")?;
         let search_path: Vec<String> = settings.search_path.iter().map(|schema| name::quote(schema)).collect();
         let zone = settings.fact(Kind::TimeZone, DATABASE).map_or(UNKNOWN_TIME_ZONE, |fact| &fact.value);
@@ -95,7 +136,7 @@ impl Stage {
                 quote_literal(role)
             ))?;
         }
-        let catalog = Catalog::unread(kind.major(), settings.role.as_deref());
+        let catalog = Catalog::unread(session.kind.major(), settings.role.as_deref());
         Ok(Self {
             session,
             base: catalog.card.clone(),

@@ -1,6 +1,7 @@
 //! One connection to one engine, with a wall clock on everything that is sent.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -38,7 +39,7 @@ pub type Answer<T> = Result<T, Fault>;
 pub struct Session {
     client: Client,
     runtime: Runtime,
-    engine: Engine,
+    pub engine: Engine,
     pub kind: EngineKind,
     notices: Arc<Mutex<Vec<ServerError>>>,
     errors: usize,
@@ -79,7 +80,7 @@ fn server_error(error: &DbError) -> ServerError {
 
 fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<Vec<ServerError>>>) -> Result<Client> {
     let mut config = tokio_postgres::Config::new();
-    config.host_path(&engine.socket_directory).user(user).dbname("postgres");
+    config.host_path(&engine.directory).user(user).dbname("postgres");
     let connecting = runtime.block_on(async { tokio::time::timeout(BATCH_DEADLINE, config.connect(NoTls)).await });
     let (client, mut connection) =
         connecting.context("the engine does not answer")?.context("cannot connect to the engine")?;
@@ -100,12 +101,33 @@ fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<V
 impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
     pub fn start(kind: &EngineKind, set_up: &str) -> Result<Self> {
-        let engine = Engine::start(kind)?;
+        let is_native = *kind != EngineKind::Embedded;
+        let mut session = Self::open(kind, None, if is_native { ADMINISTRATOR } else { "postgres" })?;
+        if is_native {
+            session.batch(include_str!("queries/owner.sql"))?;
+        }
+        session.batch(set_up).context("cannot set the engine up")?;
+        if is_native {
+            // They would be two thirds of each cached copy.
+            session.batch("UPDATE pg_database SET datistemplate = false")?;
+            session.batch("DROP DATABASE template0")?;
+            session.batch("DROP DATABASE template1")?;
+            session.reconnect()?;
+        }
+        Ok(session)
+    }
+
+    /// On a copy of an engine that `start` has set up.
+    pub fn resume(kind: &EngineKind, copy: PathBuf) -> Result<Self> {
+        Self::open(kind, Some(copy), "postgres")
+    }
+
+    fn open(kind: &EngineKind, copy: Option<PathBuf>, user: &str) -> Result<Self> {
+        let engine = Engine::start(kind, copy)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let notices = Arc::default();
-        let is_native = *kind != EngineKind::Embedded;
-        let client = connect(&runtime, &engine, if is_native { ADMINISTRATOR } else { "postgres" }, &notices)?;
-        let mut session = Self {
+        let client = connect(&runtime, &engine, user, &notices)?;
+        Ok(Self {
             client,
             runtime,
             engine,
@@ -114,15 +136,7 @@ impl Session {
             errors: 0,
             started: Instant::now(),
             lost: None,
-        };
-        if is_native {
-            session.batch(include_str!("queries/owner.sql"))?;
-        }
-        session.batch(set_up).context("cannot set the engine up")?;
-        if is_native {
-            session.reconnect()?;
-        }
-        Ok(session)
+        })
     }
 
     fn reconnect(&mut self) -> Answer<()> {

@@ -119,7 +119,12 @@ impl<'a> Site<'a> {
     pub fn start(&self) -> Result<Built> {
         (self.request.progress)("Starting PostgreSQL");
         let mut built = Built {
-            stage: Stage::start(self.engine().context("no PostgreSQL engine is available")?, &self.settings, self.pin)?,
+            stage: Stage::start(
+                self.engine().context("no PostgreSQL engine is available")?,
+                &self.settings,
+                self.pin,
+                self.request.cache,
+            )?,
             gaps: Vec::new(),
         };
         for (name, script) in self.database.foundation(self.request.base)? {
@@ -129,36 +134,33 @@ impl<'a> Site<'a> {
     }
 
     pub fn build(&self, files: &dyn Files, history: &[Entry]) -> Result<Built> {
-        let mut built = self.start()?;
-        if let Some(card) = self.card.as_ref().filter(|_| self.is_card_only()) {
+        let mut built = if let Some(card) = self.card.as_ref().filter(|_| self.is_card_only()) {
+            let mut built = self.start()?;
             built.stage.build(card)?;
+            built
         } else if self.database.config.schema.is_empty() {
-            self.replay(&mut built, files, history);
+            self.through_cache(files, history, |built, rest| self.replay(built, files, rest))?
         } else {
-            let is_there = |path: &String| files.has(path) || !self.request.changed.contains(path);
-            self.load_dumps(&mut built, files, self.database.schema_files(files).into_iter().filter(is_there));
-        }
+            let is_there = |path: &&String| files.has(path) || !self.request.changed.contains(*path);
+            let dumps: Vec<Entry> =
+                self.database.schema_files(files).iter().filter(is_there).map(|path| Entry::new(path, path)).collect();
+            self.through_cache(files, &dumps, |built, rest| self.load_dumps(built, files, rest))?
+        };
         built.stage.settle()?;
         Ok(built)
     }
 
-    pub fn load_dumps(&self, built: &mut Built, files: &dyn Files, paths: impl Iterator<Item = String>) {
-        for path in paths {
+    fn load_dumps(&self, built: &mut Built, files: &dyn Files, dumps: &[Entry]) {
+        for Entry { path, .. } in dumps {
             (self.request.progress)(&format!("Loading {path}"));
-            match self.database.statements(files, &path) {
-                Ok(statements) => built.gaps.extend(built.stage.replay(&path, &Script::unwrapped(statements))),
-                Err(error) => built.gaps.push(Gap::new(&path, format!("{error:#}"))),
+            match self.database.statements(files, path) {
+                Ok(statements) => built.gaps.extend(built.stage.replay(path, &Script::unwrapped(statements))),
+                Err(error) => built.gaps.push(Gap::new(path, format!("{error:#}"))),
             }
         }
     }
 
     pub fn replay(&self, built: &mut Built, files: &dyn Files, entries: &[Entry]) {
-        let sql = entries.iter().filter(|entry| !entry.is_code);
-        files.prefetch(
-            &sql.flat_map(|entry| std::iter::once(&entry.path).chain(&entry.sidecar))
-                .map(String::as_str)
-                .collect::<Vec<_>>(),
-        );
         for (number, entry) in (1..).zip(entries) {
             (self.request.progress)(&format!("Replaying {number} of {}: {}", entries.len(), entry.path));
             if entry.is_code {

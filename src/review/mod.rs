@@ -9,6 +9,7 @@ mod loosening;
 mod outcome;
 mod plan;
 mod queries;
+mod resume;
 mod rewrite;
 mod stops;
 
@@ -24,6 +25,7 @@ use crate::ledger::{Ids, code};
 use crate::model::Model;
 use crate::project::files::{Files, is_sql};
 use crate::project::{Project, config};
+use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
 pub use assess::second_opinion;
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
@@ -54,6 +56,7 @@ pub struct Request<'a> {
     pub assumed: &'a [Fact],
     pub today: NaiveDate,
     pub engines: &'a Engines,
+    pub cache: Option<&'a Cache>,
     pub model: Option<&'a Model>,
     pub progress: &'a dyn Fn(&str),
 }
@@ -141,6 +144,7 @@ pub fn export_card(
     files: &dyn Files,
     name: Option<&str>,
     engines: &Engines,
+    cache: Option<&Cache>,
     progress: &dyn Fn(&str),
 ) -> Result<(Arc<Card>, Vec<String>)> {
     let project = Project::read(files, files)?;
@@ -166,6 +170,7 @@ pub fn export_card(
         assumed: &[],
         today: NaiveDate::MIN,
         engines,
+        cache,
         model: None,
         progress,
     };

@@ -15,6 +15,7 @@ use crate::ledger::{Ids, Kind, Ledger};
 use crate::model::Model;
 use crate::project::config;
 use crate::project::files::{InMemory, is_sql};
+use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
 use crate::review::{self, Request, Reviewed, Scope, Verdict};
 use crate::sql::bind::{Origin, bind};
@@ -34,6 +35,7 @@ pub struct Options<'a> {
     pub repeat: usize,
     pub is_typed_orm: bool,
     pub engines: &'a Engines,
+    pub cache: Option<&'a Cache>,
     pub progress: &'a dyn Fn(&str),
 }
 
@@ -121,6 +123,7 @@ fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Revi
         assumed: &[],
         today,
         engines,
+        cache: options.cache,
         model: None,
         progress,
     })?;

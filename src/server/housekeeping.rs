@@ -1,13 +1,14 @@
 //! What the service does by the clock: recover missed deliveries, expire old reviews, and keep the cache in its bounds.
 
 use std::collections::HashSet;
-use std::path::Path;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Service;
+use crate::rehearsal::Cache;
 
 const INTERVAL: Duration = Duration::from_secs(300);
 /// GitHub keeps deliveries for this long.
@@ -53,33 +54,15 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
 
 async fn tidy(service: &Service) -> Result<()> {
     service.store.expire(service.settings.retention_days).await?;
-    let (cache, limit) = (service.settings.data_directory.join("cache"), service.settings.cache_bytes);
+    let cache =
+        Cache { directory: service.settings.data_directory.join("cache"), most_bytes: service.settings.cache_bytes };
     // An uninstall reaches one replica, and the others learn of it here.
-    for directory in std::fs::read_dir(&cache).into_iter().flatten().flatten() {
+    for directory in std::fs::read_dir(&cache.directory).into_iter().flatten().flatten() {
         if let Some(installation) = directory.file_name().to_str().and_then(|name| name.parse().ok())
             && !service.store.knows_installation(installation).await?
         {
             std::fs::remove_dir_all(directory.path())?;
         }
     }
-    Ok(tokio::task::spawn_blocking(move || trim(&cache, limit)).await??)
-}
-
-/// Removes the oldest files until the rest fit.
-fn trim(cache: &Path, limit: u64) -> std::io::Result<()> {
-    let entries = walkdir::WalkDir::new(cache).into_iter().flatten().filter(|entry| entry.file_type().is_file());
-    let mut files: Vec<_> = entries
-        .filter_map(|entry| {
-            Some((entry.metadata().ok()?.modified().ok()?, entry.metadata().ok()?.len(), entry.into_path()))
-        })
-        .collect();
-    files.sort();
-    let mut total = 0;
-    for (_, size, path) in files.into_iter().rev() {
-        total += size;
-        if total > limit {
-            std::fs::remove_file(path)?;
-        }
-    }
-    Ok(())
+    Ok(tokio::task::spawn_blocking(move || cache.trim()).await?)
 }

@@ -13,7 +13,7 @@ use crate::ledger::code;
 use crate::model::Model;
 use crate::project::config::{self, Config};
 use crate::project::files::{Merged, is_sql};
-use crate::rehearsal::EngineTrouble;
+use crate::rehearsal::{Cache, EngineTrouble};
 use crate::review::{self, Effect, Request, Review, Scope, Unreviewed};
 use crate::sql::sha256;
 use crate::store::Said;
@@ -55,6 +55,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         .map(|endpoint| Model::new(endpoint, Some(input.cache.join("model"))))
         .transpose()?;
     let id = uuid::Uuid::new_v4().to_string();
+    let cache = Cache { directory: input.cache.join("histories"), most_bytes: service.settings.cache_bytes };
     let request = Request {
         id: id.clone(),
         base: &**base,
@@ -64,6 +65,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         assumed: &standing.facts,
         today: chrono::Utc::now().date_naive(),
         engines: &service.settings.engines,
+        cache: Some(&cache),
         model: model.as_ref(),
         progress: &|_| {},
     };

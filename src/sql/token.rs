@@ -55,7 +55,10 @@ pub fn scan(text: &str) -> Scan {
     let mut raw = Vec::new();
     let result = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location_into_buf(&mut raw);
 
-    // The tokenizer reports lines and columns; tokens come in order, so one walk converts them all.
+    // The data of a `COPY` is listed before the semicolon that it follows.
+    raw.sort_by_key(|token| token.span.start);
+
+    // The tokenizer reports lines and columns, and one walk converts them all.
     let mut characters = text.chars();
     let (mut at, mut offset) = (Location::new(1, 1), 0);
     let mut tokens = Vec::new();

@@ -21,6 +21,8 @@ use serde::{Deserialize, Serialize};
 pub const CHILD_COMMAND: &str = "__engine";
 /// The superuser of a native server. It sets the server up and never runs repository SQL.
 pub const ADMINISTRATOR: &str = "sqlvouch_admin";
+/// The data directory, inside the engine's own.
+pub const DATA: &str = "data";
 const EMBEDDED_MAJOR: u32 = 18;
 
 /// Settings that keep plans and counters the same from run to run, and skip what only durability needs.
@@ -48,12 +50,13 @@ pub struct Engines(Vec<EngineKind>);
 
 pub struct Engine {
     supervisor: Child,
-    pub socket_directory: PathBuf,
+    /// It holds the socket too.
+    pub directory: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Part {
-    Supervisor { kind: EngineKind, under: PathBuf },
+    Supervisor { kind: EngineKind, under: PathBuf, copy: Option<PathBuf> },
     Server { kind: EngineKind, directory: PathBuf },
 }
 
@@ -98,21 +101,24 @@ impl Engines {
     }
 }
 
+/// On Linux a link that still works after an upgrade has replaced the file.
+pub fn own_program() -> std::io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
 impl Part {
     /// Runs this program again, with an empty environment and outside our process group.
     fn command(&self) -> Result<Command> {
-        // This link still works after an upgrade has replaced the file.
-        let program =
-            if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
-        let mut command = Command::new(program);
+        let mut command = Command::new(own_program()?);
         command.arg0("sqlvouch").arg(CHILD_COMMAND).arg(serde_json::to_string(self)?).env_clear().process_group(0);
         Ok(command)
     }
 }
 
 impl Engine {
-    pub fn start(kind: &EngineKind) -> Result<Self> {
-        let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())? };
+    /// From a cached copy of a data directory, or else from nothing.
+    pub fn start(kind: &EngineKind, copy: Option<PathBuf>) -> Result<Self> {
+        let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())?, copy };
         let mut supervisor = part
             .command()?
             .stdin(Stdio::piped())
@@ -122,9 +128,9 @@ impl Engine {
             .context("cannot start an engine")?;
         let mut answer = String::new();
         BufReader::new(supervisor.stdout.take().context("the engine has no output")?).read_line(&mut answer)?;
-        let mut engine = Self { supervisor, socket_directory: PathBuf::new() };
+        let mut engine = Self { supervisor, directory: PathBuf::new() };
         match serde_json::from_str::<Result<PathBuf, String>>(&answer) {
-            Ok(Ok(directory)) => engine.socket_directory = directory,
+            Ok(Ok(directory)) => engine.directory = directory,
             Ok(Err(cause)) => bail!("the {} engine did not start: {cause}", kind.name()),
             Err(_) => bail!("the {} engine ended before it was ready", kind.name()),
         }
@@ -147,7 +153,7 @@ impl Drop for Engine {
 /// The entry point of the processes that `Engine::start` begins.
 pub fn run_child(argument: &str) -> Result<()> {
     match serde_json::from_str(argument)? {
-        Part::Supervisor { kind, under } => supervisor::run(&kind, &under),
+        Part::Supervisor { kind, under, copy } => supervisor::run(&kind, &under, copy.as_deref()),
         Part::Server { kind: EngineKind::Native { bin, .. }, directory } => native::serve(&bin, &directory),
         #[cfg(feature = "embedded")]
         Part::Server { directory, .. } => embedded::serve(&directory),

@@ -53,7 +53,7 @@ pub fn inspect(bin: &Path) -> Result<EngineKind> {
 
 fn unprivileged(program: &Path, directory: &Path) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("HOME", directory).current_dir(directory).arg("-D").arg(directory.join("data"));
+    command.env_clear().env("HOME", directory).current_dir(directory).arg("-D").arg(directory.join(super::DATA));
     if geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);
     }
@@ -64,6 +64,9 @@ fn unprivileged(program: &Path, directory: &Path) -> Command {
 pub fn initialise(bin: &Path, directory: &Path) -> Result<()> {
     if geteuid().is_root() {
         std::os::unix::fs::chown(directory, Some(NOBODY), Some(NOBODY))?;
+    }
+    if directory.join(super::DATA).exists() {
+        return Ok(());
     }
     let program = bin.join("initdb");
     let output = unprivileged(&program, directory)

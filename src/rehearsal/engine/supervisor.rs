@@ -29,7 +29,7 @@ impl Drop for Server {
     }
 }
 
-pub fn run(kind: &EngineKind, under: &Path) -> Result<()> {
+pub fn run(kind: &EngineKind, under: &Path, copy: Option<&Path>) -> Result<()> {
     let (sender, parent_gone) = mpsc::channel::<()>();
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -39,7 +39,7 @@ pub fn run(kind: &EngineKind, under: &Path) -> Result<()> {
     builder.prefix("sqlvouch-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let started = builder.tempdir_in(under).context("cannot make its directory").and_then(|directory| {
         // Listed first, so that the server ends before its directory is removed.
-        Ok((start(kind, directory.path(), &parent_gone)?, directory))
+        Ok((start(kind, directory.path(), copy, &parent_gone)?, directory))
     });
     let answer = started.as_ref().map(|(_, directory)| directory.path()).map_err(|error| format!("{error:#}"));
     writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
@@ -49,7 +49,13 @@ pub fn run(kind: &EngineKind, under: &Path) -> Result<()> {
     Ok(())
 }
 
-fn start(kind: &EngineKind, directory: &Path, parent_gone: &Receiver<()>) -> Result<Server> {
+fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: &Receiver<()>) -> Result<Server> {
+    if let Some(copy) = copy {
+        let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
+        archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
+        archive.set_preserve_mtime(false);
+        archive.unpack(directory)?;
+    }
     if let EngineKind::Native { bin, .. } = kind {
         native::initialise(bin, directory)?;
     }
@@ -79,8 +85,7 @@ fn start(kind: &EngineKind, directory: &Path, parent_gone: &Receiver<()>) -> Res
 fn is_ready(kind: &EngineKind, directory: &Path) -> bool {
     match kind {
         EngineKind::Embedded => directory.join("ready").exists(),
-        EngineKind::Native { .. } => {
-            fs::read_to_string(directory.join("data/postmaster.pid")).is_ok_and(|status| status.contains("\nready"))
-        }
+        EngineKind::Native { .. } => fs::read_to_string(directory.join(super::DATA).join("postmaster.pid"))
+            .is_ok_and(|status| status.contains("\nready")),
     }
 }

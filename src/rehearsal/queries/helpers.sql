@@ -44,3 +44,10 @@ BEGIN
   EXECUTE format('CREATE EXTENSION IF NOT EXISTS %I %s CASCADE', extension, CASE WHEN fixed IS NULL THEN 'SCHEMA ' || quote_ident(target) END);
   UPDATE pg_extension SET extowner = 'postgres'::regrole WHERE extname = extension;
 END $$;
+
+-- Returns whether a copy of the files is now the whole database. Recovery would empty an unlogged table.
+CREATE FUNCTION __sqlvouch.flush() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  CHECKPOINT;
+  RETURN NOT EXISTS (SELECT FROM pg_class WHERE relpersistence = 'u');
+END $$;
