@@ -110,23 +110,12 @@ pub fn cards(left: &Card, right: &Card) -> Vec<Difference> {
 /// The first few differences as a sentence part, with a name for each side.
 pub fn describe(differences: &[Difference], left: &str, right: &str) -> String {
     const SHOWN: usize = 6;
-    let show = |value: &Option<Value>| match value {
-        Some(Value::String(text)) => {
-            format!("`{}`", text.chars().take(120).collect::<String>().replace(['`', '\n'], " "))
-        }
-        Some(other) => format!("`{other}`"),
-        None => "not set".into(),
-    };
     let one = |difference: &Difference| match (difference.property.as_str(), &difference.left) {
         ("", Some(_)) => format!("`{}` is only {left}", difference.object),
         ("", None) => format!("`{}` is only {right}", difference.object),
         (property, _) => {
-            format!(
-                "`{}`: {property} is {} {left} and {} {right}",
-                difference.object,
-                show(&difference.left),
-                show(&difference.right)
-            )
+            let [one, other] = shown_values(difference);
+            format!("`{}`: {property} is {one} {left} and {other} {right}", difference.object)
         }
     };
     let mut text = differences.iter().take(SHOWN).map(one).collect::<Vec<_>>().join("; ");
@@ -134,4 +123,20 @@ pub fn describe(differences: &[Difference], left: &str, right: &str) -> String {
         text += &format!("; and {} more", differences.len() - SHOWN);
     }
     text
+}
+
+/// Long definitions are shown from a little before the word at which they part.
+fn shown_values(difference: &Difference) -> [String; 2] {
+    const CONTEXT: usize = 8;
+    const LONGEST: usize = 120;
+    let texts = [&difference.left, &difference.right]
+        .map(|value| value.as_ref().map(|value| value.as_str().map_or(value.to_string(), str::to_owned)));
+    let [left, right] = texts.each_ref().map(|text| text.iter().flat_map(|text| text.split_whitespace()));
+    let skipped = left.zip(right).take_while(|(one, other)| one == other).count().saturating_sub(CONTEXT);
+    texts.map(|text| {
+        let Some(text) = text else { return "not set".into() };
+        let rest: String =
+            text.split_whitespace().skip(skipped).collect::<Vec<_>>().join(" ").chars().take(LONGEST).collect();
+        format!("`{}{}`", if skipped > 0 { "… " } else { "" }, rest.replace('`', " "))
+    })
 }

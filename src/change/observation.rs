@@ -204,6 +204,8 @@ impl ServerError {
 
     /// Whether other rows could have given another result.
     pub fn may_depend_on_rows(&self) -> bool {
+        // A row's trigger may read a setting that only the application makes.
         ["21", "22", "23", "2F", "44", "P0"].iter().any(|class| self.sqlstate.starts_with(class))
+            || self.message.starts_with("unrecognized configuration parameter")
     }
 }

@@ -86,7 +86,11 @@ impl Database {
     pub fn history(&self, files: &dyn Files) -> Result<Vec<Entry>> {
         let Some(directory) = self.config.migrations.as_deref() else { return Ok(Vec::new()) };
         Ok(match self.tool.layout {
-            Layout::Numbered => by_rank(numbered(files, directory, self.config.tool.is_none())),
+            Layout::Numbered => {
+                let mut entries = numbered(files, directory, self.config.tool.is_none());
+                entries.iter_mut().filter(|_| self.tool.sorts_as_text).for_each(|entry| entry.rank.clear());
+                by_rank(entries)
+            }
             Layout::Directories(name) => directories(files, directory, name),
             Layout::Flyway => by_rank(flyway(files, directory)),
             Layout::DrizzleJournal => journal(files, directory)?,

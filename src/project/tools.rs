@@ -6,6 +6,8 @@ use crate::change::Sending;
 pub struct Tool {
     pub name: &'static str,
     pub layout: Layout,
+    /// Whether `10_a` comes before `2_b`.
+    pub sorts_as_text: bool,
     pub sending: Sending,
     pub opt_out: OptOut,
     /// The lines that start the up and down sections of one file, as patterns.
@@ -54,6 +56,7 @@ const BARE_STRING: Sending = Sending { wraps: false, as_one_string: true };
 const BASE: Tool = Tool {
     name: "plain",
     layout: Layout::Numbered,
+    sorts_as_text: false,
     sending: EACH_STATEMENT,
     opt_out: OptOut::Never,
     sections: None,
@@ -125,6 +128,7 @@ pub const GOOSE: &Tool = &Tool {
 
 pub const DBMATE: &Tool = &Tool {
     name: "dbmate",
+    sorts_as_text: true,
     sending: ONE_STRING,
     opt_out: OptOut::Marker(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false", "-- migrate:up transaction:false"),
     sections: Some([r"^--\s*migrate:up\b", r"^--\s*migrate:down\b"]),
@@ -144,6 +148,7 @@ pub const FLYWAY: &Tool = &Tool {
 
 pub const SUPABASE: &Tool = &Tool {
     name: "supabase",
+    sorts_as_text: true,
     opt_out: OptOut::ByItself,
     search_path: &["public", "extensions"],
     provides: include_str!("supabase.sql"),
@@ -152,6 +157,7 @@ pub const SUPABASE: &Tool = &Tool {
 
 pub const ATLAS: &Tool = &Tool {
     name: "atlas",
+    sorts_as_text: true,
     opt_out: OptOut::Marker(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n", "-- atlas:txmode none\n"),
     has_checksums: true,
     ..BASE

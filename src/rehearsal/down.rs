@@ -6,6 +6,25 @@ use super::{Stage, rows};
 use crate::card::{Card, diff};
 use crate::change::{Outcome, Script};
 use crate::ledger::code;
+use crate::sql::token::{self, Class};
+
+/// A function that a down migration writes out again may be laid out and commented differently.
+fn is_only_layout(difference: &diff::Difference) -> bool {
+    let tokens = |definition: &Option<serde_json::Value>| {
+        let outer = token::scan(definition.as_ref()?.as_str()?).tokens;
+        let (body, head) = outer.split_last().filter(|(body, _)| body.class == Class::String)?;
+        let inner = Some(token::scan(&body.value)).filter(|scan| scan.fault.is_none())?.tokens;
+        Some(
+            head.iter()
+                .chain(&inner)
+                .filter(|token| token.class != Class::Comment)
+                .map(|token| token.value.clone())
+                .collect::<Vec<_>>(),
+        )
+    };
+    difference.object.starts_with("function ")
+        && tokens(&difference.left).is_some_and(|old| Some(old) == tokens(&difference.right))
+}
 
 impl Stage {
     /// Runs it on empty tables in one transaction that is rolled back, and says what is wrong with it.
@@ -50,7 +69,7 @@ impl Stage {
         catalog.refresh(&mut self.session)?;
         // A column that is added back always comes last.
         let mut differences = diff::cards(before_up, &catalog.card);
-        differences.retain(|difference| difference.property != diff::COLUMN_ORDER);
+        differences.retain(|difference| difference.property != diff::COLUMN_ORDER && !is_only_layout(difference));
         Ok((!differences.is_empty()).then(|| {
             format!("leaves another schema: {}", diff::describe(&differences, "before the up", "after the down"))
         }))

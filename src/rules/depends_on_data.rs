@@ -174,13 +174,22 @@ impl Subject<'_> {
             None
         } else if old.not_null != new.not_null && new.not_null == Some(true) {
             Some(self.count(&format!("{column} IS NULL")))
-        } else if is_rewritten && !holds_every_value(&old.data_type, &new.data_type) {
+        } else if is_rewritten && !holds_every_value(&old.data_type, &new.data_type) && !self.tried_both_booleans(old) {
             let unfit =
                 self.count(&format!("NOT pg_input_is_valid({column}::text, {})", quote_literal(&new.data_type)));
             Some(format!("-- On PostgreSQL 16 or later. With USING, test that expression instead.\n{unfit}"))
         } else {
             None
         }
+    }
+
+    /// The invented rows hold both values, so rehearsal has tried a cast that reads no other column on all there are.
+    fn tried_both_booleans(&self, old: &Column) -> bool {
+        let (seen, statement) = (self.case.seen, self.case.statement);
+        let has_rows = seen.data_fault.is_none() && seen.uses.iter().all(|usage| usage.rows > 1);
+        let is_alone =
+            self.before.columns.iter().all(|other| other.name == old.name || !statement.mentions(&other.name));
+        old.data_type == "boolean" && has_rows && is_alone
     }
 
     fn domain_offenders(&self, change: &Change) -> Option<String> {

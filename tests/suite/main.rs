@@ -1,1 +1,24 @@
+//! Every test here drives the built binary. Those in `full` need what `.ci/install` installs.
 
+mod app;
+mod cards;
+mod check;
+mod commands;
+mod confinement;
+mod docs;
+mod files;
+#[cfg(feature = "full-tests")]
+mod full;
+mod hazards;
+mod history;
+mod layers;
+mod markdown;
+mod migration_rules;
+mod models;
+mod query_rules;
+mod reported;
+mod score;
+mod stops;
+mod store;
+mod support;
+mod tools;

@@ -1,0 +1,54 @@
+//! Tests that need a native server, a browser, a model, other tools, or the reference data in `../shared`.
+//! `.ci/install` installs all but the data. A test here fails when what it needs is missing.
+
+mod browser;
+mod chaos;
+mod contracts;
+mod llama;
+mod migration_tools;
+mod native;
+mod postgres;
+mod rows;
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+fn existing(path: PathBuf) -> String {
+    assert!(path.exists(), "{} is missing; see docs/testing.md", path.display());
+    path.display().to_string()
+}
+
+fn tool(path: &str) -> String {
+    existing(Path::new(&std::env::var("SQLVOUCH_TEST_TOOLS").unwrap_or("/var/tmp/sqlvouch-tools".into())).join(path))
+}
+
+fn shared(path: &str) -> String {
+    existing(Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path))
+}
+
+fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A server that ends with its test.
+struct Daemon(Child);
+
+impl Daemon {
+    /// Returns when `is_ready` is satisfied with the status of a request for the URL.
+    fn start(command: &mut Command, url: &str, is_ready: fn(u16) -> bool) -> Self {
+        let mut daemon =
+            Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        crate::support::wait_for(url, || {
+            assert_eq!(daemon.0.try_wait().unwrap(), None, "{command:?}");
+            is_ready(crate::support::send(crate::support::HTTP.get(url)).0).then_some(())
+        });
+        daemon
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

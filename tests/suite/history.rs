@@ -1,0 +1,123 @@
+//! A branch against its base: order, edits, squashes, other files, and the history cache.
+
+use crate::support::{Repo, assert_has, list};
+
+fn base() -> Repo {
+    Repo::empty().with("db/10_make.sql", "CREATE TABLE t (a int);").with("db/20_add.sql", "ALTER TABLE t ADD b int;")
+}
+
+#[test]
+fn several_migrations_are_reviewed_in_order_on_the_bases_current_history() {
+    let repo = base().branched();
+    repo.git("switch -q main");
+    repo.write("db/30_later.sql", "ALTER TABLE t ADD c int;");
+    ["add -A", "commit -q -m later", "switch -q change"].iter().for_each(|step| repo.git(step));
+    repo.write("db/40_view.sql", "CREATE VIEW v AS SELECT c FROM t;");
+    ["add -A", "commit -q -m view"].iter().for_each(|step| repo.git(step));
+    repo.write("db/100_use.sql", "SELECT c FROM v;");
+    assert_eq!(repo.review(&["--base", "main"]).is("pass").statements().len(), 2);
+    repo.write("db/25_early.sql", "SELECT 1;");
+    repo.review(&[]).is("pass out-of-order:warning");
+    repo.write("db/30_twin.sql", "SELECT 1;");
+    repo.review(&[]).is("fail out-of-order out-of-order:warning");
+    assert_has(&repo.error(&["review", "--base", "nowhere"]), &["`nowhere`"]);
+    assert_has(&base().error(&["review"]), &["needs a git repository"]);
+}
+
+#[test]
+fn an_edit_blocks_unless_it_reaches_the_same_schema() {
+    let repo = base().with("Cargo.toml", "sqlx = \"0.8\"").branched();
+    repo.write("db/20_add.sql", "ALTER TABLE t ADD b bigint;");
+    assert_has(repo.review(&[]).is("fail edited-history").message("edited-history"), &["public.t.b", "bigint"]);
+    repo.write("db/20_add.sql", "-- Why.\nALTER TABLE t ADD b int;");
+    assert_has(
+        repo.review(&[]).is("pass edited-history:warning").message("edited-history"),
+        &["checksums that sqlx keeps"],
+    );
+    repo.remove("db/20_add.sql");
+    repo.review(&[]).is("fail edited-history");
+    repo.remove("db/10_make.sql");
+    repo.write("db/30_squash.sql", "CREATE TABLE t (a int, b int);");
+    repo.review(&[]).is("pass edited-history:warning");
+}
+
+#[test]
+fn a_repair_of_a_broken_history_is_a_warning() {
+    let repo = base().with("db/20_add.sql", "ALTER TABEL t ADD b int;").branched();
+    repo.write("db/20_add.sql", "ALTER TABLE t ADD b int;");
+    assert_has(repo.review(&[]).is("pass edited-history:warning").message("edited-history"), &["repair"]);
+}
+
+#[test]
+fn every_kind_of_changed_file_gets_its_treatment() {
+    let repo = base().with("sqlvouch.toml", "ignore = [\"old/**\"]").branched();
+    repo.write("db/schema.sql", "CREATE TABLE t (a int); CREATE INDEX ON t (a);");
+    repo.write("seeds/rows.sql", "INSERT INTO t VALUES (1, 2);");
+    repo.write("scripts/elsewhere.sql", "SELECT * FROM warehouse.facts;");
+    repo.write("old/x.sql", "DROP TABLE t;");
+    repo.write("clickhouse/migrations/1_a.sql", "CREATE TABLE e (a UInt8) ENGINE = MergeTree ORDER BY a;");
+    let report = repo.review(&[]);
+    assert_eq!(report.is("pass").statements()[0]["path"], "seeds/rows.sql");
+    assert_eq!(report.0["files"][0]["path"], "db/schema.sql");
+    assert_has(
+        &report.unreviewed(),
+        &[
+            "neutral scripts/elsewhere.sql",
+            "none old/x.sql",
+            "none clickhouse/migrations/1_a.sql: it is for ClickHouse",
+        ],
+    );
+
+    let repo = base().branched().with("db/30_fill.go", "package db").with("sqlvouch.toml", "mode = \"gait\"");
+    assert_has(&repo.review(&[]).is("held").unreviewed(), &["holds db/30_fill.go", "holds sqlvouch.toml"]);
+}
+
+#[test]
+fn a_monorepos_databases_stay_apart() {
+    let repo = Repo::empty()
+        .with("a/migrations/1_t.sql", "CREATE TABLE t (a int);")
+        .with("b/migrations/1_u.sql", "CREATE TABLE u (a int);")
+        .branched();
+    ["a", "b"]
+        .iter()
+        .for_each(|service| repo.write(&format!("{service}/migrations/2_add.sql"), "ALTER TABLE t ADD b int;"));
+    assert_eq!(
+        repo.review(&[]).statements().iter().map(|one| one["verdict"].clone()).collect::<Vec<_>>(),
+        ["pass", "fail"]
+    );
+}
+
+#[test]
+fn backtest_reviews_each_of_the_last_migrations_as_new() {
+    let repo = base().with("db/30_index.sql", "CREATE INDEX ON t (b);");
+    let result = repo.json(&["backtest", "--last", "2"]);
+    assert_eq!(
+        list(&result["migrations"]).iter().map(|past| past["verdict"].clone()).collect::<Vec<_>>(),
+        ["pass", "fail"]
+    );
+    assert_has(
+        &repo.run(&["backtest", "--last", "1"]).out,
+        &["fail  db/30_index.sql", "blocks-writes", "1 migration: 1 fail"],
+    );
+}
+
+#[test]
+fn a_cached_history_gives_the_same_report_follows_edits_and_keeps_to_its_cap() {
+    let slow = "SELECT pg_sleep(0.3); GRANT SELECT ON t TO reporting; CREATE EXTENSION not_installed; CREATE TABLE stamped AS SELECT";
+    let repo = base().with("db/30_slow.sql", format!("{slow} 1 AS c;")).with("db/40_new.sql", "SELECT c FROM stamped;");
+    let repo = repo.with("sqlvouch.toml", "[[database]]\naccept_gaps = true").env("SQLVOUCH_DATA_DIR", "data");
+    let copies = |repo: &Repo| {
+        std::fs::read_dir(repo.path("data/history-cache")).unwrap().map(|copy| copy.unwrap().path()).collect::<Vec<_>>()
+    };
+    let first = repo.review(&["db/40_new.sql"]).is("pass").without_id();
+    assert_has(&first, &["reporting", "not_installed"]);
+    assert_eq!(copies(&repo).len(), 2);
+    assert_eq!(repo.review(&["db/40_new.sql"]).without_id(), first);
+
+    copies(&repo).iter().for_each(|copy| std::fs::write(copy, "damaged").unwrap());
+    assert_eq!(repo.review(&["db/40_new.sql"]).without_id(), first);
+
+    let repo = repo.with("db/30_slow.sql", format!("{slow} 1 AS d;")).env("SQLVOUCH_CACHE_MB", 60);
+    repo.review(&["db/40_new.sql"]).is("held");
+    assert!(copies(&repo).iter().map(|copy| copy.metadata().unwrap().len()).sum::<u64>() <= 60 << 20);
+}

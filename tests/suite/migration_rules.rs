@@ -1,0 +1,242 @@
+//! The rules that rest on rehearsal. Each test has the harmless twins beside the hazards.
+
+use crate::support::{Repo, SCHEMA, assert_has, assert_lacks, text};
+
+const PATH: &str = "migrations/0002_change.sql";
+
+/// Each statement commits alone, under a runner's timeout, so that none inherits another's locks.
+#[track_caller]
+fn check(history: &str, facts: &str, sql: &str) -> crate::support::Report {
+    let repo = Repo::empty().with("migrations/0001_schema.sql", format!("{SCHEMA}{history}"));
+    repo.with("sqlvouch.facts", format!("lock_timeout database 2s\n{facts}"))
+        .check_marked(PATH, &format!("-- sqlvouch: no-transaction\n{sql}"))
+}
+
+#[test]
+fn the_example_shows_each_verdict_and_exits_0() {
+    let repo = Repo::empty();
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/shop");
+    let changed = ["0002_coupons", "0003_index_orders", "0004_unsubscribe", "0005_correct_refund"]
+        .map(|name| format!("migrations/{name}.sql"));
+    let run = repo.run(&[&["review", "--repo", example], &changed.each_ref().map(String::as_str)[..]].concat());
+    assert_eq!(run.code, 0, "{}", run.err);
+    assert_has(
+        &run.out,
+        &[
+            "428C9",
+            "blocking[blocks-writes]",
+            "held: How many rows",
+            "pass: migrations/0002_coupons.sql:1",
+            "CONCURRENTLY",
+        ],
+    );
+}
+
+#[test]
+fn exit_codes_follow_the_verdict_and_reports_repeat() {
+    let repo = Repo::shop();
+    for (sql, code) in [("CREATE TABLE t ()", 0), ("SELEC 1", 1), ("DELETE FROM orders WHERE note = ''", 3)] {
+        repo.write(PATH, sql);
+        assert_eq!(repo.run(&["review", PATH]).code, code);
+    }
+    assert_has(&repo.error(&["review", "nothing.sql"]), &["no file nothing.sql"]);
+
+    let sql = "ALTER TABLE orders ADD token uuid DEFAULT gen_random_uuid() UNIQUE; ALTER TABLE orders ALTER note TYPE uuid USING note::uuid;";
+    let cached = repo.migrate(sql);
+    assert_eq!(cached.without_id(), repo.env("SQLVOUCH_CACHE_MB", 0).migrate(sql).without_id());
+    let repo = Repo::empty().with("l.json", cached.statements()[0]["ledger"].to_string());
+    assert_eq!(repo.run(&["check", "--strict", "l.json"]).out, "LEDGER_OK\n");
+}
+
+#[test]
+fn drops_renames_and_lost_guarantees() {
+    let report = check(
+        "CREATE TRIGGER touched BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION touch();
+         CREATE INDEX by_order ON refunds (order_id); CREATE TABLE old (a int); CREATE TABLE moved (a int);",
+        "",
+        "ALTER TABLE customers DROP bio; -- => drops-data
+         TRUNCATE events_2023; -- => drops-data
+         -- sqlvouch: allow drops-data nothing has read it since May
+         DROP TABLE events_2024; -- => drops-data:note
+         -- sqlvouch: allow drops-data
+         ALTER TABLE refunds DROP fee CASCADE; -- => drops-data
+         CREATE TABLE scratch (a int);
+         DROP TABLE scratch;
+         ALTER TABLE customers RENAME city TO town; -- => breaks-clients
+         ALTER TYPE order_status RENAME VALUE 'paid' TO 'settled'; -- => breaks-clients
+         ALTER TABLE old RENAME TO new;
+         CREATE VIEW old AS TABLE new;
+         CREATE SCHEMA attic;
+         ALTER TABLE moved SET SCHEMA attic; -- => breaks-clients
+         DROP VIEW order_totals; -- => breaks-clients:warning
+         ALTER TABLE orders ALTER status DROP DEFAULT; -- => breaks-clients:warning
+         ALTER TABLE orders ALTER total DROP NOT NULL; -- => removes-guarantee:warning
+         ALTER TABLE customers DROP CONSTRAINT customers_email_key; -- => removes-guarantee:warning
+         DROP TRIGGER touched ON orders; -- => removes-guarantee:warning
+         DROP INDEX by_order; -- => removes-guarantee:warning
+         DROP INDEX orders_placed_idx;
+         ALTER TABLE orders REPLICA IDENTITY NOTHING; -- => removes-guarantee:warning",
+    );
+    assert_eq!(report.finding("drops-data")["snippets"][0]["text"], "-- sqlvouch: allow drops-data REASON");
+    assert_has(&report.0["on_the_word_of"].to_string(), &["a waiver of `drops-data`"]);
+    assert_has(&report.questions(), &["needs a reason"]);
+    assert_has(
+        &report.statements()[3]["ledger"]["findings"].to_string(),
+        &["public.refunds.fee", "public.refunds.amount"],
+    );
+}
+
+#[test]
+fn access_indexes_and_silent_skips() {
+    check(
+        "ALTER TABLE orders ENABLE ROW LEVEL SECURITY;",
+        "",
+        "ALTER TABLE orders DISABLE ROW LEVEL SECURITY; -- => weakens-access:warning
+         CREATE POLICY everyone ON refunds USING (true); -- => weakens-access:warning
+         CREATE POLICY own ON refunds USING (id = 1);
+         GRANT SELECT ON customers TO PUBLIC; -- => weakens-access:warning
+         CREATE FUNCTION f() RETURNS int LANGUAGE sql SECURITY DEFINER RETURN 1; -- => weakens-access:warning
+         CREATE FUNCTION g() RETURNS int LANGUAGE sql SECURITY DEFINER SET search_path = '' RETURN 1;
+         CREATE TABLE loose (order_id bigint REFERENCES orders); -- => unindexed-foreign-key:warning
+         CREATE TABLE tight (order_id bigint REFERENCES orders);
+         CREATE INDEX ON tight (order_id);
+         CREATE INDEX CONCURRENTLY twin ON orders (placed_at); -- => duplicate-index:warning
+         CREATE INDEX CONCURRENTLY other ON orders (placed_at, id);
+         CREATE TABLE IF NOT EXISTS imports (other int); -- => silent-skip:warning
+         CREATE TABLE IF NOT EXISTS exports (other int);
+         CREATE TABLE a123456789b123456789c123456789d123456789e123456789f123456789g123456789 (); -- => silent-skip:warning
+         ALTER SYSTEM SET work_mem = '1GB'; -- => touches-server
+         LOAD 'auto_explain'; -- => touches-server",
+    );
+}
+
+#[test]
+fn writes_are_judged_by_their_filter_and_the_tables_size() {
+    let report = check(
+        "CREATE TABLE fresh (a int);",
+        "row_estimate imports 300\nselectivity orders.note 50000\nselectivity orders.weight 12\nrow_estimate refunds 5 as_of 2020-01-01",
+        "UPDATE customers SET bio = ''; -- => unbounded-write
+         UPDATE customers SET bio = '' WHERE 1 = 1; -- => unbounded-write
+         DO $$ BEGIN UPDATE customers SET bio = ''; END $$; -- => unbounded-write
+         UPDATE refunds SET fee = 0; -- => unbounded-write
+         UPDATE imports SET during = NULL; -- => unbounded-write:note
+         UPDATE orders SET note = '' WHERE note IS NULL; -- => unbounded-write
+         UPDATE orders SET note = '' WHERE weight = 1;
+         UPDATE orders SET note = '' WHERE id = 1;
+         UPDATE orders SET note = '' WHERE item_count = 1; -- => held
+         CREATE INDEX ON imports (during); -- => blocks-writes:note
+         CREATE TABLE made AS SELECT 1 AS a;
+         UPDATE made SET a = 2;",
+    );
+    assert_has(
+        &report.questions(),
+        &["SELECT count(*) FROM orders WHERE item_count = 1", "selectivity public.orders.item_count ROWS"],
+    );
+}
+
+#[test]
+fn the_lock_timeout_is_asked_for_once_and_blocks_on_a_hot_table() {
+    let sql = "ALTER TABLE orders ADD a int;\nALTER TABLE customers ADD a int;";
+    let report = Repo::shop().migrate(sql);
+    assert_eq!(report.is("pass").all("findings").len(), 1);
+    assert_has(report.message("no-lock-timeout"), &["public.customers", "public.orders"]);
+    let hot = Repo::shop().with("sqlvouch.facts", "hot_table orders true");
+    hot.migrate(sql).is("fail no-lock-timeout");
+    hot.migrate(&format!("SET LOCAL lock_timeout = '1s';\n{sql}")).is("pass");
+}
+
+#[test]
+fn the_configuration_changes_severities_but_never_a_failure() {
+    let repo = Repo::shop()
+        .with("sqlvouch.toml", "second_person = true\n[rules]\nblocks-writes = \"warning\"\nbreaks-clients = \"off\"");
+    repo.check_marked(
+        PATH,
+        "SET lock_timeout = 500;
+         CREATE INDEX ON orders (note); -- => blocks-writes:warning
+         ALTER TABLE orders RENAME note TO remark;
+         -- sqlvouch: allow drops-data on my own word
+         ALTER TABLE orders DROP weight; -- => drops-data
+         -- sqlvouch: allow statement-fails it is fine
+         ALTER TABLE nowhere ADD a int; -- => statement-fails
+         SELECT 1; -- => held",
+    );
+    repo.write("sqlvouch.toml", "\n[rules]\nstatement-fails = \"off\"");
+    assert_has(&repo.error(&["review", PATH]), &["sqlvouch.toml:3", "cannot be changed"]);
+}
+
+#[test]
+fn invented_rows_cause_questions_and_any_two_rows_cause_findings() {
+    let history = "CREATE DOMAIN sku AS text CHECK (VALUE ~ '^[A-Z]{3}$');
+        CREATE TABLE hens (id int PRIMARY KEY, egg_id int NOT NULL, code sku NOT NULL, mood order_status NOT NULL, weight int CHECK (weight BETWEEN 500 AND 900), lays boolean);
+        CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM current_setting('app.user'); RETURN NEW; END $$;
+        CREATE TRIGGER audit AFTER UPDATE ON hens FOR EACH ROW EXECUTE FUNCTION audit();
+        CREATE TABLE eggs (id int PRIMARY KEY, hen_id int NOT NULL REFERENCES hens, twice int GENERATED ALWAYS AS (id * 2) STORED);
+        ALTER TABLE hens ADD FOREIGN KEY (egg_id) REFERENCES eggs;";
+    let report = check(
+        history,
+        "",
+        "ALTER TABLE orders ALTER note TYPE uuid USING note::uuid; -- => blocks-writes depends-on-data:warning
+         ALTER TABLE customers ADD CHECK (city = 'Oslo'); -- => blocks-writes depends-on-data:warning
+         CREATE UNIQUE INDEX CONCURRENTLY ON orders (status); -- => depends-on-data:warning
+         INSERT INTO refunds (id, order_id, net, fee) VALUES (900, 424242, 1, 1);
+         ALTER TABLE hens ALTER lays TYPE int USING lays::int; -- => blocks-writes
+         UPDATE hens SET weight = 600 WHERE id = 1;
+         ALTER TABLE eggs ADD CONSTRAINT later CHECK (id < 0) NOT VALID;",
+    );
+    assert_has(&report.questions(), &["On invented rows"]);
+    assert_has(
+        text(&report.finding("depends-on-data")["snippets"][0]["text"]),
+        &["SELECT count(*) FROM public.orders"],
+    );
+
+    let repo = Repo::empty().with("migrations/0001_schema.sql", format!("{SCHEMA}{history}"));
+    let tables =
+        ["hens", "eggs", "events"].map(|table| format!("BEGIN; ALTER TABLE {table} ADD must int NOT NULL; ROLLBACK;"));
+    for sql in tables {
+        assert_has(repo.migrate(&sql).is("fail statement-fails").message("statement-fails"), &["23502"]);
+    }
+}
+
+#[test]
+fn an_assurance_is_given_only_for_what_was_observed() {
+    let report = check(
+        "",
+        "",
+        "CREATE TABLE notes (id int); -- => no-lock-risk
+         CREATE INDEX ON notes (id); -- => no-lock-risk
+         ALTER TABLE orders ADD a int;
+         INSERT INTO imports (ref) VALUES (777);
+         DO $$ BEGIN IF (SELECT count(*) FROM orders) > 1000 THEN LOCK orders; END IF; END $$;",
+    );
+    assert_lacks(&serde_json::json!(report.statements()[2..]).to_string(), &["no-lock-risk"]);
+}
+
+#[test]
+fn a_down_migration_is_judged_by_the_schema_it_leaves_and_nothing_else() {
+    let repo = Repo::empty()
+        .with("db/1_make.up.sql", "CREATE TABLE t (a int)")
+        .with("db/2_add.up.sql", "ALTER TABLE t ADD b int, ADD c int");
+    for (down, summary) in [
+        ("ALTER TABLE t DROP b, DROP c", "pass"),
+        ("ALTER TABLE t DROP b", "pass down-does-not-restore:warning"),
+        ("DROP TABLE u", "pass down-does-not-restore:warning"),
+    ] {
+        repo.write("db/2_add.down.sql", down);
+        repo.review(&["db/2_add.up.sql", "db/2_add.down.sql"]).is(summary);
+    }
+}
+
+#[test]
+fn a_function_that_a_down_migration_restores_may_differ_in_layout_only() {
+    let function = |end: &str| {
+        format!(
+            "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE plpgsql AS $$ BEGIN {} {end}; END $$",
+            "PERFORM 0; ".repeat(20)
+        )
+    };
+    let repo = Repo::empty().with("db/1_a.up.sql", function("RETURN 1")).with("db/2_b.up.sql", function("RETURN 2"));
+    repo.write("db/2_b.down.sql", function("-- As before.\n return\n1"));
+    repo.review(&["db/2_b.up.sql"]).is("pass");
+    repo.write("db/2_b.down.sql", function("RETURN 3"));
+    assert_has(repo.review(&["db/2_b.up.sql"]).message("down-does-not-restore"), &["RETURN 1; END", "RETURN 3; END"]);
+}

@@ -1,0 +1,127 @@
+//! Query files: the rules that rest on the query and the card, the routes, and `breaks-query`.
+
+use crate::support::{Repo, assert_has, assert_lacks};
+
+const PATH: &str = "queries/q.sql";
+
+fn shop(settings: &str, facts: &str) -> Repo {
+    Repo::shop().configured(&format!("queries = [\"queries\"]\n{settings}")).with("sqlvouch.facts", facts)
+}
+
+fn small_shop(settings: &str, facts: &str) -> Repo {
+    shop(settings, &format!("row_estimate orders 9\nrow_estimate customers 9\nrow_estimate refunds 9\n{facts}"))
+}
+
+#[test]
+fn grain_follows_the_keys_through_joins_and_subqueries() {
+    let report = small_shop("", "").check_marked(
+        PATH,
+        "SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id; -- => grain-mismatch
+         SELECT count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id; -- => grain-mismatch
+         WITH j AS (SELECT total FROM orders o JOIN refunds r ON r.order_id = o.id) SELECT avg(total) FROM j; -- => grain-mismatch
+         SELECT sum(t.total) FROM order_totals t JOIN refunds r ON r.order_id = t.id; -- => grain-mismatch
+         SELECT sum(r.net), count(*), count(DISTINCT o.id), sum(o.total * r.fee), max(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id;
+         SELECT sum(o.total) FROM orders o JOIN (SELECT order_id FROM refunds GROUP BY 1) r ON r.order_id = o.id;
+         SELECT sum(o.total) FROM orders o JOIN (SELECT DISTINCT order_id AS id FROM refunds) r USING (id);
+         SELECT sum(o.total) FROM orders o, LATERAL (SELECT net FROM refunds WHERE order_id = o.id LIMIT 1) r;
+         SELECT sum(o.total) FROM orders o JOIN events_2023 e ON e.id = o.id;",
+    );
+    assert_has(&report.questions(), &["public.events_2023_unique_key"]);
+}
+
+#[test]
+fn dates_nulls_and_filters() {
+    small_shop("", "required_filter refunds order_id").check_marked(
+        PATH,
+        "SELECT id FROM orders WHERE placed_at BETWEEN '2026-01-01' AND '2026-01-31'; -- => date-boundary
+         SELECT id FROM orders WHERE placed_at = current_date; -- => date-boundary
+         SELECT id FROM orders WHERE placed_at <= '2026-01-31 23:59:59'; -- => date-boundary
+         SELECT id FROM orders WHERE placed_at >= '2026-01-01' AND placed_at < '2026-02-01';
+         SELECT id FROM orders WHERE placed_at::date BETWEEN '2026-01-01' AND '2026-01-31';
+         SELECT id FROM orders WHERE note = NULL; -- => null-trap
+         SELECT id FROM customers WHERE id NOT IN (SELECT referrer_id FROM orders); -- => null-trap
+         SELECT id FROM customers WHERE id NOT IN (SELECT referrer_id FROM orders WHERE referrer_id IS NOT NULL);
+         SELECT id FROM customers WHERE id NOT IN (SELECT customer_id FROM orders);
+         SELECT c.id FROM customers c LEFT JOIN orders o ON o.customer_id = c.id WHERE o.total > 5; -- => null-trap:warning
+         SELECT c.id FROM customers c LEFT JOIN orders o ON o.customer_id = c.id WHERE o.id IS NULL;
+         SELECT net FROM refunds; -- => missing-filter
+         SELECT net FROM refunds WHERE order_id = $1 OR fee = 0; -- => missing-filter
+         SELECT net FROM refunds WHERE order_id = :order_id;
+         SELECT 1 FROM orders, customers; -- => missing-filter
+         SELECT 1 FROM orders CROSS JOIN customers;",
+    );
+}
+
+#[test]
+fn indexes_routes_and_what_cannot_be_read() {
+    let report = shop("", "").check_marked(
+        PATH,
+        "-- name: One :one
+         SELECT note FROM orders WHERE id = sqlc.arg(id)::bigint; -- => index-covered low-cost
+         SELECT id FROM customers WHERE city = @city; -- => index-covered
+         SELECT id FROM customers WHERE lower(city) = :city::text; -- => no-usable-index:warning
+         SELECT 1 FROM orders o JOIN customers c ON c.id = o.customer_id WHERE o.id = $1;
+         SELECT next_token();
+         SELECT id FROM orders WHERE id = $1 FOR UPDATE;
+         UPDATE customers SET bio = $2 WHERE lower(email) = $1; -- => no-usable-index:warning
+         SELECT id FROM orders WHERE id = 'x' || note; -- => statement-fails
+         SELECT id FROM ${table}; -- => held
+         -- sqlvouch: allow unread-query the name comes from a fixed list
+         SELECT id FROM {{table}};",
+    );
+    let routes: Vec<_> = report.statements()[..7].iter().map(|one| crate::support::text(&one["route"])).collect();
+    assert_eq!(routes, ["card", "card", "card", "rehearsal", "rehearsal", "rehearsal", "rehearsal"]);
+    assert_has(&report.questions(), &["${table}"]);
+    assert_lacks(&report.0.to_string(), &["42601"]);
+}
+
+#[test]
+fn the_read_only_profile_denies_writes_and_unbounded_reads() {
+    small_shop("profile = \"read-only\"", "").check_marked(
+        PATH,
+        "SELECT id FROM orders; -- => unbounded-scan
+         SELECT id FROM (SELECT id FROM orders LIMIT 5) o; -- => unbounded-scan
+         SELECT id FROM orders FETCH FIRST 5 ROWS ONLY;
+         SELECT count(*) FROM orders;
+         SELECT note FROM orders WHERE code = 'a';
+         DELETE FROM refunds WHERE id = 1; -- => write-statement
+         WITH gone AS (DELETE FROM refunds WHERE id = 1 RETURNING id) SELECT id FROM gone LIMIT 1; -- => write-statement
+         SELECT id FROM orders LIMIT 1 FOR SHARE; -- => write-statement",
+    );
+}
+
+#[test]
+fn queries_are_held_to_the_roles_grants_on_both_routes() {
+    let repo = small_shop("role = \"app\"", "").with("migrations/0002_grants.sql", "GRANT SELECT ON orders TO app;");
+    let report = repo.check_marked(
+        PATH,
+        "SELECT id FROM orders;
+         SELECT id FROM customers; -- => statement-fails
+         UPDATE orders SET note = $1 WHERE id = $2; -- => statement-fails",
+    );
+    assert_has(report.message("statement-fails"), &["42501"]);
+}
+
+#[test]
+fn only_changed_queries_are_reviewed_and_untouched_ones_can_break() {
+    let old = "-- name: Bio :one\nSELECT bio FROM customers WHERE id = $1;\n-- name: Bad :many\nSELECT id FROM orders WHERE note = NULL;\n";
+    let sqlc = "version: '2'\nsql: [{engine: postgresql, schema: migrations, queries: sql}]";
+    let repo = Repo::shop().with("sqlc.yaml", sqlc).with("sql/q.sql", old).branched();
+    repo.write(
+        "sql/q.sql",
+        format!(
+            "-- name: Rush :one\nSELECT rush FROM orders WHERE id = $1;\n{}",
+            old.replace("SELECT id", "select\n  id")
+        ),
+    );
+    repo.write(
+        "migrations/0002_change.sql",
+        "ALTER TABLE orders ADD rush boolean;\n-- sqlvouch: allow drops-data unused\nALTER TABLE customers DROP bio;",
+    );
+    let report = repo.review(&[]);
+    assert_has(report.is("fail breaks-query drops-data:note").message("breaks-query"), &["sql/q.sql:4", "bio"]);
+    assert_eq!(
+        report.statements().iter().map(|one| crate::support::text(&one["verdict"])).collect::<Vec<_>>(),
+        ["pass", "fail", "pass"]
+    );
+}

@@ -1,0 +1,91 @@
+//! What both stores must do. `full::stores` runs the same on PostgreSQL.
+
+use serde_json::json;
+
+use crate::support::app::{App, FAILING};
+use crate::support::{Repo, assert_has, block_on, list, text, wait_for};
+
+const VERSION_1: &str = include_str!("../stores/1.sql");
+
+fn url(home: &Repo, postgres: Option<&str>) -> String {
+    postgres.map_or(format!("sqlite://{}?mode=rwc", home.path("sqlvouch-data/sqlvouch.db").display()), str::to_owned)
+}
+
+fn execute(url: &str, sql: &str) -> u64 {
+    sqlx::any::install_default_drivers();
+    block_on(async {
+        let pool = sqlx::AnyPool::connect(url).await.unwrap();
+        let done = sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&pool).await.unwrap();
+        pool.close().await;
+        done.rows_affected()
+    })
+}
+
+pub fn conforms(postgres: Option<&str>) {
+    let mut app = App::start(&[("SQLVOUCH_STORE", postgres.unwrap_or("sqlite")), ("SQLVOUCH_WORKERS", "0")]);
+    let stored = |app: &App, name: &str, number: &str| list(&app.home.json(&["log", name, number])).len();
+
+    // A burst is one job, the queue outlives the process, and installations take turns.
+    let (busy, quiet) = (app.shop(&[]), app.install("other/notes", 8, &[("a", "a")]));
+    let pulls: Vec<_> = (0..4).map(|_| busy.open(&[("b", "b")])).collect();
+    (0..5).for_each(|_| assert_eq!(pulls[0].event("synchronize"), 202));
+    let last = quiet.open(&[("b", "b")]);
+    assert_has(&app.get("/metrics").1, &["sqlvouch_queued_jobs 5\n"]);
+    app.home = std::mem::replace(&mut app.home, Repo::empty()).env("SQLVOUCH_WORKERS", 1);
+    app.restart();
+    app.settle();
+    assert_eq!(pulls.iter().filter(|pull| pull.check()["id"].as_i64() > last.check()["id"].as_i64()).count(), 3);
+    assert_eq!(stored(&app, "acme/shop", "1"), 1);
+
+    pulls[1].push(&[FAILING]);
+    app.settle();
+    pulls[1].say("owner", "/sqlvouch override it's \"fine\"; -- ø");
+    app.settle();
+    let reviews = app.home.json(&["log", "acme/shop", "2"]);
+    assert_eq!(reviews[1]["statements"][0]["ledger"]["findings"][0]["claim"], "statement-fails");
+    assert_has(text(&reviews[2]["overridden"]), &["it's \"fine\"; -- ø"]);
+
+    // Reviews expire.
+    app.kill();
+    execute(
+        &url(&app.home, postgres),
+        "UPDATE reviews SET created_at = created_at - 91 * CAST(86400000 AS BIGINT) WHERE number = 3",
+    );
+    app.restart();
+    wait_for("the expiry", || (stored(&app, "acme/shop", "3") == 0).then_some(()));
+    assert_eq!(stored(&app, "acme/shop", "4"), 1);
+
+    // Uninstalling deletes that installation's data and no other's.
+    assert!(app.home.path("sqlvouch-data/cache/7").exists());
+    busy.event("installation", json!({ "action": "deleted" }));
+    assert_eq!([stored(&app, "acme/shop", "2"), stored(&app, "other/notes", "1")], [0, 1]);
+    assert!(!app.home.path("sqlvouch-data/cache/7").exists());
+    app.kill();
+    assert_eq!(execute(&url(&app.home, postgres), "DELETE FROM commands"), 0);
+}
+
+pub fn opens_each_released_version(postgres: Option<&str>) {
+    let home = Repo::empty().with("sqlvouch-data/keep", "").env("SQLVOUCH_STORE", postgres.unwrap_or("sqlite"));
+    execute(&url(&home, postgres), VERSION_1);
+    let reviews = home.json(&["log", "acme/shop", "1"]);
+    assert_eq!(
+        list(&reviews).iter().map(|review| text(&review["conclusion"])).collect::<Vec<_>>(),
+        ["failure", "neutral"]
+    );
+    home.write("ledger.json", reviews[0]["statements"][0]["ledger"].to_string());
+    assert_eq!(home.run(&["check", "--strict", "ledger.json"]).out, "LEDGER_OK\n");
+    assert_eq!(reviews[0]["statements"][0]["run"]["sqlstate"], "428C9");
+
+    execute(&url(&home, postgres), "INSERT INTO store_versions SELECT version + 100 FROM store_versions");
+    assert_has(&home.error(&["log", "acme/shop", "1"]), &["a later release wrote"]);
+}
+
+#[test]
+fn sqlite_conforms() {
+    conforms(None);
+}
+
+#[test]
+fn sqlite_opens_each_released_version() {
+    opens_each_released_version(None);
+}
