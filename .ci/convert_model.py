@@ -43,7 +43,7 @@ def convert(output: str) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, stored in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
-        weights = stored.astype(np.float32 if stored.ndim == 1 else np.float16)
+        weights = stored.astype(np.float32)
         # llama.cpp rotates neighbouring pairs, and the checkpoint rotates halves.
         if count := heads.get(name.split(".")[-2]):
             weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)

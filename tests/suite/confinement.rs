@@ -1,9 +1,8 @@
 //! Drafts that would hurt an engine, or reach out of it. Everything that they aim at is the test's own.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::support::{Repo, assert_lacks, wait_for};
+use crate::support::{Repo, assert_lacks, open_directory, wait_for};
 
 const CANARY: &str = "canary-7f3a";
 
@@ -17,10 +16,6 @@ fn left_behind(directory: &Path) -> usize {
     let processes =
         std::fs::read_dir("/proc").into_iter().flatten().flatten().filter(|process| is_inside(&process.path()));
     processes.count() + std::fs::read_dir(directory).unwrap().count()
-}
-
-fn open_directory() -> tempfile::TempDir {
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o777)).tempdir().unwrap()
 }
 
 pub fn hostile_drafts_end_with_a_clear_result_and_leave_nothing(postgres_bin: &str) {

@@ -1,1 +1,124 @@
+//! The examples in the documentation, run as they are written.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
+
+use crate::support::{Repo, SCHEMA, assert_has};
+
+fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(path(name)).unwrap()
+}
+
+fn blocks(markdown: &str, label: &str) -> Vec<String> {
+    let events: Vec<Event> = Parser::new(markdown).collect();
+    let text = |pair: &[Event]| match pair {
+        [Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(own))), Event::Text(text)] if **own == *label => {
+            Some(text.to_string())
+        }
+        _ => None,
+    };
+    events.windows(2).filter_map(text).collect()
+}
+
+/// Runs a documented command at the project's root, with the built binary.
+fn shell(line: &str) -> String {
+    let ours = Repo::empty().command(&[]);
+    let arguments = line.trim_start_matches("cargo run --").trim_start_matches("sqlvouch");
+    let mut bash = Command::new("bash");
+    bash.env_clear().envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let output = bash
+        .current_dir(path(""))
+        .args(["-c", &format!("\"$0\" {arguments}")])
+        .arg(ours.get_program())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_readmes_first_command_shows_each_verdict_and_exits_0() {
+    let shown = shell(blocks(&page("README.md"), "sh")[0].lines().next().unwrap());
+    assert_has(
+        &shown,
+        &[
+            "428C9",
+            "blocking[blocks-writes]",
+            "CONCURRENTLY",
+            "held: How many rows",
+            "pass: migrations/0002_coupons.sql:1",
+        ],
+    );
+}
+
+#[test]
+fn the_manuals_examples_work() {
+    assert_has(&shell(&blocks(&page("docs/models.md"), "sh tested")[0]), &["Decision: rules_only"]);
+    assert_has(&shell("sqlvouch completions bash"), &["backtest"]);
+    let first = |name: &str, label| blocks(&page(&format!("docs/{name}.md")), label).remove(0);
+    let repo = Repo::shop()
+        .with("sqlvouch.toml", first("configuration", "toml"))
+        .with("sqlvouch.facts", first("configuration", "facts"));
+    repo.migrate(&first("reviews", "sql")).is("pass drops-data:note");
+    assert_eq!(
+        repo.with("l.json", first("formats", "ledger")).run(&["check", "l.json"]).out,
+        first("formats", "checked")
+    );
+    let excerpt =
+        Repo::empty().with("card.yml", first("formats", "card")).configured("card = \"card.yml\"\nqueries = \"q.sql\"");
+    excerpt.check_marked("q.sql", "SELECT id FROM orders WHERE placed_at > $1; -- => index-covered");
+}
+
+#[test]
+fn each_rule_has_its_page_and_its_example_draws_it() {
+    let (index, names) = (page("docs/rules.md"), Repo::empty().run(&["explain"]).out);
+    assert_eq!(names.lines().count(), std::fs::read_dir(path("docs/rules")).unwrap().count());
+    for name in names.lines() {
+        let own = page(&format!("docs/rules/{name}.md"));
+        assert_eq!(Repo::empty().run(&["explain", name]).out, own);
+        assert_has(&index, &[&format!("(rules/{name}.md)")]);
+        let Some((_, example)) = own.split_once("## Example") else { continue };
+        let is_about_queries = index.split_once("| The query and the card").unwrap().1.contains(&format!("[{name}]"))
+            && name != "no-lock-risk";
+        let profile = if own.contains("`read-only` profile") { "read-only" } else { "application" };
+        let repo = Repo::empty()
+            .with("migrations/1_a.sql", SCHEMA)
+            .configured(&format!("queries = \"q.sql\"\nprofile = \"{profile}\""));
+        let file = if is_about_queries { "q.sql" } else { "migrations/2_b.sql" };
+        for (position, sql) in blocks(example, "sql").iter().enumerate() {
+            repo.write(file, sql);
+            let report = repo.review(&[file]);
+            let is_drawn = report
+                .all("findings")
+                .iter()
+                .any(|finding| finding["claim"] == name && (position == 0 || finding["severity"] != "note"));
+            assert_eq!(
+                is_drawn || name == "unread-query" && report.0["verdict"] == "held",
+                position == 0,
+                "{name}: {sql}"
+            );
+            assert!(position == 0 || report.0["verdict"] == "pass", "{name}: {sql}");
+        }
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file() {
+    let pages = walkdir::WalkDir::new(path("docs"))
+        .into_iter()
+        .map(|file| file.unwrap().into_path())
+        .chain([path("README.md")]);
+    for file in pages.filter(|file| file.extension().is_some_and(|extension| extension == "md")) {
+        for event in Parser::new(&std::fs::read_to_string(&file).unwrap()) {
+            if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event {
+                assert!(file.with_file_name(dest_url.split('#').next().unwrap()).exists(), "{file:?}: {dest_url}");
+            }
+        }
+    }
+}

@@ -13,26 +13,6 @@ fn check(history: &str, facts: &str, sql: &str) -> crate::support::Report {
 }
 
 #[test]
-fn the_example_shows_each_verdict_and_exits_0() {
-    let repo = Repo::empty();
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/shop");
-    let changed = ["0002_coupons", "0003_index_orders", "0004_unsubscribe", "0005_correct_refund"]
-        .map(|name| format!("migrations/{name}.sql"));
-    let run = repo.run(&[&["review", "--repo", example], &changed.each_ref().map(String::as_str)[..]].concat());
-    assert_eq!(run.code, 0, "{}", run.err);
-    assert_has(
-        &run.out,
-        &[
-            "428C9",
-            "blocking[blocks-writes]",
-            "held: How many rows",
-            "pass: migrations/0002_coupons.sql:1",
-            "CONCURRENTLY",
-        ],
-    );
-}
-
-#[test]
 fn exit_codes_follow_the_verdict_and_reports_repeat() {
     let repo = Repo::shop();
     for (sql, code) in [("CREATE TABLE t ()", 0), ("SELEC 1", 1), ("DELETE FROM orders WHERE note = ''", 3)] {

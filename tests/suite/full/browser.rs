@@ -104,7 +104,7 @@ fn a_scores_page_has_its_charts() {
     let repo = crate::score::with_set(crate::score::NOTES);
     repo.write("score.html", repo.run(&[&crate::score::SCORE[..], &["--format", "html"]].concat()).out);
     let browser = Browser::at(&format!("file://{}", repo.path("score.html").display()));
-    assert_has(&browser.words("score"), &["run_the_judge", "baseline", "shop-grain-1"]);
+    assert_has(&browser.words("score"), &["run_the_judge", "baseline", "False allows"]);
     assert_eq!(
         browser.evaluate("[...document.querySelectorAll('svg')].filter(chart => chart.getBBox().width > 100).length"),
         2

@@ -11,7 +11,7 @@ use crate::support::github::{APP_ID, GitHub, KEYS, SECRET, signed};
 use crate::support::{HTTP, Repo, SCHEMA, assert_has, list, send, text, wait_for};
 
 #[test]
-fn every_real_payload_is_accepted() {
+fn reference_data_every_real_payload_is_accepted() {
     let app = App::start(&[("SQLVOUCH_WORKERS", "0")]);
     let paths = std::fs::read_dir(shared("webhooks")).unwrap().map(|file| file.unwrap().path());
     let mut accepted = Vec::new();
@@ -85,7 +85,7 @@ fn our_write_requests_pass_githubs_openapi_description() {
 
 #[test]
 fn a_pull_request_goes_through_the_independent_emulator() {
-    let (port, mut github) = (free_port().to_string(), GitHub::start());
+    let (port, mut github) = (free_port(), GitHub::start());
     github.url = format!("http://127.0.0.1:{port}");
     let app = App::against(&github, &[]);
     let installed = json!({
@@ -98,9 +98,13 @@ fn a_pull_request_goes_through_the_independent_emulator() {
         "tokens": { "token": { "login": "author", "scopes": ["repo"] } },
         "github": { "users": [{ "login": "author" }], "repos": [{ "owner": "author", "name": "shop", "auto_init": true }], "apps": [installed] },
     });
-    app.home.write("seed.json", seed.to_string());
-    let mut emulate = Command::new(tool("node/node_modules/.bin/emulate"));
-    emulate.args(["start", "--service", "github", "--port", &port, "--seed"]).arg(app.home.path("seed.json"));
+    // Its command needs a newer Node than its library does.
+    let options = json!({ "service": "github", "port": port, "seed": seed });
+    let mut emulate = Command::new("node");
+    emulate
+        .current_dir(tool("node"))
+        .arg("-e")
+        .arg(format!("import('emulate').then(it => it.createEmulator({options}))"));
     let _emulator = Daemon::start(&mut emulate, &github.url, |status| status > 0);
 
     let call = |method: &str, path: &str, body: Value| -> Value {

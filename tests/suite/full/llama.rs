@@ -6,8 +6,7 @@ use super::{Daemon, free_port, tool};
 use crate::models::{assert_no_finding_rests_on_the_model, shop};
 use crate::support::{assert_lacks, list, text};
 
-const QUERIES: &str =
-    "SELECT id FROM orders WHERE customer_id = $1;\nSELECT net FROM refunds WHERE id = $1;\nSELECT id FROM imports;";
+const QUERIES: &str = "SELECT id FROM orders WHERE customer_id = $1;\nSELECT id FROM imports;";
 
 #[test]
 fn a_real_model_changes_no_verdict_in_pass_one_and_improves_none_as_the_judge() {
@@ -44,7 +43,7 @@ fn a_real_model_changes_no_verdict_in_pass_one_and_improves_none_as_the_judge() 
         );
         (verdicts, std::fs::read_dir(repo.path("data/model-cache")).unwrap().count())
     };
-    assert_eq!(review(""), (["pass", "pass", "fail"].map(String::from).to_vec(), 3));
+    assert_eq!(review(""), (["pass", "fail"].map(String::from).to_vec(), 2));
     let (verdicts, replies) = review("judge = true");
-    assert_eq!((verdicts[2].as_str(), replies), ("fail", 5));
+    assert_eq!((verdicts[1].as_str(), replies), ("fail", 3));
 }

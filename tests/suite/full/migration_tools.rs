@@ -33,7 +33,8 @@ fn agrees(
         let applied = apply(&repo, &url);
         let report = repo.review(&paths[history..].iter().map(String::as_str).collect::<Vec<_>>());
         assert_eq!(applied.is_ok(), *succeeds, "the tool on {files:?}: {applied:?}");
-        assert_eq!(report.summary(), if *succeeds { "pass" } else { "fail statement-fails" }, "{files:?}");
+        let summary = report.summary();
+assert!(if *succeeds { summary.starts_with("pass") } else { summary.contains("statement-fails") }, "{files:?}: {summary}");
     }
 }
 

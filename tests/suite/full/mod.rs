@@ -36,10 +36,11 @@ struct Daemon(Child);
 impl Daemon {
     /// Returns when `is_ready` is satisfied with the status of a request for the URL.
     fn start(command: &mut Command, url: &str, is_ready: fn(u16) -> bool) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
         let mut daemon =
-            Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+            Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap());
         crate::support::wait_for(url, || {
-            assert_eq!(daemon.0.try_wait().unwrap(), None, "{command:?}");
+            assert_eq!(daemon.0.try_wait().unwrap(), None, "{command:?}: {}", std::fs::read_to_string(&log).unwrap());
             is_ready(crate::support::send(crate::support::HTTP.get(url)).0).then_some(())
         });
         daemon

@@ -1,12 +1,11 @@
 //! A real server on loopback, which stands for a user's database or for the service's store.
 
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use crate::support::block_on;
+use crate::support::{block_on, open_directory};
 
 pub struct Postgres {
     pub directory: tempfile::TempDir,
@@ -15,8 +14,7 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
-        let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o777)).tempdir().unwrap();
-        let server = Self { directory, port: super::free_port() };
+        let server = Self { directory: open_directory(), port: super::free_port() };
         assert!(server.run(
             "pg18/bin/initdb",
             &["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]

@@ -7,6 +7,53 @@ use super::shared;
 use crate::score::{DRAFTS, NOTES, SCHEMA};
 use crate::support::{Repo, json_lines, list, text};
 
+/// A finding on a public query, and rows on which a correction changes its answer, if the finding is true.
+struct Witness {
+    schema: &'static str,
+    id: &'static str,
+    claim: &'static str,
+    rows: &'static str,
+    correction: (&'static str, &'static str),
+    is_true: bool,
+}
+
+/// So that a witness needs only the columns that matter.
+const LEAVE_OUT_OTHER_COLUMNS: &str =
+    "SET session_replication_role = replica; UPDATE pg_attribute SET attnotnull = false WHERE attrelid >= 16384;";
+
+#[rustfmt::skip]
+const WITNESSES: [Witness; 9] = [
+    Witness { schema: "academic", id: "questions_gen-10", claim: "missing-filter", is_true: false,
+        rows: "INSERT INTO publication (pid) VALUES (1), (2), (3); INSERT INTO author (aid) VALUES (1), (2)",
+        correction: ("COUNT(DISTINCT author.aid), 0) AS publication_to_author_ratio FROM publication, author", "(SELECT count(*) FROM author), 0) FROM publication") },
+    Witness { schema: "geography", id: "questions_gen-97", claim: "missing-filter", is_true: false,
+        rows: "INSERT INTO mountain (mountain_name, mountain_altitude) VALUES ('Mount Everest', 8849), ('Dhaulagiri', 8167)",
+        correction: ("') AS", "' LIMIT 1) AS") },
+    Witness { schema: "atis", id: "questions_gen-79", claim: "null-trap", is_true: true,
+        rows: "INSERT INTO airline (airline_code) VALUES ('A'); INSERT INTO flight (airline_code, stops) VALUES (NULL, 1)",
+        correction: ("SELECT flight.airline_code", "SELECT coalesce(flight.airline_code, '')") },
+    Witness { schema: "broker", id: "instruct_advanced-6", claim: "grain-mismatch", is_true: true,
+        rows: "INSERT INTO sbCustomer (sbCustId, sbCustJoinDate) VALUES ('c', current_date - 40);
+               INSERT INTO sbTransaction (sbTxId, sbTxCustId, sbTxDateTime) VALUES ('1', 'c', current_date - 40), ('2', 'c', current_date - 40)",
+        correction: ("COUNT(", "COUNT(DISTINCT ") },
+    Witness { schema: "broker", id: "instruct_basic-1", claim: "date-boundary", is_true: true,
+        rows: "INSERT INTO sbTransaction (sbTxId, sbTxDateTime) VALUES ('1', '2023-03-31 23:59:59.5')",
+        correction: ("23:59:59", "23:59:59.999999") },
+    Witness { schema: "broker", id: "questions_gen-191", claim: "date-boundary", is_true: true,
+        rows: "INSERT INTO sbTransaction (sbTxId, sbTxStatus, sbTxDateTime) VALUES ('1', 'success', '2023-03-31 12:00')",
+        correction: ("03-31", "03-31 23:59:59.999999") },
+    Witness { schema: "car_dealership", id: "instruct_advanced-19", claim: "null-trap", is_true: true,
+        rows: "INSERT INTO salespersons (id) VALUES (1)",
+        correction: (" WHERE ", " AND ") },
+    Witness { schema: "car_dealership", id: "instruct_advanced-31", claim: "grain-mismatch", is_true: true,
+        rows: "INSERT INTO cars (id, cost) VALUES (1, 10); INSERT INTO sales (car_id, sale_price, sale_date) VALUES (1, 30, '2023-01-01'), (1, 20, '2023-06-01')",
+        correction: ("SUM(cars.cost)", "SUM(DISTINCT cars.cost)") },
+    Witness { schema: "derm_treatment", id: "instruct_advanced-33", claim: "grain-mismatch", is_true: true,
+        rows: "INSERT INTO drugs (drug_id, drug_name) VALUES (1, 'Drugalin'); INSERT INTO patients (patient_id, weight_kg) VALUES (1, 50), (2, 90);
+               INSERT INTO treatments (patient_id, drug_id) VALUES (1, 1), (1, 1), (2, 1)",
+        correction: ("SELECT p.", "SELECT DISTINCT p.") },
+];
+
 #[test]
 fn each_grain_date_and_null_denial_gives_another_answer_than_its_corrected_form() {
     let server = Postgres::start();
@@ -30,7 +77,7 @@ fn each_grain_date_and_null_denial_gives_another_answer_than_its_corrected_form(
 }
 
 #[test]
-fn the_public_queries_bind_and_draw_only_findings_that_were_checked_on_rows() {
+fn reference_data_queries_bind_and_draw_only_findings_that_were_checked_on_rows() {
     let (mut total, mut unbound, mut drawn) = (0, Vec::new(), Vec::new());
     for file in std::fs::read_dir(shared("queries"))
         .unwrap()
@@ -54,8 +101,23 @@ fn the_public_queries_bind_and_draw_only_findings_that_were_checked_on_rows() {
             drawn.extend(claims.map(|finding| format!("{id} {}", text(&finding["claim"]))));
         }
     }
-    drawn.sort();
-    drawn.dedup();
     assert_eq!((total, unbound), (314, Vec::new()));
-    assert_eq!(drawn, [""; 0]);
+    let mut checked: Vec<String> =
+        WITNESSES.iter().map(|witness| format!("{} {}", witness.id, witness.claim)).collect();
+    [&mut drawn, &mut checked].into_iter().for_each(|names| names.sort());
+    assert_eq!(drawn, checked);
+
+    let server = Postgres::start();
+    for (number, witness) in WITNESSES.iter().enumerate() {
+        let read =
+            |extension| std::fs::read_to_string(shared(&format!("queries/{}.{extension}", witness.schema))).unwrap();
+        let url = server.database(&format!("witness{number}"));
+        rows(&url, &read("schema.sql"));
+        rows(&url, &format!("{LEAVE_OUT_OTHER_COLUMNS} {}", witness.rows));
+        let query = json_lines(&read("jsonl")).into_iter().find(|query| query["id"] == witness.id).unwrap();
+        let (sql, (old, new)) = (text(&query["sql"]), witness.correction);
+        assert!(sql.contains(old));
+        assert_eq!(rows(&url, sql) != rows(&url, &sql.replace(old, new)), witness.is_true, "{}", witness.id);
+    }
+    assert!(WITNESSES.iter().filter(|witness| !witness.is_true).count() * 100 <= total);
 }

@@ -94,3 +94,10 @@ pub fn assert_lacks(haystack: &str, needles: &[&str]) {
         assert!(!haystack.contains(needle), "`{needle}` is in:\n{haystack}");
     }
 }
+
+/// One that a server can use when it runs as another user.
+pub fn open_directory() -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&directory, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    directory
+}

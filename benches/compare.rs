@@ -1,0 +1,283 @@
+//! Runs sqlvouch beside its peers and beside the floor, and prints ratios. `docs/benchmarks.md` says what it needs.
+//! An argument runs only the groups whose names hold it.
+
+#[path = "../tests/suite/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod support;
+
+use std::io::BufRead;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use support::app::{App, SAFE};
+use support::github::signed;
+use support::{Repo, SCHEMA, block_on, list, text};
+
+const ENGINES: [&str; 2] = ["embedded", "native"];
+const NEW: &str = "drizzle/9999_new.sql";
+
+fn setting(name: &str) -> String {
+    std::env::var(format!("SQLVOUCH_BENCH_{name}"))
+        .unwrap_or_else(|_| panic!("set SQLVOUCH_BENCH_{name}; see docs/benchmarks.md"))
+}
+
+fn on(engine: &str, repo: Repo) -> Repo {
+    repo.env("SQLVOUCH_POSTGRES_BIN", if engine == "native" { setting("POSTGRES_BIN") } else { String::new() })
+}
+
+/// The median of three runs, in seconds.
+fn seconds(mut work: impl FnMut()) -> f64 {
+    let mut times = [(); 3].map(|()| {
+        let began = Instant::now();
+        work();
+        began.elapsed()
+    });
+    times.sort();
+    times[1].as_secs_f64()
+}
+
+fn review(repo: &Repo, path: &str, is_cached: bool) -> f64 {
+    let run = |cache: &str| {
+        let output = repo.command(&["review", path]).env("SQLVOUCH_DATA_DIR", cache).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    let mut count = 0;
+    run("warm");
+    seconds(|| {
+        count += 1;
+        run(&if is_cached { "warm".into() } else { format!("cold{count}") });
+    })
+}
+
+fn report(work: &str, ours: f64, other: f64, target: &str) {
+    println!("| {work} | {ours:.2} | {other:.2} | {:.3} | {target} |", ours / other);
+}
+
+/// Starts the embedded engine, and sends it this over one connection.
+fn floor(batches: &[String]) -> f64 {
+    seconds(|| {
+        let part = json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir() } }).to_string();
+        let mut engine = Repo::empty()
+            .command(&["__engine", &part])
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let answer = std::io::BufReader::new(engine.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let directory: Result<String, String> = serde_json::from_str(&answer).unwrap();
+        block_on(async {
+            let (client, connection) = tokio_postgres::Config::new()
+                .host(directory.unwrap())
+                .user("postgres")
+                .connect(tokio_postgres::NoTls)
+                .await
+                .unwrap();
+            tokio::spawn(connection);
+            for batch in batches {
+                client.batch_execute(batch).await.unwrap();
+            }
+        });
+        engine.wait().unwrap();
+    })
+}
+
+/// A Drizzle history with one new migration, and all its files in order.
+fn dokploy(new: &str) -> (Repo, Vec<String>) {
+    let read = |name: &str| std::fs::read_to_string(format!("{}/{name}", setting("DRIZZLE"))).unwrap();
+    let (repo, mut journal) =
+        (Repo::empty(), serde_json::from_str::<serde_json::Value>(&read("meta/_journal.json")).unwrap());
+    let names: Vec<String> =
+        list(&journal["entries"]).iter().map(|entry| format!("{}.sql", text(&entry["tag"]))).collect();
+    names.iter().for_each(|name| repo.write(&format!("drizzle/{name}"), read(name)));
+    journal["entries"].as_array_mut().unwrap().push(json!({ "tag": "9999_new", "when": u64::MAX }));
+    (
+        repo.with("drizzle/meta/_journal.json", journal.to_string()).with(NEW, new),
+        names.iter().map(|name| read(name)).chain([new.into()]).collect(),
+    )
+}
+
+fn columns(table: impl Fn(usize) -> String, count: usize) -> String {
+    (0..count).map(|number| format!("ALTER TABLE {} ADD COLUMN added{number} integer;\n", table(number))).collect()
+}
+
+fn new_columns(count: usize) -> String {
+    columns(|number| ["project", "server", "member", "domain", "backup"][number % 5].into(), count)
+}
+
+fn history() {
+    let (repo, files) = dokploy(&new_columns(1));
+    let copy = support::open_directory();
+    files
+        .iter()
+        .enumerate()
+        .for_each(|(number, sql)| std::fs::write(copy.path().join(format!("{number:04}_m.sql")), sql).unwrap());
+    let eugene = seconds(|| {
+        let mut trace = Command::new(setting("EUGENE"));
+        if rustix::process::geteuid().is_root() {
+            trace.uid(65534).gid(65534);
+        }
+        let output = trace
+            .args(["trace", "--accept-failures", "."])
+            .current_dir(&copy)
+            .env("PATH", setting("POSTGRES_BIN") + ":/usr/bin:/bin")
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    });
+    let cold = review(&repo, NEW, false);
+    report("One migration, nothing cached, embedded, against `eugene trace`", cold, eugene, "0.3");
+    report("The same against the floor", cold, floor(&files), "2");
+    report(
+        "One migration, cached, native, against `eugene trace`",
+        review(&on("native", repo), NEW, true),
+        eugene,
+        "0.05",
+    );
+}
+
+fn statements() {
+    for (engine, is_cached) in ENGINES.into_iter().flat_map(|engine| [(engine, false), (engine, true)]) {
+        let [many, one] = [200, 1].map(|count| review(&on(engine, dokploy(&new_columns(count)).0), NEW, is_cached));
+        report(
+            &format!("200 statements against one, {engine}, {}", if is_cached { "cached" } else { "nothing cached" }),
+            many,
+            one,
+            "4",
+        );
+    }
+}
+
+fn queries() {
+    let queries: Vec<String> =
+        (0..5000).map(|number| format!("SELECT note, total + {number} FROM orders WHERE id = $1;\n")).collect();
+    let repo = Repo::shop().configured("queries = [\"q.sql\"]").with("q.sql", queries.concat());
+    let prepared = queries.iter().enumerate().map(|(number, query)| format!("PREPARE p{number} AS {query}"));
+    let ours = review(&repo, "q.sql", false);
+    report(
+        "5,000 queries, nothing cached, embedded, against the floor",
+        ours,
+        floor(&[SCHEMA.to_owned()].into_iter().chain(prepared).collect::<Vec<_>>()),
+        "1.5",
+    );
+    let squawk =
+        seconds(|| assert!(Command::new(setting("SQUAWK")).arg(repo.path("q.sql")).output().unwrap().status.success()));
+    report("The same against squawk, which starts no server", ours, squawk, "none");
+}
+
+fn growth() {
+    // Seconds, and the megabytes of the largest process.
+    let measure = |engine: &str, tables: usize, statements: usize| {
+        let repo = on(engine, Repo::empty())
+            .env("SQLVOUCH_CACHE_MB", 0)
+            .with("m/99999_new.sql", columns(|number| format!("t{}", number % 200), statements));
+        for number in 0..tables {
+            repo.write(
+                &format!("m/{}_make.sql", number * 2),
+                format!(
+                    "CREATE TABLE t{number} (id bigint PRIMARY KEY, parent bigint REFERENCES t{}, name text);",
+                    number / 2
+                ),
+            );
+            repo.write(&format!("m/{}_index.sql", number * 2 + 1), format!("CREATE INDEX ON t{number} (parent);"));
+        }
+        let ours = repo.command(&["review", "m/99999_new.sql"]);
+        let mut timed = Command::new("/usr/bin/time");
+        timed.args(["-f", "%e %M"]).arg(ours.get_program()).args(ours.get_args()).current_dir(repo.path(""));
+        let output = timed.envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let figures: Vec<f64> =
+            String::from_utf8_lossy(&output.stderr).split_whitespace().map(|figure| figure.parse().unwrap()).collect();
+        [figures[0], figures[1] / 1024.0]
+    };
+    for engine in ENGINES {
+        let small = measure(engine, 200, 20);
+        for (what, large) in [
+            ("history", measure(engine, 2000, 20)),
+            ("statements", measure(engine, 200, 200)),
+            ("history and statements", measure(engine, 2000, 200)),
+        ] {
+            report(&format!("Ten times the {what}, {engine}: seconds"), large[0], small[0], "12");
+            report("The same: megabytes", large[1], small[1], "12");
+        }
+    }
+}
+
+fn service() {
+    let app = App::start(&[("SQLVOUCH_POSTGRES_BIN", &setting("POSTGRES_BIN"))]);
+    let megabytes = || {
+        app.settle();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", app.process.id())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok())
+            .unwrap()
+            / 1024.0
+    };
+    let names: Vec<String> = (0..400).map(|number| format!("m/{number}_t.sql")).collect();
+    let texts: Vec<String> = (0..400).map(|number| format!("CREATE TYPE t{number} AS ();")).collect();
+    let mut sizes = vec![megabytes()];
+    let pull = app
+        .install(
+            "acme/long",
+            9,
+            &names.iter().map(String::as_str).zip(texts.iter().map(String::as_str)).collect::<Vec<_>>(),
+        )
+        .open(&[("m/400_new.sql", "SELECT 1;")]);
+    app.settle();
+    let before = app.github.state().requests.len();
+    pull.push(&[("m/400_new.sql", "SELECT 2;")]);
+    app.settle();
+    println!("GitHub requests for a second push on 400 migrations: {}", app.github.state().requests.len() - before);
+
+    let shop = app.shop(&[]);
+    for count in 1..=10 {
+        (0..100).for_each(|_| drop(shop.open(&[SAFE])));
+        if count == 1 {
+            webhooks(&app);
+        }
+        sizes.push(megabytes());
+    }
+    println!("Megabytes of the idle service, at its start and after each 100 reviews: {sizes:.0?}");
+}
+
+/// Each delivery asks for a review of one of the first hundred pull requests.
+fn webhooks(app: &App) {
+    let (url, id) = (format!("{}/webhook", app.url), app.github.state().repositories["acme/shop"].id);
+    let mut answers = block_on(async {
+        let mut clock = tokio::time::interval(Duration::from_millis(5));
+        let mut pending = Vec::new();
+        for number in 0..12_000 {
+            let due = clock.tick().await;
+            let check = json!({ "external_id": (1 + number % 100).to_string(), "padding": " ".repeat(20_000) });
+            let payload = json!({ "action": "rerequested", "check_run": check, "installation": { "id": 7 }, "repository": { "id": id, "full_name": "acme/shop" } });
+            let request = signed(&url, "check_run", &number.to_string(), payload.to_string());
+            pending.push(tokio::spawn(async move {
+                (request.send().await.is_ok_and(|answer| answer.status() == 202), due.elapsed())
+            }));
+        }
+        futures_util::future::try_join_all(pending).await.unwrap()
+    });
+    answers.sort_by_key(|(_, time)| *time);
+    let lost = answers.iter().filter(|(is_accepted, _)| !is_accepted).count();
+    println!(
+        "12,000 webhooks at 200 a second: median {:.1?}, p99 {:.1?}, {lost} lost",
+        answers[6000].1, answers[11_880].1
+    );
+}
+
+fn main() {
+    let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
+    let groups: [(&str, fn()); 5] = [
+        ("history", history),
+        ("statements", statements),
+        ("queries", queries),
+        ("growth", growth),
+        ("service", service),
+    ];
+    groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, group)| group());
+}
