@@ -163,6 +163,8 @@ impl TableUse {
 }
 
 impl ServerError {
+    pub const UNSET_SETTING: &str = "unrecognized configuration parameter";
+
     /// Whether it says that something does not exist.
     pub fn is_missing_object(&self) -> bool {
         ["42P01", "42703", "42883", "42704", "3F000"].contains(&self.sqlstate.as_str())
@@ -187,7 +189,7 @@ impl ServerError {
         let is_installed_outside = [
             "tablespace \"",
             "collation \"",
-            "unrecognized configuration parameter",
+            Self::UNSET_SETTING,
             "could not create locale",
             "language \"",
             "publication \"",
@@ -206,6 +208,6 @@ impl ServerError {
     pub fn may_depend_on_rows(&self) -> bool {
         // A row's trigger may read a setting that only the application makes.
         ["21", "22", "23", "2F", "44", "P0"].iter().any(|class| self.sqlstate.starts_with(class))
-            || self.message.starts_with("unrecognized configuration parameter")
+            || self.message.starts_with(Self::UNSET_SETTING)
     }
 }

@@ -96,7 +96,15 @@ impl Stage {
                 return prepared;
             }
             let transaction = Transaction { statements: vec![statement.clone()], wrapped: false, rolls_back: true };
-            return self.rehearse_transaction(&transaction, Certainty::Known).0.pop().unwrap_or(prepared);
+            let observed = self.rehearse_transaction(&transaction, Certainty::Known).0.pop();
+            // The application makes its settings before it sends a query.
+            let lacks_setting = |seen: &Observation| {
+                seen.run
+                    .as_ref()
+                    .and_then(|run| run.message.as_ref())
+                    .is_some_and(|message| message.starts_with(ServerError::UNSET_SETTING))
+            };
+            return observed.filter(|seen| !lacks_setting(seen)).unwrap_or(prepared);
         }
         if !statement.is_data_statement() {
             return prepared;

@@ -25,7 +25,7 @@ fn is_about_the_site(statement: &Statement, error: &ServerError) -> bool {
         || statement.starts_with("alter default privileges");
     error.sqlstate == "3D000"
         || error.sqlstate == "42501" && (names_owner || statement.starts_with("alter role"))
-        || statement.is_setting() && error.message.starts_with("unrecognized configuration parameter")
+        || statement.is_setting() && error.message.starts_with(ServerError::UNSET_SETTING)
         || error.sqlstate == "42710" && (statement.starts_with("create role") || statement.starts_with("create user"))
 }
 

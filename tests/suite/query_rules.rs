@@ -65,6 +65,9 @@ fn indexes_routes_and_what_cannot_be_read() {
          SELECT id FROM orders WHERE id = $1 FOR UPDATE;
          UPDATE customers SET bio = $2 WHERE lower(email) = $1; -- => no-usable-index:warning
          SELECT id FROM orders WHERE id = 'x' || note; -- => statement-fails
+         INSERT INTO imports (ref) SELECT unnest($1::bigint[])::int ON CONFLICT DO NOTHING;
+         INSERT INTO imports (ref) VALUES ($1) ON CONFLICT ((ref)) WHERE ref > 0 DO UPDATE SET alt_ref = excluded.ref;
+         SELECT next_token(), current_setting('app.user');
          SELECT id FROM ${table}; -- => held
          -- sqlvouch: allow unread-query the name comes from a fixed list
          SELECT id FROM {{table}};",

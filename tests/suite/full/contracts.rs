@@ -59,6 +59,7 @@ fn our_write_requests_pass_githubs_openapi_description() {
     {
         operation["responses"] = json!({ "204": { "description": "Valid" } });
     }
+    description["components"]["parameters"].as_object_mut().unwrap().retain(|_, it| !it.to_string().contains("$ref"));
     description["components"] = json!({ "parameters": description["components"]["parameters"], "schemas": { "app-permissions": description["components"]["schemas"]["app-permissions"] } });
     description.as_object_mut().unwrap().remove("x-webhooks");
     let (home, port) = (Repo::empty().with("api.json", description.to_string()), free_port().to_string());

@@ -34,7 +34,10 @@ fn agrees(
         let report = repo.review(&paths[history..].iter().map(String::as_str).collect::<Vec<_>>());
         assert_eq!(applied.is_ok(), *succeeds, "the tool on {files:?}: {applied:?}");
         let summary = report.summary();
-assert!(if *succeeds { summary.starts_with("pass") } else { summary.contains("statement-fails") }, "{files:?}: {summary}");
+        assert!(
+            if *succeeds { summary.starts_with("pass") } else { summary.contains("statement-fails") },
+            "{files:?}: {summary}"
+        );
     }
 }
 
