@@ -287,6 +287,16 @@ impl Card {
         self.tables.iter().chain(&self.views).map(|(name, relation)| (name, relation.as_ref()))
     }
 
+    /// In any schema, and with any arguments.
+    pub fn functions_named(&self, wanted: &str) -> impl Iterator<Item = &Function> {
+        let has_name =
+            move |signature: &str| name::last_part(signature.split('(').next().unwrap_or_default()) == wanted;
+        self.functions
+            .iter()
+            .filter(move |(signature, _)| signature.contains(wanted) && has_name(signature))
+            .map(|(_, function)| &**function)
+    }
+
     /// The type under any domains.
     pub fn base_type<'a>(&'a self, data_type: &'a str) -> &'a str {
         // A hand-written card could make a domain its own base.

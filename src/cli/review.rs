@@ -99,7 +99,7 @@ fn make(arguments: &Arguments) -> Result<Review> {
         let checkout = git::checkout(&arguments.repo, arguments.base.as_deref())?;
         return run(
             &checkout.base,
-            &Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed),
+            &Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed).since(&checkout.fork),
             &checkout.changed,
             Scope::Branch,
         );

@@ -42,7 +42,7 @@ impl Fault {
     }
 
     /// A new token can be refused for a few seconds.
-    fn may_pass(&self) -> bool {
+    pub fn may_pass(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Status { status: 401 | 500.., .. })
     }
 

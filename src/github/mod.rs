@@ -21,7 +21,7 @@ pub use client::Fault;
 pub use tree::Tree;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_DELIVERY_PAGES: usize = 50;
+const MOST_DELIVERY_PAGES: usize = 500;
 
 pub struct App {
     pub id: u64,

@@ -68,7 +68,7 @@ impl Repository {
                 listing
                     .tree
                     .into_iter()
-                    .filter(|item| item.kind == "blob")
+                    .filter(|item| item.kind != "tree")
                     .map(|item| (join(&directory, &item.path), item)),
             );
         }
@@ -98,7 +98,7 @@ impl Tree {
 
     async fn read(&self, path: &str) -> Result<Vec<u8>> {
         let item = self.blobs.get(path).context("there is no such file")?;
-        ensure!(item.mode != SYMBOLIC_LINK, "it is a symbolic link");
+        ensure!(item.mode != SYMBOLIC_LINK && item.kind == "blob", "it is a symbolic link or a submodule");
         check_size(item.size.unwrap_or(0))?;
         let kept = self.cache.join(crate::sql::sha256(&item.sha));
         if let Ok(bytes) = std::fs::read(&kept) {

@@ -38,26 +38,31 @@ pub struct Found {
 }
 
 impl Found {
-    /// Adds what is in places that this does not know yet. A place keeps its tool and its product.
-    pub fn extend(&mut self, other: Self) {
+    /// Adds what only a pull request shows. Nothing that `base` has becomes another kind of file, or another product's.
+    pub fn extend(&mut self, other: Self, base: &dyn Files) {
+        let is_within = |database: &DatabaseConfig, path: &str| {
+            let queries = database.queries.iter().map(|queries| queries.trim_end_matches("/**"));
+            database.roots().map(String::as_str).chain(queries).any(|place| !place.is_empty() && is_under(path, place))
+        };
+        let is_new = |path: &str| !base.has(path) && base.under(path).all(|file| !is_sql(file));
+        let is_free = |path: &str| is_new(path) && !self.databases.iter().any(|database| is_within(database, path));
+        let foreign: Vec<_> = other.foreign.into_iter().filter(|(directory, _)| is_free(directory)).collect();
         for database in other.databases {
             let is_foreign = database.roots().any(|root| self.foreign.iter().any(|(directory, _)| directory == root));
             match self.databases.iter_mut().find(|known| known.roots().next() == database.roots().next()) {
                 Some(known) => {
+                    let added = database
+                        .schema
+                        .iter()
+                        .filter(|path| !known.schema.is_empty() && is_new(path) && !is_within(known, path));
+                    known.schema = List::Many(known.schema.iter().chain(added).cloned().collect());
                     let queries: BTreeSet<&String> = known.queries.iter().chain(database.queries.iter()).collect();
                     known.queries = List::Many(queries.into_iter().cloned().collect());
-                    if !database.schema.is_empty() {
-                        known.schema = database.schema;
-                    }
                 }
                 None if is_foreign => {}
                 None => self.databases.push(database),
             }
         }
-        let is_ours = |directory: &String| {
-            self.databases.iter().any(|database| database.roots().any(|root| is_under(root, directory)))
-        };
-        let foreign: Vec<_> = other.foreign.into_iter().filter(|(directory, _)| !is_ours(directory)).collect();
         self.foreign.extend(foreign);
     }
 }

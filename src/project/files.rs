@@ -157,6 +157,7 @@ impl Files for Directory {
 pub struct Merged<'a> {
     base: &'a dyn Files,
     head: &'a dyn Files,
+    fork: Option<&'a dyn Files>,
     changed: BTreeSet<String>,
     paths: BTreeSet<String>,
 }
@@ -165,7 +166,12 @@ impl<'a> Merged<'a> {
     pub fn new(base: &'a dyn Files, head: &'a dyn Files, changed: &BTreeSet<String>) -> Self {
         let kept = base.paths().difference(changed);
         let paths = kept.chain(changed.intersection(head.paths())).cloned().collect();
-        Self { base, head, changed: changed.clone(), paths }
+        Self { base, head, fork: None, changed: changed.clone(), paths }
+    }
+
+    /// With the commit at which the two parted, a file that both have changed gets both changes.
+    pub fn since(self, fork: &'a dyn Files) -> Self {
+        Self { fork: Some(fork), ..self }
     }
 }
 
@@ -175,7 +181,16 @@ impl Files for Merged<'_> {
     }
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>> {
-        if self.changed.contains(path) { self.head.bytes(path) } else { self.base.bytes(path) }
+        if !self.changed.contains(path) {
+            return self.base.bytes(path);
+        }
+        let own = self.head.bytes(path)?;
+        // A conflict keeps the pull request from merging, and the push that settles it is reviewed again.
+        let merged = self.fork.and_then(|fork| {
+            let (original, other) = (fork.bytes(path).ok()?, self.base.bytes(path).ok()?);
+            (original != other).then(|| diffy::merge_bytes(&original, &other, &own).ok())?
+        });
+        Ok(merged.unwrap_or(own))
     }
 
     fn prefetch(&self, paths: &[&str]) {

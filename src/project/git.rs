@@ -16,6 +16,7 @@ const SYMBOLIC_LINK: &str = "120000";
 pub struct Checkout {
     /// The base branch as it is now, which may be ahead of the merge base.
     pub base: Commit,
+    pub fork: Commit,
     pub working_tree: Directory,
     pub changed: BTreeSet<String>,
 }
@@ -59,7 +60,12 @@ pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
         .filter(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir()))
         .cloned()
         .collect();
-    Ok(Checkout { base: Commit::read(root, tip.trim())?, working_tree: Directory::with_paths(root, present)?, changed })
+    Ok(Checkout {
+        base: Commit::read(root, tip.trim())?,
+        fork: Commit::read(root, fork.trim())?,
+        working_tree: Directory::with_paths(root, present)?,
+        changed,
+    })
 }
 
 impl Commit {

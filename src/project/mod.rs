@@ -14,6 +14,7 @@ pub mod tools;
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use crate::change::Profile;
 use config::{Config, DatabaseConfig};
 use files::{Files, file_name, is_sql, is_under};
 use tools::Tool;
@@ -31,6 +32,8 @@ pub struct Database {
     /// With what discovery found filled in.
     pub config: DatabaseConfig,
     pub tool: &'static Tool,
+    /// Only the pull request has it.
+    pub is_new: bool,
     queries: GlobSet,
 }
 
@@ -56,7 +59,13 @@ impl Project {
     pub fn read(base: &dyn Files, head: &dyn Files) -> Result<Self> {
         let config = Config::read(base)?;
         let mut found = discover::databases(base);
-        found.extend(discover::databases(head));
+        let settled: Vec<String> =
+            found.databases.iter().chain(&config.databases).flat_map(DatabaseConfig::roots).cloned().collect();
+        // Any new file is a draft there, and must not pass for the start of another database.
+        if config.databases.iter().all(|database| database.profile != Profile::ReadOnly) || settled.is_empty() {
+            found.extend(discover::databases(head), base);
+        }
+
         let ignored = globs(config.ignore.iter().chain(config.databases.iter().flat_map(|database| &database.ignore)))?;
         found.databases.retain(|database| !database.roots().all(|root| ignored.is_match(root)));
 
@@ -70,14 +79,16 @@ impl Project {
                 .iter()
                 .position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
             if let Some(twin) = twin.map(|twin| found.databases.remove(twin)) {
-                database.tool = database.tool.or(twin.tool);
-                database.migrations = database.migrations.or(twin.migrations);
+                if database.migrations.is_none() {
+                    (database.migrations, database.tool) = (twin.migrations, database.tool.or(twin.tool));
+                }
                 if database.queries.is_empty() {
                     database.queries = twin.queries;
                 }
             }
             if let Some(directory) = &database.migrations {
-                database.tool = database.tool.or_else(|| discover::tool_in(head, directory));
+                let shown_by = if base.under(directory).any(|path| is_sql(path)) { base } else { head };
+                database.tool = database.tool.or_else(|| discover::tool_in(shown_by, directory));
             }
             all.push(database);
         }
@@ -103,7 +114,8 @@ impl Project {
                 });
             }
         }
-        let databases = all.into_iter().map(Database::new).collect::<Result<_>>()?;
+        let is_new = |config: &DatabaseConfig| config.roots().all(|root| !settled.contains(root));
+        let databases = all.into_iter().map(|config| Database::new(is_new(&config), config)).collect::<Result<_>>()?;
         Ok(Self { config, databases, foreign: found.foreign, ignored })
     }
 
@@ -133,8 +145,9 @@ impl Project {
 }
 
 impl Database {
-    pub fn new(config: DatabaseConfig) -> Result<Self> {
+    fn new(is_new: bool, config: DatabaseConfig) -> Result<Self> {
         Ok(Self {
+            is_new,
             tool: config.tool.map_or(tools::PLAIN, |tool| tool.0),
             queries: globs(config.queries.iter())?,
             config,
@@ -177,4 +190,9 @@ impl Database {
 /// Whether a file's name says that it is a dump of a whole schema.
 pub fn is_dump(path: &str) -> bool {
     ["structure.sql", "schema.sql"].contains(&file_name(path).to_lowercase().as_str())
+}
+
+/// The directories of migrations, as far as they show without the configuration.
+pub fn evident_histories(files: &dyn Files) -> Vec<String> {
+    discover::databases(files).databases.into_iter().filter_map(|database| database.migrations).collect()
 }

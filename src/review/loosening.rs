@@ -32,7 +32,8 @@ pub fn check(request: &Request, project: &Project, unclaimed: &mut BTreeSet<Stri
             report(path, request.head.text(path).and_then(|text| Card::parse(&text)).map(|_| Vec::new()), draft);
         }
     }
-    for path in databases().flat_map(|database| database.setup.iter()).map(|item| normalise(item)) {
+    // Not those of the proposed configuration, which could take any SQL file out of the review.
+    for path in project.config.databases.iter().flat_map(|database| database.setup.iter()).map(|item| normalise(item)) {
         if unclaimed.remove(&path) && request.head.has(&path) {
             report(
                 &path,

@@ -119,7 +119,8 @@ pub fn run(request: &Request) -> Result<Review> {
         plans.push(Plan::make(request, database, &considered, &mut unclaimed, &mut draft)?);
     }
     let scripts = unclaimed.into_iter().filter(|path| is_sql(path) && request.head.has(path));
-    match &mut plans[..] {
+    let has_settled = plans.iter().any(|plan| !plan.database.is_new);
+    match &mut plans.iter_mut().filter(|plan| plan.database.is_new != has_settled).collect::<Vec<_>>()[..] {
         [only] => only.add_other_files(scripts),
         [] => scripts.for_each(|path| {
             draft.skip(

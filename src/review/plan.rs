@@ -46,6 +46,12 @@ impl<'a> Plan<'a> {
             scripts: Vec::new(),
         };
         let directory = database.config.migrations.as_deref();
+        let holds_a_root = |path: &String| {
+            database.config.roots().any(|root| is_under(root, path) && (root != path || directory == Some(root)))
+        };
+        for path in unclaimed.extract_if(.., holds_a_root) {
+            draft.skip(&path, Effect::Holds, "it is a submodule or a link, and the schema lies behind it");
+        }
         plan.merged = match database.history(request.head) {
             Ok(entries) => entries,
             Err(error) => {
@@ -86,9 +92,10 @@ impl<'a> Plan<'a> {
 
     fn compare_with_base(&mut self, request: &Request, changed: &BTreeSet<String>, draft: &mut Draft) {
         let old: HashMap<&String, &Entry> = self.history.iter().map(|entry| (&entry.key, entry)).collect();
+        let is_ignored = |entry: &Entry| request.changed.contains(&entry.path) && !changed.contains(&entry.path);
         for entry in &self.merged {
             let Some(old) = old.get(&entry.key) else {
-                self.steps.push((entry.clone(), true));
+                self.steps.push((entry.clone(), !is_ignored(entry)));
                 continue;
             };
             let text = |files, entry| self.database.text_of(files, entry).ok().map(|text| text.trim().to_owned());
@@ -109,7 +116,7 @@ impl<'a> Plan<'a> {
         self.edited.extend(
             self.history
                 .iter()
-                .filter(|entry| !kept.contains(&entry.key) && !entry.is_repeatable)
+                .filter(|entry| !kept.contains(&entry.key) && !entry.is_repeatable && !is_ignored(entry))
                 .map(|entry| (entry.path.clone(), true)),
         );
         self.edited.dedup_by(|one, other| one.0 == other.0);

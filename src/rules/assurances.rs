@@ -78,7 +78,8 @@ pub fn no_lock_risk(case: &Case, ledger: &Ledger) -> Vec<Said> {
             .any(|(_, write)| bound.table_of(write.target).is_none_or(|table| case.existing_name(table).is_some()))
     });
     // Code that branches on the rows may do more on the real ones.
-    let may_branch = ["do", "call"].iter().any(|word| case.statement.starts_with(word));
+    let may_branch = ["do", "call"].iter().any(|word| case.statement.starts_with(word))
+        || super::write_statement::calls_a_writer(case);
     let is_clean = matches!(seen.outcome, Outcome::Ran)
         && seen.is_watched
         && seen.data_fault.is_none()

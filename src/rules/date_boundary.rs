@@ -6,10 +6,11 @@ use super::case::cite_shape;
 use super::{Case, Claim, Said};
 use crate::card::name;
 use crate::ledger::{Kind, Ledger, Severity, code};
-use crate::sql::bind::{Block, Bound, Literal, Term};
+use crate::sql::bind::{Block, Bound, ColumnRef, Literal, Origin, Term};
 
 static BARE_DATE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d{8}|today|yesterday|tomorrow)\s*$").expect("a valid pattern")
+    Regex::new(r"^\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{4}|\d{8}|today|yesterday|tomorrow)\s*$")
+        .expect("a valid pattern")
 });
 /// With six nines nothing is lost.
 static LAST_SECOND: LazyLock<Regex> =
@@ -50,18 +51,47 @@ fn typed<'a>(case: &'a Case, bound: &'a Bound, term: &Term) -> Option<(String, &
     Some((name::member(table, &column.name), case.card().base_type(&column.data_type)))
 }
 
-fn timestamp_column(case: &Case, bound: &Bound, term: &Term) -> Option<String> {
+/// The terms whose values a term passes on unchanged.
+fn passed_on<'a>(bound: &'a Bound, term: &'a Term) -> Vec<&'a Term> {
+    let outputs = |block, position| bound.outputs_at(block, position).into_iter().map(|(_, term)| term).collect();
     match term {
+        Term::Column(ColumnRef { source, position: Some(position), .. }) => match bound.sources[*source].origin {
+            Origin::Block(block, _) => outputs(block, *position),
+            _ => Vec::new(),
+        },
+        Term::Subquery(block) => outputs(*block, 0),
+        Term::Call(call) if ["coalesce", "greatest", "least", "max", "min"].contains(&call.name.as_str()) => {
+            call.arguments.iter().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The terms that a term's values come from in the end, as far as a bounded search gets.
+fn roots<'a>(bound: &'a Bound, term: &'a Term) -> Vec<&'a Term> {
+    let (mut found, mut pending) = (Vec::new(), vec![term]);
+    for _ in 0..200 {
+        let Some(term) = pending.pop() else { break };
+        let earlier = passed_on(bound, term);
+        found.extend(earlier.is_empty().then_some(term));
+        pending.extend(earlier);
+    }
+    [found, pending].concat()
+}
+
+fn timestamp_column(case: &Case, bound: &Bound, term: &Term) -> Option<String> {
+    roots(bound, term).into_iter().find_map(|term| match term {
         Term::Operator(operator, inner, _) if operator == "at time zone" => timestamp_column(case, bound, inner),
+        Term::Call(call) if call.name == "timezone" => timestamp_column(case, bound, call.arguments.last()?),
         Term::Cast(inner, to) if to.starts_with("timestamp") => timestamp_column(case, bound, inner),
         column => typed(case, bound, column)
             .filter(|(_, data_type)| data_type.starts_with("timestamp") && !data_type.ends_with(']'))
             .map(|(name, _)| name),
-    }
+    })
 }
 
 fn is_date(case: &Case, bound: &Bound, term: &Term) -> bool {
-    match term {
+    roots(bound, term).into_iter().all(|term| match term {
         Term::Literal(Literal::Text(text)) => BARE_DATE.is_match(text),
         Term::Cast(inner, to) => to == "date" || to.starts_with("timestamp") && is_date(case, bound, inner),
         Term::Call(call) => ["current_date", "date", "to_date", "make_date"].contains(&call.name.as_str()),
@@ -69,7 +99,7 @@ fn is_date(case: &Case, bound: &Bound, term: &Term) -> bool {
             matches!(**days, Term::Literal(Literal::Number(_))) && is_date(case, bound, date)
         }
         column => typed(case, bound, column).is_some_and(|(_, data_type)| data_type == "date"),
-    }
+    })
 }
 
 fn ends_a_second_early(limit: &Term) -> bool {

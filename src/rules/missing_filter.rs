@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::case::cite_shape;
 use super::{Case, Claim, Said};
-use crate::card::name;
+use crate::card::{Card, name};
 use crate::ledger::{Kind, Ledger, Severity, code, code_list};
 use crate::sql::bind::grain::Grain;
 use crate::sql::bind::{Block, Bound, ColumnRef, Origin, SourceId, Term, Verb};
@@ -13,7 +13,20 @@ type Columns<'a> = BTreeSet<(SourceId, &'a str)>;
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some(bound) = case.bound() else { return Vec::new() };
     let mut said = Vec::new();
-    let constrained = constrained_columns(bound);
+    let grain = Grain::new(bound, case.card());
+    let is_guarded = |source: &SourceId| {
+        bound.table_of(*source).is_some_and(|table| !ledger.cite(Kind::RequiredFilter, table).is_empty())
+    };
+    let mut filters = Filters { bound, card: case.card(), known: Columns::new(), single: BTreeSet::new() };
+    if ledger.given(Kind::RequiredFilter).next().is_some() {
+        filters.single = bound
+            .blocks
+            .iter()
+            .flat_map(|block| grain.pin(block, BTreeSet::new(), Vec::new()).sources)
+            .filter(|source| !is_guarded(source))
+            .collect();
+        filters.follow();
+    }
     let is_inserted_into =
         |source: SourceId| bound.writes().any(|(_, write)| write.verb == Verb::Insert && write.target == source);
     for &source in bound.blocks.iter().flat_map(|block| &block.sources).filter(|source| !is_inserted_into(**source)) {
@@ -26,7 +39,7 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
                     .and_then(|value| name::split_outside(value, ' ').into_iter().next())
                     .unwrap_or_default(),
             );
-            if !constrained.contains(&(source, &column)) {
+            if !filters.known.contains(&(source, &column)) {
                 let message =
                     format!("Every query of {} must filter on {}, and this one does not.", code(table), code(&column));
                 said.push(
@@ -35,7 +48,6 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
             }
         }
     }
-    let grain = Grain::new(bound, case.card());
     for apart in bound.own_blocks().map(|block| unjoined(bound, &grain, block)).filter(|apart| apart.len() > 1) {
         let names = apart.iter().map(|source| bound.table_of(*source).unwrap_or(&bound.sources[*source].alias));
         let message = format!(
@@ -48,51 +60,77 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
 }
 
 /// A column is constrained by a value, or by being equal to one that is.
-fn constrained_columns(bound: &Bound) -> Columns<'_> {
-    let mut known = Columns::new();
-    loop {
-        let count = known.len();
-        for block in &bound.blocks {
-            for &source in &block.sources {
-                for column in block
-                    .conditions_on(source)
-                    .flat_map(|condition| constrains(bound, condition, &known))
-                    .collect::<Vec<_>>()
-                {
-                    known.extend(origin(bound, column).filter(|_| column.source == source));
+struct Filters<'a> {
+    bound: &'a Bound,
+    card: &'a Card,
+    known: Columns<'a>,
+    /// Sources that give one row, whose columns are as good as values.
+    single: BTreeSet<SourceId>,
+}
+
+impl<'a> Filters<'a> {
+    fn follow(&mut self) {
+        loop {
+            let count = self.known.len();
+            for block in &self.bound.blocks {
+                for &source in &block.sources {
+                    let columns = block.conditions_on(source).flat_map(|condition| self.constrains(condition));
+                    let origins: Vec<_> = columns
+                        .filter(|column| column.source == source)
+                        .flat_map(|column| self.origins(column))
+                        .collect();
+                    self.known.extend(origins);
                 }
             }
-        }
-        if known.len() == count {
-            return known;
+            if self.known.len() == count {
+                return;
+            }
         }
     }
-}
 
-fn origin<'a>(bound: &'a Bound, column: &'a ColumnRef) -> Option<(SourceId, &'a str)> {
-    bound.origin_of(column).map(|origin| (origin.source, origin.name.as_str()))
-}
-
-fn constrains<'a>(bound: &'a Bound, condition: &'a Term, known: &Columns) -> Vec<&'a ColumnRef> {
-    let is_value = |term: &Term| {
-        term.columns().all(|column| {
-            origin(bound, column).is_none_or(|origin| known.contains(&origin) || bound.table_of(origin.0).is_none())
-        })
-    };
-    match condition {
-        Term::And(terms) => terms.iter().flat_map(|term| constrains(bound, term, known)).collect(),
-        Term::Or(terms) => {
-            let arms = terms.iter().map(|term| constrains(bound, term, known));
-            arms.reduce(|all, arm| all.into_iter().filter(|column| arm.contains(column)).collect()).unwrap_or_default()
+    /// The columns of tables that a column is, through subqueries and each arm of a set operation.
+    fn origins(&self, column: &'a ColumnRef) -> Columns<'a> {
+        let (mut found, mut pending) = (Columns::new(), BTreeSet::from([column]));
+        while let Some(column) = pending.pop_last() {
+            match (&self.bound.sources[column.source].origin, column.position) {
+                (Origin::Block(block, _), Some(position)) => pending.extend(
+                    self.bound.outputs_at(*block, position).into_iter().filter_map(|(_, term)| term.as_column()),
+                ),
+                (Origin::Table(_), _) => drop(found.insert((column.source, column.name.as_str()))),
+                _ => {}
+            }
         }
-        Term::Operator(..) => condition
-            .comparisons()
-            .into_iter()
-            .filter(|(_, _, value)| is_value(value))
-            .flat_map(|(tested, ..)| tested.columns())
-            .collect(),
-        Term::Between(tested, ..) => tested.columns().collect(),
-        other => other.columns().collect(),
+        found
+    }
+
+    fn constrains(&self, condition: &'a Term) -> Vec<&'a ColumnRef> {
+        let is_value = |term: &'a Term| {
+            term.columns()
+                .all(|column| self.single.contains(&column.source) || self.origins(column).is_subset(&self.known))
+        };
+        let can_be_null = |column: &&ColumnRef| {
+            self.bound.trace(column, self.card).is_none_or(|(_, column)| column.not_null != Some(true))
+        };
+        match condition {
+            Term::And(terms) => terms.iter().flat_map(|term| self.constrains(term)).collect(),
+            Term::Exists(block) => {
+                self.bound.blocks[*block].filter.iter().flat_map(|term| self.constrains(term)).collect()
+            }
+            Term::Or(terms) => {
+                let arms = terms.iter().map(|term| self.constrains(term));
+                arms.reduce(|all, arm| all.into_iter().filter(|column| arm.contains(column)).collect())
+                    .unwrap_or_default()
+            }
+            Term::Operator(..) => condition
+                .comparisons()
+                .into_iter()
+                .filter(|(_, _, value)| is_value(value))
+                .flat_map(|(tested, ..)| tested.columns())
+                .collect(),
+            Term::Between(tested, ..) => tested.columns().collect(),
+            Term::Not(inner) if matches!(**inner, Term::IsNull(_)) => inner.columns().filter(can_be_null).collect(),
+            other => other.columns().collect(),
+        }
     }
 }
 

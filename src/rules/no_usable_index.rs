@@ -6,7 +6,10 @@ use crate::sql::bind::{Block, Bound, Origin, index};
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let is_judged = case.file == FileKind::Queries && !matches!(case.seen.outcome, Outcome::Failed(_));
     let Some(bound) = case.bound().filter(|_| is_judged) else { return Vec::new() };
-    let blocks = bound.own_blocks().filter(|block| !is_narrowed_from_outside(bound, block));
+    let blocks = bound
+        .blocks
+        .iter()
+        .filter(|block| !block.implied.is_empty() || !block.in_view && !is_narrowed_from_outside(bound, block));
     let unserved = blocks
         .flat_map(|block| index::accesses(bound, block, case.card()))
         .filter(|access| access.index.is_none() && !access.filtered.is_empty());
@@ -29,7 +32,7 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     said
 }
 
-/// The planner pushes a condition of the enclosing query down into a plain subquery.
+/// The planner pushes more conditions down into a plain subquery than the binder does.
 fn is_narrowed_from_outside(bound: &Bound, block: &Block) -> bool {
     let is_it = |source: usize| matches!(bound.sources[source].origin, Origin::Block(inner, _) if std::ptr::eq(&bound.blocks[inner], block));
     let is_alone = |outer: &Block, condition: &crate::sql::bind::Term| {

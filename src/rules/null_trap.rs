@@ -2,8 +2,11 @@ use super::case::cite_shape;
 use super::{Case, Claim, Said};
 use crate::card::name;
 use crate::ledger::{Kind, Ledger, Severity, code};
-use crate::sql::bind::{Block, Bound, ColumnRef, Term};
+use crate::sql::bind::{Block, BlockId, Bound, ColumnRef, Origin, Term};
 use crate::sql::quote_literal;
+
+/// Common functions that give null for null.
+const KEEP_NULL: [&str; 7] = ["abs", "btrim", "date", "date_trunc", "length", "lower", "upper"];
 
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some(bound) = case.bound() else { return Vec::new() };
@@ -24,7 +27,12 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
                 );
             }
             ("in", Term::Subquery(block)) => {
-                let Some((column, is_known)) = nullable_output(case, bound, &bound.blocks[*block], 0) else { continue };
+                let mut positions = 0..bound.blocks[*block].outputs.len();
+                let Some((column, is_known)) =
+                    positions.find_map(|position| nullable_output(case, bound, *block, position))
+                else {
+                    continue;
+                };
                 let message =
                     format!("`NOT IN` is true for no row as soon as {} holds one null, and it can.", code(&column));
                 let query = format!(
@@ -63,7 +71,12 @@ fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
     match condition {
         Term::Column(column) => vec![column],
         Term::Cast(inner, _) | Term::Between(inner, ..) => rejects_null(inner),
-        Term::Operator(_, left, right) => [rejects_null(left), rejects_null(right)].concat(),
+        Term::Call(call) if KEEP_NULL.contains(&call.name.as_str()) => {
+            call.arguments.iter().flat_map(rejects_null).collect()
+        }
+        Term::Operator(operator, left, right) if !operator.starts_with("is ") => {
+            [rejects_null(left), rejects_null(right)].concat()
+        }
         Term::And(terms) => terms.iter().flat_map(rejects_null).collect(),
         Term::Not(inner) => match &**inner {
             Term::IsNull(tested) => rejects_null(tested),
@@ -75,21 +88,26 @@ fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
 }
 
 /// The table column through which a null can reach an output, and whether the card says so or is silent.
-fn nullable_output(case: &Case, bound: &Bound, block: &Block, position: usize) -> Option<(String, bool)> {
-    if !block.arms.is_empty() {
-        return block.arms.iter().find_map(|arm| nullable_output(case, bound, &bound.blocks[*arm], position));
-    }
-    let reference = block.outputs.get(position)?.1.without_casts().as_column()?;
-    if block
-        .conditions_on(reference.source)
-        .filter(|condition| !block.is_optional(reference.source) || block.filter.contains(condition))
+fn nullable_output(case: &Case, bound: &Bound, block: BlockId, position: usize) -> Option<(String, bool)> {
+    bound.outputs_at(block, position).into_iter().find_map(|(block, output)| {
+        let is_value = matches!(output, Term::Column(_) | Term::Cast(..) | Term::Call(_) | Term::Operator(..));
+        rejects_null(output).into_iter().filter(|_| is_value).find_map(|column| nullable(case, bound, block, column))
+    })
+}
+
+fn nullable(case: &Case, bound: &Bound, block: &Block, reference: &ColumnRef) -> Option<(String, bool)> {
+    let is_always_there = block
+        .filter
+        .iter()
+        .chain(&block.implied)
         .flat_map(rejects_null)
-        .any(|column| column == reference)
-    {
-        return None;
-    } else if block.is_optional(reference.source) {
+        .any(|column| column.source == reference.source);
+    let may_be_missing = block.is_optional(reference.source) && !is_always_there;
+    if may_be_missing {
         return Some((bound.column_name(reference, case.card()), true));
-    } else if let Some((inner, _)) = bound.behind(reference) {
+    } else if block.conditions_on(reference.source).flat_map(rejects_null).any(|column| column == reference) {
+        return None;
+    } else if let Origin::Block(inner, _) = bound.sources[reference.source].origin {
         return nullable_output(case, bound, inner, reference.position?);
     }
     let (table, column) = bound.trace(reference, case.card())?;

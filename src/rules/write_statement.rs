@@ -1,5 +1,11 @@
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::case::cite_shape;
 use super::{Case, Claim, Said};
+use crate::card::Volatility;
 use crate::change::LockMode;
 use crate::ledger::{Kind, Ledger, Severity};
 
@@ -29,12 +35,32 @@ pub fn writes(case: &Case) -> bool {
     let (statement, seen) = (case.statement, case.seen);
     let was_seen_to_write = !seen.changes.is_empty() || seen.locks.iter().any(|lock| lock.mode > LockMode::AccessShare);
     let writes = match case.binding {
-        Some(Ok(bound)) => {
-            !bound.is_read_only()
-                || bound.functions.iter().any(|function| WITH_EFFECTS.iter().any(|start| function.starts_with(start)))
-        }
+        Some(Ok(bound)) => !bound.is_read_only() || calls_a_writer(case),
         Some(Err(_)) => ["insert", "update", "delete", "merge"].iter().any(|verb| statement.starts_with(verb)),
         None => !statement.is_data_statement() && !statement.starts_with("show") && !statement.starts_with("explain"),
     };
     writes || was_seen_to_write
+}
+
+/// A function's body is read, since no invented row may reach the call.
+pub fn calls_a_writer(case: &Case) -> bool {
+    static WRITES: LazyLock<Regex> = LazyLock::new(|| {
+        let verbs = r"(insert|merge)\s+into|delete\s+from|update\s+(only\s+)?\S+(\s+(as\s+)?\w+)?\s+set|for\s+(update|share)|truncate|execute|lock\s+table|(create|alter|drop)\s+(table|index)";
+        Regex::new(&format!(r"(?i)\b({verbs})\b")).expect("a valid pattern")
+    });
+    static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\w+)"?\s*\("#).expect("a valid pattern"));
+    let mut pending: Vec<&str> = case.bound().iter().flat_map(|bound| &bound.functions).map(String::as_str).collect();
+    let mut seen = BTreeSet::new();
+    while let Some(name) = pending.pop() {
+        // The server lets no other kind of function write.
+        let volatile = case.card().functions_named(name).filter(|function| function.volatility == Volatility::Volatile);
+        let bodies: Vec<&str> = volatile.map(|function| function.definition.as_str()).collect();
+        if WITH_EFFECTS.iter().any(|start| name.starts_with(start)) || bodies.iter().any(|body| WRITES.is_match(body)) {
+            return true;
+        }
+        let called =
+            bodies.into_iter().flat_map(|body| CALL.captures_iter(body)).filter_map(|call| Some(call.get(1)?.as_str()));
+        pending.extend(called.filter(|name| seen.insert(*name)));
+    }
+    false
 }

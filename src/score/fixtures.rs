@@ -12,7 +12,7 @@ use crate::sql::{Statement, quote_literal, sha256};
 
 /// Words in strings that the server gives a meaning to, and that tell nothing about anyone.
 const KEPT_WORDS: &str = "second seconds minute minutes hour hours day days week weeks month months quarter year years epoch dow \
-    today yesterday tomorrow now utc true false null yyyy mm dd hh mi ss";
+    today yesterday tomorrow now utc true false t f null yyyy mm dd hh mi ss";
 
 static PIECE: LazyLock<Regex> = LazyLock::new(|| {
     let uuid = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}";
@@ -85,7 +85,9 @@ impl Masker {
                     && !["limit", "offset", "fetch", "having", "union", ")"].iter().any(|word| token.is(word));
             let stands_alone = at > 0 && ["by", ",", "("].iter().any(|word| statement.tokens[at - 1].is(word));
             sql += &match token.class {
-                Class::String => quote_literal(&self.mask_text(&token.value)),
+                Class::String if !(at > 0 && statement.tokens[at - 1].is("zone")) => {
+                    quote_literal(&self.mask_text(&token.value))
+                }
                 Class::Number if !(is_ordinal && stands_alone) => PIECE
                     .replace_all(text, |piece: &Captures| {
                         if piece[0].eq_ignore_ascii_case("e") { piece[0].to_owned() } else { self.replacement(piece) }

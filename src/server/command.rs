@@ -1,6 +1,7 @@
 //! Reads `/sqlvouch` commands out of a comment.
 
 use anyhow::{Context, Result, bail, ensure};
+use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 use crate::ledger::Kind;
 use crate::ledger::facts::{self, Fact};
@@ -21,37 +22,24 @@ pub enum Command {
 
 /// What follows `/sqlvouch` on each line that starts with it. Quoted text, code and hidden comments hold no command.
 pub fn lines_in(comment: &str) -> Vec<String> {
-    let (mut found, mut closer, mut is_quoted) = (Vec::new(), None::<String>, false);
-    for line in comment.lines() {
-        let text = line.trim_start();
-        let fence: String =
-            text.chars().take_while(|character| text.starts_with(*character) && "`~".contains(*character)).collect();
-        // A quote goes on until a blank line, also without its mark.
-        is_quoted = text.starts_with('>') || is_quoted && !text.is_empty();
-        if let Some(end) = &closer {
-            if if end.starts_with(['`', '~']) {
-                fence.starts_with(end.as_str()) && text.trim_end() == fence
-            } else {
-                text.contains(end.as_str())
-            } {
-                closer = None;
+    let (mut found, mut quotes, mut starts_line) = (Vec::new(), 0, false);
+    for (event, place) in Parser::new(comment).into_offset_iter() {
+        match event {
+            Event::Start(Tag::BlockQuote(_)) => quotes += 1,
+            Event::End(TagEnd::BlockQuote(_)) => quotes -= 1,
+            // The line is taken as it was typed, since `_` and `*` are no emphasis in a name.
+            Event::Text(_) if starts_line && quotes == 0 => {
+                let line = comment[place.start..].lines().next().unwrap_or_default();
+                let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+                found.extend(
+                    first.eq_ignore_ascii_case(PREFIX).then(|| {
+                        rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect()
+                    }),
+                );
             }
-        } else if fence.len() >= 3 && !text[fence.len()..].contains('`') {
-            closer = Some(fence);
-        } else if let Some((_, end)) =
-            [("<!--", "-->"), ("<pre", "</pre>"), ("<code", "</code>"), ("<blockquote", "</blockquote>")]
-                .into_iter()
-                .find(|(start, end)| text.contains(start) && !text.contains(end))
-        {
-            closer = Some(end.to_owned());
-        } else if !is_quoted && !line.starts_with("    ") && !line.starts_with('\t') {
-            let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-            found.extend(
-                first
-                    .eq_ignore_ascii_case(PREFIX)
-                    .then(|| rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect()),
-            );
+            _ => {}
         }
+        starts_line = matches!(event, Event::Start(Tag::Paragraph) | Event::SoftBreak | Event::HardBreak);
     }
     found.truncate(MOST_PER_COMMENT);
     found
@@ -92,7 +80,12 @@ mod tests {
     fn only_plain_lines_hold_commands() {
         assert_eq!(lines_in("Thanks!\r\n/sqlvouch review\r\n/SQLVouch  help \n/sqlvouchers"), ["review", "help"]);
         assert_eq!(lines_in("```\ncode\n```\n> quote\n\n/sqlvouch review"), ["review"]);
+        assert_eq!(
+            lines_in("/sqlvouch override only <prefix>_id *and* a_b_\n/sqlvouch help"),
+            ["override only <prefix>_id *and* a_b_", "help"]
+        );
         for inert in [
+            "- ```\n  /sqlvouch review\n  ```",
             "> /sqlvouch review",
             "> a\n/sqlvouch review",
             "```\n/sqlvouch review\n```",

@@ -1,13 +1,13 @@
 //! What the service does by the clock: recover missed deliveries, expire old reviews, and keep the cache in its bounds.
 
 use std::collections::HashSet;
-
 use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Service;
+use crate::github::Fault;
 use crate::rehearsal::Cache;
 
 const INTERVAL: Duration = Duration::from_secs(300);
@@ -46,7 +46,12 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
         let attempts = || deliveries.iter().filter(|other| other.guid == delivery.guid).count();
         if settled.insert(&delivery.guid) && attempts() < 4 && !service.store.has_delivery(&delivery.guid).await? {
             tracing::info!(delivery = delivery.guid, "asking for a missed delivery");
-            service.app.redeliver(delivery).await?;
+            match service.app.redeliver(delivery).await {
+                Err(error) if matches!(Fault::status_of(&error), Some(400 | 404 | 422)) => {
+                    tracing::warn!(error = format!("{error:#}"), "GitHub will not resend it")
+                }
+                other => other?,
+            }
         }
     }
     Ok(())

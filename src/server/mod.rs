@@ -5,6 +5,7 @@ mod housekeeping;
 mod job;
 mod metrics;
 mod obey;
+mod publish;
 mod reviewer;
 pub mod setup;
 mod webhook;

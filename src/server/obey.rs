@@ -1,5 +1,7 @@
 //! Carries out the commands on a pull request, and says what stands after them.
 
+use std::collections::hash_map::{Entry, HashMap};
+
 use anyhow::Result;
 use askama::Template;
 use serde_json::Value;
@@ -27,8 +29,14 @@ struct Reply {
 pub struct Standing {
     pub facts: Vec<Fact>,
     /// The digest of the SQL that each is for, and who said it and why.
-    pub overrides: Vec<(String, String)>,
+    overrides: Vec<(String, String)>,
     pub notes: Vec<String>,
+}
+
+impl Standing {
+    pub fn override_of(&self, sql_digest: &str) -> Option<String> {
+        self.overrides.iter().rfind(|(digest, _)| digest == sql_digest).map(|(_, by)| by.clone())
+    }
 }
 
 fn origin(said: &Said) -> String {
@@ -70,21 +78,27 @@ pub fn standing(commands: &[Said], ignored: Option<&str>) -> Standing {
 }
 
 /// Every step can be repeated, and a command is settled only after its answer is there.
+/// Returns whether there were commands, and all from people who may not give them.
 pub(super) async fn pending(
     service: &Service,
     repository: &Repository,
     target: &Target,
     author: Option<&str>,
-) -> Result<()> {
+) -> Result<bool> {
     let mut commands = service.store.commands(target).await?;
+    let mut permissions = HashMap::<String, String>::new();
+    let may_command = |permission: &String| permission == "admin" || permission == "write";
     for index in 0..commands.len() {
         if commands[index].state != CommandState::Pending {
             continue;
         }
         let mut said = commands[index].clone();
-        let permission = repository.permission(&said.author).await?;
+        let permission = match permissions.entry(said.author.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(repository.permission(&said.author).await?),
+        };
         said.state = CommandState::Refused;
-        if ["admin", "write"].contains(&permission.as_str()) {
+        if may_command(permission) {
             let may_override = permission == "admin" || author != Some(&said.author);
             let reply =
                 carry_out(service, target, &mut said, &standing(&commands[..index], None), may_override).await?;
@@ -105,7 +119,7 @@ pub(super) async fn pending(
         service.store.settle_command(target, &said).await?;
         commands[index] = said;
     }
-    Ok(())
+    Ok(!permissions.is_empty() && !permissions.values().any(may_command))
 }
 
 async fn carry_out(

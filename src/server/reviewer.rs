@@ -11,16 +11,20 @@ use super::{Service, obey};
 use crate::github::Tree;
 use crate::ledger::code;
 use crate::model::Model;
+use crate::project;
 use crate::project::config::{self, Config};
 use crate::project::files::{Merged, is_sql};
 use crate::rehearsal::{Cache, EngineTrouble};
-use crate::review::{self, Effect, Request, Review, Scope, Unreviewed};
+use crate::review::{self, Conclusion, Effect, Request, Review, Scope, Unreviewed};
 use crate::sql::sha256;
 use crate::store::Said;
 
 pub struct Input {
     pub base: Arc<Tree>,
+    pub fork: Arc<Tree>,
     pub head: Tree,
+    /// The name of the base branch.
+    pub branch: String,
     pub changed: BTreeSet<String>,
     pub commands: Vec<Said>,
     pub author: Option<String>,
@@ -30,7 +34,7 @@ pub struct Input {
 pub struct Output {
     pub review: Review,
     pub exchanges: Value,
-    /// Changes when the SQL does, and with it an override lapses.
+    /// Changes when the SQL or the base branch's name does, and with it an override lapses.
     pub sql_digest: String,
     pub overridden: Option<String>,
 }
@@ -45,7 +49,7 @@ pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output
 }
 
 fn run(service: &Service, input: &Input) -> Result<Output> {
-    let Input { base, head, changed, .. } = input;
+    let Input { base, fork, head, changed, .. } = input;
     let config = Config::read(&**base).unwrap_or_default();
     let standing = obey::standing(&input.commands, input.author.as_deref().filter(|_| config.second_person));
     let model = service
@@ -59,7 +63,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
     let request = Request {
         id: id.clone(),
         base: &**base,
-        head: &Merged::new(&**base, head, changed),
+        head: &Merged::new(&**base, head, changed).since(&**fork),
         changed,
         scope: Scope::Branch,
         assumed: &standing.facts,
@@ -70,7 +74,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         progress: &|_| {},
     };
     let result = review::run(&request);
-    base.check_reads().and(head.check_reads())?;
+    base.check_reads().and(fork.check_reads()).and(head.check_reads())?;
     let mut review = match result {
         Ok(review) => review,
         Err(error) if error.is::<EngineTrouble>() => return Err(error),
@@ -81,7 +85,10 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
                 "the base branch's configuration, facts or card cannot be used: {}",
                 code(format!("{error:#}"))
             );
-            let affected = changed.iter().filter(|path| is_sql(path) || *path == config::FILE);
+            let histories = project::evident_histories(&**base);
+            base.check_reads()?;
+            let is_history = |path: &str| histories.iter().any(|directory| project::files::is_under(path, directory));
+            let affected = changed.iter().filter(|path| is_sql(path) || is_history(path) || *path == config::FILE);
             review.not_reviewed.extend(affected.map(|path| Unreviewed {
                 path: path.clone(),
                 reason: reason.clone(),
@@ -92,7 +99,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         }
     };
     if !review.is_empty() {
-        review.notes.extend(standing.notes);
+        review.notes.extend(standing.notes.clone());
         let kept = standing.facts.iter().map(|fact| {
             format!("To keep an assumed fact for later pull requests, add {} to the facts file.", code(fact))
         });
@@ -104,11 +111,9 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
             || path.ends_with(".sql.conf")
             || review.not_reviewed.iter().any(|file| file.path == **path)
     };
-    let sql_digest = sha256(
-        &json!(changed.iter().filter(is_about_sql).map(|path| (path, head.blob_id(path))).collect::<Vec<_>>())
-            .to_string(),
-    );
-    let overridden = standing.overrides.into_iter().rfind(|(digest, _)| *digest == sql_digest).map(|(_, by)| by);
+    let blobs: Vec<_> = changed.iter().filter(is_about_sql).map(|path| (path, head.blob_id(path))).collect();
+    let sql_digest = sha256(&json!([input.branch, blobs]).to_string());
+    let overridden = standing.override_of(&sql_digest).filter(|_| review.conclusion() != Conclusion::Success);
     Ok(Output {
         review,
         exchanges: model.map_or(json!([]), |model| json!(model.exchanges.take())),

@@ -14,6 +14,8 @@ const POLL: Duration = Duration::from_millis(500);
 /// After these, only the check is still completed, with the reason.
 const REVIEW_ATTEMPTS: i64 = 10;
 const ALL_ATTEMPTS: i64 = 30;
+/// While GitHub itself is down, we go on for some days.
+const ATTEMPTS_IN_AN_OUTAGE: i64 = 1000;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 /// How long a review may go on after the signal to stop.
 const GRACE: Duration = Duration::from_secs(20);
@@ -68,7 +70,9 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
         count("rate_limit_wait");
         store.pause(job.target.installation, *wait).await?;
         store.release(job, *wait, None).await
-    } else if job.attempts >= ALL_ATTEMPTS {
+    } else if job.attempts
+        >= if error.downcast_ref().is_some_and(Fault::may_pass) { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS }
+    {
         count("dropped");
         store.finish(job).await
     } else {
@@ -76,7 +80,11 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
         let backoff = if job.attempts == REVIEW_ATTEMPTS {
             Duration::ZERO
         } else {
-            service.settings.retry * 2u32.pow((job.attempts as u32 - 1) % REVIEW_ATTEMPTS as u32)
+            service.settings.retry
+                * 2u32.pow(
+                    if job.attempts > REVIEW_ATTEMPTS { job.attempts - REVIEW_ATTEMPTS } else { job.attempts - 1 }
+                        .clamp(0, 10) as u32,
+                )
         };
         store
             .release(

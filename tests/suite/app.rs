@@ -171,10 +171,17 @@ fn a_force_push_or_a_close_during_a_review_leaves_no_check_spinning() {
 fn a_job_that_fails_for_good_completes_its_check_with_the_reason() {
     let app = App::start(&[]);
     app.github.state().broken_path = Some("/compare/");
-    let pull = app.shop(&[]).open(&[SAFE]);
+    let pull = app.shop(&[]).open(&[README]);
     app.settle();
     assert_eq!(pull.conclusion(), "action_required");
     assert_has(text(&pull.check()["output"]["summary"]), &["could not be made", "500"]);
+    pull.say("owner", "/sqlvouch override reviewed by hand");
+    app.settle();
+    assert_eq!(pull.conclusion(), "neutral");
+    app.github.state().broken_path = None;
+    pull.event("ready_for_review");
+    app.settle();
+    assert_eq!(pull.conclusion(), "success");
 }
 
 #[test]
@@ -246,4 +253,37 @@ fn the_start_up_check_names_every_bad_setting() {
     let message = bad.error(&["serve"]);
     assert_has(&message, &["SQLVOUCH_GITHUB_URL", "not an RSA private key", "SQLVOUCH_WORKERS", "SQLVOUCH_STORE"]);
     assert_lacks(&message, &["hunter2"]);
+}
+
+#[test]
+fn a_green_check_never_opens_another_pull_request_of_the_same_commit() {
+    let app = App::start(&[]);
+    let remote = app.shop(&[]);
+    let (blocked, twin) = (remote.open(&[FAILING]), remote.open(&[README]));
+    app.settle();
+    remote.edit(|repository| {
+        repository.branches.insert("stacked".into(), text(&repository.pulls[&1]["head"]["sha"]).into())
+    });
+    twin.set("/head/sha", &blocked.head());
+    twin.set("/base/ref", "stacked");
+    twin.event("synchronize");
+    app.settle();
+    assert_eq!(blocked.conclusion(), "action_required");
+    blocked.set("/state", "closed");
+    twin.say("author", "/sqlvouch review");
+    app.settle();
+    assert_eq!(twin.conclusion(), "success");
+}
+
+#[test]
+fn a_broken_configuration_on_the_base_branch_holds_every_migration_and_lets_its_repair_through() {
+    let app = App::start(&[]);
+    let remote = app.shop(&[("sqlvouch.toml", "mood = 1")]);
+    let (code, repair) = (
+        remote.open(&[("migrations/0002_fill.go", "package m")]),
+        remote.open(&[("sqlvouch.toml", "mode = \"gate\"")]),
+    );
+    app.settle();
+    assert_eq!([code.conclusion(), repair.conclusion()], ["action_required", "success"]);
+    assert_has(&code.comment(), &["sqlvouch.toml:1"]);
 }

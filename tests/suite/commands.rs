@@ -47,6 +47,7 @@ fn readers_bots_quotes_and_code_trigger_nothing() {
     let app = App::start(&[]);
     let pull = app.shop(&[]).open(&[HELD]);
     app.settle();
+    pull.remote.branch("main", &[("README.md", "words")]);
     for login in ["reader", "stranger", "writer[bot]"] {
         pull.say(login, &format!("{ANSWER}\n/sqlvouch override trust me"));
     }
@@ -91,6 +92,13 @@ fn an_override_needs_another_person_and_lapses_when_the_sql_changes() {
     assert_eq!(pull.conclusion(), "neutral");
     assert_has(&pull.comment(), &["Overridden", "agreed in the incident", "428C9"]);
     assert_has(&app.home.run(&["log", "acme/shop", "1"]).out, &["overridden by `writer"]);
+    pull.remote.branch("release", &[]);
+    for (branch, conclusion) in [("release", "failure"), ("main", "neutral")] {
+        pull.set("/base/ref", branch);
+        pull.event("synchronize");
+        app.settle();
+        assert_eq!(pull.conclusion(), conclusion);
+    }
     pull.push(&[(FAILING.0, "UPDATE refunds SET amount = 1;")]);
     app.settle();
     assert_eq!(pull.conclusion(), "failure");

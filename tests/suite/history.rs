@@ -121,3 +121,62 @@ fn a_cached_history_gives_the_same_report_follows_edits_and_keeps_to_its_cap() {
     repo.review(&["db/40_new.sql"]).is("held");
     assert!(copies(&repo).iter().map(|copy| copy.metadata().unwrap().len()).sum::<u64>() <= 60 << 20);
 }
+
+#[test]
+fn a_branchs_own_files_take_nothing_out_of_its_review() {
+    let query = ("queries/q.sql", "-- name: A :many\nSELECT a FROM t;");
+    let with_queries =
+        || base().with(query.0, query.1).branched().with(query.0, "-- name: A :many\nSELECT nope FROM t;");
+    let sqlc = |package: &str| format!("sql: [{{{package}}}]");
+    with_queries()
+        .with("sqlvouch.toml", "[[database]]\nsetup = \"queries/q.sql\"")
+        .review(&[])
+        .is("fail statement-fails");
+    with_queries()
+        .with("sqlc.yaml", sqlc("engine: mysql, queries: queries/q.sql"))
+        .review(&[])
+        .is("fail statement-fails");
+    let nested =
+        Repo::empty().with("m/1_a/up.sql", "CREATE TABLE t (a int);").branched().with("m/2_b/up.sql", "DROP TABLE t;");
+    nested.with("sqlc.yaml", sqlc("engine: mysql, queries: m/2_b")).review(&[]).is("fail drops-data");
+
+    let dumped = Repo::empty()
+        .with("schema.sql", "CREATE TABLE t (a int);")
+        .with("sqlc.yaml", sqlc("schema: schema.sql, queries: queries"))
+        .branched();
+    let dumped = dumped.with("sqlc.yaml", sqlc("schema: [schema.sql, queries/q.sql]")).with(query.0, "DELETE FROM t;");
+    dumped.review(&[]).is("fail unbounded-write");
+    let read_only = base().with("sqlvouch.toml", "[[database]]\nprofile = \"read-only\"").branched();
+    read_only
+        .with("drafts/1_x.sql", "DELETE FROM t WHERE a = 1;")
+        .review(&[])
+        .is("fail no-usable-index:warning write-statement");
+    let unnumbered = Repo::empty().with("migrations/a.sql", "CREATE TABLE t (a int);").configured("").branched();
+    unnumbered
+        .with("migrations/sqitch.plan", "%project=p")
+        .with("migrations/b.sql", "DROP TABLE t;")
+        .review(&[])
+        .is("fail drops-data");
+}
+
+#[test]
+fn a_file_that_both_sides_changed_is_merged() {
+    let queries = "-- name: A :one\nSELECT 1;\n\n-- name: B :one\nSELECT 2;\n";
+    let repo = base().with("queries/q.sql", queries).branched();
+    repo.git("switch -q main");
+    repo.write("queries/q.sql", format!("{queries}SELECT b FROM t;\n"));
+    ["commit -q -a -m later", "switch -q change"].iter().for_each(|step| repo.git(step));
+    let repo =
+        repo.with("queries/q.sql", format!("-- Ours.\n{queries}")).with("db/30_drop.sql", "ALTER TABLE t DROP b;");
+    assert_has(repo.review(&[]).message("breaks-query"), &["queries/q.sql:7"]);
+}
+
+#[test]
+fn an_ignored_migration_has_no_effect_and_a_linked_history_is_held() {
+    let repo =
+        base().with("sqlvouch.toml", "ignore = [\"db/30_*\"]").branched().with("db/30_drop.sql", "DROP TABLE t;");
+    assert_has(&repo.review(&[]).is("pass").unreviewed(), &["none db/30_drop.sql"]);
+    let repo = Repo::empty().configured("").branched();
+    std::os::unix::fs::symlink("elsewhere", repo.path("migrations")).unwrap();
+    assert_has(&repo.review(&[]).is("held").unreviewed(), &["a submodule or a link"]);
+}

@@ -57,6 +57,9 @@ impl Binder<'_> {
             Expr::BinaryOp { left, op: BinaryOperator::Or, right } => Term::Or(self.terms([&**left, right])),
             Expr::BinaryOp { left, op, right } => self.operator(&op.to_string().to_lowercase(), left, right),
             Expr::UnaryOp { op: ast::UnaryOperator::Not, expr } | Expr::IsFalse(expr) => Term::Not(self.boxed(expr)),
+            Expr::IsNotTrue(inner) => Term::operator("is not", self.term(inner), Term::Literal(Literal::Bool(true))),
+            Expr::IsNotFalse(inner) => Term::operator("is not", self.term(inner), Term::Literal(Literal::Bool(false))),
+            Expr::IsNotDistinctFrom(left, right) => self.operator(super::term::SAME, left, right),
             Expr::IsNull(inner) => Term::IsNull(self.boxed(inner)),
             Expr::IsNotNull(inner) => negate(true, Term::IsNull(self.boxed(inner))),
             Expr::Between { expr, negated, low, high } => {
@@ -79,10 +82,18 @@ impl Binder<'_> {
             Expr::Tuple(items) => Term::List(self.terms(items)),
             Expr::AtTimeZone { timestamp, time_zone } => self.operator("at time zone", timestamp, time_zone),
             Expr::Function(function) => self.call(function),
-            Expr::Case { operand, conditions, else_result, .. } => Term::Case(
-                self.terms(operand.as_deref().into_iter().chain(conditions.iter().map(|when| &when.condition))),
-                self.terms(conditions.iter().map(|when| &when.result).chain(else_result.as_deref())),
-            ),
+            Expr::Case { operand, conditions, else_result, .. } => {
+                let mut tests = self.terms(conditions.iter().map(|when| &when.condition));
+                if let Some(operand) = operand {
+                    // `CASE a WHEN NULL` compares with `=`.
+                    let operand = self.term(operand);
+                    tests.push(match tests.iter().find(|test| test.is_null()) {
+                        Some(null) => Term::operator("=", operand, null.clone()),
+                        None => operand,
+                    });
+                }
+                Term::Case(tests, self.terms(conditions.iter().map(|when| &when.result).chain(else_result.as_deref())))
+            }
             other => Term::Other(self.parts_of(other, 1)),
         }
     }
@@ -122,10 +133,12 @@ impl Binder<'_> {
         };
         self.bound.functions.insert(name.clone());
         let partition = match &function.over {
-            Some(ast::WindowType::WindowSpec(window)) if window.window_name.is_none() => {
-                Some(self.terms(&window.partition_by))
-            }
-            _ => None,
+            Some(
+                ast::WindowType::WindowSpec(ast::WindowSpec { window_name: Some(name), .. })
+                | ast::WindowType::NamedWindow(name),
+            ) => self.scope().partitions.get(&fold(name)).cloned(),
+            Some(ast::WindowType::WindowSpec(window)) => Some(self.terms(&window.partition_by)),
+            None => None,
         };
         Term::Call(Call { name, arguments, distinct, window: function.over.is_some(), clauses, partition })
     }

@@ -152,9 +152,8 @@ impl Binder<'_> {
             [alias] => (alias, self.search_path),
             [] => return Source::opaque(""),
         };
-        if let Some((_, cte)) = self.ctes.iter().rev().find(|(name, _)| may_be_cte && parts.len() == 1 && name == alias)
-        {
-            return cte.clone();
+        if let Some(position) = self.ctes.iter().rposition(|cte| may_be_cte && parts.len() == 1 && cte.name == *alias) {
+            return self.cte(position);
         }
         let mut candidates = schemas.iter().map(|schema| name::member(&name::spell(schema), alias));
         let Some((qualified, relation)) =
@@ -182,7 +181,7 @@ impl Binder<'_> {
     }
 
     fn view(&mut self, name: &str, query: &str) -> Option<BlockId> {
-        if let Some(known) = self.views.get(name) {
+        if let Some(known) = self.views.get(name).filter(|known| known.is_none() || !self.may_copy()) {
             return *known;
         }
         self.views.insert(name.to_owned(), None);

@@ -7,12 +7,23 @@ use super::{Block, BlockId, Bound, ColumnRef, Literal, Origin, SourceId, Term};
 use crate::card::{Card, keys::key_column};
 
 /// Functions that turn one row into many when they stand among the outputs.
-const SET_RETURNING: [&str; 6] =
-    ["unnest", "generate_", "regexp_split_to_table", "regexp_matches", "_elements", "_each"];
+const SET_RETURNING: [&str; 11] = [
+    "unnest",
+    "generate_series",
+    "generate_subscripts",
+    "_to_table",
+    "regexp_matches",
+    "_elements",
+    "_elements_text",
+    "_each",
+    "_each_text",
+    "_object_keys",
+    "_path_query",
+];
 
 pub struct Grain<'a> {
     bound: &'a Bound,
-    card: &'a Card,
+    pub card: &'a Card,
     /// Answers of `is_one_row`. Without them, CTEs that each use the last one twice take exponential time.
     answers: RefCell<HashMap<(BlockId, Vec<usize>), bool>>,
 }
@@ -48,6 +59,13 @@ impl<'a> Grain<'a> {
         answer
     }
 
+    fn returns_set(&self, name: &str) -> bool {
+        let is_declared_so =
+            |definition: &str| ["RETURNS SETOF ", "RETURNS TABLE("].iter().any(|words| definition.contains(words));
+        SET_RETURNING.iter().any(|end| name.ends_with(end))
+            || self.card.functions_named(name).any(|function| is_declared_so(&function.definition))
+    }
+
     fn decide_one_row(&'a self, block: &'a Block, outputs: &[usize]) -> bool {
         if matches!(&block.limit, Some(Term::Literal(Literal::Number(rows))) if rows == "1" || rows == "0") {
             return true;
@@ -58,8 +76,7 @@ impl<'a> Grain<'a> {
             return block.values_rows == Some(1)
                 || block.distinct.as_ref().is_some_and(|keys| keys.iter().all(|key| given.contains(&key)));
         }
-        let multiplies =
-            |term: &Term| matches!(term, Term::Call(call) if SET_RETURNING.iter().any(|name| call.name.contains(name)));
+        let multiplies = |term: &Term| matches!(term, Term::Call(call) if self.returns_set(&call.name));
         if block.outputs.iter().flat_map(|(_, term)| term.walk()).any(multiplies) {
             return false;
         }
@@ -105,7 +122,7 @@ impl<'a> Pinned<'a> {
                 match (one, operator, other) {
                     (Term::List(ones), "=", Term::List(others)) => equalities.extend(ones.iter().zip(others)),
                     (_, "in", Term::List(items)) if items.len() == 1 => equalities.push((one, &items[0])),
-                    (_, "=", _) => equalities.push((one, other)),
+                    (_, "=" | super::term::SAME, _) => equalities.push((one, other)),
                     _ => {}
                 }
             }

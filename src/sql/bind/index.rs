@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::term::SAME;
 use super::{Block, Bound, Literal, SourceId, Term};
 use crate::card::keys::{IndexShape, key_column};
 use crate::card::{Card, name};
@@ -47,10 +48,14 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
             indexes.retain(|index| {
                 index.valid && index.predicate.iter().all(|predicate| implies(block, access.source, predicate))
             });
-            indexes.sort_by_key(|index| !index.unique);
-            let by_key = block
-                .conditions_on(access.source)
-                .find_map(|condition| serving(condition, access.source, &indexes, &is_known));
+            let is_filtered = |column: &String| access.filtered.contains(column.as_str());
+            indexes.sort_by_key(|index| {
+                (!index.columns().is_some_and(|columns| columns.iter().all(is_filtered)), !index.unique)
+            });
+            let usable =
+                || block.conditions_on(access.source).filter(|condition| !widens_column(bound, card, condition));
+            let among = |indexes| usable().find_map(|condition| serving(condition, access.source, indexes, &is_known));
+            let by_key = indexes.chunks(1).chain([&indexes[..]]).find_map(among);
             // A partial index holds only the rows that its predicate admits, whatever its keys.
             if let Some(index) = by_key.or_else(|| indexes.iter().find(|index| index.predicate.is_some())) {
                 access.index = Some(name::sibling(access.table, &index.name));
@@ -61,6 +66,20 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
             return found;
         }
     }
+}
+
+/// The server casts an integer column that meets a fraction, and then no index on it applies.
+fn widens_column(bound: &Bound, card: &Card, condition: &Term) -> bool {
+    let is_fraction = |value: &Term| match value {
+        Term::Cast(_, to) => ["numeric", "decimal", "real", "double", "float"].iter().any(|name| to.starts_with(name)),
+        other => matches!(other, Term::Literal(Literal::Number(number)) if number.contains('.')),
+    };
+    let is_integer = |key: &Term| {
+        key.as_column()
+            .and_then(|column| bound.trace(column, card))
+            .is_some_and(|(_, column)| ["smallint", "integer", "bigint"].contains(&column.data_type.as_str()))
+    };
+    condition.comparisons().into_iter().any(|(key, _, value)| is_integer(key) && is_fraction(value))
 }
 
 fn serving<'i>(
@@ -79,7 +98,9 @@ fn serving<'i>(
         Term::And(terms) => terms.iter().find_map(|term| serving(term, source, indexes, is_known)),
         // `$1 IS NULL OR a = $1` is served when it filters at all.
         Term::Or(terms) => {
-            let arms = terms.iter().filter(|term| term.columns().next().is_some());
+            let arms = terms.iter().filter(|term| {
+                term.columns().next().is_some() || !term.walk().any(|part| matches!(part, Term::Parameter(_)))
+            });
             arms.map(|term| serving(term, source, indexes, is_known)).collect::<Option<Vec<_>>>()?.pop()
         }
         Term::Between(key, low, high) => with(key, "<", low).or_else(|| with(key, "<", high)),
@@ -87,7 +108,10 @@ fn serving<'i>(
         Term::Column(_) => with(condition, "=", &nothing),
         Term::Not(inner) if matches!(**inner, Term::Column(_)) => with(inner, "=", &nothing),
         other => other.comparisons().into_iter().find_map(|(key, operator, value)| match key {
-            Term::List(keys) => keys.iter().find_map(|key| with(key, operator, value)),
+            Term::List(keys) => keys
+                .iter()
+                .take(if ["=", "in"].contains(&operator) { keys.len() } else { 1 })
+                .find_map(|key| with(key, operator, value)),
             key => with(key, operator, value),
         }),
     }
@@ -112,7 +136,9 @@ fn supports(index: &IndexShape, operator: &str, value: &Term) -> bool {
         "btree" | "brin" => ORDERED.contains(&operator),
         "hash" => operator == "=" || operator == "in",
         _ if PATTERNS.contains(&operator) => has_class("trgm_ops"),
-        _ => operator != "<>",
+        "gin" if has_class("jsonb_path_ops") => ["@>", "@?", "@@"].contains(&operator),
+        "gin" => !["<>", "<", "<=", ">", ">=", "is not", SAME].contains(&operator),
+        _ => !["<>", "is not", SAME].contains(&operator),
     }
 }
 
@@ -143,6 +169,7 @@ fn words_of_term(term: &Term) -> BTreeSet<String> {
         Term::Operator(operator, ..) => Some(operator),
         Term::Literal(Literal::Text(text) | Literal::Number(text)) => Some(text),
         Term::Literal(Literal::Bool(false)) => Some("false"),
+        Term::Parameter(name) => Some(name),
         Term::IsNull(_) => Some("null"),
         Term::Not(_) => Some("not"),
         Term::Or(_) => Some("or"),
@@ -162,17 +189,23 @@ pub(super) fn is_expression(term: &Term, source: SourceId, key: &str) -> bool {
 pub(super) fn implies(block: &Block, source: SourceId, predicate: &str) -> bool {
     let own =
         || block.conditions_on(source).filter(|condition| condition.columns().any(|column| column.source == source));
-    predicate.split(" AND ").map(words_of_text).all(|wanted| {
+    predicate.split(" AND ").map(|part| plain_boolean(words_of_text(part))).all(|wanted| {
         own().any(|condition| {
             // Any comparison with a column says that it is not null.
             let not_null = |(key, _, _): (&Term, &str, &Term)| {
                 words_of_term(&Term::Not(Box::new(Term::IsNull(Box::new(key.clone()))))) == wanted
             };
-            let mut with_equals = words_of_term(condition);
-            with_equals.insert("=".into());
-            words_of_term(condition) == wanted
-                || with_equals == wanted
-                || condition.comparisons().into_iter().any(not_null)
+            plain_boolean(words_of_term(condition)) == wanted || condition.comparisons().into_iter().any(not_null)
         })
     })
+}
+
+/// `a = true` is `a`, and `a = false` is `NOT a`.
+fn plain_boolean(mut words: BTreeSet<String>) -> BTreeSet<String> {
+    let is_false = words.len() <= 3 && !words.contains("not") && words.remove("false");
+    if words.len() == 2 {
+        words.remove("=");
+    }
+    words.extend(is_false.then(|| "not".to_owned()));
+    words
 }

@@ -3,6 +3,7 @@
 mod expression;
 mod from;
 pub mod grain;
+mod implied;
 pub mod index;
 mod query;
 mod term;
@@ -44,6 +45,8 @@ pub struct Block {
     pub sources: Vec<SourceId>,
     /// The conjuncts of `WHERE`.
     pub filter: Vec<Term>,
+    /// What else holds for the rows that count: `HAVING` without aggregates, and the enclosing query's conditions.
+    pub implied: Vec<Term>,
     pub joins: Vec<Join>,
     pub outputs: Vec<(String, Term)>,
     /// Whether a `*` stood for columns that we cannot list.
@@ -112,13 +115,26 @@ struct Binder<'a> {
     bound: Bound,
     /// Innermost last.
     scopes: Vec<Scope>,
-    ctes: Vec<(String, Source)>,
+    ctes: Vec<Cte>,
     views: HashMap<String, Option<BlockId>>,
     in_view: bool,
 }
 
+#[derive(Clone)]
+struct Cte {
+    name: String,
+    /// `None` for a recursive one, seen from inside.
+    definition: Option<std::rc::Rc<ast::Cte>>,
+    is_recursive: bool,
+    /// How many scopes were open where it stands.
+    depth: usize,
+    last: Option<Source>,
+}
+
 #[derive(Default)]
 struct Scope {
+    /// The `PARTITION BY` of each named window.
+    partitions: HashMap<String, Vec<Term>>,
     sources: Vec<SourceId>,
     /// Columns that `USING` merged, which an unqualified name means first.
     merged: Vec<(String, Term)>,
@@ -136,6 +152,7 @@ pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, Str
         in_view: false,
     };
     binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
+    implied::push_down(&mut binder.bound);
     Ok(binder.bound)
 }
 
@@ -188,6 +205,11 @@ impl Binder<'_> {
         self.bound.blocks.len() - 1
     }
 
+    /// CTEs and views that each use the last one twice would need exponentially many copies.
+    fn may_copy(&self) -> bool {
+        self.bound.sources.len() < 300
+    }
+
     fn scope(&mut self) -> &mut Scope {
         if self.scopes.is_empty() {
             self.scopes.push(Scope::default());
@@ -230,6 +252,15 @@ impl Bound {
         Some((block, &block.outputs.get(column.position?)?.1))
     }
 
+    /// The terms that a block's output stands for: its own, or one for each arm of a set operation.
+    pub fn outputs_at(&self, block: BlockId, position: usize) -> Vec<(&Block, &Term)> {
+        let block = &self.blocks[block];
+        if block.arms.is_empty() || block.write.is_some() {
+            return Vec::from_iter(block.outputs.get(position).map(|(_, term)| (block, term)));
+        }
+        block.arms.iter().flat_map(|arm| self.outputs_at(*arm, position)).collect()
+    }
+
     /// The table and column that a reference comes from, unchanged, through any subqueries and views.
     pub fn trace<'a>(&'a self, column: &ColumnRef, card: &'a Card) -> Option<(&'a str, &'a Column)> {
         let origin = self.origin_of(column)?;
@@ -252,7 +283,7 @@ impl Bound {
 
     /// The table columns that the statement names, as `(table, column)`.
     pub fn named_columns<'a>(&'a self, card: &'a Card) -> Vec<(&'a str, &'a Column)> {
-        let references = self.own_blocks().flat_map(Block::terms).flat_map(Term::columns);
+        let references = self.blocks.iter().flat_map(Block::terms).flat_map(Term::columns);
         let mut columns: Vec<_> = references.filter_map(|column| self.trace(column, card)).collect();
         columns.sort_by_key(|(table, column)| (*table, &column.name));
         columns.dedup_by_key(|(table, column)| (*table, &column.name));
@@ -296,21 +327,28 @@ impl Bound {
 }
 
 impl Block {
-    /// The conjuncts of `WHERE` and of every `ON`.
     pub fn conditions(&self) -> impl Iterator<Item = &Term> {
+        self.written_conditions().chain(&self.implied)
+    }
+
+    /// The conjuncts of `WHERE` and of every `ON`.
+    fn written_conditions(&self) -> impl Iterator<Item = &Term> {
         self.filter.iter().chain(self.joins.iter().flat_map(|join| &join.conditions))
     }
 
     /// The conjuncts that every row of a source in the result has passed.
     pub fn conditions_on(&self, source: SourceId) -> impl Iterator<Item = &Term> {
         let restricts = move |join: &&Join| join.optional.is_empty() || join.optional.contains(&source);
-        self.filter.iter().chain(self.joins.iter().filter(restricts).flat_map(|join| &join.conditions))
+        self.filter
+            .iter()
+            .chain(&self.implied)
+            .chain(self.joins.iter().filter(restricts).flat_map(|join| &join.conditions))
     }
 
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
         let assigned = self.write.iter().flat_map(|write| &write.assigned);
         let named = self.outputs.iter().chain(assigned).map(|(_, term)| term);
-        self.conditions().chain(named).chain(&self.group_by).chain(&self.other_terms)
+        self.written_conditions().chain(named).chain(&self.group_by).chain(&self.other_terms)
     }
 
     pub fn is_optional(&self, source: SourceId) -> bool {

@@ -1,8 +1,10 @@
 //! Binds queries: `WITH`, set operations, and the clauses of a `SELECT`.
 
+use std::rc::Rc;
+
 use sqlparser::ast::{self, Expr, SelectItem, SetExpr};
 
-use super::{Binder, Block, BlockId, ColumnRef, Literal, Scope, Source, SourceId, Term, fold, name_parts};
+use super::{Binder, Block, BlockId, ColumnRef, Cte, Literal, Scope, Source, SourceId, Term, fold, name_parts};
 
 impl Binder<'_> {
     /// Builds a block with a scope of its own.
@@ -17,14 +19,15 @@ impl Binder<'_> {
     pub(super) fn query(&mut self, query: &ast::Query) -> BlockId {
         let outer_ctes = self.ctes.len();
         for with in query.with.iter() {
-            for cte in &with.cte_tables {
-                let name = fold(&cte.alias.name);
-                if with.recursive {
-                    self.ctes.push((name.clone(), Source::opaque(&name).renamed(Some(&cte.alias))));
-                }
-                let block = self.query(&cte.query);
-                self.ctes.push((name, self.block_source(block).renamed(Some(&cte.alias))));
-            }
+            let depth = self.scopes.len();
+            let define = |cte: &ast::Cte| Cte {
+                name: fold(&cte.alias.name),
+                definition: Some(Rc::new(cte.clone())),
+                is_recursive: with.recursive,
+                depth,
+                last: None,
+            };
+            self.ctes.extend(with.cte_tables.iter().map(define));
         }
         self.bound.locks_or_creates |= !query.locks.is_empty();
         let order_by = match query.order_by.as_ref().map(|order| &order.kind) {
@@ -43,8 +46,34 @@ impl Binder<'_> {
         if let Some(limit) = limit.filter(|limit| !limit.is_null()) {
             self.bound.blocks[block].limit = Some(limit);
         }
+        // One that nothing reads can still write.
+        for position in (outer_ctes..self.ctes.len()).rev() {
+            if self.ctes[position].last.is_none() {
+                self.cte(position);
+            }
+        }
         self.ctes.truncate(outer_ctes);
         block
+    }
+
+    /// Each use is bound on its own, so that a condition on one says nothing of another.
+    pub(super) fn cte(&mut self, position: usize) -> Source {
+        let cte = self.ctes[position].clone();
+        let Some(definition) = cte.definition.as_ref().filter(|_| cte.last.is_none() || self.may_copy()) else {
+            return cte.last.unwrap_or_else(|| Source::opaque(&cte.name));
+        };
+        let (later, inner_scopes) =
+            (self.ctes.split_off(position), self.scopes.split_off(cte.depth.min(self.scopes.len())));
+        if cte.is_recursive {
+            let last = Some(Source::opaque(&cte.name).renamed(Some(&definition.alias)));
+            self.ctes.push(Cte { definition: None, last, ..cte.clone() });
+        }
+        let block = self.query(&definition.query);
+        let source = self.block_source(block).renamed(Some(&definition.alias));
+        self.ctes.splice(position.., later);
+        self.scopes.splice(cte.depth.min(self.scopes.len()).., inner_scopes);
+        self.ctes[position].last = Some(source.clone());
+        source
     }
 
     fn body(&mut self, body: &SetExpr, order_by: &[ast::OrderByExpr]) -> BlockId {
@@ -92,6 +121,12 @@ impl Binder<'_> {
             self.join_tree(item, block);
         }
         block.filter = self.conjuncts(select.selection.as_ref());
+        for ast::NamedWindowDefinition(name, window) in &select.named_window {
+            if let ast::NamedWindowExpr::WindowSpec(ast::WindowSpec { window_name: None, partition_by, .. }) = window {
+                let partition = self.terms(partition_by);
+                self.scope().partitions.insert(fold(name), partition);
+            }
+        }
         self.outputs(&select.projection, block);
         if let ast::GroupByExpr::Expressions(keys, _) = &select.group_by {
             // `GROUP BY` prefers an input column to an output of the same name; `ORDER BY` does the opposite.
@@ -105,6 +140,7 @@ impl Binder<'_> {
             _ => None,
         };
         block.other_terms = self.conjuncts(select.having.as_ref());
+        block.implied = block.other_terms.iter().filter(|term| !term.has_aggregate()).cloned().collect();
         block.other_terms.extend(self.parts_of(&select.named_window, 0));
         for item in order_by {
             let term = self.output_or_term(&item.expr, block, true);

@@ -2,9 +2,11 @@
 
 use super::{BlockId, SourceId};
 
+/// The operator `IS NOT DISTINCT FROM`.
+pub const SAME: &str = "is not distinct from";
 const AGGREGATES: &str = "array_agg avg bit_and bit_or bool_and bool_or corr count covar_pop covar_samp every json_agg \
     json_object_agg jsonb_agg jsonb_object_agg max min mode percentile_cont percentile_disc stddev stddev_pop stddev_samp \
-    string_agg sum var_pop var_samp variance any_value";
+    string_agg sum var_pop var_samp variance any_value bit_xor range_agg range_intersect_agg xmlagg json_arrayagg json_objectagg";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ColumnRef {
@@ -30,7 +32,7 @@ pub struct Call {
     pub window: bool,
     /// `FILTER`, `ORDER BY` and the window's terms.
     pub clauses: Vec<Term>,
-    /// The `PARTITION BY` of a window that is written in place.
+    /// The `PARTITION BY` of a window.
     pub partition: Option<Vec<Term>>,
 }
 
@@ -58,7 +60,7 @@ pub enum Term {
 
 impl Call {
     pub fn is_aggregate(&self) -> bool {
-        !self.window && AGGREGATES.split_whitespace().any(|name| name == self.name)
+        !self.window && (self.name.starts_with("regr_") || AGGREGATES.split_whitespace().any(|name| name == self.name))
     }
 }
 
@@ -77,6 +79,22 @@ impl Term {
             Term::Case(conditions, results) => conditions.iter().chain(results).collect(),
             Term::Column(_) | Term::Literal(_) | Term::Parameter(_) | Term::Exists(_) | Term::Subquery(_) => Vec::new(),
         }
+    }
+
+    pub(super) fn children_mut(&mut self) -> Vec<&mut Term> {
+        match self {
+            Term::And(terms) | Term::Or(terms) | Term::List(terms) | Term::Other(terms) => terms.iter_mut().collect(),
+            Term::Not(term) | Term::IsNull(term) | Term::Cast(term, _) => vec![term],
+            Term::Operator(_, left, right) => vec![left, right],
+            Term::Between(term, low, high) => vec![term, low, high],
+            Term::Call(call) => call.arguments.iter_mut().chain(&mut call.clauses).collect(),
+            Term::Case(conditions, results) => conditions.iter_mut().chain(results).collect(),
+            Term::Column(_) | Term::Literal(_) | Term::Parameter(_) | Term::Exists(_) | Term::Subquery(_) => Vec::new(),
+        }
+    }
+
+    pub fn has_aggregate(&self) -> bool {
+        self.walk().any(|term| matches!(term, Term::Call(call) if call.is_aggregate()))
     }
 
     /// Itself and everything in it, short of entering subqueries.
@@ -135,6 +153,7 @@ impl Term {
         let turned = [
             ("=", "="),
             ("<>", "<>"),
+            (SAME, SAME),
             ("<", ">"),
             (">", "<"),
             ("<=", ">="),
