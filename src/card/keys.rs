@@ -21,6 +21,7 @@ pub struct IndexShape {
     /// Each key as written, with its operator class and order.
     pub keys: Vec<String>,
     pub unique: bool,
+    pub nulls_are_equal: bool,
     pub valid: bool,
     pub predicate: Option<String>,
     /// What follows the keys, such as `INCLUDE (a) WHERE b`.
@@ -110,6 +111,7 @@ fn shape(name: &str, definition: &str) -> Option<IndexShape> {
         method: method.map_or("btree".into(), |method| method.to_lowercase()),
         keys: split_outside(keys, ',').into_iter().map(str::to_owned).collect(),
         unique: false,
+        nulls_are_equal: definition.contains("NULLS NOT DISTINCT"),
         valid: true,
         predicate,
         rest: rest.to_owned(),

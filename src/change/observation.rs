@@ -108,6 +108,8 @@ pub struct Observation {
     pub uniform_columns: BTreeSet<(i64, i64)>,
     /// Roles that only production has, and that were made for it.
     pub stubbed_roles: Vec<String>,
+    /// The session's, which an earlier statement may have changed.
+    pub search_path: Option<Vec<String>>,
 }
 
 impl Observation {
@@ -127,6 +129,7 @@ impl Observation {
             lock_timeout: 0,
             uniform_columns: BTreeSet::new(),
             stubbed_roles: Vec::new(),
+            search_path: None,
         }
     }
 }

@@ -49,6 +49,7 @@ impl Found {
         let foreign: Vec<_> = other.foreign.into_iter().filter(|(directory, _)| is_free(directory)).collect();
         for database in other.databases {
             let is_foreign = database.roots().any(|root| self.foreign.iter().any(|(directory, _)| directory == root));
+            let is_nested = database.roots().any(|root| self.databases.iter().any(|known| is_within(known, root)));
             match self.databases.iter_mut().find(|known| known.roots().next() == database.roots().next()) {
                 Some(known) => {
                     let added = database
@@ -59,7 +60,8 @@ impl Found {
                     let queries: BTreeSet<&String> = known.queries.iter().chain(database.queries.iter()).collect();
                     known.queries = List::Many(queries.into_iter().cloned().collect());
                 }
-                None if is_foreign => {}
+                // A new directory inside a history would be a database without that history.
+                None if is_foreign || is_nested => {}
                 None => self.databases.push(database),
             }
         }

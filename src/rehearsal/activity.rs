@@ -15,6 +15,7 @@ pub struct Activity {
     /// False when the draft has turned `track_counts` off.
     pub counting: bool,
     pub lock_timeout: u64,
+    pub search_path: Vec<String>,
     locks: Vec<(i64, LockMode)>,
     stores: Vec<Store>,
 }
@@ -31,6 +32,8 @@ struct Store {
     inserted: i64,
     updated: i64,
     deleted: i64,
+    /// Only known once it has had a new file.
+    is_empty: bool,
 }
 
 /// What a statement did to one table, new or existing.
@@ -43,7 +46,7 @@ pub struct Work {
 
 impl Activity {
     pub fn read(session: &mut Session) -> Answer<Self> {
-        session.json("SELECT __sqlvouch.activity()")
+        session.json("SELECT __sqlvouch.activity(pg_catalog.current_schemas(false))")
     }
 
     pub fn strongest_locks(&self) -> BTreeMap<i64, LockMode> {
@@ -80,6 +83,7 @@ impl Activity {
             usage.rows = rows(table);
             *scanned |= scans > 0;
             any_returned.extend((returned > 0).then_some(table));
+            usage.truncated |= has_new_file && store.is_empty && usage.rows > 0;
             let reads_most = scans > 0 && returned * 5 >= usage.rows * 4;
             if store.indexed_table.is_some() {
                 usage.indexes_built.extend(has_new_file.then(|| store.name.clone()));
@@ -92,7 +96,7 @@ impl Activity {
         }
         for (table, Work { usage, .. }) in &mut work {
             // A rewrite reads the old rows. A truncation gets a new file without them.
-            usage.truncated = usage.rewritten && !any_returned.contains(table) && may_be_truncated(*table);
+            usage.truncated |= usage.rewritten && !any_returned.contains(table) && may_be_truncated(*table);
             usage.indexes_built.sort();
         }
         work

@@ -38,7 +38,7 @@ pub fn set_up() -> String {
     let queries = [
         ("card(oid[], text)", CARD_QUERY),
         ("stamps()", include_str!("queries/stamps.sql")),
-        ("activity()", include_str!("queries/activity.sql")),
+        ("activity(name[])", include_str!("queries/activity.sql")),
         (
             "parameter_types()",
             "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = 'sqlvouch_query'",

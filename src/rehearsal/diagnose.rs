@@ -58,15 +58,31 @@ impl Stage {
             Some(Detour { emptied: all.clone(), without_triggers: false }),
             Some(Detour { emptied: all, without_triggers: true }),
         ];
-        let plain = self.trial(statement, &Detour::default())?;
+        let plain = self.trial(statement, &Detour::default().before())?;
         // A duplicate key is found without a scan.
         if !self.meets_invented_rows(&plain.work)
             && !(is_on_invented_rows && ["23505", "23P01"].contains(&error.sqlstate.as_str()))
         {
             return Ok(Diagnosis::Certain);
         }
+        if let Some(since) = self.contents.seeded_since.filter(|_| error.sqlstate == "23505") {
+            let newer = |table: &String| {
+                format!(
+                    "DELETE FROM ONLY {} WHERE age(xmin) <= age('{since}'::xid);",
+                    crate::card::name::qualified_sql(table)
+                )
+            };
+            let on_own_rows =
+                self.trial(statement, &rows::with_triggers_off(&card.tables.keys().map(newer).collect::<String>()))?;
+            if on_own_rows
+                .error
+                .is_some_and(|again| again.sqlstate == error.sqlstate && again.constraint == error.constraint)
+            {
+                return Ok(Diagnosis::Certain);
+            }
+        }
         for detour in detours.into_iter().flatten() {
-            let trial = self.trial(statement, &detour)?;
+            let trial = self.trial(statement, &detour.before())?;
             match &trial.error {
                 None if self.fails_on_any_rows(statement, error, &trial.after) => return Ok(Diagnosis::Certain),
                 None => return Ok(Diagnosis::Avoidable(detour)),
@@ -84,9 +100,9 @@ impl Stage {
         Ok(if self.fails_on_any_rows(statement, error, &card) { Diagnosis::Certain } else { Diagnosis::Unobservable })
     }
 
-    fn trial(&mut self, statement: &Statement, detour: &Detour) -> Answer<Trial> {
+    fn trial(&mut self, statement: &Statement, first: &str) -> Answer<Trial> {
         self.session.batch("SAVEPOINT sqlvouch_trial")?;
-        let _ = self.session.attempt(&detour.before())?;
+        let _ = self.session.attempt(first)?;
         let before = Activity::read(&mut self.session)?;
         let mut catalog = self.catalog.clone();
         let error = match self.session.run(statement) {

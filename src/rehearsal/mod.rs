@@ -71,6 +71,8 @@ pub struct Stage {
 #[derive(Clone, Default)]
 struct Contents {
     rows: BTreeMap<i64, i64>,
+    /// A transaction id. Older rows are the history's own.
+    seeded_since: Option<u32>,
     /// Whether invented values have reached a table that the pull request creates.
     has_spread: bool,
     /// Columns added to existing tables that nothing has written to, so that every row has the same value.
@@ -179,6 +181,7 @@ impl Stage {
         self.left_empty = empty.map(|fact| fact.object.clone()).collect();
         let tables: Vec<String> = self.base.tables.keys().cloned().collect();
         self.reset_session()?;
+        self.contents.seeded_since = self.session.json("SELECT pg_current_xact_id()::xid")?;
         for some in rows::parents_first(&self.base.clone(), &tables).chunks(rows::TABLES_PER_TRANSACTION) {
             self.renew_session()?;
             self.session.batch("BEGIN")?;

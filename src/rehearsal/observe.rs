@@ -58,7 +58,10 @@ impl Stage {
             return Ok(self.ran("rolled_back"));
         }
         let before = watch.activity.take().map_or_else(|| Activity::read(&mut self.session), Ok)?;
-        self.session.batch(&format!("SET LOCAL statement_timeout = {}", STATEMENT_TIMEOUT.as_millis()))?;
+        self.session.batch(&format!(
+            "SET LOCAL client_min_messages = notice; SET LOCAL statement_timeout = {}",
+            STATEMENT_TIMEOUT.as_millis()
+        ))?;
         self.session.take_notices();
         self.session.run(statement)?;
         let notices = self.session.take_notices();
@@ -70,6 +73,7 @@ impl Stage {
         let mut observation = self.record(statement, work, "rolled_back")?;
         observation.is_watched = true;
         observation.notices = notices;
+        observation.search_path = Some(before.search_path.clone());
         observation.lock_timeout = after.lock_timeout;
         let here = statement.place();
         for (id, mode) in after.strongest_locks() {

@@ -19,7 +19,7 @@ impl Stage {
             return Observation::of(outcome, &self.catalog.card);
         }
         let analysed = self.renew_session().and_then(|()| self.analyse(statement));
-        match analysed.and_then(|()| self.check_grants(statement)) {
+        match analysed.and_then(|()| self.plan(statement)) {
             Ok(()) => self.ran("rolled_back"),
             Err(Fault::Server(error)) if error.sqlstate == "42501" && self.catalog.role.is_some() => Observation {
                 outcome: Outcome::Failed(ServerError::clone(&error)),
@@ -69,17 +69,21 @@ impl Stage {
         })
     }
 
-    /// Grants are checked when a plan starts, which `EXPLAIN` does without running it.
-    fn check_grants(&mut self, statement: &Statement) -> Answer<()> {
-        let Some(role) = self.catalog.role.clone().filter(|_| statement.is_data_statement()) else { return Ok(()) };
+    /// Grants and the key behind `ON CONFLICT` are checked when a plan starts, which `EXPLAIN` does without running it.
+    fn plan(&mut self, statement: &Statement) -> Answer<()> {
+        let role = self.catalog.role.as_deref().map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
+        if !statement.is_data_statement() || role.is_none() && !statement.contains("on conflict") {
+            return Ok(());
+        }
         let explain = format!("EXPLAIN {}", self.execution(|_| None)?);
         let planned = self
             .session
-            .batch(&format!("BEGIN; SET LOCAL ROLE {}", name::quote(&role)))
+            .batch(&format!("BEGIN; {}", role.unwrap_or_default()))
             .and_then(|()| self.session.execute(&explain));
         self.session.batch("ROLLBACK")?;
         match planned {
-            Err(Fault::Server(error)) if error.sqlstate != "42501" => Ok(()),
+            // Any other error may come from the nulls that stand for its parameters.
+            Err(Fault::Server(error)) if !["42501", "42P10"].contains(&error.sqlstate.as_str()) => Ok(()),
             other => other,
         }
     }

@@ -64,15 +64,18 @@ impl Assessor<'_> {
         let (site, statement) = (self.site, &seen.statement);
         let mut observation =
             Observation { before: site.as_known(&seen.observation.before), ..seen.observation.clone() };
-        let binding = statement
-            .is_data_statement()
-            .then(|| bind(&statement.numbered().sql, &observation.before, &site.settings.search_path));
+        let search_path = seen.observation.search_path.as_ref().unwrap_or(&site.settings.search_path);
+        let binding =
+            statement.is_data_statement().then(|| bind(&statement.numbered().sql, &observation.before, search_path));
         let gap = self.stops.apply(
             site,
             &statement.path,
             binding.as_ref().and_then(|bound| bound.as_ref().ok()),
             &mut observation,
         );
+        let gap = gap.or_else(|| {
+            super::stops::missing_partitions(site, self.base, &observation).filter(|_| !statement.contains("on only"))
+        });
         let stop = if let Outcome::Stopped(stop) = &observation.outcome { Some(stop) } else { None };
         // These stops say that the card may be wrong, and the query rules rest on the card.
         let trusts_card = stop.is_none_or(|stop| {

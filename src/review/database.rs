@@ -15,6 +15,7 @@ use crate::card::Card;
 use crate::change::{BrokenQuery, Noun, Observation, Outcome, Script, Stop, StopKind, Transition};
 use crate::ledger::{code, code_list};
 use crate::project::config::Config;
+use crate::project::files::is_under;
 use crate::project::history::Entry;
 use crate::rehearsal::Stage;
 use crate::rules::FileKind;
@@ -350,6 +351,19 @@ impl Run<'_> {
                     continue;
                 }
             };
+            if plan
+                .database
+                .config
+                .migrations
+                .as_ref()
+                .is_some_and(|directory| !directory.is_empty() && is_under(path, directory))
+            {
+                draft.note(format!(
+                    "{} is among the migrations, but {} will not run it.",
+                    code(path),
+                    plan.database.tool.name
+                ));
+            }
             self.stops.check_hash(self.site, path, &self.card);
             let mut seen = self.rehearse(&Script::unwrapped(statements), FileKind::Script)?;
             let obstacle = seen.iter().find_map(|seen| match &seen.observation.outcome {

@@ -1,15 +1,17 @@
 //! Compares an edited history with the one on the base branch, by replaying it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 
 use super::baseline::{Built, Site};
 use super::plan::Plan;
 use crate::card::diff;
+use crate::change::Script;
 use crate::ledger::code;
 use crate::project::history::Entry;
 use crate::rules::repository::Replay;
+use crate::sql::Statement;
 
 /// Also returns the keys of new migrations that only stand for old ones, as in a squash.
 /// After a repair, `built` is the repaired history.
@@ -42,7 +44,14 @@ pub fn compare(site: &Site, plan: &Plan, built: &mut Built) -> Result<(Replay, B
                 BTreeSet::new(),
             ));
         } else if differences.iter().all(|difference| difference.property == diff::COLUMN_ORDER) {
-            return Ok((Replay::SameSchema, absorbed));
+            let stand_ins = entries[..end].iter().filter(|entry| !is_old(entry));
+            return Ok(match new_loss(site, plan, stand_ins) {
+                Some(place) => (
+                    Replay::Differs(format!("{} can change or remove rows, which no card shows", code(place))),
+                    BTreeSet::new(),
+                ),
+                None => (Replay::SameSchema, absorbed),
+            });
         }
         let difference = first_difference.get_or_insert(Replay::Differs(diff::describe(
             &differences,
@@ -53,4 +62,32 @@ pub fn compare(site: &Site, plan: &Plan, built: &mut Built) -> Result<(Replay, B
         site.replay(&mut new, site.request.head, next);
         end += 1;
     }
+}
+
+/// A squash is not rehearsed, so it may hold nothing that could lose data and that the old history lacked.
+fn new_loss<'a>(site: &Site, plan: &'a Plan, stand_ins: impl Iterator<Item = &'a Entry>) -> Option<String> {
+    let risky = |files, entry| {
+        let defines = |statement: &Statement| {
+            statement.starts_with("create") || statement.starts_with("grant") || statement.starts_with("comment")
+        };
+        let loses = |statement: &&Statement| {
+            let runs = ["truncate", "delete", "update", "merge", "with", "do", "call"]
+                .iter()
+                .any(|word| statement.starts_with(word));
+            runs || !defines(statement) && statement.contains("drop")
+        };
+        site.database
+            .load_up(files, entry)
+            .iter()
+            .flat_map(Script::statements)
+            .filter(loses)
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    let old: Vec<Statement> = plan.history.iter().flat_map(|entry| risky(site.request.base, entry)).collect();
+    let old: HashSet<_> = old.iter().map(Statement::fingerprint).collect();
+    stand_ins
+        .flat_map(|entry| risky(site.request.head, entry))
+        .find(|statement| !old.contains(&statement.fingerprint()))
+        .map(|statement| statement.place())
 }

@@ -8,7 +8,7 @@ use super::assess::{Assessor, Seen};
 use super::plan::Plan;
 use super::rewrite::{self, wrapped};
 use super::{Draft, Review, Reviewed, Route, Verdict};
-use crate::card::diff;
+use crate::card::{Card, diff};
 use crate::change::Outcome;
 use crate::ledger::check::Checked;
 use crate::ledger::{Finding, Ids, Severity, Snippet, code};
@@ -94,6 +94,15 @@ fn propose(assessor: &Assessor, plan: &Plan, entry: &Entry, pairs: &[Pair]) -> O
     let (site, database) = (assessor.site, assessor.site.database);
     let has_run = |seen: &Seen| matches!(seen.observation.outcome, Outcome::Ran) && seen.statement.copy_data.is_none();
     if !pairs.iter().any(|(_, reviewed)| blocks(reviewed)) || !pairs.iter().all(|(seen, _)| has_run(seen)) {
+        return None;
+    }
+    // Split over several transactions, a key that one statement drops would be gone until a later one is built.
+    let keys =
+        |card: &Card| card.tables.values().flat_map(|table| table.all_indexes()).filter(|index| index.unique).count();
+    if pairs
+        .iter()
+        .any(|(seen, reviewed)| !blocks(reviewed) && keys(&seen.observation.after) < keys(&seen.observation.before))
+    {
         return None;
     }
     let original = database.text_of(site.request.head, entry).ok()?;

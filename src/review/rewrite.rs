@@ -14,7 +14,7 @@ use crate::sql::Statement;
 
 /// What a statement can do that the card does not show, and that a rewrite from the card would lose.
 static OFF_THE_CARD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)\b(insert\s+into|delete\s+from|update\s+\S+(\s+\w+)?\s+set|merge\s+into|comment\s+on|perform|execute|call|grant|revoke|owner\s+to|tablespace|statistics|storage|cluster)\b")
+    Regex::new(r"(?i)\b(insert\s+into|delete\s+from|update\s+\S+(\s+\w+)?\s+set|merge\s+into|comment\s+on|perform|execute|call|grant|revoke|owner\s+to|tablespace|statistics|storage|cluster|then)\b")
         .expect("a valid pattern")
 });
 
@@ -60,7 +60,10 @@ pub fn rewrite(statement: &Statement, seen: &Observation) -> Option<Rewrite> {
     for change in &seen.changes {
         phases.add(change, seen)?;
     }
-    let Phases { define, build, validate, finish } = phases;
+    let Phases { define, mut build, validate, finish } = phases;
+    if statement.contains("index if not exists") {
+        build.iter_mut().for_each(|index| *index = index.replacen(" CONCURRENTLY ", " CONCURRENTLY IF NOT EXISTS ", 1));
+    }
     let long_work: Vec<Step> =
         build.into_iter().map(alone).chain(validate.into_iter().map(|statement| wrapped(vec![statement]))).collect();
     (!long_work.is_empty()).then_some(Rewrite { first: define, long_work, last: finish })
@@ -98,7 +101,10 @@ impl Phases {
                         self.validate.push(alter(format!("VALIDATE CONSTRAINT {}", name::sql(member))))
                     }
                     old => {
-                        self.define.extend(old.map(|_| alter(format!("DROP CONSTRAINT {}", name::sql(member)))));
+                        // A key stays until the index that follows it is built.
+                        let phase =
+                            if constraint.index(member).is_some() { &mut self.finish } else { &mut self.define };
+                        phase.extend(old.map(|_| alter(format!("DROP CONSTRAINT {}", name::sql(member)))));
                         self.add_constraint(&table, member, constraint, [before, after])?;
                     }
                 }
@@ -166,15 +172,20 @@ impl Phases {
             .all_indexes()
             .into_iter()
             .find(|old| !old.from_constraint && !after.indexes.contains_key(&old.name) && same_keys(old, &shape));
+        let built = if before.constraints.contains_key(member) {
+            name::sql(&format!("new_{}", member.chars().take(40).collect::<String>()))
+        } else {
+            own.clone()
+        };
         if adopted.is_none() {
-            let nulls = if constraint.definition.contains("NULLS NOT DISTINCT") { " NULLS NOT DISTINCT" } else { "" };
+            let nulls = if shape.nulls_are_equal { " NULLS NOT DISTINCT" } else { "" };
             self.build.push(format!(
                 "{}{nulls}",
-                format!("CREATE UNIQUE INDEX CONCURRENTLY {own} ON {table} ({}) {included}", shape.keys.join(", "))
+                format!("CREATE UNIQUE INDEX CONCURRENTLY {built} ON {table} ({}) {included}", shape.keys.join(", "))
                     .trim_end()
             ));
         }
-        let index = adopted.map_or(own.clone(), |index| name::sql(&index.name));
+        let index = adopted.map_or(built, |index| name::sql(&index.name));
         self.finish.push(
             format!("ALTER TABLE {table} ADD CONSTRAINT {own} {key} USING INDEX {index} {timing}")
                 .trim_end()

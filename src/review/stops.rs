@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::baseline::Site;
-use crate::card::{Card, diff, name};
-use crate::change::{Gap, Observation, Outcome, Stop, StopKind};
+use crate::card::{Card, Column, Relation, diff, name};
+use crate::change::{Change, Gap, Noun, Observation, Outcome, ServerError, Stop, StopKind, Transition};
 use crate::ledger::{Entry, Kind, Source, code};
 use crate::project::Database;
 use crate::sql::bind::Bound;
@@ -149,8 +149,45 @@ impl Stops {
                 ));
             }
         }
-        self.open_gap.clone()
+        let is_skipped = |notice: &&ServerError| {
+            ["table ", "relation ", "column "].iter().any(|noun| notice.message.starts_with(noun))
+                && notice.message.ends_with("does not exist, skipping")
+        };
+        let skipped = seen.notices.iter().find(is_skipped).filter(|_| !self.is_complete).map(|notice| {
+    let text = format!("The server says {}, but the rebuilt schema is not complete. Supply the object with `setup` or on the card, or name a dump with `schema`.", code(&notice.message));
+    Stop::new(StopKind::CatalogGap, text)
+});
+        self.open_gap.clone().or(skipped)
     }
+}
+
+/// Where partitions are made at run time, the history has none, and so no rows for the work to show on.
+pub fn missing_partitions(site: &Site, base: &Card, seen: &Observation) -> Option<Stop> {
+    let reads_rows = |change: &Change, table: &Relation| match (change.noun, &change.transition) {
+        (Noun::Index, Transition::Added) => true,
+        (Noun::Constraint, Transition::Added) => table.constraints.get(change.member()).is_some_and(|it| it.validated),
+        (Noun::Column, Transition::Added) => table.column(change.member()).is_some_and(Column::is_required),
+        (Noun::Column, Transition::Altered) => {
+            let columns = seen
+                .before
+                .relation(&change.owner)
+                .and_then(|old| old.column(change.member()))
+                .zip(table.column(change.member()));
+            columns.is_some_and(|(old, new)| old.data_type != new.data_type || old.not_null < new.not_null)
+        }
+        _ => false,
+    };
+    seen.changes.iter().filter(|change| seen.after.relation(&change.owner_after).is_some_and(|table| reads_rows(change, table))).find_map(|change| {
+        let (name, _) = base.relation_by_id(change.id.0).filter(|(_, table)| table.partition_by.is_some())?;
+        let rows = site.settings.fact(Kind::RowEstimate, name).and_then(|fact| fact.number());
+        let is_bare = base.tables.values().all(|table| table.partition_of.as_ref() != Some(name));
+        let text = format!(
+            "{} has no partition in the rebuilt schema, so the work on its rows cannot be seen. Name a dump with `schema`, or if it is small, say so with {}.",
+            code(name),
+            code(format!("row_estimate {name} ROWS"))
+        );
+        (is_bare && rows.is_none_or(|rows| rows > site.settings.small_table_rows)).then(|| Stop::new(StopKind::CatalogGap, text))
+    })
 }
 
 fn omitted_flags(site: &Site, bound: &Bound) -> Option<Stop> {
@@ -158,7 +195,7 @@ fn omitted_flags(site: &Site, bound: &Bound) -> Option<Stop> {
     let written = bound.writes().flat_map(|(_, write)| {
         write.assigned.iter().filter_map(|(column, _)| Some((bound.table_of(write.target)?, column)))
     });
-    let is_silent = |column: &crate::card::Column| {
+    let is_silent = |column: &Column| {
         column.generation.is_none()
             && column.generated != Some(true)
             && column.identity != Some(true)

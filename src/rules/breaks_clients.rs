@@ -2,7 +2,7 @@ use super::case::cite_change;
 use super::{Case, Claim, Said};
 use crate::card::{Card, Column};
 use crate::change::{Change, Noun, Transition};
-use crate::ledger::{Ledger, Severity, code};
+use crate::ledger::{Ledger, Severity, code, code_list};
 
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let finding = |change: &Change| {
@@ -37,6 +37,9 @@ fn breakage(case: &Case, change: &Change) -> Option<(Severity, String)> {
     let is_trigger = || {
         case.card().functions.get(&change.owner).is_some_and(|function| function.definition.contains("RETURNS trigger"))
     };
+    let missing = case.base.relation(owner).zip(case.end.relation(owner)).map_or(Vec::new(), |(old, new)| {
+        old.columns.iter().map(|column| &column.name).filter(|name| new.column(name).is_none()).collect()
+    });
     let subject = format!("{} {}", change.noun, code(change.object()));
     match (change.noun, &change.transition) {
         (Noun::Table | Noun::View | Noun::Column | Noun::Label, Transition::Renamed(new)) if is_lost() => Some((
@@ -45,6 +48,18 @@ fn breakage(case: &Case, change: &Change) -> Option<(Severity, String)> {
         )),
         (Noun::View | Noun::Function, Transition::Dropped | Transition::Renamed(_)) if is_lost() && !is_trigger() => {
             Some((Severity::Warning, format!("It removes the {subject}, and code that still uses it fails.")))
+        }
+        (Noun::Table, Transition::Renamed(_)) | (Noun::View, Transition::Renamed(_) | Transition::Dropped)
+            if !missing.is_empty() =>
+        {
+            let severity = if change.noun == Noun::Table { Severity::Blocking } else { Severity::Warning };
+            Some((
+                severity,
+                format!(
+                    "What replaces the {subject} lacks {}, and code that still uses that fails.",
+                    code_list(missing)
+                ),
+            ))
         }
         (Noun::Column, Transition::Added | Transition::Altered) if becomes_required(case, change) => Some((
             Severity::Warning,

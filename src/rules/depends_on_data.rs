@@ -142,9 +142,13 @@ impl Subject<'_> {
                 .keys
                 .iter()
                 .all(|key| index.keys.contains(key) || key_column(key).is_some_and(|column| columns.contains(&column)));
-            old.unique && old.valid && has_its_keys && (old.predicate.is_none() || old.predicate == index.predicate)
+            old.unique
+                && old.valid
+                && old.nulls_are_equal >= index.nulls_are_equal
+                && has_its_keys
+                && (old.predicate.is_none() || old.predicate == index.predicate)
         };
-        let nulls_differ = !index.rest.contains("NULLS NOT DISTINCT");
+        let nulls_differ = !index.nulls_are_equal;
         let is_new = |column: &String| {
             self.untouched(column).is_some_and(|new| new.default.is_none() && nulls_differ || columns.len() == 1)
         };

@@ -146,7 +146,7 @@ fn repeaters<'a>(
     let is_deduplicated = !bound.blocks[inner].arms.is_empty() && bound.blocks[inner].distinct.is_some();
     if is_deduplicated
         || read.iter().any(|column| is_window(column))
-        || block.terms().filter(|term| !matches!(term, Term::Column(_))).any(picks_one)
+        || block.terms().flat_map(Term::walk).filter(|term| term.comparisons().len() > 1).any(picks_one)
         || is_inner && block.terms().flat_map(Term::columns).any(is_window)
     {
         return Vec::new();

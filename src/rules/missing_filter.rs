@@ -22,6 +22,7 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
         filters.single = bound
             .blocks
             .iter()
+            .filter(|block| bound.outer_columns(block).is_empty())
             .flat_map(|block| grain.pin(block, BTreeSet::new(), Vec::new()).sources)
             .filter(|source| !is_guarded(source))
             .collect();

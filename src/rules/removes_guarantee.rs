@@ -39,6 +39,12 @@ fn loss(case: &Case, change: &Change, base: &Relation, end: &Relation) -> Option
             (!parent_is_gone && !is_replaced(name, old, before, end))
                 .then(|| format!("the constraint {object} ({})", code(&old.definition)))
         }
+        (Noun::Constraint, Transition::Altered) => end
+            .constraints
+            .get(name)?
+            .definition
+            .contains("NOT ENFORCED")
+            .then(|| format!("the enforcement of {object}")),
         (Noun::Index, Transition::Dropped) => {
             let old = before
                 .indexes
@@ -84,9 +90,12 @@ fn loss(case: &Case, change: &Change, base: &Relation, end: &Relation) -> Option
 }
 
 fn has_key_within(end: &Relation, old: &IndexShape) -> bool {
-    end.all_indexes()
-        .iter()
-        .any(|new| new.unique && (new.name == old.name || new.keys.iter().all(|key| old.keys.contains(key))))
+    end.all_indexes().iter().any(|new| {
+        new.unique
+            && (new.name == old.name
+                || new.keys.iter().all(|key| old.keys.contains(key))
+                    && (new.predicate.is_none() || new.predicate == old.predicate))
+    })
 }
 
 fn is_replaced(name: &str, old: &Constraint, before: &Relation, end: &Relation) -> bool {

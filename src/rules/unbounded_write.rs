@@ -1,12 +1,13 @@
 use super::case::cite_shape;
 use super::{Case, Claim, FileKind, Said};
 use crate::card::name;
-use crate::change::Outcome;
+use crate::change::{LockMode, Outcome};
 use crate::ledger::facts::Fact;
 use crate::ledger::{Kind, Ledger, Question, Severity, code, code_list};
-use crate::sql::bind::{Block, Bound, Literal, Term, Verb, index};
+use crate::sql::Statement;
+use crate::sql::bind::{Block, Bound, Literal, Origin, SourceId, Term, Verb, index};
 use crate::sql::split::split;
-use crate::sql::token::Class;
+use crate::sql::token::{self, Class, Token};
 
 /// An update or a delete of an existing table.
 struct Write<'a> {
@@ -23,22 +24,48 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let mut writes = case.bound().map(|bound| written(case, bound)).unwrap_or_default();
     if case.bound().is_none_or(|bound| bound.writes().next().is_none()) {
         writes.extend(observed(case));
+    } else if writes.iter().any(|write| write.is_unfiltered && case.is_small(write.table)) {
+        // A cascade can take a large table with a small one.
+        let emptied = case
+            .seen
+            .uses
+            .iter()
+            .filter(|usage| usage.rows > 0 && usage.deleted >= usage.rows && !case.is_small(&usage.table));
+        writes.extend(emptied.map(|usage| Write {
+            table: &usage.table,
+            columns: Vec::new(),
+            is_unfiltered: true,
+            is_indexed: false,
+        }));
     }
     writes.iter().flat_map(|write| judge(case, ledger, write)).collect()
 }
 
 fn written<'a>(case: &'a Case, bound: &'a Bound) -> Vec<Write<'a>> {
-    let of_block = |block: &'a Block| {
-        let write = block.write.as_ref().filter(|write| matches!(write.verb, Verb::Update | Verb::Delete))?;
-        let access =
-            index::accesses(bound, block, case.card()).into_iter().find(|access| access.source == write.target)?;
-        let by_row_address = access.filtered.contains("ctid")
-            || block.filter.iter().flat_map(Term::columns).any(|column| column.name == "ctid");
-        Some(Write {
-            table: case.existing_name(access.table)?,
+    let of_block = |outer: &'a Block| {
+        let write = outer.write.as_ref().filter(|write| write.verb != Verb::Insert)?;
+        // A write to a simple view goes to the table behind it.
+        let behind = |(_, source): &(&Block, SourceId)| match bound.sources[*source].origin {
+            Origin::Block(inner, Some(_)) => Some((&bound.blocks[inner], *bound.blocks[inner].sources.first()?)),
+            _ => None,
+        };
+        let levels: Vec<(&Block, SourceId)> = std::iter::successors(Some((outer, write.target)), behind).collect();
+        let filter = || levels.iter().flat_map(|(block, _)| &block.filter);
+        let (block, target) = *levels.last()?;
+        let access = index::accesses(bound, block, case.card()).into_iter().find(|access| access.source == target)?;
+        let table = case.existing_name(access.table)?;
+        // A temporary table of the same name, or a trigger on the view, can take the write instead.
+        let is_locked =
+            case.seen.locks.iter().any(|lock| lock.relation == table && lock.mode >= LockMode::RowExclusive);
+        let is_never_true = filter().any(|term| *term == Term::Literal(Literal::Bool(false)));
+        let names_rows = |(tested, operator, _): (&Term, &str, &Term)| {
+            ["=", "in"].contains(&operator) && tested.as_column().is_some_and(|column| column.name == "ctid")
+        };
+        ((is_locked || !case.seen.is_watched) && !is_never_true).then(|| Write {
+            table,
             columns: access.filtered.into_iter().collect(),
-            is_unfiltered: block.filter.iter().all(|term| is_always_true(case, bound, term)),
-            is_indexed: access.index.is_some() || by_row_address,
+            is_unfiltered: filter().all(|term| is_always_true(case, bound, term)),
+            is_indexed: access.index.is_some() || filter().flat_map(Term::comparisons).any(names_rows),
         })
     };
     bound.own_blocks().filter_map(of_block).collect()
@@ -46,21 +73,29 @@ fn written<'a>(case: &'a Case, bound: &'a Bound) -> Vec<Write<'a>> {
 
 /// What a `DO` block or a function was seen to do, since the parser cannot look inside it.
 fn observed<'a>(case: &'a Case) -> impl Iterator<Item = Write<'a>> {
-    let swept = case.seen.uses.iter().filter(|usage| usage.read_in_full && usage.updated + usage.deleted > 0);
-    swept.map(|usage| {
-        let bodies = case.statement.tokens.iter().filter(|token| token.class == Class::String);
-        let mut inner = bodies.filter_map(|body| split(&body.value).ok()).flatten();
-        let has_no_filter = inner.any(|part| {
-            (part.contains("update") || part.contains("delete from"))
-                && part.mentions(&name::last_part(&usage.table))
-                && !part.contains("where")
-        });
-        Write {
+    let bodies = case.statement.tokens.iter().filter(|token| token.class == Class::String);
+    let parts: Vec<Statement> = bodies.filter_map(|body| split(&body.value).ok()).flatten().collect();
+    case.seen.uses.iter().filter(|usage| usage.read_in_full).filter_map(move |usage| {
+        let (table, written) = (name::last_part(&usage.table), usage.updated + usage.deleted);
+        let is_target = |run: &[Token]| {
+            let name = if token::starts_with(run, "delete from") {
+                &run[2..]
+            } else if run[0].is("update") {
+                &run[1..]
+            } else {
+                &[]
+            };
+            name.iter().take(3).any(|token| token.identifier() == Some(&table))
+        };
+        let mut own =
+            parts.iter().filter(|part| (0..part.tokens.len()).any(|start| is_target(&part.tokens[start..]))).peekable();
+        // The filter may match no invented row, and many real ones.
+        (written > 0 || own.peek().is_some()).then(|| Write {
             table: &usage.table,
             columns: Vec::new(),
-            is_unfiltered: has_no_filter && usage.updated + usage.deleted >= usage.rows,
+            is_unfiltered: written >= usage.rows && own.any(|part| !part.contains("where")),
             is_indexed: false,
-        }
+        })
     })
 }
 

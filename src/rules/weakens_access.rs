@@ -31,9 +31,9 @@ fn weakness(case: &Case, change: &Change) -> Option<String> {
         }
         (Noun::Policy, Transition::Added | Transition::Altered) => {
             let policy = case.at_end(change)?.policies.get(change.member())?;
+            let clause = if policy.contains("USING (") { "USING" } else { "WITH CHECK" };
             let is_open = policy.contains(" TO PUBLIC")
-                && (policy.contains("USING (true)")
-                    || !policy.contains("USING (") && policy.contains("WITH CHECK (true)"));
+                && ["true", "1 = 1"].iter().any(|all| policy.replace("((", "(").contains(&format!("{clause} ({all})")));
             (is_open && !policy.starts_with("AS RESTRICTIVE"))
                 .then(|| format!("The policy {object} admits everyone: {}.", code(policy)))
         }

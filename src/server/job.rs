@@ -94,8 +94,9 @@ impl<'a> Attempt<'a> {
         for head in store.open_checks(target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
             self.close_checks(head, &cancelled).await?;
         }
-        let is_for_strangers = target.merge_group.is_none()
-            && obey::pending(self.service, &self.repository, target, state.author.as_deref()).await?;
+        if target.merge_group.is_none() {
+            obey::pending(self.service, &self.repository, target, state.author.as_deref()).await?;
+        }
         if !state.is_open {
             return Ok(());
         }
@@ -104,7 +105,11 @@ impl<'a> Attempt<'a> {
             Some(group) => group.base_sha.clone(),
             None => self.repository.tip(&state.base).await?,
         };
-        let mut commands = store.commands(target).await?;
+        let (mut commands, last) = (store.commands(target).await?, store.last_review(target, i64::MAX).await?);
+        let was_refused = |said: &store::Said| {
+            said.state == CommandState::Refused && last.as_ref().is_some_and(|last| last.created_at <= said.said_at)
+        };
+        let follows_refusal = commands.last().is_some_and(was_refused);
         commands.retain(|said| {
             said.state == CommandState::Accepted
                 && ["assume", "forget", "override"].iter().any(|verb| said.line.to_lowercase().starts_with(verb))
@@ -112,11 +117,11 @@ impl<'a> Attempt<'a> {
         let said: Vec<_> = commands.iter().map(|said| (said.comment_id, said.position)).collect();
         let own_inputs = sha256(&format!("{} {} {said:?}", state.head, state.base));
         let inputs = format!("{own_inputs} {base}");
-        // Someone who may not command cannot start a review, even though the base branch has moved.
-        let unchanged = if is_for_strangers { &own_inputs } else { &inputs };
+        // A refused command starts no review, even though the base branch has moved.
+        let unchanged = if follows_refusal { &own_inputs } else { &inputs };
 
         let mut checks = self.repository.own_checks(&state.head, &self.external_id()).await?;
-        let last = store.last_review(target, i64::MAX).await?;
+
         let is_published = last.is_some_and(|last| {
             last.inputs.starts_with(unchanged)
                 && checks.last().is_some_and(|check| check.id == last.check_run && check.is_completed())

@@ -78,16 +78,15 @@ pub fn standing(commands: &[Said], ignored: Option<&str>) -> Standing {
 }
 
 /// Every step can be repeated, and a command is settled only after its answer is there.
-/// Returns whether there were commands, and all from people who may not give them.
 pub(super) async fn pending(
     service: &Service,
     repository: &Repository,
     target: &Target,
     author: Option<&str>,
-) -> Result<bool> {
+) -> Result<()> {
     let mut commands = service.store.commands(target).await?;
     let mut permissions = HashMap::<String, String>::new();
-    let may_command = |permission: &String| permission == "admin" || permission == "write";
+
     for index in 0..commands.len() {
         if commands[index].state != CommandState::Pending {
             continue;
@@ -98,7 +97,7 @@ pub(super) async fn pending(
             Entry::Vacant(unknown) => unknown.insert(repository.permission(&said.author).await?),
         };
         said.state = CommandState::Refused;
-        if may_command(permission) {
+        if permission == "admin" || permission == "write" {
             let may_override = permission == "admin" || author != Some(&said.author);
             let reply =
                 carry_out(service, target, &mut said, &standing(&commands[..index], None), may_override).await?;
@@ -119,7 +118,7 @@ pub(super) async fn pending(
         service.store.settle_command(target, &said).await?;
         commands[index] = said;
     }
-    Ok(!permissions.is_empty() && !permissions.values().any(may_command))
+    Ok(())
 }
 
 async fn carry_out(

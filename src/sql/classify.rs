@@ -116,7 +116,8 @@ impl Statement {
     }
 
     pub fn is_concurrent(&self) -> bool {
-        self.contains("concurrently") && !self.starts_with("refresh")
+        let is_off = ["false", "off"].iter().any(|value| self.contains(&format!("concurrently {value}")));
+        self.contains("concurrently") && !is_off && !self.starts_with("refresh")
     }
 
     /// What it would do to the server or its machine. Such a statement is never sent.

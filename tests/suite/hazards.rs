@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::{Repo, json_lines, list, text};
 
 /// Those of the 52 `blocks` cases for which a fix is offered, at least.
-const FIXES: usize = 18;
+const FIXES: usize = 19;
 
 /// Returns whether the case had a fix.
 fn check(case: &Value, postgres_bin: &str) -> Result<bool, String> {

@@ -39,6 +39,8 @@ fn an_edit_blocks_unless_it_reaches_the_same_schema() {
     repo.remove("db/10_make.sql");
     repo.write("db/30_squash.sql", "CREATE TABLE t (a int, b int);");
     repo.review(&[]).is("pass edited-history:warning");
+    repo.write("db/30_squash.sql", "CREATE TABLE t (a int, b int);\nTRUNCATE t;");
+    assert_has(repo.review(&[]).message("edited-history"), &["db/30_squash.sql:2"]);
 }
 
 #[test]
@@ -67,6 +69,9 @@ fn every_kind_of_changed_file_gets_its_treatment() {
             "none clickhouse/migrations/1_a.sql: it is for ClickHouse",
         ],
     );
+
+    let nested = base().branched().with("db/2026/30_add.sql", "ALTER TABLE t ADD c int;");
+    assert_has(&nested.review(&[]).is("pass").0["notes"].to_string(), &["plain will not run it"]);
 
     let repo = base().branched().with("db/30_fill.go", "package db").with("sqlvouch.toml", "mode = \"gait\"");
     assert_has(&repo.review(&[]).is("held").unreviewed(), &["holds db/30_fill.go", "holds sqlvouch.toml"]);

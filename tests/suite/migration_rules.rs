@@ -220,3 +220,71 @@ fn a_function_that_a_down_migration_restores_may_differ_in_layout_only() {
     repo.write("db/2_b.down.sql", function("RETURN 3"));
     assert_has(repo.review(&["db/2_b.up.sql"]).message("down-does-not-restore"), &["RETURN 1; END", "RETURN 3; END"]);
 }
+
+#[test]
+fn a_write_is_judged_wherever_it_hides() {
+    check(
+        "CREATE SCHEMA app; CREATE TABLE app.notes (id int PRIMARY KEY, body text); CREATE VIEW all_notes AS TABLE app.notes;
+         CREATE TABLE kinds (id int PRIMARY KEY); CREATE TABLE things (kind int REFERENCES kinds ON DELETE CASCADE); CREATE TABLE logs (a int);",
+        "row_estimate kinds 5\nrow_estimate logs 5",
+        "UPDATE all_notes SET body = ''; -- => unbounded-write
+         UPDATE all_notes SET body = '' WHERE id = 1;
+         MERGE INTO app.notes USING (SELECT 1) s ON true WHEN MATCHED THEN UPDATE SET body = ''; -- => unbounded-write
+         MERGE INTO app.notes USING (SELECT 1 AS n) s ON id = n WHEN MATCHED THEN UPDATE SET body = '';
+         MERGE INTO app.notes USING (SELECT 1 AS n) s ON id = n WHEN NOT MATCHED BY SOURCE THEN UPDATE SET body = ''; -- => held
+         DO $$ BEGIN UPDATE orders SET note = '' WHERE note IS NULL; END $$; -- => held
+         DO $$ BEGIN UPDATE orders SET note = '' WHERE id = 1; END $$;
+         DELETE FROM imports WHERE ctid NOT IN (SELECT min(ctid) FROM imports GROUP BY ref); -- => held
+         DELETE FROM imports WHERE ctid IN (SELECT ctid FROM imports LIMIT 5);
+         DELETE FROM imports WHERE false;
+         DELETE FROM kinds; -- => unbounded-write unbounded-write:note
+         DO $$ BEGIN IF (SELECT count(*) FROM logs) > 0 THEN TRUNCATE logs; END IF; END $$; -- => drops-data
+         CREATE TEMP TABLE refunds (id int);
+         DELETE FROM refunds;
+         SET search_path = app;
+         DELETE FROM notes; -- => unbounded-write",
+    );
+}
+
+#[test]
+fn a_failure_on_the_historys_own_rows_or_on_a_literal_is_certain() {
+    let history =
+        "CREATE TABLE plans (id int PRIMARY KEY, price int CHECK (price >= 0)); INSERT INTO plans VALUES (1, 5);";
+    check(history, "", "INSERT INTO plans VALUES (1001, 5);");
+    check(history, "", "INSERT INTO plans VALUES (1, 5); -- => statement-fails");
+    check(history, "", "UPDATE plans SET price = -1 WHERE id = 1; -- => statement-fails");
+}
+
+#[test]
+fn replacements_and_loosened_guarantees_that_look_harmless() {
+    check(
+        "CREATE UNIQUE INDEX some_emails ON customers (email) WHERE bio IS NULL; CREATE TRIGGER touched BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION touch();",
+        "",
+        "ALTER TABLE imports RENAME TO uploads; -- => breaks-clients
+         CREATE VIEW imports AS SELECT ref FROM uploads;
+         DROP VIEW order_totals; -- => breaks-clients:warning
+         CREATE VIEW order_totals AS SELECT id, total AS sum FROM orders;
+         ALTER TABLE customers DROP CONSTRAINT customers_email_key; -- => removes-guarantee:warning
+         ALTER TABLE refunds ALTER CONSTRAINT refunds_order_id_fkey NOT ENFORCED; -- => removes-guarantee:warning
+         ALTER TABLE orders ENABLE REPLICA TRIGGER touched; -- => removes-guarantee:warning
+         CREATE POLICY everyone ON refunds USING (1 = 1); -- => weakens-access:warning
+         SET client_min_messages = warning;
+         CREATE TABLE IF NOT EXISTS orders (); -- => silent-skip:warning
+         REINDEX (CONCURRENTLY false) TABLE customers; -- => blocks-writes",
+    );
+}
+
+#[test]
+fn a_fix_keeps_the_guards_and_never_leaves_a_table_without_its_key() {
+    let fix = |sql: &str| {
+        Repo::shop().migrate(sql).finding("blocks-writes")["snippets"][0]["text"].as_str().map(str::to_owned)
+    };
+    assert_has(&fix("CREATE INDEX IF NOT EXISTS i ON orders (note)").unwrap(), &["CONCURRENTLY IF NOT EXISTS i"]);
+    assert_eq!(
+        fix("DO $$ BEGIN IF current_database() <> 'live' THEN CREATE INDEX ON orders (note); END IF; END $$"),
+        None
+    );
+    assert_eq!(fix("DROP INDEX orders_code_idx; CREATE UNIQUE INDEX orders_code_idx ON orders (code, id)"), None);
+    let swap = fix("ALTER TABLE refunds DROP CONSTRAINT refunds_pkey, ADD PRIMARY KEY (id, order_id)").unwrap();
+    assert!(swap.find("CONCURRENTLY").unwrap() < swap.find("DROP CONSTRAINT").unwrap(), "{swap}");
+}

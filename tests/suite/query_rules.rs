@@ -80,9 +80,14 @@ fn indexes_routes_and_what_cannot_be_read() {
 
 #[test]
 fn the_read_only_profile_denies_writes_and_unbounded_reads() {
-    small_shop("profile = \"read-only\"", "").check_marked(
+    let history =
+        "CREATE FUNCTION void(bigint) RETURNS void LANGUAGE sql AS 'UPDATE orders SET total = 0 WHERE id = $1';
+        CREATE FUNCTION ids() RETURNS SETOF bigint LANGUAGE sql AS 'SELECT id FROM orders';";
+    small_shop("profile = \"read-only\"", "").with("migrations/0002_more.sql", history).check_marked(
         PATH,
-        "SELECT id FROM orders; -- => unbounded-scan
+        "SELECT void(id) FROM orders WHERE note = 'none' LIMIT 9; -- => write-statement
+         SELECT ids(); -- => unbounded-scan
+         SELECT id FROM orders; -- => unbounded-scan
          SELECT id FROM (SELECT id FROM orders LIMIT 5) o; -- => unbounded-scan
          SELECT id FROM orders FETCH FIRST 5 ROWS ONLY;
          SELECT count(*) FROM orders;
@@ -126,5 +131,46 @@ fn only_changed_queries_are_reviewed_and_untouched_ones_can_break() {
     assert_eq!(
         report.statements().iter().map(|one| crate::support::text(&one["verdict"])).collect::<Vec<_>>(),
         ["pass", "fail", "pass"]
+    );
+}
+
+#[test]
+fn an_upsert_breaks_when_its_key_goes() {
+    let repo = shop("", "").with(PATH, "INSERT INTO imports (ref) VALUES ($1) ON CONFLICT (ref) DO NOTHING;");
+    assert_has(repo.migrate("DROP INDEX imports_ref_idx;").message("breaks-query"), &["queries/q.sql:1", "42P10"]);
+}
+
+#[test]
+fn conditions_and_types_are_followed_into_each_use_of_a_view_or_cte() {
+    let history = "CREATE TABLE phones (id int PRIMARY KEY, order_id bigint, is_main boolean); CREATE UNIQUE INDEX ON phones (order_id) WHERE is_main;
+        CREATE VIEW last_orders AS SELECT customer_id, max(placed_at) AS at FROM orders GROUP BY 1;";
+    small_shop("", "row_estimate phones 9\nrequired_filter visits region\nrow_estimate visits 9").with("migrations/0002_more.sql", history).check_marked(
+        PATH,
+        "WITH v AS (SELECT * FROM visits) SELECT 1 FROM v a JOIN v b USING (id) WHERE a.region = 'n'; -- => missing-filter
+         WITH v AS (SELECT * FROM visits) SELECT 1 FROM v a JOIN v b USING (id, region) WHERE a.region = 'n';
+         SELECT 1 FROM (SELECT region FROM visits UNION ALL SELECT region FROM visits) v WHERE region = 'n';
+         SELECT 1 FROM visits WHERE region IS NOT NULL; -- => missing-filter
+         SELECT 1 FROM visits v JOIN customers c ON c.city = v.region WHERE c.email = $1;
+         SELECT 1 FROM visits v WHERE EXISTS (SELECT FROM customers c WHERE c.email = v.region); -- => missing-filter
+         SELECT sum(l.net) FROM orders o, LATERAL (SELECT sum(net) AS net FROM refunds WHERE order_id = o.id) l;
+         SELECT sum(o.total) FROM orders o LEFT JOIN phones p ON p.order_id = o.id WHERE p.is_main IS NULL; -- => grain-mismatch
+         SELECT sum(o.total) FROM orders o LEFT JOIN phones p ON p.order_id = o.id WHERE p.id IS NULL;
+         SELECT sum(o.total) FROM orders o JOIN phones p ON p.order_id = o.id AND p.is_main = true;
+         SELECT sum(o.total) FROM orders o JOIN phones p ON p.order_id = o.id AND p.is_main IS NOT TRUE; -- => grain-mismatch
+         SELECT sum(o.total) OVER () FROM orders o JOIN refunds r ON r.order_id = o.id; -- => grain-mismatch
+         SELECT sum(t) FROM (SELECT net AS t FROM refunds UNION ALL SELECT total FROM orders o JOIN phones p ON p.order_id = o.id) u; -- => grain-mismatch
+         SELECT sum(total) FROM (SELECT total, row_number() OVER w AS n FROM orders o JOIN phones p ON p.order_id = o.id WINDOW w AS (PARTITION BY o.id)) j WHERE n = 1;
+         SELECT sum(total), max(n) FROM (SELECT total, lag(p.id) OVER () AS n FROM orders o JOIN phones p ON p.order_id = o.id) j; -- => grain-mismatch
+         WITH p AS (SELECT DATE '2026-01-31' AS day) SELECT id FROM orders, p WHERE placed_at <= day; -- => date-boundary
+         SELECT 1 FROM last_orders WHERE at <= '2026-01-31'; -- => date-boundary
+         SELECT 1 FROM customers WHERE (id, city) NOT IN (SELECT id, lower(note) FROM orders); -- => null-trap
+         SELECT CASE bio WHEN NULL THEN 1 END FROM customers; -- => null-trap",
+    );
+    shop("", "").check_marked(
+        PATH,
+        "WITH o AS (SELECT * FROM orders) SELECT id FROM o WHERE customer_id = $1; -- => no-usable-index:warning
+         SELECT total FROM order_totals WHERE id = $1; -- => index-covered low-cost
+         SELECT total FROM orders WHERE id = $1::numeric; -- => no-usable-index:warning
+         SELECT total FROM orders WHERE (total, id) > ($1, $2); -- => no-usable-index:warning",
     );
 }

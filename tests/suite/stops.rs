@@ -123,5 +123,18 @@ fn a_catalog_gap_discredits_what_is_missing_and_not_what_was_observed() {
     let repo = repo.configured("accept_gaps = true");
     repo.migrate(HARMLESS).is("pass");
     assert_held(&repo, PATH, "ALTER TABLE keys ADD a int;", &["catalog gap", "42P01"]);
+    assert_held(&repo, PATH, "DROP TABLE IF EXISTS keys;", &["catalog gap", "skipping"]);
     repo.configured("setup = ['CREATE EXTENSION \"uuid-ossp\"']").migrate("ALTER TABLE keys ADD a int;").is("pass");
+}
+
+#[test]
+fn a_table_whose_partitions_are_made_at_run_time_is_a_gap() {
+    let repo = Repo::empty().with("migrations/0001_a.sql", "CREATE TABLE p (id int, at date) PARTITION BY RANGE (at);");
+    assert_held(
+        &repo,
+        PATH,
+        "CREATE INDEX ON p (id);",
+        &["catalog gap", "has no partition", "row_estimate public.p ROWS"],
+    );
+    repo.migrate("CREATE INDEX ON ONLY p (id); ALTER TABLE p ADD note text;").is("pass");
 }

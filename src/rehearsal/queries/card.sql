@@ -51,7 +51,7 @@ WITH namespaces AS (
         AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u', 'x'))),
     'triggers', (
       SELECT coalesce(json_object_agg(tgname, json_build_object(
-        'definition', pg_get_triggerdef(oid, true), 'enabled', tgenabled <> 'D')), '{}')
+        'definition', pg_get_triggerdef(oid, true), 'enabled', tgenabled IN ('O', 'A'))), '{}')
       FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgparentid = 0),
     'rules', (
       SELECT coalesce(json_object_agg(rulename, rtrim(pg_get_ruledef(oid, true), ';')), '{}')

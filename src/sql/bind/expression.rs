@@ -57,6 +57,10 @@ impl Binder<'_> {
             Expr::BinaryOp { left, op: BinaryOperator::Or, right } => Term::Or(self.terms([&**left, right])),
             Expr::BinaryOp { left, op, right } => self.operator(&op.to_string().to_lowercase(), left, right),
             Expr::UnaryOp { op: ast::UnaryOperator::Not, expr } | Expr::IsFalse(expr) => Term::Not(self.boxed(expr)),
+            Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } => match self.term(expr) {
+                Term::Literal(Literal::Number(number)) => Term::Literal(Literal::Number(format!("-{number}"))),
+                other => Term::Other(vec![other]),
+            },
             Expr::IsNotTrue(inner) => Term::operator("is not", self.term(inner), Term::Literal(Literal::Bool(true))),
             Expr::IsNotFalse(inner) => Term::operator("is not", self.term(inner), Term::Literal(Literal::Bool(false))),
             Expr::IsNotDistinctFrom(left, right) => self.operator(super::term::SAME, left, right),

@@ -17,7 +17,19 @@ impl Binder<'_> {
                 block.filter = binder.conjuncts(Some(&merge.on));
                 block.other_terms = binder.parts_of(&merge.clauses, 0);
                 block.has_unknown_outputs = true;
-                block.write = Some(Write { verb: Verb::Merge, target, assigned: Vec::new() });
+                let changing = || {
+                    merge.clauses.iter().filter(|clause| {
+                        matches!(clause.action, ast::MergeAction::Update(_) | ast::MergeAction::Delete { .. })
+                    })
+                };
+                // `ON` is no limit on the rows that it does not match, and a clause's own condition is one that we do not follow.
+                if changing().any(|clause| clause.clause_kind == ast::MergeClauseKind::NotMatchedBySource) {
+                    block.filter = vec![Term::Other(std::mem::take(&mut block.filter))];
+                } else if changing().all(|clause| clause.predicate.is_some()) {
+                    block.filter.push(Term::Other(Vec::new()));
+                }
+                let verb = if changing().next().is_some() { Verb::Merge } else { Verb::Insert };
+                block.write = Some(Write { verb, target, assigned: Vec::new() });
             }),
             _ => return None,
         })
