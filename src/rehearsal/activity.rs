@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
+use super::catalog::Reach;
 use super::session::{Answer, Session};
 use crate::change::{LockMode, TableUse};
 
@@ -46,7 +47,19 @@ pub struct Work {
 
 impl Activity {
     pub fn read(session: &mut Session) -> Answer<Self> {
-        session.json("SELECT __sqlvouch.activity(pg_catalog.current_schemas(false))")
+        Self::read_within(session, Reach::All)
+    }
+
+    pub fn read_within(session: &mut Session, reach: Reach) -> Answer<Self> {
+        session.json(&format!("{}, pg_catalog.current_schemas(false))", reach.call("activity")))
+    }
+
+    /// Keeps what an earlier reading had of the stores that this one left out.
+    pub fn on_top_of(mut self, mut earlier: Self) -> Self {
+        let read: HashSet<i64> = self.stores.iter().map(|store| store.id).collect();
+        earlier.stores.retain(|store| !read.contains(&store.id));
+        self.stores.append(&mut earlier.stores);
+        self
     }
 
     pub fn strongest_locks(&self) -> BTreeMap<i64, LockMode> {

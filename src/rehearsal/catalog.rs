@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use super::session::{Answer, Fault, Session};
 use crate::card::{Card, Id, Objects};
 use crate::change::{Transition, changes};
-use crate::sql::quote_literal;
+use crate::sql::{Statement, quote_literal};
 
 pub const CARD_QUERY: &str = include_str!("queries/card.sql");
 
@@ -32,13 +32,44 @@ pub struct Catalog {
     pub role: Option<String>,
 }
 
+/// How much to read again after a statement, so that its cost does not grow with the schema.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    All,
+    /// What the open transaction has locked.
+    Locked,
+}
+
+impl Reach {
+    /// A `GRANT` locks nothing, and a block of code can give its locks back.
+    pub fn of(statement: &Statement) -> Self {
+        let keeps_its_locks = ["alter", "create", "drop", "comment", "insert", "update", "delete"]
+            .iter()
+            .any(|word| statement.starts_with(word));
+        if keeps_its_locks { Self::Locked } else { Self::All }
+    }
+
+    /// The start of a call to one of our paired functions.
+    pub fn call(self, function: &str) -> String {
+        match self {
+            Self::All => format!("SELECT __sqlvouch.{function}_of_all('{{}}'"),
+            Self::Locked => format!("SELECT __sqlvouch.{function}_of(__sqlvouch.locked()::pg_catalog.oid[]"),
+        }
+    }
+}
+
 /// As functions, our queries keep their plans and their settings whatever a draft does to the session.
 pub fn set_up() -> String {
     let settings = SETTINGS.map(|setting| format!("SET {setting}")).join(" ");
+    let (stamps, activity) = (include_str!("queries/stamps.sql"), include_str!("queries/activity.sql"));
+    let with_indexes = "= ANY ($1 || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY ($1)))";
     let queries = [
-        ("card(oid[], text)", CARD_QUERY),
-        ("stamps()", include_str!("queries/stamps.sql")),
-        ("activity(name[])", include_str!("queries/activity.sql")),
+        ("card(oid[], text, boolean)", CARD_QUERY),
+        ("locked()", include_str!("queries/locked.sql")),
+        ("stamps_of_all(oid[])", &stamps.replace("IN_SCOPE", ">= 16384")),
+        ("stamps_of(oid[])", &stamps.replace("IN_SCOPE", "= ANY ($1)")),
+        ("activity_of_all(oid[], name[])", &activity.replace("WITH_INDEXES", ">= 16384")),
+        ("activity_of(oid[], name[])", &activity.replace("WITH_INDEXES", with_indexes)),
         (
             "parameter_types()",
             "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = 'sqlvouch_query'",
@@ -74,28 +105,39 @@ impl Catalog {
         Self { card: Arc::new(Card::empty(major)), stamps: HashMap::new(), role: role.map(str::to_owned) }
     }
 
-    fn objects(&self, session: &mut Session, ids: Option<&HashSet<i64>>) -> Answer<Card> {
+    fn objects(&self, session: &mut Session, ids: Option<&HashSet<i64>>, all_privileges: bool) -> Answer<Card> {
         let list =
             |ids: &HashSet<i64>| format!("'{{{}}}'", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
         let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
-        let json = session.text(&format!("SELECT __sqlvouch.card({}, {role})", ids.map_or("NULL".into(), list)))?;
+        let json = session
+            .text(&format!("SELECT __sqlvouch.card({}, {role}, {all_privileges})", ids.map_or("NULL".into(), list)))?;
         parse_card(&json).map_err(|error| Fault::Lost(format!("the engine's catalog cannot be read: {error}")))
     }
 
     pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
-        let stamps: HashMap<i64, i64> = session.json("SELECT __sqlvouch.stamps()")?;
-        let changed: HashSet<i64> = stamps
-            .keys()
-            .chain(self.stamps.keys())
-            .copied()
-            .filter(|id| stamps.get(id) != self.stamps.get(id))
-            .collect();
-        self.stamps = stamps;
+        self.refresh_within(session, Reach::All)
+    }
+
+    pub fn refresh_within(&mut self, session: &mut Session, reach: Reach) -> Answer<()> {
+        let mut stamps: HashMap<i64, Option<i64>> = session.json(&format!("{})", reach.call("stamps")))?;
+        for id in self.stamps.keys().filter(|_| reach == Reach::All) {
+            stamps.entry(*id).or_default();
+        }
+        stamps.retain(|id, stamp| self.stamps.get(id) != stamp.as_ref());
+        let changed: HashSet<i64> = stamps.keys().copied().collect();
+        for (id, stamp) in stamps {
+            match stamp {
+                Some(stamp) => self.stamps.insert(id, stamp),
+                None => self.stamps.remove(&id),
+            };
+        }
         if changed.is_empty() {
             return Ok(());
         }
         if !changed.contains(&0) {
-            let mut card = self.objects(session, Some(&changed))?;
+            // Most schemas have no privileges but those on the schemas, which are always read.
+            let has_others = self.card.privileges.values().flatten().any(|entry| !entry.contains(" ON SCHEMA "));
+            let mut card = self.objects(session, Some(&changed), has_others)?;
             keep_unchanged(&mut card.tables, &self.card.tables, &changed, |table| table.id);
             keep_unchanged(&mut card.views, &self.card.views, &changed, |view| view.id);
             keep_unchanged(&mut card.types, &self.card.types, &changed, |data_type| data_type.id);
@@ -109,7 +151,7 @@ impl Catalog {
                 return Ok(());
             }
         }
-        self.card = Arc::new(self.objects(session, None)?);
+        self.card = Arc::new(self.objects(session, None, true)?);
         Ok(())
     }
 }

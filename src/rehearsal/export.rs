@@ -42,7 +42,9 @@ async fn read_only(url: &str) -> Result<tokio_postgres::Client> {
 
 pub async fn card(url: &str, role: Option<&str>) -> Result<Card> {
     let client = read_only(url).await?;
-    let row = client.query_typed_one(CARD_QUERY, &[(&None::<Vec<u32>>, Type::OID_ARRAY), (&role, Type::TEXT)]).await?;
+    let row = client
+        .query_typed_one(CARD_QUERY, &[(&None::<Vec<u32>>, Type::OID_ARRAY), (&role, Type::TEXT), (&true, Type::BOOL)])
+        .await?;
     Ok(parse_card(row.try_get(0)?)?)
 }
 

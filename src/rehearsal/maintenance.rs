@@ -2,6 +2,7 @@
 
 use super::Stage;
 use super::activity::Activity;
+use super::catalog::Reach;
 use super::diagnose::Diagnosis;
 use super::session::{Answer, Fault};
 use crate::card::name;
@@ -43,8 +44,11 @@ impl Stage {
         for work in work.values_mut() {
             (work.usage.read_in_full, work.usage.inserted, work.usage.updated, work.usage.deleted) = (false, 0, 0, 0);
         }
-        let mut observation =
-            Observation { notices, lock_timeout: after.lock_timeout, ..self.record(statement, work, "discarded")? };
+        let mut observation = Observation {
+            notices,
+            lock_timeout: after.lock_timeout,
+            ..self.record(statement, work, Reach::All, "discarded")?
+        };
 
         // The one place where we take a lock level from the manual: it is released before we could look.
         for (table, relation) in &self.base.tables {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Stage;
 use super::activity::{Activity, Work};
+use super::catalog::Reach;
 use super::session::{Answer, Fault, STATEMENT_TIMEOUT};
 use crate::change::{
     Lock, LockMode, Noun, Observation, Outcome, ServerError, Stop, StopKind, TableUse, Transition, changes,
@@ -66,11 +67,11 @@ impl Stage {
         self.session.run(statement)?;
         let notices = self.session.take_notices();
         self.session.batch("SET LOCAL statement_timeout = 0")?;
-        let after = Activity::read(&mut self.session)?;
+        let after = Activity::read_within(&mut self.session, Reach::of(statement))?;
         let work = self.work(statement, &before, &after);
         watch.met_invented_rows |= self.meets_invented_rows(&work);
 
-        let mut observation = self.record(statement, work, "rolled_back")?;
+        let mut observation = self.record(statement, work, Reach::of(statement), "rolled_back")?;
         observation.is_watched = true;
         observation.notices = notices;
         observation.search_path = Some(before.search_path.clone());
@@ -88,7 +89,7 @@ impl Stage {
             observation.outcome =
                 class_unknown("It turns `track_counts` off, so what it reads cannot be seen", "Remove that setting.");
         }
-        watch.activity = Some(after);
+        watch.activity = Some(after.on_top_of(before));
         Ok(observation)
     }
 
@@ -113,6 +114,7 @@ impl Stage {
         &mut self,
         statement: &Statement,
         work: BTreeMap<i64, Work>,
+        reach: Reach,
         ended: &'static str,
     ) -> Answer<Observation> {
         let builds = work.values().any(|work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
@@ -120,7 +122,7 @@ impl Stage {
             self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
         }
         let before = self.card();
-        self.catalog.refresh(&mut self.session)?;
+        self.catalog.refresh_within(&mut self.session, reach)?;
         let mut observation = Observation { changes: changes(&before, &self.catalog.card), before, ..self.ran(ended) };
         self.track_contents(statement, &work, &observation);
         observation.uniform_columns = self.contents.uniform.clone();

@@ -107,11 +107,11 @@ impl Session {
             session.batch(include_str!("queries/owner.sql"))?;
         }
         session.batch(set_up).context("cannot set the engine up")?;
+        // They would be two thirds of each cached copy.
+        session.batch("UPDATE pg_database SET datistemplate = false")?;
+        session.batch("DROP DATABASE template0")?;
+        session.batch("DROP DATABASE template1")?;
         if is_native {
-            // They would be two thirds of each cached copy.
-            session.batch("UPDATE pg_database SET datistemplate = false")?;
-            session.batch("DROP DATABASE template0")?;
-            session.batch("DROP DATABASE template1")?;
             session.reconnect()?;
         }
         Ok(session)

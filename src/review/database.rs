@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::assess::{Assessor, Seen};
-use super::baseline::{Built, Site};
+use super::baseline::Site;
 use super::plan::Plan;
 use super::queries::{self, QueryFile};
-use super::stops::{Stops, gap_stop};
-use super::{Draft, Effect, Request, Route, Scope, edits, fix};
+use super::stops::Stops;
+use super::{Draft, Effect, Request, Route, Scope, dump, edits, fix};
 use crate::card::Card;
 use crate::change::{BrokenQuery, Noun, Observation, Outcome, Script, Stop, StopKind, Transition};
 use crate::ledger::{code, code_list};
@@ -41,7 +41,7 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
     }
     let mut site = Site::new(request, config, plan.database)?;
     let mut file_facts = BTreeMap::new();
-    let mut dump = load_changed_dump(&site, plan, &mut file_facts, draft)?;
+    let mut dump = dump::load_changed(&site, plan, &mut file_facts, draft)?;
     let changes_schema = !plan.steps.is_empty() || dump.is_some() && request.scope == Scope::Branch;
     let query_files = queries::read(&site, plan, changes_schema && request.scope != Scope::Backtest, draft);
     for (entry, _) in plan.steps.iter().filter(|(entry, is_reviewed)| *is_reviewed && entry.is_code) {
@@ -153,40 +153,6 @@ fn note_stage(site: &Site, stage: &Stage, draft: &mut Draft) {
     if site.uses_judge && site.request.model.is_none() {
         draft.note("The judge is on, but no model endpoint is set, so it did not run.".into());
     }
-}
-
-/// A dump is loaded to see that it loads, and is not linted.
-fn load_changed_dump(
-    site: &Site,
-    plan: &Plan,
-    facts: &mut BTreeMap<String, Vec<FileFact>>,
-    draft: &mut Draft,
-) -> Result<Option<Built>> {
-    let Some(first) = plan.dumps.first() else { return Ok(None) };
-    if let Some(stop) = site.refusal() {
-        plan.dumps.iter().for_each(|path| draft.skip(path, Effect::Holds, &stop.text));
-        return Ok(None);
-    }
-    let mut database = site.database.clone();
-    if !database.is_schema_file(first) {
-        database.config.schema = crate::project::config::List::Many(plan.dumps.clone());
-    }
-    let built = site.with_schema(&database).build(site.request.head, &[])?;
-    let first_open = built.gaps.iter().find(|gap| !database.config.accept_gaps.covers(gap));
-    for path in &plan.dumps {
-        match (first_open, gap_stop(site.database, &built.gaps)) {
-            (Some(gap), _) if gap.is_certain && gap.path.starts_with(path) => {
-                facts.entry(path.clone()).or_default().push(FileFact::DoesNotLoad(gap.clone()))
-            }
-            (_, Some(stop)) => draft.skip(
-                path,
-                Effect::Holds,
-                stop.text.replace("The history did not replay", "the schema did not load").trim_end_matches('.'),
-            ),
-            (_, None) => draft.pass_file(path),
-        }
-    }
-    Ok(Some(built))
 }
 
 impl Run<'_> {

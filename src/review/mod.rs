@@ -3,6 +3,7 @@
 mod assess;
 mod baseline;
 mod database;
+mod dump;
 mod edits;
 mod fix;
 mod loosening;

@@ -1,8 +1,8 @@
--- What this transaction has locked, stored and read so far. $1: the session's search path.
+-- What this transaction has locked, stored and read so far. $1: the tables, where not all are read. $2: the session's search path.
 SELECT json_build_object(
   'counting', current_setting('track_counts')::boolean,
   'lock_timeout', (extract(epoch FROM current_setting('lock_timeout')::interval) * 1000)::bigint,
-  'search_path', $1,
+  'search_path', $2,
   'locks', (
     SELECT coalesce(json_agg(json_build_array(relation::bigint, left(mode, -4))), '[]') FROM pg_locks
     WHERE locktype = 'relation' AND pid = pg_backend_pid() AND relation >= 16384 AND mode <> 'SIReadLock'),
@@ -14,5 +14,5 @@ SELECT json_build_object(
       relkind = 'r' AND relfilenode <> c.oid AND pg_relation_size(c.oid) = 0
     ) ORDER BY c.oid), '[]')
     FROM pg_class c LEFT JOIN pg_index ON indexrelid = c.oid
-    WHERE c.oid >= 16384 AND relkind IN ('r', 'm', 'i') AND relnamespace <> 'pg_toast'::regnamespace)
+    WHERE c.oid WITH_INDEXES AND relkind IN ('r', 'm', 'i') AND relnamespace <> 'pg_toast'::regnamespace)
 )::text

@@ -1,5 +1,6 @@
 -- The card as JSON, from the system catalogs alone. Run with search_path = pg_catalog.
 -- $1: the objects to read, or null for all. $2: the role whose privileges are recorded.
+-- $3: whether to read the privileges on the other objects too.
 WITH namespaces AS (
   SELECT oid, nspname, nspowner, nspacl FROM pg_namespace n
   WHERE nspname !~ '^pg_'
@@ -9,13 +10,13 @@ WITH namespaces AS (
   SELECT objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
 ), relations AS (
   SELECT * FROM pg_class
-  WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
+  WHERE ($3::boolean OR oid = ANY ($1::oid[])) AND relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
     AND relnamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
     -- The migration tools' own bookkeeping.
     AND relname !~ '^((__diesel_)?schema_migrations|_(sqlx|prisma|_drizzle)_migrations|goose_db_version|flyway_schema_history|atlas_schema_revisions|databasechangelog(lock)?|ar_internal_metadata)(_id_seq)?$'
 ), routines AS (
   SELECT * FROM pg_proc p
-  WHERE oid >= 16384 AND pronamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
+  WHERE oid >= 16384 AND ($3 OR oid = ANY ($1)) AND pronamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
     AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'i')
 ), described AS (
   SELECT c.oid::regclass::text AS name, c.relkind, json_build_object(
@@ -84,7 +85,7 @@ WITH namespaces AS (
   FROM relations WHERE relacl IS NOT NULL
   UNION ALL
   SELECT 'TABLE ' || c.oid::regclass, format(' (%I)', attname), relowner, attacl, NULL
-  FROM relations c JOIN pg_attribute ON attrelid = c.oid WHERE attrelid >= 16384 AND attacl IS NOT NULL AND NOT attisdropped
+  FROM relations c, LATERAL (SELECT attname, attacl FROM pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL AND NOT attisdropped OFFSET 0) a
   UNION ALL
   SELECT 'ROUTINE ' || oid::regprocedure, '', proowner, proacl, acldefault('f', proowner) FROM routines WHERE proacl IS NOT NULL
   UNION ALL

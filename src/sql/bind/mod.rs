@@ -5,6 +5,7 @@ mod from;
 pub mod grain;
 mod implied;
 pub mod index;
+mod parse;
 mod query;
 mod term;
 mod write;
@@ -12,19 +13,14 @@ mod write;
 use std::collections::{BTreeSet, HashMap};
 
 use sqlparser::ast;
-use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::parser::Parser;
 
-use super::token::{Class, scan, starts_with};
 use crate::card::{Card, Column, Relation, name};
+use parse::parse;
 
 pub use term::{Call, ColumnRef, Literal, Term};
 
 pub type BlockId = usize;
 pub type SourceId = usize;
-
-/// The parser builds `a + b + c ...` as a tree of that depth, and every walk of it recurses.
-const MOST_OPERATORS: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Bound {
@@ -154,41 +150,6 @@ pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, Str
     binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
     implied::push_down(&mut binder.bound);
     Ok(binder.bound)
-}
-
-fn parse(sql: &str) -> Result<ast::Statement, String> {
-    if sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
-        return Err("an expression in it is too long".into());
-    }
-    let mut statements =
-        Parser::parse_sql(&PostgreSqlDialect {}, &without_conflict_targets(sql)).map_err(|error| error.to_string())?;
-    statements.pop().filter(|_| statements.is_empty()).ok_or_else(|| "it is not one statement".into())
-}
-
-/// The parser reads only the simplest of these, and no rule needs one. `DO NOTHING` goes with its target.
-fn without_conflict_targets(sql: &str) -> String {
-    let mut text = sql.to_owned();
-    let tokens = if sql.to_ascii_lowercase().contains("conflict") { scan(sql).tokens } else { Vec::new() };
-    for start in (0..tokens.len()).rev().filter(|at| starts_with(&tokens[*at..], "on conflict")) {
-        let Some([action, verb]) = tokens[start..].windows(2).find(|pair| pair[0].is("do")) else { continue };
-        let target = if verb.is("nothing") {
-            tokens[start].span.start..verb.span.end
-        } else {
-            tokens[start + 1].span.end..action.span.start
-        };
-        text.replace_range(target.clone(), &" ".repeat(target.len()));
-    }
-    text
-}
-
-/// An upper bound on the depth of the parser's tree. Commas, literals and parentheses add none.
-fn longest_chain(sql: &str) -> usize {
-    let flat = ["(", ")", ",", "null", "true", "false", "default"];
-    let tokens = scan(sql).tokens;
-    tokens
-        .iter()
-        .filter(|token| matches!(token.class, Class::Symbol | Class::Word) && !flat.iter().any(|word| token.is(word)))
-        .count()
 }
 
 fn fold(ident: &ast::Ident) -> String {

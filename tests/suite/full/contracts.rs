@@ -48,7 +48,7 @@ fn our_write_requests_pass_githubs_openapi_description() {
     let description =
         std::fs::read_to_string(tool("node/node_modules/@octokit/openapi/generated/api.github.com.json")).unwrap();
     let mut description: Value = serde_json::from_str(&description).unwrap();
-    let is_ours = regex::Regex::new(r"^/app/(installations|hook)|^/repos/\{owner\}/\{repo\}/(check-runs|issues/(comments|\{issue_number\}/comments))").unwrap();
+    let is_ours = regex::Regex::new(r"^/app/(installations|hook/deliveries)|^/repos/\{owner\}/\{repo\}/(check-runs|issues/(comments|\{issue_number\}/comments))").unwrap();
     description["paths"].as_object_mut().unwrap().retain(|path, _| is_ours.is_match(path));
     // Prism would take minutes over the responses, which are not ours to get right.
     for operation in description["paths"]

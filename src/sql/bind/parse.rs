@@ -1,0 +1,45 @@
+//! Hands a statement to the parser, in a form and of a size that it can take.
+
+use sqlparser::ast;
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::parser::Parser;
+
+use crate::sql::token::{Class, scan, starts_with};
+
+/// The parser builds `a + b + c ...` as a tree of that depth, and every walk of it recurses.
+const MOST_OPERATORS: usize = 10_000;
+
+pub(super) fn parse(sql: &str) -> Result<ast::Statement, String> {
+    if sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
+        return Err("an expression in it is too long".into());
+    }
+    let mut statements =
+        Parser::parse_sql(&PostgreSqlDialect {}, &without_conflict_targets(sql)).map_err(|error| error.to_string())?;
+    statements.pop().filter(|_| statements.is_empty()).ok_or_else(|| "it is not one statement".into())
+}
+
+/// The parser reads only the simplest of these, and no rule needs one. `DO NOTHING` goes with its target.
+fn without_conflict_targets(sql: &str) -> String {
+    let mut text = sql.to_owned();
+    let tokens = if sql.to_ascii_lowercase().contains("conflict") { scan(sql).tokens } else { Vec::new() };
+    for start in (0..tokens.len()).rev().filter(|at| starts_with(&tokens[*at..], "on conflict")) {
+        let Some([action, verb]) = tokens[start..].windows(2).find(|pair| pair[0].is("do")) else { continue };
+        let target = if verb.is("nothing") {
+            tokens[start].span.start..verb.span.end
+        } else {
+            tokens[start + 1].span.end..action.span.start
+        };
+        text.replace_range(target.clone(), &" ".repeat(target.len()));
+    }
+    text
+}
+
+/// An upper bound on the depth of the parser's tree. Commas, literals and parentheses add none.
+fn longest_chain(sql: &str) -> usize {
+    let flat = ["(", ")", ",", "null", "true", "false", "default"];
+    let tokens = scan(sql).tokens;
+    tokens
+        .iter()
+        .filter(|token| matches!(token.class, Class::Symbol | Class::Word) && !flat.iter().any(|word| token.is(word)))
+        .count()
+}
