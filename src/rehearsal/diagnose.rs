@@ -60,9 +60,8 @@ impl Stage {
         ];
         let plain = self.trial(statement, &Detour::default().before())?;
         // A duplicate key is found without a scan.
-        if !self.meets_invented_rows(&plain.work)
-            && !(is_on_invented_rows && ["23505", "23P01"].contains(&error.sqlstate.as_str()))
-        {
+        let is_duplicate = is_on_invented_rows && ["23505", "23P01"].contains(&error.sqlstate.as_str());
+        if !self.meets_invented_rows(&plain.work) && !is_duplicate {
             return Ok(Diagnosis::Certain);
         }
         if let Some(since) = self.contents.seeded_since.filter(|_| error.sqlstate == "23505") {

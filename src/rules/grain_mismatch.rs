@@ -71,7 +71,7 @@ fn is_unmatched(bound: &Bound, card: &Card, block: &Block, source: SourceId) -> 
 }
 
 /// The outer columns that one row of a lateral subquery or a function gives one value each, or else the outer rows.
-fn correlation<'a>(bound: &'a Bound, source: SourceId) -> (Vec<&'a Term>, Vec<SourceId>) {
+fn correlation(bound: &Bound, source: SourceId) -> (Vec<&Term>, Vec<SourceId>) {
     let (conditions, outer): (Vec<&Term>, Vec<&ColumnRef>) = match &bound.sources[source].origin {
         Origin::Block(inner, None) => {
             (bound.blocks[*inner].conditions().collect(), bound.outer_columns(&bound.blocks[*inner]))

@@ -100,9 +100,9 @@ fn read(repository: &Repository, request: &Request, parts: &[&str], truncates_tr
         ["commits", sha, "check-runs"] => Some(
             json!({ "check_runs": page(repository.checks.iter().rev().filter(|check| check["head_sha"] == *sha).collect()) }),
         ),
-        ["issues", number, "comments"] => {
-            Some(page(repository.comments.iter().filter(|comment| comment["number"].to_string() == *number).collect()))
-        }
+        ["issues", number, "comments"] => Some(page(
+            repository.comments.iter().filter(|comment| comment["number"].as_i64() == number.parse().ok()).collect(),
+        )),
         ["collaborators", login, "permission"] => {
             [("owner", "admin"), ("author", "write"), ("writer", "write"), ("reader", "read")]
                 .into_iter()
@@ -138,7 +138,7 @@ fn tree(repository: &Repository, id: &str, is_recursive: bool, truncates: bool) 
 
 fn write(repository: &mut Repository, request: &Request, parts: &[&str], id: i64) -> Answer {
     let body = &request.body;
-    let position = |items: &[Value], id: &str| items.iter().position(|item| item["id"].to_string() == id);
+    let position = |items: &[Value], id: &str| items.iter().position(|item| item["id"].as_i64() == id.parse().ok());
     require(body["body"].as_str().is_none_or(|body| body.len() < 60_000), "a comment is too long")?;
     match (request.method, parts) {
         ("POST", ["issues", number, "comments"]) => {
