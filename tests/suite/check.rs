@@ -27,7 +27,7 @@ fn an_assurance_on_a_guessed_index_names_the_finding_and_the_row() {
 fn each_level_has_its_own_violations() {
     let given = [("/assumptions/1/confidence", json!("given")), ("/assumptions/1/source", json!("catalog"))];
     let other_claim = ("/findings/0/claim", json!("their-own-rule"));
-    let cases: [(&[(&str, Value)], [i32; 2]); 11] = [
+    let cases: [(&[_], _); 11] = [
         (&[("/findings", json!([]))], [0, 0]),
         (&[("/assumptions/1/kind", json!("naming_style"))], [0, 1]),
         (&given, [0, 0]),
