@@ -201,7 +201,7 @@ fn foreign_product(files: &dyn Files, directory: &str) -> Option<String> {
 
 /// Words that PostgreSQL's grammar has no place for.
 fn product_in_text(text: &str) -> Option<&'static str> {
-    let tokens = token::scan(text).tokens;
+    let tokens = token::scan(&text[..text.floor_char_boundary(64 << 10)]).tokens;
     tokens.windows(3).find_map(|run| match run[2].value.as_str() {
         "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
         engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => Some("ClickHouse"),

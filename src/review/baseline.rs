@@ -225,12 +225,18 @@ impl<'a> Site<'a> {
         Arc::new(known)
     }
 
-    /// Puts the facts' objects in the card's spelling. Returns the assumed ones that are set aside, with the reason.
+    /// Puts the facts' objects in the card's spelling. Returns a note for each assumed one that has no effect.
     pub fn resolve_facts(&mut self, card: &Card) -> Result<Vec<String>> {
         let mut resolved: Vec<Fact> = Vec::new();
         let mut set_aside = Vec::new();
         for mut fact in std::mem::take(&mut self.settings.facts) {
-            resolve(&mut fact, card, &self.settings.search_path);
+            if !resolve(&mut fact, card, &self.settings.search_path) && fact.assumed {
+                set_aside.push(format!(
+                    "The assumed {} names no table that {} has before this change.",
+                    code(&fact),
+                    code(self.database.name())
+                ));
+            }
             match resolved.iter().position(|known| known.contradicts(&fact)) {
                 Some(at) if resolved[at].assumed => resolved[at] = fact,
                 Some(at) if fact.assumed => set_aside.push(format!(
@@ -250,9 +256,10 @@ impl<'a> Site<'a> {
     }
 }
 
-fn resolve(fact: &mut Fact, card: &Card, search_path: &[String]) {
+/// Returns whether the card has its object.
+fn resolve(fact: &mut Fact, card: &Card, search_path: &[String]) -> bool {
     if fact.object == DATABASE {
-        return;
+        return true;
     }
     let written = name::canonical(&fact.object, 1);
     let mut candidates = vec![written.clone()];
@@ -268,4 +275,5 @@ fn resolve(fact: &mut Fact, card: &Card, search_path: &[String]) {
     if let (Kind::RequiredFilter, [_, _, column]) = (fact.kind, &name::parts(&fact.object)[..]) {
         (fact.value, fact.object) = (name::spell(column), table_of(&fact.object));
     }
+    card.relation(&table_of(&fact.object)).is_some()
 }

@@ -5,33 +5,39 @@ use anyhow::{Result, bail, ensure};
 use super::Statement;
 use super::token::{self, Class, Token};
 
-/// Lines for psql and `COPY` data are not SQL, and a stray quote in them makes us scan the rest again.
+/// Lines for psql and `COPY` data are not SQL, and a stray quote in them makes us scan again.
 const MOST_RESCANS: usize = 500;
 const MOST_STATEMENTS: usize = 50_000;
+const MOST_TOKENS: usize = 1_000_000;
+/// The tokenizer needs about 90 bytes for each byte of dense text, so it gets this much at a time.
+const WINDOW: usize = 64 << 10;
+/// The last tokens of a window may be parts of longer ones.
+const UNSURE_TOKENS: usize = 8;
 
 pub fn split(text: &str) -> Result<Vec<Statement>> {
-    let mut splitter = Splitter { text, ..Splitter::default() };
+    split_in_windows(text, WINDOW)
+}
+
+fn split_in_windows(text: &str, window: usize) -> Result<Vec<Statement>> {
+    let mut splitter = Splitter { text, window, ..Splitter::default() };
     if let Some(offset) = text.find('\0') {
         bail!("line {} holds a NUL byte", splitter.line_at(offset));
     }
-    let mut from = 0;
-    for _ in 0..MOST_RESCANS {
-        match splitter.scan_from(from)? {
-            Some(resume) => from = resume,
-            None => return Ok(splitter.statements),
-        }
+    let mut resume = Some(0);
+    while let Some(from) = resume {
+        resume = splitter.scan_from(from)?;
+        ensure!(
+            splitter.statements.len() <= MOST_STATEMENTS,
+            "it has too many statements; the limit is {MOST_STATEMENTS}"
+        );
+        ensure!(splitter.taken <= MOST_TOKENS, "it has too many words, values and signs; the limit is {MOST_TOKENS}");
     }
-    bail!("it has more than {MOST_RESCANS} psql commands or COPY blocks with an unbalanced quote")
+    Ok(splitter.statements)
 }
 
 /// The statements of a file, each knowing where it is.
 pub fn split_file(path: &str, text: &str) -> Result<Vec<Statement>> {
     let (mut statements, path) = (split(text)?, std::sync::Arc::<str>::from(path));
-    ensure!(
-        statements.len() <= MOST_STATEMENTS,
-        "it has {} statements, and the limit is {MOST_STATEMENTS}",
-        statements.len()
-    );
     for statement in &mut statements {
         statement.path = path.clone();
     }
@@ -41,6 +47,9 @@ pub fn split_file(path: &str, text: &str) -> Result<Vec<Statement>> {
 #[derive(Default)]
 struct Splitter<'a> {
     text: &'a str,
+    window: usize,
+    taken: usize,
+    rescans: usize,
     statements: Vec<Statement>,
     tokens: Vec<Token>,
     comments: Vec<String>,
@@ -52,21 +61,43 @@ struct Splitter<'a> {
 }
 
 impl Splitter<'_> {
-    /// Returns where to scan again, if text that is not SQL threw the tokenizer off.
+    /// The tokens of one window from this offset, and whether it reaches the end of the text.
+    fn scan_window(&self, from: usize) -> (token::Scan, bool) {
+        let (rest, mut size) = (&self.text[from..], self.window);
+        loop {
+            let mut scan = token::scan(&rest[..rest.floor_char_boundary(size)]);
+            if size >= rest.len() {
+                return (scan, true);
+            } else if scan.tokens.len() > UNSURE_TOKENS {
+                scan.tokens.truncate(scan.tokens.len() - UNSURE_TOKENS);
+                return (scan, false);
+            }
+            size *= 2;
+        }
+    }
+
+    /// Returns where to go on: after this window, or after psql lines or `COPY` data that threw the tokenizer off.
     fn scan_from(&mut self, from: usize) -> Result<Option<usize>> {
-        let scan = token::scan(&self.text[from..]);
+        let from = self.text.len() - self.text[from..].trim_ascii_start().len();
+        let (scan, is_last) = self.scan_window(from);
         let mut skip_to = from;
         for mut token in scan.tokens {
             token.span = token.span.start + from..token.span.end + from;
-            if token.span.start < skip_to {
-                if token.span.end > skip_to {
-                    return Ok(Some(skip_to));
-                }
-            } else if let Some(end) = self.take(token) {
-                skip_to = end;
+            if token.span.start >= skip_to {
+                self.taken += 1;
+                let end = token.span.end;
+                skip_to = self.take(token).unwrap_or(end);
+            } else if token.span.end > skip_to {
+                self.rescans += 1;
+                ensure!(
+                    self.rescans <= MOST_RESCANS,
+                    "it has more than {MOST_RESCANS} psql commands or COPY blocks with an unbalanced quote"
+                );
+                return Ok(Some(skip_to));
             }
         }
         match scan.fault {
+            _ if !is_last => return Ok(Some(skip_to)),
             Some((offset, _)) if offset + from < skip_to => return Ok(Some(skip_to)),
             Some((offset, message)) => bail!("line {}: {message}", self.line_at(offset + from)),
             None => {}
@@ -231,11 +262,20 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn any_text_splits_into_pieces_of_itself_or_fails_cleanly(text in r#"([;'"$\\()\n\r é*/-]|copy t from stdin;|begin atomic|end|a|E'|U&'|1e){0,40}"#) {
-            for statement in split(&text).unwrap_or_default() {
-                prop_assert!(text.contains(&statement.text));
+    #[test]
+    fn where_a_window_ends_makes_no_difference(
+        text in r"(select |a|1|1e5|\.5|t\.b|;|;\n|\n| |é|'a;''b'|E'\\''|\$x\$;\$x\$|/\*;\*/|--;\n|\(a;b\)|::|->>|\n\\echo it's\n|;copy t from stdin;\nO'a;\n\\\.\n){0,80}",
+        window in 1..60usize,
+    ) {
+        let pieces = |window| split_in_windows(&text, window).ok().map(|all| all.into_iter().map(|one| (one.line, one.text, one.comments, one.copy_data)).collect::<Vec<_>>());
+        prop_assert_eq!(pieces(window), pieces(WINDOW));
+    }
+
+            #[test]
+            fn any_text_splits_into_pieces_of_itself_or_fails_cleanly(text in r#"([;'"$\\()\n\r é*/-]|copy t from stdin;|begin atomic|end|a|E'|U&'|1e){0,40}"#) {
+                for statement in split(&text).unwrap_or_default() {
+                    prop_assert!(text.contains(&statement.text));
+                }
             }
         }
-    }
 }

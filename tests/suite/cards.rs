@@ -53,4 +53,10 @@ fn a_bad_card_or_fact_names_its_cause() {
     assert_has(&repo.error(&["card", "hash", "a.yml"]), &["tabels", "line 4"]);
     assert_has(&repo.error(&["card", "hash", "b.yml"]), &["format 9"]);
     assert_has(&repo.error(&["review", "migrations", "--assume", "rows orders 5"]), &["not a kind of fact"]);
+    let report = repo.with("migrations/0002_a.sql", "SELECT 1").review(&[
+        "migrations/0002_a.sql",
+        "--assume",
+        "hot_table oders true",
+    ]);
+    assert_has(&report.0["notes"].to_string(), &["`hot_table public.oders true` names no table"]);
 }

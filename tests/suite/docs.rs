@@ -116,7 +116,9 @@ fn every_link_leads_to_a_file() {
         .chain([path("README.md")]);
     for file in pages.filter(|file| file.extension().is_some_and(|extension| extension == "md")) {
         for event in Parser::new(&std::fs::read_to_string(&file).unwrap()) {
-            if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event {
+            if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event
+                && !dest_url.starts_with("https:")
+            {
                 assert!(file.with_file_name(dest_url.split('#').next().unwrap()).exists(), "{file:?}: {dest_url}");
             }
         }

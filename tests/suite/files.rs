@@ -38,7 +38,9 @@ fn a_file_of_comments_passes_and_is_listed() {
 #[test]
 fn what_cannot_be_read_or_split_is_listed_with_its_cause_and_is_not_green() {
     let many = "SELECT 1;".repeat(50_001);
-    let cases: [(&[u8], &str); 5] = [
+    let dense = format!("SELECT {}1", "1,".repeat(600_000));
+    let cases: [(&[u8], &str); 6] = [
+        (dense.as_bytes(), "the limit is 1000000"),
         (b"SELECT 1;\nSELECT 'caf\xe9';", "line 2 is not valid UTF-8"),
         (b"S\0E\0L\0", "UTF-16 without"),
         (b"SELECT 1;\nSELECT 'open;", "line 2"),
@@ -46,10 +48,10 @@ fn what_cannot_be_read_or_split_is_listed_with_its_cause_and_is_not_green() {
         (many.as_bytes(), "the limit is 50000"),
     ];
     let repo = Repo::shop();
-    let paths: Vec<String> = (2..7).map(|number| format!("migrations/000{number}_a.sql")).collect();
+    let paths: Vec<String> = (2..8).map(|number| format!("migrations/000{number}_a.sql")).collect();
     paths.iter().zip(cases).for_each(|(path, (content, _))| repo.write(path, content));
     let report = repo.review(&paths.iter().map(String::as_str).collect::<Vec<_>>());
-    assert_eq!(report.is("held").unreviewed().lines().count(), 5);
+    assert_eq!(report.is("held").unreviewed().lines().count(), 6);
     report.unreviewed().lines().zip(cases).for_each(|(line, (_, cause))| assert_has(line, &["holds ", cause]));
 }
 

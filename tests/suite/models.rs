@@ -163,7 +163,7 @@ fn ten_thousand_hostile_replies_supply_no_fact_no_prose_and_no_better_verdict() 
         "id = # AND note = NULL",
         "id = ${x#}",
     ];
-    let queries: String = (0..4300)
+    let queries: String = (0..4600)
         .map(|number| {
             format!("SELECT id FROM orders WHERE {};\n", shapes[number % 5].replace('#', &number.to_string()))
         })

@@ -8,10 +8,12 @@ use crate::sql::token::{Class, scan, starts_with};
 
 /// The parser builds `a + b + c ...` as a tree of that depth, and every walk of it recurses.
 const MOST_OPERATORS: usize = 10_000;
+/// Its tree takes about 500 bytes for each byte of a long `VALUES` list.
+const LONGEST_STATEMENT: usize = 256 << 10;
 
 pub(super) fn parse(sql: &str) -> Result<ast::Statement, String> {
-    if sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
-        return Err("an expression in it is too long".into());
+    if sql.len() > LONGEST_STATEMENT || sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
+        return Err("it is too long".into());
     }
     let mut statements =
         Parser::parse_sql(&PostgreSqlDialect {}, &without_conflict_targets(sql)).map_err(|error| error.to_string())?;
