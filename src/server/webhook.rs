@@ -83,13 +83,10 @@ async fn handle(service: &Service, event: &str, delivery: &str, payload: &Value)
         let blank = Target { installation, repository_id, repository: name.to_owned(), number: 0, merge_group: None };
         targets = targets_of(service, (event, action), payload, blank).await?;
     }
-    for target in &targets {
-        service.store.enqueue(target).await?;
-        service.work_arrived.notify_one();
-    }
     let has_acted = !targets.is_empty() || !removed.is_empty();
-    if has_acted && !delivery.is_empty() {
-        service.store.note_delivery(delivery).await?;
+    if has_acted {
+        service.store.accept(Some(delivery).filter(|guid| !guid.is_empty()), &targets).await?;
+        service.work_arrived.notify_one();
     }
     Ok(has_acted)
 }
@@ -119,14 +116,12 @@ async fn targets_of(service: &Service, kind: (&str, &str), payload: &Value, blan
             if check["app"]["id"].as_u64().is_some_and(|app| app != service.app.id) {
                 return Ok(Vec::new());
             }
-            let mut targets = service
-                .store
-                .targets_at(blank.installation, blank.repository_id, check["head_sha"].as_str().unwrap_or_default())
-                .await?;
-            match check["external_id"].as_str().and_then(|id| id.parse().ok()) {
-                Some(number) => targets = vec![numbered(number)],
-                None => targets
-                    .extend(list(&check["pull_requests"]).filter_map(|pull| pull["number"].as_i64()).map(numbered)),
+            let mut targets =
+                Vec::from_iter(check["external_id"].as_str().and_then(|id| id.parse().ok()).map(numbered));
+            if targets.is_empty() {
+                let head = check["head_sha"].as_str().unwrap_or_default();
+                targets = service.store.targets_at(blank.installation, blank.repository_id, head).await?;
+                targets.extend(list(&check["pull_requests"]).filter_map(|pull| pull["number"].as_i64()).map(numbered));
             }
             for target in &mut targets {
                 target.repository.clone_from(&blank.repository);

@@ -155,15 +155,6 @@ impl Store {
         Ok(())
     }
 
-    pub async fn note_delivery(&self, guid: &str) -> Result<()> {
-        sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING")
-            .bind(guid)
-            .bind(now())
-            .execute(&self.pool)
-            .await?;
-        Ok(())
-    }
-
     pub async fn has_delivery(&self, guid: &str) -> Result<bool> {
         Ok(sqlx::query("SELECT guid FROM deliveries WHERE guid = $1")
             .bind(guid)

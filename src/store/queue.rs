@@ -24,15 +24,29 @@ fn after(duration: Duration) -> i64 {
 
 impl Store {
     pub async fn enqueue(&self, target: &Target) -> Result<()> {
+        self.accept(None, std::slice::from_ref(target)).await
+    }
+
+    /// One commit, since the webhook's answer waits for the disk.
+    pub async fn accept(&self, delivery: Option<&str>, targets: &[Target]) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
-        sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING")
-            .bind(target.installation)
-            .execute(&mut *transaction)
-            .await?;
-        let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
+        if let Some(guid) = delivery {
+            sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING")
+                .bind(guid)
+                .bind(now())
+                .execute(&mut *transaction)
+                .await?;
+        }
+        for target in targets {
+            sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING")
+                .bind(target.installation)
+                .execute(&mut *transaction)
+                .await?;
+            let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
             ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, target = excluded.target, due_at = excluded.due_at";
-        let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
-        query.bind(serde_json::to_string(target)?).bind(now()).execute(&mut *transaction).await?;
+            let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
+            query.bind(serde_json::to_string(target)?).bind(now()).execute(&mut *transaction).await?;
+        }
         Ok(transaction.commit().await?)
     }
 
