@@ -13,6 +13,8 @@ use crate::store::Job;
 const POLL: Duration = Duration::from_millis(500);
 /// After these, only the check is still completed, with the reason.
 const REVIEW_ATTEMPTS: i64 = 10;
+/// Restarts are no fault of the job's, but a job that kills its worker must end too.
+const MOST_STARTS: i64 = 25;
 const ALL_ATTEMPTS: i64 = 30;
 /// While GitHub itself is down, we go on for some days.
 const ATTEMPTS_IN_AN_OUTAGE: i64 = 1000;
@@ -39,7 +41,11 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     let (store, term) = (&service.store, service.settings.lease);
     let attempt = async {
         let attempt = Attempt::new(service, job)?;
-        if job.attempts > REVIEW_ATTEMPTS { attempt.give_up().await } else { attempt.run().await }
+        if job.attempts > REVIEW_ATTEMPTS || job.starts > MOST_STARTS {
+            attempt.give_up().await
+        } else {
+            attempt.run().await
+        }
     };
     // The attempt looks at the lease itself before each write, so this only has to keep it.
     let heartbeat = async {

@@ -10,8 +10,10 @@ use super::{Store, Target, now};
 #[derive(Clone)]
 pub struct Job {
     pub target: Target,
-    /// Counts this one. A worker that dies has used an attempt too.
+    /// This one, and those that ended in an error.
     pub attempts: i64,
+    /// This start, and those since the last error or event that never ended, because their worker died.
+    pub starts: i64,
     pub last_error: String,
     /// Rises with each event, so that one that comes during the review is not lost.
     generation: i64,
@@ -43,7 +45,7 @@ impl Store {
                 .execute(&mut *transaction)
                 .await?;
             let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
-            ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, target = excluded.target, due_at = excluded.due_at";
+            ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, starts = 0, target = excluded.target, due_at = excluded.due_at";
             let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
             query.bind(serde_json::to_string(target)?).bind(now()).execute(&mut *transaction).await?;
         }
@@ -54,26 +56,26 @@ impl Store {
     pub async fn claim(&self, term: Duration) -> Result<Option<Job>> {
         let skip_locked = if self.is_postgres { "FOR UPDATE OF jobs SKIP LOCKED" } else { "" };
         let sql = format!(
-            "UPDATE jobs SET lease = $1, lease_until = $2, attempts = attempts + 1 WHERE job = (\
+            "UPDATE jobs SET lease = $1, lease_until = $2, starts = starts + 1 WHERE job = (\
                SELECT job FROM jobs JOIN installations ON id = installation WHERE due_at <= $3 AND lease_until < $3 AND paused_until <= $3 \
                ORDER BY served_at, due_at LIMIT 1 {skip_locked}) \
-             RETURNING target, attempts, last_error, generation"
+             RETURNING target, attempts + 1, starts, last_error, generation"
         );
         let lease = uuid::Uuid::new_v4().to_string();
-        let claimed: Option<(String, i64, String, i64)> = sqlx::query_as(AssertSqlSafe(sql))
+        let claimed: Option<(String, i64, i64, String, i64)> = sqlx::query_as(AssertSqlSafe(sql))
             .bind(&lease)
             .bind(after(term))
             .bind(now())
             .fetch_optional(&self.pool)
             .await?;
-        let Some((target, attempts, last_error, generation)) = claimed else { return Ok(None) };
+        let Some((target, attempts, starts, last_error, generation)) = claimed else { return Ok(None) };
         let target: Target = serde_json::from_str(&target)?;
         sqlx::query("UPDATE installations SET served_at = $1 WHERE id = $2")
             .bind(now())
             .bind(target.installation)
             .execute(&self.pool)
             .await?;
-        Ok(Some(Job { target, attempts, last_error, generation, lease }))
+        Ok(Some(Job { target, attempts, starts, last_error, generation, lease }))
     }
 
     /// Returns whether the job is still ours.
@@ -92,7 +94,7 @@ impl Store {
 
     /// Gives the job back. Without an error, the attempt does not count.
     pub async fn release(&self, job: &Job, delay: Duration, error: Option<&str>) -> Result<()> {
-        let sql = "UPDATE jobs SET lease = '', lease_until = 0, last_error = $1, due_at = CASE WHEN generation = $2 THEN $3 ELSE due_at END, \
+        let sql = "UPDATE jobs SET lease = '', lease_until = 0, starts = 0, last_error = $1, due_at = CASE WHEN generation = $2 THEN $3 ELSE due_at END, \
             attempts = CASE WHEN generation = $2 THEN $4 ELSE attempts END WHERE job = $5 AND lease = $6";
         let query = sqlx::query(sql).bind(error.unwrap_or(&job.last_error)).bind(job.generation).bind(after(delay));
         query

@@ -33,6 +33,7 @@ CREATE TABLE jobs (
   target TEXT NOT NULL,
   generation BIGINT NOT NULL DEFAULT 1,
   attempts BIGINT NOT NULL DEFAULT 0,
+  starts BIGINT NOT NULL DEFAULT 0,
   last_error TEXT NOT NULL DEFAULT '',
   due_at BIGINT NOT NULL,
   lease TEXT NOT NULL DEFAULT '',
