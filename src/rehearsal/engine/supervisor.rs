@@ -22,9 +22,10 @@ struct Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if matches!(self.process.try_wait(), Ok(None)) {
+        // Under a shell's `&` the signal is ignored until the server has set its own handler, so once may not do.
+        while matches!(self.process.try_wait(), Ok(None)) {
             let _ = kill_process(Pid::from_child(&self.process), self.stop_signal);
-            let _ = self.process.wait();
+            std::thread::sleep(POLL);
         }
     }
 }
