@@ -5,14 +5,13 @@
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
-use std::io::BufRead;
-
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use support::app::{App, SAFE};
+use support::engine::on_embedded;
 use support::github::signed;
 use support::{Repo, SCHEMA, block_on, list, text};
 
@@ -59,29 +58,11 @@ fn report(work: &str, ours: f64, other: f64, target: &str) {
 /// Starts the embedded engine, and sends it this over one connection.
 fn floor(batches: &[String]) -> f64 {
     seconds(|| {
-        let part = json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir() } }).to_string();
-        let mut engine = Repo::empty()
-            .command(&["__engine", &part])
-            .current_dir("/")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let answer = std::io::BufReader::new(engine.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let directory: Result<String, String> = serde_json::from_str(&answer).unwrap();
-        block_on(async {
-            let (client, connection) = tokio_postgres::Config::new()
-                .host(directory.unwrap())
-                .user("postgres")
-                .connect(tokio_postgres::NoTls)
-                .await
-                .unwrap();
-            tokio::spawn(connection);
+        on_embedded(None, async |client| {
             for batch in batches {
                 client.batch_execute(batch).await.unwrap();
             }
-        });
-        engine.wait().unwrap();
+        })
     })
 }
 

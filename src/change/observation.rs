@@ -63,9 +63,6 @@ pub struct ServerError {
     pub constraint: Option<String>,
 }
 
-/// An error that the invented rows caused, and that the real rows may or may not.
-pub type DataFault = ServerError;
-
 #[derive(Clone, Debug, Default)]
 pub enum Outcome {
     #[default]
@@ -101,7 +98,8 @@ pub struct Observation {
     pub locks: Vec<Lock>,
     pub uses: Vec<TableUse>,
     pub notices: Vec<ServerError>,
-    pub data_fault: Option<DataFault>,
+    /// An error that the invented rows caused, and that the real rows may or may not.
+    pub data_fault: Option<ServerError>,
     /// The session's setting, in milliseconds.
     pub lock_timeout: u64,
     /// Columns of existing tables that the pull request adds and has not written to, by table id and number.

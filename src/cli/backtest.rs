@@ -33,7 +33,7 @@ struct Past {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (files, engines) = (Directory::walk(&arguments.repo)?, environment::engines()?);
+    let (files, engines, cache) = (Directory::walk(&arguments.repo)?, environment::engines()?, environment::cache()?);
     let mut paths = Vec::new();
     for database in Project::read(&files, &files)?.databases {
         let mut own: Vec<String> = database.history(&files)?.into_iter().map(|entry| entry.path).collect();
@@ -49,20 +49,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut all = Vec::new();
     for (number, path) in (1..).zip(&paths) {
         let review = environment::with_progress(|progress| {
-            let (id, changed) = (uuid::Uuid::new_v4().to_string(), &BTreeSet::from([path.clone()]));
+            let changed = BTreeSet::from([path.clone()]);
             let progress = &|step: &str| progress(&format!("[{number}/{}] {step}", paths.len()));
             review::run(&Request {
-                id,
-                base: &files,
-                head: &files,
-                changed,
                 scope: Scope::Backtest,
-                assumed: &[],
-                today: environment::today(),
-                engines: &engines,
-                cache: environment::cache()?.as_ref(),
-                model: None,
-                progress,
+                ..Request::of_paths(&files, &changed, &engines, cache.as_ref(), progress)
             })
         })?;
         if arguments.format == TextOrJson::Text {

@@ -66,5 +66,5 @@ pub fn run(command: CardCommand) -> Result<()> {
 }
 
 pub fn export_facts(url: &str) -> Result<()> {
-    print(&block_on(export::facts(url, environment::today()))?.join("\n"))
+    print(&block_on(export::facts(url, chrono::Utc::now().date_naive()))?.join("\n"))
 }

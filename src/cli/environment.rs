@@ -10,6 +10,7 @@ use indicatif::ProgressBar;
 use crate::model::{Endpoint, Model};
 use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
+use crate::report::escape::one_line;
 
 /// The value of `SQLVOUCH_` and this name. An empty one counts as not set.
 pub fn setting(name: &str) -> Option<String> {
@@ -64,11 +65,7 @@ pub fn model(endpoint: Endpoint) -> Result<Model> {
 pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(&str)) -> T) -> T {
     let spinner = ProgressBar::new_spinner();
     spinner.enable_steady_tick(Duration::from_millis(120));
-    let result = work(&|step| spinner.set_message(crate::report::escape::one_line(step)));
+    let result = work(&|step| spinner.set_message(one_line(step)));
     spinner.finish_and_clear();
     result
-}
-
-pub fn today() -> chrono::NaiveDate {
-    chrono::Utc::now().date_naive()
 }

@@ -4,6 +4,7 @@ mod backtest;
 mod cards;
 mod environment;
 mod free_form;
+mod log;
 mod review;
 mod score;
 mod service;
@@ -18,6 +19,8 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use crate::ledger::check::{self, Level, Outline};
 use crate::project::files::{Directory, read_text};
 use crate::project::{Project, config, init};
+use crate::report::counted;
+use crate::report::escape::one_line;
 use crate::rules;
 
 pub const ERROR: u8 = 2;
@@ -124,7 +127,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Fixtures { paths } => score::make_fixtures(&paths)?,
         Command::Serve => service::serve()?,
         Command::Setup { listen, output } => service::setup(listen, output)?,
-        Command::Log { repository, number, format } => service::log(&repository, number, format)?,
+        Command::Log { repository, number, format } => log::run(&repository, number, format)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "sqlvouch", &mut script);
@@ -163,11 +166,7 @@ fn check_ledger(path: &std::path::Path, strict: bool) -> Result<ExitCode> {
     })?;
     let violations = check::violations(&ledger, if strict { Level::Strict(rules::needs) } else { Level::Base });
     let verdict = if violations.is_empty() { "LEDGER_OK" } else { "LEDGER_FAIL" };
-    print(
-        &violations
-            .iter()
-            .fold(verdict.to_owned(), |text, line| format!("{text}\n{}", crate::report::escape::one_line(line))),
-    )?;
+    print(&violations.iter().fold(verdict.to_owned(), |text, line| format!("{text}\n{}", one_line(line))))?;
     Ok(ExitCode::from(u8::from(!violations.is_empty())))
 }
 
@@ -177,5 +176,5 @@ fn write_configuration(repo: &std::path::Path) -> Result<()> {
     let project = Project::read(&files, &files)?;
     std::fs::write(&path, init::starter(&project, &files)?.trim_end().to_owned() + "\n")
         .with_context(|| format!("cannot write {}", path.display()))?;
-    print(&format!("Wrote {}, with {}.", path.display(), crate::report::counted(project.databases.len(), "database")))
+    print(&format!("Wrote {}, with {}.", path.display(), counted(project.databases.len(), "database")))
 }

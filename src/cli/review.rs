@@ -75,24 +75,12 @@ fn make(arguments: &Arguments) -> Result<Review> {
         .map(|fact| Fact::parse(fact, "--assume", true))
         .collect::<Result<_>>()
         .context("--assume")?;
-    let engines = environment::engines()?;
+    let (engines, cache) = (environment::engines()?, environment::cache()?);
     let model = environment::endpoint()?.filter(|_| !arguments.free_form).map(environment::model).transpose()?;
     let run = |base: &dyn Files, head: &dyn Files, changed: &BTreeSet<String>, scope| {
-        let (id, today) = (uuid::Uuid::new_v4().to_string(), environment::today());
         environment::with_progress(|progress| {
-            review::run(&Request {
-                id,
-                base,
-                head,
-                changed,
-                scope,
-                assumed: &assumed,
-                today,
-                engines: &engines,
-                cache: environment::cache()?.as_ref(),
-                model: model.as_ref(),
-                progress,
-            })
+            let plain = Request::of_paths(base, changed, &engines, cache.as_ref(), progress);
+            review::run(&Request { head, scope, assumed: &assumed, model: model.as_ref(), ..plain })
         })
     };
     if arguments.paths.is_empty() {

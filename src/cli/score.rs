@@ -11,9 +11,10 @@ use super::{environment, print, print_json};
 use crate::card::Card;
 use crate::ledger::facts;
 use crate::model::{Endpoint, Model};
-use crate::project::files::{is_sql, read_text};
-use crate::score::fixtures::{self, Masker};
-use crate::score::{self, Options};
+use crate::project::files::read_text;
+use crate::project::path::is_sql;
+use crate::score::mask::Masker;
+use crate::score::{self, Options, fixtures};
 use crate::sql::split::split;
 
 #[derive(Args)]

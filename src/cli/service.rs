@@ -1,18 +1,21 @@
-//! `sqlvouch serve`, `setup` and `log`.
+//! `sqlvouch serve` and `setup`, and the settings that they read.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
+use super::block_on;
 use super::environment::{self, parsed, setting};
-use super::{TextOrJson, block_on, print, print_json};
-use crate::report::escape::one_line;
 use crate::server::{self, Settings, setup};
-use crate::store::{Store, StoredReview};
+
+const DEFAULT_LEASE_SECONDS: NonZeroU16 = NonZeroU16::new(30).unwrap();
 
 fn required(name: &str) -> Result<String> {
     setting(name).with_context(|| format!("SQLVOUCH_{name} is not set"))
@@ -31,11 +34,11 @@ fn github_url() -> Result<String> {
     Ok(url("GITHUB_URL")?.unwrap_or("https://api.github.com".into()))
 }
 
-fn data_directory() -> PathBuf {
+pub fn data_directory() -> PathBuf {
     setting("DATA_DIR").unwrap_or("sqlvouch-data".into()).into()
 }
 
-fn store_url() -> Result<Option<String>> {
+pub fn store_url() -> Result<Option<String>> {
     let url = setting("STORE").filter(|store| store != "sqlite");
     ensure!(
         url.as_ref().is_none_or(|url| url.starts_with("postgres://") || url.starts_with("postgresql://")),
@@ -68,11 +71,7 @@ fn settings() -> Result<Settings> {
     let (github_url, public_url, store_url) = (read!(github_url()), read!(url("PUBLIC_URL")), read!(store_url()));
     let listen = read!(parsed("LISTEN", SocketAddr::from(([127, 0, 0, 1], 3000)), "an address such as 127.0.0.1:3000"));
     let workers = read!(parsed("WORKERS", 2, "a number"));
-    let lease = read!(parsed(
-        "LEASE_SECONDS",
-        std::num::NonZeroU16::new(30).unwrap_or(std::num::NonZeroU16::MIN),
-        "a number of seconds above 0"
-    ));
+    let lease = read!(parsed("LEASE_SECONDS", DEFAULT_LEASE_SECONDS, "a number of seconds above 0"));
     let retry = read!(parsed("RETRY_MILLISECONDS", 1000u32, "a number"));
     let (retention_days, cache_bytes) =
         (read!(parsed("RETENTION_DAYS", 90, "a number of days")), read!(environment::cache_bytes()));
@@ -109,12 +108,8 @@ pub fn serve() -> Result<()> {
     let settings = settings()?;
     // Only our own events: those of the HTTP libraries can hold headers.
     let level = parsed("LOG", tracing::Level::INFO, "error, warn, info or debug")?;
-    tracing_subscriber::fmt()
-        .json()
-        .flatten_event(true)
-        .with_writer(std::io::stderr)
-        .with_env_filter(format!("sqlvouch={level}"))
-        .init();
+    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("sqlvouch", level)).init();
     block_on(server::serve(settings))
 }
 
@@ -125,72 +120,4 @@ pub fn setup(listen: SocketAddr, directory: PathBuf) -> Result<()> {
         public_url: url("PUBLIC_URL")?,
         directory,
     }))
-}
-
-pub fn log(repository: &str, number: i64, format: TextOrJson) -> Result<()> {
-    ensure!(repository.split('/').count() == 2, "`{repository}` is not OWNER/REPO");
-    let reviews = block_on(async {
-        Store::open(store_url()?.as_deref(), &data_directory(), false).await?.reviews_of(repository, number).await
-    })?;
-    match format {
-        TextOrJson::Json => print_json(&reviews.iter().map(as_json).collect::<Vec<_>>()),
-        TextOrJson::Text if reviews.is_empty() => print(&format!("No review of {repository}#{number} is stored.")),
-        TextOrJson::Text => {
-            print(&reviews.iter().flat_map(as_lines).map(|line| one_line(&line) + "\n").collect::<String>())
-        }
-    }
-}
-
-fn time(review: &StoredReview) -> String {
-    chrono::DateTime::from_timestamp_millis(review.created_at)
-        .unwrap_or_default()
-        .to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
-}
-
-/// The report as `review --format json` prints it, with what the service adds.
-fn as_json(review: &StoredReview) -> Value {
-    let overridden = Some(&review.overridden).filter(|by| !by.is_empty());
-    let added = json!({
-        "created_at": time(review), "head_sha": review.head_sha, "merge_group": review.target.merge_group.is_some(),
-        "conclusion": review.conclusion, "overridden": overridden, "model_exchanges": review.exchanges,
-    });
-    [&review.report, &added]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flatten()
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect()
-}
-
-fn as_lines(review: &StoredReview) -> Vec<String> {
-    let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let mut lines = vec![format!(
-        "{}  {}  {} ({})  {}",
-        time(review),
-        review.head_sha,
-        text(&review.report["verdict"]),
-        review.conclusion,
-        review.id
-    )];
-    lines.extend((!review.overridden.is_empty()).then(|| format!("  overridden by {}", review.overridden)));
-    for subject in [list(&review.report["files"]), list(&review.report["statements"])].concat() {
-        let ledger = &subject["ledger"];
-        lines.push(format!(
-            "  {}  {}{}",
-            text(&subject["verdict"]),
-            text(&subject["path"]),
-            subject["line"].as_u64().map_or(String::new(), |line| format!(":{line}"))
-        ));
-        lines.extend(list(&ledger["findings"]).iter().map(|finding| {
-            format!("    {} {}: {}", text(&finding["id"]), text(&finding["claim"]), text(&finding["message"]))
-        }));
-        lines.extend(list(&ledger["unknowns"]).iter().map(|unknown| format!("    unknown: {}", text(unknown))));
-    }
-    lines.extend(
-        list(&review.report["not_reviewed"])
-            .iter()
-            .map(|file| format!("  not reviewed  {}: {}", text(&file["path"]), text(&file["reason"]))),
-    );
-    lines
 }

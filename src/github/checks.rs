@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Repository, encoded};
+use super::Repository;
 use crate::report::check_run::Annotation;
+use crate::report::escape::url_path;
 
 pub const NAME: &str = "sqlvouch";
 const ANNOTATIONS_PER_REQUEST: usize = 50;
@@ -52,8 +53,11 @@ impl Repository {
         struct Listed {
             check_runs: Vec<CheckRun>,
         }
-        let path =
-            format!("{}/commits/{}/check-runs?check_name={NAME}&filter=all&per_page=100", self.path, encoded(head_sha));
+        let path = format!(
+            "{}/commits/{}/check-runs?check_name={NAME}&filter=all&per_page=100",
+            self.path,
+            url_path(head_sha)
+        );
         let mut runs = self.client.get::<Listed>(&path).await?.check_runs;
         runs.retain(|run| {
             run.external_id.as_deref() == Some(external_id) && run.app.as_ref().is_none_or(|app| app.id == self.app.id)

@@ -15,6 +15,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use crate::report::escape::url_path;
+
 pub use checks::{CheckRun, Completion};
 use client::Client;
 pub use client::Fault;
@@ -93,17 +95,9 @@ macro_rules! builder {
     };
 }
 
-/// For one part of a path. Branch names keep their slashes.
-fn encoded(text: &str) -> String {
-    text.split('/')
-        .map(|part| serde_urlencoded::to_string([("", part)]).unwrap_or_default()[1..].replace('+', "%20"))
-        .collect::<Vec<_>>()
-        .join("/")
-}
-
 pub async fn convert_manifest(api_url: &str, code: &str) -> Result<Credentials> {
     let client = Client(builder!(api_url).build()?);
-    client.post(&format!("/app-manifests/{}/conversions", encoded(&code.replace('/', ""))), None).await
+    client.post(&format!("/app-manifests/{}/conversions", url_path(&code.replace('/', ""))), None).await
 }
 
 impl App {
@@ -122,7 +116,7 @@ impl App {
         Ok(Repository {
             app: self.clone(),
             client: installations.entry(installation).or_insert(fresh).clone(),
-            path: format!("/repos/{}", encoded(name)),
+            path: format!("/repos/{}", url_path(name)),
         })
     }
 
@@ -171,7 +165,7 @@ impl Repository {
         struct Reference {
             object: Object,
         }
-        Ok(self.client.get::<Reference>(&format!("{}/git/ref/heads/{}", self.path, encoded(branch))).await?.object.sha)
+        Ok(self.client.get::<Reference>(&format!("{}/git/ref/heads/{}", self.path, url_path(branch))).await?.object.sha)
     }
 
     pub async fn merge_base(&self, base: &str, head: &str) -> Result<String> {
@@ -181,7 +175,7 @@ impl Repository {
         }
         Ok(self
             .client
-            .get::<Comparison>(&format!("{}/compare/{}...{}?per_page=1", self.path, encoded(base), encoded(head)))
+            .get::<Comparison>(&format!("{}/compare/{}...{}?per_page=1", self.path, url_path(base), url_path(head)))
             .await?
             .merge_base_commit
             .sha)
@@ -193,7 +187,7 @@ impl Repository {
         struct Level {
             permission: String,
         }
-        match self.client.get::<Level>(&format!("{}/collaborators/{}/permission", self.path, encoded(login))).await {
+        match self.client.get::<Level>(&format!("{}/collaborators/{}/permission", self.path, url_path(login))).await {
             Err(error) if Fault::status_of(&error) == Some(404) => Ok("none".into()),
             other => Ok(other?.permission),
         }

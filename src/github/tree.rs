@@ -11,8 +11,11 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio::runtime::Handle;
 
-use super::{Fault, Repository, encoded};
-use crate::project::files::{Files, check_size, join};
+use super::{Fault, Repository};
+use crate::project::files::{Files, check_size};
+use crate::project::path::join;
+use crate::report::escape::url_path;
+use crate::sql::sha256;
 
 const SYMBOLIC_LINK: &str = "120000";
 const PARALLEL_READS: usize = 6;
@@ -51,7 +54,7 @@ impl Repository {
         let mut blobs = BTreeMap::new();
         let mut pending = vec![(String::new(), commit.to_owned())];
         while let Some((directory, sha)) = pending.pop() {
-            let path = format!("{}/git/trees/{}", self.path, encoded(&sha));
+            let path = format!("{}/git/trees/{}", self.path, url_path(&sha));
             let mut listing: Listing = self.client.get(&format!("{path}?recursive=1")).await?;
             if listing.truncated {
                 listing = self.client.get(&path).await?;
@@ -100,7 +103,7 @@ impl Tree {
         let item = self.blobs.get(path).context("there is no such file")?;
         ensure!(item.mode != SYMBOLIC_LINK && item.kind == "blob", "it is a symbolic link or a submodule");
         check_size(item.size.unwrap_or(0))?;
-        let kept = self.cache.join(crate::sql::sha256(&item.sha));
+        let kept = self.cache.join(sha256(&item.sha));
         if let Ok(bytes) = std::fs::read(&kept) {
             return Ok(bytes);
         }
@@ -130,7 +133,7 @@ impl Tree {
             content: String,
         }
         let blob: Blob =
-            self.repository.client.get(&format!("{}/git/blobs/{}", self.repository.path, encoded(&item.sha))).await?;
+            self.repository.client.get(&format!("{}/git/blobs/{}", self.repository.path, url_path(&item.sha))).await?;
         Ok(STANDARD.decode(blob.content.replace('\n', ""))?)
     }
 }

@@ -1,11 +1,10 @@
 //! Facts that no schema shows. One grammar, `KIND OBJECT VALUE`, serves the facts file, `--assume` and the command.
 
 use std::fmt;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use chrono::NaiveDate;
-use regex::Regex;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Kind, Source};
@@ -37,9 +36,6 @@ pub struct Fact {
     pub assumed: bool,
 }
 
-static GRAMMAR: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"^(\S+)\s+((?:"[^"]*"|[^\s"])+)\s+(\S.*)$"#).expect("a valid pattern"));
-
 pub fn parse_kind(word: &str) -> Result<Kind> {
     KINDS.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(word)).with_context(|| {
         format!("`{word}` is not a kind of fact; use one of {}", KINDS.map(|kind| kind.to_string()).join(", "))
@@ -57,7 +53,8 @@ pub fn milliseconds(setting: &str) -> Option<f64> {
 
 impl Fact {
     pub fn parse(line: &str, origin: &str, assumed: bool) -> Result<Self> {
-        let parts = GRAMMAR.captures(line.trim()).with_context(|| {
+        let grammar = regex!(r#"^(\S+)\s+((?:"[^"]*"|[^\s"])+)\s+(\S.*)$"#);
+        let parts = grammar.captures(line.trim()).with_context(|| {
             format!("`{}` is not `KIND OBJECT VALUE`, as in `row_estimate public.orders 4200000`", line.trim())
         })?;
         let kind = parse_kind(&parts[1])?;

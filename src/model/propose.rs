@@ -5,8 +5,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Brief, Model, Trouble, parse_reply};
+use crate::card::keys::IndexShape;
 use crate::card::name;
 use crate::ledger::{Entry, Ids, Kind, Ledger, Question, Source, code};
+use crate::rules::size_query;
 use crate::sql::quote_literal;
 
 const GUESSES: [Kind; 4] = [Kind::IndexExists, Kind::UniqueKey, Kind::ColumnNotNull, Kind::RowEstimate];
@@ -89,7 +91,7 @@ impl Brief<'_> {
     fn refutes(&self, kind: Kind, object: &str) -> bool {
         let last = object.rsplit('.').next().unwrap_or(object);
         let touched = self.touched(object).and_then(|(table, column)| Some((self.card.relation(table)?, column)));
-        let counts = |index: &crate::card::keys::IndexShape| kind == Kind::IndexExists || index.unique;
+        let counts = |index: &IndexShape| kind == Kind::IndexExists || index.unique;
         match (kind, touched) {
             (Kind::IndexExists | Kind::UniqueKey, Some((table, column))) => !table.all_indexes().iter().any(|index| {
                 counts(index) && column.is_none_or(|column| index.leads_with_one_of(&[column.to_owned()]))
@@ -115,12 +117,7 @@ impl Brief<'_> {
                     format!("SELECT count(*) FROM {sql} GROUP BY {} ORDER BY 1 DESC LIMIT 1;", name::sql(column));
                 (name::member(table, column), "How many rows match one value of", query, "ROWS")
             }
-            (Kind::RowEstimate, None) => (
-                table.to_owned(),
-                "How many rows are in",
-                format!("SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;", quote_literal(&sql)),
-                "ROWS",
-            ),
+            (Kind::RowEstimate, None) => (table.to_owned(), "How many rows are in", size_query(table), "ROWS"),
             (Kind::HotTable, None) => {
                 let query = format!(
                     "SELECT n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relid = {}::regclass;",

@@ -6,7 +6,8 @@ use std::ops::Deref;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
-use super::files::{Files, normalise};
+use super::files::Files;
+use super::path::normalise;
 use super::tools::{self, Tool};
 use crate::change::{Gap, Profile, RuleSetting, Settings};
 use crate::rules;

@@ -3,29 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::config::{DatabaseConfig, List, ToolName};
-use super::files::{Files, file_name, is_sql, is_under, join, parent};
-use super::history::{self, FLYWAY, NUMBERED};
-use super::load::compiled;
-use super::tools::{self, Tool};
+use super::files::Files;
+use super::history::{flyway_name, is_changelog, is_numbered};
+use super::path::{ancestors, file_name, is_sql, is_under, join, parent};
+use super::product::{foreign_product, product_in_path, product_in_text};
+use super::tools::{self, Layout, Tool};
 use super::{is_dump, queries};
-use crate::sql::token;
 
-const PRODUCTS: [(&str, &str); 14] = [
-    ("clickhouse", "ClickHouse"),
-    ("mysql", "MySQL"),
-    ("mariadb", "MariaDB"),
-    ("sqlite", "SQLite"),
-    ("sqlite3", "SQLite"),
-    ("turso", "SQLite"),
-    ("mssql", "SQL Server"),
-    ("sqlserver", "SQL Server"),
-    ("oracle", "Oracle"),
-    ("cassandra", "Cassandra"),
-    ("duckdb", "DuckDB"),
-    ("snowflake", "Snowflake"),
-    ("bigquery", "BigQuery"),
-    ("spanner", "Spanner"),
-];
 const NEVER_HISTORY: [&str; 9] =
     ["test", "tests", "__tests__", "testdata", "fixtures", "spec", "node_modules", "vendor", "docs"];
 const NUMBERED_BUT_NOT_HISTORY: [&str; 9] =
@@ -69,25 +53,6 @@ impl Found {
     }
 }
 
-fn product_named(word: &str) -> Option<&'static str> {
-    PRODUCTS.iter().find(|(name, _)| word.eq_ignore_ascii_case(name)).map(|(_, product)| *product)
-}
-
-/// The product that the innermost directory to name one names.
-pub fn product_in_path(path: &str) -> Option<&'static str> {
-    let names_database = |directory: &str| {
-        let words: Vec<&str> = directory.split(['_', '-', '.']).collect();
-        // `oracle-service` and `0007_import_from_mysql` say nothing about the dialect.
-        let is_filler = |word: &&str| {
-            ["db", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
-                || product_named(word).is_some()
-        };
-        words.iter().find_map(|word| product_named(word)).filter(|_| words.iter().all(is_filler))
-    };
-    let is_postgres = |directory: &&str| ["postgres", "postgresql", "pg"].contains(directory);
-    parent(path).rsplit('/').take_while(|directory| !is_postgres(directory)).find_map(names_database)
-}
-
 fn is_test_like(path: &str) -> bool {
     parent(path).split('/').any(|directory| NEVER_HISTORY.contains(&directory))
 }
@@ -99,7 +64,7 @@ fn migrations_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str>
         Some(directory)
     } else if name == "_journal.json" && file_name(directory) == "meta" {
         Some(parent(directory))
-    } else if history::is_changelog(path) && !NUMBERED.is_match(name) {
+    } else if is_changelog(path) && !is_numbered(name) {
         files
             .text(path)
             .is_ok_and(|text| text.contains("databaseChangeLog") || text.contains("liquibase formatted sql"))
@@ -108,16 +73,14 @@ fn migrations_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str>
         None
     } else if ["up.sql", "migration.sql"].contains(&name.to_lowercase().as_str()) && !directory.is_empty() {
         Some(parent(directory))
-    } else if FLYWAY.is_match(name) {
+    } else if flyway_name().is_match(name) {
         // Flyway looks in subdirectories too.
-        let ancestors =
-            std::iter::successors(Some(directory), |directory| (!directory.is_empty()).then(|| parent(directory)));
-        let root = ancestors.take(3).find(|ancestor| file_name(ancestor).starts_with("migration"));
+        let root = ancestors(directory).take(3).find(|ancestor| file_name(ancestor).starts_with("migration"));
         Some(root.filter(|root| !files.under(root).any(|path| product_in_path(path).is_some())).unwrap_or(directory))
     } else {
         let is_other_use = !file_name(directory).contains("migrat")
             && directory.rsplit('/').take(2).any(|part| NUMBERED_BUT_NOT_HISTORY.contains(&part));
-        (NUMBERED.is_match(name) && !is_other_use).then_some(directory)
+        (is_numbered(name) && !is_other_use).then_some(directory)
     }
 }
 
@@ -127,27 +90,27 @@ pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
     let has_nested = |name: &str| {
         inside.iter().any(|path| file_name(path).eq_ignore_ascii_case(name) && parent(parent(path)) == directory)
     };
-    let is_changelog =
-        |path: &String| parent(path) == directory && history::is_changelog(path) && !NUMBERED.is_match(file_name(path));
+    let is_own_changelog =
+        |path: &String| parent(path) == directory && is_changelog(path) && !is_numbered(file_name(path));
     let tool = if has("sqitch.plan")
         || file_name(directory) == "deploy" && files.has(&join(parent(directory), "sqitch.plan"))
     {
         tools::SQITCH
     } else if has("meta/_journal.json") {
         tools::DRIZZLE
-    } else if files.under(directory).any(is_changelog) {
+    } else if files.under(directory).any(is_own_changelog) {
         tools::LIQUIBASE
     } else if has_nested("migration.sql") {
         tools::PRISMA
     } else if has_nested("up.sql") {
         tools::DIESEL
-    } else if inside.iter().any(|path| FLYWAY.is_match(file_name(path))) {
+    } else if inside.iter().any(|path| flyway_name().is_match(file_name(path))) {
         tools::FLYWAY
     } else if directory.ends_with("supabase/migrations") {
         tools::SUPABASE
     } else {
         let numbered: Vec<&String> =
-            inside.into_iter().filter(|path| parent(path) == directory && NUMBERED.is_match(file_name(path))).collect();
+            inside.into_iter().filter(|path| parent(path) == directory && is_numbered(file_name(path))).collect();
         numbered_tool(files, directory, &numbered)?
     };
     Some(ToolName(tool))
@@ -156,16 +119,14 @@ pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
 fn numbered_tool(files: &dyn Files, directory: &str, numbered: &[&String]) -> Option<&'static Tool> {
     let samples = [numbered.first()?, numbered.last()?].map(|path| files.text(path).unwrap_or_default());
     let is_marked = |tool: &Tool| {
-        tool.sections
-            .is_some_and(|[up, _]| samples.iter().flat_map(|text| text.lines()).any(|line| compiled(up).is_match(line)))
+        tool.sections.is_some_and(|sections| samples.iter().flat_map(|text| text.lines()).any(sections.starts_up))
     };
     if let Some(tool) = [tools::GOOSE, tools::DBMATE].into_iter().find(|tool| is_marked(tool)) {
         return Some(tool);
     }
-    let ancestors =
-        || std::iter::successors(Some(directory), |directory| (!directory.is_empty()).then(|| parent(directory)));
+
     let uses_sqlx = || {
-        ancestors().any(|above| {
+        ancestors(directory).any(|above| {
             files.under(&join(above, ".sqlx")).next().is_some()
                 || files.text(&join(above, "Cargo.toml")).is_ok_and(|manifest| manifest.contains("sqlx"))
         })
@@ -184,35 +145,6 @@ fn numbered_tool(files: &dyn Files, directory: &str, numbered: &[&String]) -> Op
     })
 }
 
-fn foreign_product(files: &dyn Files, directory: &str) -> Option<String> {
-    let setting = |name: &str, pattern: &'static str| {
-        Some(compiled(pattern).captures(&files.text(&join(directory, name)).ok()?)?[1].to_owned())
-    };
-    let declared = setting("migration_lock.toml", r#"(?m)^provider\s*=\s*"(\w+)""#)
-        .or_else(|| setting("sqitch.conf", r"(?m)^\s*engine\s*=\s*(\w+)"))
-        .or_else(|| history::read_journal(files, directory).ok().map(|journal| journal.dialect));
-    if let Some(declared) = declared.filter(|declared| !declared.is_empty()) {
-        return (!["pg", "postgres", "postgresql"].contains(&declared.as_str()))
-            .then(|| product_named(&declared).map_or(declared.clone(), str::to_owned));
-    }
-    let first = files.under(directory).find(|path| is_sql(path) && !path.contains("down."))?;
-    product_in_path(&join(directory, "x")).or_else(|| product_in_text(&files.text(first).ok()?)).map(str::to_owned)
-}
-
-/// Words that PostgreSQL's grammar has no place for.
-fn product_in_text(text: &str) -> Option<&'static str> {
-    let tokens = token::scan(&text[..text.floor_char_boundary(64 << 10)]).tokens;
-    tokens.windows(3).find_map(|run| match run[2].value.as_str() {
-        "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
-        engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => Some("ClickHouse"),
-        "autoincrement" if token::starts_with(run, "primary key") => Some("SQLite"),
-        "auto_increment" if token::starts_with(run, "not null") || token::starts_with(run, "primary key") => {
-            Some("MySQL")
-        }
-        _ => None,
-    })
-}
-
 pub fn databases(files: &dyn Files) -> Found {
     let candidates = || files.paths().iter().filter(|path| !is_test_like(path));
     let directories: BTreeSet<&str> = candidates().filter_map(|path| migrations_directory(files, path)).collect();
@@ -224,7 +156,7 @@ pub fn databases(files: &dyn Files) -> Found {
         else {
             continue;
         };
-        if [tools::SQITCH, tools::LIQUIBASE, tools::DRIZZLE].contains(&tool.0) {
+        if matches!(tool.0.layout, Layout::SqitchPlan | Layout::LiquibaseChangelog | Layout::DrizzleJournal) {
             whole_trees.push(directory);
         }
         match foreign_product(files, directory) {

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::path::{join, normalise};
+
 pub const LARGEST_FILE: usize = 8 << 20;
 const SKIPPED_DIRECTORIES: [&str; 5] = [".git", "node_modules", "target", ".venv", "__pycache__"];
 
 pub trait Files {
-    /// Relative to the root, with `/` between the parts.
     fn paths(&self) -> &BTreeSet<String>;
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>>;
@@ -58,38 +59,6 @@ pub fn read_text(path: &Path) -> Result<String> {
         .map_err(anyhow::Error::from)
         .and_then(|bytes| decode(&bytes))
         .with_context(|| format!("cannot read {}", path.display()))
-}
-
-pub fn is_sql(path: &str) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("sql"))
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-pub fn parent(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(parent, _)| parent)
-}
-
-pub fn join(directory: &str, name: &str) -> String {
-    if directory.is_empty() { name.to_owned() } else { format!("{directory}/{name}") }
-}
-
-/// Whether a path is this one or lies below it.
-pub fn is_under(path: &str, directory: &str) -> bool {
-    directory.is_empty() || path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-/// Without `.`, `..` and stray slashes.
-pub fn normalise(path: &str) -> String {
-    let mut parts = Vec::new();
-    for part in path.split('/').filter(|part| !part.is_empty() && *part != ".") {
-        if part != ".." || parts.pop().is_none() {
-            parts.push(part);
-        }
-    }
-    parts.join("/")
 }
 
 pub struct Directory {

@@ -1,9 +1,12 @@
 //! Writes down what discovery found, as a configuration to start from.
 
-use askama::Template;
+use std::collections::BTreeSet;
 
-use super::files::{Files, file_name, join, parent};
-use super::load::compiled;
+use askama::Template;
+use regex::{Regex, regex};
+
+use super::files::Files;
+use super::path::{file_name, join, parent};
 use super::{Database, Project};
 
 #[derive(Template)]
@@ -23,8 +26,8 @@ fn listed(texts: &[String]) -> String {
 
 /// The major version that a Supabase configuration or a container image names, and the file that does.
 fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)> {
-    let read = |path: &String, pattern| {
-        Some((compiled(pattern).captures(&files.text(path).ok()?)?[1].parse().ok()?, path.clone()))
+    let read = |path: &String, pattern: &Regex| {
+        Some((pattern.captures(&files.text(path).ok()?)?[1].parse().ok()?, path.clone()))
     };
     let supabase = join(parent(database.name()), "config.toml");
     let is_yaml = |path: &&String| path.ends_with(".yml") || path.ends_with(".yaml");
@@ -35,13 +38,13 @@ fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)
         .filter(|path| file_name(path).contains("compose") || path.starts_with(".github/workflows/"))
         .collect();
     manifests.sort_by_key(|path| (path.starts_with('.'), path.matches('/').count(), path.len()));
-    let image = r#"(?m)image:\s*["']?\S*(?:postgres|postgresql|postgis|pgvector):(?:\$\{\w+:-|pg)?(1\d)\b"#;
-    read(&supabase, r"(?m)^major_version\s*=\s*(\d+)")
+    let image = regex!(r#"(?m)image:\s*["']?\S*(?:postgres|postgresql|postgis|pgvector):(?:\$\{\w+:-|pg)?(1\d)\b"#);
+    read(&supabase, regex!(r"(?m)^major_version\s*=\s*(\d+)"))
         .or_else(|| manifests.into_iter().find_map(|path| read(path, image)))
 }
 
 pub fn starter(project: &Project, files: &dyn Files) -> askama::Result<String> {
     let databases = project.databases.iter().map(|database| (database, shown_version(files, database))).collect();
-    let foreign: std::collections::BTreeSet<_> = project.foreign.iter().cloned().collect();
+    let foreign: BTreeSet<_> = project.foreign.iter().cloned().collect();
     Starter { databases, foreign: &foreign.into_iter().collect::<Vec<_>>() }.render()
 }

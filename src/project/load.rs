@@ -1,28 +1,20 @@
 //! Turns a migration's files into statements, in the transactions that its tool would use.
 
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
-
 use anyhow::{Context, Result, ensure};
-use regex::Regex;
+use regex::{Captures, Regex, regex};
 
 use super::Database;
-use super::files::{Files, is_sql};
+use super::files::Files;
 use super::history::Entry;
-use super::tools::{Layout, OptOut};
+use super::path::{is_sql, normalise};
+use super::tools::{Layout, OptOut, Sections};
+use crate::card::name::quote;
 use crate::change::{Certainty, Migration, Script, Sending, Transaction};
 use crate::sql::split::split_file;
 use crate::sql::{Statement, quote_literal};
 
 const FLYWAY_PLACEHOLDERS: [(&str, &str); 3] =
     [("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")];
-
-/// The tools' patterns are compiled once, however long the history.
-pub(super) fn compiled(pattern: &'static str) -> Regex {
-    static COMPILED: LazyLock<Mutex<HashMap<&str, Regex>>> = LazyLock::new(Mutex::default);
-    let mut compiled = COMPILED.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    compiled.entry(pattern).or_insert_with(|| Regex::new(pattern).expect("a valid pattern")).clone()
-}
 
 /// The other lines are left empty, so that line numbers stay right.
 fn keep_lines<'a>(text: &'a str, mut keep: impl FnMut(usize, &'a str) -> Option<&'a str>) -> String {
@@ -41,9 +33,9 @@ impl Database {
             if self.tool.layout == Layout::SqitchPlan {
                 text = text
                     .replace(&format!(":'{name}'"), &quote_literal(value))
-                    .replace(&format!(":\"{name}\""), &crate::card::name::quote(value));
+                    .replace(&format!(":\"{name}\""), &quote(value));
                 let bare = Regex::new(&format!(r"([^:]):{}\b", regex::escape(name))).expect("an escaped name");
-                text = bare.replace_all(&text, |found: &regex::Captures| format!("{}{value}", &found[1])).into_owned();
+                text = bare.replace_all(&text, |found: &Captures| format!("{}{value}", &found[1])).into_owned();
             }
         }
         text
@@ -85,8 +77,8 @@ impl Database {
 
     fn sections(&self, text: String) -> Result<(String, Option<String>)> {
         if self.tool.layout == Layout::LiquibaseChangelog {
-            let marker = compiled(r"(?i)^\s*--\s*rollback\s+(?:(empty|not required|changesetId:)|.*)");
-            let start = compiled(r"(?i)^\s*--\s*rollback");
+            let marker = regex!(r"(?i)^\s*--\s*rollback\s+(?:(empty|not required|changesetId:)|.*)");
+            let start = regex!(r"(?i)^\s*--\s*rollback");
             let down = keep_lines(&text, |_, line| {
                 marker
                     .captures(line)
@@ -97,21 +89,17 @@ impl Database {
             let down = (!down.trim().is_empty()).then_some(down);
             return Ok((text, down));
         }
-        let Some([up, down]) = self.tool.sections.map(|markers| markers.map(compiled)) else { return Ok((text, None)) };
-        ensure!(
-            text.lines().any(|line| up.is_match(line)),
-            "it has no up section, so {} would not run it",
-            self.tool.name
-        );
+        let Some(Sections { starts_up, starts_down }) = self.tool.sections else { return Ok((text, None)) };
+        ensure!(text.lines().any(starts_up), "it has no up section, so {} would not run it", self.tool.name);
         let section = |wants_down: bool| {
             let mut is_down = false;
             keep_lines(&text, |_, line| {
-                is_down = down.is_match(line) || is_down && !up.is_match(line);
+                is_down = starts_down(line) || is_down && !starts_up(line);
                 // goose's option holds for the whole file.
                 (is_down == wants_down || line.to_lowercase().contains("+goose no transaction")).then_some(line)
             })
         };
-        Ok((section(false), text.lines().any(|line| down.is_match(line)).then(|| section(true))))
+        Ok((section(false), text.lines().any(starts_down).then(|| section(true))))
     }
 
     fn script(&self, files: &dyn Files, entry: &Entry, path: &str, text: &str) -> Result<Script> {
@@ -128,16 +116,16 @@ impl Database {
         let cannot_be_wrapped = |statement: &Statement| statement.is_concurrent() || statement.starts_with("vacuum");
         let opts_out = match self.tool.opt_out {
             OptOut::Never | OptOut::ByItself => false,
-            OptOut::Marker(pattern, _) => compiled(pattern).is_match(text),
-            OptOut::Metadata => compiled(r"(?m)^\s*run_in_transaction\s*=\s*false").is_match(&sidecar),
+            OptOut::Marker(is_marked, _) => is_marked(text),
+            OptOut::Metadata => regex!(r"(?m)^\s*run_in_transaction\s*=\s*false").is_match(&sidecar),
             OptOut::Flyway => {
-                compiled(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(&sidecar)
+                regex!(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(&sidecar)
                     || statements.iter().all(cannot_be_wrapped)
             }
         };
         let mut script =
             Script::cut(statements, Sending { wraps: self.tool.sending.wraps && !opts_out, ..self.tool.sending });
-        if self.tool.opt_out == OptOut::ByItself {
+        if matches!(self.tool.opt_out, OptOut::ByItself) {
             let runs = |whole: &Transaction| -> Vec<Transaction> {
                 let runs = whole.statements.chunk_by(|one, next| !cannot_be_wrapped(one) && !cannot_be_wrapped(next));
                 runs.map(|run| Transaction {
@@ -156,14 +144,14 @@ impl Database {
     /// What the tool, the platform and `setup` provide before the first migration, each with a name for messages.
     pub fn foundation(&self, files: &dyn Files) -> Result<Vec<(String, Script)>> {
         // A dump makes the tool's table itself.
-        let provided = if self.config.schema.is_empty() || self.tool.opt_out == OptOut::ByItself {
+        let provided = if self.config.schema.is_empty() || matches!(self.tool.opt_out, OptOut::ByItself) {
             self.tool.provides
         } else {
             ""
         };
         let mut scripts = vec![(self.tool.name.to_owned(), Script::unwrapped(split_file(self.tool.name, provided)?))];
         for item in self.config.setup.iter() {
-            let path = super::files::normalise(item);
+            let path = normalise(item);
             let (name, statements) = if is_sql(item) {
                 (path.as_str(), self.statements(files, &path))
             } else {

@@ -7,6 +7,8 @@ pub mod git;
 pub mod history;
 pub mod init;
 mod load;
+pub mod path;
+mod product;
 mod queries;
 pub mod spell;
 pub mod tools;
@@ -16,7 +18,8 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::change::Profile;
 use config::{Config, DatabaseConfig};
-use files::{Files, file_name, is_sql, is_under};
+use files::Files;
+use path::{file_name, is_sql, is_under};
 use tools::Tool;
 
 pub struct Project {
@@ -41,7 +44,7 @@ pub struct Database {
 fn globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<GlobSet> {
     let mut set = GlobSetBuilder::new();
     for pattern in patterns {
-        let pattern = files::normalise(pattern);
+        let pattern = path::normalise(pattern);
         for pattern in [format!("{pattern}/**"), pattern] {
             set.add(
                 GlobBuilder::new(&pattern)
@@ -138,7 +141,7 @@ impl Project {
         let by_directory =
             self.foreign.iter().find(|(directory, _)| is_under(path, directory)).map(|(_, product)| product.as_str());
         by_directory
-            .or_else(|| discover::product_in_path(path))
+            .or_else(|| product::product_in_path(path))
             .filter(|_| !is_ours)
             .map(|product| format!("it is for {product}"))
     }

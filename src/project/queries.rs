@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use regex::regex;
 use serde::Deserialize;
 
 use super::config::{DatabaseConfig, List};
-use super::discover::{Found, product_in_path};
-use super::files::{Files, file_name, is_sql, is_under, join, normalise, parent};
-use super::load::compiled;
+use super::discover::Found;
+use super::files::Files;
+use super::path::{file_name, is_sql, is_under, join, normalise, parent};
+use super::product::product_in_path;
 
 #[derive(Deserialize)]
 struct Sqlc {
@@ -67,7 +69,7 @@ pub fn add_named_queries<'a>(files: &dyn Files, candidates: impl Iterator<Item =
         .filter(|directory| ["queries", "query"].contains(&file_name(directory)))
         .collect();
     for directory in directories {
-        let marker = compiled(r"(?m)^(--!|--\s*name:|--\s*:name|/\*\s*@name)\s*\w");
+        let marker = regex!(r"(?m)^(--!|--\s*name:|--\s*:name|/\*\s*@name)\s*\w");
         if !files
             .under(directory)
             .filter(|path| is_sql(path))

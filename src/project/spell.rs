@@ -1,10 +1,11 @@
 //! Writes a series of transactions as files, the way a migration tool wants them.
 
+use regex::regex;
+
 use super::Database;
-use super::files::{file_name, join, parent};
 use super::history::Entry;
-use super::load::compiled;
-use super::tools::{Layout, OptOut};
+use super::path::{file_name, join, parent};
+use super::tools::{Layout, OptOut, Sections};
 
 /// Statements that commit together.
 #[derive(Clone, Debug)]
@@ -27,7 +28,7 @@ fn counted_on(digits: &str, by: usize) -> Option<String> {
 
 /// The name of the migration that comes `by` places after this one.
 fn later_name(name: &str, by: usize) -> Option<String> {
-    let parts = compiled(r"^((?:\d+-)*)(\d+)(_[^.]*|-[^.]*|)(.*)$").captures(name)?;
+    let parts = regex!(r"^((?:\d+-)*)(\d+)(_[^.]*|-[^.]*|)(.*)$").captures(name)?;
     Some(format!("{}{}{}_{}{}", &parts[1], counted_on(&parts[2], by)?, &parts[3], by + 1, &parts[4]))
 }
 
@@ -37,10 +38,10 @@ impl Database {
         if self.tool.joins_files || self.tool.layout == Layout::LiquibaseChangelog {
             return None;
         }
-        let down = self.tool.sections.map_or(String::new(), |[_, down]| {
-            original.lines().skip_while(|line| !compiled(down).is_match(line)).map(|line| format!("{line}\n")).collect()
+        let down = self.tool.sections.map_or(String::new(), |Sections { starts_down, .. }| {
+            original.lines().skip_while(|line| !starts_down(line)).map(|line| format!("{line}\n")).collect()
         });
-        if self.tool.sending.as_one_string || self.tool.opt_out == OptOut::ByItself {
+        if self.tool.sending.as_one_string || matches!(self.tool.opt_out, OptOut::ByItself) {
             return self.file_for_each(entry, steps, &down);
         }
         // These tools send one statement at a time, so one file without a transaction can hold every step.
@@ -77,7 +78,7 @@ impl Database {
             };
             let tail =
                 if self.tool.sections.is_some() && (index > 0 || down.is_empty()) { "-- migrate:down\n" } else { down };
-            let metadata = (self.tool.opt_out == OptOut::Metadata && step.is_unwrapped)
+            let metadata = (matches!(self.tool.opt_out, OptOut::Metadata) && step.is_unwrapped)
                 .then(|| join(parent(&path), "metadata.toml"));
             files.push((path, format!("{head}{}{tail}", step.text())));
             files.extend(metadata.map(|path| (path, "run_in_transaction = false\n".to_owned())));

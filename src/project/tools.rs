@@ -1,8 +1,10 @@
 //! One small description for each migration tool.
 
+use regex::regex;
+
 use crate::change::Sending;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Tool {
     pub name: &'static str,
     pub layout: Layout,
@@ -10,8 +12,7 @@ pub struct Tool {
     pub sorts_as_text: bool,
     pub sending: Sending,
     pub opt_out: OptOut,
-    /// The lines that start the up and down sections of one file, as patterns.
-    pub sections: Option<[&'static str; 2]>,
+    pub sections: Option<Sections>,
     /// Whether it refuses to run after an applied file has changed.
     pub has_checksums: bool,
     /// Whether all pending files share one transaction.
@@ -35,13 +36,20 @@ pub enum Layout {
     LiquibaseChangelog,
 }
 
+/// The lines that divide a file which holds both directions.
+#[derive(Clone, Copy, Debug)]
+pub struct Sections {
+    pub starts_up: fn(&str) -> bool,
+    pub starts_down: fn(&str) -> bool,
+}
+
 /// How a file gets out of the tool's transaction.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub enum OptOut {
     Never,
-    /// A pattern for the file's text, and the line that we would write.
-    Marker(&'static str, &'static str),
-    /// The same for `metadata.toml` beside it.
+    /// Whether a file's text has the marker, and the line that we would write.
+    Marker(fn(&str) -> bool, &'static str),
+    /// `metadata.toml` beside it says so.
     Metadata,
     /// `FILE.conf` says so, or the file holds only statements that cannot be in one.
     Flyway,
@@ -68,14 +76,17 @@ const BASE: Tool = Tool {
 };
 
 pub const PLAIN: &Tool = &Tool {
-    opt_out: OptOut::Marker(r"(?mi)^\s*--\s*sqlvouch:\s*no-transaction", "-- sqlvouch: no-transaction"),
+    opt_out: OptOut::Marker(
+        |text| regex!(r"(?mi)^\s*--\s*sqlvouch:\s*no-transaction").is_match(text),
+        "-- sqlvouch: no-transaction",
+    ),
     ..BASE
 };
 
 pub const SQLX: &Tool = &Tool {
     name: "sqlx",
     sending: ONE_STRING,
-    opt_out: OptOut::Marker(r"\A-- no-transaction", "-- no-transaction"),
+    opt_out: OptOut::Marker(|text| regex!(r"\A-- no-transaction").is_match(text), "-- no-transaction"),
     has_checksums: true,
     provides: "CREATE TABLE _sqlx_migrations (version bigint PRIMARY KEY, description text NOT NULL, \
         installed_on timestamptz NOT NULL DEFAULT now(), success boolean NOT NULL, checksum bytea NOT NULL, execution_time bigint NOT NULL)",
@@ -120,8 +131,14 @@ pub const DRIZZLE: &Tool = &Tool {
 
 pub const GOOSE: &Tool = &Tool {
     name: "goose",
-    opt_out: OptOut::Marker(r"(?mi)^\s*--\s*\+goose\s+no transaction", "-- +goose NO TRANSACTION"),
-    sections: Some([r"(?i)^\s*--\s*\+goose\s+up\b", r"(?i)^\s*--\s*\+goose\s+down\b"]),
+    opt_out: OptOut::Marker(
+        |text| regex!(r"(?mi)^\s*--\s*\+goose\s+no transaction").is_match(text),
+        "-- +goose NO TRANSACTION",
+    ),
+    sections: Some(Sections {
+        starts_up: |line| regex!(r"(?i)^\s*--\s*\+goose\s+up\b").is_match(line),
+        starts_down: |line| regex!(r"(?i)^\s*--\s*\+goose\s+down\b").is_match(line),
+    }),
     provides: "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp DEFAULT now())",
     ..BASE
 };
@@ -130,8 +147,14 @@ pub const DBMATE: &Tool = &Tool {
     name: "dbmate",
     sorts_as_text: true,
     sending: ONE_STRING,
-    opt_out: OptOut::Marker(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false", "-- migrate:up transaction:false"),
-    sections: Some([r"^--\s*migrate:up\b", r"^--\s*migrate:down\b"]),
+    opt_out: OptOut::Marker(
+        |text| regex!(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false").is_match(text),
+        "-- migrate:up transaction:false",
+    ),
+    sections: Some(Sections {
+        starts_up: |line| regex!(r"^--\s*migrate:up\b").is_match(line),
+        starts_down: |line| regex!(r"^--\s*migrate:down\b").is_match(line),
+    }),
     provides: "CREATE TABLE schema_migrations (version varchar PRIMARY KEY)",
     ..BASE
 };
@@ -158,7 +181,10 @@ pub const SUPABASE: &Tool = &Tool {
 pub const ATLAS: &Tool = &Tool {
     name: "atlas",
     sorts_as_text: true,
-    opt_out: OptOut::Marker(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n", "-- atlas:txmode none\n"),
+    opt_out: OptOut::Marker(
+        |text| regex!(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n").is_match(text),
+        "-- atlas:txmode none\n",
+    ),
     has_checksums: true,
     ..BASE
 };
@@ -173,7 +199,10 @@ pub const SQITCH: &Tool = &Tool {
 pub const LIQUIBASE: &Tool = &Tool {
     name: "liquibase",
     layout: Layout::LiquibaseChangelog,
-    opt_out: OptOut::Marker(r"(?mi)^\s*--\s*changeset\s.*runInTransaction:false", "runInTransaction:false"),
+    opt_out: OptOut::Marker(
+        |text| regex!(r"(?mi)^\s*--\s*changeset\s.*runInTransaction:false").is_match(text),
+        "runInTransaction:false",
+    ),
     has_checksums: true,
     provides: "CREATE TABLE databasechangelog (id varchar(255), author varchar(255), filename varchar(255), dateexecuted timestamp, \
         orderexecuted integer, exectype varchar(10), md5sum varchar(35))",

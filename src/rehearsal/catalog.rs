@@ -1,9 +1,9 @@
 //! Reads the card from a server, and after a statement only the objects that it changed.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 
 use super::session::{Answer, Fault, Session};
 use crate::card::{Card, Id, Objects};
@@ -86,12 +86,10 @@ pub fn set_up() -> String {
 
 /// The server prints `IN` over `varchar` in one way, and in another after reading that back. We keep the second.
 fn settle_spelling(json: &str) -> std::borrow::Cow<'_, str> {
-    static LIST: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]").expect("a valid pattern")
-    });
-    LIST.replace_all(json, |list: &Captures| {
-        format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text"))
-    })
+    regex!(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]")
+        .replace_all(json, |list: &Captures| {
+            format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text"))
+        })
 }
 
 pub fn parse_card(json: &str) -> serde_json::Result<Card> {

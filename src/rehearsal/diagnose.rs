@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::activity::{Activity, Work};
 use super::session::{Answer, Fault};
 use super::{Stage, rows};
+use crate::card::name;
 use crate::card::{Card, Column, Relation};
 use crate::change::ServerError;
 use crate::sql::bind::{Bound, Verb, bind};
@@ -46,9 +47,8 @@ impl Stage {
         let is_invented =
             |table: &String| self.contents.has_spread || self.existing.contains_key(&card.tables[table].id.0);
         let all: Vec<String> = card.tables.keys().filter(|table| is_invented(table)).cloned().collect();
-        let is_named = |table: &&String| {
-            error.table.as_ref() == Some(table) || statement.mentions(&crate::card::name::last_part(table))
-        };
+        let is_named =
+            |table: &&String| error.table.as_ref() == Some(table) || statement.mentions(&name::last_part(table));
         let named = all.iter().filter(is_named).cloned().collect();
         let is_on_invented_rows = error.table.as_ref().is_some_and(|table| all.contains(table));
         let is_reference = error.sqlstate == "23503";
@@ -66,10 +66,7 @@ impl Stage {
         }
         if let Some(since) = self.contents.seeded_since.filter(|_| error.sqlstate == "23505") {
             let newer = |table: &String| {
-                format!(
-                    "DELETE FROM ONLY {} WHERE age(xmin) <= age('{since}'::xid);",
-                    crate::card::name::qualified_sql(table)
-                )
+                format!("DELETE FROM ONLY {} WHERE age(xmin) <= age('{since}'::xid);", name::qualified_sql(table))
             };
             let on_own_rows =
                 self.trial(statement, &rows::with_triggers_off(&card.tables.keys().map(newer).collect::<String>()))?;

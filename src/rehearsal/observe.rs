@@ -6,8 +6,9 @@ use super::Stage;
 use super::activity::{Activity, Work};
 use super::catalog::Reach;
 use super::session::{Answer, Fault, STATEMENT_TIMEOUT};
+use crate::card::name;
 use crate::change::{
-    Lock, LockMode, Noun, Observation, Outcome, ServerError, Stop, StopKind, TableUse, Transition, changes,
+    Lock, LockMode, Noun, Observation, Outcome, RunRecord, ServerError, Stop, StopKind, TableUse, Transition, changes,
 };
 use crate::ledger::code;
 use crate::sql::Statement;
@@ -147,9 +148,10 @@ impl Stage {
         let only_defines =
             (statement.starts_with("alter") || statement.starts_with("create")) && !statement.contains("select");
         let may_write = |table: &i64| {
-            let is_named = observation.after.relation_by_id(*table).is_some_and(|(name, _)| {
-                statement.text.to_lowercase().contains(&crate::card::name::last_part(name).to_lowercase())
-            });
+            let is_named = observation
+                .after
+                .relation_by_id(*table)
+                .is_some_and(|(name, _)| statement.text.to_lowercase().contains(&name::last_part(name).to_lowercase()));
             !only_defines && !statement.starts_with("comment") && (is_named || work.contains_key(table))
         };
         self.contents.uniform.retain(|(table, _)| !may_write(table));
@@ -171,11 +173,8 @@ impl Stage {
     pub(super) fn refused(&self, statement: &Statement, fault: &Fault, ended: &'static str) -> Observation {
         const BY_HAND: &str = "Change the statement, or have someone review it by hand.";
         let Fault::Server(error) = fault else {
-            let run = crate::change::RunRecord {
-                sqlstate: None,
-                message: Some(fault.to_string()),
-                ..self.run_record(None, "discarded")
-            };
+            let run =
+                RunRecord { sqlstate: None, message: Some(fault.to_string()), ..self.run_record(None, "discarded") };
             return Observation {
                 run: Some(run),
                 ..Observation::of(

@@ -7,6 +7,7 @@ use super::values::{Spread, invent};
 use crate::card::name;
 use crate::change::{Certainty, Observation, Outcome, ServerError, Transaction};
 use crate::sql::Statement;
+use crate::sql::quote_literal;
 use crate::sql::split::split;
 
 const PREPARE: &str = "PREPARE sqlvouch_query AS ";
@@ -139,7 +140,7 @@ impl Stage {
             .json(&format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", values.join(", ")))?;
         let execution = self.execution(|wanted| {
             let position = types.iter().position(|data_type| data_type == wanted)?;
-            values.get(position)?.as_deref().map(crate::sql::quote_literal)
+            values.get(position)?.as_deref().map(quote_literal)
         })?;
         let execution = split(&execution)
             .ok()

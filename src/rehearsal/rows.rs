@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::session::{Answer, Session};
 use super::values::{Spread, alternatives, invent};
+use crate::card::keys::ForeignKey;
+use crate::card::keys::parenthesised;
 use crate::card::name::{self, qualified_sql, quote, split_outside};
 use crate::card::{Card, Column, Relation};
 use crate::sql::{quote_literal, token};
@@ -80,7 +82,7 @@ pub fn parents_first(card: &Card, tables: &[String]) -> Vec<String> {
 }
 
 /// A partition has those of its parents too.
-fn foreign_keys(card: &Card, table: &Relation) -> Vec<crate::card::keys::ForeignKey> {
+fn foreign_keys(card: &Card, table: &Relation) -> Vec<ForeignKey> {
     let family = std::iter::successors(Some(table), |table| card.relation(table.partition_of.as_ref()?));
     family.flat_map(Relation::foreign_keys).collect()
 }
@@ -208,7 +210,7 @@ impl<'a> Plan<'a> {
         let mut whole: Vec<String> =
             self.table.constraints.values().filter_map(|it| it.check_expression()).map(str::to_owned).collect();
         whole.extend(bound.map(|bound| {
-            crate::card::keys::parenthesised(bound)
+            parenthesised(bound)
                 .filter(|(head, _, tail)| head.is_empty() && tail.is_empty())
                 .map_or(bound, |(_, inner, _)| inner)
                 .to_owned()

@@ -14,6 +14,7 @@ use tokio_postgres::error::{DbError, ErrorPosition};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::engine::{ADMINISTRATOR, Engine, EngineKind};
+use crate::card::name;
 use crate::change::ServerError;
 use crate::sql::{Statement, quote_literal};
 
@@ -59,8 +60,7 @@ impl fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 fn server_error(error: &DbError) -> ServerError {
-    let qualify =
-        |table| crate::card::name::member(&crate::card::name::spell(error.schema().unwrap_or("public")), table);
+    let qualify = |table| name::member(&name::spell(error.schema().unwrap_or("public")), table);
     // A draft chooses the text of its own errors.
     let bounded = |text: &str| text.chars().take(1000).collect::<String>();
     ServerError {

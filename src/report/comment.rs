@@ -7,6 +7,7 @@ use super::{Asked, Subject, counted, findings, gist, headline, questions, shorte
 use crate::ledger::check::is_assurance;
 use crate::ledger::{Finding, Row, Severity, Snippet, code, code_list};
 use crate::project::config::Mode;
+use crate::project::path::is_sql;
 use crate::review::{Effect, Review, Reviewed, Route, Unreviewed, Verdict};
 
 /// Ours is the comment by the App that starts with this.
@@ -184,10 +185,7 @@ fn block(language: &str, text: &str) -> String {
 }
 
 fn snippet_block(snippet: &Snippet) -> String {
-    block(
-        if snippet.path.as_ref().is_none_or(|path| crate::project::files::is_sql(path)) { "sql" } else { "" },
-        &snippet.text,
-    )
+    block(if snippet.path.as_ref().is_none_or(|path| is_sql(path)) { "sql" } else { "" }, &snippet.text)
 }
 
 fn assurances(reviewed: &Reviewed) -> String {

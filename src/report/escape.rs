@@ -1,6 +1,8 @@
-//! Keeps users' text as text in GitHub's Markdown.
+//! Keeps users' text as text in GitHub's Markdown, on a terminal and in a URL.
 
 use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::ledger::code;
 
@@ -62,4 +64,10 @@ pub fn fenced(language: &str, text: &str) -> String {
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(3.max(longest + 1));
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
+}
+
+/// Slashes stay, since files and branches have them in their names.
+pub fn url_path(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }

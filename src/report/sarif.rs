@@ -4,20 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::escape::url_path;
 use super::{findings, questions};
 use crate::ledger::Severity;
 use crate::review::{Effect, Review};
 use crate::rules;
 
 fn result(rule: &str, level: &str, text: &str, path: &str, (start, end): (usize, usize)) -> Value {
-    let encode = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    let location = json!({ "artifactLocation": { "uri": path.bytes().map(encode).collect::<String>() }, "region": { "startLine": start, "endLine": end } });
+    let location =
+        json!({ "artifactLocation": { "uri": url_path(path) }, "region": { "startLine": start, "endLine": end } });
     json!({ "ruleId": rule, "level": level, "message": { "text": text }, "locations": [{ "physicalLocation": location }] })
 }
 

@@ -96,7 +96,7 @@ impl Assessor<'_> {
             base: self.base,
             end: self.end,
             is_complete: self.stops.is_complete,
-            is_excerpt: site.card.as_ref().is_some_and(|card| !card.complete && site.is_card_only()),
+            is_excerpt: site.card.as_ref().is_some_and(|card| !card.complete && site.is_card_only),
             settings: &site.settings,
             broken_queries: &seen.broken_queries,
             needed_indexes: self.needed_indexes,

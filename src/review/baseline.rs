@@ -1,15 +1,13 @@
-//! Builds the schema that production has, from a history, a dump or a card, with the facts that go with it.
+//! Builds the schema that production has, from a history, a dump or a card.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::Request;
-use crate::card::diff::{self, Difference};
-use crate::card::{Card, name};
+use crate::card::Card;
 use crate::change::{Gap, Script, Settings, Stop, StopKind};
-use crate::ledger::facts::{self, DATABASE, Fact};
-use crate::ledger::{Kind, code};
+use crate::ledger::{code, facts};
 use crate::project::Database;
 use crate::project::config::Config;
 use crate::project::files::Files;
@@ -30,7 +28,7 @@ pub struct Site<'a> {
     pub uses_judge: bool,
     pub owner: Option<String>,
     /// Whether the card file is all that the schema comes from.
-    is_card_only: bool,
+    pub is_card_only: bool,
 }
 
 pub struct Built {
@@ -106,10 +104,6 @@ impl<'a> Site<'a> {
         Some(Stop::new(StopKind::VersionDiffers, text).with_line(format!("postgres = {}", engine.major())))
     }
 
-    pub fn is_card_only(&self) -> bool {
-        self.is_card_only
-    }
-
     /// The same site with these dumps as all of its schema.
     pub fn with_schema(&self, database: &'a Database) -> Self {
         Self { database, card: None, is_card_only: false, ..self.clone() }
@@ -134,7 +128,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn build(&self, files: &dyn Files, history: &[Entry]) -> Result<Built> {
-        let mut built = if let Some(card) = self.card.as_ref().filter(|_| self.is_card_only()) {
+        let mut built = if let Some(card) = self.card.as_ref().filter(|_| self.is_card_only) {
             let mut built = self.start()?;
             built.stage.build(card)?;
             built
@@ -173,107 +167,4 @@ impl<'a> Site<'a> {
             }
         }
     }
-
-    /// Where the card file says something else than the rebuilt database.
-    pub fn card_differences(&self, rebuilt: &Card) -> Result<Vec<Difference>> {
-        let Some(card) = &self.card else { return Ok(Vec::new()) };
-        let (written, actual) = (diff::properties(card), diff::properties(rebuilt));
-        let compare = |respelled: &diff::Properties| {
-            let mut stated = if card.complete { respelled.clone() } else { diff::Properties::new() };
-            stated.extend(written.iter().map(|(key, value)| {
-                (key.clone(), respelled.get(key).filter(|_| !value.is_boolean()).unwrap_or(value).clone())
-            }));
-            let mut differences = diff::between(&stated, &actual);
-            let may_be_left_out = |property: &str| {
-                !card.complete || ["not_null", "generated", "identity", "generation"].contains(&property)
-            };
-            differences.retain(|it| {
-                written.contains_key(&(it.object.clone(), it.property.clone())) || !may_be_left_out(&it.property)
-            });
-            // An excerpt may list some columns only, and refer to objects that it leaves out.
-            let is_core = |it: &Difference| it.object.starts_with("table ") || it.object.starts_with("column ");
-            differences.retain(|it| {
-                card.complete || it.property != diff::COLUMN_ORDER && (is_core(it) || !self.is_card_only())
-            });
-            differences
-        };
-        let differences = compare(&written);
-        if differences.is_empty() || self.is_card_only() {
-            return Ok(if differences.is_empty() { differences } else { compare(&actual) });
-        }
-        // People write `int` where the server says `integer`, so the server must spell the card too.
-        let (respelled, _) = self.start()?.stage.rebuild(card)?;
-        Ok(compare(&diff::properties(&respelled)))
-    }
-
-    /// A built database has flags where the card file has none, and the rules must not take them for facts.
-    pub fn as_known(&self, card: &Arc<Card>) -> Arc<Card> {
-        let Some(written) = self.card.as_ref().filter(|_| self.is_card_only()) else { return card.clone() };
-        let mut known = Card::clone(card);
-        for (name, table) in &written.tables {
-            for column in table.columns.iter().filter(|column| column.not_null.is_none()) {
-                let built = known
-                    .tables
-                    .get_mut(name)
-                    .map(Arc::make_mut)
-                    .and_then(|table| table.columns.iter_mut().find(|built| built.name == column.name));
-                if let Some(built) = built.filter(|built| built.not_null == Some(false)) {
-                    built.not_null = None;
-                }
-            }
-        }
-        Arc::new(known)
-    }
-
-    /// Puts the facts' objects in the card's spelling. Returns a note for each assumed one that has no effect.
-    pub fn resolve_facts(&mut self, card: &Card) -> Result<Vec<String>> {
-        let mut resolved: Vec<Fact> = Vec::new();
-        let mut set_aside = Vec::new();
-        for mut fact in std::mem::take(&mut self.settings.facts) {
-            if !resolve(&mut fact, card, &self.settings.search_path) && fact.assumed {
-                set_aside.push(format!(
-                    "The assumed {} names no table that {} has before this change.",
-                    code(&fact),
-                    code(self.database.name())
-                ));
-            }
-            match resolved.iter().position(|known| known.contradicts(&fact)) {
-                Some(at) if resolved[at].assumed => resolved[at] = fact,
-                Some(at) if fact.assumed => set_aside.push(format!(
-                    "The assumed {} is ignored: it contradicts {} at {}.",
-                    code(&fact),
-                    code(&resolved[at]),
-                    code(&resolved[at].origin)
-                )),
-                Some(at) => {
-                    bail!("{}: `{fact}` contradicts `{}` at {}", fact.origin, resolved[at], resolved[at].origin)
-                }
-                None => resolved.push(fact),
-            }
-        }
-        self.settings.facts = resolved;
-        Ok(set_aside)
-    }
-}
-
-/// Returns whether the card has its object.
-fn resolve(fact: &mut Fact, card: &Card, search_path: &[String]) -> bool {
-    if fact.object == DATABASE {
-        return true;
-    }
-    let written = name::canonical(&fact.object, 1);
-    let mut candidates = vec![written.clone()];
-    candidates.extend(search_path.iter().map(|schema| format!("{}.{written}", name::spell(schema))));
-    let table_of =
-        |object: &str| name::split_outside(object, '.').iter().take(2).copied().collect::<Vec<_>>().join(".");
-    fact.object = candidates
-        .iter()
-        .find(|object| card.relation(&table_of(object)).is_some())
-        .cloned()
-        .unwrap_or_else(|| name::canonical(&written, 2));
-    // `required_filter orders.tenant_id true` is `required_filter orders tenant_id`.
-    if let (Kind::RequiredFilter, [_, _, column]) = (fact.kind, &name::parts(&fact.object)[..]) {
-        (fact.value, fact.object) = (name::spell(column), table_of(&fact.object));
-    }
-    card.relation(&table_of(&fact.object)).is_some()
 }

@@ -8,6 +8,7 @@ use super::baseline::{Built, Site};
 use super::plan::Plan;
 use super::stops::gap_stop;
 use super::{Draft, Effect};
+use crate::project::config::List;
 use crate::rules::repository::FileFact;
 
 pub(super) fn load_changed(
@@ -23,7 +24,7 @@ pub(super) fn load_changed(
     }
     let mut database = site.database.clone();
     if !database.is_schema_file(first) {
-        database.config.schema = crate::project::config::List::Many(plan.dumps.clone());
+        database.config.schema = List::Many(plan.dumps.clone());
     }
     let built = site.with_schema(&database).build(site.request.head, &[])?;
     let first_open = built.gaps.iter().find(|gap| !database.config.accept_gaps.covers(gap));

@@ -16,7 +16,7 @@ use crate::sql::Statement;
 /// Also returns the keys of new migrations that only stand for old ones, as in a squash.
 /// After a repair, `built` is the repaired history.
 pub fn compare(site: &Site, plan: &Plan, built: &mut Built) -> Result<(Replay, BTreeSet<String>)> {
-    if !site.database.config.schema.is_empty() || site.is_card_only() {
+    if !site.database.config.schema.is_empty() || site.is_card_only {
         return Ok((Replay::NotTried, BTreeSet::new()));
     }
     let old_keys: BTreeSet<&String> = plan.history.iter().map(|entry| &entry.key).collect();

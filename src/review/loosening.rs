@@ -9,7 +9,9 @@ use crate::card::Card;
 use crate::ledger::{code, code_list, facts};
 use crate::project::Project;
 use crate::project::config::{self, Config};
-use crate::project::files::{Files, normalise};
+use crate::project::files::Files;
+use crate::project::path::normalise;
+use crate::sql::split::split;
 
 const LATER: &str = "It applies after the merge, not to this review.";
 
@@ -35,11 +37,7 @@ pub fn check(request: &Request, project: &Project, unclaimed: &mut BTreeSet<Stri
     // Not those of the proposed configuration, which could take any SQL file out of the review.
     for path in project.config.databases.iter().flat_map(|database| database.setup.iter()).map(|item| normalise(item)) {
         if unclaimed.remove(&path) && request.head.has(&path) {
-            report(
-                &path,
-                request.head.text(&path).and_then(|text| crate::sql::split::split(&text)).map(|_| Vec::new()),
-                draft,
-            );
+            report(&path, request.head.text(&path).and_then(|text| split(&text)).map(|_| Vec::new()), draft);
         }
     }
 }

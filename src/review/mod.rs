@@ -2,9 +2,12 @@
 
 mod assess;
 mod baseline;
+mod card_file;
 mod database;
 mod dump;
 mod edits;
+mod export;
+mod facts;
 mod fix;
 mod loosening;
 mod outcome;
@@ -12,23 +15,24 @@ mod plan;
 mod queries;
 mod resume;
 mod rewrite;
+mod run;
 mod stops;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use chrono::NaiveDate;
 
-use crate::card::Card;
 use crate::ledger::facts::Fact;
 use crate::ledger::{Ids, code};
 use crate::model::Model;
-use crate::project::files::{Files, is_sql};
+use crate::project::files::Files;
+use crate::project::path::is_sql;
 use crate::project::{Project, config};
 use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
 pub use assess::second_opinion;
+pub use export::export_card;
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
 use plan::Plan;
 
@@ -60,6 +64,31 @@ pub struct Request<'a> {
     pub cache: Option<&'a Cache>,
     pub model: Option<&'a Model>,
     pub progress: &'a dyn Fn(&str),
+}
+
+impl<'a> Request<'a> {
+    /// These files as the change, reviewed today with no model and nothing assumed.
+    pub fn of_paths(
+        files: &'a dyn Files,
+        changed: &'a BTreeSet<String>,
+        engines: &'a Engines,
+        cache: Option<&'a Cache>,
+        progress: &'a dyn Fn(&str),
+    ) -> Self {
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            base: files,
+            head: files,
+            changed,
+            scope: Scope::Paths,
+            assumed: &[],
+            today: chrono::Utc::now().date_naive(),
+            engines,
+            cache,
+            model: None,
+            progress,
+        }
+    }
 }
 
 /// A review while it is being made.
@@ -139,66 +168,4 @@ pub fn run(request: &Request) -> Result<Review> {
     }
     assess::keep_one_lock_warning(&mut draft);
     Ok(draft.review.concluded())
-}
-
-/// The card that a repository's whole history gives, and what is missing from it.
-pub fn export_card(
-    files: &dyn Files,
-    name: Option<&str>,
-    engines: &Engines,
-    cache: Option<&Cache>,
-    progress: &dyn Fn(&str),
-) -> Result<(Arc<Card>, Vec<String>)> {
-    let project = Project::read(files, files)?;
-    let names = || project.databases.iter().map(|database| database.name()).collect::<Vec<_>>().join(", ");
-    let database = match &project
-        .databases
-        .iter()
-        .filter(|database| name.is_none_or(|name| database.name() == name))
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => *only,
-        _ if project.databases.is_empty() => {
-            bail!("no migrations, dump or card were found; name them in {}", config::FILE)
-        }
-        _ => bail!("choose a database with --database: {}", names()),
-    };
-    let request = Request {
-        id: String::new(),
-        base: files,
-        head: files,
-        changed: &BTreeSet::new(),
-        scope: Scope::Paths,
-        assumed: &[],
-        today: NaiveDate::MIN,
-        engines,
-        cache,
-        model: None,
-        progress,
-    };
-    let mut database = database.clone();
-    // The card file may be the one that is about to be overwritten.
-    if database.config.roots().count() > 1 {
-        database.config.card = None;
-    }
-    let site = baseline::Site::new(&request, &project.config, &database)?;
-    if let Some(stop) = site.refusal() {
-        bail!("{}", stop.text);
-    }
-    let built = site.build(files, &database.history(files)?)?;
-    let (accepted, open): (Vec<_>, Vec<_>) = built.gaps.iter().partition(|gap| database.config.accept_gaps.covers(gap));
-    if let Some(gap) = open.first() {
-        bail!(
-            "the history does not replay whole: {}: {}\nSettle it in {}:\n{}",
-            gap.path,
-            gap.cause,
-            config::FILE,
-            stops::gap_line(&database, &open)
-        );
-    }
-    let is_complete = accepted.is_empty() && site.card.as_ref().is_none_or(|card| card.complete);
-    Ok((
-        Arc::new(Card { complete: is_complete, ..Card::clone(&built.stage.base) }),
-        accepted.iter().map(|gap| format!("{}: {}", gap.path, gap.cause)).collect(),
-    ))
 }

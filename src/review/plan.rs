@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::{Draft, Effect, Request, Scope};
 use crate::change::Profile;
-use crate::project::files::{is_under, parent};
 use crate::project::history::Entry;
+use crate::project::path::{is_under, parent};
 use crate::project::{Database, is_dump};
 use crate::rules::repository::FileFact;
 

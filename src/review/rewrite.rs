@@ -1,8 +1,6 @@
 //! Builds, from a statement's change to the card, the steps that make the same change without long work under a lock.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use crate::card::build::{add_constraint, column_definition};
 use crate::card::keys::{ConstraintKind, IndexShape};
@@ -11,12 +9,6 @@ use crate::card::{Card, Column, Constraint, Relation};
 use crate::change::{Change, Noun, Observation, Transition};
 use crate::project::spell::Step;
 use crate::sql::Statement;
-
-/// What a statement can do that the card does not show, and that a rewrite from the card would lose.
-static OFF_THE_CARD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)\b(insert\s+into|delete\s+from|update\s+\S+(\s+\w+)?\s+set|merge\s+into|comment\s+on|perform|execute|call|grant|revoke|owner\s+to|tablespace|statistics|storage|cluster|then)\b")
-        .expect("a valid pattern")
-});
 
 /// `first` and `last` are quick, and can share a transaction with their neighbours.
 pub struct Rewrite {
@@ -38,6 +30,11 @@ pub fn wrapped(statements: Vec<String>) -> Step {
     Step { statements, is_unwrapped: false }
 }
 
+/// Whether it does what the card does not show, and what a rewrite from the card would lose.
+fn acts_off_the_card(statement: &Statement) -> bool {
+    regex!(r"(?i)\b(insert\s+into|delete\s+from|update\s+\S+(\s+\w+)?\s+set|merge\s+into|comment\s+on|perform|execute|call|grant|revoke|owner\s+to|tablespace|statistics|storage|cluster|then)\b").is_match(&statement.text)
+}
+
 pub fn rewrite(statement: &Statement, seen: &Observation) -> Option<Rewrite> {
     let only = |step| Some(Rewrite { first: Vec::new(), long_work: vec![step], last: Vec::new() });
     let alone = |statement: String| Step { statements: vec![statement], is_unwrapped: true };
@@ -51,8 +48,8 @@ pub fn rewrite(statement: &Statement, seen: &Observation) -> Option<Rewrite> {
     {
         return only(wrapped(vec![statement.text.clone()]));
     }
-    let is_plain_ddl = ["alter", "create", "do"].iter().any(|word| statement.starts_with(word))
-        && !OFF_THE_CARD.is_match(&statement.text);
+    let is_plain_ddl =
+        ["alter", "create", "do"].iter().any(|word| statement.starts_with(word)) && !acts_off_the_card(statement);
     if !is_plain_ddl || seen.uses.iter().any(|usage| usage.rewritten || usage.rows_written() > 0) {
         return None;
     }

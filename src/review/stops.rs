@@ -57,8 +57,7 @@ impl Stops {
     pub fn find(site: &Site, rebuilt: &Card, gaps: Vec<Gap>) -> Result<Self> {
         let open_gap = gap_stop(site.database, &gaps);
         let hash = site.card.as_deref().unwrap_or(rebuilt).hash();
-        let is_complete =
-            gaps.is_empty() && site.card.as_ref().is_none_or(|card| card.complete || !site.is_card_only());
+        let is_complete = gaps.is_empty() && site.card.as_ref().is_none_or(|card| card.complete || !site.is_card_only);
         let mut stops = Self { of_everything: None, open_gap, gaps, of_files: HashMap::new(), hash, is_complete };
         let card_version = site.card.as_ref().map(|card| card.postgres);
         if site.pin.is_none() && site.database.config.require_version_pin {
@@ -191,7 +190,7 @@ pub fn missing_partitions(site: &Site, base: &Card, seen: &Observation) -> Optio
 }
 
 fn omitted_flags(site: &Site, bound: &Bound) -> Option<Stop> {
-    let card = site.card.as_ref().filter(|_| bound.writes().next().is_some() && site.is_card_only())?;
+    let card = site.card.as_ref().filter(|_| bound.writes().next().is_some() && site.is_card_only)?;
     let written = bound.writes().flat_map(|(_, write)| {
         write.assigned.iter().filter_map(|(column, _)| Some((bound.table_of(write.target)?, column)))
     });

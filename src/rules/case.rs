@@ -110,10 +110,7 @@ impl Case<'_> {
                 code(table),
                 self.settings.small_table_rows
             ),
-            query: Some(format!(
-                "SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;",
-                quote_literal(&name::qualified_sql(table))
-            )),
+            query: Some(size_query(table)),
             assume: Some(format!("row_estimate {table} ROWS")),
             ..Question::default()
         })
@@ -139,6 +136,14 @@ impl Case<'_> {
         );
         self.ask_card(table, Kind::IndexExists, what, query)
     }
+}
+
+/// The planner's estimate, which costs production nothing to give.
+pub fn size_query(table: &str) -> String {
+    format!(
+        "SELECT reltuples::bigint FROM pg_class WHERE oid = {}::regclass;",
+        quote_literal(&name::qualified_sql(table))
+    )
 }
 
 pub fn cite_change(ledger: &Ledger, change: &Change) -> Vec<String> {

@@ -1,20 +1,10 @@
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use super::case::cite_shape;
 use super::{Case, Claim, Said};
 use crate::card::name;
 use crate::ledger::{Kind, Ledger, Severity, code};
 use crate::sql::bind::{Block, Bound, ColumnRef, Literal, Origin, Term};
-
-static BARE_DATE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{4}|\d{8}|today|yesterday|tomorrow)\s*$")
-        .expect("a valid pattern")
-});
-/// With six nines nothing is lost.
-static LAST_SECOND: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"23:59(:59(\.\d{1,5})?)?([^\d.:]|$)").expect("a valid pattern"));
 
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some(bound) = case.bound() else { return Vec::new() };
@@ -90,9 +80,13 @@ fn timestamp_column(case: &Case, bound: &Bound, term: &Term) -> Option<String> {
     })
 }
 
+fn is_bare_date(text: &str) -> bool {
+    regex!(r"^\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{4}|\d{8}|today|yesterday|tomorrow)\s*$").is_match(text)
+}
+
 fn is_date(case: &Case, bound: &Bound, term: &Term) -> bool {
     roots(bound, term).into_iter().all(|term| match term {
-        Term::Literal(Literal::Text(text)) => BARE_DATE.is_match(text),
+        Term::Literal(Literal::Text(text)) => is_bare_date(text),
         Term::Cast(inner, to) => to == "date" || to.starts_with("timestamp") && is_date(case, bound, inner),
         Term::Call(call) => ["current_date", "date", "to_date", "make_date"].contains(&call.name.as_str()),
         Term::Operator(operator, date, days) if operator == "+" || operator == "-" => {
@@ -102,6 +96,8 @@ fn is_date(case: &Case, bound: &Bound, term: &Term) -> bool {
     })
 }
 
+/// With six nines nothing is lost.
 fn ends_a_second_early(limit: &Term) -> bool {
-    limit.walk().any(|term| matches!(term, Term::Literal(Literal::Text(text)) if LAST_SECOND.is_match(text)))
+    let last_second = regex!(r"23:59(:59(\.\d{1,5})?)?([^\d.:]|$)");
+    limit.walk().any(|term| matches!(term, Term::Literal(Literal::Text(text)) if last_second.is_match(text)))
 }

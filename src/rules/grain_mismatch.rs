@@ -5,7 +5,8 @@ use super::{Case, Claim, Said};
 use crate::card::Card;
 use crate::ledger::{Kind, Ledger, Question, Severity, code, code_list};
 use crate::sql::bind::grain::Grain;
-use crate::sql::bind::{Block, Bound, Call, ColumnRef, Literal, Origin, SourceId, Term};
+use crate::sql::bind::repeats::repeaters;
+use crate::sql::bind::{Block, Bound, Call, ColumnRef, Origin, SourceId, Term};
 
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some(bound) = case.bound() else { return Vec::new() };
@@ -24,7 +25,7 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
                 .filter(|(_, operator, value)| *operator == "=" && value.columns().next().is_none());
             let fixed =
                 block.group_by.iter().chain(call.partition.iter().flatten()).chain(filtered.map(|(tested, ..)| tested));
-            let repeaters = repeaters(bound, &grain, block, &read, fixed.collect(), false);
+            let repeaters = repeaters(&grain, block, &read, fixed.collect());
             let names: BTreeSet<String> = read.iter().map(|column| bound.column_name(column, case.card())).collect();
             let measure = format!("{} of {}", code(call.name.to_uppercase()), code_list(names));
             said.extend(verdict(case, ledger, bound, &repeaters, &measure));
@@ -46,137 +47,6 @@ fn measures(block: &Block) -> impl Iterator<Item = &Call> {
         .aggregates()
         .chain(windows)
         .filter(|call| ["sum", "avg", "count"].contains(&call.name.as_str()) && !call.distinct)
-}
-
-/// Whether an outer join keeps only the rows without a match, and so repeats nothing.
-fn is_unmatched(bound: &Bound, card: &Card, block: &Block, source: SourceId) -> bool {
-    let is_joined_on = |column: &ColumnRef| {
-        block
-            .joins
-            .iter()
-            .flat_map(|join| &join.conditions)
-            .flat_map(Term::comparisons)
-            .any(|(tested, ..)| tested.as_column() == Some(column))
-    };
-    let shows_no_match = |column: &ColumnRef| {
-        column.source == source
-            && (is_joined_on(column)
-                || bound.trace(column, card).is_none_or(|(_, column)| column.not_null != Some(false)))
-    };
-    block.is_optional(source)
-        && block
-            .filter
-            .iter()
-            .any(|term| matches!(term, Term::IsNull(tested) if tested.as_column().is_some_and(shows_no_match)))
-}
-
-/// The outer columns that one row of a lateral subquery or a function gives one value each, or else the outer rows.
-fn correlation(bound: &Bound, source: SourceId) -> (Vec<&Term>, Vec<SourceId>) {
-    let (conditions, outer): (Vec<&Term>, Vec<&ColumnRef>) = match &bound.sources[source].origin {
-        Origin::Block(inner, None) => {
-            (bound.blocks[*inner].conditions().collect(), bound.outer_columns(&bound.blocks[*inner]))
-        }
-        Origin::Function(arguments) => (Vec::new(), arguments.iter().flat_map(Term::columns).collect()),
-        _ => Default::default(),
-    };
-    let equalities = conditions.into_iter().flat_map(Term::comparisons).filter(|(_, operator, _)| *operator == "=");
-    let equated: Vec<&Term> = equalities
-        .map(|(term, ..)| term)
-        .filter(|term| term.as_column().is_some_and(|column| outer.contains(&column)))
-        .collect();
-    let rows = outer
-        .iter()
-        .filter(|column| equated.iter().all(|term| term.as_column() != Some(column)))
-        .map(|column| column.source)
-        .collect();
-    (equated, rows)
-}
-
-/// The sources that can give several rows for one row of what is read and one value of `fixed`.
-fn repeaters<'a>(
-    bound: &'a Bound,
-    grain: &'a Grain<'a>,
-    block: &'a Block,
-    read: &[&'a ColumnRef],
-    fixed: Vec<&'a Term>,
-    is_inner: bool,
-) -> Vec<SourceId> {
-    let own: BTreeSet<SourceId> =
-        read.iter().map(|column| column.source).filter(|source| block.sources.contains(source)).collect();
-    if own.is_empty() {
-        return Vec::new();
-    }
-    let unmatched = block.sources.iter().copied().filter(|source| is_unmatched(bound, grain.card, block, *source));
-    let (equated, outer_rows): (Vec<_>, Vec<_>) = own.iter().map(|source| correlation(bound, *source)).unzip();
-    let pinned = grain.pin(
-        block,
-        own.iter().copied().chain(unmatched).chain(outer_rows.concat()).collect(),
-        [fixed, equated.concat()].concat(),
-    );
-    let keys = block.distinct.as_ref().or(Some(&block.group_by).filter(|keys| !keys.is_empty()));
-    if is_inner && keys.is_some_and(|keys| keys.iter().all(|key| pinned.has(key))) {
-        return Vec::new();
-    }
-    let loose: Vec<SourceId> =
-        block.sources.iter().copied().filter(|source| !pinned.sources.contains(source)).collect();
-    // The join may be inside a subquery or a view, whose columns then give all else that is read one value.
-    let is_determining = |source: &&SourceId| {
-        let columns = block
-            .terms()
-            .flat_map(Term::walk)
-            .filter(|term| term.as_column().is_some_and(|column| column.source == **source));
-        own.len() == 1 || {
-            let pinned = grain.pin(block, BTreeSet::new(), columns.collect()).sources;
-            own.iter().all(|other| other == *source || pinned.contains(other))
-        }
-    };
-    let Some(&source) = own.iter().find(is_determining).filter(|_| loose.is_empty()) else { return loose };
-    let Origin::Block(inner, _) = bound.sources[source].origin else { return Vec::new() };
-    let is_window = |column: &ColumnRef| {
-        bound
-            .behind(column)
-            .is_some_and(|(_, term)| term.walk().any(|term| matches!(term, Term::Call(call) if call.window)))
-    };
-    let is_few = |limit: &Term| matches!(limit, Term::Literal(Literal::Number(rows)) if rows.parse::<u64>().is_ok_and(|rows| rows > 2));
-    // A condition on a window function may pick one row of each.
-    let picks_one = |condition: &Term| {
-        condition.columns().any(is_window)
-            && !condition.comparisons().iter().any(|(_, operator, limit)| operator.starts_with('<') && is_few(limit))
-    };
-    let is_deduplicated = !bound.blocks[inner].arms.is_empty() && bound.blocks[inner].distinct.is_some();
-    if is_deduplicated
-        || read.iter().any(|column| is_window(column))
-        || block.terms().flat_map(Term::walk).filter(|term| term.comparisons().len() > 1).any(picks_one)
-        || is_inner && block.terms().flat_map(Term::columns).any(is_window)
-    {
-        return Vec::new();
-    }
-    let without_source =
-        grain.pin(block, BTreeSet::new(), if is_inner { Vec::new() } else { block.group_by.iter().collect() });
-    let constant =
-        block.terms().flat_map(Term::walk).filter(|term| without_source.has(term)).filter_map(Term::as_column);
-    let behind = |columns: Vec<&'a ColumnRef>| -> Vec<(&'a Block, &'a Term)> {
-        columns
-            .into_iter()
-            .filter(|column| column.source == source)
-            .filter_map(|column| column.position)
-            .flat_map(|position| bound.outputs_at(inner, position))
-            .collect()
-    };
-    let (terms, fixed) = (behind(read.to_vec()), behind(constant.collect()));
-    let within = |(arm, _): (&'a Block, &Term)| {
-        let of_arm = |all: &[(&'a Block, &'a Term)]| -> Vec<&'a Term> {
-            all.iter().filter(|(block, _)| std::ptr::eq(*block, arm)).map(|(_, term)| *term).collect()
-        };
-        // An aggregate has a grain of its own.
-        let read: Vec<&ColumnRef> = of_arm(&terms).into_iter().flat_map(|term| bound.reads(term)).collect();
-        if of_arm(&terms).iter().any(|term| term.has_aggregate()) {
-            Vec::new()
-        } else {
-            repeaters(bound, grain, arm, &read, of_arm(&fixed), true)
-        }
-    };
-    bound.outputs_at(inner, 0).into_iter().flat_map(within).collect()
 }
 
 /// The tables behind a source, or `None` if we cannot see them all.

@@ -32,8 +32,8 @@ use anyhow::{Context, Result};
 
 use crate::change::Settings;
 use crate::ledger::check::{Needs, is_assurance};
-use crate::ledger::{Finding, Ids, Kind, Ledger, Question, Severity, Snippet};
-pub use case::{Case, FileKind};
+use crate::ledger::{Finding, Ids, Kind, Ledger, Question, Severity, Snippet, code};
+pub use case::{Case, FileKind, size_query};
 pub use no_lock_timeout::keep_once;
 use waiver::Waiver;
 pub use write_statement::writes;
@@ -172,7 +172,7 @@ fn enter(rule: &Rule, said: Vec<Said>, waivers: &[Waiver], settings: &Settings, 
                 let mut fix = rule.advice().filter(|_| claim.severity != Severity::Note);
                 if let Some(waiver) = waiver.filter(|_| claim.severity != Severity::Note) {
                     claim.cites.push(ledger.record(ids, waiver.entry()));
-                    claim.message = format!("Waived ({}). {}", crate::ledger::code(&waiver.reason), claim.message);
+                    claim.message = format!("Waived ({}). {}", code(&waiver.reason), claim.message);
                     (claim.severity, claim.snippets, fix) = (Severity::Note, Vec::new(), None);
                 } else if let Some(Some(severity)) =
                     setting.filter(|_| claim.severity != Severity::Note && !is_assurance(rule.name))

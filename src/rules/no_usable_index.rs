@@ -1,7 +1,7 @@
 use super::{Case, Claim, FileKind, Said};
 use crate::change::Outcome;
 use crate::ledger::{Kind, Ledger, Severity, code, code_list};
-use crate::sql::bind::{Block, Bound, Origin, index};
+use crate::sql::bind::{Block, Bound, Origin, Term, index};
 
 pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let is_judged = case.file == FileKind::Queries && !matches!(case.seen.outcome, Outcome::Failed(_));
@@ -35,7 +35,7 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
 /// The planner pushes more conditions down into a plain subquery than the binder does.
 fn is_narrowed_from_outside(bound: &Bound, block: &Block) -> bool {
     let is_it = |source: usize| matches!(bound.sources[source].origin, Origin::Block(inner, _) if std::ptr::eq(&bound.blocks[inner], block));
-    let is_alone = |outer: &Block, condition: &crate::sql::bind::Term| {
+    let is_alone = |outer: &Block, condition: &Term| {
         condition.columns().any(|column| is_it(column.source))
             && condition.columns().all(|column| is_it(column.source) || !outer.sources.contains(&column.source))
     };

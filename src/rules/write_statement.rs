@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::case::cite_shape;
 use super::{Case, Claim, Said};
@@ -44,22 +43,26 @@ pub fn writes(case: &Case) -> bool {
 
 /// A function's body is read, since no invented row may reach the call.
 pub fn calls_a_writer(case: &Case) -> bool {
-    static WRITES: LazyLock<Regex> = LazyLock::new(|| {
-        let verbs = r"(insert|merge)\s+into|delete\s+from|update\s+(only\s+)?\S+(\s+(as\s+)?\w+)?\s+set|for\s+(update|share)|truncate|execute|lock\s+table|(create|alter|drop)\s+(table|index)";
-        Regex::new(&format!(r"(?i)\b({verbs})\b")).expect("a valid pattern")
-    });
-    static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\w+)"?\s*\("#).expect("a valid pattern"));
+    let writing_verb = regex!(
+        r"(?ix) \b( (insert|merge)\s+into | delete\s+from | update\s+(only\s+)?\S+(\s+(as\s+)?\w+)?\s+set
+            | for\s+(update|share) | truncate | execute | lock\s+table | (create|alter|drop)\s+(table|index) )\b"
+    );
+    let call = regex!(r#"(\w+)"?\s*\("#);
     let mut pending: Vec<&str> = case.bound().iter().flat_map(|bound| &bound.functions).map(String::as_str).collect();
     let mut seen = BTreeSet::new();
     while let Some(name) = pending.pop() {
         // The server lets no other kind of function write.
         let volatile = case.card().functions_named(name).filter(|function| function.volatility == Volatility::Volatile);
         let bodies: Vec<&str> = volatile.map(|function| function.definition.as_str()).collect();
-        if WITH_EFFECTS.iter().any(|start| name.starts_with(start)) || bodies.iter().any(|body| WRITES.is_match(body)) {
+        if WITH_EFFECTS.iter().any(|start| name.starts_with(start))
+            || bodies.iter().any(|body| writing_verb.is_match(body))
+        {
             return true;
         }
-        let called =
-            bodies.into_iter().flat_map(|body| CALL.captures_iter(body)).filter_map(|call| Some(call.get(1)?.as_str()));
+        let called = bodies
+            .into_iter()
+            .flat_map(|body| call.captures_iter(body))
+            .filter_map(|found| Some(found.get(1)?.as_str()));
         pending.extend(called.filter(|name| seen.insert(*name)));
     }
     false

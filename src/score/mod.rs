@@ -2,6 +2,7 @@
 
 mod decision;
 pub mod fixtures;
+pub mod mask;
 pub mod render;
 mod tally;
 
@@ -14,10 +15,12 @@ use crate::card::Card;
 use crate::ledger::{Ids, Kind, Ledger};
 use crate::model::Model;
 use crate::project::config;
-use crate::project::files::{InMemory, is_sql};
+use crate::project::files::InMemory;
+use crate::project::path::is_sql;
 use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
-use crate::review::{self, Request, Reviewed, Scope, Verdict};
+use crate::review::{self, Request, Reviewed, Verdict};
+use crate::sql::Statement;
 use crate::sql::bind::{Origin, bind};
 use crate::sql::split::split;
 use decision::{Decision, Evidence};
@@ -113,21 +116,7 @@ fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Revi
     ];
     let files: InMemory =
         own.map(|(path, text)| (path.to_owned(), text.to_owned())).into_iter().chain(drafts.clone()).collect();
-    let (engines, progress, today) = (options.engines, options.progress, chrono::Utc::now().date_naive());
-    let review = review::run(&Request {
-        id: String::new(),
-        base: &files,
-        head: &files,
-        changed: &changed,
-        scope: Scope::Paths,
-        assumed: &[],
-        today,
-        engines,
-        cache: options.cache,
-        model: None,
-        progress,
-    })?;
-
+    let review = review::run(&Request::of_paths(&files, &changed, options.engines, options.cache, options.progress))?;
     let mut by_path: HashMap<String, Vec<Reviewed>> = HashMap::new();
     for one in review.statements {
         if let Some(gap) = one.ledger.given(Kind::CatalogGap).next() {
@@ -146,7 +135,7 @@ fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Revi
 /// What a team could write in an afternoon, with no schema.
 fn baseline_allows(sql: &str) -> bool {
     let statements = split(sql).unwrap_or_default();
-    let is_limited_read = |statement: &crate::sql::Statement| {
+    let is_limited_read = |statement: &Statement| {
         let Ok(bound) = bind(&statement.numbered().sql, &Card::empty(0), &[]) else { return false };
         let reads_table = bound.sources.iter().any(|source| matches!(source.origin, Origin::Opaque));
         bound.is_read_only() && (!reads_table || bound.blocks[bound.root].limit.is_some())

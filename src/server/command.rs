@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 use crate::ledger::Kind;
+use crate::ledger::code;
 use crate::ledger::facts::{self, Fact};
 
 const PREFIX: &str = "/sqlvouch";
@@ -66,7 +67,7 @@ pub fn parse(line: &str, origin: &str) -> Result<Command> {
             ensure!(!rest.is_empty(), "`override` needs a reason");
             Command::Override(rest.to_owned())
         }
-        _ => bail!("{} is not a command", crate::ledger::code(verb)),
+        _ => bail!("{} is not a command", code(verb)),
     })
 }
 

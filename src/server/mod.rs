@@ -1,6 +1,7 @@
 //! The GitHub App: routes that store jobs, and workers that run them.
 
 mod command;
+mod explain;
 mod housekeeping;
 mod job;
 mod metrics;
@@ -8,6 +9,7 @@ mod obey;
 mod publish;
 mod reviewer;
 pub mod setup;
+mod standing;
 mod webhook;
 mod worker;
 
@@ -22,7 +24,7 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
@@ -79,7 +81,6 @@ impl Service {
 }
 
 pub async fn serve(settings: Settings) -> Result<()> {
-    use secrecy::ExposeSecret;
     let store =
         Store::open(settings.store_url.as_ref().map(ExposeSecret::expose_secret), &settings.data_directory, true)
             .await?;

@@ -1,18 +1,16 @@
-//! Carries out the commands on a pull request, and says what stands after them.
+//! Carries out the commands on a pull request.
 
 use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::Result;
 use askama::Template;
-use serde_json::Value;
 
 use super::Service;
 use super::command::{self, Command};
-use crate::card::name;
-use crate::github::Repository;
-use crate::ledger::facts::{DATABASE, Fact};
-use crate::ledger::{Kind, code};
-use crate::rules;
+use super::explain::explain;
+use super::standing::{Standing, is_about, origin, standing};
+use crate::github::{Fault, Repository};
+use crate::ledger::code;
 use crate::store::{CommandState, Said, Target};
 
 #[derive(Template)]
@@ -22,59 +20,6 @@ struct Reply {
     lines: Vec<String>,
     page: Option<&'static str>,
     shows_help: bool,
-}
-
-/// What the accepted commands add up to.
-#[derive(Default)]
-pub struct Standing {
-    pub facts: Vec<Fact>,
-    /// The digest of the SQL that each is for, and who said it and why.
-    overrides: Vec<(String, String)>,
-    pub notes: Vec<String>,
-}
-
-impl Standing {
-    pub fn override_of(&self, sql_digest: &str) -> Option<String> {
-        self.overrides.iter().rfind(|(digest, _)| digest == sql_digest).map(|(_, by)| by.clone())
-    }
-}
-
-fn origin(said: &Said) -> String {
-    format!(
-        "{} at {}",
-        said.author,
-        chrono::DateTime::from_timestamp_millis(said.said_at).unwrap_or_default().format("%Y-%m-%d %H:%M UTC")
-    )
-}
-
-fn is_about(fact: &Fact, kind: Kind, object: &str) -> bool {
-    let spelled = |object: &str| name::canonical(object, 1).trim_start_matches("public.").to_owned();
-    fact.kind == kind && (fact.object == DATABASE || spelled(&fact.object) == spelled(object))
-}
-
-/// `ignored` is the author, where a second person must speak.
-pub fn standing(commands: &[Said], ignored: Option<&str>) -> Standing {
-    let mut standing = Standing::default();
-    for said in commands.iter().filter(|said| said.state == CommandState::Accepted) {
-        match command::parse(&said.line, &origin(said)) {
-            Ok(Command::Assume(_) | Command::Forget(..)) if ignored == Some(&said.author) => {
-                standing
-                    .notes
-                    .push(format!("`second_person` is on, so the author's own {} is ignored.", code(&said.line)));
-            }
-            Ok(Command::Assume(fact)) => {
-                let adds = matches!(fact.kind, Kind::Note | Kind::RequiredFilter);
-                standing.facts.retain(|old| !is_about(old, fact.kind, &fact.object) || adds && old.value != fact.value);
-                standing.facts.push(fact);
-            }
-            Ok(Command::Forget(kind, object)) => standing.facts.retain(|fact| !is_about(fact, kind, &object)),
-            Ok(Command::Override(reason)) => {
-                standing.overrides.push((said.sql_digest.clone(), format!("{}: {}", code(origin(said)), code(reason))))
-            }
-            _ => {}
-        }
-    }
-    standing
 }
 
 /// Every step can be repeated, and a command is settled only after its answer is there.
@@ -105,7 +50,7 @@ pub(super) async fn pending(
             if let Err(error) = repository
                 .react(said.comment_id, if said.state == CommandState::Accepted { "+1" } else { "confused" })
                 .await
-                && crate::github::Fault::status_of(&error).is_none_or(|status| status >= 500)
+                && Fault::status_of(&error).is_none_or(|status| status >= 500)
             {
                 return Err(error);
             }
@@ -163,7 +108,7 @@ async fn carry_out(
         Ok(Command::Explain(id)) => {
             let report =
                 service.store.last_review(target, i64::MAX).await?.map(|review| review.report).unwrap_or_default();
-            explain(&report, &id, &mut reply);
+            (reply.lines, reply.page) = explain(&report, &id);
             refusal = (reply.lines.is_empty() && reply.page.is_none())
                 .then(|| format!("{} is no id in the last review, and no rule", code(&id)));
         }
@@ -171,44 +116,4 @@ async fn carry_out(
     said.state = if refusal.is_some() { CommandState::Refused } else { CommandState::Accepted };
     reply.lines.extend(refusal.map(|refusal| format!("That did nothing: {refusal}.")));
     Ok(reply)
-}
-
-fn explain(report: &Value, id: &str, reply: &mut Reply) {
-    let find = |list: &str, id: &str| {
-        let ledgers = ["statements", "files"]
-            .into_iter()
-            .filter_map(|part| report[part].as_array())
-            .flatten()
-            .map(|subject| &subject["ledger"]);
-        ledgers
-            .filter_map(|ledger| ledger[list].as_array())
-            .flatten()
-            .find(|item| item["id"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(id)))
-    };
-    let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
-    let describe = |row: &Value| {
-        let optional =
-            |key, lead: &str| row[key].as_str().map_or(String::new(), |value| format!("{lead}{}", code(value)));
-        let [id, kind, confidence, source] = ["id", "kind", "confidence", "source"].map(|key| text(row, key));
-        format!(
-            "{id}: {kind} of {}{} ({confidence}, source {source}{}).",
-            code(text(row, "object")),
-            optional("value", " is "),
-            optional("origin", ", from ")
-        )
-    };
-    reply.lines.extend(find("assumptions", id).map(describe));
-    let finding = find("findings", id);
-    if let Some(finding) = finding {
-        reply.lines.push(format!("{}: {}", text(finding, "id"), text(finding, "message")));
-        let cited = finding["depends_on"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .take(20)
-            .filter_map(|id| find("assumptions", id.as_str()?));
-        reply.lines.extend(cited.map(describe));
-    }
-    reply.page =
-        rules::named(&finding.map_or(id.to_owned(), |finding| text(finding, "claim"))).ok().map(|rule| rule.page);
 }

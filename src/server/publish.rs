@@ -4,8 +4,8 @@ use anyhow::Result;
 use askama::Template;
 
 use super::job::Attempt;
-use super::obey;
 use super::reviewer::Output;
+use super::standing::standing;
 use crate::github::{CheckRun, Completion, Fault};
 use crate::ledger::code;
 use crate::report::comment::{self, MARKER};
@@ -67,8 +67,7 @@ impl Attempt<'_> {
                 reason: reason.clone(),
                 effect: Effect::Holds,
             });
-            let overridden =
-                obey::standing(&self.service.store.commands(self.target).await?, None).override_of(&sql_digest);
+            let overridden = standing(&self.service.store.commands(self.target).await?, None).override_of(&sql_digest);
             let summary = GaveUp { reason: &reason, overridden: overridden.as_deref() }.to_string();
             let output =
                 Output { review: review.concluded(), exchanges: serde_json::json!([]), sql_digest, overridden };

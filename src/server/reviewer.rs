@@ -7,13 +7,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Service, obey};
+use super::Service;
+use super::standing::standing;
 use crate::github::Tree;
 use crate::ledger::code;
 use crate::model::Model;
 use crate::project;
 use crate::project::config::{self, Config};
-use crate::project::files::{Merged, is_sql};
+use crate::project::files::Merged;
+use crate::project::path::{is_sql, is_under};
 use crate::rehearsal::{Cache, EngineTrouble};
 use crate::review::{self, Conclusion, Effect, Request, Review, Scope, Unreviewed};
 use crate::sql::sha256;
@@ -51,27 +53,21 @@ pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output
 fn run(service: &Service, input: &Input) -> Result<Output> {
     let Input { base, fork, head, changed, .. } = input;
     let config = Config::read(&**base).unwrap_or_default();
-    let standing = obey::standing(&input.commands, input.author.as_deref().filter(|_| config.second_person));
+    let standing = standing(&input.commands, input.author.as_deref().filter(|_| config.second_person));
     let model = service
         .settings
         .endpoint
         .clone()
         .map(|endpoint| Model::new(endpoint, Some(input.cache.join("model"))))
         .transpose()?;
-    let id = uuid::Uuid::new_v4().to_string();
+
     let cache = Cache { directory: input.cache.join("histories"), most_bytes: service.settings.cache_bytes };
     let request = Request {
-        id: id.clone(),
-        base: &**base,
         head: &Merged::new(&**base, head, changed).since(&**fork),
-        changed,
         scope: Scope::Branch,
         assumed: &standing.facts,
-        today: chrono::Utc::now().date_naive(),
-        engines: &service.settings.engines,
-        cache: Some(&cache),
         model: model.as_ref(),
-        progress: &|_| {},
+        ..Request::of_paths(&**base, changed, &service.settings.engines, Some(&cache), &|_| {})
     };
     let result = review::run(&request);
     base.check_reads().and(fork.check_reads()).and(head.check_reads())?;
@@ -80,14 +76,14 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         Err(error) if error.is::<EngineTrouble>() => return Err(error),
         // The base branch's own files are at fault, and another attempt would not help.
         Err(error) => {
-            let mut review = Review::new(&id);
+            let mut review = Review::new(&request.id);
             let reason = format!(
                 "the base branch's configuration, facts or card cannot be used: {}",
                 code(format!("{error:#}"))
             );
             let histories = project::evident_histories(&**base);
             base.check_reads()?;
-            let is_history = |path: &str| histories.iter().any(|directory| project::files::is_under(path, directory));
+            let is_history = |path: &str| histories.iter().any(|directory| is_under(path, directory));
             let affected = changed.iter().filter(|path| is_sql(path) || is_history(path) || *path == config::FILE);
             review.not_reviewed.extend(affected.map(|path| Unreviewed {
                 path: path.clone(),

@@ -13,7 +13,7 @@ use serde_json::Value;
 use sha2::Sha256;
 
 use super::{Service, command};
-use crate::store::{self, CommandState, MergeGroup, Said, Target};
+use crate::store::{self, CommandState, Event, MergeGroup, Said, Target};
 
 pub(super) async fn receive(
     State(service): State<Arc<Service>>,
@@ -60,10 +60,10 @@ fn payload(content_type: &str, body: &[u8]) -> Option<Value> {
 }
 
 /// Returns whether there was anything to do. Events and actions that we do not know are ignored.
-async fn handle(service: &Service, event: &str, delivery: &str, payload: &Value) -> Result<bool> {
+async fn handle(service: &Service, name: &str, delivery: &str, payload: &Value) -> Result<bool> {
     let Some(installation) = payload["installation"]["id"].as_i64() else { return Ok(false) };
     let action = payload["action"].as_str().unwrap_or_default();
-    let removed: Vec<Option<i64>> = match (event, action) {
+    let removed: Vec<Option<i64>> = match (name, action) {
         ("installation", "deleted") => vec![None],
         ("installation_repositories", "removed") => list(&payload["repositories_removed"])
             .filter_map(|repository| repository["id"].as_i64())
@@ -78,14 +78,16 @@ async fn handle(service: &Service, event: &str, delivery: &str, payload: &Value)
         tokio::task::spawn_blocking(|| std::fs::remove_dir_all(cache).is_ok()).await?;
     }
     let repository = payload["repository"]["id"].as_i64().zip(payload["repository"]["full_name"].as_str());
-    let mut targets = Vec::new();
-    if let Some((repository_id, name)) = repository {
-        let blank = Target { installation, repository_id, repository: name.to_owned(), number: 0, merge_group: None };
-        targets = targets_of(service, (event, action), payload, blank).await?;
+    let mut event = Event::default();
+    if let Some((repository_id, repository)) = repository {
+        let blank =
+            Target { installation, repository_id, repository: repository.to_owned(), number: 0, merge_group: None };
+        event = read_event(service, (name, action), payload, blank).await?;
     }
-    let has_acted = !targets.is_empty() || !removed.is_empty();
+    let has_acted = !event.targets.is_empty() || !removed.is_empty();
     if has_acted {
-        service.store.accept(Some(delivery).filter(|guid| !guid.is_empty()), &targets).await?;
+        event.delivery = (!delivery.is_empty()).then(|| delivery.to_owned());
+        service.store.accept(event).await?;
         service.work_arrived.notify_one();
     }
     Ok(has_acted)
@@ -95,42 +97,39 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-async fn targets_of(service: &Service, kind: (&str, &str), payload: &Value, blank: Target) -> Result<Vec<Target>> {
-    let numbered = |number: i64| Target { number, ..blank.clone() };
-    let pull_request =
-        || Vec::from_iter(payload["pull_request"]["number"].as_i64().or(payload["number"].as_i64()).map(numbered));
+async fn read_event(service: &Service, kind: (&str, &str), payload: &Value, blank: Target) -> Result<Event> {
+    let about = |target: Option<Target>| Event { targets: Vec::from_iter(target), ..Event::default() };
+    let numbered = |number: Option<i64>| about(number.map(|number| Target { number, ..blank.clone() }));
+    let pull_request = || numbered(payload["pull_request"]["number"].as_i64().or(payload["number"].as_i64()));
     Ok(match kind {
         ("pull_request", "opened" | "synchronize" | "reopened" | "ready_for_review" | "closed") => pull_request(),
         ("pull_request", "edited") if !payload["changes"]["base"].is_null() => pull_request(),
-        ("merge_group", "checks_requested") => Vec::from_iter(merge_group(&payload["merge_group"], blank)),
+        ("merge_group", "checks_requested") => about(merge_group(&payload["merge_group"], blank)),
         ("issue_comment", "created") if !payload["issue"]["pull_request"].is_null() => {
-            let Some(target) = payload["issue"]["number"].as_i64().map(numbered) else { return Ok(Vec::new()) };
             let commands = commands(&payload["comment"]).unwrap_or_default();
-            for said in &commands {
-                service.store.add_command(&target, said).await?;
-            }
-            Vec::from_iter((!commands.is_empty()).then_some(target))
+            let number = payload["issue"]["number"].as_i64().filter(|_| !commands.is_empty());
+            Event { commands, ..numbered(number) }
         }
-        (event @ ("check_run" | "check_suite"), "rerequested" | "requested_action") => {
-            let check = &payload[event];
-            if check["app"]["id"].as_u64().is_some_and(|app| app != service.app.id) {
-                return Ok(Vec::new());
-            }
-            let mut targets =
-                Vec::from_iter(check["external_id"].as_str().and_then(|id| id.parse().ok()).map(numbered));
-            if targets.is_empty() {
-                let head = check["head_sha"].as_str().unwrap_or_default();
-                targets = service.store.targets_at(blank.installation, blank.repository_id, head).await?;
-                targets.extend(list(&check["pull_requests"]).filter_map(|pull| pull["number"].as_i64()).map(numbered));
-            }
-            for target in &mut targets {
-                target.repository.clone_from(&blank.repository);
-                service.store.outdate_reviews(target).await?;
-            }
-            targets
+        (name @ ("check_run" | "check_suite"), "rerequested" | "requested_action") => {
+            Event { targets: checked_by(service, &payload[name], blank).await?, asks_again: true, ..Event::default() }
         }
-        _ => Vec::new(),
+        _ => Event::default(),
     })
+}
+
+/// What a check run, or a suite, of ours is about.
+async fn checked_by(service: &Service, check: &Value, blank: Target) -> Result<Vec<Target>> {
+    let numbered = |number: i64| Target { number, ..blank.clone() };
+    if check["app"]["id"].as_u64().is_some_and(|app| app != service.app.id) {
+        return Ok(Vec::new());
+    } else if let Some(number) = check["external_id"].as_str().and_then(|id| id.parse().ok()) {
+        return Ok(vec![numbered(number)]);
+    }
+    let head = check["head_sha"].as_str().unwrap_or_default();
+    let reviewed = service.store.targets_at(blank.installation, blank.repository_id, head).await?;
+    // The repository may have been renamed since.
+    let reviewed = reviewed.into_iter().map(|target| Target { repository: blank.repository.clone(), ..target });
+    Ok(reviewed.chain(list(&check["pull_requests"]).filter_map(|pull| pull["number"].as_i64()).map(numbered)).collect())
 }
 
 /// The payload has no pull request, but the branch is named `gh-readonly-queue/BASE/pr-NUMBER-SHA`.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Service;
 use super::job::{Attempt, LeaseLost};
 use crate::github::Fault;
-use crate::store::Job;
+use crate::store::{Event, Job};
 
 const POLL: Duration = Duration::from_millis(500);
 /// After these, only the check is still completed, with the reason.
@@ -64,40 +64,43 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
         let has_written = !result.is_err_and(|error| error.is::<LeaseLost>())
             || store.last_review(&job.target, i64::MAX).await?.is_some();
         if has_written && store.knows_installation(job.target.installation).await? {
-            store.outdate_reviews(&job.target).await?;
-            store.enqueue(&job.target).await?;
+            store.accept(Event { targets: vec![job.target.clone()], asks_again: true, ..Event::default() }).await?;
         }
         return Ok(());
     }
-    let Err(error) = result else { return store.finish(job).await };
+    match result {
+        Ok(()) => store.finish(job).await,
+        Err(error) => after_failure(service, job, &error).await,
+    }
+}
+
+async fn after_failure(service: &Service, job: &Job, error: &anyhow::Error) -> Result<()> {
+    let store = &service.store;
     let (text, count) = (format!("{error:#}"), |next| service.metrics.failures.get_or_create(&[("next", next)]).inc());
     tracing::warn!(job = job.target.key(), attempt = job.attempts, error = text, "attempt failed");
+    let most_attempts =
+        if error.downcast_ref().is_some_and(Fault::may_pass) { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS };
     if let Some(Fault::RateLimited(wait)) = error.downcast_ref() {
         count("rate_limit_wait");
         store.pause(job.target.installation, *wait).await?;
         store.release(job, *wait, None).await
-    } else if job.attempts
-        >= if error.downcast_ref().is_some_and(Fault::may_pass) { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS }
-    {
+    } else if job.attempts >= most_attempts {
         count("dropped");
         store.finish(job).await
     } else {
         count(if job.attempts == REVIEW_ATTEMPTS { "give_up" } else { "retry" });
-        let backoff = if job.attempts == REVIEW_ATTEMPTS {
-            Duration::ZERO
-        } else {
-            service.settings.retry
-                * 2u32.pow(
-                    if job.attempts > REVIEW_ATTEMPTS { job.attempts - REVIEW_ATTEMPTS } else { job.attempts - 1 }
-                        .clamp(0, 10) as u32,
-                )
-        };
-        store
-            .release(
-                job,
-                backoff.min(LONGEST_BACKOFF),
-                Some(if job.attempts > REVIEW_ATTEMPTS { &job.last_error } else { &text }),
-            )
-            .await
+        // The check names what kept the review from being made, not what went wrong in saying so.
+        let reason = if job.attempts > REVIEW_ATTEMPTS { &job.last_error } else { &text };
+        store.release(job, backoff(service.settings.retry, job.attempts), Some(reason)).await
     }
+}
+
+/// Giving up comes at once, and its own attempts wait as if from the start.
+fn backoff(first: Duration, attempts: i64) -> Duration {
+    let doublings = match attempts {
+        REVIEW_ATTEMPTS => return Duration::ZERO,
+        ..REVIEW_ATTEMPTS => attempts - 1,
+        _ => attempts - REVIEW_ATTEMPTS,
+    };
+    (first * 2u32.pow(doublings.clamp(0, 10) as u32)).min(LONGEST_BACKOFF)
 }

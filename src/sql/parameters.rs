@@ -1,9 +1,8 @@
 //! Parameters (`$1`, `:name`, `@name`, `sqlc.arg(name)`) and placeholders that a template engine would fill.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Match, regex};
 
 use super::Statement;
 use super::token::{self, Class, Token};
@@ -14,10 +13,11 @@ pub struct Numbered {
     pub count: usize,
 }
 
-static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$\{[^{}\n]*\}|\{\{[^{}\n]*\}\}|\{%[^\n]*?%\}|\{\w*\}").expect("a valid pattern"));
-
 impl Statement {
+    fn braces(&self) -> impl Iterator<Item = Match<'_>> {
+        regex!(r"\$\{[^{}\n]*\}|\{\{[^{}\n]*\}\}|\{%[^\n]*?%\}|\{\w*\}").find_iter(&self.text)
+    }
+
     /// The first `${x}`, `{{x}}` or `{}` outside strings, where it cannot be SQL.
     pub fn placeholder(&self) -> Option<&str> {
         let opens_brace = |token: &Token| token.class == Class::Symbol && token.value.contains('{');
@@ -27,15 +27,12 @@ impl Statement {
         let is_bare = |span: Range<usize>| {
             self.tokens.iter().any(|token| opens_brace(token) && span.contains(&(token.span.end - 1)))
         };
-        PLACEHOLDER.find_iter(&self.text).find(|found| is_bare(found.range())).map(|found| found.as_str())
+        self.braces().find(|found| is_bare(found.range())).map(|found| found.as_str())
     }
 
     /// The first `${x}` or `{{x}}`, also inside a string, where it may be part of a function's body.
     pub fn placeholder_in_body(&self) -> Option<&str> {
-        PLACEHOLDER
-            .find_iter(&self.text)
-            .map(|found| found.as_str())
-            .find(|found| found.starts_with("${") || found.starts_with("{{"))
+        self.braces().map(|found| found.as_str()).find(|found| found.starts_with("${") || found.starts_with("{{"))
     }
 
     /// The first psql variable (`:name`, `:'name'`) in a script.

@@ -1,6 +1,7 @@
 //! The commands said on a pull request. Its assumed facts and its override follow from these, in the order of the comments.
 
 use anyhow::Result;
+use sqlx::AnyConnection;
 
 use super::{Store, Target};
 
@@ -34,26 +35,20 @@ impl CommandState {
     }
 }
 
-impl Store {
-    /// A comment that is delivered twice counts once.
-    pub async fn add_command(&self, target: &Target, said: &Said) -> Result<()> {
-        let sql = "INSERT INTO commands (job, comment_id, position, installation, repository_id, author, line, said_at) \
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
-        let query = sqlx::query(sql)
-            .bind(target.pull_request_key())
-            .bind(said.comment_id)
-            .bind(said.position)
-            .bind(target.installation);
-        query
-            .bind(target.repository_id)
-            .bind(&said.author)
-            .bind(&said.line)
-            .bind(said.said_at)
-            .execute(&self.pool)
-            .await?;
-        Ok(())
-    }
+/// A comment that is delivered twice counts once.
+pub(super) async fn add(connection: &mut AnyConnection, target: &Target, said: &Said) -> Result<()> {
+    let sql = "INSERT INTO commands (job, comment_id, position, installation, repository_id, author, line, said_at) \
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
+    let query = sqlx::query(sql)
+        .bind(target.pull_request_key())
+        .bind(said.comment_id)
+        .bind(said.position)
+        .bind(target.installation);
+    query.bind(target.repository_id).bind(&said.author).bind(&said.line).bind(said.said_at).execute(connection).await?;
+    Ok(())
+}
 
+impl Store {
     pub async fn commands(&self, target: &Target) -> Result<Vec<Said>> {
         let sql = "SELECT comment_id, position, author, line, said_at, state, sql_digest FROM commands WHERE job = $1 ORDER BY comment_id, position";
         let rows: Vec<(i64, i64, String, String, i64, String, String)> =

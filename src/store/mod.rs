@@ -1,6 +1,7 @@
 //! What the service keeps: the queue, commands and reviews. The same SQL runs on SQLite and on PostgreSQL.
 
 mod commands;
+mod intake;
 mod queue;
 mod reviews;
 
@@ -13,6 +14,8 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyPool, AssertSqlSafe};
 
 pub use commands::{CommandState, Said};
+pub use intake::Event;
+use intake::GroupCommit;
 pub use queue::Job;
 pub use reviews::StoredReview;
 
@@ -26,6 +29,7 @@ const DAY: i64 = 86_400_000;
 pub struct Store {
     pool: AnyPool,
     is_postgres: bool,
+    group_commit: Option<GroupCommit>,
 }
 
 /// What a job is about. It holds no state of the pull request: the worker reads that when it runs.
@@ -72,6 +76,7 @@ impl Store {
             Some(url) => Self {
                 pool: options.max_connections(10).connect(url).await.context("cannot connect to SQLVOUCH_STORE")?,
                 is_postgres: true,
+                group_commit: None,
             },
             None => {
                 let file = std::path::absolute(data_directory.join(SQLITE_FILE))?;
@@ -89,7 +94,7 @@ impl Store {
                     .execute(&pool)
                     .await
                     .with_context(|| format!("cannot open {}", file.display()))?;
-                Self { pool, is_postgres: false }
+                Self { group_commit: Some(GroupCommit::start(pool.clone())), pool, is_postgres: false }
             }
         };
         store.migrate().await.context("cannot bring the store up to date")?;
@@ -153,14 +158,6 @@ impl Store {
                 .await?;
         }
         Ok(())
-    }
-
-    pub async fn has_delivery(&self, guid: &str) -> Result<bool> {
-        Ok(sqlx::query("SELECT guid FROM deliveries WHERE guid = $1")
-            .bind(guid)
-            .fetch_optional(&self.pool)
-            .await?
-            .is_some())
     }
 
     pub async fn knows_installation(&self, id: i64) -> Result<bool> {

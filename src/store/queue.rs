@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sqlx::AssertSqlSafe;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{Store, Target, now};
 
@@ -24,34 +24,18 @@ fn after(duration: Duration) -> i64 {
     now() + duration.as_millis() as i64
 }
 
+pub(super) async fn add(connection: &mut AnyConnection, target: &Target) -> Result<()> {
+    let query = sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING");
+    query.bind(target.installation).execute(&mut *connection).await?;
+    let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
+        ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, starts = 0, \
+        target = excluded.target, due_at = excluded.due_at";
+    let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
+    query.bind(serde_json::to_string(target)?).bind(now()).execute(connection).await?;
+    Ok(())
+}
+
 impl Store {
-    pub async fn enqueue(&self, target: &Target) -> Result<()> {
-        self.accept(None, std::slice::from_ref(target)).await
-    }
-
-    /// One commit, since the webhook's answer waits for the disk.
-    pub async fn accept(&self, delivery: Option<&str>, targets: &[Target]) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
-        if let Some(guid) = delivery {
-            sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING")
-                .bind(guid)
-                .bind(now())
-                .execute(&mut *transaction)
-                .await?;
-        }
-        for target in targets {
-            sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING")
-                .bind(target.installation)
-                .execute(&mut *transaction)
-                .await?;
-            let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
-            ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, starts = 0, target = excluded.target, due_at = excluded.due_at";
-            let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
-            query.bind(serde_json::to_string(target)?).bind(now()).execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
-    }
-
     /// Takes a due job of the installation that has waited longest for its turn.
     pub async fn claim(&self, term: Duration) -> Result<Option<Job>> {
         let skip_locked = if self.is_postgres { "FOR UPDATE OF jobs SKIP LOCKED" } else { "" };

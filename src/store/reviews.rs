@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row};
+use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use super::{Store, Target};
 
@@ -43,6 +43,15 @@ fn read(row: AnyRow) -> Result<StoredReview> {
         exchanges: serde_json::from_str(&text("exchanges")?)?,
         page_token: text("page_token")?,
     })
+}
+
+/// The next job then reviews again, though nothing has changed.
+pub(super) async fn outdate(connection: &mut AnyConnection, target: &Target) -> Result<()> {
+    sqlx::query("UPDATE reviews SET inputs = '' WHERE job = $1 AND inputs <> ''")
+        .bind(target.key())
+        .execute(connection)
+        .await?;
+    Ok(())
 }
 
 impl Store {
@@ -117,13 +126,8 @@ impl Store {
         targets.iter().map(|target| Ok(serde_json::from_str(target)?)).collect()
     }
 
-    /// The next job then reviews again, though nothing has changed.
     pub async fn outdate_reviews(&self, target: &Target) -> Result<()> {
-        sqlx::query("UPDATE reviews SET inputs = '' WHERE job = $1 AND inputs <> ''")
-            .bind(target.key())
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        outdate(&mut *self.pool.acquire().await?, target).await
     }
 
     pub async fn page(&self, token: &str) -> Result<Option<String>> {

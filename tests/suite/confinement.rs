@@ -7,7 +7,7 @@ use crate::support::{Repo, assert_lacks, open_directory, wait_for};
 const CANARY: &str = "canary-7f3a";
 
 /// Processes that work in this directory, or were told of it, and the files in it.
-fn left_behind(directory: &Path) -> usize {
+pub fn left_behind(directory: &Path) -> usize {
     let is_inside = |process: &Path| {
         let arguments = std::fs::read(process.join("cmdline")).unwrap_or_default();
         process.join("cwd").read_link().is_ok_and(|path| path.starts_with(directory))

@@ -1,21 +1,21 @@
 //! The examples in the documentation, run as they are written.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
-use crate::support::{Repo, SCHEMA, assert_has};
+use crate::support::app::{FAILING, HELD, SAFE};
+use crate::support::{Repo, SCHEMA, assert_has, list, text};
 
 fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     std::fs::read_to_string(path(name)).unwrap()
 }
 
-fn blocks(markdown: &str, label: &str) -> Vec<String> {
+pub fn blocks(markdown: &str, label: &str) -> Vec<String> {
     let events: Vec<Event> = Parser::new(markdown).collect();
     let text = |pair: &[Event]| match pair {
         [Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(own))), Event::Text(text)] if **own == *label => {
@@ -28,16 +28,7 @@ fn blocks(markdown: &str, label: &str) -> Vec<String> {
 
 /// Runs a documented command at the project's root, with the built binary.
 fn shell(line: &str) -> String {
-    let ours = Repo::empty().command(&[]);
-    let arguments = line.trim_start_matches("cargo run --").trim_start_matches("sqlvouch");
-    let mut bash = Command::new("bash");
-    bash.env_clear().envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let output = bash
-        .current_dir(path(""))
-        .args(["-c", &format!("\"$0\" {arguments}")])
-        .arg(ours.get_program())
-        .output()
-        .unwrap();
+    let output = Repo::empty().shell(&line.replace("cargo run --", "sqlvouch")).current_dir(path("")).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -60,7 +51,7 @@ fn the_readmes_first_command_shows_each_verdict_and_exits_0() {
 #[test]
 fn the_manuals_examples_work() {
     assert_has(&shell(&blocks(&page("docs/models.md"), "sh tested")[0]), &["Decision: rules_only"]);
-    assert_has(&shell("sqlvouch completions bash"), &["backtest"]);
+
     let first = |name: &str, label| blocks(&page(&format!("docs/{name}.md")), label).remove(0);
     let repo = Repo::shop()
         .with("sqlvouch.toml", first("configuration", "toml"))
@@ -73,6 +64,41 @@ fn the_manuals_examples_work() {
     let excerpt =
         Repo::empty().with("card.yml", first("formats", "card")).configured("card = \"card.yml\"\nqueries = \"q.sql\"");
     excerpt.check_marked("q.sql", "SELECT id FROM orders WHERE placed_at > $1; -- => index-covered");
+}
+
+/// The example of that language in `docs/installing.md` that holds these words.
+pub fn installing_example(label: &str, words: &str) -> String {
+    blocks(&page("docs/installing.md"), label).into_iter().find(|block| block.contains(words)).unwrap()
+}
+
+#[test]
+fn the_ci_step_gates_a_pull_request_as_actions_checks_it_out() {
+    let workflow: serde_json::Value = serde_saphyr::from_str(&installing_example("yaml", "actions/checkout")).unwrap();
+    let step = text(&list(&workflow["jobs"]["sqlvouch"]["steps"]).last().unwrap()["run"]);
+    for (sql, code) in [(SAFE, 0), (FAILING, 1), (HELD, 3)] {
+        let repo = Repo::shop().branched().with(sql.0, sql.1).env("GITHUB_BASE_REF", "release");
+        // A detached merge commit, and no branch but the remote's.
+        let steps = [
+            "add -A",
+            "commit -qm change",
+            "update-ref refs/remotes/origin/release main",
+            "switch -q --detach main",
+            "merge -q --no-ff -m merge change",
+            "branch -qD main change",
+        ];
+        steps.iter().for_each(|step| repo.git(step));
+        let output = repo.shell(step).output().unwrap();
+        assert_eq!(output.status.code(), Some(code), "{output:?}");
+    }
+}
+
+#[test]
+fn the_completions_install_in_a_new_home_and_complete() {
+    let complete = ". ~/.local/share/bash-completion/completions/sqlvouch; COMP_WORDS=(sqlvouch back); COMP_CWORD=1
+        _sqlvouch sqlvouch back sqlvouch; echo $COMPREPLY";
+    let home = Repo::empty();
+    let output = home.shell(&(installing_example("sh", "completions") + complete)).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "backtest\n", "{output:?}");
 }
 
 #[test]

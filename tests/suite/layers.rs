@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use regex::regex;
+
 const LAYERS: [&[&str]; 6] = [
     &["ledger", "card", "sql", "change"],
     &["rules"],
@@ -15,34 +17,57 @@ fn layer(module: &str) -> usize {
     LAYERS.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("`{module}` is in no layer"))
 }
 
+/// What is wrong with these files, each a path under `src` and its text.
+fn faults(files: &[(String, String)]) -> Vec<String> {
+    let (mut faults, mut uses) = (Vec::new(), BTreeMap::<&str, BTreeSet<&str>>::new());
+    for (path, source) in files {
+        let module = path.split(['/', '.']).next().unwrap();
+        let depth = path.trim_end_matches("/mod.rs").split('/').count();
+        let code = source.split("#[cfg(test)]").next().unwrap();
+        let climbs_out = regex!(r"(super::)+").find_iter(code).any(|steps| steps.len() / "super::".len() >= depth);
+        if climbs_out || source.contains("crate::{") {
+            faults.push(format!("{path} must name other modules as `crate::module`"));
+        }
+        let named = regex!(r"crate::(\w+)").captures_iter(source).map(|found| found.extract::<1>().1[0]);
+        for other in named.filter(|other| *other != module) {
+            faults.extend((layer(other) > layer(module)).then(|| format!("{path} uses `{other}`")));
+            uses.entry(module).or_default().insert(other);
+        }
+        let does_io = regex!(r"\b(fs|net|process|env|io)::|std::(fs|net|process|env|io)\b|tokio|::now\b|println!")
+            .is_match(source);
+        faults.extend((layer(module) <= 1 && does_io).then(|| format!("{path} does I/O")));
+    }
+    while let Some((&leaf, _)) = uses.iter().find(|(_, used)| used.iter().all(|other| !uses.contains_key(other))) {
+        uses.remove(leaf);
+    }
+    faults.extend((!uses.is_empty()).then(|| format!("a cycle among {:?}", uses.keys())));
+    faults
+}
+
 #[test]
 fn modules_depend_downwards_only() {
-    let (root, reference) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/src"), regex::Regex::new(r"crate::(\w+|\{)").unwrap());
-    let mut uses: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for file in walkdir::WalkDir::new(root)
-        .min_depth(2)
-        .into_iter()
-        .flatten()
-        .filter(|file| file.path().extension().is_some_and(|it| it == "rs"))
-    {
-        let module = file.path().strip_prefix(root).unwrap().iter().next().unwrap().to_str().unwrap();
-        let source = std::fs::read_to_string(file.path()).unwrap();
-        let others = reference.captures_iter(&source).map(|found| found[1].to_owned()).filter(|other| other != module);
-        for other in others {
-            assert!(layer(&other) <= layer(module), "{file:?} uses `{other}`");
-            uses.entry(module.to_owned()).or_default().insert(other);
-        }
-        let does_io = ["std::fs", "std::net", "std::process", "std::env", "tokio", "Utc::now"]
-            .iter()
-            .any(|name| source.contains(name));
-        assert!(layer(module) > 1 || !does_io, "{file:?} does I/O");
-    }
-    assert!(uses.len() > 10);
-    while !uses.is_empty() {
-        let is_leaf = |used: &BTreeSet<String>| used.iter().all(|other| !uses.contains_key(other));
-        let leaf =
-            uses.iter().find(|(_, used)| is_leaf(used)).unwrap_or_else(|| panic!("a cycle among {uses:?}")).0.clone();
-        uses.remove(&leaf);
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
+    let paths = walkdir::WalkDir::new(root).into_iter().map(|file| file.unwrap().path().display().to_string());
+    let files: Vec<(String, String)> = paths
+        .filter(|path| path.ends_with(".rs") && path[root.len()..] != *"main.rs")
+        .map(|path| (path[root.len()..].to_owned(), std::fs::read_to_string(&path).unwrap()))
+        .collect();
+    assert!(files.len() > 100);
+    assert_eq!(faults(&files), [""; 0]);
+}
+
+#[test]
+fn each_way_to_break_the_layers_is_found() {
+    for (path, source, fault) in [
+        ("rules/a.rs", "use crate::review::Request;", "uses `review`"),
+        ("rules/a.rs", "use crate::{card, review};", "must name"),
+        ("rules/a.rs", "use super::super::review;", "must name"),
+        ("rules/mod.rs", "use super::review;", "must name"),
+        ("card/a.rs", "use std::{fmt, fs}; fs::read(path)", "does I/O"),
+        ("card/a.rs", "use crate::sql::Statement;", "a cycle"),
+    ] {
+        let files = [(path, source), ("sql/a.rs", "use crate::card::Card;")];
+        let found = faults(&files.map(|(path, source)| (path.to_owned(), source.to_owned())));
+        assert!(found.len() == 1 && found[0].contains(fault), "{source}: {found:?}");
     }
 }

@@ -18,6 +18,7 @@ mod models;
 mod query_rules;
 mod reported;
 mod score;
+mod seed;
 mod stops;
 mod store;
 mod support;

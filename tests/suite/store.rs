@@ -1,8 +1,10 @@
 //! What both stores must do. `full::stores` runs the same on PostgreSQL.
 
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use crate::support::app::{App, FAILING};
+use crate::support::github::signed;
 use crate::support::{Repo, assert_has, block_on, list, text, wait_for};
 
 const VERSION_1: &str = include_str!("../stores/1.sql");
@@ -64,6 +66,36 @@ pub fn conforms(postgres: Option<&str>) {
     assert_eq!(execute(&url(&app.home, postgres), "DELETE FROM commands"), 0);
 }
 
+pub fn keeps_every_delivery_that_it_answered(postgres: Option<&str>) {
+    let mut app = App::start(&[("SQLVOUCH_STORE", postgres.unwrap_or("sqlite")), ("SQLVOUCH_WORKERS", "0")]);
+    let deliver = |number: usize| {
+        let payload = json!({
+            "action": "created",
+            "issue": { "number": number, "pull_request": {} },
+            "comment": { "id": number, "user": { "login": "owner" }, "body": "/sqlvouch review\n/sqlvouch help" },
+            "installation": { "id": 7 },
+            "repository": { "id": 100, "full_name": "acme/shop" },
+        });
+        signed(&format!("{}/webhook", app.url), "issue_comment", &number.to_string(), payload.to_string()).send()
+    };
+    // All at once, and each of them twice.
+    let answers =
+        block_on(async { try_join_all((1..=150).flat_map(|number| [deliver(number), deliver(number)])).await });
+    assert!(answers.unwrap().iter().all(|answer| answer.status() == 202));
+    app.kill();
+    let count = |table| execute(&url(&app.home, postgres), &format!("DELETE FROM {table}"));
+    assert_eq!(["deliveries", "jobs", "commands"].map(count), [150, 150, 300]);
+
+    // A delivery that cannot be stored whole is refused, leaves nothing, and does not stop the next.
+    app.restart();
+    let pull = app.shop(&[]).open(&[FAILING]);
+    let store = url(&app.home, postgres);
+    execute(&store, "DELETE FROM deliveries; ALTER TABLE jobs RENAME TO away");
+    assert_eq!((pull.event("synchronize"), execute(&store, "DELETE FROM deliveries")), (503, 0));
+    execute(&store, "ALTER TABLE away RENAME TO jobs");
+    assert_eq!((pull.event("synchronize"), execute(&store, "DELETE FROM deliveries")), (202, 1));
+}
+
 pub fn opens_each_released_version(postgres: Option<&str>) {
     let home = Repo::empty().with("sqlvouch-data/keep", "").env("SQLVOUCH_STORE", postgres.unwrap_or("sqlite"));
     execute(&url(&home, postgres), VERSION_1);
@@ -88,4 +120,9 @@ fn sqlite_conforms() {
 #[test]
 fn sqlite_opens_each_released_version() {
     opens_each_released_version(None);
+}
+
+#[test]
+fn sqlite_keeps_every_delivery_that_it_answered() {
+    keeps_every_delivery_that_it_answered(None);
 }

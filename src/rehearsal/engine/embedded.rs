@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use oliphaunt_pgwire_server::{OliphauntServer, ServerListen};
+use oliphaunt_seed_wasix_icu::{seed_archive, seed_manifest};
 use oliphaunt_wasix::{DatabaseStorage, Extension};
 use rustix::process::Signal;
+use serde_json::{Value, json};
 
 use super::{SERVER_SETTINGS, confine};
 
@@ -13,13 +15,20 @@ use super::{SERVER_SETTINGS, confine};
 const BUNDLED: &str = "bloom btree_gin btree_gist citext cube earthdistance fuzzystrmatch hstore intarray isn lo ltree \
     pg_trgm pgcrypto tablefunc tsm_system_rows unaccent uuid-ossp";
 
+/// The template databases are dropped at the start, and this engine would leave their files behind.
+const TEMPLATES: [&str; 2] = ["base/1", "base/4"];
+
 pub fn serve(directory: &Path) -> Result<()> {
     confine::die_with_parent(Signal::KILL)?;
     confine::confine(directory, &[], &[])?;
     let _ = tempfile::env::override_temp_dir(directory);
+    let data = directory.join(super::DATA);
+    if !data.exists() {
+        unpack_seed(&data).context("cannot unpack the empty database")?;
+    }
     let _server = OliphauntServer::builder()
         .listen(ServerListen::unix(directory))
-        .storage(DatabaseStorage::Directory(directory.join(super::DATA)))
+        .storage(DatabaseStorage::Directory(data))
         .startup_gucs(SERVER_SETTINGS)
         .extensions(
             BUNDLED.split_whitespace().filter_map(Extension::by_sql_name).chain([oliphaunt_extension_vector::VECTOR]),
@@ -29,4 +38,26 @@ pub fn serve(directory: &Path) -> Result<()> {
     loop {
         std::thread::park();
     }
+}
+
+/// The output of `initdb`, which would take three seconds here. The builder's own `seed` takes only one from the very
+/// same release, so ours is opened as a database that an earlier release stored. The engine checks its physical format.
+fn unpack_seed(data: &Path) -> Result<()> {
+    let cluster = data.join("pgdata");
+    std::fs::create_dir_all(&cluster)?;
+    for entry in tar::Archive::new(zstd::Decoder::new(seed_archive())?).entries()? {
+        let mut entry = entry?;
+        if !entry.path()?.parent().is_some_and(|parent| TEMPLATES.iter().any(|template| parent.ends_with(template))) {
+            entry.unpack_in(&cluster)?;
+        }
+    }
+    let maker = &serde_json::from_str::<Value>(seed_manifest())?["runtime"];
+    let descriptor = json!({
+        "schema": "oliphaunt-database-root-v1",
+        "pgdata": "pgdata",
+        "engineFamily": maker["engineFamily"],
+        "postgresMajor": maker["postgresMajor"],
+        "physicalFormat": maker["physicalFormat"],
+    });
+    Ok(std::fs::write(data.join(".oliphaunt.json"), descriptor.to_string())?)
 }

@@ -9,8 +9,9 @@ WITH namespaces AS (
 ), members AS (
   SELECT objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
 ), relations AS (
-  SELECT * FROM pg_class
-  WHERE ($3::boolean OR oid = ANY ($1::oid[])) AND relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
+  -- With OR in place of UNION ALL, all of pg_class would be read for each statement.
+  SELECT * FROM (SELECT * FROM pg_class WHERE $3::boolean UNION ALL SELECT * FROM pg_class WHERE NOT $3 AND oid = ANY ($1::oid[])) wanted
+  WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
     AND relnamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
     -- The migration tools' own bookkeeping.
     AND relname !~ '^((__diesel_)?schema_migrations|_(sqlx|prisma|_drizzle)_migrations|goose_db_version|flyway_schema_history|atlas_schema_revisions|databasechangelog(lock)?|ar_internal_metadata)(_id_seq)?$'

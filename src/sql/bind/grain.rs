@@ -22,7 +22,7 @@ const SET_RETURNING: [&str; 11] = [
 ];
 
 pub struct Grain<'a> {
-    bound: &'a Bound,
+    pub bound: &'a Bound,
     pub card: &'a Card,
     /// Answers of `is_one_row`. Without them, CTEs that each use the last one twice take exponential time.
     answers: RefCell<HashMap<(BlockId, Vec<usize>), bool>>,

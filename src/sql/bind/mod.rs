@@ -7,103 +7,20 @@ mod implied;
 pub mod index;
 mod parse;
 mod query;
+pub mod repeats;
+mod shape;
 mod term;
 mod write;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use sqlparser::ast;
 
-use crate::card::{Card, Column, Relation, name};
+use crate::card::Card;
 use parse::parse;
 
+pub use shape::{Block, BlockId, Bound, Join, Origin, Source, SourceId, Verb, Write};
 pub use term::{Call, ColumnRef, Literal, Term};
-
-pub type BlockId = usize;
-pub type SourceId = usize;
-
-#[derive(Clone, Debug, Default)]
-pub struct Bound {
-    pub blocks: Vec<Block>,
-    pub sources: Vec<Source>,
-    pub root: BlockId,
-    /// Every function that is called, without its schema.
-    pub functions: BTreeSet<String>,
-    /// Relations and columns that the card does not have.
-    pub unresolved: BTreeSet<String>,
-    /// `FOR UPDATE`, `FOR SHARE` or `SELECT INTO`.
-    pub locks_or_creates: bool,
-}
-
-/// One `SELECT`, set operation or write, with its own names in scope.
-#[derive(Clone, Debug, Default)]
-pub struct Block {
-    pub sources: Vec<SourceId>,
-    /// The conjuncts of `WHERE`.
-    pub filter: Vec<Term>,
-    /// What else holds for the rows that count: `HAVING` without aggregates, and the enclosing query's conditions.
-    pub implied: Vec<Term>,
-    pub joins: Vec<Join>,
-    pub outputs: Vec<(String, Term)>,
-    /// Whether a `*` stood for columns that we cannot list.
-    pub has_unknown_outputs: bool,
-    pub group_by: Vec<Term>,
-    /// What `DISTINCT` or `DISTINCT ON` makes unique.
-    pub distinct: Option<Vec<Term>>,
-    /// `HAVING`, `ORDER BY` and the rows of `VALUES`.
-    pub other_terms: Vec<Term>,
-    pub limit: Option<Term>,
-    /// The sides of a set operation, or the query that feeds an `INSERT`.
-    pub arms: Vec<BlockId>,
-    pub values_rows: Option<usize>,
-    pub write: Option<Write>,
-    /// Part of a view's definition, which the statement's author did not write.
-    pub in_view: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Join {
-    pub conditions: Vec<Term>,
-    /// The sources that an outer join may fill with nulls. Empty for an inner join.
-    pub optional: Vec<SourceId>,
-    /// For an explicit `CROSS JOIN` or `ON true`, the sources that are crossed on purpose.
-    pub crossed: Vec<SourceId>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub alias: String,
-    pub origin: Origin,
-    pub columns: Vec<String>,
-    /// Whether it may have columns besides those.
-    pub open: bool,
-}
-
-#[derive(Clone, Debug)]
-pub enum Origin {
-    Table(String),
-    /// A subquery, a CTE, or with its name a view.
-    Block(BlockId, Option<String>),
-    Function(Vec<Term>),
-    /// A recursive reference, a system catalog, or anything else that we cannot see into.
-    Opaque,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verb {
-    Insert,
-    Update,
-    Delete,
-    Merge,
-}
-
-#[derive(Clone, Debug)]
-pub struct Write {
-    pub verb: Verb,
-    pub target: SourceId,
-    /// The columns that are given a value.
-    pub assigned: Vec<(String, Term)>,
-}
 
 struct Binder<'a> {
     card: &'a Card,
@@ -177,151 +94,6 @@ impl Binder<'_> {
         }
         let innermost = self.scopes.len() - 1;
         &mut self.scopes[innermost]
-    }
-}
-
-impl Bound {
-    /// The blocks that the author wrote.
-    pub fn own_blocks(&self) -> impl Iterator<Item = &Block> {
-        self.blocks.iter().filter(|block| !block.in_view)
-    }
-
-    pub fn writes(&self) -> impl Iterator<Item = (&Block, &Write)> {
-        self.blocks.iter().filter_map(|block| Some((block, block.write.as_ref()?)))
-    }
-
-    pub fn is_read_only(&self) -> bool {
-        !self.locks_or_creates && self.writes().next().is_none()
-    }
-
-    pub fn table_of(&self, source: SourceId) -> Option<&str> {
-        match &self.sources[source].origin {
-            Origin::Table(table) => Some(table),
-            _ => None,
-        }
-    }
-
-    /// Every table, also those behind views.
-    pub fn tables(&self) -> BTreeSet<&str> {
-        (0..self.sources.len()).filter_map(|source| self.table_of(source)).collect()
-    }
-
-    /// The term that a column of a subquery, CTE or view stands for, and the block that it is in.
-    pub fn behind(&self, column: &ColumnRef) -> Option<(&Block, &Term)> {
-        let Origin::Block(block, _) = self.sources[column.source].origin else { return None };
-        let block = &self.blocks[block];
-        Some((block, &block.outputs.get(column.position?)?.1))
-    }
-
-    /// The terms that a block's output stands for: its own, or one for each arm of a set operation.
-    pub fn outputs_at(&self, block: BlockId, position: usize) -> Vec<(&Block, &Term)> {
-        let block = &self.blocks[block];
-        if block.arms.is_empty() || block.write.is_some() {
-            return Vec::from_iter(block.outputs.get(position).map(|(_, term)| (block, term)));
-        }
-        block.arms.iter().flat_map(|arm| self.outputs_at(*arm, position)).collect()
-    }
-
-    /// The table and column that a reference comes from, unchanged, through any subqueries and views.
-    pub fn trace<'a>(&'a self, column: &ColumnRef, card: &'a Card) -> Option<(&'a str, &'a Column)> {
-        let origin = self.origin_of(column)?;
-        let table = self.table_of(origin.source)?;
-        Some((table, card.relation(table)?.columns.get(origin.position?)?))
-    }
-
-    /// The reference to a table that a reference comes from.
-    pub fn origin_of<'a>(&'a self, column: &'a ColumnRef) -> Option<&'a ColumnRef> {
-        match self.behind(column) {
-            Some((_, Term::Column(inner))) => self.origin_of(inner),
-            Some(_) => None,
-            None => Some(column),
-        }
-    }
-
-    pub fn relation_of<'a>(&self, source: SourceId, card: &'a Card) -> Option<&'a Relation> {
-        card.relation(self.table_of(source)?)
-    }
-
-    /// The table columns that the statement names, as `(table, column)`.
-    pub fn named_columns<'a>(&'a self, card: &'a Card) -> Vec<(&'a str, &'a Column)> {
-        let references = self.blocks.iter().flat_map(Block::terms).flat_map(Term::columns);
-        let mut columns: Vec<_> = references.filter_map(|column| self.trace(column, card)).collect();
-        columns.sort_by_key(|(table, column)| (*table, &column.name));
-        columns.dedup_by_key(|(table, column)| (*table, &column.name));
-        columns
-    }
-
-    /// The columns of a block's enclosing queries that it, or anything in it, reads.
-    pub fn outer_columns<'a>(&'a self, block: &'a Block) -> Vec<&'a ColumnRef> {
-        // Each block is visited once, however often a CTE is used.
-        let (mut pending, mut seen) = (vec![block], BTreeSet::new());
-        let (mut columns, mut inside) = (Vec::new(), BTreeSet::new());
-        while let Some(block) = pending.pop() {
-            inside.extend(block.sources.iter().copied());
-            let mut terms: Vec<&Term> = block.terms().collect();
-            let mut nested = block.arms.clone();
-            for source in &block.sources {
-                match &self.sources[*source].origin {
-                    Origin::Block(inner, None) => nested.push(*inner),
-                    Origin::Function(arguments) => terms.extend(arguments),
-                    _ => {}
-                }
-            }
-            columns.extend(terms.iter().flat_map(|term| term.columns()));
-            nested.extend(terms.iter().flat_map(|term| term.subqueries()));
-            pending.extend(nested.into_iter().filter(|inner| seen.insert(*inner)).map(|inner| &self.blocks[inner]));
-        }
-        columns.retain(|column| !inside.contains(&column.source));
-        columns
-    }
-
-    /// Every column that a term depends on, its subqueries' correlations included.
-    pub fn reads<'a>(&'a self, term: &'a Term) -> Vec<&'a ColumnRef> {
-        let correlated = term.subqueries().flat_map(|block| self.outer_columns(&self.blocks[block]));
-        term.columns().chain(correlated).collect()
-    }
-
-    pub fn column_name(&self, column: &ColumnRef, card: &Card) -> String {
-        self.trace(column, card)
-            .map_or_else(|| column.name.clone(), |(table, column)| name::member(table, &column.name))
-    }
-}
-
-impl Block {
-    pub fn conditions(&self) -> impl Iterator<Item = &Term> {
-        self.written_conditions().chain(&self.implied)
-    }
-
-    /// The conjuncts of `WHERE` and of every `ON`.
-    fn written_conditions(&self) -> impl Iterator<Item = &Term> {
-        self.filter.iter().chain(self.joins.iter().flat_map(|join| &join.conditions))
-    }
-
-    /// The conjuncts that every row of a source in the result has passed.
-    pub fn conditions_on(&self, source: SourceId) -> impl Iterator<Item = &Term> {
-        let restricts = move |join: &&Join| join.optional.is_empty() || join.optional.contains(&source);
-        self.filter
-            .iter()
-            .chain(&self.implied)
-            .chain(self.joins.iter().filter(restricts).flat_map(|join| &join.conditions))
-    }
-
-    pub fn terms(&self) -> impl Iterator<Item = &Term> {
-        let assigned = self.write.iter().flat_map(|write| &write.assigned);
-        let named = self.outputs.iter().chain(assigned).map(|(_, term)| term);
-        self.written_conditions().chain(named).chain(&self.group_by).chain(&self.other_terms)
-    }
-
-    pub fn is_optional(&self, source: SourceId) -> bool {
-        self.joins.iter().any(|join| join.optional.contains(&source))
-    }
-
-    pub fn aggregates(&self) -> impl Iterator<Item = &Call> {
-        let terms = self.outputs.iter().map(|(_, term)| term).chain(&self.other_terms);
-        terms.flat_map(Term::walk).filter_map(|term| match term {
-            Term::Call(call) if call.is_aggregate() => Some(call),
-            _ => None,
-        })
     }
 }
 

@@ -8,6 +8,7 @@ mod llama;
 mod migration_tools;
 mod native;
 mod postgres;
+mod pre_commit;
 mod rows;
 
 use std::path::{Path, PathBuf};

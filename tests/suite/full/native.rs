@@ -2,10 +2,12 @@
 
 use std::process::Command;
 
+use serde_json::json;
+
 use super::postgres::{Postgres, rows};
 use super::tool;
 use crate::cards::{MORE, hash};
-use crate::support::{Repo, SCHEMA, assert_has};
+use crate::support::{Repo, SCHEMA, assert_has, open_directory, wait_for};
 use crate::{confinement, hazards, store};
 
 #[test]
@@ -23,6 +25,23 @@ fn confinement_on_15_and_18() {
     for bin in ["pg15/bin", "pg18/bin"] {
         confinement::hostile_drafts_end_with_a_clear_result_and_leave_nothing(&tool(bin));
     }
+}
+
+#[test]
+fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
+    let engines = open_directory();
+    let kind = json!({ "Native": { "bin": tool("pg18/bin"), "major": 18 } });
+    let part = json!({ "Supervisor": { "kind": kind, "under": engines.path() } }).to_string();
+    // As under a shell's `&`. With no input, the supervisor stops the server as soon as it has started it.
+    let script = [
+        "-c",
+        "trap '' QUIT; exec \"$0\" __engine \"$1\" </dev/null >/dev/null",
+        env!("CARGO_BIN_EXE_sqlvouch"),
+        &part,
+    ];
+    let mut supervisor = Command::new("sh").args(script).spawn().unwrap();
+    assert!(wait_for("the supervisor's end", || supervisor.try_wait().unwrap()).success());
+    assert_eq!(confinement::left_behind(engines.path()), 0);
 }
 
 #[test]
@@ -82,5 +101,6 @@ fn a_role_that_can_read_no_table_exports_the_card_and_the_facts_over_tls() {
 fn the_postgres_store_conforms_and_opens_each_released_version() {
     let server = Postgres::start();
     store::conforms(Some(&server.database("fresh")));
+    store::keeps_every_delivery_that_it_answered(Some(&server.database("burst")));
     store::opens_each_released_version(Some(&server.database("released")));
 }

@@ -1,4 +1,5 @@
 pub mod app;
+pub mod engine;
 pub mod github;
 mod github_routes;
 pub mod model;

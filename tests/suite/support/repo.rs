@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{list, text};
 
 pub const SCHEMA: &str = include_str!("../../hazards/schema.sql");
+const BINARY: &str = env!("CARGO_BIN_EXE_sqlvouch");
 const ASSURANCES: [&str; 3] = ["index-covered", "low-cost", "no-lock-risk"];
 
 pub struct Repo {
@@ -25,11 +26,12 @@ pub struct Run {
 pub struct Report(pub Value);
 
 /// With none of the developer's settings, and one history cache for all tests.
-fn sqlvouch() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sqlvouch"));
+fn isolated(program: &str) -> Command {
+    let built = Path::new(BINARY).parent().unwrap().display();
+    let mut command = Command::new(program);
     command
         .env_clear()
-        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()))
         .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
 }
@@ -93,8 +95,15 @@ impl Repo {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = sqlvouch();
+        let mut command = isolated(BINARY);
         command.current_dir(self.path("")).envs(self.settings.clone()).args(arguments);
+        command
+    }
+
+    /// A script that finds the binary on its path, and has this directory as its home.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = isolated("bash");
+        command.current_dir(self.path("")).env("HOME", self.path("")).envs(self.settings.clone()).args(["-c", script]);
         command
     }
 

@@ -1,0 +1,87 @@
+//! Stores what an event asks for, all or nothing. A webhook's answer waits for this commit.
+
+use anyhow::{Context, Result};
+use sqlx::{AnyConnection, AnyPool};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Said, Store, Target, commands, now, queue, reviews};
+
+const MOST_PER_COMMIT: usize = 100;
+
+#[derive(Default)]
+pub struct Event {
+    /// GitHub's id of the delivery.
+    pub delivery: Option<String>,
+    pub targets: Vec<Target>,
+    /// Said on each of the targets.
+    pub commands: Vec<Said>,
+    /// Whether the targets are reviewed again even if nothing has changed.
+    pub asks_again: bool,
+}
+
+type Waiting = (Event, oneshot::Sender<Result<(), String>>);
+
+/// SQLite syncs each commit alone, so the events that come during one sync share the next. PostgreSQL does that itself.
+#[derive(Clone)]
+pub(super) struct GroupCommit(mpsc::UnboundedSender<Waiting>);
+
+impl GroupCommit {
+    pub fn start(pool: AnyPool) -> Self {
+        let (sender, mut waiting) = mpsc::unbounded_channel::<Waiting>();
+        tokio::spawn(async move {
+            let mut group = Vec::new();
+            while waiting.recv_many(&mut group, MOST_PER_COMMIT).await > 0 {
+                let (events, answers): (Vec<_>, Vec<_>) = group.drain(..).unzip();
+                let result = commit(&pool, &events).await.map_err(|error| format!("{error:#}"));
+                for answer in answers {
+                    let _ = answer.send(result.clone());
+                }
+            }
+        });
+        Self(sender)
+    }
+}
+
+impl Store {
+    pub async fn accept(&self, event: Event) -> Result<()> {
+        let Some(GroupCommit(waiting)) = &self.group_commit else { return commit(&self.pool, &[event]).await };
+        let (answer, result) = oneshot::channel();
+        // If the queue is gone, so is the sender of the answer.
+        let _ = waiting.send((event, answer));
+        result.await.context("the store has stopped")?.map_err(anyhow::Error::msg)
+    }
+
+    pub async fn enqueue(&self, target: &Target) -> Result<()> {
+        self.accept(Event { targets: vec![target.clone()], ..Event::default() }).await
+    }
+
+    pub async fn has_delivery(&self, guid: &str) -> Result<bool> {
+        let query = sqlx::query("SELECT guid FROM deliveries WHERE guid = $1").bind(guid);
+        Ok(query.fetch_optional(&self.pool).await?.is_some())
+    }
+}
+
+async fn commit(pool: &AnyPool, events: &[Event]) -> Result<()> {
+    let mut transaction = pool.begin().await?;
+    for event in events {
+        write(&mut transaction, event).await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+async fn write(connection: &mut AnyConnection, event: &Event) -> Result<()> {
+    if let Some(guid) = &event.delivery {
+        let query = sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        query.bind(guid).bind(now()).execute(&mut *connection).await?;
+    }
+    for target in &event.targets {
+        queue::add(connection, target).await?;
+        for said in &event.commands {
+            commands::add(connection, target, said).await?;
+        }
+        if event.asks_again {
+            reviews::outdate(connection, target).await?;
+        }
+    }
+    Ok(())
+}
