@@ -57,6 +57,58 @@ fn globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<GlobSet> 
     Ok(set.build()?)
 }
 
+/// The configured databases, with what discovery knows of them filled in, and then the others that it found.
+fn combine(
+    configured: &[DatabaseConfig],
+    mut found: Vec<DatabaseConfig>,
+    base: &dyn Files,
+    head: &dyn Files,
+) -> Result<Vec<DatabaseConfig>> {
+    let (placed, shared): (Vec<_>, Vec<_>) =
+        configured.iter().cloned().partition(|database| database.roots().next().is_some());
+    let claimed = globs(placed.iter().flat_map(|database| database.queries.iter()))?;
+    let mut all = Vec::new();
+    for mut database in placed {
+        let twin = found.iter().position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
+        if let Some(twin) = twin.map(|twin| found.remove(twin)) {
+            if database.migrations.is_none() {
+                (database.migrations, database.tool) = (twin.migrations, database.tool.or(twin.tool));
+            }
+            if database.queries.is_empty() {
+                database.queries = twin.queries;
+            }
+        }
+        if let Some(directory) = &database.migrations {
+            let shown_by = if base.under(directory).any(|path| is_sql(path)) { base } else { head };
+            database.tool = database.tool.or_else(|| discover::tool_in(shown_by, directory));
+        }
+        all.push(database);
+    }
+    let is_configured = !all.is_empty();
+    for other in found {
+        let is_claimed = other.migrations.as_ref().is_none_or(|directory| {
+            claimed.is_match(format!("{directory}/a.sql"))
+                || all
+                    .iter()
+                    .flat_map(DatabaseConfig::roots)
+                    .any(|root| is_under(directory, root) || is_under(root, directory))
+        });
+        if !(is_configured && is_claimed) {
+            // An entry that names no place holds the settings of whatever is discovered.
+            let settings = shared.first().cloned().unwrap_or_default();
+            let queries = if settings.queries.is_empty() { other.queries } else { settings.queries.clone() };
+            all.push(DatabaseConfig {
+                migrations: other.migrations,
+                schema: other.schema,
+                tool: settings.tool.or(other.tool),
+                queries,
+                ..settings
+            });
+        }
+    }
+    Ok(all)
+}
+
 impl Project {
     /// The configuration comes from `base`. So does all that is discovered, but for what only `head` has.
     pub fn read(base: &dyn Files, head: &dyn Files) -> Result<Self> {
@@ -72,51 +124,7 @@ impl Project {
         let ignored = globs(config.ignore.iter().chain(config.databases.iter().flat_map(|database| &database.ignore)))?;
         found.databases.retain(|database| !database.roots().all(|root| ignored.is_match(root)));
 
-        let (placed, shared): (Vec<_>, Vec<_>) =
-            config.databases.iter().cloned().partition(|database| database.roots().next().is_some());
-        let claimed = globs(placed.iter().flat_map(|database| database.queries.iter()))?;
-        let mut all = Vec::new();
-        for mut database in placed {
-            let twin = found
-                .databases
-                .iter()
-                .position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
-            if let Some(twin) = twin.map(|twin| found.databases.remove(twin)) {
-                if database.migrations.is_none() {
-                    (database.migrations, database.tool) = (twin.migrations, database.tool.or(twin.tool));
-                }
-                if database.queries.is_empty() {
-                    database.queries = twin.queries;
-                }
-            }
-            if let Some(directory) = &database.migrations {
-                let shown_by = if base.under(directory).any(|path| is_sql(path)) { base } else { head };
-                database.tool = database.tool.or_else(|| discover::tool_in(shown_by, directory));
-            }
-            all.push(database);
-        }
-        let is_configured = !all.is_empty();
-        for other in found.databases {
-            let is_claimed = other.migrations.as_ref().is_none_or(|directory| {
-                claimed.is_match(format!("{directory}/a.sql"))
-                    || all
-                        .iter()
-                        .flat_map(DatabaseConfig::roots)
-                        .any(|root| is_under(directory, root) || is_under(root, directory))
-            });
-            if !(is_configured && is_claimed) {
-                // An entry that names no place holds the settings of whatever is discovered.
-                let settings = shared.first().cloned().unwrap_or_default();
-                let queries = if settings.queries.is_empty() { other.queries } else { settings.queries.clone() };
-                all.push(DatabaseConfig {
-                    migrations: other.migrations,
-                    schema: other.schema,
-                    tool: settings.tool.or(other.tool),
-                    queries,
-                    ..settings
-                });
-            }
-        }
+        let all = combine(&config.databases, found.databases, base, head)?;
         let is_new = |config: &DatabaseConfig| config.roots().all(|root| !settled.contains(root));
         let databases = all.into_iter().map(|config| Database::new(is_new(&config), config)).collect::<Result<_>>()?;
         Ok(Self { config, databases, foreign: found.foreign, ignored })

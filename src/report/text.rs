@@ -1,11 +1,11 @@
 //! A review for the terminal, with source excerpts and colour.
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Message, Origin, Renderer, Snippet};
 
 use super::escape::one_line;
-use super::{Subject, findings, gist, headline, questions, totals};
+use super::{Asked, Subject, findings, gist, headline, questions, totals};
 use crate::ledger::check::is_assurance;
-use crate::ledger::{Row, Severity};
+use crate::ledger::{Finding, Row, Severity};
 use crate::project::config::Mode;
 use crate::review::{Effect, Review, Verdict};
 
@@ -28,52 +28,51 @@ fn lines(text: &str) -> String {
     text.trim_end().lines().map(one_line).collect::<Vec<_>>().join("\n")
 }
 
-/// With terminal colours, which the output stream removes where they are not wanted.
-pub fn render(review: &Review) -> String {
-    let mut groups = Vec::new();
-    let aside = |name: &'static str, text: String| Level::NOTE.with_name(name).message(text);
-    for (subject, finding) in findings(review) {
-        let level = match finding.severity {
-            Severity::Blocking => Level::ERROR.with_name("blocking"),
-            Severity::Warning => Level::WARNING,
-            Severity::Note => Level::NOTE,
-        };
-        let group = located(
-            Group::with_title(level.primary_title(one_line(&finding.message)).id(&finding.claim)),
-            &subject,
-            finding.span,
-        );
-        let cited = subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id));
-        let snippets = finding.snippets.iter().map(|snippet| {
-            aside(
-                if snippet.path.is_some() { "file" } else { "sql" },
-                lines(&snippet.path.iter().chain([&snippet.text]).cloned().collect::<Vec<_>>().join("\n")),
-            )
-        });
-        groups.push(
-            group
-                .elements(cited.map(|row| aside("cites", row_line(row))))
-                .elements(finding.fix.iter().map(|fix| aside("fix", one_line(fix))))
-                .elements(snippets),
-        );
-    }
-    for asked in questions(review) {
-        let (question, first) = (asked.question, &asked.subjects[0]);
-        let level =
-            if question.deciding { Level::WARNING.with_name("held") } else { Level::INFO.with_name("question") };
-        let mut group = Group::with_title(level.primary_title(one_line(&question.text)));
-        if question.deciding {
-            group = located(group, first, None)
-                .elements(first.ledger.assumptions.iter().map(|row| aside("ledger", row_line(row))));
-            group = group.elements(asked.subjects[1..].iter().map(|other| aside("also", one_line(&other.place()))));
-        }
-        let command = question.assume.as_ref().map(|fact| format!("--assume '{}'", fact.replace('\'', r"'\''")));
-        let ways = [("query", question.query.clone()), ("answer", command), ("add", question.line.clone())];
-        groups.push(group.elements(ways.into_iter().filter_map(|(name, text)| Some(aside(name, lines(&text?))))));
-    }
-    let renderer = Renderer::styled();
-    let mut text: String = groups.into_iter().map(|group| renderer.render(&[group]) + "\n\n").collect();
+fn aside(name: &'static str, text: String) -> Message<'static> {
+    Level::NOTE.with_name(name).message(text)
+}
 
+fn of_finding<'a>(subject: &Subject<'a>, finding: &'a Finding) -> Group<'a> {
+    let level = match finding.severity {
+        Severity::Blocking => Level::ERROR.with_name("blocking"),
+        Severity::Warning => Level::WARNING,
+        Severity::Note => Level::NOTE,
+    };
+    let group = located(
+        Group::with_title(level.primary_title(one_line(&finding.message)).id(&finding.claim)),
+        subject,
+        finding.span,
+    );
+    let cited = subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id));
+    let snippets = finding.snippets.iter().map(|snippet| {
+        aside(
+            if snippet.path.is_some() { "file" } else { "sql" },
+            lines(&snippet.path.iter().chain([&snippet.text]).cloned().collect::<Vec<_>>().join("\n")),
+        )
+    });
+
+    group
+        .elements(cited.map(|row| aside("cites", row_line(row))))
+        .elements(finding.fix.iter().map(|fix| aside("fix", one_line(fix))))
+        .elements(snippets)
+}
+
+fn of_question<'a>(asked: &Asked<'a>) -> Group<'a> {
+    let (question, first) = (asked.question, &asked.subjects[0]);
+    let level = if question.deciding { Level::WARNING.with_name("held") } else { Level::INFO.with_name("question") };
+    let mut group = Group::with_title(level.primary_title(one_line(&question.text)));
+    if question.deciding {
+        group = located(group, first, None)
+            .elements(first.ledger.assumptions.iter().map(|row| aside("ledger", row_line(row))));
+        group = group.elements(asked.subjects[1..].iter().map(|other| aside("also", one_line(&other.place()))));
+    }
+    let command = question.assume.as_ref().map(|fact| format!("--assume '{}'", fact.replace('\'', r"'\''")));
+    let ways = [("query", question.query.clone()), ("answer", command), ("add", question.line.clone())];
+    group.elements(ways.into_iter().filter_map(|(name, text)| Some(aside(name, lines(&text?)))))
+}
+
+/// What passed, what was not reviewed, and the notes, a line each.
+fn remarks(review: &Review) -> Vec<String> {
     let mut rest = Vec::new();
     for one in review.statements.iter().filter(|one| one.verdict == Verdict::Pass) {
         let claims = one
@@ -98,7 +97,18 @@ pub fn render(review: &Review) -> String {
     }
     rest.extend(review.notes.iter().map(|note| format!("note: {note}")));
     rest.extend(review.on_the_word_of.iter().map(|word| format!("note: It rests on {word}.")));
-    text.extend(rest.iter().map(|line| one_line(line) + "\n"));
+    rest
+}
+
+/// With terminal colours, which the output stream removes where they are not wanted.
+pub fn render(review: &Review) -> String {
+    let (findings, questions) = (findings(review), questions(review));
+    let groups =
+        findings.iter().map(|(subject, finding)| of_finding(subject, finding)).chain(questions.iter().map(of_question));
+    let renderer = Renderer::styled();
+    let mut text: String = groups.map(|group| renderer.render(&[group]) + "\n\n").collect();
+
+    text.extend(remarks(review).iter().map(|line| one_line(line) + "\n"));
     let advisory = if review.mode == Mode::Advisory { " Advisory mode." } else { "" };
     format!("{text}\n\x1b[1m{}: {}.\x1b[0m {}.{advisory}\n", review.verdict.name(), headline(review), totals(review))
 }

@@ -1,10 +1,10 @@
 //! The two passes over one statement, with the checker after each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::baseline::Site;
 use super::outcome::Standing;
-use super::stops::Stops;
+use super::stops::{Stops, missing_partitions};
 use super::{Draft, FileReview, Reviewed, Route, Verdict};
 use crate::card::Card;
 use crate::change::{BrokenQuery, Observation, Outcome, Stop, StopKind};
@@ -50,6 +50,12 @@ fn ask(stop: &Stop) -> Question {
     }
 }
 
+/// The query rules rest on the card, so they do not run after these.
+fn doubts_the_card(stop: &Stop) -> bool {
+    use StopKind::{CatalogGap, HashMismatch, HashMissing, Refused, VersionDiffers};
+    matches!(stop.kind, HashMismatch | HashMissing | VersionDiffers | Refused | CatalogGap)
+}
+
 fn checked(ledger: Ledger) -> (Checked, Verdict) {
     let mut ledger = Checked::new(ledger, rules::needs);
     let verdict = Verdict::of(&ledger);
@@ -67,32 +73,17 @@ impl Assessor<'_> {
         let search_path = seen.observation.search_path.as_ref().unwrap_or(&site.settings.search_path);
         let binding =
             statement.is_data_statement().then(|| bind(&statement.numbered().sql, &observation.before, search_path));
-        let gap = self.stops.apply(
-            site,
-            &statement.path,
-            binding.as_ref().and_then(|bound| bound.as_ref().ok()),
-            &mut observation,
-        );
-        let gap = gap.or_else(|| {
-            super::stops::missing_partitions(site, self.base, &observation).filter(|_| !statement.contains("on only"))
-        });
+        let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
+        let gap = self
+            .stops
+            .apply(site, &statement.path, bound, &mut observation)
+            .or_else(|| missing_partitions(site, self.base, &observation).filter(|_| !statement.contains("on only")));
         let stop = if let Outcome::Stopped(stop) = &observation.outcome { Some(stop) } else { None };
-        // These stops say that the card may be wrong, and the query rules rest on the card.
-        let trusts_card = stop.is_none_or(|stop| {
-            !matches!(
-                stop.kind,
-                StopKind::HashMismatch
-                    | StopKind::HashMissing
-                    | StopKind::VersionDiffers
-                    | StopKind::Refused
-                    | StopKind::CatalogGap
-            )
-        });
         let case = Case {
             statement,
             file: seen.file,
             seen: &observation,
-            binding: binding.as_ref().filter(|_| trusts_card),
+            binding: binding.as_ref().filter(|_| !stop.is_some_and(doubts_the_card)),
             base: self.base,
             end: self.end,
             is_complete: self.stops.is_complete,
@@ -102,33 +93,13 @@ impl Assessor<'_> {
             needed_indexes: self.needed_indexes,
         };
 
-        let mut ledger = Ledger::new(&site.request.id, sha256(&statement.text));
-        for entry in evidence::gather(&case).into_iter().chain(self.stops.gap_rows()) {
-            ledger.record(&mut draft.ids, entry);
-        }
         // In a query file an unfilled placeholder is `unread-query`, which can be waived.
-        for stop in stop
-            .filter(|stop| {
-                stop.kind != StopKind::Placeholder
-                    || seen.file != FileKind::Queries
-                    || statement.placeholder().is_none()
-            })
-            .into_iter()
-            .chain(&gap)
-        {
-            ledger.ask(ask(stop));
-        }
+        let is_unread = seen.file == FileKind::Queries && statement.placeholder().is_some();
+        let stop = stop.filter(|stop| !(is_unread && stop.kind == StopKind::Placeholder));
         let tables = evidence::touched_tables(&case);
         let model = site.request.model.filter(|_| site.uses_model && !draft.is_rehearsing_fix);
-        if let Some(model) = model.filter(|_| !tables.is_empty()) {
-            (site.request.progress)(&format!("Asking the model about {}", statement.place()));
-            let brief = Brief { statement, card: &observation.before, tables: &tables };
-            if let Err(error) = model.propose(&brief, case.is_complete, &mut ledger, &mut draft.ids) {
-                draft.note(format!("The model's first pass did not run, and no verdict depends on it: {error}."));
-            }
-        }
-        let mut ledger = Checked::new(ledger, rules::needs).into_unchecked();
 
+        let mut ledger = self.first_pass(&case, stop.into_iter().chain(&gap), model, &tables, draft).into_unchecked();
         rules::apply(&case, &mut ledger, &mut draft.ids);
         let (ledger, verdict) = checked(ledger);
         let mut reviewed = Reviewed {
@@ -155,6 +126,31 @@ impl Assessor<'_> {
         }
         draft.credit(site, &reviewed.ledger);
         reviewed
+    }
+
+    /// The given rows and the stops, then the model's unknowns and guesses.
+    fn first_pass<'s>(
+        &self,
+        case: &Case,
+        stops: impl Iterator<Item = &'s Stop>,
+        model: Option<&Model>,
+        tables: &BTreeSet<String>,
+        draft: &mut Draft,
+    ) -> Checked {
+        let (request, statement) = (self.site.request, case.statement);
+        let mut ledger = Ledger::new(&request.id, sha256(&statement.text));
+        for entry in evidence::gather(case).into_iter().chain(self.stops.gap_rows()) {
+            ledger.record(&mut draft.ids, entry);
+        }
+        stops.for_each(|stop| ledger.ask(ask(stop)));
+        if let Some(model) = model.filter(|_| !tables.is_empty()) {
+            (request.progress)(&format!("Asking the model about {}", statement.place()));
+            let brief = Brief { statement, card: case.card(), tables };
+            if let Err(error) = model.propose(&brief, case.is_complete, &mut ledger, &mut draft.ids) {
+                draft.note(format!("The model's first pass did not run, and no verdict depends on it: {error}."));
+            }
+        }
+        Checked::new(ledger, rules::needs)
     }
 }
 

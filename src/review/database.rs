@@ -12,7 +12,7 @@ use super::run::Run;
 use super::stops::Stops;
 use super::{Draft, Effect, Request, Scope, dump, edits, fix, queries};
 use crate::card::Card;
-use crate::change::{Noun, Stop, StopKind, Transition};
+use crate::change::{Stop, StopKind};
 use crate::ledger::code_list;
 use crate::project::config::Config;
 use crate::rehearsal::Stage;
@@ -66,16 +66,7 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
     run.queries(&query_files, draft)?;
     run.scripts(plan, draft)?;
 
-    let drops_index = run
-        .seen
-        .iter()
-        .flat_map(|seen| &seen.observation.changes)
-        .any(|change| change.is(Noun::Index, &Transition::Dropped));
-    let needed_indexes = if drops_index {
-        queries::needed_indexes(&query_files, [&base, &end], &site.settings)
-    } else {
-        BTreeMap::new()
-    };
+    let needed_indexes = queries::needed_indexes(&query_files, &run.seen, [&base, &end], &site.settings);
     let Run { stops, seen, file_facts, .. } = run;
     let assessor = Assessor {
         site,

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::assess::Seen;
 use super::baseline::Site;
 use super::plan::Plan;
 use super::{Draft, Effect, Scope};
 use crate::card::Card;
-use crate::change::{BrokenQuery, Outcome, Settings};
+use crate::change::{BrokenQuery, Noun, Outcome, Settings, Transition};
 use crate::ledger::Kind;
 use crate::rehearsal::Stage;
 use crate::sql::Statement;
@@ -110,10 +111,18 @@ pub fn broken(stage: &mut Stage, files: &[QueryFile], worked: &HashSet<String>) 
 /// The indexes that served a filter which has none after the change, each with the place of such a query.
 pub fn needed_indexes(
     files: &[QueryFile],
+    seen: &[Seen],
     [before, after]: [&Card; 2],
     settings: &Settings,
 ) -> BTreeMap<String, String> {
     let mut needed = BTreeMap::new();
+    if !seen
+        .iter()
+        .flat_map(|seen| &seen.observation.changes)
+        .any(|change| change.is(Noun::Index, &Transition::Dropped))
+    {
+        return needed;
+    }
     for statement in files.iter().flat_map(|file| &file.statements) {
         let Ok(bound) = bind(&statement.numbered().sql, before, &settings.search_path) else { continue };
         for block in &bound.blocks {

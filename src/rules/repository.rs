@@ -1,7 +1,7 @@
 //! The rules about a whole file: `edited-history`, `out-of-order`, `down-does-not-restore`, and what a changed dump breaks.
 
 use super::waiver::Waiver;
-use super::{ALL, Claim, Said, breaks_query, enter};
+use super::{ALL, Claim, breaks_query, enter};
 use crate::change::{BrokenQuery, Gap, Settings};
 use crate::ledger::{Entry, Ids, Kind, Ledger, Severity, Source, code};
 
@@ -30,81 +30,37 @@ pub enum Replay {
 }
 
 pub fn apply(path: &str, fact: &FileFact, waivers: &[Waiver], settings: &Settings, ledger: &mut Ledger, ids: &mut Ids) {
-    let mut claim = |source, kind, value: String, severity, message: String| -> Vec<Said> {
-        vec![
-            Claim::new(severity, message)
-                .citing([ledger.record(ids, Entry::new(source, kind, path).value(value))])
-                .said(),
-        ]
-    };
+    let mut cite = |source, kind, value: String| [ledger.record(ids, Entry::new(source, kind, path).value(value))];
     let (name, said) = match fact {
         FileFact::Edited { removed, replay, checksummed_by } => {
             let verb = if *removed { "renamed or removed" } else { "changed" };
-            let (severity, effect) = match replay {
-                Replay::SameSchema => (Severity::Warning, "The new history reaches the same schema.".to_owned()),
-                Replay::Repaired => (
-                    Severity::Warning,
-                    "The old history did not replay and the new one does, so this is a repair.".to_owned(),
-                ),
-                Replay::Differs(difference) => (
-                    Severity::Blocking,
-                    format!("A database that has run it will never get the difference: {difference}."),
-                ),
-                Replay::Fails(cause) => (Severity::Blocking, format!("The new history does not replay: {cause}.")),
-                Replay::NotTried => {
-                    (Severity::Blocking, "A database that has run it will not run it again.".to_owned())
-                }
-            };
-            let checksum = checksummed_by.map_or(String::new(), |tool| {
-                format!(" The checksums that {tool} keeps will object where it has been applied.")
-            });
-            let message = format!("This migration is already on the base branch, and is {verb}. {effect}{checksum}");
-            (
-                "edited-history",
-                claim(Source::Catalog, Kind::History, format!("on the base branch, and {verb}"), severity, message),
-            )
+            let row = cite(Source::Catalog, Kind::History, format!("on the base branch, and {verb}"));
+            ("edited-history", vec![edited(verb, replay, *checksummed_by).citing(row).said()])
         }
         FileFact::SortsBefore(other) => {
+            let row = cite(Source::Catalog, Kind::History, format!("sorts before {other}"));
             let message = format!(
                 "It sorts before {}, which is already on the base branch, so it may be skipped or run in another order.",
                 code(other)
             );
-            (
-                "out-of-order",
-                claim(Source::Catalog, Kind::History, format!("sorts before {other}"), Severity::Warning, message),
-            )
+            ("out-of-order", vec![Claim::new(Severity::Warning, message).citing(row).said()])
         }
         FileFact::SameVersionAs(other) => {
+            let row = cite(Source::Catalog, Kind::History, format!("has the version of {other}"));
             let message =
                 format!("It has the same version as {}, so one of the two will be refused or skipped.", code(other));
-            (
-                "out-of-order",
-                claim(
-                    Source::Catalog,
-                    Kind::History,
-                    format!("has the version of {other}"),
-                    Severity::Blocking,
-                    message,
-                ),
-            )
+            ("out-of-order", vec![Claim::new(Severity::Blocking, message).citing(row).said()])
         }
-        FileFact::DownFault(fault) => (
-            "down-does-not-restore",
-            claim(
-                Source::Rehearsal,
-                Kind::DownResult,
-                fault.replace('`', ""),
-                Severity::Warning,
-                format!("The down migration {fault}."),
-            ),
-        ),
+        FileFact::DownFault(fault) => {
+            let row = cite(Source::Rehearsal, Kind::DownResult, fault.replace('`', ""));
+            let message = format!("The down migration {fault}.");
+            ("down-does-not-restore", vec![Claim::new(Severity::Warning, message).citing(row).said()])
+        }
         FileFact::DoesNotLoad(gap) => {
+            let row = cite(Source::Rehearsal, Kind::Sqlstate, gap.cause.clone());
             let message =
                 format!("The schema does not load: PostgreSQL refuses {} with {}.", code(&gap.path), code(&gap.cause));
-            (
-                "statement-fails",
-                claim(Source::Rehearsal, Kind::Sqlstate, gap.cause.clone(), Severity::Blocking, message),
-            )
+            ("statement-fails", vec![Claim::new(Severity::Blocking, message).citing(row).said()])
         }
         FileFact::Breaks(queries) => {
             for query in queries {
@@ -116,4 +72,24 @@ pub fn apply(path: &str, fact: &FileFact, waivers: &[Waiver], settings: &Setting
     if let Some(rule) = ALL.iter().find(|rule| rule.name == name) {
         enter(rule, said, waivers, settings, ledger, ids);
     }
+}
+
+fn edited(verb: &str, replay: &Replay, checksummed_by: Option<&str>) -> Claim {
+    let effect = match replay {
+        Replay::SameSchema => "The new history reaches the same schema.".to_owned(),
+        Replay::Repaired => "The old history did not replay and the new one does, so this is a repair.".to_owned(),
+        Replay::Differs(difference) => {
+            format!("A database that has run it will never get the difference: {difference}.")
+        }
+        Replay::Fails(cause) => format!("The new history does not replay: {cause}."),
+        Replay::NotTried => "A database that has run it will not run it again.".to_owned(),
+    };
+    let checksum = checksummed_by.map_or(String::new(), |tool| {
+        format!(" The checksums that {tool} keeps will object where it has been applied.")
+    });
+    let is_harmless = matches!(replay, Replay::SameSchema | Replay::Repaired);
+    Claim::new(
+        if is_harmless { Severity::Warning } else { Severity::Blocking },
+        format!("This migration is already on the base branch, and is {verb}. {effect}{checksum}"),
+    )
 }

@@ -39,6 +39,21 @@ pub(super) struct Attempt<'a> {
     pub repository: Repository,
 }
 
+fn bears_on_the_review(said: &store::Said) -> bool {
+    said.state == CommandState::Accepted
+        && ["assume", "forget", "override"].iter().any(|verb| said.line.to_lowercase().starts_with(verb))
+}
+
+/// For a check whose review will never end.
+fn superseded(state: &State) -> Completion {
+    let reason = if state.is_open {
+        "A later commit replaced this one before its review ended."
+    } else {
+        "The pull request was closed before the review ended."
+    };
+    Completion { conclusion: "cancelled", title: "Superseded".into(), summary: reason.into(), ..Completion::default() }
+}
+
 impl<'a> Attempt<'a> {
     pub fn new(service: &'a Arc<Service>, job: &'a Job) -> Result<Self> {
         Ok(Self {
@@ -80,17 +95,7 @@ impl<'a> Attempt<'a> {
     pub async fn run(&self) -> Result<()> {
         let (store, target) = (&self.service.store, self.target);
         let state = self.state().await?;
-        let reason = if state.is_open {
-            "A later commit replaced this one before its review ended."
-        } else {
-            "The pull request was closed before the review ended."
-        };
-        let cancelled = Completion {
-            conclusion: "cancelled",
-            title: "Superseded".into(),
-            summary: reason.into(),
-            ..Completion::default()
-        };
+        let cancelled = superseded(&state);
         for head in store.open_checks(target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
             self.close_checks(head, &cancelled).await?;
         }
@@ -106,14 +111,10 @@ impl<'a> Attempt<'a> {
             None => self.repository.tip(&state.base).await?,
         };
         let (mut commands, last) = (store.commands(target).await?, store.last_review(target, i64::MAX).await?);
-        let was_refused = |said: &store::Said| {
+        let follows_refusal = commands.last().is_some_and(|said| {
             said.state == CommandState::Refused && last.as_ref().is_some_and(|last| last.created_at <= said.said_at)
-        };
-        let follows_refusal = commands.last().is_some_and(was_refused);
-        commands.retain(|said| {
-            said.state == CommandState::Accepted
-                && ["assume", "forget", "override"].iter().any(|verb| said.line.to_lowercase().starts_with(verb))
         });
+        commands.retain(bears_on_the_review);
         let said: Vec<_> = commands.iter().map(|said| (said.comment_id, said.position)).collect();
         let own_inputs = sha256(&format!("{} {} {said:?}", state.head, state.base));
         let inputs = format!("{own_inputs} {base}");

@@ -13,7 +13,7 @@ use crate::github::Tree;
 use crate::ledger::code;
 use crate::model::Model;
 use crate::project;
-use crate::project::config::{self, Config};
+use crate::project::config::{self, Config, Mode};
 use crate::project::files::Merged;
 use crate::project::path::{is_sql, is_under};
 use crate::rehearsal::{Cache, EngineTrouble};
@@ -75,25 +75,10 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         Ok(review) => review,
         Err(error) if error.is::<EngineTrouble>() => return Err(error),
         // The base branch's own files are at fault, and another attempt would not help.
-        Err(error) => {
-            let mut review = Review::new(&request.id);
-            let reason = format!(
-                "the base branch's configuration, facts or card cannot be used: {}",
-                code(format!("{error:#}"))
-            );
-            let histories = project::evident_histories(&**base);
-            base.check_reads()?;
-            let is_history = |path: &str| histories.iter().any(|directory| is_under(path, directory));
-            let affected = changed.iter().filter(|path| is_sql(path) || is_history(path) || *path == config::FILE);
-            review.not_reviewed.extend(affected.map(|path| Unreviewed {
-                path: path.clone(),
-                reason: reason.clone(),
-                effect: Effect::Holds,
-            }));
-            review.mode = config.mode;
-            review.concluded()
-        }
+        Err(error) => unusable_base(&request, config.mode, &error),
     };
+    // Looking for what a broken configuration affects reads more.
+    base.check_reads()?;
     if !review.is_empty() {
         review.notes.extend(standing.notes.clone());
         let kept = standing.facts.iter().map(|fact| {
@@ -101,14 +86,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         });
         review.notes.extend(kept);
     }
-    let is_about_sql = |path: &&String| {
-        is_sql(path)
-            || path.ends_with("metadata.toml")
-            || path.ends_with(".sql.conf")
-            || review.not_reviewed.iter().any(|file| file.path == **path)
-    };
-    let blobs: Vec<_> = changed.iter().filter(is_about_sql).map(|path| (path, head.blob_id(path))).collect();
-    let sql_digest = sha256(&json!([input.branch, blobs]).to_string());
+    let sql_digest = sql_digest(input, &review);
     let overridden = standing.override_of(&sql_digest).filter(|_| review.conclusion() != Conclusion::Success);
     Ok(Output {
         review,
@@ -116,4 +94,34 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         sql_digest,
         overridden,
     })
+}
+
+/// Holds every changed file that may be SQL or a migration.
+fn unusable_base(request: &Request, mode: Mode, error: &anyhow::Error) -> Review {
+    let mut review = Review::new(&request.id);
+    let reason =
+        format!("the base branch's configuration, facts or card cannot be used: {}", code(format!("{error:#}")));
+    let histories = project::evident_histories(request.base);
+
+    let is_history = |path: &str| histories.iter().any(|directory| is_under(path, directory));
+    let affected = request.changed.iter().filter(|path| is_sql(path) || is_history(path) || *path == config::FILE);
+    review.not_reviewed.extend(affected.map(|path| Unreviewed {
+        path: path.clone(),
+        reason: reason.clone(),
+        effect: Effect::Holds,
+    }));
+    review.mode = mode;
+    review.concluded()
+}
+
+fn sql_digest(input: &Input, review: &Review) -> String {
+    let is_about_sql = |path: &&String| {
+        is_sql(path)
+            || path.ends_with("metadata.toml")
+            || path.ends_with(".sql.conf")
+            || review.not_reviewed.iter().any(|file| file.path == **path)
+    };
+    let blobs: Vec<_> =
+        input.changed.iter().filter(is_about_sql).map(|path| (path, input.head.blob_id(path))).collect();
+    sha256(&json!([input.branch, blobs]).to_string())
 }
