@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::case::cite_members;
-use super::unbounded_write::selectivity;
-use super::{Case, Claim, Said};
+
+use super::{Case, Claim, Said, selectivity};
 use crate::change::{LockMode, Outcome};
 use crate::ledger::{Kind, Ledger, Severity, code_list};
 use crate::sql::bind::grain::Grain;
@@ -47,8 +47,7 @@ pub fn low_cost(case: &Case, ledger: &Ledger) -> Vec<Said> {
     let Some((bound, accesses)) = served(case) else { return Vec::new() };
     let grain = Grain::new(bound, case.card());
     let proof = |(block, access): &(&Block, Access)| {
-        let columns: Vec<&str> = access.filtered.iter().copied().collect();
-        let few = selectivity(case, access.table, &columns)
+        let few = selectivity::of_filter(case, access.table, block, access)
             .filter(|fact| fact.number() <= Some(case.settings.small_table_rows));
         let ids = if grain.pin(block, BTreeSet::new(), Vec::new()).sources.contains(&access.source) {
             cite_members(ledger, Kind::UniqueKey, access.table)

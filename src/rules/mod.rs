@@ -17,6 +17,7 @@ mod no_usable_index;
 mod null_trap;
 mod removes_guarantee;
 pub mod repository;
+mod selectivity;
 mod silent_skip;
 mod statement_fails;
 mod touches_server;

@@ -1,5 +1,5 @@
 use super::case::cite_shape;
-use super::{Case, Claim, FileKind, Said};
+use super::{Case, Claim, FileKind, Said, selectivity};
 use crate::card::name;
 use crate::change::{LockMode, Outcome};
 use crate::ledger::facts::Fact;
@@ -13,6 +13,7 @@ use crate::sql::token::{self, Class, Token};
 struct Write<'a> {
     table: &'a str,
     columns: Vec<&'a str>,
+    selectivity: Option<&'a Fact>,
     is_unfiltered: bool,
     is_indexed: bool,
 }
@@ -34,6 +35,7 @@ pub fn check(case: &Case, ledger: &Ledger) -> Vec<Said> {
         writes.extend(emptied.map(|usage| Write {
             table: &usage.table,
             columns: Vec::new(),
+            selectivity: selectivity::of_table(case, &usage.table),
             is_unfiltered: true,
             is_indexed: false,
         }));
@@ -63,6 +65,7 @@ fn written<'a>(case: &'a Case, bound: &'a Bound) -> Vec<Write<'a>> {
         };
         ((is_locked || !case.seen.is_watched) && !is_never_true).then(|| Write {
             table,
+            selectivity: selectivity::of_filter(case, table, block, &access),
             columns: access.filtered.into_iter().collect(),
             is_unfiltered: filter().all(|term| is_always_true(case, bound, term)),
             is_indexed: access.index.is_some() || filter().flat_map(Term::comparisons).any(names_rows),
@@ -93,6 +96,7 @@ fn observed<'a>(case: &'a Case) -> impl Iterator<Item = Write<'a>> {
         (written > 0 || own.peek().is_some()).then(|| Write {
             table: &usage.table,
             columns: Vec::new(),
+            selectivity: selectivity::of_table(case, &usage.table),
             is_unfiltered: written >= usage.rows && own.any(|part| !part.contains("where")),
             is_indexed: false,
         })
@@ -126,13 +130,6 @@ fn is_always_true(case: &Case, bound: &Bound, term: &Term) -> bool {
     }
 }
 
-/// Of several answers the largest counts, since the filter may join them with `OR`.
-pub fn selectivity<'a>(case: &'a Case, table: &str, columns: &[&str]) -> Option<&'a Fact> {
-    let of_columns =
-        columns.iter().filter_map(|column| case.settings.fact(Kind::Selectivity, &name::member(table, column)));
-    of_columns.max_by_key(|fact| fact.number()).or_else(|| case.settings.fact(Kind::Selectivity, table))
-}
-
 fn judge(case: &Case, ledger: &Ledger, write: &Write) -> Vec<Said> {
     let table = code(write.table);
     let is_small = case.is_small(write.table);
@@ -151,7 +148,7 @@ fn judge(case: &Case, ledger: &Ledger, write: &Write) -> Vec<Said> {
             claim(format!("It writes to every row of {table}, and each stays locked until the transaction ends."));
         return std::iter::once(finding.said()).chain(case.ask_size(write.table).map(Said::Question)).collect();
     }
-    match selectivity(case, write.table, &write.columns) {
+    match write.selectivity {
         Some(fact) if fact.number() > Some(case.settings.small_table_rows) => {
             let message = format!(
                 "It writes to about {} rows of {table}, and each stays locked until the transaction ends.",
@@ -165,7 +162,9 @@ fn judge(case: &Case, ledger: &Ledger, write: &Write) -> Vec<Said> {
 }
 
 fn ask(case: &Case, write: &Write) -> Question {
-    let object = write.columns.first().map_or(write.table.to_owned(), |column| name::member(write.table, column));
+    // An answer cannot replace a committed fact that did not fit this filter.
+    let unanswered = write.columns.iter().find(|column| selectivity::of_column(case, write.table, column).is_none());
+    let object = unanswered.map_or(write.table.to_owned(), |column| name::member(write.table, column));
     let filter = if write.columns.is_empty() {
         "its filter".into()
     } else {
