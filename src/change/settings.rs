@@ -32,6 +32,8 @@ pub struct Settings {
     pub small_table_rows: u64,
     pub rules: BTreeMap<String, RuleSetting>,
     pub second_person: bool,
+    /// The migration tool's, as advice.
+    pub way_out_of_transaction: String,
     /// Without stale estimates, and with names in the card's spelling.
     pub facts: Vec<Fact>,
 }
@@ -45,6 +47,7 @@ impl Default for Settings {
             small_table_rows: 10_000,
             rules: BTreeMap::new(),
             second_person: false,
+            way_out_of_transaction: String::new(),
             facts: Vec::new(),
         }
     }

@@ -16,6 +16,7 @@ use crate::review::{self, Request, Review, Scope, Verdict};
 
 #[derive(Args)]
 pub struct Arguments {
+    /// The root of the repository, or of one project in it
     #[arg(long, value_name = "DIR", default_value = ".")]
     repo: PathBuf,
     /// How many of each database's migrations

@@ -15,6 +15,7 @@ use crate::review;
 pub enum CardCommand {
     /// Print the card of a repository, or of a live database
     Export {
+        /// The root of the repository, or of one project in it
         #[arg(long, value_name = "DIR", default_value = ".")]
         repo: PathBuf,
         /// Which database, by its migrations directory, where the repository has several

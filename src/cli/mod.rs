@@ -51,6 +51,7 @@ enum Command {
     Explain { rule: Option<String> },
     /// Write a sqlvouch.toml with what was found in the repository
     Init {
+        /// The root of the repository, or of one project in it
         #[arg(long, value_name = "DIR", default_value = ".")]
         repo: PathBuf,
     },
@@ -176,5 +177,10 @@ fn write_configuration(repo: &std::path::Path) -> Result<()> {
     let project = Project::read(&files, &files)?;
     std::fs::write(&path, init::starter(&project, &files)?.trim_end().to_owned() + "\n")
         .with_context(|| format!("cannot write {}", path.display()))?;
-    print(&format!("Wrote {}, with {}.", path.display(), counted(project.databases.len(), "database")))
+    let next = if project.databases.is_empty() { "Name your migrations in it, and merge it" } else { "Merge it" };
+    print(&format!(
+        "Wrote {}, with {}. {next}: a branch is reviewed with the base branch's configuration.",
+        path.display(),
+        counted(project.databases.len(), "database")
+    ))
 }

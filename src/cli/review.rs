@@ -1,7 +1,7 @@
 //! `sqlvouch review`.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -9,18 +9,21 @@ use clap::{Args, ValueEnum};
 
 use super::{environment, free_form, print, print_json};
 use crate::ledger::facts::Fact;
-use crate::project::config::Mode;
+use crate::project::config::{self, Mode};
 use crate::project::files::{Directory, Files, Merged};
-use crate::project::git;
+use crate::project::path::is_sql;
+use crate::project::{Project, git};
 use crate::report;
-use crate::review::{self, Request, Review, Scope, Verdict};
+use crate::report::escape::one_line;
+use crate::review::{self, Effect, Request, Review, Scope, Unreviewed, Verdict};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The changed files, relative to the repository. Without any, git says what changed
+    /// The changed files, relative to --repo. A directory means that all its files are new. Without any, git says what changed
     paths: Vec<PathBuf>,
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    repo: PathBuf,
+    /// The repository, or one project in it [default: this directory or, without paths, the project that it is part of]
+    #[arg(long, value_name = "DIR")]
+    repo: Option<PathBuf>,
     /// The base branch [default: origin/HEAD, else main or master]
     #[arg(long, value_name = "REV", conflicts_with = "paths")]
     base: Option<String>,
@@ -84,15 +87,41 @@ fn make(arguments: &Arguments) -> Result<Review> {
         })
     };
     if arguments.paths.is_empty() {
-        let checkout = git::checkout(&arguments.repo, arguments.base.as_deref())?;
-        return run(
-            &checkout.base,
-            &Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed).since(&checkout.fork),
-            &checkout.changed,
-            Scope::Branch,
-        );
+        let root = arguments.repo.clone().unwrap_or_else(enclosing_project);
+        let checkout = git::checkout(&root, arguments.base.as_deref())?;
+        let merged = Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
+        return Ok(with_what_was_left_out(run(&checkout.base, &merged, &checkout.changed, Scope::Branch)?, &checkout));
     }
-    let files = Directory::walk(&arguments.repo)?;
+    let files = Directory::walk(arguments.repo.as_deref().unwrap_or(Path::new(".")))?;
     let changed = arguments.paths.iter().map(|path| files.resolve(path)).collect::<Result<Vec<_>>>()?;
     run(&files, &files, &changed.into_iter().flatten().collect(), Scope::Paths)
+}
+
+/// The nearest directory with a configuration. Without one, this directory if it holds a database, or else the top.
+fn enclosing_project() -> PathBuf {
+    let mut way_up = git::way_up(Path::new("."));
+    let holds_database = |directory: &Path| {
+        Directory::walk(directory)
+            .and_then(|files| Project::read(&files, &files))
+            .is_ok_and(|project| !project.databases.is_empty())
+    };
+    let configured = way_up.iter().position(|directory| directory.join(config::FILE).exists());
+    let top = way_up.len() - 1;
+    let position = configured.unwrap_or_else(|| if top > 0 && holds_database(&way_up[0]) { 0 } else { top });
+    way_up.swap_remove(position)
+}
+
+fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Review {
+    review.not_reviewed.extend(checkout.changed_elsewhere.iter().filter(|path| is_sql(path)).map(|path| Unreviewed {
+        path: path.clone(),
+        reason: "it is outside the directory that was reviewed; see --repo".into(),
+        effect: Effect::Neutral,
+    }));
+    if review.is_empty() {
+        eprintln!(
+            "note: No SQL differs from {}. For what is already there, use --base or `sqlvouch backtest`.",
+            one_line(&checkout.base_name)
+        );
+    }
+    review.concluded()
 }

@@ -180,6 +180,7 @@ impl Config {
             small_table_rows: database.small_table_rows.unwrap_or(defaults.small_table_rows),
             rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0.clone(), *setting)).collect(),
             second_person: self.second_person,
+            way_out_of_transaction: tool.way_out_of_transaction(),
             facts: Vec::new(),
         }
     }

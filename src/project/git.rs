@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -19,6 +19,9 @@ pub struct Checkout {
     pub fork: Commit,
     pub working_tree: Directory,
     pub changed: BTreeSet<String>,
+    /// What has changed outside the directory, from the top of the repository.
+    pub changed_elsewhere: BTreeSet<String>,
+    pub base_name: String,
 }
 
 pub struct Commit {
@@ -38,33 +41,56 @@ fn listed(root: &Path, arguments: &[&str]) -> Result<BTreeSet<String>> {
     Ok(git(root, arguments)?.split_terminator('\0').map(str::to_owned).collect())
 }
 
-pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
-    git(root, &["rev-parse", "--git-dir"])
-        .context("without paths, `review` needs a git repository; name the changed files instead")?;
+/// The way from a directory up to the top of its repository, starting with the directory itself.
+pub fn way_up(directory: &Path) -> Vec<PathBuf> {
+    let steps = git(directory, &["rev-parse", "--show-cdup"]).unwrap_or_default().matches("../").count();
+    (0..=steps).map(|count| directory.join("../".repeat(count))).collect()
+}
+
+fn base_commit(root: &Path, given: Option<&str>) -> Result<(String, String)> {
     let resolve = |name: &str| {
-        git(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+        let commit =
+            git(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]);
+        commit.ok().map(|commit| (name.to_owned(), commit.trim().to_owned()))
     };
-    let tip = match base {
-        Some(name) => resolve(name).with_context(|| format!("git does not know the revision `{name}`"))?,
+    ensure!(resolve("HEAD").is_some(), "the repository has no commit to compare with; name the changed files instead");
+    match given {
+        Some(name) => resolve(name).with_context(|| {
+            format!("git does not know the revision `{name}`; a shallow or single-branch clone must fetch it first")
+        }),
         None => USUAL_BASES
             .into_iter()
             .find_map(resolve)
-            .context("there is no `main` or `master` branch; name the base with --base")?,
-    };
-    let fork = git(root, &["merge-base", tip.trim(), "HEAD"])
+            .context("there is no `main` or `master` branch; name the base with --base"),
+    }
+}
+
+pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
+    ensure!(root.is_dir(), "{} is not a directory", root.display());
+    let prefix = git(root, &["rev-parse", "--show-prefix"])
+        .context("without paths, `review` needs a git repository; name the changed files instead")?;
+    let (base_name, tip) = base_commit(root, base)?;
+    let fork = git(root, &["merge-base", &tip, "HEAD"])
+        .ok()
         .context("the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`")?;
-    let mut changed = listed(root, &["diff", "--name-only", "--no-renames", "--relative", "-z", fork.trim(), "--"])?;
-    changed.extend(listed(root, &["ls-files", "--others", "--exclude-standard", "-z"])?);
+    let mut changed_elsewhere =
+        listed(root, &["diff", "--name-only", "--no-renames", "--no-relative", "-z", fork.trim(), "--"])?;
+    changed_elsewhere.extend(listed(root, &["ls-files", "--others", "--exclude-standard", "--full-name", "-z", ":/"])?);
+    let prefix = prefix.trim_end_matches('\n');
+    let inside = changed_elsewhere.extract_if(.., |path| path.starts_with(prefix));
+    let changed: BTreeSet<String> = inside.map(|path| path[prefix.len()..].to_owned()).collect();
     let present = changed
         .iter()
         .filter(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir()))
         .cloned()
         .collect();
     Ok(Checkout {
-        base: Commit::read(root, tip.trim())?,
+        base: Commit::read(root, &tip)?,
         fork: Commit::read(root, fork.trim())?,
         working_tree: Directory::with_paths(root, present)?,
         changed,
+        changed_elsewhere,
+        base_name,
     })
 }
 

@@ -16,8 +16,9 @@ pub mod tools;
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use crate::card::Card;
 use crate::change::Profile;
-use config::{Config, DatabaseConfig};
+use config::{Config, DatabaseConfig, List};
 use files::Files;
 use path::{file_name, is_sql, is_under};
 use tools::Tool;
@@ -191,6 +192,15 @@ impl Database {
             .iter()
             .flat_map(|schema| Some(named(schema)).filter(|paths| !paths.is_empty()).unwrap_or(vec![schema.clone()]))
             .collect()
+    }
+
+    /// For a migration of the past. Today's dump and card already hold what it made.
+    pub fn keep_to_history(&mut self, files: &dyn Files) {
+        if self.config.migrations.is_some() {
+            let card = self.config.card.take().and_then(|path| Card::parse(&files.text(&path).ok()?).ok());
+            self.config.postgres = self.config.postgres.or(card.map(|card| card.postgres));
+            self.config.schema = List::default();
+        }
     }
 
     pub fn facts_file(&self) -> &str {

@@ -3,6 +3,7 @@
 use regex::regex;
 
 use crate::change::Sending;
+use crate::ledger::code;
 
 #[derive(Debug)]
 pub struct Tool {
@@ -55,6 +56,22 @@ pub enum OptOut {
     Flyway,
     /// Statements that cannot be in one run between the others.
     ByItself,
+}
+
+impl Tool {
+    /// What to do with a statement that cannot run in a transaction.
+    pub fn way_out_of_transaction(&self) -> String {
+        match self.opt_out {
+            OptOut::Marker(_, line) => format!("Give it a migration of its own, marked {}.", code(line.trim())),
+            OptOut::Metadata => {
+                "Give it a migration of its own, with `run_in_transaction = false` in `metadata.toml`.".into()
+            }
+            OptOut::Never if self.sending.wraps => format!("Run it by hand: {} always opens a transaction.", self.name),
+            OptOut::Never | OptOut::Flyway | OptOut::ByItself => {
+                "Give it a migration of its own, with no `BEGIN`.".into()
+            }
+        }
+    }
 }
 
 const EACH_STATEMENT: Sending = Sending { wraps: true, as_one_string: false };

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::Scope;
 use super::baseline::Site;
 use crate::card::Card;
 use crate::card::diff::{self, Difference};
+use crate::ledger::code;
 
 impl Site<'_> {
     /// Where the card file says something else than the rebuilt database.
@@ -38,6 +40,13 @@ impl Site<'_> {
         // People write `int` where the server says `integer`, so the server must spell the card too.
         let (respelled, _) = self.start()?.stage.rebuild(card)?;
         Ok(compare(&diff::properties(&respelled)))
+    }
+
+    /// A card that a change leaves behind holds the next change, whose author did nothing wrong.
+    pub fn outdated_card(&self, before: &Card, after: &Card) -> Option<String> {
+        let path = self.database.config.card.as_ref().filter(|path| !self.request.changed.contains(*path))?;
+        let is_compared = self.request.scope == Scope::Branch && self.card.as_ref()?.complete && !self.is_card_only;
+        (is_compared && before != after).then(|| format!("This changes the schema and not the card {}. Write it again with `sqlvouch card export`, or the next review is held.", code(path)))
     }
 
     /// A built database has flags where the card file has none, and the rules must not take them for facts.

@@ -61,6 +61,7 @@ pub fn review(request: &Request, config: &Config, plan: &Plan, draft: &mut Draft
         (run.card, run.stage) = (dump.stage.card(), Some(dump.stage));
     }
     let end = run.card.clone();
+    site.outdated_card(&base, &end).into_iter().for_each(|note| draft.note(note));
     let broken = run.stage.as_mut().map_or(Vec::new(), |stage| queries::broken(stage, &query_files, &worked));
     run.blame(plan, broken);
     run.queries(&query_files, draft)?;

@@ -14,6 +14,7 @@ use crate::ledger::check::Checked;
 use crate::ledger::{Finding, Ids, Severity, Snippet, code};
 use crate::project::files::{Files, InMemory, Merged};
 use crate::project::history::Entry;
+use crate::project::path::is_sql;
 use crate::project::spell::Step;
 use crate::rehearsal::Stage;
 use crate::rules::{self, FileKind};
@@ -51,22 +52,28 @@ pub fn offer(assessor: &Assessor, plan: &Plan, seen: &[Seen], reviewed: &mut [Re
         };
         (site.request.progress)(&format!("Rehearsing a fix for {}", entry.path));
         match prove(assessor, &mut stage, &files, &of_file(entry)) {
-            Some(true) => proven.push((entry.path.clone(), files)),
+            Some(true) => proven.push((entry, files)),
             Some(false) => {}
             // The next fix would be tried on the wrong schema.
             None => break,
         }
     }
-    for (path, files) in proven {
+    for (entry, files) in proven {
+        let is_split = files.iter().filter(|(path, _)| is_sql(path)).count() > 1;
+        let has_down = site
+            .database
+            .load(site.request.head, entry)
+            .is_ok_and(|migration| migration.down.is_some_and(|down| !down.transactions.is_empty()));
+        let down = if is_split && has_down { " Divide its down migration among them too." } else { "" };
         let mut first_place = None;
-        for one in reviewed.iter_mut().filter(|one| one.path == path && blocks(one)) {
+        for one in reviewed.iter_mut().filter(|one| one.path == entry.path && blocks(one)) {
             let mut ledger = one.ledger.clone().into_unchecked();
             for finding in ledger.findings.iter_mut().filter(|finding| is_ours(finding)) {
                 let these = if files.len() > 1 { format!("these {} files", files.len()) } else { "this".into() };
                 finding.fix = Some(match &first_place {
                     Some(place) => format!("The fix at {} covers this too.", code(place)),
                     None => format!(
-                        "Replace the migration with {these}. In rehearsal that reaches the same schema, and blocks no writes during the long work."
+                        "Replace the migration with {these}. In rehearsal that reaches the same schema, and blocks no writes during the long work.{down}"
                     ),
                 });
                 if first_place.is_none() {

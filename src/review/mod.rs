@@ -47,7 +47,7 @@ pub enum Scope {
     Branch,
     /// `base` is `head`: the changed files are new, and the migrations before them are history.
     Paths,
-    /// As `Paths`, for a migration of the past. Today's queries and fixes do not apply to it.
+    /// As `Paths`, for a migration of the past. Today's dump, card, queries and fixes do not apply to it.
     Backtest,
 }
 
@@ -117,7 +117,7 @@ impl Draft {
 
 pub fn run(request: &Request) -> Result<Review> {
     let mut draft = Draft { ids: Ids::default(), review: Review::new(&request.id), is_rehearsing_fix: false };
-    let project = match Project::read(request.base, request.head) {
+    let mut project = match Project::read(request.base, request.head) {
         Ok(project) => project,
         // A broken configuration must not block its own repair.
         Err(_) if request.scope == Scope::Branch && request.changed.iter().eq([config::FILE]) => {
@@ -127,6 +127,10 @@ pub fn run(request: &Request) -> Result<Review> {
         Err(error) => return Err(error),
     };
     (draft.review.mode, draft.review.owner) = (project.config.mode, project.config.owner.clone());
+
+    if request.scope == Scope::Backtest {
+        project.databases.iter_mut().for_each(|database| database.keep_to_history(request.base));
+    }
 
     let mut unclaimed = request.changed.clone();
     for path in request.changed {
@@ -167,5 +171,16 @@ pub fn run(request: &Request) -> Result<Review> {
         database::review(request, &project.config, plan, &mut draft)?;
     }
     assess::keep_one_lock_warning(&mut draft);
+    if !draft.review.is_empty() {
+        note_missing_directories(request, &project, &mut draft);
+    }
     Ok(draft.review.concluded())
+}
+
+/// With a misspelt directory, the real one is discovered and reviewed without its settings.
+fn note_missing_directories(request: &Request, project: &Project, draft: &mut Draft) {
+    let named = project.config.databases.iter().filter_map(|database| database.migrations.as_deref());
+    for directory in named.filter(|directory| request.head.under(directory).next().is_none()) {
+        draft.note(format!("`{}` names the migrations in {}, where there is no file. Its settings for them apply to no other directory.", config::FILE, code(directory)));
+    }
 }

@@ -76,7 +76,7 @@ impl Stops {
             differences.retain(|difference| stops.gaps.is_empty() || difference.right.is_some());
             let difference = diff::describe(&differences, "on the card", "in the rebuilt database");
             let text = format!(
-                "The card file and the rebuilt database disagree: {difference}. Correct the card, or write it again with `sqlvouch card export`."
+                "The card file and the rebuilt database disagree: {difference}. Correct the card, or write it again with `sqlvouch card export`. It is read from the base branch, so merge that first, by itself."
             );
             stops.of_everything = (!differences.is_empty()).then(|| Stop::new(StopKind::HashMismatch, text));
         }

@@ -1,4 +1,4 @@
-use super::{Case, Claim, Said};
+use super::{Case, Claim, FileKind, Said};
 use crate::change::{Outcome, ServerError};
 use crate::ledger::{Kind, Ledger, Question, Severity, code};
 
@@ -36,6 +36,9 @@ fn failure(case: &Case, ledger: &Ledger, error: &ServerError) -> Said {
             " Any two rows cause this; if the table is empty, say so with {}.",
             code(format!("row_estimate {table} 0"))
         );
+    }
+    if error.sqlstate == "25001" && case.file == FileKind::Migration && case.statement.is_maintenance() {
+        message += &format!(" {}", case.settings.way_out_of_transaction);
     }
     let generated = ledger.cite_all(Kind::ColumnGenerated).into_iter().filter(|_| error.sqlstate == "428C9");
     let claim = Claim::new(Severity::Blocking, message).citing(ledger.cite_all(Kind::Sqlstate)).citing(generated);

@@ -33,9 +33,8 @@ pub fn read(
             Directive::Allow { rule, reason } => match super::named(&rule) {
                 Err(_) => (rule, "there is no such rule"),
                 Ok(known) if !known.can_be_excused() => (rule, "that rule cannot be waived"),
-                Ok(_) if reason.is_empty() || reason == "REASON" => {
-                    (rule, "a waiver needs a reason after the rule's name")
-                }
+                Ok(_) if reason == "REASON" => (rule, "a waiver needs a reason in place of `REASON`"),
+                Ok(_) if reason.is_empty() => (rule, "a waiver needs a reason after the rule's name"),
                 Ok(_) if settings.second_person => {
                     (rule, "`second_person` is on, so another person must override the check")
                 }

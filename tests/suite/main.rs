@@ -7,6 +7,7 @@ mod commands;
 mod confinement;
 mod docs;
 mod files;
+mod first_use;
 #[cfg(feature = "full-tests")]
 mod full;
 mod hazards;

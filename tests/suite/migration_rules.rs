@@ -288,3 +288,42 @@ fn a_fix_keeps_the_guards_and_never_leaves_a_table_without_its_key() {
     let swap = fix("ALTER TABLE refunds DROP CONSTRAINT refunds_pkey, ADD PRIMARY KEY (id, order_id)").unwrap();
     assert!(swap.find("CONCURRENTLY").unwrap() < swap.find("DROP CONSTRAINT").unwrap(), "{swap}");
 }
+
+#[test]
+fn a_committed_selectivity_excuses_only_a_match_by_value() {
+    let repo = Repo::shop().with("sqlvouch.facts", "selectivity customers.bio 1");
+    let report = repo.check_marked(
+        "migrations/0002_change.sql",
+        "UPDATE customers SET bio = '' WHERE lower(bio) = 'a';
+         UPDATE customers SET bio = '' WHERE (bio = 'a' OR bio IN ('b', 'c')) AND id <> 1;
+         UPDATE customers SET bio = '' WHERE bio <> 'a'; -- => held
+         UPDATE customers SET bio = '' WHERE bio IS NULL; -- => held
+         UPDATE customers SET bio = '' WHERE bio LIKE '%a'; -- => held
+         UPDATE customers SET bio = '' WHERE length(bio) = 1; -- => held
+         UPDATE customers SET bio = '' WHERE bio::char = 'a'; -- => held
+         UPDATE customers SET bio = '' WHERE bio IN (SELECT note FROM orders); -- => held
+         UPDATE customers SET bio = '' WHERE bio = 'a' OR id <> 1; -- => held",
+    );
+    // The answer that it asks for does not contradict the committed fact.
+    assert_has(&report.questions(), &["selectivity public.customers ROWS"]);
+    repo.review(&["migrations/0002_change.sql", "--assume", "selectivity customers 5"]).is("pass");
+}
+
+#[test]
+fn a_statement_that_cannot_be_in_a_transaction_is_told_its_tools_way_out() {
+    for (tool, way_out) in [("plain", "`-- sqlvouch: no-transaction`"), ("sqlx", "`-- no-transaction`")] {
+        let repo = Repo::shop().configured(&format!("tool = \"{tool}\""));
+        assert_has(repo.migrate("CREATE INDEX CONCURRENTLY ON orders (note)").message("statement-fails"), &[way_out]);
+    }
+}
+
+#[test]
+fn a_fix_of_several_files_says_that_the_down_migration_must_follow() {
+    let repo = Repo::shop()
+        .configured("tool = \"sqlx\"")
+        .with("migrations/0002_a.up.sql", "ALTER TABLE orders ALTER note SET NOT NULL");
+    let fix = || repo.review(&["migrations/0002_a.up.sql"]).finding("blocks-writes")["fix"].to_string();
+    assert!(!fix().contains("down migration"));
+    repo.write("migrations/0002_a.down.sql", "ALTER TABLE orders ALTER note DROP NOT NULL");
+    assert_has(&fix(), &["these 3 files", "Divide its down migration"]);
+}
