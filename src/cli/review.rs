@@ -97,7 +97,7 @@ fn make(arguments: &Arguments) -> Result<Review> {
     run(&files, &files, &changed.into_iter().flatten().collect(), Scope::Paths)
 }
 
-/// The nearest directory with a configuration. Without one, this directory if it holds a database, or else the top.
+/// The nearest directory with a configuration or facts. Without one, this directory if it holds a database, or else the top.
 fn enclosing_project() -> PathBuf {
     let mut way_up = git::way_up(Path::new("."));
     let holds_database = |directory: &Path| {
@@ -105,7 +105,9 @@ fn enclosing_project() -> PathBuf {
             .and_then(|files| Project::read(&files, &files))
             .is_ok_and(|project| !project.databases.is_empty())
     };
-    let configured = way_up.iter().position(|directory| directory.join(config::FILE).exists());
+    let configured = way_up
+        .iter()
+        .position(|directory| [config::FILE, config::FACTS_FILE].iter().any(|name| directory.join(name).exists()));
     let top = way_up.len() - 1;
     let position = configured.unwrap_or_else(|| if top > 0 && holds_database(&way_up[0]) { 0 } else { top });
     way_up.swap_remove(position)
@@ -115,11 +117,11 @@ fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Revie
     review.not_reviewed.extend(checkout.changed_elsewhere.iter().filter(|path| is_sql(path)).map(|path| Unreviewed {
         path: path.clone(),
         reason: "it is outside the directory that was reviewed; see --repo".into(),
-        effect: Effect::Neutral,
+        effect: Effect::None,
     }));
     if review.is_empty() {
         eprintln!(
-            "note: No SQL differs from {}. For what is already there, use --base or `sqlvouch backtest`.",
+            "note: There is nothing to review against {}. For what is already there, use --base or `sqlvouch backtest`.",
             one_line(&checkout.base_name)
         );
     }

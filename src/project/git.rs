@@ -19,7 +19,7 @@ pub struct Checkout {
     pub fork: Commit,
     pub working_tree: Directory,
     pub changed: BTreeSet<String>,
-    /// What has changed outside the directory, from the top of the repository.
+    /// What has changed outside the directory. Each path starts with `../`.
     pub changed_elsewhere: BTreeSet<String>,
     pub base_name: String,
 }
@@ -73,12 +73,15 @@ pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
     let fork = git(root, &["merge-base", &tip, "HEAD"])
         .ok()
         .context("the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`")?;
-    let mut changed_elsewhere =
-        listed(root, &["diff", "--name-only", "--no-renames", "--no-relative", "-z", fork.trim(), "--"])?;
-    changed_elsewhere.extend(listed(root, &["ls-files", "--others", "--exclude-standard", "--full-name", "-z", ":/"])?);
     let prefix = prefix.trim_end_matches('\n');
-    let inside = changed_elsewhere.extract_if(.., |path| path.starts_with(prefix));
-    let changed: BTreeSet<String> = inside.map(|path| path[prefix.len()..].to_owned()).collect();
+    let up = "../".repeat(prefix.matches('/').count());
+    let top = root.join(&up);
+    let mut all = listed(&top, &["diff", "--name-only", "--no-renames", "-z", fork.trim(), "--"])?;
+    all.extend(listed(&top, &["ls-files", "--others", "--exclude-standard", "-z"])?);
+    let changed: BTreeSet<String> =
+        all.iter().filter_map(|path| path.strip_prefix(prefix)).map(str::to_owned).collect();
+    let changed_elsewhere =
+        all.iter().filter(|path| !path.starts_with(prefix)).map(|path| format!("{up}{path}")).collect();
     let present = changed
         .iter()
         .filter(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir()))

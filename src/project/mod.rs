@@ -18,7 +18,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::card::Card;
 use crate::change::Profile;
-use config::{Config, DatabaseConfig, List};
+use config::{Config, DatabaseConfig};
 use files::Files;
 use path::{file_name, is_sql, is_under};
 use tools::Tool;
@@ -38,6 +38,8 @@ pub struct Database {
     pub tool: &'static Tool,
     /// Only the pull request has it.
     pub is_new: bool,
+    /// Its dump is set aside, and may hold what the history lacks.
+    pub is_without_its_dump: bool,
     queries: GlobSet,
 }
 
@@ -160,6 +162,7 @@ impl Database {
     fn new(is_new: bool, config: DatabaseConfig) -> Result<Self> {
         Ok(Self {
             is_new,
+            is_without_its_dump: false,
             tool: config.tool.map_or(tools::PLAIN, |tool| tool.0),
             queries: globs(config.queries.iter())?,
             config,
@@ -195,17 +198,22 @@ impl Database {
     }
 
     /// For a migration of the past. Today's dump and card already hold what it made.
-    pub fn keep_to_history(&mut self, files: &dyn Files) {
+    pub fn keep_to_history(&mut self, files: &dyn Files) -> Result<()> {
         if self.config.migrations.is_some() {
-            let card = self.config.card.take().and_then(|path| Card::parse(&files.text(&path).ok()?).ok());
+            let card = self.config.card.take().map(|path| read_card(files, &path)).transpose()?;
             self.config.postgres = self.config.postgres.or(card.map(|card| card.postgres));
-            self.config.schema = List::default();
+            self.is_without_its_dump = !std::mem::take(&mut self.config.schema).is_empty();
         }
+        Ok(())
     }
 
     pub fn facts_file(&self) -> &str {
         self.config.facts.as_deref().unwrap_or(config::FACTS_FILE)
     }
+}
+
+pub fn read_card(files: &dyn Files, path: &str) -> Result<Card> {
+    files.text(path).and_then(|text| Card::parse(&text)).with_context(|| format!("cannot read the card {path}"))
 }
 
 /// Whether a file's name says that it is a dump of a whole schema.

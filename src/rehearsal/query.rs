@@ -6,9 +6,8 @@ use super::session::{Answer, Fault};
 use super::values::{Spread, invent};
 use crate::card::name;
 use crate::change::{Certainty, Observation, Outcome, ServerError, Transaction};
-use crate::sql::Statement;
-use crate::sql::quote_literal;
 use crate::sql::split::split;
+use crate::sql::{Statement, quote_literal};
 
 const PREPARE: &str = "PREPARE sqlvouch_query AS ";
 const UNTYPED_PARAMETER: &str = "42P18";

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::session::{Answer, Session};
 use super::values::{Spread, alternatives, invent};
-use crate::card::keys::ForeignKey;
-use crate::card::keys::parenthesised;
+use crate::card::keys::{ForeignKey, parenthesised};
 use crate::card::name::{self, qualified_sql, quote, split_outside};
 use crate::card::{Card, Column, Relation};
 use crate::sql::{quote_literal, token};

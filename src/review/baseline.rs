@@ -8,10 +8,10 @@ use super::Request;
 use crate::card::Card;
 use crate::change::{Gap, Script, Settings, Stop, StopKind};
 use crate::ledger::{code, facts};
-use crate::project::Database;
 use crate::project::config::Config;
 use crate::project::files::Files;
 use crate::project::history::Entry;
+use crate::project::{Database, read_card};
 use crate::rehearsal::Stage;
 use crate::rehearsal::engine::EngineKind;
 
@@ -40,14 +40,14 @@ impl<'a> Site<'a> {
     pub fn new(request: &'a Request<'a>, config: &Config, database: &'a Database) -> Result<Self> {
         // A file that the pull request adds applies after the merge, like any other change to it.
         let is_there = |path: &&str| request.base.has(path) || !request.changed.contains(*path);
-        let read_card = |path: &str| {
-            request
-                .base
-                .text(path)
-                .and_then(|text| Card::parse(&text))
-                .with_context(|| format!("cannot read the card {path}"))
-        };
-        let card = database.config.card.as_deref().filter(is_there).map(read_card).transpose()?.map(Arc::new);
+        let card = database
+            .config
+            .card
+            .as_deref()
+            .filter(is_there)
+            .map(|path| read_card(request.base, path))
+            .transpose()?
+            .map(Arc::new);
         let mut settings = config.settings(&database.config, database.tool);
         let path = database.facts_file();
         if request.base.has(path) || database.config.facts.as_deref().filter(is_there).is_some() {

@@ -45,7 +45,8 @@ impl Site<'_> {
     /// A card that a change leaves behind holds the next change, whose author did nothing wrong.
     pub fn outdated_card(&self, before: &Card, after: &Card) -> Option<String> {
         let path = self.database.config.card.as_ref().filter(|path| !self.request.changed.contains(*path))?;
-        let is_compared = self.request.scope == Scope::Branch && self.card.as_ref()?.complete && !self.is_card_only;
+        let is_beside_history = !self.is_card_only && self.database.config.schema.is_empty();
+        let is_compared = self.request.scope == Scope::Branch && self.card.as_ref()?.complete && is_beside_history;
         (is_compared && before != after).then(|| format!("This changes the schema and not the card {}. Write it again with `sqlvouch card export`, or the next review is held.", code(path)))
     }
 

@@ -129,7 +129,7 @@ pub fn run(request: &Request) -> Result<Review> {
     (draft.review.mode, draft.review.owner) = (project.config.mode, project.config.owner.clone());
 
     if request.scope == Scope::Backtest {
-        project.databases.iter_mut().for_each(|database| database.keep_to_history(request.base));
+        project.databases.iter_mut().try_for_each(|database| database.keep_to_history(request.base))?;
     }
 
     let mut unclaimed = request.changed.clone();

@@ -15,6 +15,8 @@ use crate::sql::directive::{self, Directive};
 
 /// A hash may be cut to this many digits.
 const SHORTEST_HASH: usize = 12;
+const WITHOUT_THE_DUMP: &str =
+    "A past migration cannot be judged on today's dump, and the history alone may not be enough.";
 
 pub struct Stops {
     /// One that discredits the whole schema.
@@ -45,11 +47,13 @@ pub fn gap_stop(database: &Database, gaps: &[Gap]) -> Option<Stop> {
     let shown: Vec<String> =
         open.iter().take(3).map(|gap| format!("{} ({})", code(&gap.path), code(&gap.cause))).collect();
     let more = open.len().checked_sub(4).map_or(String::new(), |more| format!(", and {} more", more + 1));
-    let text = format!(
-        "The history did not replay whole: {}{more}. In `sqlvouch.toml` on the base branch, supply what is missing with `setup`, \
-         name a dump with `schema`, or go on without it with `accept_gaps`.",
-        shown.join("; ")
-    );
+    let way_out = if database.is_without_its_dump {
+        WITHOUT_THE_DUMP
+    } else {
+        "In `sqlvouch.toml` on the base branch, supply what is missing with `setup`, name a dump with `schema`, \
+         or go on without it with `accept_gaps`."
+    };
+    let text = format!("The history did not replay whole: {}{more}. {way_out}", shown.join("; "));
     (!open.is_empty()).then(|| Stop::new(StopKind::CatalogGap, text).with_line(gap_line(database, &open)))
 }
 
@@ -136,6 +140,9 @@ impl Stops {
                 error.is_missing_object() || ["42P10", "42830", "42809"].contains(&error.sqlstate.as_str());
             if let Some(gap) = self.open_gap.as_ref().filter(|_| !error.holds_on_any_schema()) {
                 seen.outcome = Outcome::Stopped(gap.clone());
+            } else if misses_something && site.database.is_without_its_dump {
+                seen.outcome =
+                    Outcome::Stopped(Stop::new(StopKind::CatalogGap, format!("{cause}. {WITHOUT_THE_DUMP}")));
             } else if misses_something && !self.gaps.is_empty() {
                 let text = format!(
                     "{cause}, and that may lie in a gap of the history. Supply the object with `setup`, or name a dump with `schema`."

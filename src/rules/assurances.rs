@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::case::cite_members;
-
 use super::{Case, Claim, Said, selectivity};
 use crate::change::{LockMode, Outcome};
 use crate::ledger::{Kind, Ledger, Severity, code_list};

@@ -1,5 +1,5 @@
 use super::case::cite_shape;
-use super::{Case, Claim, FileKind, Said, selectivity};
+use super::{Case, Claim, FileKind, Said, selectivity, waiver};
 use crate::card::name;
 use crate::change::{LockMode, Outcome};
 use crate::ledger::facts::Fact;
@@ -162,9 +162,17 @@ fn judge(case: &Case, ledger: &Ledger, write: &Write) -> Vec<Said> {
 }
 
 fn ask(case: &Case, write: &Write) -> Question {
-    // An answer cannot replace a committed fact that did not fit this filter.
-    let unanswered = write.columns.iter().find(|column| selectivity::of_column(case, write.table, column).is_none());
-    let object = unanswered.map_or(write.table.to_owned(), |column| name::member(write.table, column));
+    let unanswered =
+        write.columns.iter().find(|column| selectivity::of_column(case, write.table, column).next().is_none());
+    // No answer can replace a committed fact, so where that does not fit the filter only a waiver is left.
+    let is_answerable = unanswered.is_some() || write.columns.is_empty();
+    let object =
+        unanswered.or(write.columns.first()).map_or(write.table.to_owned(), |column| name::member(write.table, column));
+    let unfit = if is_answerable {
+        ""
+    } else {
+        " The committed `selectivity` is of one value, and this filter is no match by value."
+    };
     let filter = if write.columns.is_empty() {
         "its filter".into()
     } else {
@@ -181,11 +189,11 @@ fn ask(case: &Case, write: &Write) -> Question {
         name: format!("{object}_selectivity"),
         deciding: case.file != FileKind::Queries || case.hot(write.table).is_some(),
         text: format!(
-            "How many rows of {} does it write to? {known} {filter}, and each row stays locked until the transaction ends.",
+            "How many rows of {} does it write to? {known} {filter}, and each row stays locked until the transaction ends.{unfit}",
             code(write.table)
         ),
         query: Some(query),
-        assume: Some(format!("selectivity {object} ROWS")),
-        line: None,
+        assume: is_answerable.then(|| format!("selectivity {object} ROWS")),
+        line: (!is_answerable).then(|| waiver::line("unbounded-write")),
     }
 }

@@ -3,9 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
-use crate::ledger::Kind;
-use crate::ledger::code;
 use crate::ledger::facts::{self, Fact};
+use crate::ledger::{Kind, code};
 
 const PREFIX: &str = "/sqlvouch";
 const MOST_PER_COMMENT: usize = 20;

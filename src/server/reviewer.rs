@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Service;
 use super::standing::standing;
 use crate::github::Tree;
-use crate::ledger::code;
+use crate::ledger::{Kind, code};
 use crate::model::Model;
 use crate::project;
 use crate::project::config::{self, Config, Mode};
@@ -82,7 +82,12 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
     if !review.is_empty() {
         review.notes.extend(standing.notes.clone());
         let kept = standing.facts.iter().map(|fact| {
-            format!("To keep an assumed fact for later pull requests, add {} to the facts file.", code(fact))
+            let limit = if fact.kind == Kind::Selectivity {
+                " There, one of a column answers only a match by value."
+            } else {
+                ""
+            };
+            format!("To keep an assumed fact for later pull requests, add {} to the facts file.{limit}", code(fact))
         });
         review.notes.extend(kept);
     }

@@ -20,15 +20,19 @@ fn a_subdirectory_is_reviewed_as_part_of_its_project() {
         .with("b/migrations/1_t.sql", TABLE)
         .branched()
         .with("a/migrations/2_drop.sql", DROP);
+    let repo = repo.env("GIT_LITERAL_PATHSPECS", 1);
     review_from(&repo, "src").is("fail drops-data");
     assert_eq!(review_from(&repo, "a").is("fail drops-data").statements()[0]["path"], "migrations/2_drop.sql");
     for other in [review_from(&repo, "b"), repo.review(&["--repo", "b"])] {
-        assert_has(&other.is("pass").unreviewed(), &["neutral a/migrations/2_drop.sql: it is outside"]);
+        assert_has(&other.is("pass").unreviewed(), &["none ../a/migrations/2_drop.sql: it is outside"]);
     }
 
     let configured =
         Repo::empty().with("db/migrations/1_t.sql", TABLE).with("sqlvouch.toml", "rules.drops-data = \"warning\"");
     review_from(&configured.branched().with("db/migrations/2_drop.sql", DROP), "db").is("pass drops-data:warning");
+    let with_facts =
+        Repo::empty().with("db/migrations/1_t.sql", TABLE).with("sqlvouch.facts", "hot_table t true").branched();
+    review_from(&with_facts.with("db/migrations/2_c.sql", "ALTER TABLE t ADD c int;"), "db").is("fail no-lock-timeout");
 }
 
 #[test]
@@ -37,7 +41,7 @@ fn having_nothing_to_compare_is_explained() {
     assert_has(&repo.error(&["review", "--repo", "nowhere"]), &["nowhere is not a directory"]);
     repo.git("init -q -b main");
     assert_has(&repo.error(&["review"]), &["no commit", "name the changed files"]);
-    assert_has(&repo.branched().run(&["review"]).err, &["No SQL differs from main", "backtest"]);
+    assert_has(&repo.branched().run(&["review"]).err, &["nothing to review against main", "backtest"]);
 }
 
 #[test]
@@ -61,6 +65,12 @@ fn backtest_does_not_meet_todays_dump_or_card() {
             "{result}"
         );
     }
+
+    // Where the dump stands for migrations that were pruned, the rest are not to blame.
+    repo.remove("migrations/1_t.sql");
+    let shown = repo.with("migrations/3_d.sql", "ALTER TABLE t ADD d int;").run(&["backtest"]).out;
+    assert_has(&shown, &["0 fail, 2 held"]);
+    assert_eq!(shown.matches("cannot be judged on today's dump").count(), 2, "{shown}");
 }
 
 #[test]

@@ -296,6 +296,10 @@ fn a_committed_selectivity_excuses_only_a_match_by_value() {
         "migrations/0002_change.sql",
         "UPDATE customers SET bio = '' WHERE lower(bio) = 'a';
          UPDATE customers SET bio = '' WHERE (bio = 'a' OR bio IN ('b', 'c')) AND id <> 1;
+         UPDATE customers SET bio = '' WHERE (bio, 1) = ('a', 1);
+         UPDATE customers SET bio = '' WHERE bio = (SELECT max(note) FROM orders);
+         UPDATE customers SET bio = '' WHERE bio = (SELECT max(note) FROM orders WHERE note = bio); -- => held
+         UPDATE customers SET bio = '' WHERE bio = ANY (string_to_array(version(), ' ')); -- => held
          UPDATE customers SET bio = '' WHERE bio <> 'a'; -- => held
          UPDATE customers SET bio = '' WHERE bio IS NULL; -- => held
          UPDATE customers SET bio = '' WHERE bio LIKE '%a'; -- => held
@@ -304,9 +308,14 @@ fn a_committed_selectivity_excuses_only_a_match_by_value() {
          UPDATE customers SET bio = '' WHERE bio IN (SELECT note FROM orders); -- => held
          UPDATE customers SET bio = '' WHERE bio = 'a' OR id <> 1; -- => held",
     );
-    // The answer that it asks for does not contradict the committed fact.
-    assert_has(&report.questions(), &["selectivity public.customers ROWS"]);
-    repo.review(&["migrations/0002_change.sql", "--assume", "selectivity customers 5"]).is("pass");
+    // It asks for no answer that would contradict the committed fact, or that would cover the whole table.
+    assert_has(&report.questions(), &["no match by value", "-- sqlvouch: allow unbounded-write REASON"]);
+    assert!(!report.questions().contains("selectivity public.customers ROWS"));
+    repo.migrate("-- sqlvouch: allow unbounded-write there are three\nUPDATE customers SET bio = '' WHERE bio IS NULL")
+        .is("pass");
+    repo.remove("sqlvouch.facts");
+    repo.migrate("UPDATE customers SET bio = '' WHERE bio IS NULL").is("held");
+    repo.review(&["migrations/0002_change.sql", "--assume", "selectivity customers.bio 3"]).is("pass");
 }
 
 #[test]
