@@ -97,7 +97,7 @@ fn make(arguments: &Arguments) -> Result<Review> {
     run(&files, &files, &changed.into_iter().flatten().collect(), Scope::Paths)
 }
 
-/// The nearest directory with a configuration or facts. Without one, this directory if it holds a database, or else the top.
+/// The nearest directory with a configuration or facts, or else this one if it holds a database, or else the top.
 fn enclosing_project() -> PathBuf {
     let mut way_up = git::way_up(Path::new("."));
     let holds_database = |directory: &Path| {

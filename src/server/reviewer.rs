@@ -83,7 +83,7 @@ fn run(service: &Service, input: &Input) -> Result<Output> {
         review.notes.extend(standing.notes.clone());
         let kept = standing.facts.iter().map(|fact| {
             let limit = if fact.kind == Kind::Selectivity {
-                " There, one of a column answers only a match by value."
+                " A committed selectivity of a column answers only a filter by `=` or `IN`."
             } else {
                 ""
             };
