@@ -7,7 +7,7 @@ use crate::support::app::{App, FAILING};
 use crate::support::github::signed;
 use crate::support::{Repo, assert_has, block_on, list, text, wait_for};
 
-const VERSION_1: &str = include_str!("../stores/1.sql");
+const VERSION_1: &str = include_str!("../released/store-1.sql");
 
 fn url(home: &Repo, postgres: Option<&str>) -> String {
     postgres.map_or(format!("sqlite://{}?mode=rwc", home.path("sqlvouch-data/sqlvouch.db").display()), str::to_owned)
