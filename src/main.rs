@@ -2,11 +2,12 @@
 //! `docs/architecture.md` has the map of these modules.
 
 mod card;
-mod change;
 mod cli;
+mod error;
 mod github;
 mod ledger;
 mod model;
+mod observation;
 mod project;
 mod rehearsal;
 mod report;
@@ -14,6 +15,7 @@ mod review;
 mod rules;
 mod score;
 mod server;
+mod settings;
 mod sql;
 mod store;
 

@@ -128,13 +128,19 @@ fn add_members(ddl: &mut Vec<String>, name: &str, relation: &Relation) {
     ddl.extend(relation.indexes.values().map(|index| index.definition.clone()));
     for (key, trigger) in &relation.triggers {
         ddl.push(trigger.definition.clone());
-        ddl.extend((!trigger.enabled).then(|| alter(&format!("DISABLE TRIGGER {}", name::quote(key)))));
+        if !trigger.enabled {
+            ddl.push(alter(&format!("DISABLE TRIGGER {}", name::quote(key))));
+        }
     }
     ddl.extend(relation.rules.values().cloned());
     ddl.extend(
         relation.policies.iter().map(|(key, policy)| format!("CREATE POLICY {} ON {name} {policy}", name::quote(key))),
     );
-    ddl.extend(relation.row_security.then(|| alter("ENABLE ROW LEVEL SECURITY")));
-    ddl.extend(relation.force_row_security.then(|| alter("FORCE ROW LEVEL SECURITY")));
+    if relation.row_security {
+        ddl.push(alter("ENABLE ROW LEVEL SECURITY"));
+    }
+    if relation.force_row_security {
+        ddl.push(alter("FORCE ROW LEVEL SECURITY"));
+    }
     ddl.extend(relation.replica_identity.iter().map(|identity| alter(&format!("REPLICA IDENTITY {identity}"))));
 }

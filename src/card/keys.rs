@@ -1,4 +1,5 @@
 //! Keys, indexes and references, read from the server's own regular spelling of their definitions.
+//! A card file holds nothing else, so this is the one reading that serves every source of a card.
 
 use super::name::{self, split_outside, unquoted};
 use super::{Constraint, Index, Relation};
@@ -69,12 +70,17 @@ impl Constraint {
     }
 
     pub fn check_expression(&self) -> Option<&str> {
-        parenthesised(&self.definition).filter(|_| self.kind() == ConstraintKind::Check).map(|(_, inner, _)| inner)
+        if self.kind() != ConstraintKind::Check {
+            return None;
+        }
+        parenthesised(&self.definition).map(|(_, inner, _)| inner)
     }
 
     pub fn foreign_key(&self, name: &str) -> Option<ForeignKey> {
-        let (_, columns, rest) =
-            parenthesised(&self.definition).filter(|_| self.kind() == ConstraintKind::ForeignKey)?;
+        if self.kind() != ConstraintKind::ForeignKey {
+            return None;
+        }
+        let (_, columns, rest) = parenthesised(&self.definition)?;
         let (_, target) = rest.split_once(' ')?;
         let (parent, parent_columns, _) = parenthesised(target)?;
         Some(ForeignKey {
@@ -87,8 +93,10 @@ impl Constraint {
 
     pub fn index(&self, name: &str) -> Option<IndexShape> {
         let unique = matches!(self.kind(), ConstraintKind::PrimaryKey | ConstraintKind::Unique);
-        let shape = shape(name, &self.definition).filter(|_| unique || self.kind() == ConstraintKind::Exclusion)?;
-        Some(IndexShape { unique, from_constraint: true, ..shape })
+        if !unique && self.kind() != ConstraintKind::Exclusion {
+            return None;
+        }
+        Some(IndexShape { unique, from_constraint: true, ..shape(name, &self.definition)? })
     }
 }
 

@@ -8,9 +8,10 @@ pub mod name;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Result, require};
 
 pub const FORMAT: u32 = 1;
 
@@ -60,16 +61,10 @@ pub struct Card {
     pub privileges: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// The server's own number for an object, which follows it through a rename.
-/// It is no part of the structure: it is not written out, and any two are equal.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+/// The server's own number for an object, which follows it through a rename. A column's is its number in its table.
+/// It is no part of the structure, so it is not written out: compare the cards of two databases with `diff` or `hash`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct Id(pub i64);
-
-impl PartialEq for Id {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
 
 /// A table, or with `query` a view.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -241,14 +236,26 @@ impl Card {
         if let Some(budget) = &mut options.budget {
             (budget.max_nodes, budget.max_events) = (usize::MAX, usize::MAX);
         }
-        let mut card: Self = serde_saphyr::from_str_with_options(text, options)?;
-        ensure!(card.format == FORMAT, "it has format {}, and this release reads format {FORMAT}", card.format);
-        card.respell();
+        let mut card: Self = serde_saphyr::from_str_with_options(text, options).map_err(Error::input)?;
+        require!(card.format == FORMAT, "it has format {}, and this release reads format {FORMAT}", card.format);
+        card.normalise_names();
+        card.number_relations();
         Ok(card)
     }
 
+    /// A card file has no ids, and objects that are not the same must not share one.
+    fn number_relations(&mut self) {
+        for (number, relation) in (1..).zip(self.tables.values_mut().chain(self.views.values_mut())) {
+            let relation = Arc::make_mut(relation);
+            relation.id = Id(number);
+            for (number, column) in (1..).zip(&mut relation.columns) {
+                column.id = Id(number);
+            }
+        }
+    }
+
     /// Puts the names of relations, as a person or a server wrote them, in the card's spelling.
-    pub fn respell(&mut self) {
+    pub fn normalise_names(&mut self) {
         for objects in [&mut self.tables, &mut self.views] {
             *objects =
                 std::mem::take(objects).into_iter().map(|(key, value)| (name::canonical(&key, 2), value)).collect();
@@ -261,12 +268,12 @@ impl Card {
     }
 
     /// The table or view with this id, and its name.
-    pub fn relation_by_id(&self, id: i64) -> Option<(&String, &Relation)> {
-        self.relations().find(|(_, relation)| relation.id.0 == id)
+    pub fn relation_by_id(&self, id: Id) -> Option<(&String, &Relation)> {
+        self.relations().find(|(_, relation)| relation.id == id)
     }
 
     pub fn to_yaml(&self) -> Result<String> {
-        Ok(serde_saphyr::to_string(self)?)
+        serde_saphyr::to_string(self).map_err(|error| Error::Internal(error.to_string()))
     }
 
     /// SHA-256 of the structure as compact JSON with sorted keys. Stored hashes depend on this form.
@@ -288,13 +295,13 @@ impl Card {
     }
 
     /// In any schema, and with any arguments.
-    pub fn functions_named(&self, wanted: &str) -> impl Iterator<Item = &Function> {
+    pub fn functions_named(&self, wanted: &str) -> impl Iterator<Item = (&String, &Function)> {
         let has_name =
             move |signature: &str| name::last_part(signature.split('(').next().unwrap_or_default()) == wanted;
         self.functions
             .iter()
             .filter(move |(signature, _)| signature.contains(wanted) && has_name(signature))
-            .map(|(_, function)| &**function)
+            .map(|(signature, function)| (signature, &**function))
     }
 
     /// The type under any domains.
@@ -308,6 +315,10 @@ impl Card {
 impl Relation {
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn column_by_id(&self, id: Id) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
     }
 }
 

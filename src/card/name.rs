@@ -1,7 +1,59 @@
 //! Identifiers. The card's spelling is ours, so it does not vary with a version's list of keywords.
 
+use std::ops::Deref;
+
+use serde::Serialize;
+
+/// The name of a table, or of a column, index or other object, with its schema and in the card's spelling.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct QualifiedName(String);
+
+impl QualifiedName {
+    /// Whether it is this object or one of its members, as `public.orders.note` is of `public.orders`.
+    pub fn is_within(&self, owner: &str) -> bool {
+        self.0.strip_prefix(owner).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// The schema and the relation, without the column.
+    pub fn relation(&self) -> String {
+        split_outside(&self.0, '.').into_iter().take(2).collect::<Vec<_>>().join(".")
+    }
+
+    /// The unquoted name of the column, if it names one.
+    pub fn column(&self) -> Option<String> {
+        parts(&self.0).into_iter().nth(2)
+    }
+}
+
+/// For a name that is in the card's spelling already. `canonical` makes one from what a person wrote.
+impl<T: AsRef<str> + ?Sized> From<&T> for QualifiedName {
+    fn from(spelled: &T) -> Self {
+        Self(spelled.as_ref().to_owned())
+    }
+}
+
+impl AsRef<str> for QualifiedName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Deref for QualifiedName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::fmt::Display for QualifiedName {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
 /// The spelling on the card and in the ledger: quoted unless it is plain lower case.
-pub fn spell(name: &str) -> String {
+pub fn quote_unless_plain(name: &str) -> String {
     let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
     if plain { name.to_owned() } else { quote(name) }
@@ -16,7 +68,7 @@ pub fn sql(name: &str) -> String {
     if include_str!("reserved_words.txt").split_whitespace().any(|word| word == name) {
         quote(name)
     } else {
-        spell(name)
+        quote_unless_plain(name)
     }
 }
 
@@ -27,12 +79,12 @@ pub fn qualified_sql(name: &str) -> String {
 
 /// The name of a column, index or constraint of a relation.
 pub fn member(owner: &str, name: &str) -> String {
-    format!("{owner}.{}", spell(name))
+    format!("{owner}.{}", quote_unless_plain(name))
 }
 
 /// The name of an object in the same schema as another.
 pub fn sibling(other: &str, name: &str) -> String {
-    member(&spell(parts(other).first().map_or("public", String::as_str)), name)
+    member(&quote_unless_plain(parts(other).first().map_or("public", String::as_str)), name)
 }
 
 pub fn last_part(name: &str) -> String {
@@ -54,7 +106,7 @@ pub fn canonical(name: &str, length: usize) -> String {
     if parts.len() < length {
         parts.insert(0, "public".into());
     }
-    parts.iter().map(|part| spell(part)).collect::<Vec<_>>().join(".")
+    parts.iter().map(|part| quote_unless_plain(part)).collect::<Vec<_>>().join(".")
 }
 
 /// The characters that are outside quotes, each with its offset and the depth of brackets around it.
@@ -97,5 +149,11 @@ mod tests {
         assert_eq!(canonical("Orders", 2), "public.orders");
         assert_eq!(canonical(r#""app"."A.""b""#, 2), r#"app."A.""b""#);
         assert_eq!(qualified_sql("public.user"), r#"public."user""#);
+    }
+
+    #[test]
+    fn a_member_is_within_its_table_and_a_longer_name_is_not() {
+        assert!(QualifiedName::from("public.orders.note").is_within("public.orders"));
+        assert!(!QualifiedName::from("public.orders_2024").is_within("public.orders"));
     }
 }

@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::{TextOrJson, environment, print, print_json};
 use crate::project::Project;
-use crate::project::files::Directory;
+use crate::project::directory::Directory;
 use crate::report::escape::one_line;
-use crate::report::{self, counted, severity_name};
-use crate::review::{self, Request, Review, Scope, Verdict};
+use crate::report::{self, counted};
+use crate::review::{self, Machine, Request, Review, Scope, Verdict};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,10 +34,10 @@ struct Past {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (files, engines, cache) = (Directory::walk(&arguments.repo)?, environment::engines()?, environment::cache()?);
+    let files = Directory::walk(&arguments.repo)?;
     let mut paths = Vec::new();
     for database in Project::read(&files, &files)?.databases {
-        let mut own: Vec<String> = database.history(&files)?.into_iter().map(|entry| entry.path).collect();
+        let mut own: Vec<String> = database.history(&files)?.into_iter().map(|file| file.path).collect();
         own.dedup();
         paths.extend(own.split_off(own.len().saturating_sub(arguments.last)));
     }
@@ -49,13 +49,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let mut all = Vec::new();
     for (number, path) in (1..).zip(&paths) {
-        let review = environment::with_progress(|progress| {
+        let review = environment::on_this_machine(|machine| {
             let changed = BTreeSet::from([path.clone()]);
-            let progress = &|step: &str| progress(&format!("[{number}/{}] {step}", paths.len()));
-            review::run(&Request {
-                scope: Scope::Backtest,
-                ..Request::of_paths(&files, &changed, &engines, cache.as_ref(), progress)
-            })
+            let progress = &|step: &str| (machine.progress)(&format!("[{number}/{}] {step}", paths.len()));
+            let request = Request::of_paths(&files, &changed, Machine { progress, ..machine });
+            Ok(review::run(&Request { scope: Scope::Backtest, ..request })?)
         })?;
         if arguments.format == TextOrJson::Text {
             print(&summary(path, &review))?;
@@ -76,13 +74,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 fn summary(path: &str, review: &Review) -> String {
     let findings = report::findings(review).into_iter().map(|(subject, finding)| {
-        format!(
-            "line {}: {} {}: {}",
-            subject.lines(finding.span).0,
-            severity_name(finding.severity),
-            finding.claim,
-            finding.message
-        )
+        format!("line {}: {} {}: {}", subject.lines(finding.span).0, finding.severity, finding.claim, finding.message)
     });
     let open = report::questions(review).into_iter().filter(|asked| asked.question.deciding);
     let open = open.map(|asked| format!("line {}: held: {}", asked.subjects[0].lines(None).0, asked.question.text));

@@ -7,7 +7,7 @@ use clap::{Subcommand, ValueEnum};
 
 use super::{block_on, environment, print, print_json};
 use crate::card::Card;
-use crate::project::files::{Directory, read_text};
+use crate::project::directory::{Directory, read_text};
 use crate::rehearsal::export;
 use crate::review;
 
@@ -49,14 +49,15 @@ pub fn run(command: CardCommand) -> Result<()> {
             );
         }
         CardCommand::Export { url: Some(url), role, format, .. } => {
-            (block_on(export::card(&url, role.as_deref()))?.into(), format)
+            (block_on(export::card(&url, role.as_deref()))?, format)
         }
         CardCommand::Export { repo, database, format, .. } => {
-            let (files, engines) = (Directory::walk(&repo)?, environment::engines()?);
-            let (card, gaps) = environment::with_progress(|progress| {
-                review::export_card(&files, database.as_deref(), &engines, environment::cache()?.as_ref(), progress)
-            })?;
-            gaps.iter().for_each(|gap| eprintln!("warning: the card lacks an accepted gap: {gap}"));
+            let files = Directory::walk(&repo)?;
+            let (card, gaps) =
+                environment::on_this_machine(|machine| Ok(review::export_card(&files, database.as_deref(), machine)?))?;
+            for gap in gaps {
+                eprintln!("warning: the card lacks an accepted gap: {}: {}", gap.path, gap.cause);
+            }
             (card, format)
         }
     };

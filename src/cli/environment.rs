@@ -11,6 +11,7 @@ use crate::model::{Endpoint, Model};
 use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
 use crate::report::escape::one_line;
+use crate::review::Machine;
 
 /// The value of `SQLVOUCH_` and this name. An empty one counts as not set.
 pub fn setting(name: &str) -> Option<String> {
@@ -52,7 +53,7 @@ fn cache_directory(name: &str) -> Option<PathBuf> {
     Some(setting("DATA_DIR").map(PathBuf::from).or(home.map(|home| home.join("sqlvouch")))?.join(name))
 }
 
-pub fn cache() -> Result<Option<Cache>> {
+fn cache() -> Result<Option<Cache>> {
     let most_bytes = cache_bytes()?;
     Ok(cache_directory("history-cache").map(|directory| Cache { directory, most_bytes }))
 }
@@ -61,11 +62,14 @@ pub fn model(endpoint: Endpoint) -> Result<Model> {
     Model::new(endpoint, cache_directory("model-cache"))
 }
 
-/// Shown on a terminal only, and cleared when it is dropped.
-pub fn with_progress<T>(work: impl FnOnce(&dyn Fn(&str)) -> T) -> T {
+/// Runs work with this machine's engines and cache. Its progress is shown on a terminal only, and is cleared at the end.
+pub fn on_this_machine<T>(work: impl FnOnce(Machine) -> Result<T>) -> Result<T> {
+    let engines = engines()?;
+    let cache = cache()?;
     let spinner = ProgressBar::new_spinner();
     spinner.enable_steady_tick(Duration::from_millis(120));
-    let result = work(&|step| spinner.set_message(one_line(step)));
+    let progress = &|step: &str| spinner.set_message(one_line(step));
+    let result = work(Machine { engines: &engines, cache: cache.as_ref(), progress });
     spinner.finish_and_clear();
     result
 }

@@ -26,9 +26,9 @@ pub fn run(review: &Review) -> Result<()> {
     ensure!(!review.statements.is_empty(), "{REFUSED}: no statement could be read");
     for one in &review.statements {
         let place = one.statement.place();
-        ensure!(one.standing.is_read_only, "{REFUSED}: the statement at {place} is not read-only");
-        ensure!(one.standing.has_complete_card, "{REFUSED}: the card is not complete");
-        ensure!(one.standing.may_reach_a_model, "{REFUSED}: the repository has `model = false`");
+        ensure!(one.free_form.is_read_only, "{REFUSED}: the statement at {place} is not read-only");
+        ensure!(one.free_form.has_complete_card, "{REFUSED}: the card is not complete");
+        ensure!(one.free_form.may_reach_a_model, "{REFUSED}: the repository has `model = false`");
     }
     let model = environment::model(environment::endpoint()?.context(REFUSED)?)?;
     for one in &review.statements {

@@ -5,13 +5,17 @@ use serde_json::{Value, json};
 
 use super::service::{data_directory, store_url};
 use super::{TextOrJson, block_on, print, print_json};
+use crate::github::ids::PullNumber;
 use crate::report::escape::one_line;
 use crate::store::{Store, StoredReview};
 
 pub fn run(repository: &str, number: i64, format: TextOrJson) -> Result<()> {
     ensure!(repository.split('/').count() == 2, "`{repository}` is not OWNER/REPO");
     let reviews = block_on(async {
-        Store::open(store_url()?.as_deref(), &data_directory(), false).await?.reviews_of(repository, number).await
+        Store::open(store_url()?.as_deref(), &data_directory(), false)
+            .await?
+            .reviews_of(repository, PullNumber(number))
+            .await
     })?;
     match format {
         TextOrJson::Json => print_json(&reviews.iter().map(as_json).collect::<Vec<_>>()),
@@ -32,7 +36,7 @@ fn time(review: &StoredReview) -> String {
 fn as_json(review: &StoredReview) -> Value {
     let overridden = Some(&review.overridden).filter(|by| !by.is_empty());
     let added = json!({
-        "created_at": time(review), "head_sha": review.head_sha, "merge_group": review.target.merge_group.is_some(),
+        "created_at": time(review), "head_sha": review.head_sha, "merge_group": review.target.merge_group().is_some(),
         "conclusion": review.conclusion, "overridden": overridden, "model_exchanges": review.exchanges,
     });
     [&review.report, &added]
@@ -54,7 +58,9 @@ fn as_lines(review: &StoredReview) -> Vec<String> {
         review.conclusion,
         review.id
     )];
-    lines.extend((!review.overridden.is_empty()).then(|| format!("  overridden by {}", review.overridden)));
+    if !review.overridden.is_empty() {
+        lines.push(format!("  overridden by {}", review.overridden));
+    }
     for subject in [list(&review.report["files"]), list(&review.report["statements"])].concat() {
         let ledger = &subject["ledger"];
         lines.push(format!(

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::ledger::check::{self, Level, Outline};
-use crate::project::files::{Directory, read_text};
+use crate::project::directory::{Directory, read_text};
 use crate::project::{Project, config, init};
 use crate::report::counted;
 use crate::report::escape::one_line;
@@ -121,7 +121,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Card(command) => cards::run(command)?,
         Command::Facts(FactsCommand::Export { url }) => cards::export_facts(&url)?,
         Command::Explain { rule: Some(rule) } => print(rules::named(&rule)?.page)?,
-        Command::Explain { rule: None } => print(&rules::ALL.map(|rule| rule.name).join("\n"))?,
+        Command::Explain { rule: None } => print(&rules::names().join("\n"))?,
         Command::Init { repo } => write_configuration(&repo)?,
         Command::Backtest(arguments) => backtest::run(&arguments)?,
         Command::Score(arguments) => score::run(&arguments)?,

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::{environment, free_form, print, print_json};
+use crate::ledger::code;
 use crate::ledger::facts::Fact;
 use crate::project::config::{self, Mode};
-use crate::project::files::{Directory, Files, Merged};
+use crate::project::directory::Directory;
+use crate::project::files::{Files, Merged};
 use crate::project::path::is_sql;
 use crate::project::{Project, git};
 use crate::report;
@@ -72,58 +74,69 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn make(arguments: &Arguments) -> Result<Review> {
-    let assumed: Vec<Fact> = arguments
-        .assume
-        .iter()
-        .map(|fact| Fact::parse(fact, "--assume", true))
-        .collect::<Result<_>>()
-        .context("--assume")?;
-    let (engines, cache) = (environment::engines()?, environment::cache()?);
-    let model = environment::endpoint()?.filter(|_| !arguments.free_form).map(environment::model).transpose()?;
+    let mut assumed = Vec::new();
+    for fact in &arguments.assume {
+        assumed.push(Fact::parse(fact, "--assume", true).context("--assume")?);
+    }
+    let mut model = None;
+    if let Some(endpoint) = environment::endpoint()?
+        && !arguments.free_form
+    {
+        model = Some(environment::model(endpoint)?);
+    }
     let run = |base: &dyn Files, head: &dyn Files, changed: &BTreeSet<String>, scope| {
-        environment::with_progress(|progress| {
-            let plain = Request::of_paths(base, changed, &engines, cache.as_ref(), progress);
-            review::run(&Request { head, scope, assumed: &assumed, model: model.as_ref(), ..plain })
+        environment::on_this_machine(|machine| {
+            let plain = Request::of_paths(base, changed, machine);
+            Ok(review::run(&Request { head, scope, assumed: &assumed, model: model.as_ref(), ..plain })?)
         })
     };
     if arguments.paths.is_empty() {
-        let root = arguments.repo.clone().unwrap_or_else(enclosing_project);
+        let root = arguments.repo.clone().map_or_else(enclosing_project, Ok)?;
         let checkout = git::checkout(&root, arguments.base.as_deref())?;
-        let merged = Merged::new(&checkout.base, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
-        return Ok(with_what_was_left_out(run(&checkout.base, &merged, &checkout.changed, Scope::Branch)?, &checkout));
+        let merged = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
+        return with_what_was_left_out(run(&checkout.tip, &merged, &checkout.changed, Scope::Branch)?, &checkout);
     }
     let files = Directory::walk(arguments.repo.as_deref().unwrap_or(Path::new(".")))?;
-    let changed = arguments.paths.iter().map(|path| files.resolve(path)).collect::<Result<Vec<_>>>()?;
-    run(&files, &files, &changed.into_iter().flatten().collect(), Scope::Paths)
+    let mut changed = BTreeSet::new();
+    for path in &arguments.paths {
+        changed.extend(files.resolve(path)?);
+    }
+    run(&files, &files, &changed, Scope::Paths)
 }
 
 /// The nearest directory with a configuration or facts, or else this one if it holds a database, or else the top.
-fn enclosing_project() -> PathBuf {
-    let mut way_up = git::way_up(Path::new("."));
-    let holds_database = |directory: &Path| {
-        Directory::walk(directory)
-            .and_then(|files| Project::read(&files, &files))
-            .is_ok_and(|project| !project.databases.is_empty())
-    };
-    let configured = way_up
-        .iter()
-        .position(|directory| [config::FILE, config::FACTS_FILE].iter().any(|name| directory.join(name).exists()));
+fn enclosing_project() -> Result<PathBuf> {
+    let mut way_up = git::way_up(Path::new("."))?;
+    let is_configured =
+        |directory: &PathBuf| [config::FILE, config::FACTS_FILE].iter().any(|name| directory.join(name).exists());
+    if let Some(position) = way_up.iter().position(is_configured) {
+        return Ok(way_up.swap_remove(position));
+    }
     let top = way_up.len() - 1;
-    let position = configured.unwrap_or_else(|| if top > 0 && holds_database(&way_up[0]) { 0 } else { top });
-    way_up.swap_remove(position)
+    if top > 0 {
+        let files = Directory::walk(&way_up[0])?;
+        if !Project::read(&files, &files)?.databases.is_empty() {
+            return Ok(way_up.swap_remove(0));
+        }
+    }
+    Ok(way_up.swap_remove(top))
 }
 
-fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Review {
-    review.not_reviewed.extend(checkout.changed_elsewhere.iter().filter(|path| is_sql(path)).map(|path| Unreviewed {
-        path: path.clone(),
-        reason: "it is outside the directory that was reviewed; see --repo".into(),
-        effect: Effect::None,
-    }));
+fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Result<Review> {
+    let base = one_line(&checkout.base.name);
+    if checkout.base.may_be_own_branch {
+        let doubt = format!("The base is {}, which seems to be the branch under review", code(&base));
+        ensure!(!review.is_empty(), "{doubt}, so no change shows. Name the base with --base.");
+        review.notes.push(format!("{doubt}, so what that has pushed is not reviewed. Name the base with `--base`."));
+    }
+    for path in checkout.changed_elsewhere.iter().filter(|path| is_sql(path)) {
+        let reason = "it is outside the directory that was reviewed; see --repo".into();
+        review.not_reviewed.push(Unreviewed { path: path.clone(), reason, effect: Effect::None });
+    }
     if review.is_empty() {
         eprintln!(
-            "note: There is nothing to review against {}. For what is already there, use --base or `sqlvouch backtest`.",
-            one_line(&checkout.base_name)
+            "note: There is nothing to review against {base}. For what is already there, use --base or `sqlvouch backtest`."
         );
     }
-    review.concluded()
+    Ok(review.concluded())
 }

@@ -10,8 +10,8 @@ use serde_json::json;
 use super::{environment, print, print_json};
 use crate::card::Card;
 use crate::ledger::facts;
-use crate::model::{Endpoint, Model};
-use crate::project::files::read_text;
+use crate::model::Endpoint;
+use crate::project::directory::read_text;
 use crate::project::path::is_sql;
 use crate::score::mask::Masker;
 use crate::score::{self, Options, fixtures};
@@ -57,26 +57,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         read_text(path).and_then(|text| facts::parse_file(&path.to_string_lossy(), &text).map(|_| text))
     };
     let facts = arguments.facts.as_ref().map(read_facts).transpose()?;
-    let judge = arguments.judge.then(|| {
+    let mut judge = None;
+    if arguments.judge {
         let endpoint = environment::endpoint()?.context("--judge needs SQLVOUCH_MODEL_URL and SQLVOUCH_MODEL_NAME")?;
-        environment::model(Endpoint { most_calls: usize::MAX, ..endpoint }).map(Model::caching_every_reply)
-    });
-    let (judge, engines) = (judge.transpose()?, &environment::engines()?);
-    let score = environment::with_progress(|progress| {
-        let (repeat, is_typed_orm) = (arguments.repeat.into(), arguments.typed_orm);
-        score::run(
-            &fixtures,
-            &Options {
-                schema: (&schema_name, &schema),
-                facts: facts.as_deref(),
-                judge: judge.as_ref(),
-                repeat,
-                is_typed_orm,
-                engines,
-                cache: environment::cache()?.as_ref(),
-                progress,
-            },
-        )
+        judge = Some(environment::model(Endpoint { most_calls: usize::MAX, ..endpoint })?.caching_every_reply());
+    }
+    let score = environment::on_this_machine(|machine| {
+        let options = Options {
+            schema: (&schema_name, &schema),
+            facts: facts.as_deref(),
+            judge: judge.as_ref(),
+            repeat: arguments.repeat.into(),
+            is_typed_orm: arguments.typed_orm,
+            machine,
+        };
+        score::run(&fixtures, &options)
     })?;
     match arguments.format {
         Format::Text => print(&score.to_text()),
@@ -95,7 +90,7 @@ pub fn make_fixtures(paths: &[PathBuf]) -> Result<()> {
         }
         let statements = split(&read_text(entry.path())?).with_context(|| format!("cannot split {name}"))?;
         for statement in
-            statements.iter().filter(|statement| statement.psql_command().is_none() && statement.boundary().is_none())
+            statements.iter().filter(|statement| statement.psql_command().is_none() && !statement.kind.is_boundary())
         {
             let place = format!("{name}:{}", statement.line);
             let id = (1..)

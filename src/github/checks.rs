@@ -1,10 +1,10 @@
 //! Our check runs.
 
-use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Repository;
+use super::ids::CheckRunId;
+use super::{Error, Repository, Result};
 use crate::report::check_run::Annotation;
 use crate::report::escape::url_path;
 
@@ -13,7 +13,7 @@ const ANNOTATIONS_PER_REQUEST: usize = 50;
 
 #[derive(Deserialize)]
 pub struct CheckRun {
-    pub id: i64,
+    pub id: CheckRunId,
     status: String,
     external_id: Option<String>,
     app: Option<Owner>,
@@ -62,7 +62,7 @@ impl Repository {
         runs.retain(|run| {
             run.external_id.as_deref() == Some(external_id) && run.app.as_ref().is_none_or(|app| app.id == self.app.id)
         });
-        runs.sort_by_key(|run| run.id);
+        runs.sort_by_key(|run| run.id.0);
         Ok(runs)
     }
 
@@ -72,12 +72,12 @@ impl Repository {
     }
 
     /// Annotations append, so those that an earlier attempt delivered are left out. `may_write` is asked before each request.
-    pub async fn complete_check(
+    pub async fn complete_check<E: From<Error>>(
         &self,
         run: &CheckRun,
         completion: &Completion,
-        may_write: impl AsyncFn() -> Result<()>,
-    ) -> Result<()> {
+        may_write: impl AsyncFn() -> Result<(), E>,
+    ) -> Result<(), E> {
         let delivered = run.output.as_ref().map_or(0, |output| output.annotations_count);
         let mut rest = completion.annotations.get(delivered..).unwrap_or_default();
         loop {
@@ -85,7 +85,8 @@ impl Repository {
             let mut body =
                 json!({ "output": { "title": completion.title, "summary": completion.summary, "annotations": batch } });
             if later.is_empty() {
-                (body["status"], body["conclusion"]) = ("completed".into(), completion.conclusion.into());
+                body["status"] = "completed".into();
+                body["conclusion"] = completion.conclusion.into();
                 if let Some(url) = &completion.details_url {
                     body["details_url"] = url.as_str().into();
                 }

@@ -1,16 +1,16 @@
 //! Our comments on a pull request. Each write first looks at what is there, so it can be repeated.
 
-use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Repository, User};
+use super::ids::{CommentId, PullNumber};
+use super::{Repository, Result, User};
 
 const PAGE: usize = 100;
 
 #[derive(Deserialize)]
 pub struct Comment {
-    id: i64,
+    id: CommentId,
     user: Option<User>,
     #[serde(default)]
     body: String,
@@ -18,7 +18,7 @@ pub struct Comment {
 
 impl Repository {
     /// Oldest first. Anyone can write our marker, so the author must match too.
-    pub async fn own_comments(&self, number: i64, marker: &str) -> Result<Vec<Comment>> {
+    pub async fn own_comments(&self, number: PullNumber, marker: &str) -> Result<Vec<Comment>> {
         let login = self.app.login().await?;
         let mut own = Vec::new();
         for page in 1.. {
@@ -38,7 +38,7 @@ impl Repository {
     }
 
     /// Leaves one comment with this body, given those that `own_comments` found.
-    pub async fn set_comment(&self, number: i64, existing: &[Comment], body: &str) -> Result<()> {
+    pub async fn set_comment(&self, number: PullNumber, existing: &[Comment], body: &str) -> Result<()> {
         let path = |comment: &Comment| format!("{}/issues/comments/{}", self.path, comment.id);
         let Some((kept, extra)) = existing.split_first() else {
             return self

@@ -3,13 +3,14 @@
 mod checks;
 mod client;
 mod comments;
+mod error;
+pub mod ids;
 mod tree;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use octocrab::Octocrab;
 use serde::Deserialize;
 use serde_json::json;
@@ -19,7 +20,8 @@ use crate::report::escape::url_path;
 
 pub use checks::{CheckRun, Completion};
 use client::Client;
-pub use client::Fault;
+pub use error::{Error, Result};
+use ids::{CommentId, InstallationId, PullNumber};
 pub use tree::Tree;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,7 +32,7 @@ pub struct App {
     client: Client,
     login: OnceCell<String>,
     /// Each has its own token cache, so it must be shared.
-    installations: Mutex<HashMap<i64, Arc<Client>>>,
+    installations: Mutex<HashMap<InstallationId, Arc<Client>>>,
 }
 
 /// One repository, as one installation sees it.
@@ -91,7 +93,7 @@ macro_rules! builder {
             .set_read_timeout(Some(TIMEOUT))
             .set_write_timeout(Some(TIMEOUT))
             .base_uri($url)
-            .context("it is not a URL")?
+            .map_err(|_| Error::Unusable("it is not a URL".into()))?
     };
 }
 
@@ -110,9 +112,9 @@ impl App {
         })
     }
 
-    pub fn repository(self: &Arc<Self>, installation: i64, name: &str) -> Result<Repository> {
+    pub fn repository(self: &Arc<Self>, installation: InstallationId, name: &str) -> Result<Repository> {
         let mut installations = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
-        let fresh = Arc::new(Client(self.client.0.installation((installation as u64).into())?));
+        let fresh = Arc::new(Client(self.client.0.installation(installation.0.cast_unsigned().into())?));
         Ok(Repository {
             app: self.clone(),
             client: installations.entry(installation).or_insert(fresh).clone(),
@@ -126,21 +128,23 @@ impl App {
         struct Own {
             slug: String,
         }
-        Ok(self
-            .login
-            .get_or_try_init(async || anyhow::Ok(format!("{}[bot]", self.client.get::<Own>("/app").await?.slug)))
-            .await?)
+        let ask = async || self.client.get::<Own>("/app").await.map(|own| format!("{}[bot]", own.slug));
+        Ok(self.login.get_or_try_init(ask).await?)
     }
 
     /// Newest first, back to a time.
     pub async fn deliveries(&self, since: chrono::DateTime<chrono::Utc>) -> Result<Vec<Delivery>> {
-        let (mut all, mut next) = (Vec::<Delivery>::new(), Some("per_page=100".to_owned()));
+        let mut all: Vec<Delivery> = Vec::new();
+        let mut query = "per_page=100".to_owned();
         for _ in 0..MOST_DELIVERY_PAGES {
-            let Some(query) = next.filter(|_| all.last().is_none_or(|last| last.delivered_at >= since)) else { break };
-            let (page, following): (Vec<Delivery>, _) =
+            let (page, next): (Vec<Delivery>, _) =
                 self.client.get_page(&format!("/app/hook/deliveries?{query}")).await?;
             all.extend(page);
-            next = following;
+            let has_gone_back_enough = all.last().is_some_and(|last| last.delivered_at < since);
+            match next {
+                Some(next) if !has_gone_back_enough => query = next,
+                _ => break,
+            }
         }
         all.retain(|delivery| delivery.delivered_at >= since);
         Ok(all)
@@ -155,7 +159,7 @@ impl App {
 }
 
 impl Repository {
-    pub async fn pull_request(&self, number: i64) -> Result<PullRequest> {
+    pub async fn pull_request(&self, number: PullNumber) -> Result<PullRequest> {
         self.client.get(&format!("{}/pulls/{number}", self.path)).await
     }
 
@@ -188,12 +192,12 @@ impl Repository {
             permission: String,
         }
         match self.client.get::<Level>(&format!("{}/collaborators/{}/permission", self.path, url_path(login))).await {
-            Err(error) if Fault::status_of(&error) == Some(404) => Ok("none".into()),
+            Err(error) if error.status() == Some(404) => Ok("none".into()),
             other => Ok(other?.permission),
         }
     }
 
-    pub async fn react(&self, comment_id: i64, reaction: &str) -> Result<()> {
+    pub async fn react(&self, comment_id: CommentId, reaction: &str) -> Result<()> {
         let path = format!("{}/issues/comments/{comment_id}/reactions", self.path);
         self.client.post::<serde::de::IgnoredAny>(&path, Some(&json!({ "content": reaction }))).await.map(drop)
     }

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 
-use super::{Fault, Repository};
-use crate::project::files::{Files, check_size};
+use super::{Error, Repository, Result};
+use crate::error::{self, require};
+use crate::project::files::{Files, Submodule, check_size};
 use crate::project::path::join;
 use crate::report::escape::url_path;
 use crate::sql::sha256;
@@ -28,7 +29,8 @@ pub struct Tree {
     cache: PathBuf,
     runtime: Handle,
     /// A read that GitHub failed says nothing of the file, so the review must be made again.
-    fault: OnceLock<Fault>,
+    /// The worker needs its cause, to wait out a rate limit.
+    failed_read: OnceLock<Error>,
 }
 
 #[derive(Deserialize)]
@@ -58,22 +60,16 @@ impl Repository {
             let mut listing: Listing = self.client.get(&format!("{path}?recursive=1")).await?;
             if listing.truncated {
                 listing = self.client.get(&path).await?;
-                ensure!(!listing.truncated, "the directory `{directory}` has more entries than GitHub will list");
-                pending.extend(
-                    listing
-                        .tree
-                        .iter()
-                        .filter(|item| item.kind == "tree")
-                        .map(|item| (join(&directory, &item.path), item.sha.clone())),
-                );
+                if listing.truncated {
+                    return Err(Error::Unusable(format!(
+                        "the directory `{directory}` has more entries than GitHub will list"
+                    )));
+                }
+                let directories = listing.tree.iter().filter(|item| item.kind == "tree");
+                pending.extend(directories.map(|item| (join(&directory, &item.path), item.sha.clone())));
             }
-            blobs.extend(
-                listing
-                    .tree
-                    .into_iter()
-                    .filter(|item| item.kind != "tree")
-                    .map(|item| (join(&directory, &item.path), item)),
-            );
+            let files = listing.tree.into_iter().filter(|item| item.kind != "tree");
+            blobs.extend(files.map(|item| (join(&directory, &item.path), item)));
         }
         Ok(Tree {
             repository: self.clone(),
@@ -81,7 +77,7 @@ impl Repository {
             blobs,
             cache: cache.join("blobs"),
             runtime: Handle::current(),
-            fault: OnceLock::new(),
+            failed_read: OnceLock::new(),
         })
     }
 }
@@ -96,34 +92,23 @@ impl Tree {
     }
 
     pub fn check_reads(&self) -> Result<()> {
-        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone().into()))
+        self.failed_read.get().cloned().map_or(Ok(()), Err)
     }
 
-    async fn read(&self, path: &str) -> Result<Vec<u8>> {
-        let item = self.blobs.get(path).context("there is no such file")?;
-        ensure!(item.mode != SYMBOLIC_LINK && item.kind == "blob", "it is a symbolic link or a submodule");
+    async fn read(&self, path: &str) -> error::Result<Vec<u8>> {
+        let item = self.blobs.get(path).ok_or(error::Error::input("there is no such file"))?;
+        require!(item.mode != SYMBOLIC_LINK && item.kind == "blob", "it is a symbolic link or a submodule");
         check_size(item.size.unwrap_or(0))?;
         let kept = self.cache.join(sha256(&item.sha));
-        if let Ok(bytes) = std::fs::read(&kept) {
+        if let Some(bytes) = read_kept(&kept) {
             return Ok(bytes);
         }
-        self.check_reads()?;
-        let bytes = self.download(item).await.map_err(|error| {
-            anyhow!(
-                self.fault
-                    .get_or_init(|| error
-                        .downcast_ref()
-                        .cloned()
-                        .unwrap_or_else(|| Fault::Unreachable(format!("{error:#}"))))
-                    .clone()
-            )
-        })?;
+        self.check_reads().map_err(error::Error::machine)?;
+        let downloaded = self.download(item).await;
+        let bytes = downloaded.map_err(|error| error::Error::machine(self.failed_read.get_or_init(|| error)))?;
         check_size(bytes.len())?;
-        // Written under another name first, so that a kill leaves no half file. A cache that cannot be written only costs requests.
-        let partial = self.cache.join(uuid::Uuid::new_v4().to_string());
-        let _ = std::fs::create_dir_all(&self.cache)
-            .and_then(|()| std::fs::write(&partial, &bytes))
-            .and_then(|()| std::fs::rename(&partial, &kept));
+        // A cache that cannot be written only costs requests.
+        let _ = std::fs::create_dir_all(&self.cache).and_then(|()| std::fs::write(kept, with_checksum(&bytes)));
         Ok(bytes)
     }
 
@@ -134,8 +119,20 @@ impl Tree {
         }
         let blob: Blob =
             self.repository.client.get(&format!("{}/git/blobs/{}", self.repository.path, url_path(&item.sha))).await?;
-        Ok(STANDARD.decode(blob.content.replace('\n', ""))?)
+        let bytes = STANDARD.decode(blob.content.replace('\n', ""));
+        bytes.map_err(|error| Error::Unusable(format!("GitHub's blob {} is not Base64: {error}", item.sha)))
     }
+}
+
+/// A kept file starts with its SHA-256. One that was cut short would otherwise pass for a migration with less in it.
+fn with_checksum(bytes: &[u8]) -> Vec<u8> {
+    [&Sha256::digest(bytes)[..], bytes].concat()
+}
+
+fn read_kept(path: &Path) -> Option<Vec<u8>> {
+    let kept = std::fs::read(path).ok()?;
+    let bytes = kept.get(Sha256::output_size()..)?;
+    (with_checksum(bytes) == kept).then(|| bytes.to_vec())
 }
 
 impl Files for Tree {
@@ -143,8 +140,12 @@ impl Files for Tree {
         &self.paths
     }
 
-    fn bytes(&self, path: &str) -> Result<Vec<u8>> {
+    fn bytes(&self, path: &str) -> error::Result<Vec<u8>> {
         self.runtime.block_on(self.read(path))
+    }
+
+    fn submodule(&self, path: &str) -> Option<Submodule> {
+        (self.blobs.get(path)?.kind == "commit").then_some(Submodule::Closed)
     }
 
     fn prefetch(&self, paths: &[&str]) {

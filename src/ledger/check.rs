@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Kind, Ledger, Question};
+use super::{Kind, Ledger, Question, Snippet};
+use crate::card::name::QualifiedName;
 
 const SAFETY_KINDS: [&str; 5] = ["index_exists", "column_not_null", "unique_key", "row_estimate", "lock_mode"];
 const ASSURANCES: [&str; 4] = ["safe", "index-covered", "low-cost", "no-lock-risk"];
@@ -31,6 +33,9 @@ pub struct Outline {
 struct RowOutline {
     id: String,
     kind: Option<String>,
+    /// Text in our ledgers. Another tool may use the key for something else.
+    #[serde(default)]
+    object: Value,
     confidence: Option<String>,
     source: Option<String>,
 }
@@ -39,6 +44,9 @@ struct RowOutline {
 struct FindingOutline {
     id: String,
     claim: Option<String>,
+    /// A list of names in our ledgers.
+    #[serde(default)]
+    objects: Value,
     depends_on: Option<Vec<String>>,
 }
 
@@ -49,6 +57,12 @@ fn is(value: &Option<String>, word: &str) -> bool {
 impl RowOutline {
     fn is_guessed(&self) -> bool {
         is(&self.source, "model") || is(&self.confidence, "guess")
+    }
+
+    /// A row about a column speaks of its table too, and one about a table of its columns.
+    fn is_about(&self, object: &str) -> bool {
+        let Some(own) = self.object.as_str() else { return false };
+        QualifiedName::from(own).is_within(object) || QualifiedName::from(object).is_within(own)
     }
 }
 
@@ -84,7 +98,8 @@ fn check_finding(
 ) {
     let claim = finding.claim.as_deref().unwrap_or_default().trim().to_lowercase();
     let cited = finding.depends_on.as_deref().unwrap_or_default();
-    let (strict, assurance) = (matches!(level, Level::Strict(_)), is_assurance(&claim));
+    let strict = matches!(level, Level::Strict(_));
+    let assurance = is_assurance(&claim);
     let mut report = |what: String| found.push(format!("{} ({claim}) {what}", finding.id));
 
     if cited.is_empty() && (assurance || strict) {
@@ -108,6 +123,11 @@ fn check_finding(
                 report(format!("needs a row of kind {}, but cites {}", kinds.join(" or "), cited.join(", ")));
             }
         }
+        for object in finding.objects.as_array().into_iter().flatten().filter_map(Value::as_str) {
+            if !cited_rows().any(|row| row.is_about(object)) {
+                report(format!("is about {object}, and none of {} is", cited.join(", ")));
+            }
+        }
     }
 }
 
@@ -116,12 +136,14 @@ impl From<&Ledger> for Outline {
         let assumptions = ledger.assumptions.iter().map(|row| RowOutline {
             id: row.id.clone(),
             kind: Some(row.entry.kind.to_string()),
+            object: row.entry.object.as_str().into(),
             confidence: Some(row.entry.confidence.to_string()),
             source: Some(row.entry.source.to_string()),
         });
         let findings = ledger.findings.iter().map(|finding| FindingOutline {
             id: finding.id.clone(),
-            claim: Some(finding.claim.clone()),
+            claim: Some(finding.claim.to_string()),
+            objects: finding.objects.iter().map(|object| object.to_string()).collect(),
             depends_on: Some(finding.depends_on.clone()),
         });
         Self { assumptions: assumptions.collect(), findings: findings.collect() }
@@ -152,7 +174,15 @@ impl Checked {
 
     /// Removing a finding cannot make the rest invalid.
     pub fn drop_assurances(&mut self) {
-        self.0.findings.retain(|finding| !is_assurance(&finding.claim));
+        self.0.findings.retain(|finding| !finding.claim.is_assurance());
+    }
+
+    /// What to do about a finding is no part of what it claims, so the checker has nothing to say of it.
+    pub fn set_fix(&mut self, finding_id: &str, advice: String, snippets: Vec<Snippet>) {
+        if let Some(finding) = self.0.findings.iter_mut().find(|finding| finding.id == finding_id) {
+            finding.fix = Some(advice);
+            finding.snippets = snippets;
+        }
     }
 
     pub fn into_unchecked(self) -> Ledger {
@@ -171,25 +201,47 @@ impl Deref for Checked {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::{Entry, Finding, Ids, Severity, Source};
+    use crate::ledger::{Entry, Finding, Ids, RuleId, Severity, Source};
 
-    #[test]
-    fn a_finding_on_a_guess_is_discarded_and_holds_the_statement() {
+    /// A ledger with one finding about `public.orders`, which cites this row.
+    fn checked(row: Entry) -> Checked {
         let mut ledger = Ledger::default();
-        let guess = ledger.record(&mut Ids::default(), Entry::new(Source::Model, Kind::IndexExists, "public.t_idx"));
+        let id = ledger.record(&mut Ids::default(), row);
         ledger.findings.push(Finding {
             id: "F1".into(),
-            severity: Severity::Note,
-            claim: "index-covered".into(),
-            depends_on: vec![guess],
+            severity: Severity::Blocking,
+            claim: RuleId("drops-data"),
+            objects: vec!["public.orders".into()],
+            depends_on: vec![id],
             message: String::new(),
             fix: None,
             snippets: Vec::new(),
             span: None,
         });
-        let checked = Checked::new(ledger, |_| &[]);
+        Checked::new(ledger, |_| &[&[Kind::SchemaChange]])
+    }
+
+    #[track_caller]
+    fn assert_refused(checked: &Checked, cause: &str) {
         assert!(checked.findings.is_empty());
-        assert!(checked.questions()[0].deciding);
-        assert!(checked.questions()[0].text.contains("F1 (index-covered) cites A1"));
+        let question = &checked.questions()[0];
+        assert!(question.deciding && question.text.contains(cause), "{question:?}");
+    }
+
+    #[test]
+    fn a_finding_on_a_guess_is_discarded_and_holds_the_statement() {
+        let guess = Entry::new(Source::Model, Kind::SchemaChange, "public.orders");
+        assert_refused(&checked(guess), "F1 (drops-data) cites A1, a guessed");
+    }
+
+    #[test]
+    fn a_finding_about_one_table_cannot_rest_on_rows_about_another() {
+        let change = |object| Entry::new(Source::Rehearsal, Kind::SchemaChange, object);
+        for other in ["public.customers", "public.orders_2024", "archive.orders", "public.customers.orders"] {
+            assert_refused(&checked(change(other)), "F1 (drops-data) is about public.orders, and none of A1 is");
+        }
+        for own in ["public.orders", "public.orders.note"] {
+            assert_eq!(checked(change(own)).findings.len(), 1);
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, bail, ensure};
 use chrono::NaiveDate;
 use regex::regex;
-use serde::{Deserialize, Serialize};
 
 use super::{Entry, Kind, Source};
+use crate::card::name::{self, QualifiedName};
+use crate::error::{Error, Result, ResultExt, require};
 
 /// A table grows, so an old estimate is no longer a fact.
 const ESTIMATE_LIFETIME_DAYS: i64 = 90;
@@ -24,11 +24,12 @@ const KINDS: [Kind; 7] = [
     Kind::Note,
 ];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Fact {
     pub kind: Kind,
-    pub object: String,
-    pub value: String,
+    /// As it was written, until the review has put it in the card's spelling.
+    pub object: QualifiedName,
+    pub value: Value,
     pub as_of: Option<NaiveDate>,
     /// The file and line, or who said it and when.
     pub origin: String,
@@ -36,14 +37,23 @@ pub struct Fact {
     pub assumed: bool,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Rows(u64),
+    Flag(bool),
+    Duration { written: String, milliseconds: f64 },
+    Text(String),
+}
+
 pub fn parse_kind(word: &str) -> Result<Kind> {
-    KINDS.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(word)).with_context(|| {
-        format!("`{word}` is not a kind of fact; use one of {}", KINDS.map(|kind| kind.to_string()).join(", "))
+    KINDS.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(word)).ok_or_else(|| {
+        let kinds = KINDS.map(|kind| kind.to_string()).join(", ");
+        Error::Input(format!("`{word}` is not a kind of fact; use one of {kinds}"))
     })
 }
 
 /// Reads a PostgreSQL duration setting such as `5s` or `2000`, in milliseconds.
-pub fn milliseconds(setting: &str) -> Option<f64> {
+fn milliseconds(setting: &str) -> Option<f64> {
     let setting = setting.trim_matches('\'');
     let (number, unit) = setting.split_at(setting.find(|c: char| c.is_alphabetic()).unwrap_or(setting.len()));
     let units = [("", 1.0), ("us", 0.001), ("ms", 1.0), ("s", 1e3), ("min", 6e4), ("h", 3.6e6), ("d", 8.64e7)];
@@ -51,38 +61,52 @@ pub fn milliseconds(setting: &str) -> Option<f64> {
     number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0).map(|number| number * scale)
 }
 
+/// Takes a trailing comment and `as_of DATE` off a value. A column may be called `as_of_date`, or `as_of` itself.
+fn split_off_date(value: &str) -> Result<(&str, Option<NaiveDate>)> {
+    let value = value.split_once(" #").map_or(value, |(value, _comment)| value.trim());
+    let Some(parts) = regex!(r"^(.*?\S)(?:\s+as_of\b\s*(.*)|\s*as_of\s*(\d{4}-.*))$").captures(value) else {
+        return Ok((value, None));
+    };
+    let (_, [value, date]) = parts.extract();
+    let date = date.parse().map_err(|_| Error::Input(format!("`{date}` is not a date such as 2026-01-31")))?;
+    Ok((value, Some(date)))
+}
+
 impl Fact {
     pub fn parse(line: &str, origin: &str, assumed: bool) -> Result<Self> {
-        let grammar = regex!(r#"^(\S+)\s+((?:"[^"]*"|[^\s"])+)\s+(\S.*)$"#);
-        let parts = grammar.captures(line.trim()).with_context(|| {
-            format!("`{}` is not `KIND OBJECT VALUE`, as in `row_estimate public.orders 4200000`", line.trim())
-        })?;
-        let kind = parse_kind(&parts[1])?;
-        let mut value = parts[3].trim();
-        let mut as_of = None;
-        if kind != Kind::Note {
-            value = value.split_once(" #").map_or(value, |(value, _comment)| value.trim());
-            if let Some((rest, date)) = value.split_once("as_of") {
-                as_of = Some(
-                    date.trim()
-                        .parse()
-                        .ok()
-                        .with_context(|| format!("`{}` is not a date such as 2026-01-31", date.trim()))?,
-                );
-                value = rest.trim();
-            }
-        }
-        let value = canonical_value(kind, value)?;
-        let object = if matches!(kind, Kind::TimeZone | Kind::LockTimeout) { DATABASE } else { &parts[2] };
+        let line = line.trim();
+        let Some(parts) = regex!(r#"^(\S+)\s+((?:"[^"]*"|[^\s"])+)\s+(\S.*)$"#).captures(line) else {
+            let example = "row_estimate public.orders 4200000";
+            return Err(Error::Input(format!("`{line}` is not `KIND OBJECT VALUE`, as in `{example}`")));
+        };
+        let (_, [kind, object, value]) = parts.extract();
+        let kind = parse_kind(kind)?;
+        let (value, as_of) = if kind == Kind::Note { (value, None) } else { split_off_date(value)? };
+        let object = if matches!(kind, Kind::TimeZone | Kind::LockTimeout) { DATABASE } else { object };
+        let value = Value::parse(kind, value)?;
         Ok(Self { kind, object: object.into(), value, as_of, origin: origin.into(), assumed })
     }
 
-    pub fn number(&self) -> Option<u64> {
-        self.value.parse().ok()
+    pub fn is_about_the_database(&self) -> bool {
+        &*self.object == DATABASE
+    }
+
+    pub fn rows(&self) -> Option<u64> {
+        if let Value::Rows(rows) = self.value { Some(rows) } else { None }
+    }
+
+    /// The unquoted name of the column that a `required_filter` starts with.
+    pub fn required_column(&self) -> Option<String> {
+        match &self.value {
+            Value::Text(text) if self.kind == Kind::RequiredFilter => {
+                Some(name::last_part(name::split_outside(text, ' ')[0]))
+            }
+            _ => None,
+        }
     }
 
     pub fn entry(&self) -> Entry {
-        Entry::new(Source::Human, self.kind, &self.object).value(&self.value).origin(&self.origin)
+        Entry::new(Source::Human, self.kind, &self.object).value(self.value.to_string()).origin(&self.origin)
     }
 
     pub fn is_stale(&self, today: NaiveDate) -> bool {
@@ -99,34 +123,42 @@ impl Fact {
     }
 }
 
+impl Value {
+    fn parse(kind: Kind, text: &str) -> Result<Self> {
+        let (value, expected) = match kind {
+            Kind::RowEstimate | Kind::Selectivity => {
+                (text.replace('_', "").parse().ok().map(Self::Rows), "a whole number of rows such as 4200000")
+            }
+            Kind::HotTable => (text.to_lowercase().parse().ok().map(Self::Flag), "`true` or `false`"),
+            Kind::LockTimeout => {
+                let duration = |milliseconds| Self::Duration { written: text.into(), milliseconds };
+                (milliseconds(text).map(duration), "a duration such as `5s`")
+            }
+            Kind::TimeZone => {
+                let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "/_+-:".contains(c));
+                (is_name.then(|| Self::Text(text.into())), "a name such as `Europe/Oslo`")
+            }
+            _ => return Ok(Self::Text(text.into())),
+        };
+        value.ok_or_else(|| Error::Input(format!("{kind} takes {expected}, not `{text}`")))
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Rows(rows) => rows.fmt(formatter),
+            Self::Flag(flag) => flag.fmt(formatter),
+            Self::Duration { written: text, .. } | Self::Text(text) => formatter.write_str(text),
+        }
+    }
+}
+
 impl fmt::Display for Fact {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} {} {}", self.kind, self.object, self.value)?;
         self.as_of.map_or(Ok(()), |date| write!(formatter, " as_of {date}"))
     }
-}
-
-fn canonical_value(kind: Kind, value: &str) -> Result<String> {
-    match kind {
-        Kind::RowEstimate | Kind::Selectivity => match value.replace('_', "").parse::<u64>() {
-            Ok(rows) => return Ok(rows.to_string()),
-            Err(_) => bail!("{kind} takes a whole number of rows such as 4200000, not `{value}`"),
-        },
-        Kind::HotTable => {
-            let value = value.to_lowercase();
-            ensure!(value == "true" || value == "false", "hot_table takes `true` or `false`, not `{value}`");
-            return Ok(value);
-        }
-        Kind::LockTimeout => {
-            ensure!(milliseconds(value).is_some(), "lock_timeout takes a duration such as `5s`, not `{value}`")
-        }
-        Kind::TimeZone => {
-            let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "/_+-:".contains(c));
-            ensure!(is_name, "time_zone takes a name such as `Europe/Oslo`, not `{value}`");
-        }
-        _ => {}
-    }
-    Ok(value.into())
 }
 
 /// Reads a facts file: one fact a line, and `#` for comments.
@@ -137,9 +169,9 @@ pub fn parse_file(path: &str, text: &str) -> Result<Vec<Fact>> {
             continue;
         }
         let origin = format!("{path}:{number}");
-        let fact = Fact::parse(line, &origin, false).context(origin.clone())?;
-        if let Some(earlier) = facts.iter().find(|earlier| earlier.contradicts(&fact)) {
-            bail!("{origin}: `{fact}` contradicts `{earlier}` at {}", earlier.origin);
+        let fact = Fact::parse(line, &origin, false).during(&origin)?;
+        for earlier in &facts {
+            require!(!earlier.contradicts(&fact), "{origin}: `{fact}` contradicts `{earlier}` at {}", earlier.origin);
         }
         facts.push(fact);
     }
@@ -160,6 +192,14 @@ mod tests {
     }
 
     #[test]
+    fn as_of_within_a_name_is_no_date() {
+        for column in ["as_of_date", "valid_as_of", "as_of", "has_offer"] {
+            let fact = Fact::parse(&format!("required_filter sales {column}"), "", false).unwrap();
+            assert_eq!((fact.required_column().unwrap().as_str(), fact.as_of), (column, None));
+        }
+    }
+
+    #[test]
     fn an_estimate_lasts_ninety_days() {
         let fact = Fact::parse("row_estimate t 5 as_of 2026-01-01", "", false).unwrap();
         assert!(!fact.is_stale("2026-04-01".parse().unwrap()));
@@ -171,6 +211,7 @@ mod tests {
         for (text, cause) in [
             ("rows t 5", "f:1: `rows` is not a kind"),
             ("\nrow_estimate t 4.200", "f:2: row_estimate takes a whole number"),
+            ("row_estimate t 5 as_of May", "`May` is not a date"),
             ("hot_table t", "is not `KIND OBJECT VALUE`"),
             ("lock_timeout database soon", "takes a duration"),
             ("hot_table t true\nhot_table t false", "f:2: `hot_table t false` contradicts"),

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::card::name::QualifiedName;
 pub use row::{Entry, Kind, Row, Source};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -21,19 +22,39 @@ pub struct Ledger {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Severity {
     Blocking,
     Warning,
     Note,
 }
 
+/// The name of a rule, in its one spelling. `rules::named` finds it from what a person wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct RuleId(pub &'static str);
+
+impl RuleId {
+    pub fn is_assurance(self) -> bool {
+        check::is_assurance(self.0)
+    }
+}
+
+impl std::fmt::Display for RuleId {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(self.0)
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub id: String,
     pub severity: Severity,
-    pub claim: String,
+    pub claim: RuleId,
+    /// What it is about. It must cite a row about each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<QualifiedName>,
     pub depends_on: Vec<String>,
     pub message: String,
     /// What to do, in words, followed by SQL when there is some to paste.
@@ -135,14 +156,5 @@ impl Ledger {
     /// The rows that a finding may rest on. Guesses are never among them.
     pub fn given(&self, kind: Kind) -> impl Iterator<Item = &Row> {
         self.assumptions.iter().filter(move |row| row.entry.kind == kind && !row.entry.is_guessed())
-    }
-
-    /// The ids of the given rows of one kind about one object.
-    pub fn cite(&self, kind: Kind, object: &str) -> Vec<String> {
-        self.given(kind).filter(|row| row.entry.object == object).map(|row| row.id.clone()).collect()
-    }
-
-    pub fn cite_all(&self, kind: Kind) -> Vec<String> {
-        self.given(kind).map(|row| row.id.clone()).collect()
     }
 }

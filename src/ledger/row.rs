@@ -1,14 +1,15 @@
 //! One line of a ledger.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     // Read from the schema or the repository.
     TableExists,
+    Definition,
     ColumnType,
     ColumnNotNull,
     ColumnGenerated,
@@ -24,6 +25,8 @@ pub enum Kind {
     LockMode,
     TableWork,
     RowsWritten,
+    InventedRows,
+    QueryPlan,
     SchemaChange,
     ServerNotice,
     RoleStub,
@@ -40,15 +43,17 @@ pub enum Kind {
     Waiver,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Confidence {
     Given,
     Guess,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Source {
     Human,
     Catalog,
@@ -79,9 +84,9 @@ pub struct Row {
 
 impl Entry {
     /// Whatever comes from a model is a guess, whatever the model says of it.
-    pub fn new(source: Source, kind: Kind, object: impl Into<String>) -> Self {
+    pub fn new(source: Source, kind: Kind, object: impl AsRef<str>) -> Self {
         let confidence = if source == Source::Model { Confidence::Guess } else { Confidence::Given };
-        Self { kind, object: object.into(), confidence, source, value: None, origin: None }
+        Self { kind, object: object.as_ref().to_owned(), confidence, source, value: None, origin: None }
     }
 
     pub fn value(self, value: impl Into<String>) -> Self {
@@ -94,24 +99,5 @@ impl Entry {
 
     pub fn is_guessed(&self) -> bool {
         self.source == Source::Model || self.confidence == Confidence::Guess
-    }
-}
-
-// Displaying through serde keeps the comment and the JSON in one spelling.
-impl fmt::Display for Kind {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl fmt::Display for Confidence {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(formatter)
     }
 }

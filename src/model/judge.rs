@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Brief, Model, Trouble, parse_reply};
-use crate::ledger::{Finding, Ids, Ledger, Severity};
+use crate::ledger::{Finding, Ids, Ledger, RuleId, Severity};
 
 const REASONS: [(&str, &str); 5] = [
     ("grain_mismatch", "it adds up or counts the wrong thing"),
@@ -76,7 +76,8 @@ impl Model {
         Ok(Some(Finding {
             id: ids.next_finding(),
             severity: Severity::Blocking,
-            claim: "judge".into(),
+            claim: RuleId("judge"),
+            objects: Vec::new(),
             depends_on,
             message: format!("A model's opinion, not a proven fact: {meaning} (`{code}`)."),
             fix: Some(

@@ -127,7 +127,10 @@ impl Brief<'_> {
             }
             _ => return None,
         };
-        ledger.cite(kind, &object).is_empty().then(|| Question {
+        if ledger.given(kind).any(|row| row.entry.object == object) {
+            return None;
+        }
+        Some(Question {
             name: format!("{object}_{kind}"),
             text: format!("{text} {}? A model raised this.", code(&object)),
             query: Some(query),

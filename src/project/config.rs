@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::files::Files;
 use super::path::normalise;
 use super::tools::{self, Tool};
-use crate::change::{Gap, Profile, RuleSetting, Settings};
+use crate::error::{Error, Result, ResultExt, require};
+use crate::ledger::RuleId;
+use crate::observation::Gap;
 use crate::rules;
+use crate::settings::{Profile, RuleSetting, Settings};
 
 pub const FILE: &str = "sqlvouch.toml";
 pub const FACTS_FILE: &str = "sqlvouch.facts";
@@ -80,29 +82,30 @@ pub enum AcceptedGaps {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-pub struct RuleName(pub String);
+pub struct RuleName(pub RuleId);
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ToolName(pub &'static Tool);
 
 impl TryFrom<String> for RuleName {
-    type Error = anyhow::Error;
+    type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
-        ensure!(rules::named(&name)?.can_be_excused(), "`{name}` cannot be changed or turned off");
-        Ok(Self(name))
+        let rule = rules::named(&name)?;
+        require!(rule.can_be_excused(), "`{name}` cannot be changed or turned off");
+        Ok(Self(rule.id))
     }
 }
 
 impl TryFrom<String> for ToolName {
-    type Error = anyhow::Error;
+    type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
         let tool = tools::ALL.into_iter().find(|tool| tool.name.eq_ignore_ascii_case(&name));
-        tool.map(Self).with_context(|| {
-            format!("`{name}` is not a tool; use one of {}", tools::ALL.map(|tool| tool.name).join(", "))
-        })
+        let mut names = tools::ALL.map(|tool| tool.name);
+        names.sort_unstable();
+        tool.map(Self).ok_or(Error::Input(format!("`{name}` is not a tool; use one of {}", names.join(", "))))
     }
 }
 
@@ -143,7 +146,7 @@ impl Config {
         if !files.has(FILE) {
             return Ok(Self::default());
         }
-        Self::parse(&files.text(FILE).with_context(|| format!("cannot read {FILE}"))?)
+        Self::parse(&files.text(FILE).during(format!("cannot read {FILE}"))?)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -152,7 +155,7 @@ impl Config {
                 .span()
                 .and_then(|span| text.get(..span.start))
                 .map_or(1, |before| before.matches('\n').count() + 1);
-            anyhow!("{FILE}:{line}: {}", error.message())
+            Error::Input(format!("{FILE}:{line}: {}", error.message()))
         })?;
         for database in &mut config.databases {
             for path in [&mut database.migrations, &mut database.card, &mut database.facts].into_iter().flatten() {
@@ -178,9 +181,9 @@ impl Config {
             role: database.role.clone(),
             search_path: search_path.into_iter().map(str::to_owned).collect(),
             small_table_rows: database.small_table_rows.unwrap_or(defaults.small_table_rows),
-            rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0.clone(), *setting)).collect(),
+            rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0, *setting)).collect(),
             second_person: self.second_person,
-            way_out_of_transaction: tool.way_out_of_transaction(),
+            way_out_of_transaction: tool.way_out_of_transaction.to_owned(),
             facts: Vec::new(),
         }
     }

@@ -1,23 +1,34 @@
 //! The one way in which a review reads files, whether from a checkout, from git or from GitHub.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-
-use super::path::{join, normalise};
+use super::path::{ancestors, join};
+use crate::error::{Error, Result, ResultExt, require};
 
 pub const LARGEST_FILE: usize = 8 << 20;
-const SKIPPED_DIRECTORIES: [&str; 5] = [".git", "node_modules", "target", ".venv", "__pycache__"];
 
 pub trait Files {
+    /// A submodule, a link and a directory that cannot be listed are each one path, with nothing under it.
     fn paths(&self) -> &BTreeSet<String>;
 
+    /// Fails with `Error::Machine` when the failure says nothing of the file.
     fn bytes(&self, path: &str) -> Result<Vec<u8>>;
+
+    fn submodule(&self, _path: &str) -> Option<Submodule> {
+        None
+    }
 
     /// A hint that these will be read.
     fn prefetch(&self, _paths: &[&str]) {}
+}
+
+#[derive(Clone, Debug)]
+pub enum Submodule {
+    /// We cannot look into it.
+    Closed,
+    /// It is checked out, and these files in it differ from the base.
+    Changed(Vec<String>),
 }
 
 impl dyn Files + '_ {
@@ -30,14 +41,24 @@ impl dyn Files + '_ {
         self.paths().range(prefix.clone()..).take_while(move |path| path.starts_with(&prefix))
     }
 
+    /// The submodule or link that hides what is in a directory.
+    pub fn hiding<'a>(&self, directory: &'a str) -> Option<&'a str> {
+        ancestors(directory).find(|path| self.has(path))
+    }
+
     pub fn text(&self, path: &str) -> Result<String> {
-        ensure!(self.has(path), "there is no such file");
+        require!(self.has(path), "there is no such file");
         decode(&self.bytes(path)?)
+    }
+
+    /// For a guess that can do without the file. Read through `Watched`, so that a failed read is not taken for an answer.
+    pub fn sample(&self, path: &str) -> Option<String> {
+        self.text(path).ok()
     }
 }
 
 pub fn check_size(bytes: usize) -> Result<()> {
-    ensure!(bytes <= LARGEST_FILE, "it is larger than the limit of {} MB", LARGEST_FILE >> 20);
+    require!(bytes <= LARGEST_FILE, "it is larger than the limit of {} MB", LARGEST_FILE >> 20);
     Ok(())
 }
 
@@ -45,80 +66,41 @@ pub fn check_size(bytes: usize) -> Result<()> {
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let line = || text.split('\u{FFFD}').next().unwrap_or_default().matches('\n').count() + 1;
-    ensure!(!is_malformed, "line {} is not valid {}; save the file as UTF-8", line(), encoding.name());
-    ensure!(
+    require!(!is_malformed, "line {} is not valid {}; save the file as UTF-8", line(), encoding.name());
+    require!(
         !text.contains('\0'),
         "it holds NUL bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8"
     );
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Reads a file that a person named on the command line.
-pub fn read_text(path: &Path) -> Result<String> {
-    std::fs::read(path)
-        .map_err(anyhow::Error::from)
-        .and_then(|bytes| decode(&bytes))
-        .with_context(|| format!("cannot read {}", path.display()))
+/// Remembers the first read that failed through no fault of the file.
+pub struct Watched<'a> {
+    files: &'a dyn Files,
+    trouble: OnceCell<Error>,
 }
 
-pub struct Directory {
-    root: PathBuf,
-    paths: BTreeSet<String>,
-}
-
-impl Directory {
-    pub fn with_paths(root: &Path, paths: BTreeSet<String>) -> Result<Self> {
-        Ok(Self { root: root.canonicalize().with_context(|| format!("cannot open {}", root.display()))?, paths })
+impl<'a> Watched<'a> {
+    pub fn new(files: &'a dyn Files) -> Self {
+        Self { files, trouble: OnceCell::new() }
     }
 
-    pub fn walk(root: &Path) -> Result<Self> {
-        let mut directory = Self::with_paths(root, BTreeSet::new())?;
-        ensure!(directory.root.is_dir(), "{} is not a directory", root.display());
-        let is_wanted = |entry: &walkdir::DirEntry| {
-            entry.depth() == 0 || !SKIPPED_DIRECTORIES.iter().any(|name| entry.file_name() == *name)
-        };
-        let entries = walkdir::WalkDir::new(&directory.root).into_iter().filter_entry(is_wanted).flatten();
-        let files = entries.filter(|entry| !entry.file_type().is_dir());
-        directory.paths = files
-            .filter_map(|entry| Some(entry.path().strip_prefix(&directory.root).ok()?.to_string_lossy().into_owned()))
-            .collect();
-        Ok(directory)
-    }
-
-    /// The files that a path on the command line stands for.
-    pub fn resolve(&self, given: &Path) -> Result<Vec<String>> {
-        let relative = if given.is_absolute() {
-            let real = given
-                .parent()
-                .and_then(|parent| parent.canonicalize().ok())
-                .unwrap_or_default()
-                .join(given.file_name().unwrap_or_default());
-            real.strip_prefix(&self.root)
-                .with_context(|| format!("{} is outside the repository {}", given.display(), self.root.display()))?
-                .to_owned()
-        } else {
-            given.to_owned()
-        };
-        let path = normalise(&relative.to_string_lossy());
-        let files: &dyn Files = self;
-        let found: Vec<String> = if files.has(&path) { vec![path] } else { files.under(&path).cloned().collect() };
-        ensure!(!found.is_empty(), "there is no file {} in {}", given.display(), self.root.display());
-        Ok(found)
+    pub fn check_reads(self) -> Result<()> {
+        self.trouble.into_inner().map_or(Ok(()), Err)
     }
 }
 
-impl Files for Directory {
+impl Files for Watched<'_> {
     fn paths(&self) -> &BTreeSet<String> {
-        &self.paths
+        self.files.paths()
     }
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>> {
-        let real = self.root.join(path).canonicalize()?;
-        ensure!(real.starts_with(&self.root), "it is a link to a file outside the repository");
-        ensure!(real.is_file(), "it is not a regular file");
-        let mut bytes = Vec::new();
-        std::fs::File::open(real)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
-        check_size(bytes.len()).map(|()| bytes)
+        let bytes = self.files.bytes(path);
+        if let Err(error @ Error::Machine(_)) = &bytes {
+            self.trouble.get_or_init(|| error.clone());
+        }
+        bytes
     }
 }
 
@@ -154,12 +136,19 @@ impl Files for Merged<'_> {
             return self.base.bytes(path);
         }
         let own = self.head.bytes(path)?;
-        // A conflict keeps the pull request from merging, and the push that settles it is reviewed again.
-        let merged = self.fork.and_then(|fork| {
-            let (original, other) = (fork.bytes(path).ok()?, self.base.bytes(path).ok()?);
-            (original != other).then(|| diffy::merge_bytes(&original, &other, &own).ok())?
-        });
-        Ok(merged.unwrap_or(own))
+        if let Some(fork) = self.fork
+            && let Ok(original) = fork.bytes(path).readable()?
+            && let Ok(other) = self.base.bytes(path).readable()?
+            && original != other
+        {
+            // A conflict keeps the pull request from merging, and the push that settles it is reviewed again.
+            return Ok(diffy::merge_bytes(&original, &other, &own).unwrap_or(own));
+        }
+        Ok(own)
+    }
+
+    fn submodule(&self, path: &str) -> Option<Submodule> {
+        if self.changed.contains(path) { self.head.submodule(path) } else { self.base.submodule(path) }
     }
 
     fn prefetch(&self, paths: &[&str]) {
@@ -187,6 +176,6 @@ impl Files for InMemory {
     }
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>> {
-        Ok(self.texts.get(path).context("there is no such file")?.clone().into_bytes())
+        Ok(self.texts.get(path).ok_or(Error::input("there is no such file"))?.clone().into_bytes())
     }
 }

@@ -7,13 +7,14 @@ use regex::{Regex, regex};
 
 use super::files::Files;
 use super::path::{file_name, join, parent};
+use super::product::Foreign;
 use super::{Database, Project};
 
 #[derive(Template)]
 #[template(path = "sqlvouch.toml", escape = "none")]
 struct Starter<'a> {
     databases: Vec<(&'a Database, Option<(u32, String)>)>,
-    foreign: &'a [(String, String)],
+    foreign: BTreeSet<&'a Foreign>,
 }
 
 fn quoted(text: &str) -> String {
@@ -26,9 +27,8 @@ fn listed(texts: &[String]) -> String {
 
 /// The major version that a Supabase configuration or a container image names, and the file that does.
 fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)> {
-    let read = |path: &String, pattern: &Regex| {
-        Some((pattern.captures(&files.text(path).ok()?)?[1].parse().ok()?, path.clone()))
-    };
+    let read =
+        |path: &String, pattern: &Regex| Some((pattern.captures(&files.sample(path)?)?[1].parse().ok()?, path.clone()));
     let supabase = join(parent(database.name()), "config.toml");
     let is_yaml = |path: &&String| path.ends_with(".yml") || path.ends_with(".yaml");
     let mut manifests: Vec<&String> = files
@@ -45,6 +45,5 @@ fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)
 
 pub fn starter(project: &Project, files: &dyn Files) -> askama::Result<String> {
     let databases = project.databases.iter().map(|database| (database, shown_version(files, database))).collect();
-    let foreign: BTreeSet<_> = project.foreign.iter().cloned().collect();
-    Starter { databases, foreign: &foreign.into_iter().collect::<Vec<_>>() }.render()
+    Starter { databases, foreign: project.foreign.iter().collect() }.render()
 }

@@ -1,39 +1,49 @@
 //! Turns a migration's files into statements, in the transactions that its tool would use.
 
-use anyhow::{Context, Result, ensure};
 use regex::{Captures, Regex, regex};
 
 use super::Database;
 use super::files::Files;
-use super::history::Entry;
+use super::migration::{MigrationFile, keep_lines};
 use super::path::{is_sql, normalise};
-use super::tools::{Layout, OptOut, Sections};
+use super::tools::{Direction, Psql};
 use crate::card::name::quote;
-use crate::change::{Certainty, Migration, Script, Sending, Transaction};
+use crate::error::{Result, ResultExt};
+use crate::sql::script::Script;
 use crate::sql::split::split_file;
-use crate::sql::{Statement, quote_literal};
+use crate::sql::{Statement, StatementKind, quote_literal};
 
-const FLYWAY_PLACEHOLDERS: [(&str, &str); 3] =
-    [("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")];
+/// A migration that has not run yet, as its tool would send it.
+pub struct Migration {
+    pub up: Script,
+    pub down: Option<Script>,
+    /// The line of a comment that asks for no transaction, in a way that this tool does not take.
+    pub ignored_opt_out: Option<usize>,
+}
 
-/// The other lines are left empty, so that line numbers stay right.
-fn keep_lines<'a>(text: &'a str, mut keep: impl FnMut(usize, &'a str) -> Option<&'a str>) -> String {
-    text.lines().enumerate().map(|(number, line)| keep(number, line).unwrap_or_default()).collect::<Vec<_>>().join("\n")
+/// The spellings of several tools. Each of them takes only its own, and some only in one place.
+fn asks_for_no_transaction(line: &str) -> bool {
+    regex!(r"(?i)^\s*--\s*((sqlvouch:|\+goose|\+migrate up)?\s*no[ _-]?transaction|atlas:txmode none|(migrate:up\s+)?transaction:\s*false)\s*$")
+        .is_match(line)
+}
+
+/// A query that sqlc makes a function of. It may stand in the same file as the schema.
+pub fn is_named_query(statement: &Statement) -> bool {
+    statement.kind.is_data() && statement.comments.iter().any(|comment| comment.text.starts_with("name:"))
 }
 
 impl Database {
     fn fill_placeholders(&self, mut text: String) -> String {
         let own = self.config.placeholders.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        for (name, value) in own.chain(FLYWAY_PLACEHOLDERS) {
+        for (name, value) in own.chain(self.tool.placeholders.iter().copied()) {
             for marker in
                 [format!("${{{name}}}"), format!("{{{{{name}}}}}"), format!("{{{{ {name} }}}}"), format!("{{{name}}}")]
             {
                 text = text.replace(&marker, value);
             }
-            if self.tool.layout == Layout::SqitchPlan {
-                text = text
-                    .replace(&format!(":'{name}'"), &quote_literal(value))
-                    .replace(&format!(":\"{name}\""), &quote(value));
+            if self.tool.psql == Psql::Always {
+                text = text.replace(&format!(":'{name}'"), &quote_literal(value));
+                text = text.replace(&format!(":\"{name}\""), &quote(value));
                 let bare = Regex::new(&format!(r"([^:]):{}\b", regex::escape(name))).expect("an escaped name");
                 text = bare.replace_all(&text, |found: &Captures| format!("{}{value}", &found[1])).into_owned();
             }
@@ -41,127 +51,100 @@ impl Database {
         text
     }
 
-    pub fn statements(&self, files: &dyn Files, path: &str) -> Result<Vec<Statement>> {
-        split_file(path, &self.fill_placeholders(files.text(path)?))
+    /// Of a file that is no migration.
+    pub fn statements(&self, path: &str, text: &str) -> Result<Vec<Statement>> {
+        split_file(path, &self.fill_placeholders(text.to_owned()))
+    }
+
+    /// Of a file that holds a schema, or a part of one.
+    pub fn load_dump(&self, files: &dyn Files, path: &str) -> Result<Script> {
+        let mut statements = self.statements(path, &files.text(path)?)?;
+        if self.is_query_file(path) {
+            statements.retain(|statement| !is_named_query(statement));
+        }
+        Ok(Script::unwrapped(statements))
     }
 
     /// The text that the tool would checksum.
-    pub fn text_of(&self, files: &dyn Files, entry: &Entry) -> Result<String> {
-        let text = files.text(&entry.path)?;
-        Ok(match &entry.lines {
+    pub fn text_of(&self, files: &dyn Files, migration: &MigrationFile) -> Result<String> {
+        let text = files.text(&migration.path)?;
+        Ok(match &migration.lines {
             Some(lines) => keep_lines(&text, |number, line| lines.contains(&number).then_some(line)),
             None => text,
         })
     }
 
-    pub fn load_up(&self, files: &dyn Files, entry: &Entry) -> Result<Script> {
-        let (up, _) = self.sections(self.fill_placeholders(self.text_of(files, entry)?))?;
-        self.script(files, entry, &entry.path, &up)
+    /// For a migration of the history. It has run, so any line for psql in it went to psql.
+    pub fn load_applied(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Script> {
+        let (up, _) = self.directions(files, migration)?;
+        Ok(self.script(&migration.path, &up, &sidecar(files, migration)?)?.0)
     }
 
-    pub fn load(&self, files: &dyn Files, entry: &Entry) -> Result<Migration> {
-        let (up, own_down) = self.sections(self.fill_placeholders(self.text_of(files, entry)?))?;
-        let down = match (&entry.down, own_down) {
-            (Some(path), _) => {
-                let script =
-                    files.text(path).and_then(|text| self.script(files, entry, path, &self.fill_placeholders(text)));
-                Some(script.with_context(|| format!("its down migration {path} cannot be read"))?)
-            }
-            (None, Some(text)) => {
-                Some(self.script(files, entry, &entry.path, &text).context("its down section cannot be read")?)
-            }
-            (None, None) => None,
-        };
-        Ok(Migration { up: self.script(files, entry, &entry.path, &up)?, down })
-    }
-
-    fn sections(&self, text: String) -> Result<(String, Option<String>)> {
-        if self.tool.layout == Layout::LiquibaseChangelog {
-            let marker = regex!(r"(?i)^\s*--\s*rollback\s+(?:(empty|not required|changesetId:)|.*)");
-            let start = regex!(r"(?i)^\s*--\s*rollback");
-            let down = keep_lines(&text, |_, line| {
-                marker
-                    .captures(line)
-                    .filter(|found| found.get(1).is_none())
-                    .and(start.find(line))
-                    .map(|found| &line[found.end()..])
-            });
-            let down = (!down.trim().is_empty()).then_some(down);
-            return Ok((text, down));
+    pub fn load(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Migration> {
+        let (up_text, down_section) = self.directions(files, migration)?;
+        let sidecar = sidecar(files, migration)?;
+        let (mut up, opts_out) = self.script(&migration.path, &up_text, &sidecar)?;
+        let mut down = None;
+        if let Some(path) = &migration.down {
+            let script = files.text(path).and_then(|text| self.script(path, &self.fill_placeholders(text), &sidecar));
+            down = Some(script.during(format!("its down migration {path} cannot be read"))?.0);
+        } else if let Some(text) = down_section {
+            down = Some(self.script(&migration.path, &text, &sidecar).during("its down section cannot be read")?.0);
         }
-        let Some(Sections { starts_up, starts_down }) = self.tool.sections else { return Ok((text, None)) };
-        ensure!(text.lines().any(starts_up), "it has no up section, so {} would not run it", self.tool.name);
-        let section = |wants_down: bool| {
-            let mut is_down = false;
-            keep_lines(&text, |_, line| {
-                is_down = starts_down(line) || is_down && !starts_up(line);
-                // goose's option holds for the whole file.
-                (is_down == wants_down || line.to_lowercase().contains("+goose no transaction")).then_some(line)
-            })
-        };
-        Ok((section(false), text.lines().any(starts_down).then(|| section(true))))
+        if self.tool.psql == Psql::Never {
+            send_psql_lines(&mut up);
+        }
+        let mut ignored_opt_out = None;
+        if !opts_out {
+            ignored_opt_out = up_text.lines().position(asks_for_no_transaction).map(|index| index + 1);
+        }
+        Ok(Migration { up, down, ignored_opt_out })
     }
 
-    fn script(&self, files: &dyn Files, entry: &Entry, path: &str, text: &str) -> Result<Script> {
+    fn directions(&self, files: &dyn Files, migration: &MigrationFile) -> Result<(String, Option<String>)> {
+        (self.tool.directions)(&self.fill_placeholders(self.text_of(files, migration)?))
+    }
+
+    /// Also says whether the file gets out of the tool's transaction.
+    fn script(&self, path: &str, text: &str, sidecar: &str) -> Result<(Script, bool)> {
         let mut statements = split_file(path, text)?;
         for statement in &mut statements {
-            statement.is_psql_script = self.tool.layout == Layout::SqitchPlan;
+            statement.is_psql_script = self.tool.psql == Psql::Always;
         }
-        let sidecar = entry
-            .sidecar
-            .as_ref()
-            .map(|path| files.text(path).with_context(|| format!("cannot read {path}")))
-            .transpose()?
-            .unwrap_or_default();
-        let cannot_be_wrapped = |statement: &Statement| statement.is_concurrent() || statement.starts_with("vacuum");
-        let opts_out = match self.tool.opt_out {
-            OptOut::Never | OptOut::ByItself => false,
-            OptOut::Marker(is_marked, _) => is_marked(text),
-            OptOut::Metadata => regex!(r"(?m)^\s*run_in_transaction\s*=\s*false").is_match(&sidecar),
-            OptOut::Flyway => {
-                regex!(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(&sidecar)
-                    || statements.iter().all(cannot_be_wrapped)
-            }
-        };
-        let mut script =
-            Script::cut(statements, Sending { wraps: self.tool.sending.wraps && !opts_out, ..self.tool.sending });
-        if matches!(self.tool.opt_out, OptOut::ByItself) {
-            let runs = |whole: &Transaction| -> Vec<Transaction> {
-                let runs = whole.statements.chunk_by(|one, next| !cannot_be_wrapped(one) && !cannot_be_wrapped(next));
-                runs.map(|run| Transaction {
-                    statements: run.to_vec(),
-                    wrapped: whole.wrapped && !cannot_be_wrapped(&run[0]),
-                    rolls_back: whole.rolls_back,
-                })
-                .collect()
-            };
-            script.transactions = script.transactions.iter().flat_map(runs).collect();
-        }
-        script.certainty = if self.tool.is_certain { Certainty::Known } else { Certainty::Guessed };
-        Ok(script)
+        let opts_out = (self.tool.opts_out)(&Direction { text, sidecar, statements: &statements });
+        Ok(((self.tool.cut)(statements, opts_out), opts_out))
     }
 
     /// What the tool, the platform and `setup` provide before the first migration, each with a name for messages.
-    pub fn foundation(&self, files: &dyn Files) -> Result<Vec<(String, Script)>> {
-        // A dump makes the tool's table itself.
-        let provided = if self.config.schema.is_empty() || matches!(self.tool.opt_out, OptOut::ByItself) {
-            self.tool.provides
-        } else {
-            ""
-        };
-        let mut scripts = vec![(self.tool.name.to_owned(), Script::unwrapped(split_file(self.tool.name, provided)?))];
+    pub fn foundation(&self, files: &dyn Files, is_under_a_dump: bool) -> Result<Vec<(String, Script)>> {
+        let bookkeeping = if is_under_a_dump { "" } else { self.tool.bookkeeping };
+        let provided = split_file(self.tool.name, &format!("{}{bookkeeping}", self.tool.platform))?;
+        let mut scripts = vec![(self.tool.name.to_owned(), Script::unwrapped(provided))];
         for item in self.config.setup.iter() {
-            let path = normalise(item);
-            let (name, statements) = if is_sql(item) {
-                (path.as_str(), self.statements(files, &path))
+            let name = if is_sql(item) { normalise(item) } else { "setup".to_owned() };
+            let statements = if is_sql(item) {
+                files.text(&name).and_then(|text| self.statements(&name, &text))
             } else {
-                ("setup", split_file("setup", item))
+                split_file(&name, item)
             };
-            scripts.push((
-                name.to_owned(),
-                Script::unwrapped(statements.with_context(|| format!("cannot read `setup` ({item})"))?),
-            ));
+            scripts.push((name, Script::unwrapped(statements.during(format!("cannot read `setup` ({item})"))?)));
         }
         Ok(scripts)
+    }
+}
+
+fn sidecar(files: &dyn Files, migration: &MigrationFile) -> Result<String> {
+    match &migration.sidecar {
+        Some(path) => files.text(path).during(format!("cannot read {path}")),
+        None => Ok(String::new()),
+    }
+}
+
+/// Without psql such a line reaches the server, which refuses it.
+fn send_psql_lines(script: &mut Script) {
+    for statement in script.transactions.iter_mut().flat_map(|transaction| &mut transaction.statements) {
+        if statement.kind == StatementKind::Psql {
+            statement.kind = StatementKind::Other;
+        }
     }
 }

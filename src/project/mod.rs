@@ -1,33 +1,37 @@
 //! What a repository holds: its configuration, its databases, and what each file is to them.
 
+pub mod code;
 pub mod config;
+pub mod directory;
 mod discover;
 pub mod files;
 pub mod git;
-pub mod history;
 pub mod init;
-mod load;
+pub mod load;
+pub mod migration;
 pub mod path;
 mod product;
 mod queries;
-pub mod spell;
 pub mod tools;
 
-use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::card::Card;
-use crate::change::Profile;
+use crate::error::{Error, Result, ResultExt};
+use crate::settings::Profile;
 use config::{Config, DatabaseConfig};
-use files::Files;
+use files::{Files, Watched};
+use migration::MigrationFile;
 use path::{file_name, is_sql, is_under};
+use product::Foreign;
 use tools::Tool;
 
 pub struct Project {
     pub config: Config,
     pub databases: Vec<Database>,
-    /// Directories that hold another product's migrations, with its name.
-    foreign: Vec<(String, String)>,
+    /// Files that would have told us more, such as `sqlc.yaml`, each with why it cannot be read.
+    pub unreadable: Vec<(String, String)>,
+    foreign: Vec<Foreign>,
     ignored: GlobSet,
 }
 
@@ -38,9 +42,13 @@ pub struct Database {
     pub tool: &'static Tool,
     /// Only the pull request has it.
     pub is_new: bool,
-    /// Its dump is set aside, and may hold what the history lacks.
-    pub is_without_its_dump: bool,
     queries: GlobSet,
+}
+
+/// Why a file is not reviewed.
+pub enum Exemption {
+    Ignored,
+    Foreign(Foreign),
 }
 
 /// A path also matches whatever is under it.
@@ -49,15 +57,17 @@ fn globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<GlobSet> 
     for pattern in patterns {
         let pattern = path::normalise(pattern);
         for pattern in [format!("{pattern}/**"), pattern] {
-            set.add(
-                GlobBuilder::new(&pattern)
-                    .literal_separator(true)
-                    .build()
-                    .with_context(|| format!("`{pattern}` is not a valid pattern"))?,
-            );
+            let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
+            set.add(glob.map_err(Error::input).during(format!("`{pattern}` is not a valid pattern"))?);
         }
     }
-    Ok(set.build()?)
+    set.build().map_err(Error::input)
+}
+
+/// Whether a pattern of the configuration matches any of these files.
+pub fn matches_any(pattern: &String, files: &dyn Files) -> Result<bool> {
+    let set = globs([pattern])?;
+    Ok(files.paths().iter().any(|path| set.is_match(path)))
 }
 
 /// The configured databases, with what discovery knows of them filled in, and then the others that it found.
@@ -75,7 +85,8 @@ fn combine(
         let twin = found.iter().position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
         if let Some(twin) = twin.map(|twin| found.remove(twin)) {
             if database.migrations.is_none() {
-                (database.migrations, database.tool) = (twin.migrations, database.tool.or(twin.tool));
+                database.migrations = twin.migrations;
+                database.tool = database.tool.or(twin.tool);
             }
             if database.queries.is_empty() {
                 database.queries = twin.queries;
@@ -115,6 +126,14 @@ fn combine(
 impl Project {
     /// The configuration comes from `base`. So does all that is discovered, but for what only `head` has.
     pub fn read(base: &dyn Files, head: &dyn Files) -> Result<Self> {
+        let (base, head) = (Watched::new(base), Watched::new(head));
+        let project = Self::discover(&base, &head);
+        base.check_reads()?;
+        head.check_reads()?;
+        project
+    }
+
+    fn discover(base: &dyn Files, head: &dyn Files) -> Result<Self> {
         let config = Config::read(base)?;
         let mut found = discover::databases(base);
         let settled: Vec<String> =
@@ -130,31 +149,34 @@ impl Project {
         let all = combine(&config.databases, found.databases, base, head)?;
         let is_new = |config: &DatabaseConfig| config.roots().all(|root| !settled.contains(root));
         let databases = all.into_iter().map(|config| Database::new(is_new(&config), config)).collect::<Result<_>>()?;
-        Ok(Self { config, databases, foreign: found.foreign, ignored })
+        Ok(Self { config, databases, unreadable: found.unreadable, foreign: found.foreign, ignored })
     }
 
-    /// Why a file has no effect on the check, if it has none.
-    pub fn exemption(&self, path: &str) -> Option<String> {
+    pub fn exemption(&self, files: &dyn Files, path: &str) -> Result<Option<Exemption>> {
         if self.ignored.is_match(path) {
-            return Some(format!("`{}` ignores it", config::FILE));
+            return Ok(Some(Exemption::Ignored));
         }
-        let is_ours = self.databases.iter().any(|database| {
-            database.is_query_file(path)
-                || database.config.roots().any(|root| {
-                    !root.is_empty()
-                        && is_under(path, root)
-                        && !self
-                            .foreign
-                            .iter()
-                            .any(|(inner, _)| is_under(inner, root) && inner != root && is_under(path, inner))
-                })
-        });
-        let by_directory =
-            self.foreign.iter().find(|(directory, _)| is_under(path, directory)).map(|(_, product)| product.as_str());
-        by_directory
-            .or_else(|| product::product_in_path(path))
-            .filter(|_| !is_ours)
-            .map(|product| format!("it is for {product}"))
+        if self.databases.iter().any(|database| self.belongs_to(database, path)) {
+            return Ok(None);
+        }
+        if let Some(foreign) = self.foreign.iter().find(|foreign| is_under(path, &foreign.path)) {
+            return Ok(Some(Exemption::Foreign(foreign.clone())));
+        }
+        let files = Watched::new(files);
+        let foreign = product::foreign_file(&files, path);
+        files.check_reads()?;
+        Ok(foreign.map(Exemption::Foreign))
+    }
+
+    /// Another product's directory may lie inside a database's own.
+    fn belongs_to(&self, database: &Database, path: &str) -> bool {
+        let is_in_foreign_part = |root: &String| {
+            let mut inner =
+                self.foreign.iter().filter(|foreign| is_under(&foreign.path, root) && foreign.path != *root);
+            inner.any(|foreign| is_under(path, &foreign.path))
+        };
+        let holds_it = |root: &String| !root.is_empty() && is_under(path, root) && !is_in_foreign_part(root);
+        database.is_query_file(path) || database.config.roots().any(holds_it)
     }
 }
 
@@ -162,7 +184,6 @@ impl Database {
     fn new(is_new: bool, config: DatabaseConfig) -> Result<Self> {
         Ok(Self {
             is_new,
-            is_without_its_dump: false,
             tool: config.tool.map_or(tools::PLAIN, |tool| tool.0),
             queries: globs(config.queries.iter())?,
             config,
@@ -173,8 +194,21 @@ impl Database {
         self.config.roots().next().filter(|root| !root.is_empty()).map_or(".", String::as_str)
     }
 
+    /// Its migrations, in the order in which its tool applies them.
+    pub fn history(&self, files: &dyn Files) -> Result<Vec<MigrationFile>> {
+        let Some(directory) = self.config.migrations.as_deref() else { return Ok(Vec::new()) };
+        if let Some(path) = files.hiding(directory) {
+            return Err(Error::Input(format!("{path} is a submodule, a link or a directory that cannot be listed")));
+        }
+        match self.config.tool {
+            Some(tool) => (tool.0.list)(files, directory),
+            None => Ok(tools::by_name(files, directory)),
+        }
+    }
+
+    /// A file of `schema` can be one too, and then its queries are those with a name.
     pub fn is_query_file(&self, path: &str) -> bool {
-        is_sql(path) && self.queries.is_match(path) && !self.is_schema_file(path)
+        is_sql(path) && self.queries.is_match(path)
     }
 
     pub fn is_schema_file(&self, path: &str) -> bool {
@@ -183,28 +217,13 @@ impl Database {
 
     /// The files of `schema`, in the order given.
     pub fn schema_files(&self, files: &dyn Files) -> Vec<String> {
-        let named = |schema: &String| {
-            if files.has(schema) {
-                vec![schema.clone()]
-            } else {
-                files.under(schema).filter(|path| is_sql(path)).cloned().collect()
-            }
-        };
-        self.config
-            .schema
-            .iter()
-            .flat_map(|schema| Some(named(schema)).filter(|paths| !paths.is_empty()).unwrap_or(vec![schema.clone()]))
-            .collect()
-    }
-
-    /// For a migration of the past. Today's dump and card already hold what it made.
-    pub fn keep_to_history(&mut self, files: &dyn Files) -> Result<()> {
-        if self.config.migrations.is_some() {
-            let card = self.config.card.take().map(|path| read_card(files, &path)).transpose()?;
-            self.config.postgres = self.config.postgres.or(card.map(|card| card.postgres));
-            self.is_without_its_dump = !std::mem::take(&mut self.config.schema).is_empty();
+        let mut paths = Vec::new();
+        for schema in self.config.schema.iter() {
+            let inside: Vec<String> = files.under(schema).filter(|path| is_sql(path)).cloned().collect();
+            // One that is missing stays in the list, where it fails to load.
+            paths.extend(if inside.is_empty() { vec![schema.clone()] } else { inside });
         }
-        Ok(())
+        paths
     }
 
     pub fn facts_file(&self) -> &str {
@@ -213,7 +232,7 @@ impl Database {
 }
 
 pub fn read_card(files: &dyn Files, path: &str) -> Result<Card> {
-    files.text(path).and_then(|text| Card::parse(&text)).with_context(|| format!("cannot read the card {path}"))
+    files.text(path).and_then(|text| Card::parse(&text)).during(format!("cannot read the card {path}"))
 }
 
 /// Whether a file's name says that it is a dump of a whole schema.

@@ -1,11 +1,25 @@
 //! Tells SQL for another database product by its path, its tool's settings or its words.
 
-use regex::{Regex, regex};
-
 use super::files::Files;
-use super::history::read_journal;
-use super::path::{is_sql, join, parent};
-use crate::sql::token;
+use super::path::{ancestors, file_name, is_sql, join, parent};
+use super::tools;
+use crate::sql::token::{self, Token};
+
+const POSTGRES: [&str; 3] = ["postgres", "postgresql", "pg"];
+/// Services are called this too, whatever their database.
+const ORDINARY_WORDS: [&str; 4] = ["Oracle", "Cassandra", "Snowflake", "Spanner"];
+/// How many of a directory's files are read.
+const SAMPLES: usize = 3;
+
+/// SQL that is not for PostgreSQL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Foreign {
+    /// A file, or a directory of them.
+    pub path: String,
+    pub product: String,
+    /// False when only a directory's name says so, and that name or the SQL leaves a doubt.
+    pub is_certain: bool,
+}
 
 const PRODUCTS: [(&str, &str); 14] = [
     ("clickhouse", "ClickHouse"),
@@ -39,34 +53,75 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
         };
         words.iter().find_map(|word| product_named(word)).filter(|_| words.iter().all(is_filler))
     };
-    let is_postgres = |directory: &&str| ["postgres", "postgresql", "pg"].contains(directory);
+    let is_postgres = |directory: &&str| POSTGRES.contains(directory);
     parent(path).rsplit('/').take_while(|directory| !is_postgres(directory)).find_map(names_database)
 }
 
-pub fn foreign_product(files: &dyn Files, directory: &str) -> Option<String> {
-    let setting =
-        |name: &str, pattern: &Regex| Some(pattern.captures(&files.text(&join(directory, name)).ok()?)?[1].to_owned());
-    let declared = setting("migration_lock.toml", regex!(r#"(?m)^provider\s*=\s*"(\w+)""#))
-        .or_else(|| setting("sqitch.conf", regex!(r"(?m)^\s*engine\s*=\s*(\w+)")))
-        .or_else(|| read_journal(files, directory).ok().map(|journal| journal.dialect));
+/// For a directory of migrations.
+pub fn foreign_directory(files: &dyn Files, directory: &str) -> Option<Foreign> {
+    let certain =
+        |product: &str| Some(Foreign { path: directory.to_owned(), product: product.into(), is_certain: true });
+    let declared = tools::ALL.iter().find_map(|tool| (tool.declared_product)(files, directory));
     if let Some(declared) = declared.filter(|declared| !declared.is_empty()) {
-        return (!["pg", "postgres", "postgresql"].contains(&declared.as_str()))
-            .then(|| product_named(&declared).map_or(declared.clone(), str::to_owned));
+        if POSTGRES.contains(&declared.as_str()) {
+            return None;
+        }
+        return certain(product_named(&declared).unwrap_or(&declared));
     }
-    let first = files.under(directory).find(|path| is_sql(path) && !path.contains("down."))?;
-    product_in_path(&join(directory, "x")).or_else(|| product_in_text(&files.text(first).ok()?)).map(str::to_owned)
+    let mut ups = files.under(directory).filter(|path| is_sql(path) && !path.contains("down.")).peekable();
+    let first = *ups.peek()?;
+    let Some(named) = product_in_path(&join(directory, file_name(first))) else {
+        return certain(product_in_words(&words(files, first))?);
+    };
+    let words: Vec<Token> = ups.take(SAMPLES).flat_map(|path| words(files, path)).collect();
+    weigh_name(files, directory, named, &words)
 }
 
-/// Words that PostgreSQL's grammar has no place for.
-pub fn product_in_text(text: &str) -> Option<&'static str> {
-    let tokens = token::scan(&text[..text.floor_char_boundary(64 << 10)]).tokens;
-    tokens.windows(3).find_map(|run| match run[2].value.as_str() {
+/// For a file that is in no history.
+pub fn foreign_file(files: &dyn Files, path: &str) -> Option<Foreign> {
+    let named = product_in_path(path)?;
+    weigh_name(files, path, named, &words(files, path))
+}
+
+pub fn is_foreign_dump(files: &dyn Files, path: &str) -> bool {
+    foreign_file(files, path).is_some() || product_in_words(&words(files, path)).is_some()
+}
+
+/// Whether to believe a directory that is named after a product.
+fn weigh_name(files: &dyn Files, path: &str, product: &str, words: &[Token]) -> Option<Foreign> {
+    let foreign = |is_certain| Some(Foreign { path: path.to_owned(), product: product.to_owned(), is_certain });
+    if product_in_words(words).is_some() || has_postgres_sibling(files, path) {
+        return foreign(true);
+    }
+    let is_only_a_name = ORDINARY_WORDS.contains(&product);
+    let postgres_words = ["bigserial", "bytea", "gen_random_uuid", "jsonb", "plpgsql", "serial", "timestamptz"];
+    let reads_as_postgres = words.iter().any(|word| word.is_one_of(&postgres_words));
+    if is_only_a_name && reads_as_postgres { None } else { foreign(!is_only_a_name && !reads_as_postgres) }
+}
+
+/// As `db/oracle` has in `db/postgres`.
+fn has_postgres_sibling(files: &dyn Files, path: &str) -> bool {
+    let mut named = ancestors(path).filter(|directory| product_named(file_name(directory)).is_some());
+    named.any(|directory| {
+        POSTGRES.iter().any(|name| files.under(&join(parent(directory), name)).any(|path| is_sql(path)))
+    })
+}
+
+fn words(files: &dyn Files, path: &str) -> Vec<Token> {
+    let text = if is_sql(path) { files.sample(path).unwrap_or_default() } else { String::new() };
+    token::scan(&text[..text.floor_char_boundary(64 << 10)]).tokens
+}
+
+/// Words that PostgreSQL has no place for.
+fn product_in_words(words: &[Token]) -> Option<&'static str> {
+    words.windows(3).find_map(|run| match run[2].value.as_str() {
         "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
         engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => Some("ClickHouse"),
         "autoincrement" if token::starts_with(run, "primary key") => Some("SQLite"),
         "auto_increment" if token::starts_with(run, "not null") || token::starts_with(run, "primary key") => {
             Some("MySQL")
         }
+        "(" if run[1].is("varchar2") => Some("Oracle"),
         _ => None,
     })
 }

@@ -9,7 +9,8 @@ use super::config::{DatabaseConfig, List};
 use super::discover::Found;
 use super::files::Files;
 use super::path::{file_name, is_sql, is_under, join, normalise, parent};
-use super::product::product_in_path;
+use super::product::{Foreign, product_in_path};
+use crate::error::Error;
 
 #[derive(Deserialize)]
 struct Sqlc {
@@ -32,8 +33,12 @@ fn add_queries(database: &mut DatabaseConfig, queries: Vec<String>) {
 
 pub fn add_sqlc<'a>(files: &dyn Files, candidates: impl Iterator<Item = &'a String>, found: &mut Found) {
     for path in candidates.filter(|path| ["sqlc.yaml", "sqlc.yml", "sqlc.json"].contains(&file_name(path))) {
-        let Some(sqlc) = files.text(path).ok().and_then(|text| serde_saphyr::from_str::<Sqlc>(&text).ok()) else {
-            continue;
+        let sqlc = match files.text(path).and_then(|text| serde_saphyr::from_str::<Sqlc>(&text).map_err(Error::input)) {
+            Ok(sqlc) => sqlc,
+            Err(error) => {
+                found.unreadable.push((path.clone(), error.to_string()));
+                continue;
+            }
         };
         for package in sqlc.sql {
             let [schema, queries] = [&package.schema, &package.queries]
@@ -44,7 +49,8 @@ pub fn add_sqlc<'a>(files: &dyn Files, candidates: impl Iterator<Item = &'a Stri
                 })
             };
             if let Some(engine) = package.engine.filter(|engine| engine != "postgresql") {
-                found.foreign.extend(schema.into_iter().chain(queries).map(|path| (path, engine.clone())));
+                let foreign = |path| Foreign { path, product: engine.clone(), is_certain: true };
+                found.foreign.extend(schema.into_iter().chain(queries).map(foreign));
             } else if let Some(database) = found.databases.iter_mut().find(is_its_schema) {
                 add_queries(database, queries);
             } else if !schema.is_empty() {
@@ -70,12 +76,8 @@ pub fn add_named_queries<'a>(files: &dyn Files, candidates: impl Iterator<Item =
         .collect();
     for directory in directories {
         let marker = regex!(r"(?m)^(--!|--\s*name:|--\s*:name|/\*\s*@name)\s*\w");
-        if !files
-            .under(directory)
-            .filter(|path| is_sql(path))
-            .take(3)
-            .any(|path| files.text(path).is_ok_and(|text| marker.is_match(&text)))
-        {
+        let mut samples = files.under(directory).filter(|path| is_sql(path)).take(3);
+        if !samples.any(|path| files.sample(path).is_some_and(|text| marker.is_match(&text))) {
             continue;
         }
         let shared =

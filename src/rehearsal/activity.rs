@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::catalog::Reach;
 use super::session::{Answer, Session};
-use crate::change::{LockMode, TableUse};
+use crate::card::Id;
+use crate::observation::{LockMode, TableUse};
 
 /// With fewer rows, one lookup by key reads most of the table.
 const FEWEST_ROWS_TO_JUDGE_AN_INDEX: i64 = 10;
@@ -17,15 +18,15 @@ pub struct Activity {
     pub counting: bool,
     pub lock_timeout: u64,
     pub search_path: Vec<String>,
-    locks: Vec<(i64, LockMode)>,
+    locks: Vec<(Id, LockMode)>,
     stores: Vec<Store>,
 }
 
 /// A table or an index.
 #[derive(Clone, Debug, Default, Deserialize)]
 struct Store {
-    id: i64,
-    indexed_table: Option<i64>,
+    id: Id,
+    indexed_table: Option<Id>,
     name: String,
     file: i64,
     scans: i64,
@@ -56,13 +57,13 @@ impl Activity {
 
     /// Keeps what an earlier reading had of the stores that this one left out.
     pub fn on_top_of(mut self, mut earlier: Self) -> Self {
-        let read: HashSet<i64> = self.stores.iter().map(|store| store.id).collect();
+        let read: HashSet<Id> = self.stores.iter().map(|store| store.id).collect();
         earlier.stores.retain(|store| !read.contains(&store.id));
         self.stores.append(&mut earlier.stores);
         self
     }
 
-    pub fn strongest_locks(&self) -> BTreeMap<i64, LockMode> {
+    pub fn strongest_locks(&self) -> BTreeMap<Id, LockMode> {
         let mut strongest = BTreeMap::new();
         for (relation, mode) in &self.locks {
             strongest.entry(*relation).and_modify(|held: &mut LockMode| *held = (*held).max(*mode)).or_insert(*mode);
@@ -74,13 +75,14 @@ impl Activity {
     pub fn since(
         &self,
         before: &Self,
-        rows: impl Fn(i64) -> i64,
-        may_be_truncated: impl Fn(i64) -> bool,
-    ) -> BTreeMap<i64, Work> {
-        let earlier: HashMap<i64, &Store> = before.stores.iter().map(|store| (store.id, store)).collect();
+        rows: impl Fn(Id) -> i64,
+        may_be_truncated: impl Fn(Id) -> bool,
+    ) -> BTreeMap<Id, Work> {
+        let earlier: HashMap<Id, &Store> = before.stores.iter().map(|store| (store.id, store)).collect();
         // An index that is made again over its old file was not built.
         let files: HashSet<i64> = before.stores.iter().map(|store| store.file).collect();
-        let (mut work, mut any_returned) = (BTreeMap::<i64, Work>::new(), HashSet::new());
+        let mut work = BTreeMap::<Id, Work>::new();
+        let mut any_returned = HashSet::new();
         let new_store = Store::default();
         for store in &self.stores {
             let old = earlier.get(&store.id).copied().unwrap_or(&new_store);
@@ -95,11 +97,15 @@ impl Activity {
             let Work { usage, scanned } = work.entry(table).or_default();
             usage.rows = rows(table);
             *scanned |= scans > 0;
-            any_returned.extend((returned > 0).then_some(table));
+            if returned > 0 {
+                any_returned.insert(table);
+            }
             usage.truncated |= has_new_file && store.is_empty && usage.rows > 0;
             let reads_most = scans > 0 && returned * 5 >= usage.rows * 4;
             if store.indexed_table.is_some() {
-                usage.indexes_built.extend(has_new_file.then(|| store.name.clone()));
+                if has_new_file {
+                    usage.indexes_built.push(store.name.clone());
+                }
                 usage.read_in_full |= reads_most && usage.rows >= FEWEST_ROWS_TO_JUDGE_AN_INDEX;
             } else {
                 usage.rewritten = has_new_file;

@@ -1,15 +1,20 @@
 //! Copies of an engine's data directory, so that a history is replayed once and `initdb` runs once.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
 
 use super::engine::{DATA, EngineKind};
 use crate::sql::sha256;
 
 /// Beside the data in each copy: what its maker wants to know again.
 pub const NOTES: &str = "notes.json";
+
+/// Each copy is a tar file with its SHA-256 after it. A damaged page of a catalog could otherwise pass for a schema.
+const CHECKSUM_BYTES: usize = 32;
 
 /// One repository's, or one user's.
 #[derive(Clone, Debug)]
@@ -18,20 +23,44 @@ pub struct Cache {
     pub most_bytes: u64,
 }
 
+/// Of the first bytes of a file, after which it is left open for reading or writing.
+fn checksum(mut file: &File, length: u64) -> io::Result<[u8; CHECKSUM_BYTES]> {
+    let mut hasher = Sha256::new();
+    file.rewind()?;
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, file.take(length)), &mut hasher)?;
+    Ok(hasher.finalize().into())
+}
+
+fn is_intact(mut file: &File) -> io::Result<bool> {
+    let computed = checksum(file, file.metadata()?.len().saturating_sub(CHECKSUM_BYTES as u64))?;
+    let mut stored = Vec::new();
+    file.read_to_end(&mut stored)?;
+    Ok(stored == computed)
+}
+
 impl Cache {
     /// Another build of this program or of the server may replay differently, so neither reads the other's copies.
     pub(super) fn path(&self, kind: &EngineKind, key: &str) -> Option<PathBuf> {
+        if self.most_bytes == 0 {
+            return None;
+        }
         let build = |program: &Path| fs::metadata(program).and_then(|file| Ok((file.len(), file.modified()?))).ok();
         let server = if let EngineKind::Native { bin, .. } = kind { build(&bin.join("postgres")) } else { None };
         let name = sha256(&format!("{:?} {kind:?} {server:?} {key}", build(&super::engine::own_program().ok()?)?));
-        let directory = std::path::absolute(&self.directory).ok().filter(|_| self.most_bytes > 0)?;
+        let directory = std::path::absolute(&self.directory).ok()?;
         Some(directory.join(name).with_extension("tar"))
     }
 
-    /// Marks the copy as used, since the oldest go first.
+    /// Marks the copy as used, since the oldest go first. A damaged one is removed, so that it is made again.
     pub(super) fn find(&self, kind: &EngineKind, key: &str) -> Option<PathBuf> {
         let path = self.path(kind, key)?;
-        File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).ok().map(|()| path)
+        let file = File::open(&path).ok()?;
+        if !is_intact(&file).unwrap_or(false) {
+            let _ = fs::remove_file(path);
+            return None;
+        }
+        file.set_modified(SystemTime::now()).ok()?;
+        Some(path)
     }
 
     /// The engine must be idle after a checkpoint.
@@ -44,7 +73,7 @@ impl Cache {
         for entry in walkdir::WalkDir::new(engine_directory.join(DATA)) {
             let entry = entry?;
             let is_data = !entry.path_is_symlink() && entry.file_name() != "postmaster.pid";
-            if let Some(name) = entry.path().strip_prefix(engine_directory).ok().filter(|_| is_data) {
+            if is_data && let Ok(name) = entry.path().strip_prefix(engine_directory) {
                 archive.append_path_with_name(entry.path(), name)?;
             }
         }
@@ -53,6 +82,8 @@ impl Cache {
         header.set_size(notes.len() as u64);
         archive.append_data(&mut header, NOTES, notes.as_bytes())?;
         archive.into_inner()?.flush()?;
+        let mut file = partial.as_file();
+        file.write_all(&checksum(file, u64::MAX)?)?;
         partial.persist(path)?;
         self.trim();
         Ok(())

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use regex::{Captures, regex};
 
-use super::session::{Answer, Fault, Session};
+use super::session::{Answer, Session, SessionError};
 use crate::card::{Card, Id, Objects};
-use crate::change::{Transition, changes};
-use crate::sql::{Statement, quote_literal};
+use crate::observation::{Transition, changes};
+use crate::sql::{Statement, StatementKind, quote_literal};
 
 pub const CARD_QUERY: &str = include_str!("queries/card.sql");
 
@@ -28,7 +28,8 @@ pub const SETTINGS: [&str; 9] = [
 #[derive(Clone)]
 pub struct Catalog {
     pub card: Arc<Card>,
-    stamps: HashMap<i64, i64>,
+    /// A hash of the catalog rows of each object. Id 0 stands for what belongs to no object, such as the schemas.
+    fingerprints: HashMap<Id, i64>,
     pub role: Option<String>,
 }
 
@@ -43,9 +44,8 @@ pub enum Reach {
 impl Reach {
     /// A `GRANT` locks nothing, and a block of code can give its locks back.
     pub fn of(statement: &Statement) -> Self {
-        let keeps_its_locks = ["alter", "create", "drop", "comment", "insert", "update", "delete"]
-            .iter()
-            .any(|word| statement.starts_with(word));
+        use StatementKind::{Alter, Comment, Create, Delete, Drop, Insert, Update};
+        let keeps_its_locks = matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete);
         if keeps_its_locks { Self::Locked } else { Self::All }
     }
 
@@ -61,13 +61,13 @@ impl Reach {
 /// As functions, our queries keep their plans and their settings whatever a draft does to the session.
 pub fn set_up() -> String {
     let settings = SETTINGS.map(|setting| format!("SET {setting}")).join(" ");
-    let (stamps, activity) = (include_str!("queries/stamps.sql"), include_str!("queries/activity.sql"));
+    let (fingerprints, activity) = (include_str!("queries/fingerprints.sql"), include_str!("queries/activity.sql"));
     let with_indexes = "= ANY ($1 || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY ($1)))";
     let queries = [
         ("card(oid[], text, boolean)", CARD_QUERY),
         ("locked()", include_str!("queries/locked.sql")),
-        ("stamps_of_all(oid[])", &stamps.replace("IN_SCOPE", ">= 16384")),
-        ("stamps_of(oid[])", &stamps.replace("IN_SCOPE", "= ANY ($1)")),
+        ("fingerprints_of_all(oid[])", &fingerprints.replace("IN_SCOPE", ">= 16384")),
+        ("fingerprints_of(oid[])", &fingerprints.replace("IN_SCOPE", "= ANY ($1)")),
         ("activity_of_all(oid[], name[])", &activity.replace("WITH_INDEXES", ">= 16384")),
         ("activity_of(oid[], name[])", &activity.replace("WITH_INDEXES", with_indexes)),
         (
@@ -85,7 +85,7 @@ pub fn set_up() -> String {
 }
 
 /// The server prints `IN` over `varchar` in one way, and in another after reading that back. We keep the second.
-fn settle_spelling(json: &str) -> std::borrow::Cow<'_, str> {
+fn normalise_varchar_lists(json: &str) -> std::borrow::Cow<'_, str> {
     regex!(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]")
         .replace_all(json, |list: &Captures| {
             format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text"))
@@ -93,23 +93,24 @@ fn settle_spelling(json: &str) -> std::borrow::Cow<'_, str> {
 }
 
 pub fn parse_card(json: &str) -> serde_json::Result<Card> {
-    let mut card: Card = serde_json::from_str(&settle_spelling(json))?;
-    card.respell();
+    let mut card: Card = serde_json::from_str(&normalise_varchar_lists(json))?;
+    card.normalise_names();
     Ok(card)
 }
 
 impl Catalog {
     pub fn unread(major: u32, role: Option<&str>) -> Self {
-        Self { card: Arc::new(Card::empty(major)), stamps: HashMap::new(), role: role.map(str::to_owned) }
+        Self { card: Arc::new(Card::empty(major)), fingerprints: HashMap::new(), role: role.map(str::to_owned) }
     }
 
-    fn objects(&self, session: &mut Session, ids: Option<&HashSet<i64>>, all_privileges: bool) -> Answer<Card> {
-        let list =
-            |ids: &HashSet<i64>| format!("'{{{}}}'", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
+    fn objects(&self, session: &mut Session, ids: Option<&HashSet<Id>>, all_privileges: bool) -> Answer<Card> {
+        let list = |ids: &HashSet<Id>| {
+            format!("'{{{}}}'", ids.iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
+        };
         let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
         let json = session
             .text(&format!("SELECT __sqlvouch.card({}, {role}, {all_privileges})", ids.map_or("NULL".into(), list)))?;
-        parse_card(&json).map_err(|error| Fault::Lost(format!("the engine's catalog cannot be read: {error}")))
+        parse_card(&json).map_err(|error| SessionError::Lost(format!("the engine's catalog cannot be read: {error}")))
     }
 
     pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
@@ -117,22 +118,25 @@ impl Catalog {
     }
 
     pub fn refresh_within(&mut self, session: &mut Session, reach: Reach) -> Answer<()> {
-        let mut stamps: HashMap<i64, Option<i64>> = session.json(&format!("{})", reach.call("stamps")))?;
-        for id in self.stamps.keys().filter(|_| reach == Reach::All) {
-            stamps.entry(*id).or_default();
+        let mut fingerprints: HashMap<Id, Option<i64>> = session.json(&format!("{})", reach.call("fingerprints")))?;
+        if reach == Reach::All {
+            // What the server no longer lists has been dropped.
+            for id in self.fingerprints.keys() {
+                fingerprints.entry(*id).or_default();
+            }
         }
-        stamps.retain(|id, stamp| self.stamps.get(id) != stamp.as_ref());
-        let changed: HashSet<i64> = stamps.keys().copied().collect();
-        for (id, stamp) in stamps {
-            match stamp {
-                Some(stamp) => self.stamps.insert(id, stamp),
-                None => self.stamps.remove(&id),
+        fingerprints.retain(|id, fingerprint| self.fingerprints.get(id) != fingerprint.as_ref());
+        let changed: HashSet<Id> = fingerprints.keys().copied().collect();
+        for (id, fingerprint) in fingerprints {
+            match fingerprint {
+                Some(fingerprint) => self.fingerprints.insert(id, fingerprint),
+                None => self.fingerprints.remove(&id),
             };
         }
         if changed.is_empty() {
             return Ok(());
         }
-        if !changed.contains(&0) {
+        if !changed.contains(&Id(0)) {
             // Most schemas have no privileges but those on the schemas, which are always read.
             let has_others = self.card.privileges.values().flatten().any(|entry| !entry.contains(" ON SCHEMA "));
             let mut card = self.objects(session, Some(&changed), has_others)?;
@@ -154,10 +158,10 @@ impl Catalog {
     }
 }
 
-fn keep_unchanged<T>(fresh: &mut Objects<T>, old: &Objects<T>, changed: &HashSet<i64>, id: fn(&T) -> Id) {
+fn keep_unchanged<T>(fresh: &mut Objects<T>, old: &Objects<T>, changed: &HashSet<Id>, id: fn(&T) -> Id) {
     fresh.extend(
         old.iter()
-            .filter(|(_, object)| !changed.contains(&id(object).0))
+            .filter(|(_, object)| !changed.contains(&id(object)))
             .map(|(name, object)| (name.clone(), object.clone())),
     );
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::activity::{Activity, Work};
-use super::session::{Answer, Fault};
-use super::{Stage, rows};
-use crate::card::{Card, Column, Relation, name};
-use crate::change::ServerError;
+use super::session::{Answer, SessionError};
+use super::{Sandbox, rows};
+use crate::card::{Card, Column, Id, Relation, name};
+use crate::observation::{ServerError, SqlState};
 use crate::sql::bind::{Bound, Verb, bind};
 use crate::sql::{Statement, token};
 
@@ -35,35 +35,41 @@ impl Detour {
 
 struct Trial {
     error: Option<Box<ServerError>>,
-    work: BTreeMap<i64, Work>,
+    work: BTreeMap<Id, Work>,
     after: Arc<Card>,
 }
 
-impl Stage {
+impl Sandbox {
     /// Call it in a transaction that stands just before the statement. It leaves no trace there.
     pub(super) fn diagnose(&mut self, statement: &Statement, error: &ServerError) -> Answer<Diagnosis> {
         let card = self.card();
         let is_invented =
-            |table: &String| self.contents.has_spread || self.existing.contains_key(&card.tables[table].id.0);
+            |table: &String| self.contents.has_spread || self.existing.contains_key(&card.tables[table].id);
         let all: Vec<String> = card.tables.keys().filter(|table| is_invented(table)).cloned().collect();
-        let is_named =
-            |table: &&String| error.table.as_ref() == Some(table) || statement.mentions(&name::last_part(table));
+        let is_named = |table: &&String| {
+            error.table.as_deref() == Some(table.as_str()) || statement.mentions(&name::last_part(table))
+        };
         let named = all.iter().filter(is_named).cloned().collect();
-        let is_on_invented_rows = error.table.as_ref().is_some_and(|table| all.contains(table));
-        let is_reference = error.sqlstate == "23503";
-        let detours = [
-            is_reference.then(|| Detour { emptied: Vec::new(), without_triggers: true }),
-            Some(Detour { emptied: named, without_triggers: false }),
-            Some(Detour { emptied: all.clone(), without_triggers: false }),
-            Some(Detour { emptied: all, without_triggers: true }),
+        let is_on_invented_rows = error.table.as_ref().is_some_and(|table| all.contains(&table.to_string()));
+        let is_reference = error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;
+        let mut detours = vec![
+            Detour { emptied: named, without_triggers: false },
+            Detour { emptied: all.clone(), without_triggers: false },
+            Detour { emptied: all, without_triggers: true },
         ];
+        if is_reference {
+            detours.insert(0, Detour { emptied: Vec::new(), without_triggers: true });
+        }
         let plain = self.trial(statement, &Detour::default().before())?;
         // A duplicate key is found without a scan.
-        let is_duplicate = is_on_invented_rows && ["23505", "23P01"].contains(&error.sqlstate.as_str());
+        let is_duplicate =
+            is_on_invented_rows && error.is_one_of(&[SqlState::UNIQUE_VIOLATION, SqlState::EXCLUSION_VIOLATION]);
         if !self.meets_invented_rows(&plain.work) && !is_duplicate {
             return Ok(Diagnosis::Certain);
         }
-        if let Some(since) = self.contents.seeded_since.filter(|_| error.sqlstate == "23505") {
+        if error.sqlstate == SqlState::UNIQUE_VIOLATION
+            && let Some(since) = self.contents.seeded_since
+        {
             let newer = |table: &String| {
                 format!("DELETE FROM ONLY {} WHERE age(xmin) <= age('{since}'::xid);", name::qualified_sql(table))
             };
@@ -76,7 +82,7 @@ impl Stage {
                 return Ok(Diagnosis::Certain);
             }
         }
-        for detour in detours.into_iter().flatten() {
+        for detour in detours {
             let trial = self.trial(statement, &detour.before())?;
             match &trial.error {
                 None if self.fails_on_any_rows(statement, error, &trial.after) => return Ok(Diagnosis::Certain),
@@ -102,7 +108,7 @@ impl Stage {
         let mut catalog = self.catalog.clone();
         let error = match self.session.run(statement) {
             Ok(()) => catalog.refresh(&mut self.session).map(|()| None)?,
-            Err(Fault::Server(error)) => Some(error),
+            Err(SessionError::Refused(error)) => Some(error),
             Err(lost) => return Err(lost),
         };
         // The counters survive this.
@@ -114,20 +120,18 @@ impl Stage {
 
     /// Whether every value behind the error comes from the pull request, so that any two rows would cause it.
     pub(super) fn fails_on_any_rows(&self, statement: &Statement, error: &ServerError, after: &Card) -> bool {
-        if !["23502", "23505", "23514"].contains(&error.sqlstate.as_str()) {
+        if !error.is_one_of(&[SqlState::NOT_NULL_VIOLATION, SqlState::UNIQUE_VIOLATION, SqlState::CHECK_VIOLATION]) {
             return false;
         }
         let before = &self.catalog.card;
         let is_new = |table: &Relation, column: &Column| {
             let was_there = before
-                .relation_by_id(table.id.0)
-                .is_none_or(|(_, old)| old.columns.iter().any(|old| old.id.0 == column.id.0));
-            let is_uniform = self.contents.uniform.contains(&(table.id.0, column.id.0)) && !statement.contains("using")
-                || !was_there;
+                .relation_by_id(table.id)
+                .is_none_or(|(_, old)| old.columns.iter().any(|old| old.id == column.id));
+            let is_uniform =
+                self.contents.uniform.contains(&(table.id, column.id)) && !statement.contains("using") || !was_there;
             // A trigger or a function can give each row its own value.
-            is_uniform
-                && column.generation.is_none()
-                && (statement.starts_with("alter") || statement.starts_with("create") || !was_there)
+            is_uniform && column.generation.is_none() && (statement.kind.defines() || !was_there)
         };
         let Some((name, table)) = error.table.as_ref().and_then(|name| Some((name, after.relation(name)?))) else {
             // A domain's error names no table.
@@ -137,8 +141,12 @@ impl Stage {
             return adds_column
                 && columns.any(|(table, column)| after.types.contains_key(&column.data_type) && is_new(table, column));
         };
-        let bound =
-            bind(&statement.numbered().sql, before, &self.search_path).ok().filter(|_| table.triggers.is_empty());
+        // A trigger may replace the value that the statement gives.
+        let bound = if table.triggers.is_empty() {
+            bind(&statement.numbered().sql, before, &self.search_path).ok()
+        } else {
+            None
+        };
         let columns = columns_behind(error, table);
         !columns.is_empty()
             && columns.into_iter().all(|column| {
@@ -168,9 +176,10 @@ fn is_set_by(bound: &Bound, table: &str, column: &Column, error: &ServerError) -
     bound.writes().filter(|(_, write)| bound.table_of(write.target) == Some(table)).any(|(block, write)| {
         let value = write.assigned.iter().find(|(name, _)| *name == column.name).map(|(_, value)| value);
         match write.verb {
-            Verb::Insert => value.is_none() && column.is_required() && error.sqlstate == "23502",
+            Verb::Insert => value.is_none() && column.is_required() && error.sqlstate == SqlState::NOT_NULL_VIOLATION,
             Verb::Update => {
-                value.is_some_and(|value| value.is_literal()) && (error.sqlstate != "23505" || block.filter.is_empty())
+                value.is_some_and(|value| value.is_literal())
+                    && (error.sqlstate != SqlState::UNIQUE_VIOLATION || block.filter.is_empty())
             }
             Verb::Delete | Verb::Merge => false,
         }

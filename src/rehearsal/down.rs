@@ -1,11 +1,15 @@
 //! Whether a down migration brings the schema back.
 
-use super::observe::not_sent;
-use super::session::{Answer, Fault};
-use super::{Stage, rows};
+use super::refusal::not_sent;
+use super::replay::NEEDS_OWN_TRANSACTION;
+use super::session::{Answer, SessionError};
+use super::{Sandbox, rows};
 use crate::card::{Card, diff};
-use crate::change::{Outcome, Script};
+use crate::error::Result;
 use crate::ledger::code;
+use crate::observation::{Outcome, SqlState};
+use crate::sql::Statement;
+use crate::sql::script::Script;
 use crate::sql::token::{self, Class};
 
 /// A function that a down migration writes out again may be laid out and commented differently.
@@ -26,19 +30,18 @@ fn is_only_layout(difference: &diff::Difference) -> bool {
         && tokens(&difference.left).is_some_and(|old| Some(old) == tokens(&difference.right))
 }
 
-impl Stage {
+impl Sandbox {
     /// Runs it on empty tables in one transaction that is rolled back, and says what is wrong with it.
-    pub fn check_down(&mut self, down: &Script, before_up: &Card) -> Option<String> {
-        if self.skipped.is_some()
-            || down
-                .statements()
-                .any(|statement| not_sent(statement).is_some_and(|outcome| !matches!(outcome, Outcome::Ran)))
-        {
-            return None;
+    pub fn check_down(&mut self, down: &Script, before_up: &Card) -> Result<Option<String>> {
+        let is_withheld = |statement: &Statement| !matches!(not_sent(statement), None | Some(Outcome::Ran));
+        if self.skipped.is_some() || down.statements().any(is_withheld) {
+            return Ok(None);
         }
         let fault = self.run_down(down, before_up);
+        // Without an engine, the next statement is held.
         let _ = self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()");
-        fault.ok().flatten()
+        self.session.check_machine()?;
+        Ok(fault.unwrap_or_else(|error| Some(format!("could not be rehearsed: {}", code(error)))))
     }
 
     fn run_down(&mut self, down: &Script, before_up: &Card) -> Answer<Option<String>> {
@@ -49,17 +52,20 @@ impl Stage {
             for statement in transaction.statements.iter().filter(|statement| !statement.is_inert_psql()) {
                 let plain = (!transaction.wrapped).then(|| statement.without_concurrently());
                 match self.session.run(plain.as_ref().unwrap_or(statement)) {
-                    Err(Fault::Server(error)) => {
+                    Err(SessionError::Refused(error)) => {
                         // Our one transaction and our empty tables can cause errors of their own.
-                        let is_ours = ["55P04", "55006", "2D000"].contains(&error.sqlstate.as_str())
-                            || error.sqlstate == "25001" && !(transaction.wrapped && statement.is_concurrent());
+                        let is_wrapped_by_its_tool = error.sqlstate == SqlState::ACTIVE_SQL_TRANSACTION
+                            && transaction.wrapped
+                            && statement.is_concurrent();
+                        let is_ours = error.is_one_of(&NEEDS_OWN_TRANSACTION) && !is_wrapped_by_its_tool;
                         let says_nothing = is_ours
                             || error.may_depend_on_rows()
                             || error.is_about_the_engine()
                             || error.missing_role().is_some();
-                        return Ok((!says_nothing).then(|| {
-                            format!("fails at {} with {}", code(statement.place()), code(Fault::Server(error)))
-                        }));
+                        if says_nothing {
+                            return Ok(None);
+                        }
+                        return Ok(Some(format!("fails at {} with {}", code(statement.place()), code(error))));
                     }
                     other => other?,
                 }

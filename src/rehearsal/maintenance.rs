@@ -1,18 +1,18 @@
 //! Statements that cannot run in a transaction. They run for good on the throwaway database, which is discarded.
 
-use super::Stage;
+use super::Sandbox;
 use super::activity::Activity;
 use super::catalog::Reach;
 use super::diagnose::Diagnosis;
-use super::session::{Answer, Fault};
+use super::session::{Answer, SessionError};
 use crate::card::name;
-use crate::change::{Lock, LockMode, Noun, Observation, Transition, changes};
+use crate::observation::{Ending, Lock, LockMode, Noun, Observation, TableUse, Transition, changes};
 use crate::sql::Statement;
 
-impl Stage {
+impl Sandbox {
     pub(super) fn run_maintenance(&mut self, statement: &Statement) -> Answer<Observation> {
         let error = match self.observe_maintenance(statement) {
-            Err(Fault::Server(error)) => error,
+            Err(SessionError::Refused(error)) => error,
             other => return other,
         };
         self.drop_invalid_leftovers()?;
@@ -29,7 +29,7 @@ impl Stage {
                 return Ok(Observation { data_fault: Some(*error), ..observation });
             }
         }
-        Ok(self.refused(statement, &Fault::Server(error), "discarded"))
+        Ok(self.refused(statement, &SessionError::Refused(error), Ending::Discarded))
     }
 
     fn observe_maintenance(&mut self, statement: &Statement) -> Answer<Observation> {
@@ -42,25 +42,25 @@ impl Stage {
         // Counters belong to a transaction, so only files can be compared here.
         work.retain(|_, work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
         for work in work.values_mut() {
-            (work.usage.read_in_full, work.usage.inserted, work.usage.updated, work.usage.deleted) = (false, 0, 0, 0);
+            work.usage = TableUse { read_in_full: false, inserted: 0, updated: 0, deleted: 0, ..work.usage.clone() };
         }
         let mut observation = Observation {
             notices,
             lock_timeout: after.lock_timeout,
-            ..self.record(statement, work, Reach::All, "discarded")?
+            ..self.record(statement, work, Reach::All, Ending::Discarded)?
         };
 
         // The one place where we take a lock level from the manual: it is released before we could look.
         for (table, relation) in &self.base.tables {
-            let usage = observation.uses.iter().find(|usage| usage.table == *table);
-            let is_changed = observation.changes.iter().any(|change| change.id.0 == relation.id.0);
+            let usage = observation.uses.iter().find(|usage| *usage.table == **table);
+            let is_changed = observation.changes.iter().any(|change| change.owner_id == relation.id);
             let mode = match usage {
                 Some(usage) if usage.rewritten => LockMode::AccessExclusive,
                 Some(_) if !statement.is_concurrent() => LockMode::Share,
                 None if !is_changed && !statement.mentions(&name::last_part(table)) => continue,
                 _ => LockMode::ShareUpdateExclusive,
             };
-            observation.locks.extend(self.lock(relation.id.0, mode).map(|lock| Lock { observed: false, ..lock }));
+            observation.locks.extend(self.lock(relation.id, mode).map(|lock| Lock { observed: false, ..lock }));
         }
         Ok(observation)
     }

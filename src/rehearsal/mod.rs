@@ -1,65 +1,75 @@
 //! Rebuilds a schema on a throwaway server, and watches what statements do to it.
+//!
+//! Each public method of `Sandbox` fails with `Error::Machine` if the machine got in its way. What a statement does to
+//! the engine is no error: it is in that statement's observation.
 
 mod activity;
 mod cache;
 mod catalog;
+mod contents;
 mod diagnose;
 mod down;
 pub mod engine;
 pub mod export;
 mod maintenance;
 mod observe;
+mod planner;
 mod query;
+mod refusal;
 mod replay;
 mod rows;
 mod session;
 mod transaction;
 mod values;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-
-use crate::card::{Card, name};
-use crate::change::{Gap, RunRecord, ServerError, Settings};
+use crate::card::name::{self, QualifiedName};
+use crate::card::{Card, Id};
+use crate::error::{Error, Result};
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
+use crate::observation::{Ending, Gap, RunRecord, ServerError, SqlState};
+use crate::settings::Settings;
 use crate::sql::quote_literal;
 use catalog::Catalog;
+use contents::Contents;
 use engine::EngineKind;
-use session::{Answer, Session};
+use session::{Answer, Session, SessionError};
 
 pub use cache::Cache;
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
+/// The cache's key for an engine that is set up and holds nothing else.
+const BLANK: &str = "blank";
 
-/// Marks an error that another attempt may not meet.
-#[derive(Debug)]
-pub struct EngineTrouble;
-
-impl std::fmt::Display for EngineTrouble {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("the rehearsal's engine failed")
-    }
+/// What a sandbox is started with.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub engine: &'a EngineKind,
+    pub settings: &'a Settings,
+    pub pin: Option<u32>,
+    pub cache: Option<&'a Cache>,
 }
 
-/// One throwaway database. Replay its history, call `settle`, then rehearse.
-pub struct Stage {
+/// One throwaway database. Replay its history, call `mark_as_base`, then rehearse.
+pub struct Sandbox {
     session: Session,
     catalog: Catalog,
     /// The schema before the pull request.
     pub base: Arc<Card>,
+    /// The hash that the records of its runs name.
     pub base_hash: String,
-    /// The name of each table and view of `base`, by id.
-    existing: HashMap<i64, String>,
+    /// The name of each table and view of `base`.
+    existing: HashMap<Id, QualifiedName>,
     pub server_version: String,
     pin: Option<u32>,
     session_settings: String,
     search_path: Vec<String>,
     /// Tables that a fact says are empty.
-    left_empty: BTreeSet<String>,
+    left_empty: BTreeSet<QualifiedName>,
     contents: Contents,
     /// Roles that the history needed and did not create.
     pub stubbed_roles: BTreeSet<String>,
@@ -67,76 +77,69 @@ pub struct Stage {
     skipped: Option<String>,
 }
 
-/// What is known of the rows, as the pull request's statements change them.
-#[derive(Clone, Default)]
-struct Contents {
-    rows: BTreeMap<i64, i64>,
-    /// A transaction id. Older rows are the history's own.
-    seeded_since: Option<u32>,
-    /// Whether invented values have reached a table that the pull request creates.
-    has_spread: bool,
-    /// Columns added to existing tables that nothing has written to, so that every row has the same value.
-    uniform: BTreeSet<(i64, i64)>,
-}
-
 /// A cache that cannot be written only costs time.
 fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) {
     if let Some(path) = cache.path(&session.kind, key)
         && session.json("SELECT to_json(__sqlvouch.flush())").unwrap_or(false)
+        && session.check_machine().is_ok()
     {
         let _ = cache.keep(&path, &session.engine.directory, notes);
     }
 }
 
-impl Stage {
-    pub fn start(kind: &EngineKind, settings: &Settings, pin: Option<u32>, cache: Option<&Cache>) -> Result<Self> {
-        const BLANK: &str = "blank";
-        if let Some(session) = cache.and_then(|cache| Session::resume(kind, cache.find(kind, BLANK)?).ok()) {
-            return Self::on(session, settings, pin);
+/// A copy that does not start is passed over. If the machine is to blame, the fresh start that follows says so.
+fn resume_session(setup: Setup, key: &str) -> Option<Session> {
+    Session::resume(setup.engine, setup.cache?.find(setup.engine, key)?).ok()
+}
+
+impl Sandbox {
+    pub fn start(setup: Setup) -> Result<Self> {
+        if let Some(session) = resume_session(setup, BLANK) {
+            return Self::on(session, setup);
         }
-        let mut session = Session::start(kind, &catalog::set_up()).context(EngineTrouble)?;
-        if let Some(cache) = cache {
+        let mut session = Session::start(setup.engine, &catalog::set_up()).map_err(Error::machine)?;
+        if let Some(cache) = setup.cache {
             keep(&mut session, cache, BLANK, "");
         }
-        Self::on(session, settings, pin)
+        Self::on(session, setup)
     }
 
     /// The database as it was when `keep` was given this key, and the gaps in it.
-    pub fn resume(
-        kind: &EngineKind,
-        settings: &Settings,
-        pin: Option<u32>,
-        cache: &Cache,
-        key: &str,
-    ) -> Option<(Self, Vec<Gap>)> {
-        let session = Session::resume(kind, cache.find(kind, key)?).ok()?;
+    pub fn resume(setup: Setup, key: &str) -> Option<(Self, Vec<Gap>)> {
+        let session = resume_session(setup, key)?;
         let notes = std::fs::read(session.engine.directory.join(cache::NOTES)).ok()?;
         let (stubbed_roles, gaps) = serde_json::from_slice(&notes).ok()?;
-        Some((Self { stubbed_roles, ..Self::on(session, settings, pin).ok()? }, gaps))
+        Some((Self { stubbed_roles, ..Self::on(session, setup).ok()? }, gaps))
     }
 
+    /// A gap that came from a limit may not be there on another day, so such a database is not kept.
     pub fn keep(&mut self, cache: &Cache, key: &str, gaps: &[Gap]) {
-        keep(&mut self.session, cache, key, &serde_json::json!([self.stubbed_roles, gaps]).to_string());
+        if !gaps.iter().any(|gap| gap.may_pass) {
+            keep(&mut self.session, cache, key, &serde_json::json!([self.stubbed_roles, gaps]).to_string());
+        }
     }
 
-    fn on(mut session: Session, settings: &Settings, pin: Option<u32>) -> Result<Self> {
-        let server_version = session.text("SELECT split_part(current_setting('server_version'), ' ', 1)")?;
+    fn on(mut session: Session, Setup { settings, pin, .. }: Setup) -> Result<Self> {
+        let server_version = session.text("SELECT split_part(current_setting('server_version'), ' ', 1)");
+        let server_version = server_version.map_err(Error::machine)?;
         let search_path: Vec<String> = settings.search_path.iter().map(|schema| name::quote(schema)).collect();
-        let zone = settings.fact(Kind::TimeZone, DATABASE).map_or(UNKNOWN_TIME_ZONE, |fact| &fact.value);
+        let zone = settings.fact(Kind::TimeZone, DATABASE).map(|fact| fact.value.to_string());
         let session_settings = format!(
-            "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DISCARD TEMP; DEALLOCATE ALL; SET client_min_messages = notice; \
-             SET search_path = {}; SET timezone = {};",
+            "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DISCARD TEMP; DEALLOCATE ALL; \
+             SET client_min_messages = notice; SET search_path = {}; SET timezone = {};",
             search_path.join(", "),
-            quote_literal(zone)
+            quote_literal(zone.as_deref().unwrap_or(UNKNOWN_TIME_ZONE))
         );
-        if let Err(fault) = session.batch(&session_settings) {
-            anyhow::bail!("the engine refuses the `search_path` or the `time_zone` fact: {fault}");
+        if let Err(error) = session.batch(&session_settings) {
+            session.check_machine()?;
+            return Err(Error::Input(format!("the engine refuses the `search_path` or the `time_zone` fact: {error}")));
         }
         if let Some(role) = &settings.role {
-            session.batch(&format!(
-                "SELECT __sqlvouch.stub_role({0}) WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = {0})",
-                quote_literal(role)
-            ))?;
+            let role = quote_literal(role);
+            let stubbed = session.batch(&format!(
+                "SELECT __sqlvouch.stub_role({role}) WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = {role})"
+            ));
+            session.conclude(stubbed)?;
         }
         let catalog = Catalog::unread(session.kind.major(), settings.role.as_deref());
         Ok(Self {
@@ -156,53 +159,23 @@ impl Stage {
         })
     }
 
-    /// The schema as it is now.
+    /// The schema as it was last read.
     pub fn card(&self) -> Arc<Card> {
         self.catalog.card.clone()
     }
 
     pub fn read_card(&mut self) -> Result<Arc<Card>> {
-        self.catalog.refresh(&mut self.session)?;
+        let refreshed = self.catalog.refresh(&mut self.session);
+        self.session.conclude(refreshed)?;
         Ok(self.card())
     }
 
     /// Takes the schema as it is now for the one that production has.
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn mark_as_base(&mut self) -> Result<()> {
         self.base = self.read_card()?;
-        self.base_hash = self.base.hash();
-        self.existing = self.base.relations().map(|(name, relation)| (relation.id.0, name.clone())).collect();
+        self.existing = self.base.relations().map(|(name, relation)| (relation.id, name.into())).collect();
         self.contents = Contents::default();
         Ok(())
-    }
-
-    /// Gives every existing table committed rows, unless a fact says that it has none.
-    pub fn seed(&mut self, settings: &Settings) -> Result<()> {
-        let empty = settings.facts.iter().filter(|fact| fact.kind == Kind::RowEstimate && fact.number() == Some(0));
-        self.left_empty = empty.map(|fact| fact.object.clone()).collect();
-        let tables: Vec<String> = self.base.tables.keys().cloned().collect();
-        self.reset_session()?;
-        self.contents.seeded_since = self.session.json("SELECT pg_current_xact_id()::xid")?;
-        for some in rows::parents_first(&self.base.clone(), &tables).chunks(rows::TABLES_PER_TRANSACTION) {
-            self.renew_session()?;
-            self.session.batch("BEGIN")?;
-            self.refill(some)?;
-            self.session.batch("COMMIT")?;
-        }
-        Ok(self.session.batch("SELECT __sqlvouch.forget_statistics()")?)
-    }
-
-    /// Seeds those of these tables that existed before the pull request, and returns the SQL that did it.
-    fn refill(&mut self, tables: &[String]) -> Answer<String> {
-        let card = self.card();
-        let base_name = |table: &String| self.existing.get(&card.tables.get(table)?.id.0);
-        let tables: Vec<String> = tables
-            .iter()
-            .filter(|table| base_name(table).is_some_and(|name| !self.left_empty.contains(name)))
-            .cloned()
-            .collect();
-        let script = rows::seed(&mut self.session, &card, &tables)?;
-        self.contents.rows.extend(rows::count(&mut self.session, &card, &tables)?);
-        Ok(script)
     }
 
     /// After this, a statement that misses something is held, since that may be why.
@@ -210,36 +183,46 @@ impl Stage {
         self.skipped.get_or_insert_with(|| place.to_owned());
     }
 
-    /// The names under which no function is volatile.
-    pub fn stable_functions(&mut self) -> BTreeSet<String> {
-        let query = "SELECT json_agg(proname) FROM (SELECT proname FROM pg_catalog.pg_proc GROUP BY 1 HAVING bool_and(provolatile <> 'v')) names";
-        self.session.json(query).unwrap_or_default()
+    /// The names under which no function is volatile. There are none once a statement has cost us the engine.
+    pub fn stable_functions(&mut self) -> Result<BTreeSet<String>> {
+        let names = self.session.json(
+            "SELECT json_agg(proname) \
+             FROM (SELECT proname FROM pg_catalog.pg_proc GROUP BY 1 HAVING bool_and(provolatile <> 'v')) names",
+        );
+        self.session.check_machine()?;
+        Ok(names.unwrap_or_default())
     }
 
     /// Temporary tables and settings must not leak from one file to the next.
     fn reset_session(&mut self) -> Answer<()> {
-        self.session.renew_if_worn()?;
+        if self.session.needs_new_connection() {
+            self.session.reconnect()?;
+        }
         self.session.batch(&self.session_settings)
     }
 
-    fn renew_session(&mut self) -> Answer<()> {
-        if self.session.renew_if_worn()? { self.reset_session() } else { Ok(()) }
+    /// Call it outside a transaction.
+    fn reconnect_if_needed(&mut self) -> Answer<()> {
+        if self.session.needs_new_connection() { self.reset_session() } else { Ok(()) }
     }
 
     /// Makes the role that an error misses, and returns its name. Call it outside a transaction, or in one that commits.
-    fn stub_role(&mut self, error: &ServerError) -> Option<String> {
-        let role = error.missing_role()?;
-        self.session.batch(&format!("SELECT __sqlvouch.stub_role({})", quote_literal(role))).ok()?;
-        Some(role.to_owned())
+    fn stub_role(&mut self, error: &ServerError) -> Answer<Option<String>> {
+        let Some(role) = error.missing_role() else { return Ok(None) };
+        match self.session.batch(&format!("SELECT __sqlvouch.stub_role({})", quote_literal(role))) {
+            Ok(()) => Ok(Some(role.to_owned())),
+            Err(SessionError::Refused(_)) => Ok(None),
+            Err(lost) => Err(lost),
+        }
     }
 
-    fn run_record(&self, error: Option<&ServerError>, ended: &'static str) -> RunRecord {
+    fn run_record(&self, error: Option<&ServerError>, ended: Ending) -> RunRecord {
         RunRecord {
             card_sha256: self.base_hash.clone(),
             server_version: self.server_version.clone(),
             pinned_version: self.pin,
             engine: self.session.kind.name(),
-            sqlstate: Some(error.map_or("00000".into(), |error| error.sqlstate.clone())),
+            sqlstate: Some(error.map_or(SqlState::SUCCESSFUL_COMPLETION, |error| error.sqlstate)),
             message: error.map(|error| error.message.clone()),
             ended,
         }

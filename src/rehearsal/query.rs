@@ -1,164 +1,194 @@
 //! Statements in query files: prepared always, and run when they write.
 
-use super::Stage;
-use super::observe::{Watch, not_sent};
-use super::session::{Answer, Fault};
+use super::Sandbox;
+use super::observe::Watch;
+use super::refusal::not_sent;
+use super::session::{Answer, SessionError};
 use super::values::{Spread, invent};
 use crate::card::name;
-use crate::change::{Certainty, Observation, Outcome, ServerError, Transaction};
+use crate::error::Result;
+use crate::observation::{Ending, Observation, Outcome, ServerError, SqlState};
+use crate::sql::script::{Certainty, Transaction};
 use crate::sql::split::split;
-use crate::sql::{Statement, quote_literal};
+use crate::sql::{Statement, quote_literal, token};
 
-const PREPARE: &str = "PREPARE sqlvouch_query AS ";
-const UNTYPED_PARAMETER: &str = "42P18";
+impl Sandbox {
+    /// Applies what a query file sets up for its other queries, such as a temporary table.
+    pub fn begin_query_file<'a>(&mut self, statements: impl Iterator<Item = &'a Statement>) -> Result<()> {
+        // If one of these fails, so does the statement when its own turn comes, and with the same cause.
+        let _ = self.reset_session();
+        for statement in statements {
+            if statement.creates_temporary_table() && not_sent(statement).is_none() {
+                let _ = self.session.execute(&without_on_commit_drop(statement));
+            }
+        }
+        self.session.check_machine()
+    }
 
-impl Stage {
     /// Has the server analyse a statement without running it. With a role, its grants are checked too.
-    pub fn prepare(&mut self, statement: &Statement) -> Observation {
+    pub fn prepare(&mut self, statement: &Statement) -> Result<Observation> {
+        let observation = self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement));
+        self.session.check_machine()?;
+        Ok(observation)
+    }
+
+    /// Runs a statement of a query file on the invented rows, and rolls it back.
+    pub fn rehearse_query(&mut self, statement: &Statement) -> Result<Observation> {
+        let observation = self.run_query(statement.explained_and_run().as_ref().unwrap_or(statement));
+        self.session.check_machine()?;
+        Ok(observation)
+    }
+
+    fn prepare_query(&mut self, statement: &Statement) -> Observation {
         if let Some(outcome) = not_sent(statement) {
             return Observation::of(outcome, &self.catalog.card);
         }
-        let analysed = self.renew_session().and_then(|()| self.analyse(statement));
-        match analysed.and_then(|()| self.plan(statement)) {
-            Ok(()) => self.ran("rolled_back"),
-            Err(Fault::Server(error)) if error.sqlstate == "42501" && self.catalog.role.is_some() => Observation {
-                outcome: Outcome::Failed(ServerError::clone(&error)),
-                ..self.refused(statement, &Fault::Server(error), "rolled_back")
-            },
-            Err(fault) => self.refused(statement, &fault, "rolled_back"),
+        let analysed = self.reconnect_if_needed().and_then(|()| self.analyse(statement));
+        let Err(error) = analysed.and_then(|()| self.start_plan(statement)) else {
+            return self.ran(Ending::RolledBack);
+        };
+        let mut observation = self.refused(statement, &error, Ending::RolledBack);
+        if let SessionError::Refused(error) = error
+            && error.sqlstate == SqlState::INSUFFICIENT_PRIVILEGE
+            && self.catalog.role.is_some()
+        {
+            observation.outcome = Outcome::Failed(*error);
         }
+        observation
     }
 
     /// Leaves a data statement prepared as `sqlvouch_query`.
-    fn analyse(&mut self, statement: &Statement) -> Answer<()> {
+    pub(super) fn analyse(&mut self, statement: &Statement) -> Answer<()> {
         let numbered = statement.numbered();
-        if !statement.is_data_statement() {
+        if !statement.kind.is_data() {
             return self.session.parse(&numbered.sql);
         }
         self.session.batch("DEALLOCATE ALL")?;
         let mut types = vec!["unknown"; numbered.count];
-        let mut prefix = PREPARE.to_owned();
+        let mut prefix = "PREPARE sqlvouch_query AS ".to_owned();
         loop {
             let mut error = match self.session.execute(&format!("{prefix}{}", numbered.sql)) {
-                Err(Fault::Server(error)) => error,
+                Err(SessionError::Refused(error)) => error,
                 other => return other,
             };
             // A driver may send the type that the server cannot infer, so that is no fault of the query.
-            let untyped = error.message.rsplit_once('$').filter(|_| error.sqlstate == UNTYPED_PARAMETER);
-            match untyped.and_then(|(_, number)| types.get_mut(number.parse::<usize>().ok()?.checked_sub(1)?)) {
-                Some(parameter) if *parameter != "text" => *parameter = "text",
-                _ => {
-                    error.position = error
-                        .position
-                        .and_then(|at| at.checked_sub(prefix.len()))
-                        .filter(|_| numbered.sql == statement.text);
-                    return Err(Fault::Server(error));
-                }
+            if let Some(parameter) = untyped_parameter(&error).and_then(|index| types.get_mut(index))
+                && *parameter != "text"
+            {
+                *parameter = "text";
+                prefix = format!("PREPARE sqlvouch_query ({}) AS ", types.join(", "));
+                continue;
             }
-            prefix = format!("PREPARE sqlvouch_query ({}) AS ", types.join(", "));
+            let is_sent_as_written = numbered.sql == statement.text;
+            error.position = match error.position {
+                Some(position) if is_sent_as_written => position.checked_sub(prefix.len()),
+                _ => None,
+            };
+            return Err(SessionError::Refused(error));
         }
-    }
-
-    fn execution(&mut self, value: impl Fn(&str) -> Option<String>) -> Answer<String> {
-        let types: Vec<String> = self.session.json("SELECT __sqlvouch.parameter_types()")?;
-        let values: Vec<String> = types.iter().map(|data_type| value(data_type).unwrap_or("NULL".into())).collect();
-        Ok(if values.is_empty() {
-            "EXECUTE sqlvouch_query".into()
-        } else {
-            format!("EXECUTE sqlvouch_query ({})", values.join(", "))
-        })
     }
 
     /// Grants and the key behind `ON CONFLICT` are checked when a plan starts, which `EXPLAIN` does without running it.
-    fn plan(&mut self, statement: &Statement) -> Answer<()> {
-        let role = self.catalog.role.as_deref().map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
-        if !statement.is_data_statement() || role.is_none() && !statement.contains("on conflict") {
+    fn start_plan(&mut self, statement: &Statement) -> Answer<()> {
+        let set_role = self.catalog.role.as_deref().map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
+        if !statement.kind.is_data() || set_role.is_none() && !statement.contains("on conflict") {
             return Ok(());
         }
-        let explain = format!("EXPLAIN {}", self.execution(|_| None)?);
-        let planned = self
-            .session
-            .batch(&format!("BEGIN; {}", role.unwrap_or_default()))
-            .and_then(|()| self.session.execute(&explain));
+        let nulls = vec![None; self.parameter_types()?.len()];
+        let begun = self.session.batch(&format!("BEGIN; {}", set_role.unwrap_or_default()));
+        let planned = begun.and_then(|()| self.session.execute(&format!("EXPLAIN {}", execution(&nulls))));
         self.session.batch("ROLLBACK")?;
+        let looked_for = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::INVALID_COLUMN_REFERENCE];
         match planned {
             // Any other error may come from the nulls that stand for its parameters.
-            Err(Fault::Server(error)) if !["42501", "42P10"].contains(&error.sqlstate.as_str()) => Ok(()),
+            Err(SessionError::Refused(error)) if !error.is_one_of(&looked_for) => Ok(()),
             other => other,
         }
     }
 
-    /// Runs a statement of a query file on the synthetic rows, and rolls it back.
-    pub fn rehearse_query(&mut self, statement: &Statement) -> Observation {
-        let prepared = self.prepare(statement);
-        if !matches!(prepared.outcome, Outcome::Ran) || prepared.run.is_none() {
+    fn run_query(&mut self, statement: &Statement) -> Observation {
+        let prepared = self.prepare_query(statement);
+        // Upkeep cannot be rolled back, and the next query must not see it.
+        if !matches!(prepared.outcome, Outcome::Ran) || prepared.run.is_none() || statement.is_maintenance() {
             return prepared;
         }
         if statement.numbered().count == 0 {
-            // Upkeep cannot be rolled back, and the next query must not see it.
-            if statement.is_maintenance() {
-                return prepared;
-            }
-            let transaction = Transaction { statements: vec![statement.clone()], wrapped: false, rolls_back: true };
-            let observed = self.rehearse_transaction(&transaction, Certainty::Known).0.pop();
-            // The application makes its settings before it sends a query.
-            let lacks_setting = |seen: &Observation| {
-                seen.run
-                    .as_ref()
-                    .and_then(|run| run.message.as_ref())
-                    .is_some_and(|message| message.starts_with(ServerError::UNSET_SETTING))
-            };
-            return observed.filter(|seen| !lacks_setting(seen)).unwrap_or(prepared);
+            let transaction = Transaction { rolls_back: true, ..Transaction::alone(statement.clone()) };
+            let (mut observations, _) = self.rehearse_transaction(&transaction, Certainty::Known);
+            return observations.pop().filter(|observed| !lacks_a_setting(observed)).unwrap_or(prepared);
         }
-        if !statement.is_data_statement() {
+        if !statement.kind.is_data() {
             return prepared;
         }
-        let (catalog, contents) = (self.catalog.clone(), self.contents.clone());
+        let catalog = self.catalog.clone();
+        let contents = self.contents.clone();
         let observed = self.run_with_invented_values(statement);
+        // Without an engine, the next statement is held.
         let _ = self.session.batch("ROLLBACK");
-        (self.catalog, self.contents) = (catalog, contents);
+        self.catalog = catalog;
+        self.contents = contents;
         match observed {
             Ok(observation) => observation,
-            Err(Fault::Server(error)) if !self.fails_on_any_rows(statement, &error, &self.catalog.card) => prepared,
-            Err(fault) => self.refused(statement, &fault, "rolled_back"),
+            Err(SessionError::Refused(error)) if !self.fails_on_any_rows(statement, &error, &self.card()) => prepared,
+            Err(error) => self.refused(statement, &error, Ending::RolledBack),
         }
     }
 
     fn run_with_invented_values(&mut self, statement: &Statement) -> Answer<Observation> {
-        let card = self.card();
-        let mut values = Vec::new();
-        let types: Vec<String> = self.session.json("SELECT __sqlvouch.parameter_types()")?;
-        for data_type in &types {
-            values.push(
-                invent(&card, data_type, Spread::default()).map_or("NULL".into(), |value| format!("({value})::text")),
-            );
-        }
-        // `EXECUTE` takes constants only.
-        let values: Vec<Option<String>> = self
-            .session
-            .json(&format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", values.join(", ")))?;
-        let execution = self.execution(|wanted| {
-            let position = types.iter().position(|data_type| data_type == wanted)?;
-            values.get(position)?.as_deref().map(quote_literal)
-        })?;
-        let execution = split(&execution)
-            .ok()
-            .and_then(|mut statements| statements.pop())
-            .ok_or(Fault::Lost("its parameters cannot be invented".into()))?;
+        let execution = split(&self.execution_with_invented_values()?).unwrap_or_default().pop();
+        let execution = execution.ok_or(SessionError::Lost("its parameters cannot be invented".into()))?;
         self.session.batch("BEGIN")?;
-        self.observe(
-            &Statement { path: statement.path.clone(), line: statement.line, ..execution },
-            &mut Watch::default(),
-        )
+        let placed = Statement { path: statement.path.clone(), line: statement.line, ..execution };
+        self.observe(&placed, &mut Watch::default())
     }
 
-    /// Applies what a query file sets up for its other queries, such as a temporary table.
-    pub fn begin_query_file<'a>(&mut self, statements: impl Iterator<Item = &'a Statement>) {
-        let _ = self.reset_session();
-        for statement in
-            statements.filter(|statement| statement.creates_temporary_table() && not_sent(statement).is_none())
-        {
-            let _ = self.session.execute(&statement.text.replace("ON COMMIT DROP", ""));
-        }
+    fn parameter_types(&mut self) -> Answer<Vec<String>> {
+        self.session.json("SELECT __sqlvouch.parameter_types()")
     }
+
+    /// The statement that runs `sqlvouch_query`.
+    pub(super) fn execution_with_invented_values(&mut self) -> Answer<String> {
+        let card = self.card();
+        let as_text = |data_type: &String| match invent(&card, data_type, Spread::default()) {
+            Some(value) => format!("({value})::text"),
+            None => "NULL".to_owned(),
+        };
+        let expressions: Vec<String> = self.parameter_types()?.iter().map(as_text).collect();
+        // `EXECUTE` takes constants only.
+        let query = format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", expressions.join(", "));
+        Ok(execution(&self.session.json::<Vec<_>>(&query)?))
+    }
+}
+
+fn execution(values: &[Option<String>]) -> String {
+    if values.is_empty() {
+        return "EXECUTE sqlvouch_query".into();
+    }
+    let constants: Vec<String> =
+        values.iter().map(|value| value.as_deref().map_or("NULL".into(), quote_literal)).collect();
+    format!("EXECUTE sqlvouch_query ({})", constants.join(", "))
+}
+
+/// Its index from zero, read from "could not determine data type of parameter $2".
+fn untyped_parameter(error: &ServerError) -> Option<usize> {
+    if error.sqlstate != SqlState::INDETERMINATE_DATATYPE {
+        return None;
+    }
+    error.message.rsplit_once('$')?.1.parse::<usize>().ok()?.checked_sub(1)
+}
+
+/// The application makes its settings before it sends a query, so this is no fault of the query.
+fn lacks_a_setting(observation: &Observation) -> bool {
+    let Some(run) = &observation.run else { return false };
+    let (Some(sqlstate), Some(message)) = (run.sqlstate, &run.message) else { return false };
+    ServerError::new(sqlstate, message).is_unset_setting()
+}
+
+/// The file's other queries run in the same transaction in the application, and each in its own here.
+fn without_on_commit_drop(statement: &Statement) -> String {
+    let mut text = statement.text.clone();
+    if let Some(clause) = statement.tokens.windows(3).find(|run| token::starts_with(run, "on commit drop")) {
+        text.replace_range(clause[0].span.start..clause[2].span.end, "");
+    }
+    text
 }

@@ -6,7 +6,7 @@ use super::session::{Answer, Session};
 use super::values::{Spread, alternatives, invent};
 use crate::card::keys::{ForeignKey, parenthesised};
 use crate::card::name::{self, qualified_sql, quote, split_outside};
-use crate::card::{Card, Column, Relation};
+use crate::card::{Card, Column, Id, Relation};
 use crate::sql::{quote_literal, token};
 
 pub const ROWS: i64 = 20;
@@ -26,28 +26,28 @@ pub fn delete_all(tables: &[String]) -> String {
     )
 }
 
-pub fn count(session: &mut Session, card: &Card, tables: &[String]) -> Answer<BTreeMap<i64, i64>> {
+pub fn count(session: &mut Session, card: &Card, tables: &[String]) -> Answer<BTreeMap<Id, i64>> {
     let counts: Vec<String> =
         tables.iter().map(|table| format!("(SELECT count(*) FROM ONLY {})", qualified_sql(table))).collect();
     let counts: Vec<i64> = session.json(&format!("SELECT to_json(ARRAY[{}]::bigint[])", counts.join(", ")))?;
-    Ok(tables.iter().filter_map(|table| Some(card.tables.get(table)?.id.0)).zip(counts).collect())
+    Ok(tables.iter().filter_map(|table| Some(card.tables.get(table)?.id)).zip(counts).collect())
 }
 
 /// Fills tables inside the open transaction, and returns the SQL that did it.
 pub fn seed(session: &mut Session, card: &Card, tables: &[String]) -> Answer<String> {
     let counts = count(session, card, tables)?;
-    let mut plans = Vec::new();
+    let mut fillers = Vec::new();
     for name in &parents_first(card, tables) {
         let table = &card.tables[name];
-        let present = counts.get(&table.id.0).copied().unwrap_or(0);
+        let present = counts.get(&table.id).copied().unwrap_or(0);
         if table.partition_by.is_none() && present < ROWS {
-            plans.push(Plan::new(card, name, table, if present > 0 { OFFSET_AFTER_REAL_ROWS } else { 0 }));
+            fillers.push(Filler::new(card, name, table, if present > 0 { OFFSET_AFTER_REAL_ROWS } else { 0 }));
         }
     }
     let mut script = String::new();
     session.batch("SELECT __sqlvouch.fire_triggers(false)")?;
-    for mut plan in plans {
-        script += &plan.fill(session)?;
+    for mut filler in fillers {
+        script += &filler.fill(session)?;
     }
     session.batch("SELECT __sqlvouch.fire_triggers(true)")?;
     Ok(with_triggers_off(&script))
@@ -61,7 +61,9 @@ pub fn parents_first(card: &Card, tables: &[String]) -> Vec<String> {
     while let Some((name, has_parents_done)) = pending.pop() {
         let Some((name, table)) = card.tables.get_key_value(name) else { continue };
         if has_parents_done {
-            order.extend(wanted.contains(name).then(|| name.clone()));
+            if wanted.contains(name) {
+                order.push(name.clone());
+            }
         } else if seen.insert(name) {
             pending.push((name, true));
             let parents =
@@ -86,7 +88,8 @@ fn foreign_keys(card: &Card, table: &Relation) -> Vec<ForeignKey> {
     family.flat_map(Relation::foreign_keys).collect()
 }
 
-struct Plan<'a> {
+/// The `INSERT` that fills one table, while its values are being chosen.
+struct Filler<'a> {
     card: &'a Card,
     name: String,
     table: &'a Relation,
@@ -95,7 +98,7 @@ struct Plan<'a> {
     source: String,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Filler<'a> {
     fn new(card: &'a Card, name: &str, table: &'a Relation, offset: i64) -> Self {
         let references = foreign_keys(card, table);
         let mut key_columns: Vec<String> = table.unique_keys().into_iter().flat_map(|(_, columns)| columns).collect();
@@ -161,8 +164,8 @@ impl<'a> Plan<'a> {
             let by_default =
                 column.default.as_deref().and_then(|default| default.strip_prefix("nextval(")?.strip_suffix(')'));
             let sequence = by_default.map(str::to_owned).or_else(|| (column.identity == Some(true)).then(own_sequence));
-            if let Some(sequence) =
-                sequence.filter(|_| ["smallint", "integer", "bigint"].contains(&column.data_type.as_str()))
+            if let Some(sequence) = sequence
+                && ["smallint", "integer", "bigint"].contains(&column.data_type.as_str())
             {
                 sql += &format!(
                     "SELECT setval(seqrelid, top) FROM pg_sequence, (SELECT max({}) AS top FROM {}) used \
@@ -264,7 +267,9 @@ impl<'a> Plan<'a> {
                     .filter(|default| !default.contains("nextval"))
                     .map(|default| format!("({default})::{base}")),
             );
-            candidates.extend((column.not_null != Some(true)).then(|| format!("NULL::{base}")));
+            if column.not_null != Some(true) {
+                candidates.push(format!("NULL::{base}"));
+            }
             for candidate in candidates {
                 if broken(&best).is_empty() || tries >= MOST_TRIES_PER_TABLE {
                     break;

@@ -1,6 +1,5 @@
 //! One connection to one engine, with a wall clock on everything that is sent.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -15,8 +14,9 @@ use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::engine::{ADMINISTRATOR, Engine, EngineKind};
 use crate::card::name;
-use crate::change::ServerError;
-use crate::sql::{Statement, quote_literal};
+use crate::error::Error;
+use crate::observation::{ServerError, SqlState};
+use crate::sql::{Statement, StatementKind, quote_literal};
 
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The embedded engine ignores `statement_timeout`, and a draft can turn it off.
@@ -28,14 +28,16 @@ const LIFETIME: Duration = Duration::from_secs(15 * 60);
 const ERRORS_PER_CONNECTION: usize = 800;
 const MOST_NOTICES: usize = 50;
 
-#[derive(Clone, Debug)]
-pub enum Fault {
-    Server(Box<ServerError>),
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error("{0}")]
+    Refused(Box<ServerError>),
     /// The engine is gone, for this reason.
+    #[error("{0}")]
     Lost(String),
 }
 
-pub type Answer<T> = Result<T, Fault>;
+pub type Answer<T> = Result<T, SessionError>;
 
 pub struct Session {
     client: Client,
@@ -46,25 +48,26 @@ pub struct Session {
     errors: usize,
     started: Instant,
     lost: Option<String>,
+    /// The first sign of trouble on the machine. Whatever was observed since then is void.
+    trouble: Option<String>,
 }
 
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Server(error) => write!(formatter, "{} ({})", error.message, error.sqlstate),
-            Self::Lost(reason) => formatter.write_str(reason),
-        }
-    }
+/// Errors that no statement brings about by its own fault.
+fn is_machine_trouble(error: &ServerError) -> bool {
+    error.is_one_of(&[
+        SqlState::DISK_FULL,
+        SqlState::ADMIN_SHUTDOWN,
+        SqlState::DATA_CORRUPTED,
+        SqlState::INDEX_CORRUPTED,
+    ])
 }
-
-impl std::error::Error for Fault {}
 
 fn server_error(error: &DbError) -> ServerError {
-    let qualify = |table| name::member(&name::spell(error.schema().unwrap_or("public")), table);
+    let qualify = |table| name::member(&name::quote_unless_plain(error.schema().unwrap_or("public")), table);
     // A draft chooses the text of its own errors.
     let bounded = |text: &str| text.chars().take(1000).collect::<String>();
     ServerError {
-        sqlstate: error.code().code().to_owned(),
+        sqlstate: SqlState::new(error.code().code()),
         message: bounded(error.message()),
         detail: error.detail().map(bounded),
         hint: error.hint().map(bounded),
@@ -72,7 +75,7 @@ fn server_error(error: &DbError) -> ServerError {
             Some(ErrorPosition::Original(position)) => Some(*position as usize),
             _ => None,
         },
-        table: error.table().map(qualify),
+        table: error.table().map(|table| (&qualify(table)).into()),
         column: error.column().map(str::to_owned),
         constraint: error.constraint().map(str::to_owned),
     }
@@ -136,31 +139,43 @@ impl Session {
             errors: 0,
             started: Instant::now(),
             lost: None,
+            trouble: None,
         })
     }
 
-    fn reconnect(&mut self) -> Answer<()> {
+    /// The session's settings are gone after this.
+    pub fn reconnect(&mut self) -> Answer<()> {
         // The embedded engine takes one connection at a time, and a new runtime closes the old one.
         let fresh = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        self.runtime = fresh.map_err(|error| self.lose(error.to_string()))?;
-        self.client = connect(&self.runtime, &self.engine, "postgres", &self.notices)
-            .map_err(|error| self.lose(format!("{error:#}")))?;
+        self.runtime = fresh.map_err(|error| self.lose_to_the_machine(error.to_string()))?;
+        let client = connect(&self.runtime, &self.engine, "postgres", &self.notices);
+        self.client = client.map_err(|error| self.lose_to_the_machine(format!("{error:#}")))?;
         self.errors = 0;
         Ok(())
     }
 
-    /// Call it outside a transaction. Returns whether the session's settings are gone.
-    pub fn renew_if_worn(&mut self) -> Answer<bool> {
-        let is_worn = self.errors > ERRORS_PER_CONNECTION && self.lost.is_none();
-        if is_worn {
-            self.reconnect()?;
-        }
-        Ok(is_worn)
+    pub fn needs_new_connection(&self) -> bool {
+        self.errors > ERRORS_PER_CONNECTION && self.lost.is_none()
     }
 
-    fn lose(&mut self, reason: String) -> Fault {
+    pub fn check_machine(&self) -> Result<(), Error> {
+        self.trouble.as_ref().map_or(Ok(()), |trouble| Err(Error::machine(trouble)))
+    }
+
+    /// For work without which there is no review. If the machine is well, the repository's SQL has made it fail.
+    pub fn conclude<T>(&self, answer: Answer<T>) -> Result<T, Error> {
+        self.check_machine()?;
+        answer.map_err(Error::input)
+    }
+
+    fn lose(&mut self, reason: String) -> SessionError {
         self.engine.stop();
-        Fault::Lost(self.lost.get_or_insert(reason).clone())
+        SessionError::Lost(self.lost.get_or_insert(reason).clone())
+    }
+
+    fn lose_to_the_machine(&mut self, reason: String) -> SessionError {
+        self.trouble.get_or_insert(reason.clone());
+        self.lose(reason)
     }
 
     fn send<T>(
@@ -169,21 +184,37 @@ impl Session {
         request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Answer<T> {
         if let Some(reason) = &self.lost {
-            return Err(Fault::Lost(format!("the engine was stopped earlier, because {reason}")));
+            return Err(SessionError::Lost(format!("the engine was stopped earlier, because {reason}")));
         } else if self.started.elapsed() > LIFETIME {
             return Err(self.lose(format!("the review ran for more than {} minutes", LIFETIME.as_secs() / 60)));
         }
         match self.runtime.block_on(async { tokio::time::timeout(deadline, request(&self.client)).await }) {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(error)) => match error.as_db_error() {
-                Some(error) if error.severity() == "ERROR" => {
-                    self.errors += 1;
-                    Err(Fault::Server(Box::new(server_error(error))))
-                }
-                Some(error) => Err(self.lose(format!("the server ended the session: {}", server_error(error).message))),
-                None => Err(self.lose("the engine crashed, or ran out of memory or stack".into())),
-            },
-            Err(_) => Err(self.lose(format!("it was still running after {} s", deadline.as_secs()))),
+            Ok(Err(error)) => Err(self.sort_out(error.as_db_error())),
+            Err(_) if deadline == DRAFT_DEADLINE => {
+                Err(self.lose(format!("it was still running after {} s", deadline.as_secs())))
+            }
+            Err(_) => Err(self.lose_to_the_machine(format!("the engine gave no answer in {} s", deadline.as_secs()))),
+        }
+    }
+
+    /// Tells a refused statement from a crash that it caused, and both from trouble on the machine.
+    fn sort_out(&mut self, reported: Option<&DbError>) -> SessionError {
+        let error = reported.map(server_error);
+        // The embedded engine does not always give a full disk its own code.
+        if self.engine.is_out_of_space() {
+            return self
+                .lose_to_the_machine(format!("the disk that holds {} is full", self.engine.directory.display()));
+        }
+        match error {
+            Some(error) if is_machine_trouble(&error) => self.lose_to_the_machine(format!("the engine says: {error}")),
+            Some(error) if reported.is_some_and(|reported| reported.severity() == "ERROR") => {
+                self.errors += 1;
+                SessionError::Refused(Box::new(error))
+            }
+            _ if self.engine.was_killed() => self.lose_to_the_machine("the engine was killed".into()),
+            Some(error) => self.lose(format!("the server ended the session: {}", error.message)),
+            None => self.lose("the engine crashed, or ran out of memory or stack".into()),
         }
     }
 
@@ -198,7 +229,16 @@ impl Session {
     }
 
     pub fn text(&mut self, sql: &str) -> Answer<String> {
-        let messages = self.send(BATCH_DEADLINE, async |client| client.simple_query(sql).await)?;
+        self.text_within(BATCH_DEADLINE, sql)
+    }
+
+    /// For a query of ours that holds a statement which the server has taken as one.
+    pub fn draft_text(&mut self, sql: &str) -> Answer<String> {
+        self.text_within(DRAFT_DEADLINE, sql)
+    }
+
+    fn text_within(&mut self, deadline: Duration, sql: &str) -> Answer<String> {
+        let messages = self.send(deadline, async |client| client.simple_query(sql).await)?;
         let last_row = messages.iter().rev().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten(),
             _ => None,
@@ -208,7 +248,11 @@ impl Session {
 
     /// The extended protocol takes one statement only, so nothing can hide behind a semicolon that we misread.
     pub fn execute(&mut self, sql: &str) -> Answer<()> {
-        self.send(DRAFT_DEADLINE, async |client| client.execute_typed(sql, &[]).await.map(drop))
+        self.execute_within(DRAFT_DEADLINE, sql)
+    }
+
+    fn execute_within(&mut self, deadline: Duration, sql: &str) -> Answer<()> {
+        self.send(deadline, async |client| client.execute_typed(sql, &[]).await.map(drop))
     }
 
     /// Has the server analyse a statement that `PREPARE` does not take.
@@ -216,39 +260,53 @@ impl Session {
         self.send(DRAFT_DEADLINE, async |client| client.prepare(sql).await.map(drop))
     }
 
+    /// For a statement under review.
     pub fn run(&mut self, statement: &Statement) -> Answer<()> {
+        self.run_within(DRAFT_DEADLINE, statement)
+    }
+
+    /// For a statement of the history, which has run before.
+    pub fn replay(&mut self, statement: &Statement) -> Answer<()> {
+        self.run_within(BATCH_DEADLINE, statement)
+    }
+
+    fn run_within(&mut self, deadline: Duration, statement: &Statement) -> Answer<()> {
         let sql = statement.text.as_str();
         if let Some(data) = statement.copy_data.clone() {
-            self.send(DRAFT_DEADLINE, async |client| {
+            self.send(deadline, async |client| {
                 let mut sink = pin!(client.copy_in(sql).await?);
                 sink.send(std::io::Cursor::new(data)).await?;
                 sink.finish().await.map(drop)
             })
-        } else if statement.starts_with("copy") && statement.contains("to stdout") {
-            self.send(DRAFT_DEADLINE, async |client| client.copy_out(sql).await?.try_for_each(async |_| Ok(())).await)
-        } else if let Some((extension, schema)) =
-            statement.created_extension().filter(|_| self.kind != EngineKind::Embedded)
+        } else if statement.kind == StatementKind::Copy && statement.contains("to stdout") {
+            self.send(deadline, async |client| client.copy_out(sql).await?.try_for_each(async |_| Ok(())).await)
+        } else if let Some((extension, schema)) = statement.created_extension()
+            && self.needs_a_superuser(extension)?
         {
-            let name = quote_literal(extension);
-            let is_untrusted = format!(
-                "SELECT to_json(bool_and(superuser AND NOT trusted AND NOT installed)) FROM pg_available_extension_versions WHERE name = {name}"
-            );
-            if self.json::<Option<bool>>(&is_untrusted)? != Some(true) {
-                return self.execute(sql);
-            }
-            self.batch(&format!(
-                "SELECT __sqlvouch.create_extension({name}, {})",
-                schema.map_or("current_schema".into(), quote_literal)
-            ))
+            let schema = schema.map_or("current_schema".into(), quote_literal);
+            self.batch(&format!("SELECT __sqlvouch.create_extension({}, {schema})", quote_literal(extension)))
         } else {
-            self.execute(sql)
+            self.execute_within(deadline, sql)
         }
+    }
+
+    /// Whether this session's own role may not create an extension.
+    fn needs_a_superuser(&mut self, extension: &str) -> Answer<bool> {
+        if self.kind == EngineKind::Embedded {
+            return Ok(false);
+        }
+        let is_untrusted: Option<bool> = self.json(&format!(
+            "SELECT to_json(bool_and(superuser AND NOT trusted AND NOT installed)) \
+             FROM pg_available_extension_versions WHERE name = {}",
+            quote_literal(extension)
+        ))?;
+        Ok(is_untrusted == Some(true))
     }
 
     /// Runs one of our own batches inside a transaction, which survives its failure.
     pub fn attempt(&mut self, sql: &str) -> Answer<Result<String, Box<ServerError>>> {
         match self.text(&format!("SAVEPOINT sqlvouch_attempt; {sql}\n; RELEASE sqlvouch_attempt")) {
-            Err(Fault::Server(error)) => {
+            Err(SessionError::Refused(error)) => {
                 self.batch("ROLLBACK TO sqlvouch_attempt; RELEASE sqlvouch_attempt").map(|()| Err(error))
             }
             other => other.map(Ok),

@@ -4,16 +4,19 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::activity::Activity;
 use super::diagnose::{Detour, Diagnosis};
-use super::observe::{Watch, class_unknown, not_sent};
-use super::session::{Answer, Fault};
-use super::{Stage, rows};
+use super::observe::Watch;
+use super::refusal::{class_unknown, not_sent};
+use super::session::{Answer, SessionError};
+use super::{Sandbox, rows};
 use crate::card::diff;
-use crate::change::{Certainty, Observation, Outcome, Script, ServerError, Stop, StopKind, Transaction};
+use crate::error::Result;
 use crate::ledger::code;
+use crate::observation::{Ending, Observation, Outcome, ServerError, SqlState, Stop, StopKind};
 use crate::sql::Statement;
+use crate::sql::script::{Certainty, Script, Transaction};
 
 /// What has run so far in one transaction, so that it can be run again.
-enum Step<'a> {
+enum Sent<'a> {
     Draft(&'a Statement),
     Ours(String),
 }
@@ -21,14 +24,14 @@ enum Step<'a> {
 struct Rehearsal<'a> {
     transaction: &'a Transaction,
     certainty: Certainty,
-    steps: Vec<Step<'a>>,
+    sent: Vec<Sent<'a>>,
     watch: Watch,
     observations: Vec<Observation>,
 }
 
-impl Stage {
+impl Sandbox {
     /// One observation for each statement. The database is left as the script leaves it.
-    pub fn rehearse(&mut self, script: &Script) -> Vec<Observation> {
+    pub fn rehearse(&mut self, script: &Script) -> Result<Vec<Observation>> {
         let mut observations: Vec<Observation> = Vec::new();
         // If this fails, so does the first statement, and with the same cause.
         let _ = self.reset_session();
@@ -47,7 +50,8 @@ impl Stage {
                 observations.push(Observation::of(outcome, &self.catalog.card));
             }
         }
-        observations
+        self.session.check_machine()?;
+        Ok(observations)
     }
 
     /// Breaks when a statement did not run. That statement's observation is then the last.
@@ -57,41 +61,43 @@ impl Stage {
         certainty: Certainty,
     ) -> (Vec<Observation>, ControlFlow<()>) {
         let mut rehearsal =
-            Rehearsal { transaction, certainty, steps: Vec::new(), watch: Watch::default(), observations: Vec::new() };
-        let flow = self.run_and_roll_back(&mut rehearsal).unwrap_or_else(|fault| {
+            Rehearsal { transaction, certainty, sent: Vec::new(), watch: Watch::default(), observations: Vec::new() };
+        let flow = self.run_and_roll_back(&mut rehearsal).unwrap_or_else(|error| {
             let _ = self.session.batch("ROLLBACK");
             rehearsal.observations.truncate(transaction.statements.len().saturating_sub(1));
-            // Whatever the server said here, it was not about the draft.
-            let lost = Fault::Lost(fault.to_string());
-            let statement = transaction.statements.get(rehearsal.observations.len());
-            rehearsal.observations.extend(statement.map(|statement| self.refused(statement, &lost, "discarded")));
+            if let Some(statement) = transaction.statements.get(rehearsal.observations.len()) {
+                // Whatever the server said here, it was not about the draft.
+                let lost = SessionError::Lost(error.to_string());
+                rehearsal.observations.push(self.refused(statement, &lost, Ending::Discarded));
+            }
             Break(())
         });
-        if let (Break(()), Some(index), false) =
-            (flow, rehearsal.observations.len().checked_sub(1), transaction.rolls_back)
+        if flow.is_break()
+            && !transaction.rolls_back
+            && let Some(last) = rehearsal.observations.len().checked_sub(1)
         {
-            self.skipped.get_or_insert(transaction.statements[index].place());
+            self.mark_skipped(&transaction.statements[last].place());
         }
         (rehearsal.observations, flow)
     }
 
     fn run_and_roll_back(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
         let (start, contents) = (self.card(), self.contents.clone());
-        self.renew_session()?;
+        self.reconnect_if_needed()?;
         self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
         let mut flow = Continue(());
         for statement in &rehearsal.transaction.statements {
             let observation = match not_sent(statement) {
                 Some(outcome) => {
                     if !statement.is_inert_psql() && !rehearsal.transaction.rolls_back {
-                        self.skipped.get_or_insert(statement.place());
+                        self.mark_skipped(&statement.place());
                     }
                     Observation::of(outcome, &self.catalog.card)
                 }
                 None => match self.run_statement(rehearsal, statement)? {
                     Ok(observation) => observation,
                     Err(error)
-                        if error.sqlstate == "25001"
+                        if error.sqlstate == SqlState::ACTIVE_SQL_TRANSACTION
                             && !rehearsal.transaction.wrapped
                             && statement.is_maintenance() =>
                     {
@@ -130,8 +136,8 @@ impl Stage {
         }
         if rehearsal.transaction.rolls_back {
             self.contents = contents;
-        } else if !rehearsal.steps.is_empty() {
-            self.run_again(&rehearsal.steps)?;
+        } else if !rehearsal.sent.is_empty() {
+            self.run_again(&rehearsal.sent)?;
             self.session.batch("COMMIT; SELECT __sqlvouch.fire_triggers(true), __sqlvouch.forget_statistics()")?;
             self.catalog.refresh(&mut self.session)?;
         }
@@ -139,18 +145,18 @@ impl Stage {
     }
 
     /// Begins a transaction, and brings it to where the last one was.
-    fn run_again(&mut self, steps: &[Step]) -> Answer<()> {
+    fn run_again(&mut self, sent: &[Sent]) -> Answer<()> {
         // These two outlive a rollback.
         self.session.batch("DEALLOCATE ALL; DISCARD SEQUENCES")?;
         self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
-        steps.iter().try_for_each(|step| match step {
-            Step::Draft(statement) => self.session.run(statement),
-            Step::Ours(sql) => self.session.batch(sql),
+        sent.iter().try_for_each(|earlier| match earlier {
+            Sent::Draft(statement) => self.session.run(statement),
+            Sent::Ours(sql) => self.session.batch(sql),
         })
     }
 
     fn restart(&mut self, rehearsal: &mut Rehearsal) -> Answer<()> {
-        self.run_again(&rehearsal.steps)?;
+        self.run_again(&rehearsal.sent)?;
         rehearsal.watch.activity = None;
         self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
         self.catalog.refresh(&mut self.session)
@@ -166,14 +172,14 @@ impl Stage {
         let error = loop {
             let error = match self.observe(statement, &mut rehearsal.watch) {
                 Ok(observation) => {
-                    rehearsal.steps.push(Step::Draft(statement));
+                    rehearsal.sent.push(Sent::Draft(statement));
                     return Ok(Ok(Observation { stubbed_roles, ..observation }));
                 }
-                Err(Fault::Server(error)) => error,
+                Err(SessionError::Refused(error)) => error,
                 Err(lost) => return Err(lost),
             };
             self.session.batch("ROLLBACK")?;
-            match self.stub_role(&error) {
+            match self.stub_role(&error)? {
                 Some(role) => stubbed_roles.push(role),
                 None if error.may_depend_on_rows() => break error,
                 None => return Ok(Err(error)),
@@ -185,22 +191,21 @@ impl Stage {
             Diagnosis::Certain => return Ok(Err(error)),
             Diagnosis::Avoidable(detour) => self.take_detour(rehearsal, statement, &detour)?,
             Diagnosis::Unobservable => {
-                let cause =
-                    format!("It cannot run on invented rows or on none: {}", code(Fault::Server(error.clone())));
+                let cause = format!("It cannot run on invented rows or on none: {}", code(&error));
                 let outcome = class_unknown(
                     cause,
                     "Add the rows that it expects with `setup`, or have someone review it by hand.",
                 );
                 // A plain write changes no schema, so what follows can still be trusted.
-                let is_plain_write = ["insert", "update", "delete"].iter().any(|verb| statement.starts_with(verb));
+                let is_plain_write = statement.kind.is_plain_write();
                 if !is_plain_write {
-                    self.skipped.get_or_insert(statement.place());
+                    self.mark_skipped(&statement.place());
                 }
                 self.contents.uniform.clear();
                 Observation::of(if is_plain_write { Outcome::Ran } else { outcome }, &self.catalog.card)
             }
         };
-        let run = observation.run.clone().or_else(|| Some(self.run_record(Some(&error), "rolled_back")));
+        let run = observation.run.clone().or_else(|| Some(self.run_record(Some(&error), Ending::RolledBack)));
         Ok(Ok(Observation { data_fault: Some(*error), stubbed_roles, run, ..observation }))
     }
 
@@ -217,13 +222,14 @@ impl Stage {
         let refill = self.refill(&detour.emptied)?;
         self.contents.uniform.clear();
         rehearsal.watch.activity = None;
-        rehearsal.steps.extend([Step::Ours(detour.before()), Step::Draft(statement), Step::Ours(refill)]);
+        rehearsal.sent.extend([Sent::Ours(detour.before()), Sent::Draft(statement), Sent::Ours(refill)]);
         Ok(observation)
     }
 
     fn refused_in(&self, rehearsal: &Rehearsal, statement: &Statement, error: Box<ServerError>) -> Observation {
-        let is_about_transactions = ["25001", "2D000"].contains(&error.sqlstate.as_str());
-        let mut observation = self.refused(statement, &Fault::Server(error), "rolled_back");
+        let is_about_transactions =
+            error.is_one_of(&[SqlState::ACTIVE_SQL_TRANSACTION, SqlState::INVALID_TRANSACTION_TERMINATION]);
+        let mut observation = self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);
         if is_about_transactions && !rehearsal.transaction.wrapped {
             let cause = "It ends transactions of its own or acts on the whole server, so its locks cannot be observed";
             observation.outcome = class_unknown(cause, "Have someone review it by hand.");
@@ -239,9 +245,8 @@ impl Stage {
     fn force_deferred_constraints(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
         let Some(before) = rehearsal.watch.activity.take() else { return Ok(Continue(())) };
         let Err(error) = self.session.attempt("SET CONSTRAINTS ALL IMMEDIATE")? else { return Ok(Continue(())) };
-        let writes = |(statement, _): &(&Statement, &mut Observation)| {
-            statement.is_data_statement() || statement.starts_with("do") || statement.starts_with("call")
-        };
+        let writes =
+            |(statement, _): &(&Statement, &mut Observation)| statement.kind.is_data() || statement.kind.runs_code();
         let mut pairs: Vec<_> = rehearsal.transaction.statements.iter().zip(&mut rehearsal.observations).collect();
         let culprit = pairs.iter().rposition(writes).unwrap_or(pairs.len() - 1);
         let (statement, observation) = pairs.swap_remove(culprit);
@@ -250,11 +255,11 @@ impl Stage {
             && (rehearsal.watch.met_invented_rows || self.meets_invented_rows(&self.work(statement, &before, &after)))
         {
             observation.data_fault = Some(*error);
-            rehearsal.steps.insert(0, Step::Ours("SELECT __sqlvouch.fire_triggers(false)".into()));
+            rehearsal.sent.insert(0, Sent::Ours("SELECT __sqlvouch.fire_triggers(false)".into()));
             return Ok(Continue(()));
         }
-        *observation = self.refused(statement, &Fault::Server(error), "rolled_back");
-        rehearsal.steps.clear();
+        *observation = self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);
+        rehearsal.sent.clear();
         Ok(Break(()))
     }
 }

@@ -93,7 +93,9 @@ pub fn alternatives(base: &str, conditions: &[&str]) -> Vec<String> {
         families.iter().any(|family| base.rsplit('.').next().is_some_and(|name| name.starts_with(family)))
     };
     let mut values: Vec<String> = Vec::new();
-    values.extend((strings.len() > 1).then(|| cycle(&strings)));
+    if strings.len() > 1 {
+        values.push(cycle(&strings));
+    }
     if base.ends_with("[]") {
         values.extend(strings.iter().map(|string| format!("ARRAY[{string}]")).chain(["'{}'".into()]));
     } else if is(&["text", "char", "citext", "bytea"]) {

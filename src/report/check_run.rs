@@ -50,7 +50,7 @@ pub fn annotations(review: &Review) -> Vec<Annotation> {
             Severity::Note => "notice",
         };
         let message = format!("{} ({} cites {})", finding.message, finding.id, finding.depends_on.join(", "));
-        all.push(annotation(subject.path, subject.lines(finding.span), level, &finding.claim, message));
+        all.push(annotation(subject.path, subject.lines(finding.span), level, finding.claim.0, message));
     }
     for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
         all.extend(asked.subjects.iter().map(|subject| {

@@ -4,8 +4,8 @@ use askama::Template;
 
 use super::escape::{cell, fenced};
 use super::{Asked, Subject, counted, findings, gist, headline, questions, shortened, subjects, totals};
-use crate::ledger::check::is_assurance;
 use crate::ledger::{Finding, Row, Severity, Snippet, code, code_list};
+use crate::observation::SqlState;
 use crate::project::config::Mode;
 use crate::project::path::is_sql;
 use crate::review::{Effect, Review, Reviewed, Route, Unreviewed, Verdict};
@@ -98,9 +98,12 @@ impl<'a> View<'a> {
         let is_needed = |one: &Reviewed| {
             one.route == Route::Refused
                 || one.verdict == Verdict::Fail
-                    && one.run.as_ref().is_some_and(|run| run.sqlstate.as_deref() == Some("42501"))
+                    && one.run.as_ref().is_some_and(|run| run.sqlstate == Some(SqlState::INSUFFICIENT_PRIVILEGE))
         };
-        self.review.owner.as_deref().filter(is_handle).filter(|_| self.review.statements.iter().any(is_needed))
+        if !self.review.statements.iter().any(is_needed) {
+            return None;
+        }
+        self.review.owner.as_deref().filter(is_handle)
     }
 
     fn deciding(&self, deciding: bool) -> Vec<&Asked<'a>> {
@@ -189,6 +192,6 @@ fn snippet_block(snippet: &Snippet) -> String {
 }
 
 fn assurances(reviewed: &Reviewed) -> String {
-    let given = reviewed.ledger.findings.iter().filter(|finding| is_assurance(&finding.claim));
+    let given = reviewed.ledger.findings.iter().filter(|finding| finding.claim.is_assurance());
     given.map(|finding| format!(" · {} ({})", finding.claim, finding.depends_on.join(", "))).collect()
 }

@@ -9,7 +9,7 @@ pub mod text;
 
 use std::collections::HashMap;
 
-use crate::ledger::check::{Checked, is_assurance};
+use crate::ledger::check::Checked;
 use crate::ledger::{Finding, Question, Severity};
 use crate::project::config::Mode;
 use crate::review::{Effect, Review, Verdict};
@@ -64,7 +64,7 @@ pub fn findings(review: &Review) -> Vec<(Subject<'_>, &Finding)> {
     let shown = subjects(review).filter(|subject| subject.verdict != Verdict::Held);
     let mut all: Vec<_> =
         shown.flat_map(|subject| subject.ledger.findings.iter().map(move |finding| (subject, finding))).collect();
-    all.retain(|(_, finding)| !is_assurance(&finding.claim));
+    all.retain(|(_, finding)| !finding.claim.is_assurance());
     all.sort_by_key(|(_, finding)| finding.severity);
     all
 }
@@ -87,14 +87,6 @@ pub fn questions(review: &Review) -> Vec<Asked<'_>> {
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub fn severity_name(severity: Severity) -> &'static str {
-    match severity {
-        Severity::Blocking => "blocking",
-        Severity::Warning => "warning",
-        Severity::Note => "note",
-    }
 }
 
 /// The verdict in one line, which holds no text of a user's.

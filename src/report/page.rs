@@ -4,8 +4,7 @@ use askama::Template;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{gist, headline, severity_name, subjects, totals};
-use crate::ledger::check::is_assurance;
+use super::{gist, headline, subjects, totals};
 use crate::review::{Review, Reviewed, Verdict};
 
 #[derive(Template)]
@@ -25,7 +24,7 @@ struct Timeline<'a> {
 impl Timeline<'_> {
     /// The mode, and a class that says whether it blocks writes and whether it is held over from before.
     fn cell(&self, statement: &Reviewed, relation: &str) -> (String, String) {
-        let Some(lock) = statement.locks.iter().find(|lock| lock.relation == relation) else {
+        let Some(lock) = statement.locks.iter().find(|lock| *lock.relation == *relation) else {
             return Default::default();
         };
         let class = format!(
@@ -45,7 +44,7 @@ fn parts(message: &str) -> Vec<(bool, &str)> {
 pub fn render(review: &Review) -> String {
     let timeline = |statements| {
         let relations: std::collections::BTreeSet<&str> =
-            <[Reviewed]>::iter(statements).flat_map(|one| &one.locks).map(|lock| lock.relation.as_str()).collect();
+            <[Reviewed]>::iter(statements).flat_map(|one| &one.locks).map(|lock| &*lock.relation).collect();
         (!relations.is_empty()).then(|| Timeline { statements, relations: relations.into_iter().collect() })
     };
     let timelines = review.statements.chunk_by(|one, next| one.path == next.path).filter_map(timeline).collect();

@@ -24,7 +24,7 @@ pub fn render(review: &Review) -> Value {
             Severity::Warning => "warning",
             Severity::Note => "note",
         };
-        let mut one = result(&finding.claim, level, &finding.message, subject.path, subject.lines(finding.span));
+        let mut one = result(finding.claim.0, level, &finding.message, subject.path, subject.lines(finding.span));
         one["properties"] = json!({ "id": finding.id, "depends_on": finding.depends_on });
         results.push(one);
     }

@@ -4,7 +4,6 @@ use annotate_snippets::{AnnotationKind, Group, Level, Message, Origin, Renderer,
 
 use super::escape::one_line;
 use super::{Asked, Subject, findings, gist, headline, questions, totals};
-use crate::ledger::check::is_assurance;
 use crate::ledger::{Finding, Row, Severity};
 use crate::project::config::Mode;
 use crate::review::{Effect, Review, Verdict};
@@ -39,7 +38,7 @@ fn of_finding<'a>(subject: &Subject<'a>, finding: &'a Finding) -> Group<'a> {
         Severity::Note => Level::NOTE,
     };
     let group = located(
-        Group::with_title(level.primary_title(one_line(&finding.message)).id(&finding.claim)),
+        Group::with_title(level.primary_title(one_line(&finding.message)).id(finding.claim.0)),
         subject,
         finding.span,
     );
@@ -79,7 +78,7 @@ fn remarks(review: &Review) -> Vec<String> {
             .ledger
             .findings
             .iter()
-            .filter(|finding| is_assurance(&finding.claim) && review.verdict != Verdict::Held);
+            .filter(|finding| finding.claim.is_assurance() && review.verdict != Verdict::Held);
         rest.push(format!(
             "pass: {}  {}{}",
             one.statement.place(),

@@ -1,65 +1,47 @@
-//! `card export` for a repository.
+//! `card export` for a repository: the first two stages, and no change.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use anyhow::{Result, bail};
-
-use super::baseline::Site;
-use super::{Request, stops};
+use super::plan::{Schema, SchemaSource};
+use super::{Machine, Request, baseline};
 use crate::card::Card;
+use crate::error::{Error, Result, require};
+use crate::observation::Gap;
 use crate::project::files::Files;
-use crate::project::{Project, config};
-use crate::rehearsal::Cache;
-use crate::rehearsal::engine::Engines;
+use crate::project::{Database, Project, config};
 
-/// The card that a repository's whole history gives, and what is missing from it.
-pub fn export_card(
-    files: &dyn Files,
-    name: Option<&str>,
-    engines: &Engines,
-    cache: Option<&Cache>,
-    progress: &dyn Fn(&str),
-) -> Result<(Arc<Card>, Vec<String>)> {
+/// The card that a repository's whole history gives, and the accepted gaps in it.
+pub fn export_card(files: &dyn Files, name: Option<&str>, machine: Machine) -> Result<(Card, Vec<Gap>)> {
     let project = Project::read(files, files)?;
-    let names = || project.databases.iter().map(|database| database.name()).collect::<Vec<_>>().join(", ");
-    let database = match &project
-        .databases
-        .iter()
-        .filter(|database| name.is_none_or(|name| database.name() == name))
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => *only,
-        _ if project.databases.is_empty() => {
-            bail!("no migrations, dump or card were found; name them in {}", config::FILE)
-        }
-        _ => bail!("choose a database with --database: {}", names()),
-    };
-    let unchanged = BTreeSet::new();
-    let request = Request::of_paths(files, &unchanged, engines, cache, progress);
-    let mut database = database.clone();
+    let mut database = choose(&project, name)?.clone();
     // The card file may be the one that is about to be overwritten.
     if database.config.roots().count() > 1 {
         database.config.card = None;
     }
-    let site = Site::new(&request, &project.config, &database)?;
-    if let Some(stop) = site.refusal() {
-        bail!("{}", stop.text);
+    let unchanged = BTreeSet::new();
+    let request = Request::of_paths(files, &unchanged, machine);
+    let schema = Schema::read(&request, &project, &database, database.history(files)?, None)?;
+    let known = baseline::build(&schema, None, machine)?.known;
+    if let Some(stop) = &known.refusal {
+        return Err(Error::input(&stop.text));
     }
-    let built = site.build(files, &database.history(files)?)?;
-    let (accepted, open): (Vec<_>, Vec<_>) = built.gaps.iter().partition(|gap| database.config.accept_gaps.covers(gap));
-    if let Some(gap) = open.first() {
-        bail!(
-            "the history does not replay whole: {}: {}\nSettle it in {}:\n{}",
-            gap.path,
-            gap.cause,
-            config::FILE,
-            stops::gap_line(&database, &open)
-        );
+    if let Some(gap) = known.open_gaps.first() {
+        let line = baseline::gap_line(&database, gap);
+        let Gap { path, cause, .. } = gap;
+        return Err(Error::Input(format!(
+            "the history does not replay whole: {path}: {cause}\nSettle it in {}:\n{line}",
+            config::FILE
+        )));
     }
-    let is_complete = accepted.is_empty() && site.card.as_ref().is_none_or(|card| card.complete);
-    Ok((
-        Arc::new(Card { complete: is_complete, ..Card::clone(&built.stage.base) }),
-        accepted.iter().map(|gap| format!("{}: {}", gap.path, gap.cause)).collect(),
-    ))
+    let complete = known.gaps.is_empty() && !matches!(known.source, SchemaSource::Excerpt(_));
+    Ok((Card { complete, ..Card::clone(&known.card) }, known.gaps.clone()))
+}
+
+fn choose<'a>(project: &'a Project, name: Option<&str>) -> Result<&'a Database> {
+    require!(!project.databases.is_empty(), "no migrations, dump or card were found; name them in {}", config::FILE);
+    let is_named = |database: &&Database| name.is_none_or(|name| database.name() == name);
+    let named: Vec<&Database> = project.databases.iter().filter(is_named).collect();
+    let names: Vec<&str> = project.databases.iter().map(Database::name).collect();
+    require!(named.len() == 1, "choose a database with --database: {}", names.join(", "));
+    Ok(named[0])
 }

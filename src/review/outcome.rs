@@ -6,24 +6,26 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::card::Card;
-use crate::change::{Lock, RunRecord};
 use crate::ledger::check::Checked;
 use crate::ledger::{Ledger, Severity};
+use crate::observation::{Lock, RunRecord};
 use crate::project::config::Mode;
 use crate::sql::Statement;
 
 const FORMAT: u32 = 1;
 
 /// Worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Fail,
     Held,
     Pass,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Conclusion {
     Failure,
     ActionRequired,
@@ -66,7 +68,7 @@ pub struct Review {
     pub owner: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Unreviewed {
     pub path: String,
     pub reason: String,
@@ -92,11 +94,11 @@ pub struct Reviewed {
     #[serde(skip)]
     pub tables: BTreeSet<String>,
     #[serde(skip)]
-    pub standing: Standing,
+    pub free_form: FreeFormConditions,
 }
 
 /// What decides whether a free-form pass may see a statement.
-pub struct Standing {
+pub struct FreeFormConditions {
     pub is_read_only: bool,
     pub has_complete_card: bool,
     pub may_reach_a_model: bool,
@@ -122,27 +124,18 @@ impl Verdict {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Fail => "fail",
-            Self::Held => "held",
-            Self::Pass => "pass",
-        }
+        self.into()
     }
 }
 
 impl Conclusion {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Failure => "failure",
-            Self::ActionRequired => "action_required",
-            Self::Neutral => "neutral",
-            Self::Success => "success",
-        }
+        self.into()
     }
 }
 
 impl Review {
-    pub fn new(id: &str) -> Self {
+    pub fn new(id: &str, mode: Mode, owner: Option<String>) -> Self {
         Self {
             format: FORMAT,
             review_id: id.to_owned(),
@@ -152,8 +145,8 @@ impl Review {
             files: Vec::new(),
             notes: Vec::new(),
             on_the_word_of: BTreeSet::new(),
-            mode: Mode::Gate,
-            owner: None,
+            mode,
+            owner,
         }
     }
 

@@ -1,56 +1,59 @@
 //! `-- sqlvouch: allow RULE REASON`.
 
-use crate::change::Settings;
-use crate::ledger::{Entry, Kind, Ledger, Question, Source, code};
-use crate::sql::directive::Directive;
+use crate::ledger::{Entry, Kind, RuleId, Source, code};
+use crate::settings::Settings;
+use crate::sql::directive::{Directive, Instruction};
 
+#[derive(Clone, Debug)]
 pub struct Waiver {
-    pub rule: &'static str,
+    pub rule: RuleId,
     pub reason: String,
-    place: String,
+    /// Of the comment.
+    pub line: usize,
 }
 
 impl Waiver {
-    pub fn entry(&self) -> Entry {
-        Entry::new(Source::Human, Kind::Waiver, self.rule).value(&self.reason).origin(&self.place)
+    /// `place` is that of the statement or file that it covers.
+    pub fn entry(&self, place: &str) -> Entry {
+        Entry::new(Source::Human, Kind::Waiver, self.rule.0).value(&self.reason).origin(place)
     }
 }
 
-pub fn line(rule: &str) -> String {
+/// The line to paste.
+pub fn line(rule: RuleId) -> String {
     format!("-- sqlvouch: allow {rule} REASON")
 }
 
-/// A directive that has no effect leaves a question that says why.
-pub fn read(
-    directives: impl Iterator<Item = Directive>,
-    place: &str,
-    settings: &Settings,
-    ledger: &mut Ledger,
-) -> Vec<Waiver> {
-    let mut waivers = Vec::new();
-    for directive in directives {
-        let (name, fault) = match directive {
-            Directive::Allow { rule, reason } => match super::named(&rule) {
-                Err(_) => (rule, "there is no such rule"),
-                Ok(known) if !known.can_be_excused() => (rule, "that rule cannot be waived"),
-                Ok(_) if reason == "REASON" => (rule, "a waiver needs a reason in place of `REASON`"),
-                Ok(_) if reason.is_empty() => (rule, "a waiver needs a reason after the rule's name"),
-                Ok(_) if settings.second_person => {
-                    (rule, "`second_person` is on, so another person must override the check")
-                }
-                Ok(known) => {
-                    waivers.push(Waiver { rule: known.name, reason, place: place.into() });
-                    continue;
-                }
-            },
-            Directive::Unknown(words) => (words, "the directives are `allow`, `card` and `no-transaction`"),
-            Directive::NoTransaction | Directive::Card(_) => continue,
-        };
-        ledger.ask(Question {
-            name: format!("directive_{name}"),
-            text: format!("The comment about {} has no effect: {fault}.", code(&name)),
-            ..Question::default()
-        });
+/// A directive that can never have an effect.
+pub struct Void {
+    pub subject: String,
+    pub cause: &'static str,
+}
+
+impl Void {
+    pub fn sentence(&self, place: &str) -> String {
+        format!("The comment about {} at {} has no effect: {}.", code(&self.subject), code(place), self.cause)
     }
-    waivers
+}
+
+/// `None` for a directive that is no waiver.
+pub fn read(directive: &Directive, settings: &Settings) -> Option<Result<Waiver, Void>> {
+    let void = |subject: &str, cause| Some(Err(Void { subject: subject.to_owned(), cause }));
+    let (name, reason) = match &directive.instruction {
+        Instruction::Allow { rule, reason } => (rule, reason),
+        Instruction::Unknown(words) => return void(words, "the directives are `allow`, `card` and `no-transaction`"),
+        Instruction::NoTransaction | Instruction::Card(_) => return None,
+    };
+    let Ok(rule) = super::named(name) else { return void(name, "there is no such rule") };
+    if !rule.can_be_excused() {
+        void(name, "that rule cannot be waived")
+    } else if reason == "REASON" {
+        void(name, "a waiver needs a reason in place of `REASON`")
+    } else if reason.is_empty() {
+        void(name, "a waiver needs a reason after the rule's name")
+    } else if settings.second_person {
+        void(name, "`second_person` is on, so another person must override the check")
+    } else {
+        Some(Ok(Waiver { rule: rule.id, reason: reason.clone(), line: directive.line }))
+    }
 }

@@ -13,13 +13,11 @@ use serde::Serialize;
 
 use crate::card::Card;
 use crate::ledger::{Ids, Kind, Ledger};
-use crate::model::Model;
+use crate::model::{Brief, Model};
 use crate::project::config;
 use crate::project::files::InMemory;
 use crate::project::path::is_sql;
-use crate::rehearsal::Cache;
-use crate::rehearsal::engine::Engines;
-use crate::review::{self, Request, Reviewed, Verdict};
+use crate::review::{self, Machine, Request, Reviewed, Verdict};
 use crate::sql::Statement;
 use crate::sql::bind::{Origin, bind};
 use crate::sql::split::split;
@@ -37,9 +35,7 @@ pub struct Options<'a> {
     pub judge: Option<&'a Model>,
     pub repeat: usize,
     pub is_typed_orm: bool,
-    pub engines: &'a Engines,
-    pub cache: Option<&'a Cache>,
-    pub progress: &'a dyn Fn(&str),
+    pub machine: Machine<'a>,
 }
 
 #[derive(Serialize)]
@@ -71,7 +67,12 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
         let mut rounds: Vec<Vec<bool>> = Vec::new();
         for repeat in 0..options.repeat {
             let judged = fixtures.iter().zip(&statements).map(|(fixture, own)| {
-                (options.progress)(&format!("Judging {} (round {} of {})", fixture.id, repeat + 1, options.repeat));
+                (options.machine.progress)(&format!(
+                    "Judging {} (round {} of {})",
+                    fixture.id,
+                    repeat + 1,
+                    options.repeat
+                ));
                 judge_allows(model, own, repeat)
             });
             rounds.push(judged.collect::<Result<_>>()?);
@@ -116,7 +117,7 @@ fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Revi
     ];
     let files: InMemory =
         own.map(|(path, text)| (path.to_owned(), text.to_owned())).into_iter().chain(drafts.clone()).collect();
-    let review = review::run(&Request::of_paths(&files, &changed, options.engines, options.cache, options.progress))?;
+    let review = review::run(&Request::of_paths(&files, &changed, options.machine))?;
     let mut by_path: HashMap<String, Vec<Reviewed>> = HashMap::new();
     for one in review.statements {
         if let Some(gap) = one.ledger.given(Kind::CatalogGap).next() {
@@ -149,7 +150,9 @@ fn judge_allows(model: &Model, statements: &[Reviewed], repeat: usize) -> Result
     for one in statements {
         let mut ledger = Ledger::default();
         ledger.assumptions = one.ledger.assumptions.clone();
-        allows &= review::second_opinion(model, one, ledger, &mut Ids::default(), repeat).1 == Verdict::Pass;
+        let brief = Brief { statement: &one.statement, card: &one.card, tables: &one.tables };
+        allows &=
+            Verdict::of(&review::second_opinion(model, &brief, ledger, &mut Ids::default(), repeat)) == Verdict::Pass;
         if let Some(trouble) = model.outage() {
             bail!("the judge cannot be scored: {trouble}");
         }

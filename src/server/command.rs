@@ -22,7 +22,9 @@ pub enum Command {
 
 /// What follows `/sqlvouch` on each line that starts with it. Quoted text, code and hidden comments hold no command.
 pub fn lines_in(comment: &str) -> Vec<String> {
-    let (mut found, mut quotes, mut starts_line) = (Vec::new(), 0, false);
+    let mut found = Vec::new();
+    let mut quotes = 0;
+    let mut starts_line = false;
     for (event, place) in Parser::new(comment).into_offset_iter() {
         match event {
             Event::Start(Tag::BlockQuote(_)) => quotes += 1,
@@ -31,11 +33,9 @@ pub fn lines_in(comment: &str) -> Vec<String> {
             Event::Text(_) if starts_line && quotes == 0 => {
                 let line = comment[place.start..].lines().next().unwrap_or_default();
                 let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-                found.extend(
-                    first.eq_ignore_ascii_case(PREFIX).then(|| {
-                        rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect()
-                    }),
-                );
+                if first.eq_ignore_ascii_case(PREFIX) {
+                    found.push(rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect());
+                }
             }
             _ => {}
         }

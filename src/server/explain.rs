@@ -5,8 +5,14 @@ use serde_json::Value;
 use crate::ledger::code;
 use crate::rules;
 
-/// A line for the finding or row with this id and for each row that it cites, and the page of its rule.
-pub fn explain(report: &Value, id: &str) -> (Vec<String>, Option<&'static str>) {
+pub struct Explanation {
+    /// One for the finding or row, and one for each row that it cites.
+    pub lines: Vec<String>,
+    /// That of its rule.
+    pub page: Option<&'static str>,
+}
+
+pub fn explain(report: &Value, id: &str) -> Explanation {
     let find = |list: &str, id: &str| {
         let ledgers = ["statements", "files"]
             .into_iter()
@@ -43,5 +49,5 @@ pub fn explain(report: &Value, id: &str) -> (Vec<String>, Option<&'static str>) 
         lines.extend(cited.map(describe));
     }
     let rule = finding.map_or(id.to_owned(), |finding| text(finding, "claim"));
-    (lines, rules::named(&rule).ok().map(|rule| rule.page))
+    Explanation { lines, page: rules::named(&rule).ok().map(|rule| rule.page) }
 }

@@ -7,14 +7,14 @@ use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Service;
-use crate::github::Fault;
+use crate::github::ids::InstallationId;
 use crate::rehearsal::Cache;
 
 const INTERVAL: Duration = Duration::from_secs(300);
 /// GitHub keeps deliveries for this long.
 const KEPT_BY_GITHUB: TimeDelta = TimeDelta::days(3);
 
-pub(super) async fn keep_house(service: &Service) {
+pub(super) async fn run(service: &Service) {
     let rounds = async {
         let mut since = Utc::now() - KEPT_BY_GITHUB;
         loop {
@@ -47,7 +47,7 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
         if settled.insert(&delivery.guid) && attempts() < 4 && !service.store.has_delivery(&delivery.guid).await? {
             tracing::info!(delivery = delivery.guid, "asking for a missed delivery");
             match service.app.redeliver(delivery).await {
-                Err(error) if matches!(Fault::status_of(&error), Some(400 | 404 | 422)) => {
+                Err(error) if matches!(error.status(), Some(400 | 404 | 422)) => {
                     tracing::warn!(error = format!("{error:#}"), "GitHub will not resend it")
                 }
                 other => other?,
@@ -63,7 +63,8 @@ async fn tidy(service: &Service) -> Result<()> {
         Cache { directory: service.settings.data_directory.join("cache"), most_bytes: service.settings.cache_bytes };
     // An uninstall reaches one replica, and the others learn of it here.
     for directory in std::fs::read_dir(&cache.directory).into_iter().flatten().flatten() {
-        if let Some(installation) = directory.file_name().to_str().and_then(|name| name.parse().ok())
+        if let Some(installation) =
+            directory.file_name().to_str().and_then(|name| name.parse().ok().map(InstallationId))
             && !service.store.knows_installation(installation).await?
         {
             std::fs::remove_dir_all(directory.path())?;

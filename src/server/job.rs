@@ -1,26 +1,14 @@
 //! One attempt at a job: read the current state, review it, and publish. Any step may be cut off and repeated.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-
+use super::error::{JobError, Result};
 use super::reviewer::{self, Input};
-use super::{Service, obey};
-use crate::github::{CheckRun, Completion, Fault, Repository};
+use super::{Service, run_commands};
+use crate::github::{CheckRun, Completion, Repository};
 use crate::sql::sha256;
-use crate::store::{self, CommandState, Job, Target};
-
-/// Another worker has the job now.
-#[derive(Debug)]
-pub struct LeaseLost;
-
-impl fmt::Display for LeaseLost {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("the lease has passed to another worker")
-    }
-}
+use crate::store::{CommandState, Job, StoredCommand, Subject, Target};
 
 /// The commit that is to be judged, and what it is judged against.
 #[derive(Default)]
@@ -39,9 +27,9 @@ pub(super) struct Attempt<'a> {
     pub repository: Repository,
 }
 
-fn bears_on_the_review(said: &store::Said) -> bool {
-    said.state == CommandState::Accepted
-        && ["assume", "forget", "override"].iter().any(|verb| said.line.to_lowercase().starts_with(verb))
+fn bears_on_the_review(command: &StoredCommand) -> bool {
+    command.state == CommandState::Accepted
+        && ["assume", "forget", "override"].iter().any(|verb| command.line.to_lowercase().starts_with(verb))
 }
 
 /// For a check whose review will never end.
@@ -65,58 +53,66 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn external_id(&self) -> String {
-        if self.target.merge_group.is_some() { "merge-group".into() } else { self.target.number.to_string() }
+        match self.target.subject {
+            Subject::PullRequest(number) => number.to_string(),
+            Subject::MergeGroup(..) => "merge-group".into(),
+        }
     }
 
     pub async fn hold_lease(&self) -> Result<()> {
-        ensure!(self.service.store.renew(self.job, self.service.settings.lease).await?, LeaseLost);
-        Ok(())
+        let is_ours = self.service.store.renew(self.job, self.service.settings.lease).await?;
+        if is_ours { Ok(()) } else { Err(JobError::LeaseLost) }
     }
 
     pub async fn state(&self) -> Result<State> {
-        let group = self.target.merge_group.as_ref();
-        let mut state = match self.repository.pull_request(self.target.number).await {
-            Ok(pull) => State {
-                head: pull.head.sha,
-                base: pull.base.name,
-                author: pull.user.map(|user| user.login),
-                is_open: pull.state == "open",
-            },
-            // A merge group's name need not lead to a pull request.
-            Err(error) if group.is_some() && Fault::status_of(&error) == Some(404) => State::default(),
-            Err(error) => return Err(error),
-        };
+        let group = self.target.merge_group();
+        let mut state = State::default();
+        if let Some(number) = self.target.pull_request() {
+            match self.repository.pull_request(number).await {
+                Ok(pull) => {
+                    let author = pull.user.map(|user| user.login);
+                    state = State { head: pull.head.sha, base: pull.base.name, author, is_open: pull.state == "open" };
+                }
+                // A merge group's name need not lead to a pull request.
+                Err(error) if group.is_some() && error.status() == Some(404) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
         if let Some(group) = group {
-            (state.head, state.is_open) = (group.head_sha.clone(), true);
+            state.head.clone_from(&group.head_sha);
+            state.is_open = true;
         }
         Ok(state)
     }
 
     pub async fn run(&self) -> Result<()> {
-        let (store, target) = (&self.service.store, self.target);
+        let store = &self.service.store;
+        let target = self.target;
         let state = self.state().await?;
         let cancelled = superseded(&state);
         for head in store.open_checks(target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
             self.close_checks(head, &cancelled).await?;
         }
-        if target.merge_group.is_none() {
-            obey::pending(self.service, &self.repository, target, state.author.as_deref()).await?;
+        if let Subject::PullRequest(number) = target.subject {
+            run_commands::pending(self.service, &self.repository, target, number, state.author.as_deref()).await?;
         }
         if !state.is_open {
             return Ok(());
         }
 
-        let base = match &target.merge_group {
+        let base = match target.merge_group() {
             Some(group) => group.base_sha.clone(),
             None => self.repository.tip(&state.base).await?,
         };
-        let (mut commands, last) = (store.commands(target).await?, store.last_review(target, i64::MAX).await?);
-        let follows_refusal = commands.last().is_some_and(|said| {
-            said.state == CommandState::Refused && last.as_ref().is_some_and(|last| last.created_at <= said.said_at)
+        let mut commands = store.commands(target).await?;
+        let last = store.last_review(target, i64::MAX).await?;
+        let follows_refusal = commands.last().is_some_and(|command| {
+            command.state == CommandState::Refused
+                && last.as_ref().is_some_and(|last| last.created_at <= command.said_at)
         });
         commands.retain(bears_on_the_review);
-        let said: Vec<_> = commands.iter().map(|said| (said.comment_id, said.position)).collect();
-        let own_inputs = sha256(&format!("{} {} {said:?}", state.head, state.base));
+        let places: Vec<_> = commands.iter().map(|command| (command.comment_id.0, command.position)).collect();
+        let own_inputs = sha256(&format!("{} {} {places:?}", state.head, state.base));
         let inputs = format!("{own_inputs} {base}");
         // A refused command starts no review, even though the base branch has moved.
         let unchanged = if follows_refusal { &own_inputs } else { &inputs };
@@ -133,26 +129,28 @@ impl<'a> Attempt<'a> {
             self.repository.complete_check(stray, &cancelled, async || self.hold_lease().await).await?;
         }
         if is_published {
-            return store.note_closed_check(target, &state.head).await;
+            return Ok(store.note_closed_check(target, &state.head).await?);
         }
         let check = self.open_check(&state.head, current).await?;
 
         let began = Instant::now();
         let output = reviewer::review(self.service.clone(), self.input(&state, &base, commands).await?).await?;
         self.service.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
-        let now = if target.merge_group.is_some() { None } else { Some(self.state().await?) };
-        if now.is_some_and(|now| now.head != state.head || now.base != state.base || !now.is_open) {
-            return store.enqueue(target).await;
+        if target.merge_group().is_none() {
+            let now = self.state().await?;
+            if now.head != state.head || now.base != state.base || !now.is_open {
+                return Ok(store.enqueue(target).await?);
+            }
         }
         self.publish(&state.head, &check, inputs, &output).await
     }
 
     /// The changed files come from the trees, since the lists that GitHub makes of them are cut short.
-    async fn input(&self, state: &State, base: &str, commands: Vec<store::Said>) -> Result<Input> {
+    async fn input(&self, state: &State, base: &str, commands: Vec<StoredCommand>) -> Result<Input> {
         let cache = self.service.cache(self.target);
         let fork = self.repository.merge_base(base, &state.head).await?;
-        let (base_tree, head) =
-            (Arc::new(self.repository.tree(base, &cache).await?), self.repository.tree(&state.head, &cache).await?);
+        let base_tree = Arc::new(self.repository.tree(base, &cache).await?);
+        let head = self.repository.tree(&state.head, &cache).await?;
         let fork = if fork == base { base_tree.clone() } else { Arc::new(self.repository.tree(&fork, &cache).await?) };
         let mut changed = head.changed_from(&fork);
         changed.retain(|path| head.blob_id(path) != base_tree.blob_id(path));
@@ -173,14 +171,14 @@ impl<'a> Attempt<'a> {
         self.hold_lease().await?;
         match in_progress {
             Some(check) => Ok(check),
-            None => self.repository.start_check(head, &self.external_id()).await,
+            None => Ok(self.repository.start_check(head, &self.external_id()).await?),
         }
     }
 
     pub async fn close_checks(&self, head: &str, completion: &Completion) -> Result<()> {
         let checks = match self.repository.own_checks(head, &self.external_id()).await {
             // A force push can take the commit away.
-            Err(error) if matches!(Fault::status_of(&error), Some(404 | 422)) => Vec::new(),
+            Err(error) if matches!(error.status(), Some(404 | 422)) => Vec::new(),
             other => other?,
         };
         for check in checks.iter().filter(|check| !check.is_completed()) {
@@ -188,6 +186,6 @@ impl<'a> Attempt<'a> {
             self.service.store.outdate_reviews(self.target).await?;
             self.repository.complete_check(check, completion, async || self.hold_lease().await).await?;
         }
-        self.service.store.note_closed_check(self.target, head).await
+        Ok(self.service.store.note_closed_check(self.target, head).await?)
     }
 }

@@ -1,15 +1,17 @@
 //! The GitHub App: routes that store jobs, and workers that run them.
 
 mod command;
+mod declarations;
+mod error;
+mod event;
 mod explain;
 mod housekeeping;
 mod job;
 mod metrics;
-mod obey;
 mod publish;
 mod reviewer;
+mod run_commands;
 pub mod setup;
-mod standing;
 mod webhook;
 mod worker;
 
@@ -29,6 +31,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
 use crate::github::App;
+use crate::github::ids::InstallationId;
 use crate::model::Endpoint;
 use crate::rehearsal::engine::Engines;
 use crate::store::{Store, Target};
@@ -66,7 +69,7 @@ struct Service {
 }
 
 impl Service {
-    fn installation_cache(&self, installation: i64) -> PathBuf {
+    fn installation_cache(&self, installation: InstallationId) -> PathBuf {
         self.settings.data_directory.join("cache").join(installation.to_string())
     }
 
@@ -91,7 +94,8 @@ pub async fn serve(settings: Settings) -> Result<()> {
         .await
         .with_context(|| format!("SQLVOUCH_LISTEN: cannot listen on {}", settings.listen))?;
     store.free_dead_leases().await?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     tracing::info!(address = %listener.local_addr()?, workers = settings.workers, postgres = ?settings.engines.majors(), "listening");
 
     let service = Arc::new(Service {
@@ -118,7 +122,7 @@ pub async fn serve(settings: Settings) -> Result<()> {
     let routes =
         axum::serve(listener, router).with_graceful_shutdown(async move { for_shutdown.stopped().await }).into_future();
     let workers = futures_util::future::join_all((0..service.settings.workers).map(|_| worker::work(&service)));
-    let (routes, ..) = tokio::join!(tokio::spawn(routes), workers, housekeeping::keep_house(&service), stop);
+    let (routes, ..) = tokio::join!(tokio::spawn(routes), workers, housekeeping::run(&service), stop);
     Ok(routes??)
 }
 

@@ -1,17 +1,19 @@
 //! The end of an attempt: store the review, write the comment, and complete the check.
 
-use anyhow::Result;
 use askama::Template;
 
+use super::declarations::declarations;
+use super::error::Result;
 use super::job::Attempt;
 use super::reviewer::Output;
-use super::standing::standing;
-use crate::github::{CheckRun, Completion, Fault};
+use crate::github::ids::PullNumber;
+use crate::github::{CheckRun, Completion};
 use crate::ledger::code;
+use crate::project::config::Mode;
 use crate::report::comment::{self, MARKER};
 use crate::report::{self, check_run, page};
 use crate::review::{Conclusion, Effect, Review, Unreviewed};
-use crate::store::{self, StoredReview};
+use crate::store::{self, StoredReview, Subject};
 
 #[derive(Template)]
 #[template(path = "no_sql.md")]
@@ -24,21 +26,29 @@ struct GaveUp<'a> {
     overridden: Option<&'a str>,
 }
 
+#[derive(PartialEq)]
+enum Commenting {
+    Always,
+    /// To keep a comment that is there true.
+    OnlyToUpdate,
+}
+
 impl Attempt<'_> {
     /// The check is completed last, so a completed one means that all is done.
     pub(super) async fn publish(&self, head: &str, check: &CheckRun, inputs: String, output: &Output) -> Result<()> {
-        let (review, overridden) = (&output.review, output.overridden.as_deref());
+        let review = &output.review;
+        let overridden = output.overridden.as_deref();
         let mut completion = self.store(head, check, inputs, output).await?;
-        self.comment(
-            &if review.is_empty() { NoSql.to_string() } else { comment::render(review, overridden) },
-            !review.is_empty(),
-        )
-        .await?;
+        if review.is_empty() {
+            self.comment(&NoSql.to_string(), Commenting::OnlyToUpdate).await?;
+        } else {
+            self.comment(&comment::render(review, overridden), Commenting::Always).await?;
+        }
 
         let title = if review.is_empty() { "No SQL in this change".into() } else { report::headline(review) };
         completion.title = if overridden.is_some() { format!("Overridden. {title}") } else { title };
-        (completion.summary, completion.annotations) =
-            (check_run::summary(review, overridden), check_run::annotations(review));
+        completion.summary = check_run::summary(review, overridden);
+        completion.annotations = check_run::annotations(review);
         self.complete(head, check, completion).await?;
         tracing::info!(
             job = self.target.key(),
@@ -60,19 +70,20 @@ impl Attempt<'_> {
             let mut checks = self.repository.own_checks(&state.head, &self.external_id()).await?;
             let check = self.open_check(&state.head, checks.pop_if(|check| !check.is_completed())).await?;
             // It is stored as a review of this one commit, so that it can be overridden.
-            let (mut review, sql_digest) =
-                (Review::new(&uuid::Uuid::new_v4().to_string()), format!("{} {}", state.head, state.base));
+            let mut review = Review::new(&uuid::Uuid::new_v4().to_string(), Mode::Gate, None);
+            let sql_digest = format!("{} {}", state.head, state.base);
             review.not_reviewed.push(Unreviewed {
                 path: "the whole change".into(),
                 reason: reason.clone(),
                 effect: Effect::Holds,
             });
-            let overridden = standing(&self.service.store.commands(self.target).await?, None).override_of(&sql_digest);
+            let overridden =
+                declarations(&self.service.store.commands(self.target).await?, None).override_of(&sql_digest);
             let summary = GaveUp { reason: &reason, overridden: overridden.as_deref() }.to_string();
             let output =
                 Output { review: review.concluded(), exchanges: serde_json::json!([]), sql_digest, overridden };
             let completion = self.store(&state.head, &check, String::new(), &output).await?;
-            let _ = self.comment(&format!("{MARKER}\n{summary}"), false).await;
+            let _ = self.comment(&format!("{MARKER}\n{summary}"), Commenting::OnlyToUpdate).await;
             self.complete(&state.head, &check, Completion { title: title.into(), summary, ..completion }).await?;
         }
         let summary = GaveUp { reason: &reason, overridden: None }.to_string();
@@ -115,7 +126,9 @@ impl Attempt<'_> {
 
     async fn complete(&self, head: &str, check: &CheckRun, mut completion: Completion) -> Result<()> {
         let conclusion = completion.conclusion;
-        if let Some(number) = self.blocked_twin(head).await?.filter(|_| !blocks(conclusion)) {
+        if !blocks(conclusion)
+            && let Some(number) = self.blocked_twin(head).await?
+        {
             completion.conclusion = Conclusion::ActionRequired.name();
             completion.title = format!(
                 "Held: pull request {number} has this commit too and is blocked. Settle or close it, then re-run"
@@ -123,45 +136,38 @@ impl Attempt<'_> {
         }
         self.repository.complete_check(check, &completion, async || self.hold_lease().await).await?;
         self.service.metrics.reviews.get_or_create(&[("conclusion", conclusion)]).inc();
-        self.service.store.note_closed_check(self.target, head).await
+        Ok(self.service.store.note_closed_check(self.target, head).await?)
     }
 
     /// GitHub goes by a commit's latest check, so our green would also open another pull request of this commit.
-    async fn blocked_twin(&self, head: &str) -> Result<Option<i64>> {
-        let (store, own) = (&self.service.store, self.target);
-        for other in store
-            .targets_at(own.installation, own.repository_id, head)
-            .await?
-            .iter()
-            .filter(|other| other.number != own.number)
-        {
-            if store
-                .last_review(other, i64::MAX)
-                .await?
-                .is_some_and(|last| last.head_sha == head && blocks(&last.conclusion))
+    async fn blocked_twin(&self, head: &str) -> Result<Option<PullNumber>> {
+        let store = &self.service.store;
+        for other in store.targets_at(self.target.installation, self.target.repository_id, head).await? {
+            if let Some(number) = other.pull_request()
+                && self.target.pull_request() != Some(number)
+                && let Some(last) = store.last_review(&other, i64::MAX).await?
+                && last.head_sha == head
+                && blocks(&last.conclusion)
             {
-                let pull = self.repository.pull_request(other.number).await?;
+                let pull = self.repository.pull_request(number).await?;
                 if pull.state == "open" && pull.head.sha == head {
-                    return Ok(Some(other.number));
+                    return Ok(Some(number));
                 }
             }
         }
         Ok(None)
     }
 
-    /// Without `may_create`, it only keeps a comment that is there true.
-    async fn comment(&self, body: &str, may_create: bool) -> Result<()> {
-        if self.target.merge_group.is_some() {
-            return Ok(());
-        }
-        let existing = self.repository.own_comments(self.target.number, MARKER).await?;
+    async fn comment(&self, body: &str, commenting: Commenting) -> Result<()> {
+        let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
+        let existing = self.repository.own_comments(number, MARKER).await?;
         self.hold_lease().await?;
-        if existing.is_empty() && !may_create {
+        if existing.is_empty() && commenting == Commenting::OnlyToUpdate {
             return Ok(());
         }
-        match self.repository.set_comment(self.target.number, &existing, body).await {
+        match self.repository.set_comment(number, &existing, body).await {
             // A locked conversation takes no comment, and the check must still have its verdict.
-            Err(error) if Fault::status_of(&error) == Some(403) => {
+            Err(error) if error.status() == Some(403) => {
                 tracing::warn!(error = format!("{error:#}"), "cannot comment")
             }
             other => other?,

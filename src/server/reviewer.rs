@@ -4,22 +4,25 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Service;
-use super::standing::standing;
+use super::declarations::declarations;
+use super::error::Result;
+use crate::error::{Error, ResultExt};
 use crate::github::Tree;
+use crate::ledger::facts::Fact;
 use crate::ledger::{Kind, code};
 use crate::model::Model;
 use crate::project;
+use crate::project::code::may_be_migration;
 use crate::project::config::{self, Config, Mode};
 use crate::project::files::Merged;
 use crate::project::path::{is_sql, is_under};
-use crate::rehearsal::{Cache, EngineTrouble};
-use crate::review::{self, Conclusion, Effect, Request, Review, Scope, Unreviewed};
+use crate::rehearsal::Cache;
+use crate::review::{self, Conclusion, Effect, Machine, Request, Review, Scope, Unreviewed};
 use crate::sql::sha256;
-use crate::store::Said;
+use crate::store::StoredCommand;
 
 pub struct Input {
     pub base: Arc<Tree>,
@@ -28,7 +31,7 @@ pub struct Input {
     /// The name of the base branch.
     pub branch: String,
     pub changed: BTreeSet<String>,
-    pub commands: Vec<Said>,
+    pub commands: Vec<StoredCommand>,
     pub author: Option<String>,
     pub cache: PathBuf,
 }
@@ -44,78 +47,77 @@ pub struct Output {
 /// A panic fails this job and no other.
 pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new()
-        .stack_size(review::STACK_SIZE)
-        .spawn(move || sender.send(run(&service, &input)).is_ok())?;
-    receiver.await.context("the review ended in a fault of sqlvouch's own")?
+    let thread = std::thread::Builder::new().stack_size(review::STACK_SIZE);
+    let work = move || {
+        let output = run(&service, &input);
+        // GitHub's own error comes first, since it says how long to wait.
+        let reads = input.base.check_reads().and(input.fork.check_reads()).and(input.head.check_reads());
+        sender.send(reads.map(|()| output)).is_ok()
+    };
+    thread.spawn(work).map_err(Error::machine)?;
+    let output = receiver.await.map_err(|_| Error::Internal("the review ended in a panic".into()))??;
+    Ok(output?)
 }
 
-fn run(service: &Service, input: &Input) -> Result<Output> {
+fn run(service: &Service, input: &Input) -> Result<Output, Error> {
     let Input { base, fork, head, changed, .. } = input;
-    let config = Config::read(&**base).unwrap_or_default();
-    let standing = standing(&input.commands, input.author.as_deref().filter(|_| config.second_person));
-    let model = service
-        .settings
-        .endpoint
-        .clone()
-        .map(|endpoint| Model::new(endpoint, Some(input.cache.join("model"))))
-        .transpose()?;
+    let settings = &service.settings;
+    // If it is not valid, the review says so.
+    let config = Config::read(&**base).readable()?.unwrap_or_default();
+    let ignored_author = if config.second_person { input.author.as_deref() } else { None };
+    let declared = declarations(&input.commands, ignored_author);
+    let mut model = None;
+    if let Some(endpoint) = &settings.endpoint {
+        model = Some(Model::new(endpoint.clone(), Some(input.cache.join("model"))).map_err(Error::machine)?);
+    }
 
-    let cache = Cache { directory: input.cache.join("histories"), most_bytes: service.settings.cache_bytes };
+    let cache = Cache { directory: input.cache.join("histories"), most_bytes: settings.cache_bytes };
+    let machine = Machine { engines: &settings.engines, cache: Some(&cache), progress: &|_| {} };
     let request = Request {
         head: &Merged::new(&**base, head, changed).since(&**fork),
         scope: Scope::Branch,
-        assumed: &standing.facts,
+        assumed: &declared.facts,
         model: model.as_ref(),
-        ..Request::of_paths(&**base, changed, &service.settings.engines, Some(&cache), &|_| {})
+        ..Request::of_paths(&**base, changed, machine)
     };
-    let result = review::run(&request);
-    base.check_reads().and(fork.check_reads()).and(head.check_reads())?;
-    let mut review = match result {
+    let mut review = match review::run(&request).readable()? {
         Ok(review) => review,
-        Err(error) if error.is::<EngineTrouble>() => return Err(error),
         // The base branch's own files are at fault, and another attempt would not help.
-        Err(error) => unusable_base(&request, config.mode, &error),
+        Err(cause) => unusable_base(&request, config.mode, &cause),
     };
-    // Looking for what a broken configuration affects reads more.
-    base.check_reads()?;
     if !review.is_empty() {
-        review.notes.extend(standing.notes.clone());
-        let kept = standing.facts.iter().map(|fact| {
-            let limit = if fact.kind == Kind::Selectivity {
-                " A committed selectivity of a column answers only a filter by `=` or `IN`."
-            } else {
-                ""
-            };
-            format!("To keep an assumed fact for later pull requests, add {} to the facts file.{limit}", code(fact))
-        });
-        review.notes.extend(kept);
+        review.notes.extend(declared.notes.clone());
+        review.notes.extend(declared.facts.iter().map(how_to_keep));
     }
     let sql_digest = sql_digest(input, &review);
-    let overridden = standing.override_of(&sql_digest).filter(|_| review.conclusion() != Conclusion::Success);
-    Ok(Output {
-        review,
-        exchanges: model.map_or(json!([]), |model| json!(model.exchanges.take())),
-        sql_digest,
-        overridden,
-    })
+    let overridden = if review.conclusion() == Conclusion::Success { None } else { declared.override_of(&sql_digest) };
+    let exchanges = model.map_or(json!([]), |model| json!(model.exchanges.take()));
+    Ok(Output { review, exchanges, sql_digest, overridden })
+}
+
+fn how_to_keep(fact: &Fact) -> String {
+    let mut note = format!("To keep an assumed fact for later pull requests, add {} to the facts file.", code(fact));
+    if fact.kind == Kind::Selectivity {
+        note += " A committed selectivity of a column answers only a filter by `=` or `IN`.";
+    }
+    note
 }
 
 /// Holds every changed file that may be SQL or a migration.
-fn unusable_base(request: &Request, mode: Mode, error: &anyhow::Error) -> Review {
-    let mut review = Review::new(&request.id);
-    let reason =
-        format!("the base branch's configuration, facts or card cannot be used: {}", code(format!("{error:#}")));
+fn unusable_base(request: &Request, mode: Mode, cause: &str) -> Review {
+    let mut review = Review::new(&request.id, mode, None);
+    let reason = format!("the base branch's configuration, facts or card cannot be used: {}", code(cause));
     let histories = project::evident_histories(request.base);
-
     let is_history = |path: &str| histories.iter().any(|directory| is_under(path, directory));
-    let affected = request.changed.iter().filter(|path| is_sql(path) || is_history(path) || *path == config::FILE);
+    let may_be_migration =
+        |path: &str| is_history(path) || may_be_migration(path) || request.head.submodule(path).is_some();
+    let affected =
+        request.changed.iter().filter(|path| is_sql(path) || may_be_migration(path) || *path == config::FILE);
     review.not_reviewed.extend(affected.map(|path| Unreviewed {
         path: path.clone(),
         reason: reason.clone(),
         effect: Effect::Holds,
     }));
-    review.mode = mode;
     review.concluded()
 }
 

@@ -64,7 +64,8 @@ pub async fn run(options: Options) -> Result<()> {
     let mut manifest: Value = serde_saphyr::from_str(include_str!("../../app.yml"))?;
     manifest["redirect_url"] = format!("{address}/callback").into();
     if let Some(url) = &options.public_url {
-        (manifest["url"], manifest["hook_attributes"]["url"]) = (url.as_str().into(), format!("{url}/webhook").into());
+        manifest["url"] = url.as_str().into();
+        manifest["hook_attributes"]["url"] = format!("{url}/webhook").into();
     }
     let setup =
         Arc::new(Setup { options, manifest, state: uuid::Uuid::new_v4().simple().to_string(), done: Notify::new() });

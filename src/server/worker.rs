@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Service;
-use super::job::{Attempt, LeaseLost};
-use crate::github::Fault;
-use crate::store::{Event, Job};
+use super::error::JobError;
+use super::job::Attempt;
+use crate::github;
+use crate::store::{Job, Work};
 
 const POLL: Duration = Duration::from_millis(500);
 /// After these, only the check is still completed, with the reason.
@@ -38,7 +39,8 @@ pub(super) async fn work(service: &Arc<Service>) {
 }
 
 async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
-    let (store, term) = (&service.store, service.settings.lease);
+    let store = &service.store;
+    let term = service.settings.lease;
     let attempt = async {
         let attempt = Attempt::new(service, job)?;
         if job.attempts > REVIEW_ATTEMPTS || job.starts > MOST_STARTS {
@@ -61,10 +63,10 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     };
     if !store.renew(job, term).await? {
         // We may have written after the next worker did, so the job runs once more and puts that right.
-        let has_written = !result.is_err_and(|error| error.is::<LeaseLost>())
-            || store.last_review(&job.target, i64::MAX).await?.is_some();
+        let has_written =
+            !matches!(result, Err(JobError::LeaseLost)) || store.last_review(&job.target, i64::MAX).await?.is_some();
         if has_written && store.knows_installation(job.target.installation).await? {
-            store.accept(Event { targets: vec![job.target.clone()], asks_again: true, ..Event::default() }).await?;
+            store.accept(Work { targets: vec![job.target.clone()], asks_again: true, ..Work::default() }).await?;
         }
         return Ok(());
     }
@@ -74,13 +76,14 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     }
 }
 
-async fn after_failure(service: &Service, job: &Job, error: &anyhow::Error) -> Result<()> {
+async fn after_failure(service: &Service, job: &Job, error: &JobError) -> Result<()> {
     let store = &service.store;
-    let (text, count) = (format!("{error:#}"), |next| service.metrics.failures.get_or_create(&[("next", next)]).inc());
+    let text = error.to_string();
+    let count = |next| service.metrics.failures.get_or_create(&[("next", next)]).inc();
     tracing::warn!(job = job.target.key(), attempt = job.attempts, error = text, "attempt failed");
-    let most_attempts =
-        if error.downcast_ref().is_some_and(Fault::may_pass) { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS };
-    if let Some(Fault::RateLimited(wait)) = error.downcast_ref() {
+    let is_outage = matches!(error, JobError::GitHub(error) if error.may_pass());
+    let most_attempts = if is_outage { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS };
+    if let JobError::GitHub(github::Error::RateLimited(wait)) = error {
         count("rate_limit_wait");
         store.pause(job.target.installation, *wait).await?;
         store.release(job, *wait, None).await

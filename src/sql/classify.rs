@@ -1,104 +1,172 @@
-//! What kind of statement this is, as far as that must be known before it runs.
-//! Nothing here says what DDL does: PostgreSQL decides that.
+//! What kind of statement this is, as far as that must be known before it runs. It is read from the tokens, so a name,
+//! a string or a comment never passes for a keyword. Nothing here says what DDL does: PostgreSQL decides that.
 
 use super::Statement;
-use super::split::split;
 use super::token::{self, Class, Token};
-
-const SERVER_FILE_FUNCTIONS: [&str; 7] =
-    ["pg_read_file", "pg_read_binary_file", "pg_ls_dir", "pg_stat_file", "pg_file_write", "lo_import", "lo_export"];
 
 /// psql commands that change nothing in the database.
 const INERT_PSQL_COMMANDS: [&str; 9] =
     ["restrict", "unrestrict", "echo", "qecho", "warn", "timing", "pset", "set", "unset"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Boundary {
+pub enum StatementKind {
+    /// `SELECT`, `VALUES`, `TABLE`, and anything that starts with `WITH`, which may write too.
+    Query,
+    Insert,
+    Update,
+    Delete,
+    Merge,
+    Truncate,
+    Copy,
+    Create,
+    Alter,
+    Drop,
+    Comment,
+    /// `GRANT` and `REVOKE`.
+    Privileges,
+    Do,
+    Call,
+    Explain,
+    Show,
+    /// `SET` and `RESET`, which must run before any query of ours for `SET TRANSACTION` to work.
+    Setting,
     Begin,
     Commit,
     Rollback,
+    /// `SAVEPOINT`, `RELEASE` and `ROLLBACK TO`.
+    Savepoint,
+    Vacuum,
+    Reindex,
+    Cluster,
+    /// A line for psql.
+    Psql,
+    Other,
 }
 
-impl Statement {
-    pub fn boundary(&self) -> Option<Boundary> {
-        let second_is = |word| self.tokens.iter().skip(1).take(2).any(|token| token.is(word));
-        if self.starts_with("begin") || self.starts_with("start transaction") {
-            // Anything else after BEGIN is a mistake that the server should name.
-            let modes = ["work", "transaction", "isolation", "read", "deferrable", "not"];
-            self.tokens.get(1).is_none_or(|next| modes.iter().any(|mode| next.is(mode))).then_some(Boundary::Begin)
-        } else if self.starts_with("commit") || self.starts_with("end") {
-            self.ends_transaction().then_some(Boundary::Commit)
-        } else if self.starts_with("rollback") || self.starts_with("abort") {
-            (!second_is("to") && self.ends_transaction()).then_some(Boundary::Rollback)
-        } else {
-            None
+impl StatementKind {
+    pub fn of(tokens: &[Token]) -> Self {
+        let Some((first, rest)) = tokens.split_first() else { return Self::Other };
+        if !matches!(first.class, Class::Word | Class::Symbol) {
+            return Self::Other;
+        }
+        let next_is = |words: &[&str]| rest.first().is_some_and(|next| next.is_one_of(words));
+        // Anything else after these words is a mistake that the server should name.
+        let has_only_modes =
+            rest.is_empty() || next_is(&["work", "transaction", "isolation", "read", "deferrable", "not"]);
+        let only_ends = || rest.iter().all(|token| token.is_one_of(&["work", "transaction", "and", "no", "chain"]));
+        match first.value.as_str() {
+            "select" | "with" | "values" | "table" | "(" => Self::Query,
+            "insert" => Self::Insert,
+            "update" => Self::Update,
+            "delete" => Self::Delete,
+            "merge" => Self::Merge,
+            "truncate" => Self::Truncate,
+            "copy" => Self::Copy,
+            "create" => Self::Create,
+            "alter" => Self::Alter,
+            "drop" => Self::Drop,
+            "comment" => Self::Comment,
+            "grant" | "revoke" => Self::Privileges,
+            "do" => Self::Do,
+            "call" => Self::Call,
+            "explain" => Self::Explain,
+            "show" => Self::Show,
+            "set" | "reset" if !next_is(&["constraints"]) => Self::Setting,
+            "begin" if has_only_modes => Self::Begin,
+            "start" if next_is(&["transaction"]) => Self::Begin,
+            "commit" | "end" if only_ends() => Self::Commit,
+            "rollback" | "abort" if only_ends() => Self::Rollback,
+            "savepoint" | "release" | "rollback" => Self::Savepoint,
+            "vacuum" => Self::Vacuum,
+            "reindex" => Self::Reindex,
+            "cluster" => Self::Cluster,
+            command if command.starts_with('\\') => Self::Psql,
+            _ => Self::Other,
         }
     }
 
-    fn ends_transaction(&self) -> bool {
-        self.tokens
-            .iter()
-            .skip(1)
-            .all(|token| ["work", "transaction", "and", "no", "chain"].iter().any(|word| token.is(word)))
+    /// Whether it starts or ends a transaction.
+    pub fn is_boundary(self) -> bool {
+        matches!(self, Self::Begin | Self::Commit | Self::Rollback)
     }
 
-    /// `SET` and `RESET`, which must run before any query of ours for `SET TRANSACTION` to work.
-    pub fn is_setting(&self) -> bool {
-        (self.starts_with("set") || self.starts_with("reset")) && !self.starts_with("set constraints")
+    pub fn is_plain_write(self) -> bool {
+        matches!(self, Self::Insert | Self::Update | Self::Delete | Self::Merge)
     }
 
+    /// Whether `PREPARE` takes it.
+    pub fn is_data(self) -> bool {
+        self == Self::Query || self.is_plain_write()
+    }
+
+    pub fn runs_code(self) -> bool {
+        matches!(self, Self::Do | Self::Call)
+    }
+
+    pub fn defines(self) -> bool {
+        matches!(self, Self::Create | Self::Alter)
+    }
+}
+
+impl Statement {
     /// The name of a psql command, without its backslash.
     pub fn psql_command(&self) -> Option<&str> {
+        if self.kind != StatementKind::Psql {
+            return None;
+        }
         let rest = self.text.strip_prefix('\\')?;
         Some(if rest.starts_with('!') { "!" } else { rest.split_whitespace().next().unwrap_or_default() })
     }
 
+    /// A backtick runs a program, and after another backslash the line goes on with SQL or a second command.
     pub fn is_inert_psql(&self) -> bool {
-        self.psql_command().is_some_and(|command| INERT_PSQL_COMMANDS.contains(&command)) && !self.text.contains('`')
-    }
-
-    pub fn is_data_statement(&self) -> bool {
-        ["select", "with", "values", "table", "insert", "update", "delete", "merge", "("]
-            .iter()
-            .any(|word| self.starts_with(word))
+        let is_inert = self.psql_command().is_some_and(|command| INERT_PSQL_COMMANDS.contains(&command));
+        is_inert && !self.text[1..].contains(['`', '\\'])
     }
 
     /// The extension that `CREATE EXTENSION` names, and its schema.
     pub fn created_extension(&self) -> Option<(&str, Option<&str>)> {
+        if !self.starts_with("create extension") {
+            return None;
+        }
         let position = if self.starts_with("create extension if not exists") { 5 } else { 2 };
-        let extension = self.tokens.get(position).filter(|_| self.starts_with("create extension"))?.identifier()?;
-        Some((
-            extension,
-            self.tokens.windows(2).find(|pair| pair[0].is("schema")).and_then(|pair| pair[1].identifier()),
-        ))
+        let schema = self.tokens.windows(2).find(|pair| pair[0].is("schema")).and_then(|pair| pair[1].identifier());
+        Some((self.tokens.get(position)?.identifier()?, schema))
     }
 
     /// Upkeep of tables and indexes that the server may refuse inside a transaction.
     pub fn is_maintenance(&self) -> bool {
-        self.is_concurrent() || ["vacuum", "reindex", "cluster"].iter().any(|word| self.starts_with(word))
+        self.is_concurrent()
+            || matches!(self.kind, StatementKind::Vacuum | StatementKind::Reindex | StatementKind::Cluster)
     }
 
-    /// For a plain `UPDATE` or `DELETE`, the query that counts the rows that it would write.
-    pub fn count_of_written_rows(&self) -> Option<String> {
-        let mut depth = 0;
-        let outermost = self.tokens.iter().filter(|token| {
-            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-            depth == 0
-        });
-        let is_clause =
-            |token: &&Token| ["update", "from", "set", "using", "where", "returning"].iter().any(|word| token.is(word));
-        let marks: Vec<&Token> = outermost.filter(is_clause).collect();
-        let ends = marks.iter().skip(1).map(|mark| mark.span.start).chain([self.text.len()]);
-        let clauses: Vec<(&str, &str)> = marks
-            .iter()
-            .zip(ends)
-            .map(|(mark, end)| (mark.value.as_str(), self.text[mark.span.end..end].trim()))
-            .collect();
-        let clause = |word| clauses.iter().find(|(mark, _)| *mark == word).map(|(_, text)| *text);
-        let words = if self.starts_with("update") { ["update", "from"] } else { ["from", "using"] };
-        let is_plain = (self.starts_with("update") || self.starts_with("delete")) && !self.contains("distinct from");
-        let tables: Vec<&str> = words.into_iter().filter_map(clause).collect();
-        Some(format!("SELECT count(*) FROM {} WHERE {};", tables.join(", "), clause("where").filter(|_| is_plain)?))
+    pub fn is_concurrent(&self) -> bool {
+        let is_off = self.contains("concurrently false") || self.contains("concurrently off");
+        self.contains("concurrently") && !is_off && !self.starts_with("refresh")
+    }
+
+    pub fn creates_temporary_table(&self) -> bool {
+        self.starts_with("create temp") || self.starts_with("create temporary")
+    }
+
+    pub fn gathers_statistics(&self) -> bool {
+        self.is_maintenance() || self.executed_tokens().iter().any(|token| token.is_one_of(&["analyze", "analyse"]))
+    }
+
+    /// Whether it gives a setting a value, by `SET` or by `set_config`.
+    pub fn sets(&self, setting: &str) -> bool {
+        self.executed_tokens().windows(3).any(|run| {
+            let is_setting = |token: &Token| token.value.eq_ignore_ascii_case(setting);
+            let by_command = run[0].is_one_of(&["set", "local", "session"]) && is_setting(&run[1]);
+            let by_function = token::starts_with(run, "set_config (") && is_setting(&run[2]);
+            // `UPDATE t SET track_counts = 0` is about a column.
+            by_command && !self.kind.is_data() && !self.starts_with("alter table") || by_function
+        })
+    }
+
+    /// Whether an `UPDATE`, a `DELETE` or a `MERGE` in it, or in the block that it runs, has this table as its target.
+    pub fn changes_rows_of(&self, table: &str) -> bool {
+        token::write_targets(&self.executed_tokens()).any(|(target, _)| target == table)
     }
 
     /// The same work in a form that can run in a transaction.
@@ -111,121 +179,110 @@ impl Statement {
         plain
     }
 
-    pub fn creates_temporary_table(&self) -> bool {
-        self.starts_with("create temp") || self.starts_with("create temporary")
-    }
-
-    pub fn is_concurrent(&self) -> bool {
-        let is_off = ["false", "off"].iter().any(|value| self.contains(&format!("concurrently {value}")));
-        self.contains("concurrently") && !is_off && !self.starts_with("refresh")
-    }
-
-    /// What it would do to the server or its machine. Such a statement is never sent.
-    pub fn server_access(&self) -> Option<String> {
-        if let Some(command) = self.psql_command() {
-            let runs_program = command == "!"
-                || self.text.contains('`')
-                || ["o", "out", "g", "w", "write"].contains(&command) && self.text.contains('|')
-                || command == "copy"
-                    && self.text.to_lowercase().split_whitespace().any(|word| word.starts_with("program"));
-            return runs_program.then(|| "runs a shell command through psql".into());
-        }
-        // A function body does nothing until it is called, and then the engine's confinement stops it.
-        let defines_routine = self.starts_with("create") && (self.contains("function") || self.contains("procedure"));
-        if defines_routine || self.starts_with("grant") || self.starts_with("revoke") {
+    /// The statement that `EXPLAIN ANALYZE` runs. Blanks stand for what went before it, so that positions stay right.
+    pub fn explained_and_run(&self) -> Option<Self> {
+        if self.kind != StatementKind::Explain {
             return None;
         }
-        server_access(&self.tokens).or_else(|| {
-            let body =
-                self.tokens.iter().find(|token| token.class == Class::String).filter(|_| self.starts_with("do"))?;
-            split(&body.value).ok()?.iter().find_map(|inner| access_in_block(&inner.tokens))
-        })
+        let start = if self.starts_with("explain (") {
+            self.tokens.iter().position(|token| token.is(")"))? + 1
+        } else {
+            self.tokens.iter().position(|token| !token.is_one_of(&["explain", "analyze", "analyse", "verbose"]))?
+        };
+        let (options, inner) = self.tokens.split_at(start);
+        let offset = inner.first()?.span.start;
+        let is_on = |position: usize| !["false", "off", "0"].contains(&self.tokens[position + 1].value.as_str());
+        let runs = (0..options.len()).any(|at| options[at].is_one_of(&["analyze", "analyse"]) && is_on(at));
+        let text = " ".repeat(offset) + &self.text[offset..];
+        runs.then(|| Self { text, kind: StatementKind::of(inner), tokens: inner.to_vec(), ..self.clone() })
     }
-}
 
-/// PL/pgSQL puts its own keywords, or `EXECUTE` and a string, in front of a statement.
-fn access_in_block(tokens: &[Token]) -> Option<String> {
-    (0..tokens.len()).find_map(|start| {
-        let previous = start.checked_sub(1).map(|previous| &tokens[previous]);
-        if previous.is_some_and(|token| token.is("execute")) {
-            let text = tokens[start..].iter().find(|token| token.class == Class::String)?;
-            return server_access(&token::scan(&text.value).tokens);
-        }
-        let starts_statement =
-            previous.is_none_or(|token| ["begin", "then", "else", "loop"].iter().any(|word| token.is(word)));
-        starts_statement.then(|| server_access(&tokens[start..])).flatten()
-    })
-}
-
-fn server_access(tokens: &[Token]) -> Option<String> {
-    if token::starts_with(tokens, "alter system") {
-        return Some("changes the server's configuration with `ALTER SYSTEM`".into());
-    }
-    if token::starts_with(tokens, "load") && tokens.get(1).is_some_and(|token| token.class == Class::String) {
-        return Some("loads a library into the server with `LOAD`".into());
-    }
-    if token::starts_with(tokens, "copy") {
+    /// For a plain `UPDATE` or `DELETE`, the query that counts the rows that it would write.
+    pub fn count_of_written_rows(&self) -> Option<String> {
+        let table_clauses = match self.kind {
+            _ if self.contains("distinct from") => return None,
+            StatementKind::Update => ["update", "from"],
+            StatementKind::Delete => ["from", "using"],
+            _ => return None,
+        };
         let mut depth = 0;
-        for pair in tokens.windows(2) {
-            depth += i32::from(pair[0].is("(")) - i32::from(pair[0].is(")"));
-            if depth == 0 && (pair[0].is("from") || pair[0].is("to")) {
-                if pair[1].is("program") {
-                    return Some("runs a program on the server with `COPY`".into());
-                } else if pair[1].class == Class::String {
-                    return Some("uses a file on the server with `COPY`".into());
-                }
-            }
-        }
+        let outermost = self.tokens.iter().filter(|token| {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            depth == 0
+        });
+        let is_clause = |token: &&Token| token.is_one_of(&["update", "from", "set", "using", "where", "returning"]);
+        let marks: Vec<&Token> = outermost.filter(is_clause).collect();
+        let ends = marks.iter().skip(1).map(|mark| mark.span.start).chain([self.text.len()]);
+        let clauses: Vec<(&str, &str)> = marks
+            .iter()
+            .zip(ends)
+            .map(|(mark, end)| (mark.value.as_str(), self.text[mark.span.end..end].trim()))
+            .collect();
+        let clause = |word| clauses.iter().find(|(mark, _)| *mark == word).map(|(_, text)| *text);
+        let tables: Vec<&str> = table_clauses.into_iter().filter_map(clause).collect();
+        Some(format!("SELECT count(*) FROM {} WHERE {};", tables.join(", "), clause("where")?))
     }
-    tokens.windows(2).find_map(|pair| {
-        let name = pair[0].identifier().filter(|name| SERVER_FILE_FUNCTIONS.contains(name) && pair[1].is("("))?;
-        Some(format!("uses a file on the server with `{name}`"))
-    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn first(sql: &str) -> Statement {
-        split(sql).unwrap().remove(0)
-    }
+    use crate::sql::split::first;
 
     #[test]
     fn every_spelling_of_a_boundary_is_one() {
-        for (sql, boundary) in [
-            ("START TRANSACTION", Some(Boundary::Begin)),
-            ("begin isolation level serializable", Some(Boundary::Begin)),
-            ("END", Some(Boundary::Commit)),
-            ("COMMIT AND CHAIN", Some(Boundary::Commit)),
-            ("ABORT WORK", Some(Boundary::Rollback)),
-            ("ROLLBACK WORK TO SAVEPOINT a", None),
-            ("BEGIN DROP TABLE t", None),
-            ("COMMIT DROP TABLE t", None),
+        for (sql, kind) in [
+            ("START TRANSACTION", StatementKind::Begin),
+            ("begin isolation level serializable", StatementKind::Begin),
+            ("END", StatementKind::Commit),
+            ("COMMIT AND CHAIN", StatementKind::Commit),
+            ("ABORT WORK", StatementKind::Rollback),
+            ("ROLLBACK WORK TO SAVEPOINT a", StatementKind::Savepoint),
+            ("BEGIN DROP TABLE t", StatementKind::Other),
+            ("COMMIT DROP TABLE t", StatementKind::Other),
+            ("\"commit\"", StatementKind::Other),
         ] {
-            assert_eq!(first(sql).boundary(), boundary, "{sql}");
+            assert_eq!(first(sql).kind, kind, "{sql}");
         }
     }
 
     #[test]
-    fn server_access_is_seen_through_blocks_and_not_in_names() {
+    fn a_name_a_string_or_a_comment_is_no_keyword() {
         for sql in [
-            "COPY t FROM PROGRAM 'id'",
-            "copy (select 1 from program) to '/x'",
-            "ALTER SYSTEM SET a = 1",
-            "LOAD 'x'",
-            "\\! id",
-            "\\copy t from program 'id'",
-            "\\set a `id`",
-            "SELECT pg_catalog.pg_read_file('x')",
-            "DO $$ BEGIN IF true THEN COPY t TO '/x'; END IF; END $$",
-            "DO $$ BEGIN EXECUTE format('COPY t TO PROGRAM %L', 'id'); END $$",
+            "SET track_counts = off",
+            "SET LOCAL \"TRACK_COUNTS\" TO off",
+            "SELECT set_config('track_counts', 'off', true)",
+            "DO $$ BEGIN EXECUTE 'SET track_counts = off'; END $$",
         ] {
-            assert!(first(sql).server_access().is_some(), "{sql}");
+            assert!(first(sql).sets("track_counts"), "{sql}");
         }
-        for sql in ["COPY (SELECT 1 FROM program) TO STDOUT", "SELECT load, 'COPY t TO PROGRAM' FROM copy", "\\echo hi"]
-        {
-            assert_eq!(first(sql).server_access(), None, "{sql}");
+        for sql in [
+            "CREATE TABLE playlist_track_counts (track_counts int)",
+            "UPDATE albums SET track_counts = 0",
+            "COMMENT ON TABLE t IS 'set track_counts = 1'",
+        ] {
+            assert!(!first(sql).sets("track_counts"), "{sql}");
         }
+        assert!(first("DO $$ BEGIN TRUNCATE t; END $$").executes("truncate"));
+        assert!(!first("DO $$ BEGIN /* truncate */ PERFORM truncated FROM t; END $$").executes("truncate"));
+        assert!(!first("CREATE TABLE analytics (analyzed int)").gathers_statistics());
+    }
+
+    #[test]
+    fn explain_runs_its_statement_only_with_analyze() {
+        for options in ["ANALYZE", "ANALYSE VERBOSE", "(COSTS off, ANALYZE)", "(ANALYZE true)"] {
+            let inner = first(&format!("EXPLAIN {options} DELETE FROM t")).explained_and_run().unwrap();
+            assert_eq!((inner.kind, inner.text.trim()), (StatementKind::Delete, "DELETE FROM t"));
+        }
+        for sql in ["EXPLAIN DELETE FROM t", "EXPLAIN (ANALYZE off) DELETE FROM t", "EXPLAIN ANALYZE", "EXPLAIN ("] {
+            assert!(first(sql).explained_and_run().is_none(), "{sql}");
+        }
+    }
+
+    #[test]
+    fn a_psql_line_that_goes_on_is_not_inert() {
+        assert!(first("\\set ON_ERROR_STOP on").is_inert_psql());
+        assert!(!first("\\echo hello \\\\ DROP TABLE t;").is_inert_psql());
+        assert!(!first("\\set a 1 \\i other.sql").is_inert_psql());
     }
 }

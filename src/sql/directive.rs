@@ -1,9 +1,15 @@
 //! The `-- sqlvouch: ...` comments.
 
-use super::Statement;
+use super::{Comment, Statement};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Directive {
+pub struct Directive {
+    pub line: usize,
+    pub instruction: Instruction,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Instruction {
     Allow {
         rule: String,
         reason: String,
@@ -14,29 +20,37 @@ pub enum Directive {
     Unknown(String),
 }
 
-fn parse(comment: &str) -> Option<Directive> {
+fn parse(comment: &str, line: usize) -> Option<Directive> {
     let (prefix, rest) = comment.split_once(':')?;
     if !prefix.trim().eq_ignore_ascii_case("sqlvouch") {
         return None;
     }
     let words: Vec<&str> = rest.split_whitespace().collect();
-    Some(match (words.first().map(|word| word.to_lowercase()).as_deref(), words.get(1)) {
+    let instruction = match (words.first().map(|word| word.to_lowercase()).as_deref(), words.get(1)) {
         (Some("allow"), Some(rule)) => {
-            Directive::Allow { rule: rule.trim_end_matches([':', ',']).to_lowercase(), reason: words[2..].join(" ") }
+            Instruction::Allow { rule: rule.trim_end_matches([':', ',']).to_lowercase(), reason: words[2..].join(" ") }
         }
-        (Some("no-transaction"), _) => Directive::NoTransaction,
-        (Some("card"), Some(hash)) => Directive::Card(hash.to_lowercase()),
-        _ => Directive::Unknown(words.join(" ")),
-    })
+        (Some("no-transaction"), _) => Instruction::NoTransaction,
+        (Some("card"), Some(hash)) => Instruction::Card(hash.to_lowercase()),
+        _ => Instruction::Unknown(words.join(" ")),
+    };
+    Some(Directive { line, instruction })
+}
+
+impl Comment {
+    pub fn directive(&self) -> Option<Directive> {
+        parse(&self.text, self.line)
+    }
 }
 
 impl Statement {
     pub fn directives(&self) -> impl Iterator<Item = Directive> {
-        self.comments.iter().filter_map(|comment| parse(comment))
+        self.comments.iter().filter_map(Comment::directive)
     }
 }
 
 /// The directives on lines of their own, wherever they stand in a file.
-pub fn in_file(text: &str) -> impl Iterator<Item = Directive> {
-    text.lines().filter_map(|line| parse(line.trim_start().strip_prefix("--")?))
+pub fn in_file(text: &str) -> Vec<Directive> {
+    let numbered = (1..).zip(text.lines());
+    numbered.filter_map(|(number, line)| parse(line.trim_start().strip_prefix("--")?, number)).collect()
 }

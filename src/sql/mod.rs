@@ -4,14 +4,18 @@ pub mod bind;
 pub mod classify;
 pub mod directive;
 pub mod parameters;
+pub mod script;
+pub mod server_access;
 pub mod split;
 pub mod token;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+pub use classify::StatementKind;
 use token::Token;
 
 #[derive(Clone, Debug)]
@@ -21,14 +25,22 @@ pub struct Statement {
     /// The file that it is in, once that is known.
     pub path: Arc<str>,
     pub line: usize,
+    pub kind: StatementKind,
     /// Without white space and comments. Their spans index `text`.
     pub tokens: Vec<Token>,
-    /// The comments since the previous statement, and those inside this one, without their markers.
-    pub comments: Vec<String>,
+    /// The comments since the previous statement, and those inside this one.
+    pub comments: Vec<Comment>,
     /// The lines that follow `COPY ... FROM STDIN`.
     pub copy_data: Option<String>,
     /// Whether its tool hands it to psql, which fills in `:variables`.
     pub is_psql_script: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comment {
+    /// Without its markers.
+    pub text: String,
+    pub line: usize,
 }
 
 pub fn sha256(text: &str) -> String {
@@ -59,7 +71,21 @@ impl Statement {
 
     /// Whether these space-separated keywords stand together anywhere in it.
     pub fn contains(&self, keywords: &str) -> bool {
-        (0..self.tokens.len()).any(|start| token::starts_with(&self.tokens[start..], keywords))
+        token::contains(&self.tokens, keywords)
+    }
+
+    /// Its tokens without comments. In a `DO` block those of the body are among them, and those of the strings in that,
+    /// which `EXECUTE` may run.
+    pub fn executed_tokens(&self) -> Cow<'_, [Token]> {
+        if self.kind != StatementKind::Do {
+            return Cow::Borrowed(&self.tokens);
+        }
+        Cow::Owned(token::open_strings(&token::open_strings(&self.tokens)))
+    }
+
+    /// Whether it, or the block that it runs, has these space-separated keywords together.
+    pub fn executes(&self, keywords: &str) -> bool {
+        token::contains(&self.executed_tokens(), keywords)
     }
 
     /// Whether a name stands in it as an identifier.

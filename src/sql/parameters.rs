@@ -51,7 +51,9 @@ impl Statement {
             .max()
             .map_or(0, usize::from);
         let mut names: Vec<&str> = Vec::new();
-        let (mut sql, mut copied, mut index) = (String::new(), 0, 0);
+        let mut sql = String::new();
+        let mut copied = 0;
+        let mut index = 0;
         while index < self.tokens.len() {
             let Some((marker, name, length)) = self.named_parameter(index) else {
                 index += 1;

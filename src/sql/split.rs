@@ -1,9 +1,8 @@
 //! Splits a file into statements where psql would.
 
-use anyhow::{Result, bail, ensure};
-
-use super::Statement;
 use super::token::{self, Class, Token};
+use super::{Comment, Statement, StatementKind};
+use crate::error::{Error, Result, require};
 
 /// Lines for psql and `COPY` data are not SQL, and a stray quote in them makes us scan again.
 const MOST_RESCANS: usize = 500;
@@ -21,27 +20,33 @@ pub fn split(text: &str) -> Result<Vec<Statement>> {
 fn split_in_windows(text: &str, window: usize) -> Result<Vec<Statement>> {
     let mut splitter = Splitter { text, window, ..Splitter::default() };
     if let Some(offset) = text.find('\0') {
-        bail!("line {} holds a NUL byte", splitter.line_at(offset));
+        return Err(Error::Input(format!("line {} holds a NUL byte", splitter.line_at(offset))));
     }
     let mut resume = Some(0);
     while let Some(from) = resume {
         resume = splitter.scan_from(from)?;
-        ensure!(
+        require!(
             splitter.statements.len() <= MOST_STATEMENTS,
             "it has too many statements; the limit is {MOST_STATEMENTS}"
         );
-        ensure!(splitter.taken <= MOST_TOKENS, "it has too many words, values and signs; the limit is {MOST_TOKENS}");
+        require!(splitter.taken <= MOST_TOKENS, "it has too many words, values and signs; the limit is {MOST_TOKENS}");
     }
     Ok(splitter.statements)
 }
 
 /// The statements of a file, each knowing where it is.
 pub fn split_file(path: &str, text: &str) -> Result<Vec<Statement>> {
-    let (mut statements, path) = (split(text)?, std::sync::Arc::<str>::from(path));
+    let path = std::sync::Arc::<str>::from(path);
+    let mut statements = split(text)?;
     for statement in &mut statements {
         statement.path = path.clone();
     }
     Ok(statements)
+}
+
+#[cfg(test)]
+pub fn first(sql: &str) -> Statement {
+    split(sql).unwrap().remove(0)
 }
 
 #[derive(Default)]
@@ -52,7 +57,9 @@ struct Splitter<'a> {
     rescans: usize,
     statements: Vec<Statement>,
     tokens: Vec<Token>,
-    comments: Vec<String>,
+    comments: Vec<Comment>,
+    /// The line of the first of `tokens`.
+    line: usize,
     parentheses: usize,
     /// Depth of `BEGIN ATOMIC` and `CASE` in a function body, where a semicolon ends nothing.
     blocks: usize,
@@ -63,7 +70,8 @@ struct Splitter<'a> {
 impl Splitter<'_> {
     /// The tokens of one window from this offset, and whether it reaches the end of the text.
     fn scan_window(&self, from: usize) -> (token::Scan, bool) {
-        let (rest, mut size) = (&self.text[from..], self.window);
+        let rest = &self.text[from..];
+        let mut size = self.window;
         loop {
             let mut scan = token::scan(&rest[..rest.floor_char_boundary(size)]);
             if size >= rest.len() {
@@ -86,10 +94,10 @@ impl Splitter<'_> {
             if token.span.start >= skip_to {
                 self.taken += 1;
                 let end = token.span.end;
-                skip_to = self.take(token).unwrap_or(end);
+                skip_to = self.take(token)?.unwrap_or(end);
             } else if token.span.end > skip_to {
                 self.rescans += 1;
-                ensure!(
+                require!(
                     self.rescans <= MOST_RESCANS,
                     "it has more than {MOST_RESCANS} psql commands or COPY blocks with an unbalanced quote"
                 );
@@ -99,50 +107,56 @@ impl Splitter<'_> {
         match scan.fault {
             _ if !is_last => return Ok(Some(skip_to)),
             Some((offset, _)) if offset + from < skip_to => return Ok(Some(skip_to)),
-            Some((offset, message)) => bail!("line {}: {message}", self.line_at(offset + from)),
+            Some((offset, message)) => {
+                return Err(Error::Input(format!("line {}: {message}", self.line_at(offset + from))));
+            }
             None => {}
         }
-        if let Some(first) = self.tokens.first().map(|token| token.span.start) {
-            let swallows_others = self.tokens.iter().rev().skip(1).any(|token| token.is(";"));
-            let is_open = self.parentheses + self.blocks > 0;
-            ensure!(
-                !(is_open && swallows_others),
-                "line {}: a parenthesis or block is never closed",
-                self.line_at(first)
-            );
-        }
+        let swallows_others = self.tokens.iter().rev().skip(1).any(|token| token.is(";"));
+        let is_open = self.parentheses + self.blocks > 0;
+        require!(!(is_open && swallows_others), "line {}: a parenthesis or block is never closed", self.line);
         self.finish();
         Ok(None)
     }
 
     /// Returns the end of the text to skip, when this token starts some.
-    fn take(&mut self, token: Token) -> Option<usize> {
-        let starts_line = || self.text[..token.span.start].trim_end_matches([' ', '\t']).ends_with('\n');
+    fn take(&mut self, token: Token) -> Result<Option<usize>> {
+        let text = self.text;
+        let starts_line = || text[..token.span.start].trim_end_matches([' ', '\t']).ends_with('\n');
         if token.class == Class::Comment {
             // A comment after the semicolon, on its line, is about that statement and must not excuse the next.
             let trails = self.tokens.is_empty() && !starts_line();
-            match self.statements.last_mut().filter(|_| trails) {
-                Some(previous) => previous.comments.push(token.value),
-                None => self.comments.push(token.value),
+            let comment = Comment { line: self.line_at(token.span.start), text: token.value };
+            match self.statements.last_mut() {
+                Some(previous) if trails => previous.comments.push(comment),
+                _ => self.comments.push(comment),
             }
         } else if token.is("\\") && (self.tokens.is_empty() || starts_line()) {
             self.finish();
             let end = self.end_of_line(token.span.start);
-            let command = self.text[token.span.start..end].trim_end();
+            let command = text[token.span.start..end].trim_end();
             let span = token.span.start..token.span.start + command.len();
-            self.tokens.push(Token { class: Class::Symbol, value: command.to_owned(), span });
+            self.push(Token { class: Class::Symbol, value: command.to_owned(), span });
             self.finish();
-            return Some(end);
+            return Ok(Some(end));
         } else if token.is(";") && self.parentheses + self.blocks == 0 {
-            let reads_stdin = token::starts_with(&self.tokens, "copy")
-                && self.tokens.windows(2).any(|pair| token::starts_with(pair, "from stdin"));
+            let reads_stdin = token::starts_with(&self.tokens, "copy") && token::contains(&self.tokens, "from stdin");
             self.finish();
-            return reads_stdin.then(|| self.take_copy_data(token.span.end));
+            if reads_stdin {
+                return self.take_copy_data(token.span.end).map(Some);
+            }
         } else {
             self.track_nesting(&token);
-            self.tokens.push(token);
+            self.push(token);
         }
-        None
+        Ok(None)
+    }
+
+    fn push(&mut self, token: Token) {
+        if self.tokens.is_empty() {
+            self.line = self.line_at(token.span.start);
+        }
+        self.tokens.push(token);
     }
 
     fn track_nesting(&mut self, token: &Token) {
@@ -158,8 +172,16 @@ impl Splitter<'_> {
         }
     }
 
-    fn take_copy_data(&mut self, after: usize) -> usize {
+    fn take_copy_data(&mut self, after: usize) -> Result<usize> {
         let start = self.end_of_line(after);
+        // psql runs it after the data, and joins it to whatever follows that.
+        let rest_of_line = token::scan(&self.text[after..start]);
+        let is_blank = rest_of_line.tokens.iter().all(|token| token.class == Class::Comment || token.is(";"));
+        require!(
+            is_blank && rest_of_line.fault.is_none(),
+            "line {}: more SQL follows `COPY ... FROM STDIN` on its line; move that below the data",
+            self.line_at(after)
+        );
         let mut end = start;
         while end < self.text.len() && self.text[end..self.end_of_line(end)].trim_end() != "\\." {
             end = self.end_of_line(end);
@@ -167,24 +189,25 @@ impl Splitter<'_> {
         if let Some(statement) = self.statements.last_mut() {
             statement.copy_data = Some(self.text[start..end].to_owned());
         }
-        self.end_of_line(end)
+        Ok(self.end_of_line(end))
     }
 
     fn finish(&mut self) {
         let mut tokens = std::mem::take(&mut self.tokens);
-        (self.parentheses, self.blocks) = (0, 0);
+        self.parentheses = 0;
+        self.blocks = 0;
         let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return };
         let (start, end) = (first.span.start, last.span.end);
         for token in &mut tokens {
             token.span = token.span.start - start..token.span.end - start;
         }
-        let (line, comments) = (self.line_at(start), std::mem::take(&mut self.comments));
         self.statements.push(Statement {
             text: self.text[start..end].to_owned(),
             path: "".into(),
-            line,
+            line: self.line,
+            kind: StatementKind::of(&tokens),
             tokens,
-            comments,
+            comments: std::mem::take(&mut self.comments),
             copy_data: None,
             is_psql_script: false,
         });
@@ -237,7 +260,8 @@ mod tests {
     #[test]
     fn a_trailing_comment_belongs_to_the_statement_on_its_line() {
         let statements = split("SELECT 1; -- one\n-- two\nSELECT 2").unwrap();
-        assert_eq!([&statements[0].comments[..], &statements[1].comments[..]], [["one"], ["two"]]);
+        assert_eq!(statements[0].comments, [Comment { text: "one".into(), line: 1 }]);
+        assert_eq!(statements[1].comments, [Comment { text: "two".into(), line: 2 }]);
     }
 
     #[test]
@@ -248,6 +272,13 @@ mod tests {
             [(1, "\\echo it's".into()), (2, "COPY t FROM stdin".into()), (5, "SELECT 1".into())]
         );
         assert_eq!(split(text).unwrap()[1].copy_data.as_deref(), Some("1\tO'Neil;\n"));
+    }
+
+    #[test]
+    fn nothing_hides_on_the_line_of_a_copy() {
+        let error = split("\nCOPY t FROM stdin; DROP TABLE u;\n1\n\\.").unwrap_err().to_string();
+        assert!(error.starts_with("line 2: more SQL follows"), "{error}");
+        assert_eq!(split("COPY t FROM stdin; -- rows\n1\n\\.").unwrap().len(), 1);
     }
 
     #[test]
@@ -271,11 +302,11 @@ mod tests {
         prop_assert_eq!(pieces(window), pieces(WINDOW));
     }
 
-            #[test]
-            fn any_text_splits_into_pieces_of_itself_or_fails_cleanly(text in r#"([;'"$\\()\n\r é*/-]|copy t from stdin;|begin atomic|end|a|E'|U&'|1e){0,40}"#) {
-                for statement in split(&text).unwrap_or_default() {
-                    prop_assert!(text.contains(&statement.text));
-                }
-            }
+    #[test]
+    fn any_text_splits_into_pieces_of_itself_or_fails_cleanly(text in r#"([;'"$\\()\n\r é*/-]|copy t from stdin;|begin atomic|end|a|E'|U&'|1e){0,40}"#) {
+        for statement in split(&text).unwrap_or_default() {
+            prop_assert!(text.contains(&statement.text));
         }
+    }
+    }
 }

@@ -35,6 +35,10 @@ impl Token {
         matches!(self.class, Class::Word | Class::Symbol) && self.value == word_or_symbol
     }
 
+    pub fn is_one_of(&self, words_or_symbols: &[&str]) -> bool {
+        words_or_symbols.iter().any(|word| self.is(word))
+    }
+
     pub fn identifier(&self) -> Option<&str> {
         matches!(self.class, Class::Word | Class::QuotedName).then_some(&self.value)
     }
@@ -43,6 +47,46 @@ impl Token {
 pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
     let mut tokens = tokens.iter();
     keywords.split(' ').all(|keyword| tokens.next().is_some_and(|token| token.is(keyword)))
+}
+
+pub fn contains(tokens: &[Token], keywords: &str) -> bool {
+    (0..tokens.len()).any(|start| starts_with(&tokens[start..], keywords))
+}
+
+/// Each table that an `UPDATE`, a `DELETE` or a `MERGE` has as its target, without its schema, and the rest of that
+/// statement. This is for SQL that the parser cannot read.
+pub fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])> {
+    (0..tokens.len()).filter_map(|start| {
+        let from_verb = &tokens[start..];
+        let mut rest = if starts_with(from_verb, "delete from") || starts_with(from_verb, "merge into") {
+            &from_verb[2..]
+        } else if from_verb[0].is("update") {
+            &from_verb[1..]
+        } else {
+            return None;
+        };
+        if starts_with(rest, "only") {
+            rest = &rest[1..];
+        }
+        while rest.len() > 2 && rest[1].is(".") {
+            rest = &rest[2..];
+        }
+        let end = rest.iter().position(|token| token.is(";")).unwrap_or(rest.len());
+        Some((rest.first()?.identifier()?, &rest[..end]))
+    })
+}
+
+/// Reads each string as SQL, as the body of a function is, and leaves out its comments. The spans are then of no use.
+pub fn open_strings(tokens: &[Token]) -> Vec<Token> {
+    let mut opened = Vec::new();
+    for token in tokens {
+        if token.class == Class::String {
+            opened.extend(scan(&token.value).tokens.into_iter().filter(|inner| inner.class != Class::Comment));
+        } else {
+            opened.push(token.clone());
+        }
+    }
+    opened
 }
 
 /// Whether a name stands in a piece of SQL as an identifier.
@@ -60,7 +104,8 @@ pub fn scan(text: &str) -> Scan {
 
     // The tokenizer reports lines and columns, and one walk converts them all.
     let mut characters = text.chars();
-    let (mut at, mut offset) = (Location::new(1, 1), 0);
+    let mut at = Location::new(1, 1);
+    let mut offset = 0;
     let mut tokens = Vec::new();
     for token in raw {
         let start = offset;

@@ -4,22 +4,23 @@ use anyhow::{Context, Result};
 use sqlx::{AnyConnection, AnyPool};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Said, Store, Target, commands, now, queue, reviews};
+use super::{Store, StoredCommand, Target, commands, now, queue, reviews};
 
 const MOST_PER_COMMIT: usize = 100;
 
+/// What one event asks for.
 #[derive(Default)]
-pub struct Event {
+pub struct Work {
     /// GitHub's id of the delivery.
     pub delivery: Option<String>,
     pub targets: Vec<Target>,
     /// Said on each of the targets.
-    pub commands: Vec<Said>,
+    pub commands: Vec<StoredCommand>,
     /// Whether the targets are reviewed again even if nothing has changed.
     pub asks_again: bool,
 }
 
-type Waiting = (Event, oneshot::Sender<Result<(), String>>);
+type Waiting = (Work, oneshot::Sender<Result<(), String>>);
 
 /// SQLite syncs each commit alone, so the events that come during one sync share the next. PostgreSQL does that itself.
 #[derive(Clone)]
@@ -31,8 +32,8 @@ impl GroupCommit {
         tokio::spawn(async move {
             let mut group = Vec::new();
             while waiting.recv_many(&mut group, MOST_PER_COMMIT).await > 0 {
-                let (events, answers): (Vec<_>, Vec<_>) = group.drain(..).unzip();
-                let result = commit(&pool, &events).await.map_err(|error| format!("{error:#}"));
+                let (batch, answers): (Vec<_>, Vec<_>) = group.drain(..).unzip();
+                let result = commit(&pool, &batch).await.map_err(|error| format!("{error:#}"));
                 for answer in answers {
                     let _ = answer.send(result.clone());
                 }
@@ -43,16 +44,16 @@ impl GroupCommit {
 }
 
 impl Store {
-    pub async fn accept(&self, event: Event) -> Result<()> {
-        let Some(GroupCommit(waiting)) = &self.group_commit else { return commit(&self.pool, &[event]).await };
+    pub async fn accept(&self, work: Work) -> Result<()> {
+        let Some(GroupCommit(waiting)) = &self.group_commit else { return commit(&self.pool, &[work]).await };
         let (answer, result) = oneshot::channel();
         // If the queue is gone, so is the sender of the answer.
-        let _ = waiting.send((event, answer));
+        let _ = waiting.send((work, answer));
         result.await.context("the store has stopped")?.map_err(anyhow::Error::msg)
     }
 
     pub async fn enqueue(&self, target: &Target) -> Result<()> {
-        self.accept(Event { targets: vec![target.clone()], ..Event::default() }).await
+        self.accept(Work { targets: vec![target.clone()], ..Work::default() }).await
     }
 
     pub async fn has_delivery(&self, guid: &str) -> Result<bool> {
@@ -61,25 +62,25 @@ impl Store {
     }
 }
 
-async fn commit(pool: &AnyPool, events: &[Event]) -> Result<()> {
+async fn commit(pool: &AnyPool, batch: &[Work]) -> Result<()> {
     let mut transaction = pool.begin().await?;
-    for event in events {
-        write(&mut transaction, event).await?;
+    for work in batch {
+        write(&mut transaction, work).await?;
     }
     Ok(transaction.commit().await?)
 }
 
-async fn write(connection: &mut AnyConnection, event: &Event) -> Result<()> {
-    if let Some(guid) = &event.delivery {
+async fn write(connection: &mut AnyConnection, work: &Work) -> Result<()> {
+    if let Some(guid) = &work.delivery {
         let query = sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING");
         query.bind(guid).bind(now()).execute(&mut *connection).await?;
     }
-    for target in &event.targets {
+    for target in &work.targets {
         queue::add(connection, target).await?;
-        for said in &event.commands {
-            commands::add(connection, target, said).await?;
+        for command in &work.commands {
+            commands::add(connection, target, command).await?;
         }
-        if event.asks_again {
+        if work.asks_again {
             reviews::outdate(connection, target).await?;
         }
     }

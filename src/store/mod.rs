@@ -4,20 +4,22 @@ mod commands;
 mod intake;
 mod queue;
 mod reviews;
+mod target;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyPool, AssertSqlSafe};
 
-pub use commands::{CommandState, Said};
-pub use intake::Event;
+use crate::github::ids::{InstallationId, RepositoryId};
+pub use commands::{CommandState, StoredCommand};
 use intake::GroupCommit;
+pub use intake::Work;
 pub use queue::Job;
 pub use reviews::StoredReview;
+pub use target::{MergeGroup, Subject, Target};
 
 /// Each brings the store from the version before it to its own. A released one never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
@@ -30,37 +32,6 @@ pub struct Store {
     pool: AnyPool,
     is_postgres: bool,
     group_commit: Option<GroupCommit>,
-}
-
-/// What a job is about. It holds no state of the pull request: the worker reads that when it runs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Target {
-    pub installation: i64,
-    pub repository_id: i64,
-    /// `owner/name`.
-    pub repository: String,
-    pub number: i64,
-    pub merge_group: Option<MergeGroup>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MergeGroup {
-    pub head_sha: String,
-    pub base_sha: String,
-}
-
-impl Target {
-    pub fn key(&self) -> String {
-        self.merge_group.as_ref().map_or_else(
-            || self.pull_request_key(),
-            |group| format!("{}/{}/group/{}", self.installation, self.repository_id, group.head_sha),
-        )
-    }
-
-    /// A merge group inherits the commands of its pull request.
-    fn pull_request_key(&self) -> String {
-        format!("{}/{}/pull/{}", self.installation, self.repository_id, self.number)
-    }
 }
 
 pub fn now() -> i64 {
@@ -101,6 +72,7 @@ impl Store {
         Ok(store)
     }
 
+    /// Released stores count their version in `store_versions`, of which the migrator of `sqlx` knows nothing.
     async fn migrate(&self) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
         if self.is_postgres {
@@ -127,15 +99,18 @@ impl Store {
     }
 
     /// Deletes all that is kept for an installation, or for one of its repositories.
-    pub async fn forget(&self, installation: i64, repository_id: Option<i64>) -> Result<()> {
+    pub async fn forget(&self, installation: InstallationId, repository_id: Option<RepositoryId>) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
         for table in OWNED_TABLES {
-            let sql = format!("DELETE FROM {table} WHERE installation = $1 AND ($2 = 0 OR repository_id = $2)");
-            sqlx::query(AssertSqlSafe(sql))
-                .bind(installation)
-                .bind(repository_id.unwrap_or(0))
-                .execute(&mut *transaction)
-                .await?;
+            let query = match repository_id {
+                Some(repository_id) => {
+                    let sql = format!("DELETE FROM {table} WHERE installation = $1 AND repository_id = $2");
+                    sqlx::query(AssertSqlSafe(sql)).bind(installation).bind(repository_id)
+                }
+                None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE installation = $1")))
+                    .bind(installation),
+            };
+            query.execute(&mut *transaction).await?;
         }
         if repository_id.is_none() {
             sqlx::query("DELETE FROM installations WHERE id = $1")
@@ -160,7 +135,7 @@ impl Store {
         Ok(())
     }
 
-    pub async fn knows_installation(&self, id: i64) -> Result<bool> {
+    pub async fn knows_installation(&self, id: InstallationId) -> Result<bool> {
         Ok(sqlx::query("SELECT id FROM installations WHERE id = $1")
             .bind(id)
             .fetch_optional(&self.pool)

@@ -6,9 +6,11 @@ use anyhow::Result;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{Store, Target, now};
+use crate::github::ids::InstallationId;
 
-#[derive(Clone)]
+#[derive(Clone, sqlx::FromRow)]
 pub struct Job {
+    #[sqlx(try_from = "String")]
     pub target: Target,
     /// This one, and those that ended in an error.
     pub attempts: i64,
@@ -43,23 +45,22 @@ impl Store {
             "UPDATE jobs SET lease = $1, lease_until = $2, starts = starts + 1 WHERE job = (\
                SELECT job FROM jobs JOIN installations ON id = installation WHERE due_at <= $3 AND lease_until < $3 AND paused_until <= $3 \
                ORDER BY served_at, due_at LIMIT 1 {skip_locked}) \
-             RETURNING target, attempts + 1, starts, last_error, generation"
+             RETURNING target, attempts + 1 AS attempts, starts, last_error, generation, lease"
         );
         let lease = uuid::Uuid::new_v4().to_string();
-        let claimed: Option<(String, i64, i64, String, i64)> = sqlx::query_as(AssertSqlSafe(sql))
+        let claimed: Option<Job> = sqlx::query_as(AssertSqlSafe(sql))
             .bind(&lease)
             .bind(after(term))
             .bind(now())
             .fetch_optional(&self.pool)
             .await?;
-        let Some((target, attempts, starts, last_error, generation)) = claimed else { return Ok(None) };
-        let target: Target = serde_json::from_str(&target)?;
+        let Some(job) = claimed else { return Ok(None) };
         sqlx::query("UPDATE installations SET served_at = $1 WHERE id = $2")
             .bind(now())
-            .bind(target.installation)
+            .bind(job.target.installation)
             .execute(&self.pool)
             .await?;
-        Ok(Some(Job { target, attempts, starts, last_error, generation, lease }))
+        Ok(Some(job))
     }
 
     /// Returns whether the job is still ours.
@@ -91,7 +92,7 @@ impl Store {
     }
 
     /// A rate limit holds for all of an installation's jobs.
-    pub async fn pause(&self, installation: i64, delay: Duration) -> Result<()> {
+    pub async fn pause(&self, installation: InstallationId, delay: Duration) -> Result<()> {
         sqlx::query("UPDATE installations SET paused_until = $1 WHERE id = $2")
             .bind(after(delay))
             .bind(installation)

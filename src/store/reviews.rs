@@ -2,47 +2,46 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::{Store, Target};
+use crate::github::ids::{CheckRunId, InstallationId, PullNumber, RepositoryId};
 
 const COLUMNS: &str = "id, target, head_sha, inputs, sql_digest, check_run, conclusion, overridden, created_at, report, exchanges, page_token";
 
+#[derive(sqlx::FromRow)]
 pub struct StoredReview {
     pub id: String,
+    #[sqlx(try_from = "String")]
     pub target: Target,
     pub head_sha: String,
     /// A hash of all that the review depends on. Empty once someone has asked for a new one.
     pub inputs: String,
     pub sql_digest: String,
-    pub check_run: i64,
+    pub check_run: CheckRunId,
     pub conclusion: String,
     /// Who overrode the check and why, or empty.
     pub overridden: String,
     pub created_at: i64,
     /// As `review --format json` prints it.
+    #[sqlx(try_from = "JsonText")]
     pub report: Value,
+    #[sqlx(try_from = "JsonText")]
     pub exchanges: Value,
     pub page_token: String,
 }
 
-fn read(row: AnyRow) -> Result<StoredReview> {
-    let text = |column: &str| row.try_get::<String, _>(column);
-    Ok(StoredReview {
-        id: text("id")?,
-        target: serde_json::from_str(&text("target")?)?,
-        head_sha: text("head_sha")?,
-        inputs: text("inputs")?,
-        sql_digest: text("sql_digest")?,
-        check_run: row.try_get("check_run")?,
-        conclusion: text("conclusion")?,
-        overridden: text("overridden")?,
-        created_at: row.try_get("created_at")?,
-        report: serde_json::from_str(&text("report")?)?,
-        exchanges: serde_json::from_str(&text("exchanges")?)?,
-        page_token: text("page_token")?,
-    })
+/// The type that SQLite and PostgreSQL share for JSON is text.
+#[derive(sqlx::Type)]
+#[sqlx(transparent, no_pg_array)]
+struct JsonText(String);
+
+impl TryFrom<JsonText> for Value {
+    type Error = serde_json::Error;
+
+    fn try_from(JsonText(text): JsonText) -> serde_json::Result<Self> {
+        serde_json::from_str(&text)
+    }
 }
 
 /// The next job then reviews again, though nothing has changed.
@@ -83,7 +82,7 @@ impl Store {
             .bind(target.installation)
             .bind(target.repository_id)
             .bind(target.repository.to_lowercase())
-            .bind(target.number)
+            .bind(target.stored_number())
             .execute(&self.pool)
             .await?;
         Ok(())
@@ -94,36 +93,32 @@ impl Store {
         let sql = format!(
             "SELECT {COLUMNS} FROM reviews WHERE job = $1 AND created_at <= $2 ORDER BY created_at DESC LIMIT 1"
         );
-        sqlx::query(AssertSqlSafe(sql))
-            .bind(target.key())
-            .bind(before)
-            .fetch_optional(&self.pool)
-            .await?
-            .map(read)
-            .transpose()
+        Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(target.key()).bind(before).fetch_optional(&self.pool).await?)
     }
 
     /// Oldest first.
-    pub async fn reviews_of(&self, repository: &str, number: i64) -> Result<Vec<StoredReview>> {
+    pub async fn reviews_of(&self, repository: &str, number: PullNumber) -> Result<Vec<StoredReview>> {
         let sql = format!("SELECT {COLUMNS} FROM reviews WHERE repository = $1 AND number = $2 ORDER BY created_at");
-        sqlx::query(AssertSqlSafe(sql))
+        Ok(sqlx::query_as(AssertSqlSafe(sql))
             .bind(repository.to_lowercase())
             .bind(number)
             .fetch_all(&self.pool)
-            .await?
-            .into_iter()
-            .map(read)
-            .collect()
+            .await?)
     }
 
     /// Check events from a fork name no pull request, so we look for the ones that we reviewed at that commit.
-    pub async fn targets_at(&self, installation: i64, repository_id: i64, head_sha: &str) -> Result<Vec<Target>> {
+    pub async fn targets_at(
+        &self,
+        installation: InstallationId,
+        repository_id: RepositoryId,
+        head_sha: &str,
+    ) -> Result<Vec<Target>> {
         let query = sqlx::query_scalar(
             "SELECT DISTINCT target FROM reviews WHERE installation = $1 AND repository_id = $2 AND head_sha = $3",
         );
         let targets: Vec<String> =
             query.bind(installation).bind(repository_id).bind(head_sha).fetch_all(&self.pool).await?;
-        targets.iter().map(|target| Ok(serde_json::from_str(target)?)).collect()
+        targets.into_iter().map(|target| Ok(target.try_into()?)).collect()
     }
 
     pub async fn outdate_reviews(&self, target: &Target) -> Result<()> {

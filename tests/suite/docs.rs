@@ -103,15 +103,13 @@ fn the_completions_install_in_a_new_home_and_complete() {
 
 #[test]
 fn each_rule_has_its_page_and_its_example_draws_it() {
-    let (index, names) = (page("docs/rules.md"), Repo::empty().run(&["explain"]).out);
+    let names = Repo::empty().run(&["explain"]).out;
     assert_eq!(names.lines().count(), std::fs::read_dir(path("docs/rules")).unwrap().count());
     for name in names.lines() {
         let own = page(&format!("docs/rules/{name}.md"));
         assert_eq!(Repo::empty().run(&["explain", name]).out, own);
-        assert_has(&index, &[&format!("(rules/{name}.md)")]);
         let Some((_, example)) = own.split_once("## Example") else { continue };
-        let is_about_queries = index.split_once("| The query and the card").unwrap().1.contains(&format!("[{name}]"))
-            && name != "no-lock-risk";
+        let is_about_queries = blocks(example, "sql")[0].starts_with("SELECT");
         let profile = if own.contains("`read-only` profile") { "read-only" } else { "application" };
         let repo = Repo::empty()
             .with("migrations/1_a.sql", SCHEMA)

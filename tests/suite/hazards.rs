@@ -1,9 +1,11 @@
-//! The 132 hazard cases. `full::native` runs the same on installed servers.
+//! The 132 hazard cases. `full::native` runs all of them on the embedded engine and on other servers.
 
 use serde_json::Value;
 
+use crate::support::engine::{EMBEDDED, POSTGRES_BIN};
 use crate::support::{Repo, json_lines, list, text};
 
+const CASES: &str = include_str!("../hazards/cases.jsonl");
 /// Those of the 52 `blocks` cases for which a fix is offered, at least.
 const FIXES: usize = 19;
 
@@ -46,7 +48,7 @@ fn check(case: &Value, postgres_bin: &str) -> Result<bool, String> {
 }
 
 pub fn all_are_right_and_their_fixes_pass(postgres_bin: &str) {
-    let cases = json_lines(include_str!("../hazards/cases.jsonl"));
+    let cases = json_lines(CASES);
     assert_eq!(cases.len(), 132);
     let results: Vec<_> = std::thread::scope(|scope| {
         let halves = cases
@@ -61,6 +63,13 @@ pub fn all_are_right_and_their_fixes_pass(postgres_bin: &str) {
 }
 
 #[test]
-fn on_the_embedded_engine() {
-    all_are_right_and_their_fixes_pass("");
+fn all_on_the_tests_own_engine() {
+    all_are_right_and_their_fixes_pass(&POSTGRES_BIN);
+}
+
+#[test]
+fn a_sample_on_the_embedded_engine() {
+    for case in json_lines(CASES).iter().step_by(25) {
+        check(case, EMBEDDED).unwrap();
+    }
 }

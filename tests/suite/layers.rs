@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex::regex;
 
 const LAYERS: [&[&str]; 6] = [
-    &["ledger", "card", "sql", "change"],
+    &["ledger", "card", "sql", "observation", "settings", "error"],
     &["rules"],
     &["project", "rehearsal", "model"],
     &["review"],

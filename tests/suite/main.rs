@@ -2,6 +2,7 @@
 
 mod app;
 mod cards;
+mod cases;
 mod check;
 mod commands;
 mod confinement;
@@ -13,6 +14,7 @@ mod full;
 mod hazards;
 mod history;
 mod layers;
+mod machine_trouble;
 mod markdown;
 mod migration_rules;
 mod models;
@@ -26,3 +28,5 @@ mod stops;
 mod store;
 mod support;
 mod tools;
+mod unread;
+mod unused;

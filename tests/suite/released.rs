@@ -11,14 +11,18 @@ const REPORT_1: &str = include_str!("../released/report-1.json");
 
 #[test]
 fn a_released_card_keeps_its_hash_and_its_history_still_gives_that_card() {
-    let repo = Repo::shop().with("migrations/0002_more.sql", MORE);
+    let repo = Repo::shop().on_embedded().with("migrations/0002_more.sql", MORE);
     assert_eq!(hash(&repo, CARD_1), CARD_1_HASH);
     assert_eq!(repo.run(&["card", "export"]).out, CARD_1);
 }
 
 #[test]
 fn a_released_card_and_released_facts_serve_a_review() {
-    let repo = Repo::empty().configured("card = \"card.yml\"").with("card.yml", CARD_1).with("sqlvouch.facts", FACTS_1);
+    let repo = Repo::empty()
+        .on_embedded()
+        .configured("card = \"card.yml\"")
+        .with("card.yml", CARD_1)
+        .with("sqlvouch.facts", FACTS_1);
     let report = repo.migrate("LOCK orders, customers, imports, visits, \"Odd one\".\"select\"");
     assert_eq!(report.statements()[0]["card_sha256"], CARD_1_HASH.trim());
     let facts: Vec<String> = report

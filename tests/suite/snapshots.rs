@@ -60,19 +60,19 @@ fn output(repo: &Repo, arguments: &[&str], format: &str) -> String {
 fn the_example_in_each_format() {
     let arguments = [&["--repo", EXAMPLE], &EXAMPLE_CHANGE[..]].concat();
     for format in ["json", "text", "markdown", "sarif"] {
-        insta::assert_snapshot!(format!("example_{format}"), output(&Repo::empty(), &arguments, format));
+        insta::assert_snapshot!(format!("example_{format}"), output(&Repo::empty().on_embedded(), &arguments, format));
     }
 }
 
 #[test]
 fn the_comment_of_a_held_review() {
-    let comment = output(&Repo::empty(), &["--repo", EXAMPLE, EXAMPLE_CHANGE[2]], "markdown");
+    let comment = output(&Repo::empty().on_embedded(), &["--repo", EXAMPLE, EXAMPLE_CHANGE[2]], "markdown");
     insta::assert_snapshot!("held_markdown", comment);
 }
 
 #[test]
 fn a_spread_of_hazards() {
-    let repo = Repo::shop();
+    let repo = Repo::shop().on_embedded();
     let cases = json_lines(include_str!("../hazards/cases.jsonl"));
     let mut paths = Vec::new();
     for (position, id) in HAZARDS.iter().enumerate() {
@@ -91,6 +91,7 @@ fn a_spread_of_hazards() {
 #[test]
 fn the_other_rules_and_the_query_rules() {
     let repo = Repo::shop()
+        .on_embedded()
         .configured("queries = [\"queries\"]")
         .with("sqlvouch.facts", "row_estimate imports 300\nhot_table customers true\nrequired_filter visits region")
         .with("migrations/0002_change.sql", OTHER_RULES)

@@ -101,7 +101,7 @@ fn rollback_unproven() {
         $$ BEGIN IF (SELECT is_called FROM public.s) THEN CREATE TABLE IF NOT EXISTS public.leaked (); END IF; END $$;";
     let sql = "SELECT nextval('s')";
     assert_held(
-        &Repo::empty().with("migrations/0001_t.sql", history),
+        &Repo::empty().on_embedded().with("migrations/0001_t.sql", history),
         PATH,
         sql,
         &["rollback unproven", "`table public.leaked` is only after", "Remove what escapes"],

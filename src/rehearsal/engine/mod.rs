@@ -9,10 +9,10 @@ mod embedded;
 mod native;
 mod supervisor;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,8 @@ pub const ADMINISTRATOR: &str = "sqlvouch_admin";
 /// The data directory, inside the engine's own.
 pub const DATA: &str = "data";
 const EMBEDDED_MAJOR: u32 = 18;
+/// With less free space than this, an error may have come from a failed write.
+const LEAST_FREE_BYTES: u64 = 1 << 20;
 
 /// Settings that keep plans and counters the same from run to run, and skip what only durability needs.
 const SERVER_SETTINGS: [(&str, &str); 9] = [
@@ -35,7 +37,7 @@ const SERVER_SETTINGS: [(&str, &str); 9] = [
     ("max_connections", "20"),
     ("max_parallel_maintenance_workers", "0"),
     ("max_parallel_workers_per_gather", "0"),
-    ("log_min_messages", "fatal"),
+    ("log_min_messages", "log"),
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,7 @@ pub struct Engines(Vec<EngineKind>);
 
 pub struct Engine {
     supervisor: Child,
+    answers: BufReader<ChildStdout>,
     /// It holds the socket too.
     pub directory: PathBuf,
 }
@@ -126,15 +129,31 @@ impl Engine {
             .stderr(Stdio::null())
             .spawn()
             .context("cannot start an engine")?;
+        let answers = BufReader::new(supervisor.stdout.take().context("the engine has no output")?);
+        let mut engine = Self { supervisor, answers, directory: PathBuf::new() };
         let mut answer = String::new();
-        BufReader::new(supervisor.stdout.take().context("the engine has no output")?).read_line(&mut answer)?;
-        let mut engine = Self { supervisor, directory: PathBuf::new() };
+        engine.answers.read_line(&mut answer)?;
         match serde_json::from_str::<Result<PathBuf, String>>(&answer) {
             Ok(Ok(directory)) => engine.directory = directory,
             Ok(Err(cause)) => bail!("the {} engine did not start: {cause}", kind.name()),
             Err(_) => bail!("the {} engine ended before it was ready", kind.name()),
         }
         Ok(engine)
+    }
+
+    pub fn is_out_of_space(&self) -> bool {
+        rustix::fs::statvfs(&self.directory).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES)
+    }
+
+    /// Whether something outside has ended the server, such as an operator or a kernel that is short of memory. Ask it
+    /// after the connection has broken: it stops the engine.
+    pub fn was_killed(&mut self) -> bool {
+        if let Some(mut questions) = self.supervisor.stdin.take() {
+            // A supervisor that is gone gives no answer below.
+            let _ = questions.write_all(b"?");
+        }
+        let mut answer = String::new();
+        self.answers.read_line(&mut answer).is_err() || answer.trim() != "false"
     }
 
     /// Returns when the server and its directory are gone.

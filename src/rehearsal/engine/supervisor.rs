@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -13,11 +14,36 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{EngineKind, Part, native};
 
 const START_DEADLINE: Duration = Duration::from_secs(120);
+/// A connection breaks a moment before its process is seen to have ended.
+const TIME_TO_END: Duration = Duration::from_millis(500);
+const LOG: &str = "server.log";
+/// No statement makes a server raise one of these against itself.
+const SENT_FROM_OUTSIDE: [Signal; 5] = [Signal::KILL, Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP];
 const POLL: Duration = Duration::from_millis(3);
 
 struct Server {
     process: Child,
     stop_signal: Signal,
+}
+
+impl Server {
+    fn was_killed(&mut self, directory: &Path) -> bool {
+        let is_from_outside = |signal: i32| SENT_FROM_OUTSIDE.iter().any(|sent| sent.as_raw() == signal);
+        let began = Instant::now();
+        while began.elapsed() < TIME_TO_END {
+            // A native server outlives the process that served the connection, and logs how that one ended.
+            let log = fs::read_to_string(directory.join(LOG)).unwrap_or_default();
+            if let Some(found) = regex::regex!(r"LOG: .* was terminated by signal (\d+)").captures(&log) {
+                return found[1].parse().is_ok_and(is_from_outside);
+            }
+            if let Ok(Some(status)) = self.process.try_wait() {
+                // A native server ends well when it is asked to.
+                return status.success() || status.signal().is_some_and(is_from_outside);
+            }
+            std::thread::sleep(POLL);
+        }
+        false
+    }
 }
 
 impl Drop for Server {
@@ -31,26 +57,26 @@ impl Drop for Server {
 }
 
 pub fn run(kind: &EngineKind, under: &Path, copy: Option<&Path>) -> Result<()> {
-    let (sender, parent_gone) = mpsc::channel::<()>();
-    std::thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        drop(sender);
-    });
+    // When our input ends, this carries whether the parent wrote to it, which asks how the server ended.
+    let (sender, parent_gone) = mpsc::channel::<bool>();
+    std::thread::spawn(move || sender.send(io::copy(&mut io::stdin(), &mut io::sink()).is_ok_and(|bytes| bytes > 0)));
     let mut builder = tempfile::Builder::new();
     builder.prefix("sqlvouch-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let started = builder.tempdir_in(under).context("cannot make its directory").and_then(|directory| {
+    let mut started = builder.tempdir_in(under).context("cannot make its directory").and_then(|directory| {
         // Listed first, so that the server ends before its directory is removed.
         Ok((start(kind, directory.path(), copy, &parent_gone)?, directory))
     });
     let answer = started.as_ref().map(|(_, directory)| directory.path()).map_err(|error| format!("{error:#}"));
     writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
-    if started.is_ok() {
-        let _ = parent_gone.recv();
+    if let Ok((server, directory)) = &mut started
+        && parent_gone.recv() == Ok(true)
+    {
+        writeln!(io::stdout(), "{}", server.was_killed(directory.path()))?;
     }
     Ok(())
 }
 
-fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: &Receiver<()>) -> Result<Server> {
+fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: &Receiver<bool>) -> Result<Server> {
     if let Some(copy) = copy {
         let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
         archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
@@ -60,7 +86,7 @@ fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: 
     if let EngineKind::Native { bin, .. } = kind {
         native::initialise(bin, directory)?;
     }
-    let log = directory.join("server.log");
+    let log = directory.join(LOG);
     let mut command = Part::Server { kind: kind.clone(), directory: directory.to_owned() }.command()?;
     command
         .env("HOME", directory)

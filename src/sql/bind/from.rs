@@ -155,7 +155,7 @@ impl Binder<'_> {
         if let Some(position) = self.ctes.iter().rposition(|cte| may_be_cte && parts.len() == 1 && cte.name == *alias) {
             return self.cte(position);
         }
-        let mut candidates = schemas.iter().map(|schema| name::member(&name::spell(schema), alias));
+        let mut candidates = schemas.iter().map(|schema| name::member(&name::quote_unless_plain(schema), alias));
         let Some((qualified, relation)) =
             candidates.clone().find_map(|name| self.card.relation(&name).map(|relation| (name, relation)))
         else {

@@ -1,4 +1,4 @@
-//! Grain: which rows the keys on the card pin down, through joins, subqueries, `GROUP BY` and `DISTINCT`.
+//! Functional dependencies: which rows the keys on the card pin down, through joins, subqueries, `GROUP BY` and `DISTINCT`.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -22,8 +22,8 @@ const SET_RETURNING: [&str; 11] = [
 ];
 
 pub struct Grain<'a> {
-    pub bound: &'a Bound,
-    pub card: &'a Card,
+    pub(super) bound: &'a Bound,
+    pub(super) card: &'a Card,
     /// Answers of `is_one_row`. Without them, CTEs that each use the last one twice take exponential time.
     answers: RefCell<HashMap<(BlockId, Vec<usize>), bool>>,
 }
@@ -63,7 +63,7 @@ impl<'a> Grain<'a> {
         let is_declared_so =
             |definition: &str| ["RETURNS SETOF ", "RETURNS TABLE("].iter().any(|words| definition.contains(words));
         SET_RETURNING.iter().any(|end| name.ends_with(end))
-            || self.card.functions_named(name).any(|function| is_declared_so(&function.definition))
+            || self.card.functions_named(name).any(|(_, function)| is_declared_so(&function.definition))
     }
 
     fn decide_one_row(&'a self, block: &'a Block, outputs: &[usize]) -> bool {
@@ -172,9 +172,9 @@ impl<'a> Pinned<'a> {
             Some(name) => {
                 positions.iter().any(|position| table.columns.get(*position).is_some_and(|column| column.name == name))
             }
-            None => self.terms.iter().any(|term| super::index::is_expression(term, source, key)),
+            None => self.terms.iter().any(|term| super::definition::is_expression(term, source, key)),
         };
-        let covers = |predicate: &String| super::index::implies(self.block, source, predicate);
+        let covers = |predicate: &String| super::definition::implies(self.block, source, predicate);
         table.all_indexes().iter().any(|index| {
             index.unique && index.valid && index.predicate.iter().all(covers) && index.keys.iter().all(is_pinned)
         })

@@ -1,14 +1,17 @@
-//! Whether an index can serve a filter, judged from the card.
+//! Whether an index can serve a filter. The card suggests one, and where that is in doubt the planner has the last word.
 
 use std::collections::BTreeSet;
 
+use super::definition::{implies, is_expression};
 use super::term::SAME;
 use super::{Block, Bound, Literal, SourceId, Term};
+use crate::card::Card;
 use crate::card::keys::{IndexShape, key_column};
-use crate::card::{Card, name};
-use crate::sql::token::{self, Class};
+use crate::card::name::{self, QualifiedName};
+use crate::sql::token::mentions;
 
 const ORDERED: [&str; 6] = ["=", "in", "<", "<=", ">", ">="];
+const IS_NULL: &str = "is null";
 const PATTERNS: [&str; 4] = ["like", "ilike", "~", "~*"];
 
 /// How one table of a block is reached.
@@ -17,12 +20,28 @@ pub struct Access<'a> {
     pub table: &'a str,
     /// The table's columns in conditions on it alone. Join conditions are not a filter.
     pub filtered: BTreeSet<&'a str>,
-    pub index: Option<String>,
+    pub index: Option<QualifiedName>,
+    /// The index is an ordinary one that a value enters by its first column, so the planner need not be asked.
+    is_beyond_doubt: bool,
+}
+
+/// A table that the planner reads in full even when it is told to use any index that fits.
+#[derive(Clone, Debug)]
+pub struct SequentialScan {
+    pub table: QualifiedName,
+    /// What it tests each row for, in the server's spelling.
+    pub filter: String,
+}
+
+/// Whether the card suggests an index that the planner may be unable to use.
+pub fn needs_the_planner(bound: &Bound, card: &Card) -> bool {
+    let mut all = bound.blocks.iter().flat_map(|block| accesses(bound, block, card, &[]));
+    all.any(|access| access.index.is_some() && !access.filtered.is_empty() && !access.is_beyond_doubt)
 }
 
 /// A condition is served when it compares an index's first key with something known by then:
 /// a constant, or a column of a table that has itself been narrowed down.
-pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Access<'a>> {
+pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card, scans: &[SequentialScan]) -> Vec<Access<'a>> {
     let mut found: Vec<Access> = Vec::new();
     for &source in &block.sources {
         let Some(table) = bound.table_of(source) else { continue };
@@ -31,7 +50,7 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
         };
         let columns = block.conditions_on(source).filter(is_alone).flat_map(Term::columns);
         let filtered = columns.filter(|column| column.source == source).map(|column| column.name.as_str()).collect();
-        found.push(Access { source, table, filtered, index: None });
+        found.push(Access { source, table, filtered, index: None, is_beyond_doubt: false });
     }
     let mut narrowed: BTreeSet<SourceId> =
         block.sources.iter().copied().filter(|source| bound.table_of(*source).is_none()).collect();
@@ -44,21 +63,15 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
                     .iter()
                     .all(|column| narrowed.contains(&column.source) || !block.sources.contains(&column.source))
             };
-            let mut indexes = card.relation(access.table).map(|table| table.all_indexes()).unwrap_or_default();
-            indexes.retain(|index| {
-                index.valid && index.predicate.iter().all(|predicate| implies(block, access.source, predicate))
-            });
-            let is_filtered = |column: &String| access.filtered.contains(column.as_str());
-            indexes.sort_by_key(|index| {
-                (!index.columns().is_some_and(|columns| columns.iter().all(is_filtered)), !index.unique)
-            });
+            let indexes = candidates(block, access, card, scans);
             let usable =
                 || block.conditions_on(access.source).filter(|condition| !widens_column(bound, card, condition));
             let among = |indexes| usable().find_map(|condition| serving(condition, access.source, indexes, &is_known));
             let by_key = indexes.chunks(1).chain([&indexes[..]]).find_map(among);
             // A partial index holds only the rows that its predicate admits, whatever its keys.
             if let Some(index) = by_key.or_else(|| indexes.iter().find(|index| index.predicate.is_some())) {
-                access.index = Some(name::sibling(access.table, &index.name));
+                access.index = Some((&name::sibling(access.table, &index.name)).into());
+                access.is_beyond_doubt = usable().any(|condition| is_plain_lookup(condition, access.source, index));
                 narrowed.insert(access.source);
             }
         }
@@ -66,6 +79,38 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card) -> Vec<Acce
             return found;
         }
     }
+}
+
+/// The table's indexes that hold every wanted row and that the planner has not passed over, the best first.
+fn candidates(block: &Block, access: &Access, card: &Card, scans: &[SequentialScan]) -> Vec<IndexShape> {
+    let was_passed_over = |index: &IndexShape| {
+        let definition = format!("{} {}", index.keys.join(", "), index.predicate.as_deref().unwrap_or_default());
+        let mut own_scans = scans.iter().filter(|scan| *scan.table == *access.table);
+        own_scans.any(|scan| {
+            access.filtered.iter().any(|column| mentions(&scan.filter, column) && mentions(&definition, column))
+        })
+    };
+    let mut indexes = card.relation(access.table).map(|table| table.all_indexes()).unwrap_or_default();
+    indexes.retain(|index| {
+        let holds_the_rows = index.predicate.iter().all(|predicate| implies(block, access.source, predicate));
+        index.valid && holds_the_rows && !was_passed_over(index)
+    });
+    let is_filtered = |column: &String| access.filtered.contains(column.as_str());
+    indexes
+        .sort_by_key(|index| (!index.columns().is_some_and(|columns| columns.iter().all(is_filtered)), !index.unique));
+    indexes
+}
+
+/// As in `WHERE id = $1` on a B-tree with no predicate, operator class or collation of its own.
+fn is_plain_lookup(condition: &Term, source: SourceId, index: &IndexShape) -> bool {
+    let is_ordinary = index.method == "btree" && index.predicate.is_none();
+    let is_first_key = |term: &Term| {
+        term.as_column().is_some_and(|column| column.source == source && name::sql(&column.name) == index.keys[0])
+    };
+    is_ordinary
+        && condition.comparisons().into_iter().any(|(key, operator, value)| {
+            is_first_key(key) && ORDERED.contains(&operator) && matches!(value, Term::Parameter(_) | Term::Literal(_))
+        })
 }
 
 /// The server casts an integer column that meets a fraction, and then no index on it applies.
@@ -104,7 +149,7 @@ fn serving<'i>(
             arms.map(|term| serving(term, source, indexes, is_known)).collect::<Option<Vec<_>>>()?.pop()
         }
         Term::Between(key, low, high) => with(key, "<", low).or_else(|| with(key, "<", high)),
-        Term::IsNull(key) => with(key, "<", &nothing),
+        Term::IsNull(key) => with(key, IS_NULL, &nothing),
         Term::Column(_) => with(condition, "=", &nothing),
         Term::Not(inner) if matches!(**inner, Term::Column(_)) => with(inner, "=", &nothing),
         other => other.comparisons().into_iter().find_map(|(key, operator, value)| match key {
@@ -133,79 +178,14 @@ fn supports(index: &IndexShape, operator: &str, value: &Term) -> bool {
             has_class("pattern_ops")
                 && !matches!(value.without_casts(), Term::Literal(Literal::Text(pattern)) if pattern.starts_with(['%', '_']))
         }
+        // That class orders by bytes, which `<` does not.
+        "btree" if index.keys[0].contains("pattern_ops") => ["=", "in", IS_NULL].contains(&operator),
+        "btree" | "brin" if operator == IS_NULL => true,
         "btree" | "brin" => ORDERED.contains(&operator),
         "hash" => operator == "=" || operator == "in",
         _ if PATTERNS.contains(&operator) => has_class("trgm_ops"),
         "gin" if has_class("jsonb_path_ops") => ["@>", "@?", "@@"].contains(&operator),
-        "gin" => !["<>", "<", "<=", ">", ">=", "is not", SAME].contains(&operator),
+        "gin" => !["<>", "<", "<=", ">", ">=", "is not", IS_NULL, SAME].contains(&operator),
         _ => !["<>", "is not", SAME].contains(&operator),
     }
-}
-
-/// The names, operators and strings of the server's spelling of an expression, without the casts that it adds.
-fn words_of_text(text: &str) -> BTreeSet<String> {
-    let tokens = token::scan(text).tokens;
-    let mut words = BTreeSet::new();
-    let mut in_cast = false;
-    for token in &tokens {
-        let is_type_word =
-            token.class == Class::Word && !["and", "or", "is", "not", "in", "any"].contains(&token.value.as_str());
-        in_cast = token.is("::") || in_cast && (is_type_word || token.is(".") || token.class == Class::QuotedName);
-        let is_noise = ["(", ")", "[", "]", ",", ".", "and", "is", "asc", "desc", "array", "public", "true"]
-            .iter()
-            .any(|word| token.is(word));
-        if !in_cast && !is_noise && !token.value.ends_with("_ops") {
-            words.insert(if token.is("any") { "=".into() } else { token.value.clone() });
-        }
-    }
-    words
-}
-
-fn words_of_term(term: &Term) -> BTreeSet<String> {
-    let words = term.walk().filter_map(|term| match term {
-        Term::Column(column) => Some(column.name.as_str()),
-        Term::Call(call) => Some(call.name.as_str()),
-        Term::Operator(operator, ..) if operator == "in" => Some("="),
-        Term::Operator(operator, ..) => Some(operator),
-        Term::Literal(Literal::Text(text) | Literal::Number(text)) => Some(text),
-        Term::Literal(Literal::Bool(false)) => Some("false"),
-        Term::Parameter(name) => Some(name),
-        Term::IsNull(_) => Some("null"),
-        Term::Not(_) => Some("not"),
-        Term::Or(_) => Some("or"),
-        _ => None,
-    });
-    words.map(str::to_owned).collect()
-}
-
-/// Whether a term is the expression that an index key spells.
-pub(super) fn is_expression(term: &Term, source: SourceId, key: &str) -> bool {
-    term.as_column().is_none()
-        && term.columns().all(|column| column.source == source)
-        && words_of_term(term) == words_of_text(key)
-}
-
-/// Whether the conditions on a source repeat every part of a partial index's predicate.
-pub(super) fn implies(block: &Block, source: SourceId, predicate: &str) -> bool {
-    let own =
-        || block.conditions_on(source).filter(|condition| condition.columns().any(|column| column.source == source));
-    predicate.split(" AND ").map(|part| plain_boolean(words_of_text(part))).all(|wanted| {
-        own().any(|condition| {
-            // Any comparison with a column says that it is not null.
-            let not_null = |(key, _, _): (&Term, &str, &Term)| {
-                words_of_term(&Term::Not(Box::new(Term::IsNull(Box::new(key.clone()))))) == wanted
-            };
-            plain_boolean(words_of_term(condition)) == wanted || condition.comparisons().into_iter().any(not_null)
-        })
-    })
-}
-
-/// `a = true` is `a`, and `a = false` is `NOT a`.
-fn plain_boolean(mut words: BTreeSet<String>) -> BTreeSet<String> {
-    let is_false = words.len() <= 3 && !words.contains("not") && words.remove("false");
-    if words.len() == 2 {
-        words.remove("=");
-    }
-    words.extend(is_false.then(|| "not".to_owned()));
-    words
 }

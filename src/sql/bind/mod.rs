@@ -1,13 +1,16 @@
 //! The binder: ties each name in a query or data statement to the card, and reduces it to the shape that rules read.
 
+mod by_value;
+mod definition;
+pub mod effects;
 mod expression;
+pub mod fan_out;
 mod from;
 pub mod grain;
 mod implied;
 pub mod index;
 mod parse;
 mod query;
-pub mod repeats;
 mod shape;
 mod term;
 mod write;
@@ -16,6 +19,7 @@ use std::collections::HashMap;
 
 use sqlparser::ast;
 
+use super::Statement;
 use crate::card::Card;
 use parse::parse;
 
@@ -67,6 +71,13 @@ pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, Str
     binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
     implied::push_down(&mut binder.bound);
     Ok(binder.bound)
+}
+
+/// `None` for a statement that is no query and writes no rows, such as DDL.
+pub fn bind_statement(statement: &Statement, card: &Card, search_path: &[String]) -> Option<Result<Bound, String>> {
+    let explained = statement.explained_and_run();
+    let statement = explained.as_ref().unwrap_or(statement);
+    statement.kind.is_data().then(|| bind(&statement.numbered().sql, card, search_path))
 }
 
 fn fold(ident: &ast::Ident) -> String {
@@ -131,7 +142,9 @@ mod tests {
         ] {
             let (bound, card) = bound(sql);
             let Term::Column(column) = &bound.blocks[bound.root].outputs[0].1 else { panic!("{sql}") };
-            assert_eq!((bound.column_name(column, &card).as_str(), bound.unresolved.len()), (expected, 0), "{sql}");
+            let (table, column) = bound.trace(column, &card).unwrap();
+            assert_eq!(crate::card::name::member(table, &column.name), expected, "{sql}");
+            assert!(bound.unresolved.is_empty(), "{sql}");
         }
     }
 

@@ -75,7 +75,8 @@ pub enum Origin {
     Opaque,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Verb {
     Insert,
     Update,
@@ -118,7 +119,7 @@ impl Bound {
     }
 
     /// The term that a column of a subquery, CTE or view stands for, and the block that it is in.
-    pub fn behind(&self, column: &ColumnRef) -> Option<(&Block, &Term)> {
+    pub fn defining_term(&self, column: &ColumnRef) -> Option<(&Block, &Term)> {
         let Origin::Block(block, _) = self.sources[column.source].origin else { return None };
         let block = &self.blocks[block];
         Some((block, &block.outputs.get(column.position?)?.1))
@@ -142,7 +143,7 @@ impl Bound {
 
     /// The reference to a table that a reference comes from.
     pub fn origin_of<'a>(&'a self, column: &'a ColumnRef) -> Option<&'a ColumnRef> {
-        match self.behind(column) {
+        match self.defining_term(column) {
             Some((_, Term::Column(inner))) => self.origin_of(inner),
             Some(_) => None,
             None => Some(column),
@@ -190,11 +191,6 @@ impl Bound {
     pub fn reads<'a>(&'a self, term: &'a Term) -> Vec<&'a ColumnRef> {
         let correlated = term.subqueries().flat_map(|block| self.outer_columns(&self.blocks[block]));
         term.columns().chain(correlated).collect()
-    }
-
-    pub fn column_name(&self, column: &ColumnRef, card: &Card) -> String {
-        self.trace(column, card)
-            .map_or_else(|| column.name.clone(), |(table, column)| name::member(table, &column.name))
     }
 }
 

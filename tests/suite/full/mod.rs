@@ -20,7 +20,7 @@ fn existing(path: PathBuf) -> String {
 }
 
 fn tool(path: &str) -> String {
-    existing(Path::new(&std::env::var("SQLVOUCH_TEST_TOOLS").unwrap_or("/var/tmp/sqlvouch-tools".into())).join(path))
+    existing(crate::support::engine::tools().join(path))
 }
 
 fn shared(path: &str) -> String {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::postgres::{Postgres, rows};
 use super::tool;
 use crate::cards::{MORE, hash};
+use crate::support::engine::EMBEDDED;
 use crate::support::{Repo, SCHEMA, assert_has, open_directory, wait_for};
 use crate::{confinement, hazards, store};
 
@@ -16,8 +17,8 @@ fn hazards_on_15() {
 }
 
 #[test]
-fn hazards_on_18() {
-    hazards::all_are_right_and_their_fixes_pass(&tool("pg18/bin"));
+fn hazards_on_the_embedded_engine() {
+    hazards::all_are_right_and_their_fixes_pass(EMBEDDED);
 }
 
 #[test]

@@ -1,13 +1,31 @@
-//! The embedded engine with no review around it.
+//! Which engine the tests run on, and the embedded one with no review around it.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::LazyLock;
 
 use serde_json::json;
 use tokio_postgres::{Client, NoTls};
 
 use super::{Repo, block_on};
+
+/// The value of `SQLVOUCH_POSTGRES_BIN` that leaves the choice to the binary.
+pub const EMBEDDED: &str = "";
+
+/// An installed server starts in a fraction of the embedded engine's time, so the tests take one if there is one.
+pub static POSTGRES_BIN: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("SQLVOUCH_TEST_POSTGRES_BIN").unwrap_or_else(|_| {
+        let of_debian = (14..=18).rev().map(|major| PathBuf::from(format!("/usr/lib/postgresql/{major}/bin")));
+        let found = std::iter::once(tools().join("pg18/bin")).chain(of_debian).find(|bin| bin.join("initdb").exists());
+        found.map_or(EMBEDDED.to_owned(), |bin| bin.display().to_string())
+    })
+});
+
+/// Where `.ci/install` puts what it installs.
+pub fn tools() -> PathBuf {
+    std::env::var("SQLVOUCH_TEST_TOOLS").unwrap_or("/var/tmp/sqlvouch-tools".into()).into()
+}
 
 /// Starts it, from a tar file of its directory if one is given, and lends one connection to `work`.
 pub fn on_embedded<T>(copy: Option<&Path>, work: impl AsyncFnOnce(&Client) -> T) -> T {

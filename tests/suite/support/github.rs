@@ -14,6 +14,8 @@ use super::{HTTP, Random};
 
 pub const APP_ID: u64 = 29310;
 pub const SECRET: &str = "webhook-canary-9921";
+/// A file whose content starts with this is listed as a submodule.
+pub const SUBMODULE: &str = "Subproject commit ";
 pub const BOT: &str = "sqlvouch[bot]";
 
 /// The App's private and public key.

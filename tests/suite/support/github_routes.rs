@@ -124,6 +124,9 @@ fn tree(repository: &Repository, id: &str, is_recursive: bool, truncates: bool) 
             Some((name, _)) => {
                 json!({ "path": name, "mode": "040000", "type": "tree", "sha": format!("{commit}{}", hex::encode(format!("{directory}{name}/"))) })
             }
+            None if repository.blobs[blob].starts_with(super::github::SUBMODULE) => {
+                json!({ "path": path, "mode": "160000", "type": "commit", "sha": blob })
+            }
             None => {
                 json!({ "path": path, "mode": "100644", "type": "blob", "sha": blob, "size": repository.blobs[blob].len() })
             }

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::engine::{EMBEDDED, POSTGRES_BIN};
 use super::{list, text};
 
 pub const SCHEMA: &str = include_str!("../../hazards/schema.sql");
@@ -32,6 +33,7 @@ fn isolated(program: &str) -> Command {
     command
         .env_clear()
         .env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()))
+        .env("SQLVOUCH_POSTGRES_BIN", &*POSTGRES_BIN)
         .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
 }
@@ -59,6 +61,11 @@ impl Repo {
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.settings.push((name.to_owned(), value.to_string()));
         self
+    }
+
+    /// For a test of that engine, or of output that names the server's version.
+    pub fn on_embedded(self) -> Self {
+        self.env("SQLVOUCH_POSTGRES_BIN", EMBEDDED)
     }
 
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -227,6 +234,10 @@ impl Report {
 
     pub fn questions(&self) -> String {
         self.all("questions").iter().map(|question| format!("{question}\n")).collect()
+    }
+
+    pub fn notes(&self) -> String {
+        list(&self.0["notes"]).iter().map(|note| format!("{}\n", text(note))).collect()
     }
 
     pub fn unreviewed(&self) -> String {

@@ -1,0 +1,11 @@
+//! What a rehearsal saw, as plain data. `rehearsal` makes it, and the rules read it.
+
+mod schema_change;
+mod server_error;
+mod statement;
+mod stop;
+
+pub use schema_change::{Change, Noun, Transition, changes};
+pub use server_error::{ServerError, SqlState};
+pub use statement::{BrokenQuery, Ending, Lock, LockMode, Observation, Outcome, RunRecord, TableUse};
+pub use stop::{Gap, Stop, StopKind};

@@ -1,0 +1,180 @@
+//! An error or a notice from the server, and what it says about whom.
+
+use std::fmt;
+
+use crate::card::name::QualifiedName;
+
+/// PostgreSQL's five-character error code. The constants have the manual's names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SqlState([u8; 5]);
+
+impl SqlState {
+    pub const SUCCESSFUL_COMPLETION: Self = Self(*b"00000");
+    pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
+    pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
+    pub const FOREIGN_KEY_VIOLATION: Self = Self(*b"23503");
+    pub const UNIQUE_VIOLATION: Self = Self(*b"23505");
+    pub const CHECK_VIOLATION: Self = Self(*b"23514");
+    pub const EXCLUSION_VIOLATION: Self = Self(*b"23P01");
+    pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
+    pub const IDLE_IN_TRANSACTION_SESSION_TIMEOUT: Self = Self(*b"25P03");
+    pub const TRANSACTION_TIMEOUT: Self = Self(*b"25P04");
+    pub const INVALID_TRANSACTION_TERMINATION: Self = Self(*b"2D000");
+    pub const INVALID_CATALOG_NAME: Self = Self(*b"3D000");
+    pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
+    pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
+    pub const SYNTAX_ERROR: Self = Self(*b"42601");
+    pub const NAME_TOO_LONG: Self = Self(*b"42622");
+    pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
+    pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
+    pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
+    pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
+    pub const INVALID_FOREIGN_KEY: Self = Self(*b"42830");
+    pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
+    pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
+    pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
+    pub const INDETERMINATE_DATATYPE: Self = Self(*b"42P18");
+    pub const DISK_FULL: Self = Self(*b"53100");
+    pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
+    pub const OBJECT_IN_USE: Self = Self(*b"55006");
+    pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
+    pub const UNSAFE_NEW_ENUM_VALUE_USAGE: Self = Self(*b"55P04");
+    pub const QUERY_CANCELED: Self = Self(*b"57014");
+    pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
+    pub const INTERNAL_ERROR: Self = Self(*b"XX000");
+    pub const DATA_CORRUPTED: Self = Self(*b"XX001");
+    pub const INDEX_CORRUPTED: Self = Self(*b"XX002");
+
+    pub fn new(code: &str) -> Self {
+        code.as_bytes().try_into().map_or(Self::INTERNAL_ERROR, Self)
+    }
+
+    /// The first two characters name the class.
+    pub fn is_in(self, classes: &[&str]) -> bool {
+        classes.iter().any(|class| self.0.starts_with(class.as_bytes()))
+    }
+}
+
+impl fmt::Display for SqlState {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl fmt::Debug for SqlState {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl serde::Serialize for SqlState {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message} ({sqlstate})")]
+pub struct ServerError {
+    pub sqlstate: SqlState,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    /// In characters from one.
+    pub position: Option<usize>,
+    pub table: Option<QualifiedName>,
+    pub column: Option<String>,
+    pub constraint: Option<String>,
+}
+
+impl ServerError {
+    pub fn new(sqlstate: SqlState, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self {
+            sqlstate,
+            message,
+            detail: None,
+            hint: None,
+            position: None,
+            table: None,
+            column: None,
+            constraint: None,
+        }
+    }
+
+    pub fn is_one_of(&self, states: &[SqlState]) -> bool {
+        states.contains(&self.sqlstate)
+    }
+
+    /// Whether it says that something does not exist.
+    pub fn is_missing_object(&self) -> bool {
+        self.is_one_of(&[
+            SqlState::UNDEFINED_TABLE,
+            SqlState::UNDEFINED_COLUMN,
+            SqlState::UNDEFINED_FUNCTION,
+            SqlState::UNDEFINED_OBJECT,
+            SqlState::INVALID_SCHEMA_NAME,
+        ])
+    }
+
+    /// Whether a schema with more in it, such as another key, could have avoided it.
+    pub fn may_lie_in_a_gap(&self) -> bool {
+        let misses_a_key = [SqlState::INVALID_COLUMN_REFERENCE, SqlState::INVALID_FOREIGN_KEY];
+        self.is_missing_object() || self.is_one_of(&misses_a_key) || self.sqlstate == SqlState::WRONG_OBJECT_TYPE
+    }
+
+    pub fn missing_role(&self) -> Option<&str> {
+        if !self.is_one_of(&[SqlState::UNDEFINED_OBJECT, SqlState::INVALID_PARAMETER_VALUE]) {
+            return None;
+        }
+        self.message.strip_prefix("role \"")?.strip_suffix("\" does not exist")
+    }
+
+    pub fn is_unset_setting(&self) -> bool {
+        self.message.starts_with("unrecognized configuration parameter")
+    }
+
+    /// Whether it ran out of time or of a resource, as it may not on another day.
+    pub fn is_about_a_limit(&self) -> bool {
+        self.sqlstate.is_in(&["53", "57"]) || self.sqlstate == SqlState::LOCK_NOT_AVAILABLE
+    }
+
+    /// Whether it is about the engine or its limits, and so says nothing of the statement.
+    pub fn is_about_the_engine(&self) -> bool {
+        // Connections, databases, the system, configuration files, foreign data and internal errors.
+        let is_engine_class = self.sqlstate.is_in(&["08", "3D", "58", "F0", "HV", "XX"]);
+        let is_engine_state = self.is_one_of(&[
+            SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+            SqlState::TRANSACTION_TIMEOUT,
+            SqlState::STATEMENT_TOO_COMPLEX,
+            SqlState::INSUFFICIENT_PRIVILEGE,
+        ]);
+        // These share their codes with real mistakes, so only the message tells.
+        let missing_features = [
+            "is not available",
+            "not supported by this build",
+            "unsupported XML",
+            "is not supported on this platform",
+            "wal_level",
+            "prepared transactions are disabled",
+        ];
+        let installed_outside =
+            ["tablespace \"", "collation \"", "could not create locale", "language \"", "publication \""];
+        let lacks_feature = missing_features.iter().any(|words| self.message.contains(words));
+        let lacks_installation = self.sqlstate != SqlState::DUPLICATE_OBJECT
+            && (self.is_unset_setting() || installed_outside.iter().any(|start| self.message.starts_with(start)));
+        is_engine_class || is_engine_state || self.is_about_a_limit() || lacks_feature || lacks_installation
+    }
+
+    /// Whether it would stand even if parts of the schema were missing.
+    pub fn holds_on_any_schema(&self) -> bool {
+        self.is_one_of(&[SqlState::SYNTAX_ERROR, SqlState::ACTIVE_SQL_TRANSACTION, SqlState::GENERATED_ALWAYS])
+    }
+
+    /// Whether other rows could have given another result.
+    pub fn may_depend_on_rows(&self) -> bool {
+        // A row's trigger may read a setting that only the application makes.
+        self.sqlstate.is_in(&["21", "22", "23", "2F", "44", "P0"]) || self.is_unset_setting()
+    }
+}

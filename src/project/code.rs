@@ -1,0 +1,110 @@
+//! Migrations that are written in a programming language. We cannot review them, and must not pass over them.
+
+use regex::regex;
+
+use super::path::{extension, file_name, is_test_like, parent};
+
+const EXTENSIONS: [&str; 20] = [
+    "cjs", "clj", "cr", "cs", "cts", "ex", "exs", "go", "groovy", "java", "js", "kt", "mjs", "mts", "php", "py", "rb",
+    "rs", "scala", "ts",
+];
+
+/// How sure it is that a file is a migration of a database.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Likelihood {
+    /// It is named and placed like one, as the migrations of a settings file or of a browser's storage are too.
+    Likely,
+    /// It also uses a migration library.
+    Certain,
+}
+
+pub fn is_code(path: &str) -> bool {
+    EXTENSIONS.contains(&extension(path).as_str()) && !is_test(path)
+}
+
+/// A test, or a generated file that goes with another.
+pub fn is_test(path: &str) -> bool {
+    regex!(r"(_test|Test|_spec|\.test|\.spec|\.d|\.Designer)\.\w+$").is_match(path)
+}
+
+/// Whether a file is worth reading for `likelihood`.
+pub fn may_be_migration(path: &str) -> bool {
+    is_code(path) && !is_test_like(path) && (is_among_migrations(path) || has_version(path))
+}
+
+/// `text` is `None` for a file that cannot be read.
+pub fn likelihood(path: &str, text: Option<&str>) -> Option<Likelihood> {
+    if text.is_some_and(uses_migration_library) {
+        Some(Likelihood::Certain)
+    } else if is_among_migrations(path) && has_version(path) {
+        Some(Likelihood::Likely)
+    } else {
+        None
+    }
+}
+
+fn is_among_migrations(path: &str) -> bool {
+    let pattern = regex!(r"(?i)(^|[_.-])(migrat(e|ions?)|alembic)($|[_.-])");
+    parent(path).rsplit('/').take(3).any(|directory| pattern.is_match(directory))
+}
+
+/// As in `0002_drop.py`, `m20240101_000001_users.rs`, `Version20240101.php`, `V2__Users.java` and `1a2b3c4d5e6f_drop.py`.
+fn has_version(path: &str) -> bool {
+    regex!(r"^((?i:m|v|version|migration)?_?\d+[_.T-]|[0-9a-f]{12}_)").is_match(file_name(path))
+}
+
+/// The words with which a migration starts in each library that we know of.
+fn uses_migration_library(text: &str) -> bool {
+    regex!(
+        r"(?mx)
+          ActiveRecord::Migration | Sequel\.migration | Database::Migration\[        # Ruby
+        | migrations\.(Migration|RunSQL|RunPython)\b | ^down_revision\b              # Python
+        | use\ Ecto\.Migration
+        | implements\ MigrationInterface | queryInterface\. | \bpgm\. | (knex|db)\.(schema|raw)\b
+        | extends\ (Abstract|BaseJava)?Migration\b | extends\ BaseSchema\b           # PHP, Java and TypeScript
+        | MigrationBuilder\ migrationBuilder | impl\ MigrationTrait | goose\.AddMigration"
+    )
+    .is_match(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judged(path: &str, text: &str) -> Option<Likelihood> {
+        if may_be_migration(path) { likelihood(path, Some(text)) } else { None }
+    }
+
+    #[test]
+    fn each_librarys_migration_is_known() {
+        for (path, text) in [
+            ("shop/migrations/0002_drop.py", "class Migration(migrations.Migration):"),
+            ("alembic/versions/1a2b3c4d5e6f_drop.py", "revision = 'x'\ndown_revision = 'y'"),
+            ("migrations/versions/drop_users.py", "down_revision: str = 'y'"),
+            ("db/post_migrate/20240102000000_drop.rb", "class Drop < ActiveRecord::Migration[7.1]"),
+            ("db/20240102_drop.js", "exports.up = knex => knex.schema.dropTable('users')"),
+            ("src/migration/1700000000000-Drop.ts", "class Drop implements MigrationInterface {"),
+            ("priv/repo/migrations/20240102_drop.exs", "use Ecto.Migration"),
+            ("database/migrations/2024_01_02_000000_drop.php", "return new class extends Migration"),
+            ("Migrations/20240102_Drop.cs", "void Up(MigrationBuilder migrationBuilder)"),
+            ("migration/src/m20240102_000001_drop.rs", "impl MigrationTrait for Migration {"),
+        ] {
+            assert_eq!(judged(path, text), Some(Likelihood::Certain), "{path}");
+        }
+        assert_eq!(judged("app/migrations/0002_drop.py", "x"), Some(Likelihood::Likely));
+    }
+
+    #[test]
+    fn other_code_is_none_of_our_business() {
+        for (path, text) in [
+            ("shop/migrations/__init__.py", ""),
+            ("alembic/env.py", "from alembic import context"),
+            ("cmd/migrate/main.go", "package main"),
+            ("db/migrations/0002_drop_test.go", "package migrations"),
+            ("spec/migrations/20240102_drop.rb", "ActiveRecord::Migration"),
+            ("examples/01_hello.py", "print('hello')"),
+        ] {
+            assert_eq!(judged(path, text), None, "{path}");
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A working tree against its base branch, through the `git` program.
+
+mod base;
+mod commit;
+mod working_tree;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::error::{Error, Result, ResultExt, require};
+pub use base::Base;
+use commit::Commit;
+use working_tree::WorkingTree;
+
+const SYMBOLIC_LINK: &str = "120000";
+const SUBMODULE: &str = "160000";
+
+pub struct Checkout {
+    pub base: Base,
+    /// The base branch as it is now, which may be ahead of the merge base.
+    pub tip: Commit,
+    pub fork: Commit,
+    /// The changed files.
+    pub working_tree: WorkingTree,
+    pub changed: BTreeSet<String>,
+    /// What has changed outside the directory. Each path starts with `../`.
+    pub changed_elsewhere: BTreeSet<String>,
+}
+
+fn git(directory: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
+    let output = Command::new("git").arg("-C").arg(directory).args(arguments).output();
+    let output = output.map_err(|error| Error::Input(format!("cannot run git: {error}")))?;
+    match output.status.code() {
+        Some(0) => Ok(output.stdout),
+        Some(_) => {
+            Err(Error::Input(format!("git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim())))
+        }
+        None => Err(Error::Machine(format!("git {} was killed", arguments[0]))),
+    }
+}
+
+/// The one line that git answers, or `None` if it refuses.
+fn ask(directory: &Path, arguments: &[&str]) -> Result<Option<String>> {
+    let answer = git(directory, arguments).readable()?.ok();
+    Ok(answer.map(|line| String::from_utf8_lossy(&line).trim_end_matches('\n').to_owned()))
+}
+
+/// The items of an answer to `-z`.
+fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|item| !item.is_empty())
+}
+
+/// The way from a directory up to the top of its repository, starting with the directory itself.
+pub fn way_up(directory: &Path) -> Result<Vec<PathBuf>> {
+    let steps = ask(directory, &["rev-parse", "--show-cdup"])?.unwrap_or_default().matches("../").count();
+    Ok((0..=steps).map(|count| directory.join("../".repeat(count))).collect())
+}
+
+pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
+    require!(root.is_dir(), "{} is not a directory", root.display());
+    let prefix = git(root, &["rev-parse", "--show-prefix"])
+        .during("without paths, `review` needs a git repository; name the changed files instead")?;
+    let prefix = prefix.strip_suffix(b"\n").unwrap_or(&prefix);
+    let base = Base::find(root, base)?;
+    let no_fork = "the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`";
+    let fork = ask(root, &["merge-base", &base.commit, "HEAD"])?.ok_or(Error::input(no_fork))?;
+
+    let up = "../".repeat(prefix.iter().filter(|byte| **byte == b'/').count());
+    let mut inside = Vec::new();
+    let mut changed_elsewhere = BTreeSet::new();
+    for mut difference in working_tree::differences(&root.join(&up), &fork)? {
+        if difference.path.starts_with(prefix) {
+            difference.path.drain(..prefix.len());
+            inside.push(difference);
+        } else {
+            changed_elsewhere.insert(format!("{up}{}", difference.name()));
+        }
+    }
+    Ok(Checkout {
+        tip: Commit::read(root, &base.commit)?,
+        fork: Commit::read(root, &fork)?,
+        working_tree: WorkingTree::new(root, &inside)?,
+        changed: inside.iter().map(working_tree::Difference::name).collect(),
+        changed_elsewhere,
+        base,
+    })
+}

@@ -1,0 +1,46 @@
+//! One migration of a history, before it is read.
+
+use std::ops::Range;
+
+use super::path::is_sql;
+
+#[derive(Clone, Debug, Default)]
+pub struct MigrationFile {
+    pub path: String,
+    /// What makes it the same migration on two branches.
+    pub key: String,
+    /// What the tool records. No two may share one.
+    pub version: String,
+    /// Its place in the order, where the name or the journal gives one.
+    pub rank: Vec<u128>,
+    pub down: Option<String>,
+    /// A file beside it that says how it runs.
+    pub sidecar: Option<String>,
+    /// The lines that it takes, when a file holds several.
+    pub lines: Option<Range<usize>>,
+    /// Written in a language that we do not run.
+    pub is_code: bool,
+    /// Runs again whenever it is edited.
+    pub is_repeatable: bool,
+}
+
+impl MigrationFile {
+    pub fn new(path: &str, version: &str) -> Self {
+        let rank = version.split(['.', '_']).map_while(|part| part.parse().ok()).collect();
+        Self { rank, version: version.into(), ..Self::listed(path, path) }
+    }
+
+    /// One whose place comes from a list, in which it has this key.
+    pub fn listed(path: &str, key: &str) -> Self {
+        Self { path: path.into(), key: key.into(), version: key.into(), is_code: !is_sql(path), ..Self::default() }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.path).chain(&self.down).chain(&self.sidecar)
+    }
+}
+
+/// The other lines are left empty, so that line numbers stay right.
+pub fn keep_lines<'a>(text: &'a str, mut keep: impl FnMut(usize, &'a str) -> Option<&'a str>) -> String {
+    text.lines().enumerate().map(|(number, line)| keep(number, line).unwrap_or_default()).collect::<Vec<_>>().join("\n")
+}

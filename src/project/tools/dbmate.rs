@@ -1,0 +1,38 @@
+//! dbmate has both directions in one file, under `-- migrate:` lines, and sends each as one string.
+
+use regex::regex;
+
+use super::layout::by_number_as_text;
+use super::sections::Sections;
+use super::write::{NewFile, Step, file_for_each};
+use super::{Tool, USUAL, as_one_string};
+use crate::project::migration::MigrationFile;
+
+const SECTIONS: Sections = Sections {
+    starts_up: |line| regex!(r"^--\s*migrate:up\b").is_match(line),
+    starts_down: |line| regex!(r"^--\s*migrate:down\b").is_match(line),
+    is_shared: |_| false,
+};
+
+pub const TOOL: Tool = Tool {
+    name: "dbmate",
+    recognises: |candidate| candidate.has_line(SECTIONS.starts_up),
+    list: |files, directory| Ok(by_number_as_text(files, directory)),
+    directions: |text| SECTIONS.divide(text, "dbmate"),
+    opts_out: |direction| regex!(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false").is_match(direction.text),
+    cut: as_one_string,
+    bookkeeping: "CREATE TABLE schema_migrations (version varchar PRIMARY KEY)",
+    way_out_of_transaction: "Give it a migration of its own, marked `-- migrate:up transaction:false`.",
+    write,
+    ..USUAL
+};
+
+/// dbmate refuses a file without a down section, so the later files get an empty one.
+fn write(migration: &MigrationFile, original: &str, steps: &[Step]) -> Option<Vec<NewFile>> {
+    let own_down = SECTIONS.down_as_written(original);
+    file_for_each(migration, steps, |index, step| {
+        let option = if step.is_unwrapped { " transaction:false" } else { "" };
+        let down = if index == 0 && !own_down.is_empty() { &own_down } else { "-- migrate:down\n" };
+        format!("-- migrate:up{option}\n{}{down}", step.text())
+    })
+}

@@ -1,0 +1,83 @@
+//! Flyway has versioned files, `V1.2__name.sql`, and then repeatable ones, `R__name.sql`.
+
+use regex::{Regex, regex};
+
+use super::layout::by_rank;
+use super::write::{NewFile, all_in_one};
+use super::{Direction, Tool, USUAL, cannot_be_in_a_transaction};
+use crate::project::code::is_code;
+use crate::project::files::Files;
+use crate::project::migration::MigrationFile;
+use crate::project::path::{ancestors, file_name, is_sql, parent};
+use crate::project::product::product_in_path;
+
+pub const TOOL: Tool = Tool {
+    name: "flyway",
+    shown_directory,
+    recognises: |candidate| candidate.files.under(candidate.directory).any(|path| is_migration(path)),
+    list: |files, directory| Ok(list(files, directory)),
+    has_checksums: true,
+    opts_out,
+    placeholders: &[("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")],
+    bookkeeping: "CREATE TABLE flyway_schema_history (installed_rank integer PRIMARY KEY, version varchar(50), \
+        description varchar(200), type varchar(20), script varchar(1000), checksum integer, installed_by varchar(100), \
+        installed_on timestamp DEFAULT now(), execution_time integer, success boolean)",
+    write: |migration, _, steps| {
+        let settings = NewFile::new(settings_beside(&migration.path), "executeInTransaction=false\n");
+        Some(vec![NewFile::new(&migration.path, all_in_one(steps)), settings])
+    },
+    ..USUAL
+};
+
+/// It captures the version, which a repeatable migration lacks.
+fn name_pattern() -> &'static Regex {
+    regex!(r"^(?:V(\d+(?:[._]\d+)*)|R)__")
+}
+
+fn is_migration(path: &str) -> bool {
+    is_sql(path) && name_pattern().is_match(file_name(path))
+}
+
+fn settings_beside(path: &str) -> String {
+    format!("{path}.conf")
+}
+
+/// Flyway looks in subdirectories too, unless they are one for each database product.
+fn shown_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str> {
+    if !is_migration(path) {
+        return None;
+    }
+    let root = ancestors(parent(path)).take(3).find(|ancestor| file_name(ancestor).starts_with("migration"));
+    let names_a_product = |root: &str| files.under(root).any(|path| product_in_path(path).is_some());
+    Some(root.filter(|root| !names_a_product(root)).unwrap_or(parent(path)))
+}
+
+fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
+    let mut paths: Vec<&String> = files.under(directory).filter(|path| is_sql(path) || is_code(path)).collect();
+    // Java migrations are in the same module, on the class path.
+    if let Some((module, _)) = directory.split_once("src/main/resources") {
+        let sources = files.under(&format!("{module}src/main"));
+        paths.extend(sources.filter(|path| is_code(path) && !path.starts_with(directory)));
+    }
+    by_rank(paths.into_iter().filter_map(|path| migration(files, directory, path)).collect())
+}
+
+fn migration(files: &dyn Files, directory: &str, path: &str) -> Option<MigrationFile> {
+    let version = name_pattern().captures(file_name(path))?.get(1).map(|version| version.as_str());
+    let mut migration = MigrationFile::new(path, version.unwrap_or(file_name(path)));
+    migration.sidecar = Some(settings_beside(path)).filter(|sidecar| files.has(sidecar));
+    let Some(version) = version else { return Some(MigrationFile { is_repeatable: true, ..migration }) };
+    let undo = format!("U{version}__");
+    migration.down = files.under(directory).find(|path| file_name(path).starts_with(&undo)).cloned();
+    // `V1.0` and `V1` are the same version.
+    while migration.rank.len() > 1 && migration.rank.last() == Some(&0) {
+        migration.rank.pop();
+    }
+    migration.version = migration.rank.iter().map(u128::to_string).collect::<Vec<_>>().join(".");
+    Some(migration)
+}
+
+fn opts_out(direction: &Direction) -> bool {
+    regex!(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(direction.sidecar)
+        || direction.statements.iter().all(cannot_be_in_a_transaction)
+}

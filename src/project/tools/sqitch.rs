@@ -1,0 +1,67 @@
+//! Sqitch lists its changes in a plan, and hands each script to psql.
+
+use std::collections::HashMap;
+
+use regex::regex;
+
+use super::layout::find;
+use super::write::{NewFile, all_in_one};
+use super::{Candidate, Psql, Tool, USUAL};
+use crate::error::{Result, ResultExt};
+use crate::project::files::Files;
+use crate::project::migration::MigrationFile;
+use crate::project::path::{file_name, join, parent};
+use crate::sql::script::Script;
+
+const PLAN: &str = "sqitch.plan";
+
+pub const TOOL: Tool = Tool {
+    name: "sqitch",
+    shown_directory: |_, path| (file_name(path) == PLAN).then(|| parent(path)),
+    recognises,
+    declared_product,
+    has_manifest: true,
+    list,
+    cut: |statements, _| Script::unwrapped(statements),
+    psql: Psql::Always,
+    write: |migration, _, steps| Some(vec![NewFile::new(&migration.path, all_in_one(steps))]),
+    ..USUAL
+};
+
+fn recognises(candidate: &Candidate) -> bool {
+    let Candidate { files, directory, .. } = candidate;
+    candidate.has(PLAN) || file_name(directory) == "deploy" && files.has(&join(parent(directory), PLAN))
+}
+
+fn declared_product(files: &dyn Files, directory: &str) -> Option<String> {
+    let settings = files.sample(&join(directory, "sqitch.conf"))?;
+    Some(regex!(r"(?m)^\s*engine\s*=\s*(\w+)").captures(&settings)?[1].to_owned())
+}
+
+fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
+    let top = if files.has(&join(directory, PLAN)) { directory } else { parent(directory) };
+    let path = join(top, PLAN);
+    if !files.has(&path) {
+        return Ok(Vec::new());
+    }
+    let text = files.text(&path).during(format!("cannot read {path}"))?;
+    let first_words = text.lines().filter_map(|line| line.split_whitespace().next());
+    let names: Vec<&str> = first_words.filter(|name| !name.starts_with(['%', '#'])).collect();
+    let deploy_path = |script: &str| join(top, &format!("deploy/{script}.sql"));
+    let mut times_seen: HashMap<&str, usize> = HashMap::new();
+    let mut migrations = Vec::new();
+    for (position, name) in names.iter().enumerate().filter(|(_, name)| !name.starts_with('@')) {
+        // A reworked change keeps its old script under a tag that comes before the rework.
+        let later = &names[position + 1..];
+        let until_rework = &later[..later.iter().position(|other| other == name).unwrap_or(0)];
+        let tags = until_rework.iter().filter(|tag| tag.starts_with('@'));
+        let tagged = tags.map(|tag| format!("{name}{tag}")).rfind(|script| files.has(&deploy_path(script)));
+        let script = tagged.unwrap_or(name.to_string());
+        let count = times_seen.entry(name).or_default();
+        *count += 1;
+        let down = find(files, &join(top, &format!("revert/{script}.sql")));
+        migrations
+            .push(MigrationFile { down, ..MigrationFile::listed(&deploy_path(&script), &format!("{name}#{count}")) });
+    }
+    Ok(migrations)
+}

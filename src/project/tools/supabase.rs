@@ -1,0 +1,33 @@
+//! Supabase's migrations run on a platform with roles and schemas of its own.
+
+use super::layout::by_number_as_text;
+use super::write::file_for_each;
+use super::{Tool, USUAL, cannot_be_in_a_transaction, one_by_one};
+use crate::sql::Statement;
+use crate::sql::script::{Script, Transaction};
+
+pub const TOOL: Tool = Tool {
+    name: "supabase",
+    recognises: |candidate| candidate.directory.ends_with("supabase/migrations"),
+    list: |files, directory| Ok(by_number_as_text(files, directory)),
+    cut: |statements, _| cut(statements),
+    search_path: &["public", "extensions"],
+    platform: include_str!("supabase.sql"),
+    write: |migration, _, steps| file_for_each(migration, steps, |_, step| step.text()),
+    ..USUAL
+};
+
+/// A statement that cannot be in a transaction runs by itself, between the others.
+fn cut(statements: Vec<Statement>) -> Script {
+    let mut script = Script::default();
+    for whole in one_by_one(statements, false).transactions {
+        let stay_together =
+            |one: &Statement, next: &Statement| !cannot_be_in_a_transaction(one) && !cannot_be_in_a_transaction(next);
+        script.transactions.extend(whole.statements.chunk_by(stay_together).map(|run| Transaction {
+            statements: run.to_vec(),
+            wrapped: whole.wrapped && !cannot_be_in_a_transaction(&run[0]),
+            rolls_back: whole.rolls_back,
+        }));
+    }
+    script
+}

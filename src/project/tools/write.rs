@@ -1,0 +1,92 @@
+//! What the tools share in writing a series of transactions as files.
+
+use regex::regex;
+
+use crate::project::migration::MigrationFile;
+use crate::project::path::{file_name, join, parent};
+
+/// Statements that commit together.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub statements: Vec<String>,
+    /// A lone statement that must not be in a transaction.
+    pub is_unwrapped: bool,
+}
+
+/// A path, and all that is to be in it.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    pub path: String,
+    pub text: String,
+}
+
+impl NewFile {
+    pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { path: path.into(), text: text.into() }
+    }
+}
+
+impl Step {
+    pub fn wrapped(statements: Vec<String>) -> Self {
+        Self { statements, is_unwrapped: false }
+    }
+
+    pub fn alone(statement: String) -> Self {
+        Self { statements: vec![statement], is_unwrapped: true }
+    }
+
+    pub(super) fn text(&self) -> String {
+        self.statements.iter().map(|statement| format!("{statement};\n")).collect()
+    }
+}
+
+/// For a tool that sends one statement at a time: one file without a transaction can hold every step.
+pub fn all_in_one(steps: &[Step]) -> String {
+    let text = |step: &Step| {
+        if step.statements.len() > 1 { format!("BEGIN;\n{}COMMIT;\n", step.text()) } else { step.text() }
+    };
+    steps.iter().map(text).collect::<Vec<_>>().join("\n")
+}
+
+/// For a tool that sends a file as one string. `text` is given each step with its number from zero.
+pub fn file_for_each(
+    migration: &MigrationFile,
+    steps: &[Step],
+    text: impl Fn(usize, &Step) -> String,
+) -> Option<Vec<NewFile>> {
+    let file = |(index, step)| Some(NewFile::new(later_path(&migration.path, index)?, text(index, step)));
+    steps.iter().enumerate().map(file).collect()
+}
+
+/// As `file_for_each`, where each migration has a directory.
+pub fn directory_for_each(migration: &MigrationFile, steps: &[Step]) -> Option<Vec<NewFile>> {
+    let file = |(index, step): (usize, &Step)| {
+        let directory = later_path(parent(&migration.path), index)?;
+        Some(NewFile::new(join(&directory, file_name(&migration.path)), step.text()))
+    };
+    steps.iter().enumerate().map(file).collect()
+}
+
+/// The path of the migration that comes `by` places after this one. Its number keeps its leading zeros.
+fn later_path(path: &str, by: usize) -> Option<String> {
+    if by == 0 {
+        return Some(path.to_owned());
+    }
+    let parts = regex!(r"^((?:\d+-)*)(\d+)(_[^.]*|-[^.]*|)(.*)$").captures(file_name(path))?;
+    let (_, [date, digits, title, extension]) = parts.extract();
+    let number = digits.parse::<u128>().ok()? + by as u128;
+    let name = format!("{date}{number:0width$}{title}_{}{extension}", by + 1, width = digits.len());
+    Some(join(parent(path), &name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::later_path;
+
+    #[test]
+    fn later_names_keep_the_width_and_the_suffix() {
+        assert_eq!(later_path("db/0009_index.up.sql", 1).unwrap(), "db/0010_index_2.up.sql");
+        assert_eq!(later_path("2026-01-31-120000_keys", 2).unwrap(), "2026-01-31-120002_keys_3");
+        assert_eq!(later_path("index.sql", 1), None);
+    }
+}

@@ -1,0 +1,107 @@
+//! Gives a sandbox its invented rows, and keeps track of what statements do to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::activity::Work;
+use super::session::Answer;
+use super::{Sandbox, rows};
+use crate::card::{Id, name};
+use crate::error::Result;
+use crate::ledger::Kind;
+use crate::observation::{Noun, Observation, Transition};
+use crate::settings::Settings;
+use crate::sql::{Statement, StatementKind, token};
+
+/// What is known of the rows, as the pull request's statements change them.
+#[derive(Clone, Default)]
+pub struct Contents {
+    /// How many each table has.
+    pub rows: BTreeMap<Id, i64>,
+    /// Tables for which no row could be invented.
+    pub unfilled: BTreeSet<Id>,
+    /// A transaction id. Older rows are the history's own.
+    pub seeded_since: Option<u32>,
+    /// Whether invented values have reached a table that the pull request creates.
+    pub has_spread: bool,
+    /// Columns added to existing tables that nothing has written to, so that every row has the same value.
+    pub uniform: BTreeSet<(Id, Id)>,
+}
+
+impl Sandbox {
+    /// Gives every existing table committed rows, unless a fact says that it has none.
+    pub fn seed(&mut self, settings: &Settings) -> Result<()> {
+        let empty = settings.facts.iter().filter(|fact| fact.kind == Kind::RowEstimate && fact.rows() == Some(0));
+        self.left_empty = empty.map(|fact| fact.object.clone()).collect();
+        let seeded = self.seed_all_tables();
+        self.session.conclude(seeded)
+    }
+
+    fn seed_all_tables(&mut self) -> Answer<()> {
+        let tables: Vec<String> = self.base.tables.keys().cloned().collect();
+        self.reset_session()?;
+        self.contents.seeded_since = self.session.json("SELECT pg_current_xact_id()::xid")?;
+        for some in rows::parents_first(&self.base.clone(), &tables).chunks(rows::TABLES_PER_TRANSACTION) {
+            self.reconnect_if_needed()?;
+            self.session.batch("BEGIN")?;
+            self.refill(some)?;
+            self.session.batch("COMMIT")?;
+        }
+        self.session.batch("SELECT __sqlvouch.forget_statistics()")
+    }
+
+    /// Seeds those of these tables that existed before the pull request, and returns the SQL that did it.
+    pub(super) fn refill(&mut self, tables: &[String]) -> Answer<String> {
+        let card = self.card();
+        let base_name = |table: &String| self.existing.get(&card.tables.get(table)?.id);
+        let wants_rows = |table: &&String| base_name(table).is_some_and(|name| !self.left_empty.contains(name));
+        let tables: Vec<String> = tables.iter().filter(wants_rows).cloned().collect();
+        let script = rows::seed(&mut self.session, &card, &tables)?;
+        let counts = rows::count(&mut self.session, &card, &tables)?;
+        // A partitioned table has no rows of its own.
+        for table in tables.iter().map(|name| &card.tables[name]).filter(|table| table.partition_by.is_none()) {
+            if counts.get(&table.id) == Some(&0) {
+                self.contents.unfilled.insert(table.id);
+            } else {
+                self.contents.unfilled.remove(&table.id);
+            }
+        }
+        self.contents.rows.extend(counts);
+        Ok(script)
+    }
+
+    pub(super) fn meets_invented_rows(&self, work: &BTreeMap<Id, Work>) -> bool {
+        work.iter().any(|(table, work)| work.scanned && (self.contents.has_spread || self.existing.contains_key(table)))
+    }
+
+    pub(super) fn track_contents(&mut self, statement: &Statement, work: &BTreeMap<Id, Work>, seen: &Observation) {
+        let fills_new_table =
+            work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
+        self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);
+        for (table, Work { usage, .. }) in work {
+            let kept = if usage.truncated { 0 } else { usage.rows - usage.deleted };
+            self.contents.rows.insert(*table, (kept + usage.inserted).max(0));
+            if usage.truncated || usage.inserted > 0 {
+                self.contents.unfilled.remove(table);
+            }
+        }
+        let only_defines = statement.kind.defines() && !statement.contains("select");
+        if !only_defines && statement.kind != StatementKind::Comment && !self.contents.uniform.is_empty() {
+            // An update that matches no invented row may still fill the column on the real ones.
+            let words = token::open_strings(&statement.executed_tokens());
+            let is_named = |table: Id| {
+                let Some((name, _)) = seen.after.relation_by_id(table) else { return false };
+                let name = name::last_part(name);
+                words.iter().any(|word| word.value.eq_ignore_ascii_case(&name))
+            };
+            self.contents.uniform.retain(|(table, _)| !work.contains_key(table) && !is_named(*table));
+        }
+        for change in seen.changes.iter().filter(|change| change.noun == Noun::Column) {
+            let column = (change.owner_id, change.column_id.unwrap_or_default());
+            if change.transition == Transition::Added {
+                self.contents.uniform.insert(column);
+            } else if statement.contains("using") {
+                self.contents.uniform.remove(&column);
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Stage four: from observations and facts to checked ledgers. No server runs here, and no file is read.
+//!
+//! The rules judge everything first, since one of them warns once for a whole review. Then each judgement is written into
+//! a ledger, which gives the rows and findings their ids, and the checker has the last word.
+
+mod ledgers;
+mod statement;
+mod stops;
+mod unused;
+
+use super::observe::{Observed, ObservedFile};
+use super::plan::{DatabasePlan, ModelUse, Plan};
+use super::remarks::Remarks;
+use super::{Request, Review, Reviewed};
+use crate::ledger::{Kind, Ledger, code};
+use crate::rules::{self, FileInput, Judgement};
+use crate::settings::Settings;
+use ledgers::Ledgers;
+pub use ledgers::second_opinion;
+use statement::JudgedStatement;
+
+/// What the rules make of one database's part of the change.
+struct JudgedDatabase<'a> {
+    plan: &'a DatabasePlan<'a>,
+    observed: &'a Observed,
+    statements: Vec<JudgedStatement<'a>>,
+    files: Vec<(&'a ObservedFile, Judgement)>,
+}
+
+/// `observed` has one item for each database of the plan.
+pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
+    let mut judged: Vec<JudgedDatabase> =
+        plan.databases.iter().zip(observed).map(|(plan, observed)| judge(plan, observed)).collect();
+
+    // The one warning should be on a statement whose findings are shown, which those of a held one are not.
+    let mut statements: Vec<&mut JudgedStatement> =
+        judged.iter_mut().flat_map(|database| &mut database.statements).collect();
+    statements.sort_by_key(|statement| statement.is_held());
+    rules::keep_one_lock_warning(statements.into_iter().map(|statement| &mut statement.judgement));
+
+    let mut review = Review::new(&request.id, plan.mode, plan.owner.clone());
+    let mut remarks = plan.remarks.clone();
+    let mut ledgers = Ledgers::new(&request.id, request.model, request.machine.progress);
+    for database in &judged {
+        remarks.add(&database.observed.remarks);
+        write(database, &mut ledgers, &mut review, &mut remarks);
+        for note in unused::directives(database) {
+            remarks.note(note);
+        }
+    }
+    remarks.passed.retain(|path| review.files.iter().all(|file| file.path != *path));
+    review.files.splice(..0, remarks.passed.iter().map(|path| ledgers.of_passed_file(path)));
+    review.not_reviewed = remarks.not_reviewed;
+    review.notes = remarks.notes;
+    review.concluded()
+}
+
+/// The statements' ledgers alone, for SQL of our own: no model is asked, and nothing is published.
+pub fn in_private(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
+    let mut ledgers = Ledgers::new("", None, &|_| {});
+    let reviewed =
+        |one| ledgers.of_statement(&statement::judge(plan, observed, one), ModelUse::Never, &mut Remarks::default());
+    observed.statements.iter().map(reviewed).collect()
+}
+
+fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDatabase<'a> {
+    let judge_file = |file: &'a ObservedFile| {
+        let ObservedFile { source, events, broken_queries } = file;
+        (file, rules::judge_file(&FileInput { source, events, broken_queries, settings: &observed.schema.settings }))
+    };
+    JudgedDatabase {
+        plan,
+        observed,
+        statements: observed.statements.iter().map(|one| statement::judge(plan, observed, one)).collect(),
+        files: observed.files.values().map(judge_file).collect(),
+    }
+}
+
+fn write(database: &JudgedDatabase, ledgers: &mut Ledgers, review: &mut Review, remarks: &mut Remarks) {
+    let schema = &database.observed.schema;
+    if database.plan.model_use == ModelUse::ProposesAndJudges && ledgers.model.is_none() && schema.obstacle().is_none()
+    {
+        remarks.note("The judge is on, but no model endpoint is set, so it did not run.");
+    }
+    for statement in &database.statements {
+        let reviewed = ledgers.of_statement(statement, database.plan.model_use, remarks);
+        review.on_the_word_of.extend(words_relied_on(&reviewed.ledger, &schema.settings));
+        review.statements.push(reviewed);
+    }
+    for (file, judgement) in &database.files {
+        let reviewed = ledgers.of_file(&file.source, judgement);
+        review.on_the_word_of.extend(words_relied_on(&reviewed.ledger, &schema.settings));
+        review.files.push(reviewed);
+    }
+}
+
+/// A pull request loosens its own review only in the open: these are its waivers and assumed facts, with who gave them.
+fn words_relied_on(ledger: &Ledger, settings: &Settings) -> Vec<String> {
+    let mut words = Vec::new();
+    for row in ledger.given(Kind::Waiver) {
+        let place = row.entry.origin.as_deref().unwrap_or_default();
+        words.push(format!("a waiver of {} at {}", code(&row.entry.object), code(place)));
+    }
+    for fact in settings.facts.iter().filter(|fact| fact.assumed) {
+        if ledger.assumptions.iter().any(|row| row.entry == fact.entry()) {
+            words.push(format!("{}, assumed by {}", code(fact), code(&fact.origin)));
+        }
+    }
+    words
+}

@@ -1,0 +1,114 @@
+//! Gives the rules what is known of one statement, once the stop conditions have taken out what they discredit.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::stops;
+use crate::card::Card;
+use crate::ledger::Severity;
+use crate::observation::{Observation, Outcome, Stop, StopKind};
+use crate::review::baseline::KnownSchema;
+use crate::review::observe::{Observed, ObservedStatement};
+use crate::review::plan::DatabasePlan;
+use crate::rules::{self, Judgement, StatementInput};
+use crate::sql::bind::bind_statement;
+use crate::sql::script::Purpose;
+
+pub struct JudgedStatement<'a> {
+    pub schema: &'a KnownSchema,
+    pub observed: &'a ObservedStatement,
+    /// What is left of the observation after the stops.
+    pub trusted: Observation,
+    pub stops: Vec<Stop>,
+    pub judgement: Judgement,
+    /// Those that it names, locks or works on.
+    pub tables: BTreeSet<String>,
+    pub is_read_only: bool,
+}
+
+pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedStatement) -> JudgedStatement<'a> {
+    let schema = &*all.schema;
+    let ObservedStatement { statement, observation, .. } = observed;
+    let card = without_assumed_flags(schema, &observation.before);
+    let search_path = observation.search_path.as_ref().unwrap_or(&schema.settings.search_path);
+    let mut binding = bind_statement(statement, &card, search_path);
+
+    let mut trusted = Observation { before: card, ..observation.clone() };
+    let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
+    let mut gap = None;
+    if let Some(stop) = stops::of_everything(plan, all, statement, bound) {
+        trusted = Observation { run: trusted.run, ..Observation::of(Outcome::Stopped(stop), &trusted.before) };
+    } else {
+        if let Outcome::Failed(error) = &trusted.outcome
+            && let Some(stop) = stops::excusing(schema, error)
+        {
+            trusted.outcome = Outcome::Stopped(stop);
+        }
+        gap = stops::beside_findings(all, statement, &trusted);
+    }
+
+    let mut stops = Vec::new();
+    if let Outcome::Stopped(stop) = &trusted.outcome {
+        if doubts_the_card(stop) {
+            binding = None;
+        }
+        // In a query file an unfilled placeholder is `unread-query`, which can be waived.
+        let is_unread_query = observed.purpose == Purpose::Queries && statement.placeholder().is_some();
+        if !(is_unread_query && stop.kind == StopKind::Placeholder) {
+            stops.push(stop.clone());
+        }
+    }
+    stops.extend(gap);
+
+    let input = StatementInput {
+        statement,
+        purpose: observed.purpose,
+        observation: &trusted,
+        binding: binding.as_ref(),
+        base: &all.base,
+        end: &all.end,
+        completeness: schema.completeness(),
+        settings: &schema.settings,
+        broken_queries: &observed.broken_queries,
+        needed_indexes: &all.needed_indexes,
+    };
+    JudgedStatement {
+        judgement: rules::judge_statement(&input),
+        tables: input.touched_tables(),
+        is_read_only: !rules::writes(&input),
+        schema,
+        observed,
+        trusted,
+        stops,
+    }
+}
+
+impl JudgedStatement<'_> {
+    pub fn is_held(&self) -> bool {
+        let is_open = !self.stops.is_empty() || self.judgement.questions.iter().any(|question| question.deciding);
+        is_open && self.judgement.rulings.iter().all(|ruling| ruling.severity != Severity::Blocking)
+    }
+}
+
+/// The query rules rest on the card, so they do not run after these.
+fn doubts_the_card(stop: &Stop) -> bool {
+    use StopKind::{CatalogGap, HashMismatch, HashMissing, Refused, VersionDiffers};
+    matches!(stop.kind, HashMismatch | HashMissing | VersionDiffers | Refused | CatalogGap)
+}
+
+/// A database that is built from a card lets a column be null where the card is silent. That is no fact.
+fn without_assumed_flags(schema: &KnownSchema, built: &Arc<Card>) -> Arc<Card> {
+    let Some(written) = schema.source.card() else { return built.clone() };
+    let mut card = Card::clone(built);
+    for (name, table) in &written.tables {
+        for silent in table.columns.iter().filter(|column| column.not_null.is_none()) {
+            if let Some(table) = card.tables.get_mut(name).map(Arc::make_mut)
+                && let Some(column) = table.columns.iter_mut().find(|column| column.name == silent.name)
+                && column.not_null == Some(false)
+            {
+                column.not_null = None;
+            }
+        }
+    }
+    Arc::new(card)
+}

@@ -1,0 +1,143 @@
+//! Ties the facts that people gave to the objects on the card, and says which of them have no effect.
+
+use crate::card::Card;
+use crate::card::name::{self, QualifiedName};
+use crate::error::{Error, Result};
+use crate::ledger::facts::{Fact, Value};
+use crate::ledger::{Kind, code, code_list};
+use crate::review::plan::Schema;
+
+/// A file that was exported from production may name many tables that no migration makes.
+const MOST_NOTES: usize = 5;
+/// From 0 to 1. Below it, a name is no misspelling of another.
+const LEAST_SIMILARITY: f64 = 0.6;
+
+pub struct Resolved {
+    /// With their objects in the card's spelling.
+    pub facts: Vec<Fact>,
+    pub notes: Vec<String>,
+}
+
+/// The object of a fact, where the card lacks it.
+struct Missing {
+    noun: &'static str,
+    nearest: Option<String>,
+}
+
+/// `is_whole` says that what the card lacks does not exist.
+pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved> {
+    let mut facts: Vec<Fact> = Vec::new();
+    let mut notes = Vec::new();
+    let mut unused = Vec::new();
+    for written in &schema.settings.facts {
+        let fact = in_cards_spelling(written, card, &schema.settings.search_path);
+        match missing_object(&fact, card) {
+            Some(missing) if fact.assumed => notes.push(format!(
+                "The assumed {} names no {} that {} has before this change.{}",
+                code(&fact),
+                missing.noun,
+                code(schema.database.name()),
+                missing.suggestion()
+            )),
+            // A fact that may be about another schema is reported only if it looks like a slip.
+            Some(missing) if is_whole && (schema.owns_its_facts || missing.nearest.is_some()) => {
+                unused.push((fact.clone(), missing));
+            }
+            _ => {}
+        }
+        match facts.iter_mut().find(|known| known.contradicts(&fact)) {
+            Some(known) if known.assumed => *known = fact,
+            Some(known) if fact.assumed => notes.push(format!(
+                "The assumed {} is ignored: it contradicts {} at {}.",
+                code(&fact),
+                code(&known),
+                code(&known.origin)
+            )),
+            Some(known) => {
+                return Err(Error::Input(format!(
+                    "{}: `{fact}` contradicts `{known}` at {}",
+                    fact.origin, known.origin
+                )));
+            }
+            None => facts.push(fact),
+        }
+    }
+    notes.extend(notes_on_unused(unused));
+    if !schema.stale_facts.is_empty() {
+        let places = code_list(schema.stale_facts.iter().map(|fact| &fact.origin));
+        notes.push(format!(
+            "A row estimate older than 90 days is not used: {places}. `sqlvouch facts export` gives new ones."
+        ));
+    }
+    Ok(Resolved { facts, notes })
+}
+
+fn notes_on_unused(mut unused: Vec<(Fact, Missing)>) -> Vec<String> {
+    unused.sort_by_key(|(_, missing)| missing.nearest.is_none());
+    let rest = unused.split_off(unused.len().min(MOST_NOTES));
+    let note = |(fact, missing): &(Fact, Missing)| {
+        let (place, noun, suggestion) = (code(&fact.origin), missing.noun, missing.suggestion());
+        format!("The fact {} at {place} has no effect: the schema has no such {noun}.{suggestion}", code(fact))
+    };
+    let mut notes: Vec<String> = unused.iter().map(note).collect();
+    if !rest.is_empty() {
+        let places = code_list(rest.iter().map(|(fact, _)| &fact.origin));
+        notes.push(format!("More facts name what the schema lacks: {places}."));
+    }
+    notes
+}
+
+fn in_cards_spelling(written: &Fact, card: &Card, search_path: &[String]) -> Fact {
+    let mut fact = written.clone();
+    if fact.is_about_the_database() {
+        return fact;
+    }
+    let as_written = name::canonical(&fact.object, 1);
+    let in_schema = |schema: &String| format!("{}.{as_written}", name::quote_unless_plain(schema));
+    let mut candidates = std::iter::once(as_written.clone()).chain(search_path.iter().map(in_schema));
+    let found = candidates.find(|object| card.relation(&QualifiedName::from(object).relation()).is_some());
+    fact.object = (&found.unwrap_or_else(|| name::canonical(&as_written, 2))).into();
+    // `required_filter orders.tenant_id true` is `required_filter orders tenant_id`.
+    if fact.kind == Kind::RequiredFilter
+        && let Some(column) = fact.object.column()
+    {
+        fact.value = Value::Text(name::quote_unless_plain(&column));
+        fact.object = (&fact.object.relation()).into();
+    }
+    fact
+}
+
+fn missing_object(fact: &Fact, card: &Card) -> Option<Missing> {
+    if fact.is_about_the_database() {
+        return None;
+    }
+    let table_name = fact.object.relation();
+    let Some(table) = card.relation(&table_name) else {
+        // The schema may be what is wrong, or may be left out, as in `ordres.status`.
+        let names = card.relations().map(|(name, _)| name.clone());
+        return Some(Missing { noun: "table", nearest: nearest(&name::parts(&table_name), names) });
+    };
+    let column = fact.object.column().or(fact.required_column())?;
+    if table.column(&column).is_some() {
+        return None;
+    }
+    let names = table.columns.iter().map(|column| name::member(&table_name, &column.name));
+    Some(Missing { noun: "column", nearest: nearest(&[column], names) })
+}
+
+/// The name whose last part is most like one of these words.
+fn nearest(words: &[String], names: impl Iterator<Item = String>) -> Option<String> {
+    let similarity = |name: &str| {
+        let own = name::last_part(name).to_lowercase();
+        let words = words.iter().filter(|word| *word != "public");
+        words.map(|word| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &own)).fold(0.0, f64::max)
+    };
+    let scored = names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= LEAST_SIMILARITY);
+    scored.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
+}
+
+impl Missing {
+    fn suggestion(&self) -> String {
+        self.nearest.as_ref().map(|name| format!(" Did you mean {}?", code(name))).unwrap_or_default()
+    }
+}

@@ -1,0 +1,169 @@
+//! Stage two: the database that production has, and how far it can be trusted. A baseline hands out as many sandboxes as
+//! are asked for, so the review, each fix and any later trial all start from the same schema.
+
+mod card_file;
+mod edits;
+mod facts;
+mod rebuild;
+mod resume;
+mod stops;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Machine;
+use super::plan::{Edits, Schema, SchemaSource};
+use crate::card::Card;
+use crate::error::Result;
+use crate::ledger::code_list;
+use crate::observation::{Gap, Stop};
+use crate::rehearsal::Sandbox;
+use crate::rules::{Completeness, EditOutcome};
+use crate::settings::Settings;
+use rebuild::{Rebuilt, rebuild};
+pub use stops::{WITHOUT_THE_DUMP, describe_gaps, gap_line};
+
+pub struct Baseline<'a> {
+    pub known: Arc<KnownSchema>,
+    pub edit: EditReplay,
+    /// What holds for all that is rehearsed on it.
+    pub notes: Vec<String>,
+    pub machine: Machine<'a>,
+    schema: Schema<'a>,
+    /// The sandbox that `known` was read from, until it is handed out.
+    unused: Option<Sandbox>,
+}
+
+/// What is known of a baseline. It needs no server.
+pub struct KnownSchema {
+    pub source: SchemaSource,
+    pub card: Arc<Card>,
+    /// The card file's, if there is one.
+    pub hash: String,
+    /// With the facts' objects in the card's spelling.
+    pub settings: Settings,
+    pub gaps: Vec<Gap>,
+    /// The gaps that the configuration has not accepted, and the stop that they make.
+    pub open_gaps: Vec<Gap>,
+    pub gap_stop: Option<Stop>,
+    /// There is no engine of the pinned version.
+    pub refusal: Option<Stop>,
+    /// The card file or the pin discredits the whole schema.
+    pub distrust: Option<Stop>,
+}
+
+/// What replaying an edited history showed.
+pub struct EditReplay {
+    pub outcome: EditOutcome,
+    /// The keys of new migrations that only stand for old ones, as in a squash.
+    pub stand_ins: BTreeSet<String>,
+}
+
+/// If the edits repair a history that did not replay, the baseline is the repaired one.
+pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machine<'a>) -> Result<Baseline<'a>> {
+    let mut schema = schema.clone();
+    let mut edit = EditReplay::without_stand_ins(EditOutcome::NotTried);
+    let mut rebuilt = None;
+    // An engine of another version can still give the card for the statements that need no rehearsal.
+    if rebuild::engine(&schema, machine).is_some() {
+        let original = rebuilt.insert(rebuild(&schema, machine)?);
+        if let Some(edits) = edits {
+            let comparison = edits::compare(&schema, original, edits, machine)?;
+            edit = comparison.replay;
+            if let Some(repair) = comparison.repair {
+                schema = repair.schema;
+                rebuilt = Some(repair.rebuilt);
+            }
+        }
+    }
+
+    let refusal = stops::refusal(&schema, machine.engines);
+    let card = match (&schema.card_file, &rebuilt) {
+        (Some(card_file), _) if refusal.is_some() => card_file.clone(),
+        (_, Some(rebuilt)) => rebuilt.sandbox.base.clone(),
+        (_, None) => Arc::new(Card::empty(schema.pin.unwrap_or_default())),
+    };
+    let gaps = rebuilt.as_ref().map(|rebuilt| rebuilt.gaps.clone()).unwrap_or_default();
+    let accepted = &schema.database.config.accept_gaps;
+    let open_gaps: Vec<Gap> = gaps.iter().filter(|gap| !accepted.covers(gap)).cloned().collect();
+    let mut distrust = stops::of_version(&schema, &card);
+    if distrust.is_none() && refusal.is_none() && open_gaps.is_empty() {
+        distrust = card_file::compare(&schema, &card, &gaps, machine)?;
+    }
+    let is_whole = gaps.is_empty() && !matches!(schema.source, SchemaSource::Excerpt(_));
+    let resolved = facts::resolve(&schema, &card, is_whole && rebuilt.is_some())?;
+    let known = KnownSchema {
+        source: schema.source.clone(),
+        hash: schema.card_file.as_ref().unwrap_or(&card).hash(),
+        settings: Settings { facts: resolved.facts, ..schema.settings.clone() },
+        gap_stop: stops::of_gaps(&schema, &open_gaps),
+        card,
+        gaps,
+        open_gaps,
+        refusal,
+        distrust,
+    };
+
+    let mut notes = resolved.notes;
+    let mut unused = None;
+    if let Some(Rebuilt { sandbox, .. }) = rebuilt
+        && known.obstacle().is_none()
+    {
+        notes.extend(notes_on(&schema, &sandbox));
+        unused = Some(sandbox);
+    }
+    Ok(Baseline { known: Arc::new(known), edit, notes, machine, schema, unused })
+}
+
+fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {
+    let mut notes = Vec::new();
+    if schema.pin.is_none() {
+        notes.push(format!(
+            "Rehearsed on PostgreSQL {}. Pin the version that production runs with `postgres` in `sqlvouch.toml`.",
+            sandbox.server_version
+        ));
+    }
+    if !sandbox.stubbed_roles.is_empty() {
+        let roles = code_list(&sandbox.stubbed_roles);
+        notes.push(format!("The history uses roles that it does not create, so they were stubbed: {roles}."));
+    }
+    notes
+}
+
+impl Baseline<'_> {
+    /// A database of its own that has the schema and no invented rows, or why nothing can be rehearsed.
+    pub fn sandbox(&mut self) -> Result<Result<Sandbox, Stop>> {
+        if let Some(stop) = self.known.obstacle() {
+            return Ok(Err(stop.clone()));
+        }
+        let mut sandbox = match self.unused.take() {
+            Some(sandbox) => sandbox,
+            None => rebuild(&self.schema, self.machine)?.sandbox,
+        };
+        sandbox.base_hash = self.known.hash.clone();
+        Ok(Ok(sandbox))
+    }
+}
+
+impl KnownSchema {
+    /// Why nothing can be rehearsed, if that is so.
+    pub fn obstacle(&self) -> Option<&Stop> {
+        self.refusal.as_ref().or(self.distrust.as_ref())
+    }
+
+    pub fn completeness(&self) -> Completeness {
+        if matches!(self.source, SchemaSource::Excerpt(_)) {
+            Completeness::Excerpt
+        } else if self.gaps.is_empty() {
+            Completeness::Complete
+        } else {
+            Completeness::HasGaps
+        }
+    }
+}
+
+impl EditReplay {
+    fn without_stand_ins(outcome: EditOutcome) -> Self {
+        Self { outcome, stand_ins: BTreeSet::new() }
+    }
+}

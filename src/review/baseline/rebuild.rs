@@ -1,0 +1,69 @@
+//! Builds a schema on a fresh engine, from a history, a dump or a card.
+
+use super::resume;
+use crate::error::{Error, Result, ResultExt};
+use crate::observation::Gap;
+use crate::project::migration::MigrationFile;
+use crate::rehearsal::engine::EngineKind;
+use crate::rehearsal::{Sandbox, Setup};
+use crate::review::Machine;
+use crate::review::plan::{Schema, SchemaSource};
+
+pub struct Rebuilt {
+    pub sandbox: Sandbox,
+    pub gaps: Vec<Gap>,
+}
+
+/// One of the pinned version, or else the default one.
+pub fn engine<'a>(schema: &Schema, machine: Machine<'a>) -> Option<&'a EngineKind> {
+    machine.engines.choose(schema.pin).or(machine.engines.choose(None))
+}
+
+pub fn setup<'a>(schema: &'a Schema, machine: Machine<'a>) -> Result<Setup<'a>> {
+    let engine = engine(schema, machine).ok_or(Error::machine("no PostgreSQL engine is available"))?;
+    Ok(Setup { engine, settings: &schema.settings, pin: schema.pin, cache: machine.cache })
+}
+
+pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
+    let mut rebuilt = match &schema.source {
+        SchemaSource::Card(card) | SchemaSource::Excerpt(card) => {
+            let mut rebuilt = Rebuilt::start(schema, machine)?;
+            rebuilt.sandbox.build(card)?;
+            rebuilt
+        }
+        SchemaSource::History(files) | SchemaSource::PartialHistory(files) | SchemaSource::Dump(files) => {
+            resume::replay_through_cache(schema, files, machine)?
+        }
+    };
+    rebuilt.gaps.splice(..0, schema.gap.clone());
+    rebuilt.sandbox.mark_as_base()?;
+    Ok(rebuilt)
+}
+
+impl Rebuilt {
+    /// A database with only what the tool and `setup` provide.
+    pub fn start(schema: &Schema, machine: Machine) -> Result<Self> {
+        (machine.progress)("Starting PostgreSQL");
+        let mut sandbox = Sandbox::start(setup(schema, machine)?)?;
+        let mut gaps = Vec::new();
+        for (name, script) in &schema.foundation {
+            gaps.extend(sandbox.replay(name, script)?);
+        }
+        Ok(Self { sandbox, gaps })
+    }
+
+    pub fn replay(&mut self, schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<()> {
+        for (number, file) in (1..).zip(files) {
+            (machine.progress)(&format!("Replaying {number} of {}: {}", files.len(), file.path));
+            if file.is_code {
+                self.gaps.push(Gap::new(&file.path, "it is not written in SQL"));
+                continue;
+            }
+            match schema.load(file).readable()? {
+                Ok(script) => self.gaps.extend(self.sandbox.replay(&file.path, &script)?),
+                Err(cause) => self.gaps.push(Gap::new(&file.path, cause)),
+            }
+        }
+        Ok(())
+    }
+}

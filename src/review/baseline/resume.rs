@@ -1,0 +1,64 @@
+//! Starts a history from the longest part of it that is cached.
+
+use std::time::{Duration, Instant};
+
+use super::rebuild::{Rebuilt, setup};
+use crate::error::{Result, ResultExt};
+use crate::ledger::Kind;
+use crate::ledger::facts::DATABASE;
+use crate::project::migration::MigrationFile;
+use crate::rehearsal::Sandbox;
+use crate::review::Machine;
+use crate::review::plan::{Schema, SchemaSource};
+use crate::sql::sha256;
+
+/// A shorter replay costs less than writing a copy and keeping it.
+const WORTH_KEEPING: Duration = Duration::from_millis(200);
+
+pub fn replay_through_cache(schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<Rebuilt> {
+    let keys = keys(schema, files)?;
+    let setup = setup(schema, machine)?;
+    let resumed = keys.iter().enumerate().rev().find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
+    let (done, mut rebuilt) = match resumed {
+        Some((done, (sandbox, gaps))) => (done, Rebuilt { sandbox, gaps }),
+        None => (0, Rebuilt::start(schema, machine)?),
+    };
+    let began = Instant::now();
+    rebuilt.replay(schema, &files[done..], machine)?;
+    if let Some(cache) = machine.cache
+        && let Some(key) = keys.last()
+        && began.elapsed() > WORTH_KEEPING
+    {
+        rebuilt.sandbox.keep(cache, key, &rebuilt.gaps);
+    }
+    Ok(rebuilt)
+}
+
+/// The files that are read to run it.
+fn inputs(file: &MigrationFile) -> Vec<&str> {
+    if file.is_code {
+        return Vec::new();
+    }
+    std::iter::once(&file.path).chain(&file.sidecar).map(String::as_str).collect()
+}
+
+/// For each file, a hash of all that the database depends on once that file has run.
+fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
+    schema.files.prefetch(&files.iter().flat_map(inputs).collect::<Vec<_>>());
+    let Schema { database, settings, foundation, .. } = schema;
+    let is_dump = matches!(schema.source, SchemaSource::Dump(_));
+    let zone = settings.fact(Kind::TimeZone, DATABASE).map(|fact| &fact.value);
+    let session = (&settings.search_path, &settings.role, zone);
+    let mut key = format!("{:?}", (database.tool.name, is_dump, &database.config.placeholders, session, foundation));
+    let mut keys = Vec::new();
+    for file in files {
+        let mut texts = Vec::new();
+        for path in inputs(file) {
+            texts.push(schema.files.text(path).readable()?.map(|text| sha256(&text)));
+        }
+        let holds_queries = database.is_query_file(&file.path);
+        key = sha256(&format!("{key} {:?}", (&file.path, &file.lines, holds_queries, texts)));
+        keys.push(key.clone());
+    }
+    Ok(keys)
+}

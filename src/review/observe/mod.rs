@@ -1,0 +1,131 @@
+//! Stage three: what the server did with the plan. Migrations run first, then queries meet the schema that they leave, and
+//! then any other SQL. Nothing is judged here.
+
+mod dump;
+mod migrations;
+mod queries;
+mod rehearsal;
+mod scripts;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::Route;
+use super::baseline::{Baseline, KnownSchema};
+use super::plan::{DatabasePlan, Pending, SchemaSource};
+use super::remarks::Remarks;
+use crate::card::Card;
+use crate::card::name::QualifiedName;
+use crate::error::Result;
+use crate::ledger::code;
+use crate::observation::{BrokenQuery, Observation};
+use crate::rules::FileEvent;
+use crate::sql::Statement;
+use crate::sql::script::{Purpose, Source};
+pub use rehearsal::Rehearsal;
+
+/// All that was seen on one database.
+pub struct Observed {
+    pub schema: Arc<KnownSchema>,
+    /// The schema before the migrations, and after them.
+    pub base: Arc<Card>,
+    pub end: Arc<Card>,
+    pub statements: Vec<ObservedStatement>,
+    /// Those about which there is something to say as a whole.
+    pub files: BTreeMap<Arc<str>, ObservedFile>,
+    /// Each file that was sent, by its path, with the schema that it met.
+    pub sent: HashMap<Arc<str>, (Source, Arc<Card>)>,
+    /// Indexes without which a query file's filter has none, each with the place of such a query.
+    pub needed_indexes: BTreeMap<QualifiedName, String>,
+    pub remarks: Remarks,
+}
+
+pub struct ObservedStatement {
+    pub statement: Statement,
+    pub purpose: Purpose,
+    pub route: Route,
+    pub observation: Observation,
+    /// The untouched queries that no longer prepare because of it.
+    pub broken_queries: Vec<BrokenQuery>,
+}
+
+pub struct ObservedFile {
+    pub source: Source,
+    pub events: Vec<FileEvent>,
+    pub broken_queries: Vec<BrokenQuery>,
+}
+
+pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
+    let mut observed = Observed::nothing_on(&baseline.known);
+    observed.remarks.notes.clone_from(&baseline.notes);
+    let mut rehearsal = Rehearsal::on(baseline)?;
+    let mut changed_dump = dump::load(plan, baseline, &mut observed)?;
+
+    let mut working_queries = Vec::new();
+    if plan.changes_schema {
+        working_queries = queries::that_prepare(&mut rehearsal, &plan.queries)?;
+    }
+    migrations::record_edits(plan, baseline, &mut observed);
+    let has_migrations = migrations::rehearse(plan, &baseline.edit.stand_ins, &mut rehearsal, &mut observed)?;
+    observed.base = rehearsal.base();
+
+    // Where a dump is all there is, the changed one is the schema that queries meet.
+    if let Some(changed_dump) = &mut changed_dump
+        && matches!(baseline.known.source, SchemaSource::Dump(_))
+        && baseline.known.obstacle().is_none()
+        && !plan.pending.iter().any(Pending::is_sent)
+    {
+        rehearsal = Rehearsal::on(changed_dump)?;
+    }
+    observed.end = rehearsal.card();
+    if let Some(path) = &plan.untouched_card
+        && observed.base.hash() != observed.end.hash()
+    {
+        // A card that is left behind holds the next change, whose author did nothing wrong.
+        observed.remarks.note(format!(
+            "This changes the schema and not the card {}. Write it again with `sqlvouch card export`, or the next review is held.",
+            code(path)
+        ));
+    }
+    if !has_migrations {
+        observed.base = observed.end.clone();
+    }
+
+    for broken in queries::that_broke(&mut rehearsal, &working_queries)? {
+        queries::blame(broken, plan, &mut observed);
+    }
+    queries::review_changed(&plan.queries, &mut rehearsal, &mut observed)?;
+    scripts::rehearse(&plan.scripts, &mut rehearsal, &mut observed)?;
+    observed.needed_indexes = queries::needed_indexes(&plan.queries, &observed);
+    Ok(observed)
+}
+
+impl Observed {
+    pub fn nothing_on(schema: &Arc<KnownSchema>) -> Self {
+        Self {
+            schema: schema.clone(),
+            base: schema.card.clone(),
+            end: schema.card.clone(),
+            statements: Vec::new(),
+            files: BTreeMap::new(),
+            sent: HashMap::new(),
+            needed_indexes: BTreeMap::new(),
+            remarks: Remarks::default(),
+        }
+    }
+
+    fn file(&mut self, source: &Source) -> &mut ObservedFile {
+        let new = || ObservedFile { source: source.clone(), events: Vec::new(), broken_queries: Vec::new() };
+        self.files.entry(source.path.clone()).or_insert_with(new)
+    }
+
+    fn record_sending(&mut self, source: &Source, card: Arc<Card>) {
+        self.sent.entry(source.path.clone()).or_insert_with(|| (source.clone(), card));
+    }
+}
+
+impl ObservedStatement {
+    fn new(statement: &Statement, purpose: Purpose, route: Route, observation: Observation) -> Self {
+        Self { statement: statement.clone(), purpose, route, observation, broken_queries: Vec::new() }
+    }
+}

@@ -1,0 +1,180 @@
+//! Query files: which route each changed statement takes, and what a change of the schema does to the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Observed, ObservedStatement, Rehearsal};
+use crate::card::name::{self, QualifiedName};
+use crate::error::Result;
+use crate::ledger::Kind;
+use crate::observation::{BrokenQuery, Change, Noun, Observation, Outcome, Transition};
+use crate::rehearsal::Sandbox;
+use crate::review::Route;
+use crate::review::plan::{DatabasePlan, QueryFile};
+use crate::settings::Settings;
+use crate::sql::Statement;
+use crate::sql::bind::{Bound, bind_statement, index};
+use crate::sql::script::Purpose;
+
+/// Syntax that the parser takes for a call, and what is needed most where no server can list its functions.
+const NEVER_VOLATILE: &str = "array avg coalesce count current_date current_time current_timestamp current_user date_trunc \
+    greatest grouping least length localtime localtimestamp lower max min now nullif round row session_user sum upper user";
+
+/// The untouched statements of a file that prepared before the change.
+pub struct WorkingQueries<'a> {
+    file: &'a QueryFile,
+    statements: Vec<&'a Statement>,
+}
+
+struct Routed<'a> {
+    statement: &'a Statement,
+    route: Route,
+    needs_the_planner: bool,
+}
+
+pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Result<Vec<WorkingQueries<'a>>> {
+    let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(Vec::new()) };
+    let mut all = Vec::new();
+    for file in files.iter().filter(|file| !file.untouched.is_empty()) {
+        sandbox.begin_query_file(file.all_in_order())?;
+        let mut statements = Vec::new();
+        for statement in &file.untouched {
+            if matches!(sandbox.prepare(statement)?.outcome, Outcome::Ran) {
+                statements.push(statement);
+            }
+        }
+        all.push(WorkingQueries { file, statements });
+    }
+    Ok(all)
+}
+
+pub fn that_broke(rehearsal: &mut Rehearsal, working: &[WorkingQueries]) -> Result<Vec<BrokenQuery>> {
+    let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(Vec::new()) };
+    let mut broken = Vec::new();
+    for WorkingQueries { file, statements } in working {
+        sandbox.begin_query_file(file.all_in_order())?;
+        for statement in statements {
+            if let Outcome::Failed(error) = sandbox.prepare(statement)?.outcome {
+                broken.push(BrokenQuery { place: statement.place(), error });
+            }
+        }
+    }
+    Ok(broken)
+}
+
+/// Gives a broken query to the statement that changed what its error names, or else to the last that changed anything.
+pub fn blame(query: BrokenQuery, plan: &DatabasePlan, observed: &mut Observed) {
+    let words: Vec<&str> = query.error.message.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    let is_named = |change: &Change| {
+        let without_arguments = change.owner.split('(').next().unwrap_or_default();
+        words.contains(&change.member.clone().unwrap_or_else(|| name::last_part(without_arguments)).as_str())
+    };
+    let statements = &observed.statements;
+    let by_name = statements.iter().position(|one| one.observation.changes.iter().any(is_named));
+    let last_to_change = statements.iter().rposition(|one| !one.observation.changes.is_empty());
+    if let Some(culprit) = by_name.or(last_to_change).or(statements.len().checked_sub(1)) {
+        observed.statements[culprit].broken_queries.push(query);
+    } else if let Some(source) = plan.changed_dump.iter().flat_map(|dump| &dump.sources).next() {
+        observed.file(source).broken_queries.push(query);
+    }
+}
+
+pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
+    if !files.iter().any(QueryFile::has_changes) {
+        return Ok(());
+    }
+    let schema = observed.schema.clone();
+    let card = rehearsal.card();
+    let stable_functions = match &mut rehearsal.sandbox {
+        Ok(sandbox) => sandbox.stable_functions()?,
+        Err(_) => BTreeSet::new(),
+    };
+    // The card does not show what migrations that could not be rehearsed would have done.
+    let is_card_current = rehearsal.sandbox.is_ok() || observed.statements.is_empty();
+    let route = |statement| {
+        let bound = bind_statement(statement, &card, &schema.settings.search_path).and_then(Result::ok);
+        let is_on_card =
+            bound.as_ref().is_some_and(|bound| takes_card_route(bound, &schema.settings, &stable_functions));
+        Routed {
+            statement,
+            route: if is_on_card && is_card_current { Route::Card } else { Route::Rehearsal },
+            needs_the_planner: bound.is_some_and(|bound| index::needs_the_planner(&bound, &card)),
+        }
+    };
+    for file in files.iter().filter(|file| file.has_changes()) {
+        (rehearsal.progress)(&format!("Reviewing {}", file.changed.source.path));
+        observed.record_sending(&file.changed.source, card.clone());
+        let queries: Vec<Routed> = file.changed.script.statements().map(route).collect();
+        if queries.iter().any(|query| query.route == Route::Rehearsal) {
+            rehearsal.invent_rows()?;
+        }
+        match &mut rehearsal.sandbox {
+            Ok(sandbox) => {
+                sandbox.begin_query_file(file.all_in_order())?;
+                for query in &queries {
+                    observed.statements.push(observe(query, sandbox)?);
+                }
+            }
+            Err(stop) => {
+                let stop = stop.clone();
+                for Routed { statement, route, .. } in queries {
+                    observed.statements.push(if route == Route::Card {
+                        observed.remarks.note(NOT_PREPARED);
+                        ObservedStatement::new(statement, Purpose::Queries, route, Observation::of(Outcome::Ran, &card))
+                    } else {
+                        rehearsal.held(statement, Purpose::Queries, &stop)
+                    });
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+const NOT_PREPARED: &str = "Read-only queries were judged from the card alone. No engine could prepare them, so a type error would not be found.";
+
+fn observe(query: &Routed, sandbox: &mut Sandbox) -> Result<ObservedStatement> {
+    let statement = query.statement;
+    let mut observation =
+        if query.route == Route::Card { sandbox.prepare(statement)? } else { sandbox.rehearse_query(statement)? };
+    if query.needs_the_planner && matches!(observation.outcome, Outcome::Ran) {
+        observation.sequential_scans = sandbox.sequential_scans(statement)?;
+    }
+    Ok(ObservedStatement::new(statement, Purpose::Queries, query.route, observation))
+}
+
+fn takes_card_route(bound: &Bound, settings: &Settings, stable_functions: &BTreeSet<String>) -> bool {
+    let is_stable = |function: &String| {
+        stable_functions.contains(function) || NEVER_VOLATILE.split_whitespace().any(|known| known == function)
+    };
+    let joins = bound.blocks.iter().any(|block| block.sources.len() > 1);
+    let sizes_are_known = bound.tables().iter().all(|table| settings.fact(Kind::RowEstimate, table).is_some());
+    bound.is_read_only()
+        && bound.unresolved.is_empty()
+        && bound.functions.iter().all(is_stable)
+        && (!joins || sizes_are_known)
+}
+
+/// The indexes that served a filter which has none after the change, each with the place of such a query.
+pub fn needed_indexes(files: &[QueryFile], observed: &Observed) -> BTreeMap<QualifiedName, String> {
+    let mut needed = BTreeMap::new();
+    let mut changes = observed.statements.iter().flat_map(|one| &one.observation.changes);
+    if !changes.any(|change| change.is(Noun::Index, &Transition::Dropped)) {
+        return needed;
+    }
+    let search_path = &observed.schema.settings.search_path;
+    for statement in files.iter().flat_map(QueryFile::all_in_order) {
+        let Some(Ok(bound)) = bind_statement(statement, &observed.base, search_path) else { continue };
+        for block in &bound.blocks {
+            let before = index::accesses(&bound, block, &observed.base, &[]);
+            let after = index::accesses(&bound, block, &observed.end, &[]);
+            for (before, after) in before.into_iter().zip(after) {
+                if let Some(index) = before.index
+                    && after.index.is_none()
+                {
+                    needed.entry(index).or_insert_with(|| statement.place());
+                }
+            }
+        }
+    }
+    needed
+}

@@ -1,0 +1,60 @@
+//! What a review is given.
+
+use std::collections::BTreeSet;
+
+use chrono::NaiveDate;
+
+use crate::ledger::facts::Fact;
+use crate::model::Model;
+use crate::project::files::Files;
+use crate::rehearsal::Cache;
+use crate::rehearsal::engine::Engines;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// `base` is the base branch.
+    Branch,
+    /// `base` is `head`: the changed files are new, and the migrations before them are history.
+    Paths,
+    /// As `Paths`, for a migration of the past. Today's dump, card, queries and fixes do not apply to it.
+    Backtest,
+}
+
+pub struct Request<'a> {
+    pub id: String,
+    pub base: &'a dyn Files,
+    /// The base with the change merged in.
+    pub head: &'a dyn Files,
+    pub changed: &'a BTreeSet<String>,
+    pub scope: Scope,
+    pub assumed: &'a [Fact],
+    pub today: NaiveDate,
+    pub model: Option<&'a Model>,
+    pub machine: Machine<'a>,
+}
+
+/// What this machine has for running databases.
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    pub engines: &'a Engines,
+    pub cache: Option<&'a Cache>,
+    /// It is told of each step that may take a while.
+    pub progress: &'a dyn Fn(&str),
+}
+
+impl<'a> Request<'a> {
+    /// These files as the change, reviewed today with no model and nothing assumed.
+    pub fn of_paths(files: &'a dyn Files, changed: &'a BTreeSet<String>, machine: Machine<'a>) -> Self {
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            base: files,
+            head: files,
+            changed,
+            scope: Scope::Paths,
+            assumed: &[],
+            today: chrono::Utc::now().date_naive(),
+            model: None,
+            machine,
+        }
+    }
+}

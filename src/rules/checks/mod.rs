@@ -1,0 +1,62 @@
+//! The list of rules. Each is one file here, with its tests, and has a page of the same name in `docs/rules`.
+
+pub mod blocks_writes;
+mod breaks_clients;
+mod breaks_query;
+mod date_boundary;
+mod depends_on_data;
+mod down_does_not_restore;
+mod drops_data;
+mod duplicate_index;
+mod edited_history;
+mod grain_mismatch;
+mod index_covered;
+mod low_cost;
+mod missing_filter;
+mod no_lock_risk;
+pub mod no_lock_timeout;
+mod no_usable_index;
+mod null_trap;
+mod out_of_order;
+mod removes_guarantee;
+pub mod silent_skip;
+mod statement_fails;
+mod touches_server;
+mod unbounded_scan;
+mod unbounded_write;
+mod unindexed_foreign_key;
+mod unread_query;
+mod weakens_access;
+pub mod write_statement;
+
+/// In the order in which their findings are numbered.
+pub const ALL: &[super::Rule] = &[
+    statement_fails::RULE,
+    touches_server::RULE,
+    blocks_writes::RULE,
+    drops_data::RULE,
+    breaks_clients::RULE,
+    breaks_query::RULE,
+    unbounded_write::RULE,
+    no_lock_timeout::RULE,
+    depends_on_data::RULE,
+    removes_guarantee::RULE,
+    weakens_access::RULE,
+    unindexed_foreign_key::RULE,
+    duplicate_index::RULE,
+    silent_skip::RULE,
+    write_statement::RULE,
+    grain_mismatch::RULE,
+    date_boundary::RULE,
+    missing_filter::RULE,
+    null_trap::RULE,
+    no_usable_index::RULE,
+    unbounded_scan::RULE,
+    unread_query::RULE,
+    index_covered::RULE,
+    low_cost::RULE,
+    no_lock_risk::RULE,
+    edited_history::RULE,
+    out_of_order::RULE,
+    down_does_not_restore::RULE,
+];

@@ -1,0 +1,96 @@
+//! What people have said: facts, which are cited, and settings, which are choices and so are not.
+
+use super::{Context, Known};
+use crate::card::name;
+use crate::ledger::facts::{Fact, Value};
+use crate::ledger::{Kind, Question, code};
+use crate::settings::Profile;
+use crate::sql::quote_literal;
+use crate::sql::script::Purpose;
+
+/// How many rows a filter matches.
+#[derive(Clone, Copy)]
+pub struct Selectivity {
+    pub rows: u64,
+    /// It was said for this review, and so of this very filter.
+    pub is_assumed: bool,
+}
+
+/// The planner's estimate, which costs production nothing to give.
+pub fn size_query(table: &str) -> String {
+    let table = quote_literal(&name::qualified_sql(table));
+    format!("SELECT reltuples::bigint FROM pg_class WHERE oid = {table}::regclass;")
+}
+
+impl<'a> Context<'a> {
+    fn noted(&self, fact: Option<&'a Fact>) -> Option<&'a Fact> {
+        fact.inspect(|fact| self.note(fact.entry()))
+    }
+
+    /// The question never decides: a proven hazard stays a finding while only its size is unknown.
+    pub fn row_estimate(&self, table: &str) -> Known<u64> {
+        let rows = self.noted(self.input.table_fact(Kind::RowEstimate, table)).and_then(Fact::rows);
+        rows.ok_or_else(|| {
+            Box::new(Question {
+                name: format!("{table}_row_estimate"),
+                text: format!(
+                    "How many rows does {} have? Up to {} count as small.",
+                    code(table),
+                    self.small_table_rows()
+                ),
+                query: Some(size_query(table)),
+                assume: Some(format!("row_estimate {table} ROWS")),
+                ..Question::default()
+            })
+        })
+    }
+
+    pub fn ask_for_size_if_unknown(&self, table: &str) {
+        if let Err(question) = self.row_estimate(table) {
+            self.ask(*question);
+        }
+    }
+
+    pub fn is_hot(&self, table: &str) -> bool {
+        self.noted(self.input.table_fact(Kind::HotTable, table)).is_some_and(|fact| fact.value == Value::Flag(true))
+    }
+
+    pub fn is_small(&self, table: &str) -> bool {
+        let is_hot = self.is_hot(table);
+        self.row_estimate(table).is_ok_and(|rows| rows <= self.small_table_rows()) && !is_hot
+    }
+
+    /// Of a column, or of every filter on a table.
+    pub fn selectivity(&self, object: &str) -> Option<Selectivity> {
+        let fact = self.noted(self.input.settings.fact(Kind::Selectivity, object))?;
+        Some(Selectivity { rows: fact.rows()?, is_assumed: fact.assumed })
+    }
+
+    /// The unquoted names of the columns that every query of a table must filter on.
+    pub fn required_filters(&self, table: &str) -> impl Iterator<Item = String> {
+        let facts = self.input.settings.facts.iter();
+        let own = facts.filter(move |fact| fact.kind == Kind::RequiredFilter && *fact.object == *table);
+        own.inspect(|fact| self.note(fact.entry())).filter_map(Fact::required_column)
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.input.purpose
+    }
+
+    pub fn takes_only_reads(&self) -> bool {
+        self.input.settings.profile == Profile::ReadOnly && self.input.purpose != Purpose::Migration
+    }
+
+    pub fn small_table_rows(&self) -> u64 {
+        self.input.settings.small_table_rows
+    }
+
+    pub fn takes_waivers(&self) -> bool {
+        !self.input.settings.second_person
+    }
+
+    /// The migration tool's, as advice.
+    pub fn way_out_of_transaction(&self) -> &'a str {
+        &self.input.settings.way_out_of_transaction
+    }
+}

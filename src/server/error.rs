@@ -1,0 +1,18 @@
+//! Why an attempt at a job ended early. None of these says anything of the pull request, so none becomes a verdict.
+
+use crate::github;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error("the lease has passed to another worker")]
+    LeaseLost,
+    #[error(transparent)]
+    GitHub(#[from] github::Error),
+    /// The machine's fault, or ours.
+    #[error(transparent)]
+    Review(#[from] crate::error::Error),
+    #[error("{0:#}")]
+    Store(#[from] anyhow::Error),
+}
+
+pub type Result<T, E = JobError> = std::result::Result<T, E>;

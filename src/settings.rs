@@ -1,0 +1,71 @@
+//! What a repository has chosen for one database.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::ledger::facts::Fact;
+use crate::ledger::{Kind, RuleId, Severity};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profile {
+    #[default]
+    Application,
+    ReadOnly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleSetting {
+    Blocking,
+    Warning,
+    Note,
+    Off,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub profile: Profile,
+    pub role: Option<String>,
+    pub search_path: Vec<String>,
+    pub small_table_rows: u64,
+    pub rules: BTreeMap<RuleId, RuleSetting>,
+    pub second_person: bool,
+    /// The migration tool's, as advice.
+    pub way_out_of_transaction: String,
+    /// Without stale estimates, and with names in the card's spelling.
+    pub facts: Vec<Fact>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            profile: Profile::default(),
+            role: None,
+            search_path: vec!["public".into()],
+            small_table_rows: 10_000,
+            rules: BTreeMap::new(),
+            second_person: false,
+            way_out_of_transaction: String::new(),
+            facts: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn fact(&self, kind: Kind, object: &str) -> Option<&Fact> {
+        self.facts.iter().find(|fact| fact.kind == kind && *fact.object == *object)
+    }
+}
+
+impl RuleSetting {
+    pub fn severity(self) -> Option<Severity> {
+        match self {
+            Self::Blocking => Some(Severity::Blocking),
+            Self::Warning => Some(Severity::Warning),
+            Self::Note => Some(Severity::Note),
+            Self::Off => None,
+        }
+    }
+}
