@@ -234,7 +234,8 @@ impl Card {
         let mut options = serde_saphyr::Options::default();
         // The default budget refuses the card of a large schema; the file's size is limited where it is read.
         if let Some(budget) = &mut options.budget {
-            (budget.max_nodes, budget.max_events) = (usize::MAX, usize::MAX);
+            budget.max_nodes = usize::MAX;
+            budget.max_events = usize::MAX;
         }
         let mut card: Self = serde_saphyr::from_str_with_options(text, options).map_err(Error::input)?;
         require!(card.format == FORMAT, "it has format {}, and this release reads format {FORMAT}", card.format);

@@ -98,9 +98,9 @@ fn settings() -> Result<Settings> {
             endpoint: endpoint?,
         })
     };
-    match settings().filter(|_| faults.is_empty()) {
-        Some(settings) => Ok(settings),
-        None => bail!("the service cannot start:\n  {}", faults.join("\n  ")),
+    match settings() {
+        Some(settings) if faults.is_empty() => Ok(settings),
+        _ => bail!("the service cannot start:\n  {}", faults.join("\n  ")),
     }
 }
 

@@ -51,7 +51,7 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
             ["db", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
                 || product_named(word).is_some()
         };
-        words.iter().find_map(|word| product_named(word)).filter(|_| words.iter().all(is_filler))
+        if words.iter().all(is_filler) { words.iter().find_map(|word| product_named(word)) } else { None }
     };
     let is_postgres = |directory: &&str| POSTGRES.contains(directory);
     parent(path).rsplit('/').take_while(|directory| !is_postgres(directory)).find_map(names_database)

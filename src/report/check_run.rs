@@ -43,7 +43,8 @@ pub fn annotations(review: &Review) -> Vec<Annotation> {
         message: shortened(&one_line(&message), 4000),
     };
     let mut all = Vec::new();
-    for (subject, finding) in findings(review).into_iter().filter(|_| review.verdict != Verdict::Held) {
+    let shown = if review.verdict == Verdict::Held { Vec::new() } else { findings(review) };
+    for (subject, finding) in shown {
         let level = match finding.severity {
             Severity::Blocking => "failure",
             Severity::Warning => "warning",

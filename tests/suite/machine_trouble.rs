@@ -13,12 +13,23 @@ pub const TRY_AGAIN: &str = "says nothing of the change; try again";
 /// The server's log is how the test learns that this is running.
 const SLOW: &str = "DO $$ BEGIN RAISE LOG 'sleeping now'; PERFORM pg_sleep(1.5); END $$;";
 
-/// Waits until an engine in this directory runs `SLOW`, and kills its processes as a kernel that is short of memory would.
-fn kill_engine_in(directory: &Path) {
-    let is_sleeping = |engine: &std::fs::DirEntry| {
-        std::fs::read_to_string(engine.path().join("server.log")).is_ok_and(|log| log.contains("sleeping now"))
-    };
-    let engine = wait_for("a slow statement", || std::fs::read_dir(directory).unwrap().flatten().find(is_sleeping));
+fn is_sleeping(engine: &Path) -> bool {
+    std::fs::read_to_string(engine.join("server.log")).is_ok_and(|log| log.contains("sleeping now"))
+}
+
+/// The embedded engine keeps no such log, so it is killed as soon as it listens.
+fn is_listening(engine: &Path) -> bool {
+    engine.join(".s.PGSQL.5432").exists()
+}
+
+fn moment(postgres_bin: &str) -> fn(&Path) -> bool {
+    if postgres_bin == EMBEDDED { is_listening } else { is_sleeping }
+}
+
+/// Waits until an engine in this directory is ready, and kills its processes as a kernel that is short of memory would.
+fn kill_engine_in(directory: &Path, is_ready: fn(&Path) -> bool) {
+    let engines = || std::fs::read_dir(directory).unwrap().flatten();
+    let engine = wait_for("an engine to kill", || engines().find(|engine| is_ready(&engine.path())));
     let mut killed = 0;
     for process in std::fs::read_dir("/proc").unwrap().flatten() {
         if process.path().join("cwd").read_link().is_ok_and(|path| path.starts_with(engine.path()))
@@ -40,7 +51,7 @@ fn a_kill_is_an_error_and_the_next_attempt_is_right(history: &str, change: &str,
         .env("SQLVOUCH_POSTGRES_BIN", postgres_bin)
         .env("TMPDIR", engines.path().display());
     let review = repo.command(&["review", "m/2_b.sql"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    kill_engine_in(engines.path());
+    kill_engine_in(engines.path(), moment(postgres_bin));
     let output = review.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{output:?}");
     assert_has(&String::from_utf8_lossy(&output.stderr), &["killed", TRY_AGAIN]);
@@ -63,7 +74,7 @@ fn the_app_tries_again_and_publishes_only_the_whole_review() {
     let engines = open_directory();
     let app = App::start(&[("TMPDIR", engines.path().to_str().unwrap())]);
     let pull = app.shop(&[]).open(&[(FAILING.0, SLOW)]);
-    kill_engine_in(engines.path());
+    kill_engine_in(engines.path(), moment(&POSTGRES_BIN));
     app.settle();
     assert_eq!(pull.conclusion(), "success");
     assert_has(&app.log(), &["attempt failed", TRY_AGAIN]);

@@ -166,11 +166,11 @@ impl Binder<'_> {
             }
             return Source::opaque(alias);
         };
-        let origin = match relation.query.as_deref().filter(|_| !relation.materialized) {
-            Some(query) => {
+        let origin = match relation.query.as_deref() {
+            Some(query) if !relation.materialized => {
                 self.view(&qualified, query).map_or(Origin::Opaque, |block| Origin::Block(block, Some(qualified)))
             }
-            None => Origin::Table(qualified),
+            _ => Origin::Table(qualified),
         };
         Source {
             alias: alias.clone(),

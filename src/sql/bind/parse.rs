@@ -17,7 +17,10 @@ pub(super) fn parse(sql: &str) -> Result<ast::Statement, String> {
     }
     let mut statements =
         Parser::parse_sql(&PostgreSqlDialect {}, &without_conflict_targets(sql)).map_err(|error| error.to_string())?;
-    statements.pop().filter(|_| statements.is_empty()).ok_or_else(|| "it is not one statement".into())
+    if statements.len() != 1 {
+        return Err("it is not one statement".into());
+    }
+    Ok(statements.remove(0))
 }
 
 /// The parser reads only the simplest of these, and no rule needs one. `DO NOTHING` goes with its target.

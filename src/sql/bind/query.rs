@@ -59,8 +59,10 @@ impl Binder<'_> {
     /// Each use is bound on its own, so that a condition on one says nothing of another.
     pub(super) fn cte(&mut self, position: usize) -> Source {
         let cte = self.ctes[position].clone();
-        let Some(definition) = cte.definition.as_ref().filter(|_| cte.last.is_none() || self.may_copy()) else {
-            return cte.last.unwrap_or_else(|| Source::opaque(&cte.name));
+        let may_bind = cte.last.is_none() || self.may_copy();
+        let definition = match &cte.definition {
+            Some(definition) if may_bind => definition,
+            _ => return cte.last.unwrap_or_else(|| Source::opaque(&cte.name)),
         };
         let (later, inner_scopes) =
             (self.ctes.split_off(position), self.scopes.split_off(cte.depth.min(self.scopes.len())));

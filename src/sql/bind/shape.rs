@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::term::{Call, ColumnRef, Term};
-use crate::card::{Card, Column, Relation, name};
+use crate::card::{Card, Column, Relation};
 
 pub type BlockId = usize;
 pub type SourceId = usize;

@@ -83,7 +83,9 @@ impl Binder<'_> {
             }
             let mut columns: Vec<String> =
                 insert.columns.iter().filter_map(|name| name_parts(name).into_iter().next()).collect();
-            if let Some(rows) = rows.map(|rows| &binder.bound.blocks[rows]).filter(|_| columns.is_empty()) {
+            if let Some(rows) = rows.map(|rows| &binder.bound.blocks[rows])
+                && columns.is_empty()
+            {
                 let width = if rows.has_unknown_outputs { usize::MAX } else { rows.outputs.len() };
                 columns = table.columns.iter().take(width).cloned().collect();
             }
