@@ -10,19 +10,22 @@ use serde_json::Value;
 
 use super::{Error, Result};
 
-const READ_RETRIES: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(3);
+const READ_RETRIES: usize = 3;
 
-pub(super) struct Client(pub Octocrab);
+pub(super) struct Client {
+    pub octocrab: Octocrab,
+    /// The wait before a read that failed is sent again. Each later one is twice as long.
+    pub first_wait: Duration,
+}
 
 impl Client {
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(String, HeaderMap)> {
         let builder = Request::builder().method(&method).uri(path).header("accept", "application/vnd.github+json");
-        let request = self.0.build_request(builder, body)?;
-        let response = self.0.execute(request).await?;
+        let request = self.octocrab.build_request(builder, body)?;
+        let response = self.octocrab.execute(request).await?;
         let status = response.status();
         let headers = response.headers().clone();
-        let text = self.0.body_to_string(response).await?;
+        let text = self.octocrab.body_to_string(response).await?;
         if status.is_success() {
             return Ok((text, headers));
         }
@@ -35,7 +38,8 @@ impl Client {
     /// With the query of the next page, if there is one.
     pub async fn get_page<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>)> {
         let read = || self.send(Method::GET, path, None);
-        let (text, headers) = read.retry(READ_RETRIES).when(Error::may_pass).await?;
+        let retries = ExponentialBuilder::new().with_min_delay(self.first_wait).with_max_times(READ_RETRIES);
+        let (text, headers) = read.retry(retries).when(Error::may_pass).await?;
         let links = headers.get("link").and_then(|links| links.to_str().ok()).unwrap_or_default();
         let next = links
             .split(',')

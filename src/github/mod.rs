@@ -98,15 +98,16 @@ macro_rules! builder {
 }
 
 pub async fn convert_manifest(api_url: &str, code: &str) -> Result<Credentials> {
-    let client = Client(builder!(api_url).build()?);
+    let client = Client { octocrab: builder!(api_url).build()?, first_wait: Duration::ZERO };
     client.post(&format!("/app-manifests/{}/conversions", url_path(&code.replace('/', ""))), None).await
 }
 
 impl App {
-    pub fn new(api_url: &str, id: u64, key: jsonwebtoken::EncodingKey) -> Result<Self> {
+    /// `job_retry` is the first wait after a job has failed. A single read is tried again sooner than that.
+    pub fn new(api_url: &str, id: u64, key: jsonwebtoken::EncodingKey, job_retry: Duration) -> Result<Self> {
         Ok(Self {
             id,
-            client: Client(builder!(api_url).app(id.into(), key).build()?),
+            client: Client { octocrab: builder!(api_url).app(id.into(), key).build()?, first_wait: job_retry / 5 },
             login: OnceCell::new(),
             installations: Mutex::default(),
         })
@@ -114,7 +115,8 @@ impl App {
 
     pub fn repository(self: &Arc<Self>, installation: InstallationId, name: &str) -> Result<Repository> {
         let mut installations = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
-        let fresh = Arc::new(Client(self.client.0.installation(installation.0.cast_unsigned().into())?));
+        let octocrab = self.client.octocrab.installation(installation.0.cast_unsigned().into())?;
+        let fresh = Arc::new(Client { octocrab, first_wait: self.client.first_wait });
         Ok(Repository {
             app: self.clone(),
             client: installations.entry(installation).or_insert(fresh).clone(),

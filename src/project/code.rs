@@ -4,9 +4,9 @@ use regex::regex;
 
 use super::path::{extension, file_name, is_test_like, parent};
 
-const EXTENSIONS: [&str; 20] = [
-    "cjs", "clj", "cr", "cs", "cts", "ex", "exs", "go", "groovy", "java", "js", "kt", "mjs", "mts", "php", "py", "rb",
-    "rs", "scala", "ts",
+const EXTENSIONS: [&str; 27] = [
+    "cjs", "clj", "cr", "cs", "cts", "dart", "ex", "exs", "fizz", "fs", "go", "groovy", "java", "js", "kt", "lua",
+    "mjs", "mts", "php", "pl", "py", "rb", "rs", "scala", "swift", "ts", "vb",
 ];
 
 /// How sure it is that a file is a migration of a database.
@@ -29,12 +29,20 @@ pub fn is_test(path: &str) -> bool {
 
 /// Whether a file is worth reading for `likelihood`.
 pub fn may_be_migration(path: &str) -> bool {
-    is_code(path) && !is_test_like(path) && (is_among_migrations(path) || has_version(path))
+    // `2_drop_ab_test.rb` may be a migration, so here only the names that a language reserves rule a file out.
+    let is_reserved = regex!(r"(_test\.go|\.(test|spec|d|Designer)\.\w+)$").is_match(path);
+    let is_among_tests = regex!(r"(^|/)(_*tests?_*|specs?|fixtures|testdata|node_modules)/").is_match(path);
+    let is_placed_like_one = is_among_migrations(path) || has_version(path);
+    EXTENSIONS.contains(&extension(path).as_str()) && is_placed_like_one && !is_reserved && !is_among_tests
 }
 
 /// `text` is `None` for a file that cannot be read.
 pub fn likelihood(path: &str, text: Option<&str>) -> Option<Likelihood> {
-    if text.is_some_and(uses_migration_library) {
+    let uses_a_library = text.is_some_and(uses_migration_library);
+    if is_test_like(path) {
+        // `vendor` and `docs` may hold other people's code, or be the names of a Django app.
+        uses_a_library.then_some(Likelihood::Likely)
+    } else if uses_a_library {
         Some(Likelihood::Certain)
     } else if is_among_migrations(path) && has_version(path) {
         Some(Likelihood::Likely)
@@ -62,7 +70,8 @@ fn uses_migration_library(text: &str) -> bool {
         | use\ Ecto\.Migration
         | implements\ MigrationInterface | queryInterface\. | \bpgm\. | (knex|db)\.(schema|raw)\b
         | extends\ (Abstract|BaseJava)?Migration\b | extends\ BaseSchema\b           # PHP, Java and TypeScript
-        | MigrationBuilder\ migrationBuilder | impl\ MigrationTrait | goose\.AddMigration"
+        | MigrationBuilder\ migrationBuilder | impl\ MigrationTrait | goose\.AddMigration
+        | (class|struct)\ \w+\ ?:\ (Async)?Migration\b                              # C# and Swift"
     )
     .is_match(text)
 }
@@ -87,11 +96,16 @@ mod tests {
             ("priv/repo/migrations/20240102_drop.exs", "use Ecto.Migration"),
             ("database/migrations/2024_01_02_000000_drop.php", "return new class extends Migration"),
             ("Migrations/20240102_Drop.cs", "void Up(MigrationBuilder migrationBuilder)"),
+            ("db/migrate/20240102_drop_ab_test.rb", "class DropAbTest < ActiveRecord::Migration[7.1]"),
+            ("Sources/App/Migrations/DropUsers.swift", "struct DropUsers: AsyncMigration {"),
+            ("Migrations/DropUsers.cs", "public class DropUsers : Migration {"),
             ("migration/src/m20240102_000001_drop.rs", "impl MigrationTrait for Migration {"),
         ] {
             assert_eq!(judged(path, text), Some(Likelihood::Certain), "{path}");
         }
         assert_eq!(judged("app/migrations/0002_drop.py", "x"), Some(Likelihood::Likely));
+        assert_eq!(judged("migrations/20240102_drop.up.fizz", "drop_table(\"users\")"), Some(Likelihood::Likely));
+        assert_eq!(judged("vendor/migrations/0002_drop.py", "migrations.Migration"), Some(Likelihood::Likely));
     }
 
     #[test]

@@ -88,7 +88,8 @@ pub async fn serve(settings: Settings) -> Result<()> {
         Store::open(settings.store_url.as_ref().map(ExposeSecret::expose_secret), &settings.data_directory, true)
             .await?;
     let app = Arc::new(
-        App::new(&settings.github_url, settings.app_id, settings.private_key.clone()).context("SQLVOUCH_GITHUB_URL")?,
+        App::new(&settings.github_url, settings.app_id, settings.private_key.clone(), settings.retry)
+            .context("SQLVOUCH_GITHUB_URL")?,
     );
     let listener = tokio::net::TcpListener::bind(settings.listen)
         .await

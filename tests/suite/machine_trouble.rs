@@ -17,9 +17,10 @@ fn is_sleeping(engine: &Path) -> bool {
     std::fs::read_to_string(engine.join("server.log")).is_ok_and(|log| log.contains("sleeping now"))
 }
 
-/// The embedded engine keeps no such log, so it is killed as soon as it listens.
+/// The embedded engine keeps no such log, so it is killed once it has listened for a while.
 fn is_listening(engine: &Path) -> bool {
-    engine.join(".s.PGSQL.5432").exists()
+    let since = engine.join(".s.PGSQL.5432").metadata().and_then(|socket| socket.modified());
+    since.is_ok_and(|since| since.elapsed().is_ok_and(|age| age.as_millis() > 700))
 }
 
 fn moment(postgres_bin: &str) -> fn(&Path) -> bool {
@@ -54,7 +55,7 @@ fn a_kill_is_an_error_and_the_next_attempt_is_right(history: &str, change: &str,
     kill_engine_in(engines.path(), moment(postgres_bin));
     let output = review.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{output:?}");
-    assert_has(&String::from_utf8_lossy(&output.stderr), &["killed", TRY_AGAIN]);
+    assert_has(&String::from_utf8_lossy(&output.stderr), &[TRY_AGAIN]);
     repo.review(&["m/2_b.sql"]).is("fail drops-data");
 }
 

@@ -56,7 +56,7 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
 }
 
 /// The statements' ledgers alone, for SQL of our own: no model is asked, and nothing is published.
-pub fn in_private(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
+pub fn of_trial_fix(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
     let mut ledgers = Ledgers::new("", None, &|_| {});
     let reviewed =
         |one| ledgers.of_statement(&statement::judge(plan, observed, one), ModelUse::Never, &mut Remarks::default());
@@ -84,18 +84,18 @@ fn write(database: &JudgedDatabase, ledgers: &mut Ledgers, review: &mut Review, 
     }
     for statement in &database.statements {
         let reviewed = ledgers.of_statement(statement, database.plan.model_use, remarks);
-        review.on_the_word_of.extend(words_relied_on(&reviewed.ledger, &schema.settings));
+        review.on_the_word_of.extend(waivers_and_assumptions_used(&reviewed.ledger, &schema.settings));
         review.statements.push(reviewed);
     }
     for (file, judgement) in &database.files {
         let reviewed = ledgers.of_file(&file.source, judgement);
-        review.on_the_word_of.extend(words_relied_on(&reviewed.ledger, &schema.settings));
+        review.on_the_word_of.extend(waivers_and_assumptions_used(&reviewed.ledger, &schema.settings));
         review.files.push(reviewed);
     }
 }
 
 /// A pull request loosens its own review only in the open: these are its waivers and assumed facts, with who gave them.
-fn words_relied_on(ledger: &Ledger, settings: &Settings) -> Vec<String> {
+fn waivers_and_assumptions_used(ledger: &Ledger, settings: &Settings) -> Vec<String> {
     let mut words = Vec::new();
     for row in ledger.given(Kind::Waiver) {
         let place = row.entry.origin.as_deref().unwrap_or_default();

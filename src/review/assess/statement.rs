@@ -36,15 +36,15 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
     let mut trusted = Observation { before: card, ..observation.clone() };
     let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
     let mut gap = None;
-    if let Some(stop) = stops::of_everything(plan, all, statement, bound) {
+    if let Some(stop) = stops::discarding_observation(plan, all, statement, bound) {
         trusted = Observation { run: trusted.run, ..Observation::of(Outcome::Stopped(stop), &trusted.before) };
     } else {
         if let Outcome::Failed(error) = &trusted.outcome
-            && let Some(stop) = stops::excusing(schema, error)
+            && let Some(stop) = stops::replacing_failure(schema, error)
         {
             trusted.outcome = Outcome::Stopped(stop);
         }
-        gap = stops::beside_findings(all, statement, &trusted);
+        gap = stops::keeping_findings(all, statement, &trusted);
     }
 
     let mut stops = Vec::new();

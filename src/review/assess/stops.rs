@@ -16,7 +16,7 @@ use crate::sql::directive::Instruction;
 const SHORTEST_HASH: usize = 12;
 
 /// A stop after which nothing that was seen counts.
-pub fn of_everything(
+pub fn discarding_observation(
     plan: &DatabasePlan,
     all: &Observed,
     statement: &Statement,
@@ -27,7 +27,7 @@ pub fn of_everything(
 }
 
 /// A stop that takes the place of a failure, which a whole schema might not have had.
-pub fn excusing(schema: &KnownSchema, error: &ServerError) -> Option<Stop> {
+pub fn replacing_failure(schema: &KnownSchema, error: &ServerError) -> Option<Stop> {
     if schema.gap_stop.is_some() && !error.holds_on_any_schema() {
         return schema.gap_stop.clone();
     }
@@ -50,7 +50,7 @@ pub fn excusing(schema: &KnownSchema, error: &ServerError) -> Option<Stop> {
 }
 
 /// A stop that leaves what was seen standing, since it only says that there may be more.
-pub fn beside_findings(all: &Observed, statement: &Statement, observation: &Observation) -> Option<Stop> {
+pub fn keeping_findings(all: &Observed, statement: &Statement, observation: &Observation) -> Option<Stop> {
     let stop = all.schema.gap_stop.clone().or_else(|| skipped_object(&all.schema, observation));
     // `CREATE INDEX ... ON ONLY` leaves the partitions alone.
     if stop.is_some() || statement.contains("on only") {

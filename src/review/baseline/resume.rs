@@ -12,7 +12,7 @@ use crate::review::Machine;
 use crate::review::plan::{Schema, SchemaSource};
 use crate::sql::sha256;
 
-/// A shorter replay costs less than writing a copy and keeping it.
+/// A history that replays faster than this is not cached, since the copy would cost more.
 const WORTH_KEEPING: Duration = Duration::from_millis(200);
 
 pub fn replay_through_cache(schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<Rebuilt> {

@@ -122,7 +122,7 @@ fn try_out(
     let is_worse = |reviewed: &Reviewed| {
         reviewed.ledger.findings.iter().any(is_new_trouble) || reviewed.verdict == Verdict::Held && !was_held
     };
-    Ok(if assess::in_private(plan, &trial).iter().any(is_worse) { Trial::DrawsFindings } else { Trial::Proven })
+    Ok(if assess::of_trial_fix(plan, &trial).iter().any(is_worse) { Trial::DrawsFindings } else { Trial::Proven })
 }
 
 impl Fix {

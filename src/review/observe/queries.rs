@@ -15,7 +15,7 @@ use crate::sql::Statement;
 use crate::sql::bind::{Bound, bind_statement, index};
 use crate::sql::script::Purpose;
 
-/// Syntax that the parser takes for a call, and what is needed most where no server can list its functions.
+/// Names that are known not to be volatile without asking a server. Some are syntax that the parser takes for a call.
 const NEVER_VOLATILE: &str = "array avg coalesce count current_date current_time current_timestamp current_user date_trunc \
     greatest grouping least length localtime localtimestamp lower max min now nullif round row session_user sum upper user";
 

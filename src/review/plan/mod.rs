@@ -75,7 +75,7 @@ pub enum ModelUse {
 }
 
 /// The changed files that are one database's, before they are read.
-struct Claim<'a> {
+struct DatabaseFiles<'a> {
     database: &'a Database,
     histories: Histories,
     dumps: Vec<String>,
@@ -146,7 +146,7 @@ fn claim_files<'a>(
     project: &'a Project,
     considered: &BTreeSet<String>,
     remarks: &mut Remarks,
-) -> Result<Vec<Claim<'a>>> {
+) -> Result<Vec<DatabaseFiles<'a>>> {
     let mut unclaimed = considered.clone();
     loosening::check(request, project, &mut unclaimed, remarks)?;
     let mut claims = Vec::new();
@@ -160,7 +160,7 @@ fn claim_files<'a>(
             .extend(dumps.iter().filter(|path| database.is_schema_file(path) && database.is_query_file(path)).cloned());
         dumps.retain(|path| request.head.has(path));
         queries.retain(|path| request.head.has(path));
-        claims.push(Claim { database, histories, dumps, queries, scripts: Vec::new() });
+        claims.push(DatabaseFiles { database, histories, dumps, queries, scripts: Vec::new() });
     }
     let (scripts, others): (Vec<String>, Vec<String>) = unclaimed.into_iter().partition(|path| is_sql(path));
     place_scripts(scripts.into_iter().filter(|path| request.head.has(path)), &mut claims, remarks);
@@ -168,10 +168,10 @@ fn claim_files<'a>(
     Ok(claims)
 }
 
-/// Any other SQL goes to the one database there is. One that the pull request adds counts only if it is alone.
-fn place_scripts(paths: impl Iterator<Item = String>, claims: &mut [Claim], remarks: &mut Remarks) {
+/// Any other SQL goes to the one database there is. A new database gets it only if there is no older one.
+fn place_scripts(paths: impl Iterator<Item = String>, claims: &mut [DatabaseFiles], remarks: &mut Remarks) {
     let are_all_new = claims.iter().all(|claim| claim.database.is_new);
-    let mut candidates: Vec<&mut Claim> =
+    let mut candidates: Vec<&mut DatabaseFiles> =
         claims.iter_mut().filter(|claim| are_all_new || !claim.database.is_new).collect();
     for path in paths {
         match &mut candidates[..] {
@@ -194,10 +194,10 @@ fn place_scripts(paths: impl Iterator<Item = String>, claims: &mut [Claim], rema
 fn read_claim<'a>(
     request: &Request<'a>,
     project: &Project,
-    claim: Claim,
+    claim: DatabaseFiles,
     remarks: &mut Remarks,
 ) -> Result<Option<DatabasePlan<'a>>> {
-    let Claim { database, histories, dumps, .. } = &claim;
+    let DatabaseFiles { database, histories, dumps, .. } = &claim;
     let pending = histories.read_pending(request, database, remarks)?;
     let edits = histories.edits(request)?;
     let changes_schema = !pending.is_empty() || !dumps.is_empty() && request.scope == Scope::Branch;

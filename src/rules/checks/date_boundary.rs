@@ -103,7 +103,7 @@ fn is_date(context: &Context, query: &Bound, term: &Term) -> bool {
     })
 }
 
-/// With six nines nothing is lost.
+/// `23:59:59.999999` is the last instant of a day, so it loses nothing.
 fn ends_a_second_early(limit: &Term) -> bool {
     let last_second = regex!(r"23:59(:59(\.\d{1,5})?)?([^\d.:]|$)");
     limit.walk().any(|term| matches!(term, Term::Literal(Literal::Text(text)) if last_second.is_match(text)))
