@@ -96,10 +96,11 @@ fn a_damaged_copy_of_a_history_is_made_again() {
     let repo = repo.with("m/2_b.sql", "DROP TABLE IF EXISTS precious;").env("SQLVOUCH_DATA_DIR", "data");
     let first = repo.review(&["m/2_b.sql"]).is("fail drops-data").without_id();
     // It is still a whole archive, and a server would start from it.
+    let name = regex::bytes::Regex::new("precious").unwrap();
     let mut damaged = 0;
     for copy in std::fs::read_dir(repo.path("data/history-cache")).unwrap().flatten() {
         let bytes = std::fs::read(copy.path()).unwrap();
-        let renamed = regex::bytes::Regex::new("precious").unwrap().replace_all(&bytes, &b"precioux"[..]);
+        let renamed = name.replace_all(&bytes, &b"precioux"[..]);
         damaged += usize::from(*renamed != *bytes);
         std::fs::write(copy.path(), renamed).unwrap();
     }

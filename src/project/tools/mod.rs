@@ -45,6 +45,8 @@ pub const ALL: [&Tool; 13] = [
     PLAIN,
 ];
 
+type UpAndDown = (String, Option<String>);
+
 #[derive(Debug)]
 pub struct Tool {
     pub name: &'static str,
@@ -63,7 +65,7 @@ pub struct Tool {
     pub has_checksums: bool,
 
     /// Divides a file's text into its up and its down, and keeps the line numbers of both.
-    pub directions: fn(&str) -> Result<(String, Option<String>)>,
+    pub directions: fn(&str) -> Result<UpAndDown>,
     /// Whether a file gets out of the tool's transaction.
     pub opts_out: fn(&Direction) -> bool,
     /// Puts statements in their transactions, given what `opts_out` says.
