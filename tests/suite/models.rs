@@ -155,7 +155,11 @@ pub fn assert_no_finding_rests_on_the_model(report: &Report) {
 }
 
 #[test]
-fn ten_thousand_hostile_replies_supply_no_fact_no_prose_and_no_better_verdict() {
+fn a_thousand_hostile_replies() {
+    hostile_replies_supply_no_fact_no_prose_and_no_better_verdict(1000);
+}
+
+pub fn hostile_replies_supply_no_fact_no_prose_and_no_better_verdict(replies: usize) {
     let shapes = [
         "id = #",
         "customer_id = #",
@@ -163,7 +167,7 @@ fn ten_thousand_hostile_replies_supply_no_fact_no_prose_and_no_better_verdict() 
         "id = # AND note = NULL",
         "id = ${x#}",
     ];
-    let queries: String = (0..4600)
+    let queries: String = (0..replies * 46 / 100)
         .map(|number| {
             format!("SELECT id FROM orders WHERE {};\n", shapes[number % 5].replace('#', &number.to_string()))
         })
@@ -177,7 +181,7 @@ fn ten_thousand_hostile_replies_supply_no_fact_no_prose_and_no_better_verdict() 
     let [first_pass, judged] = ["", "judge = true"].map(|settings| with_model(settings, &queries).review(&[PATH]));
     let comment =
         with_model("judge = true", &queries.split_inclusive('\n').take(100).collect::<String>()).comment(&[PATH]);
-    assert!(model.calls() >= 10_000, "{}", model.calls());
+    assert!(model.calls() >= replies, "{}", model.calls());
 
     let facts = |one: &Value| {
         let given = list(&one["ledger"]["assumptions"]).iter().filter(|row| row["source"] != "model");

@@ -106,19 +106,25 @@ fn eugene_105_comments_and_blank_lines_count() {
 }
 
 #[test]
-fn squawk_603_twenty_thousand_findings_make_one_comment_with_the_worst_first() {
+fn squawk_603_two_thousand_findings() {
+    many_findings_make_one_comment_with_the_worst_first(100);
+}
+
+/// In twenty files.
+pub fn many_findings_make_one_comment_with_the_worst_first(in_each: usize) {
     let repo = Repo::shop().configured("queries = [\"queries\"]\npostgres = 13");
     for file in 0..20 {
         let filter = if file == 19 { "note = NULL AND id" } else { "item_count" };
         repo.write(
             &format!("queries/{file:02}.sql"),
-            (0..1000)
+            (0..in_each)
                 .map(|number| format!("SELECT {file} FROM orders WHERE {filter} = {number};\n"))
                 .collect::<String>(),
         );
     }
     let comment = repo.comment(&["queries"]);
     assert!(comment.len() < 60_000);
-    assert_has(&comment, &["1000 blocking findings, 19000 warnings", "of 20000 left out"]);
+    let totals = format!("{in_each} blocking findings, {} warnings", 19 * in_each);
+    assert_has(&comment, &[&totals, &format!("of {} left out", 20 * in_each)]);
     assert_has(comment.lines().find(|line| line.starts_with("### ")).unwrap(), &["null-trap", "queries/19.sql:1"]);
 }

@@ -4,6 +4,7 @@
 mod browser;
 mod chaos;
 mod contracts;
+mod large;
 mod llama;
 mod migration_tools;
 mod native;
