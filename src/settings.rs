@@ -24,8 +24,24 @@ pub enum RuleSetting {
     Off,
 }
 
+/// A host whose clients reach the database directly, under roles of its own.
+#[derive(Debug)]
+pub struct Platform {
+    /// The role of anyone who has not signed in.
+    pub anonymous_role: &'static str,
+    /// The role that no policy holds back there, though one does in rehearsal.
+    pub unrestricted_role: &'static str,
+    /// What it grants its roles on every new object.
+    pub default_grants: &'static str,
+    /// Makes the rest of a transaction that of the user who has the first invented id.
+    pub signing_in: &'static str,
+    /// Its own schemas, of which rehearsal has only stand-ins or nothing.
+    pub schemas: &'static [&'static str],
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub platform: Option<&'static Platform>,
     pub profile: Profile,
     pub role: Option<String>,
     pub search_path: Vec<String>,
@@ -43,6 +59,7 @@ impl Default for Settings {
         Self {
             profile: Profile::default(),
             role: None,
+            platform: None,
             search_path: vec!["public".into()],
             small_table_rows: 10_000,
             rules: BTreeMap::new(),

@@ -4,6 +4,7 @@ pub mod build;
 pub mod diff;
 pub mod keys;
 pub mod name;
+pub mod references;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -14,9 +14,10 @@ const ESTIMATE_LIFETIME_DAYS: i64 = 90;
 /// The object of a fact about the whole database.
 pub const DATABASE: &str = "database";
 
-const KINDS: [Kind; 7] = [
+const KINDS: [Kind; 8] = [
     Kind::RowEstimate,
     Kind::Selectivity,
+    Kind::NullRows,
     Kind::HotTable,
     Kind::RequiredFilter,
     Kind::TimeZone,
@@ -126,7 +127,7 @@ impl Fact {
 impl Value {
     fn parse(kind: Kind, text: &str) -> Result<Self> {
         let (value, expected) = match kind {
-            Kind::RowEstimate | Kind::Selectivity => {
+            Kind::RowEstimate | Kind::Selectivity | Kind::NullRows => {
                 (text.replace('_', "").parse().ok().map(Self::Rows), "a whole number of rows such as 4200000")
             }
             Kind::HotTable => (text.to_lowercase().parse().ok().map(Self::Flag), "`true` or `false`"),

@@ -26,6 +26,9 @@ pub enum Kind {
     TableWork,
     RowsWritten,
     InventedRows,
+    AwkwardRow,
+    UntakenBranch,
+    Probe,
     QueryPlan,
     SchemaChange,
     ServerNotice,
@@ -35,6 +38,7 @@ pub enum Kind {
     // Said by a person.
     RowEstimate,
     Selectivity,
+    NullRows,
     HotTable,
     RequiredFilter,
     TimeZone,

@@ -1,10 +1,14 @@
 //! What a rehearsal saw, as plain data. `rehearsal` makes it, and the rules read it.
 
+mod awkward;
+mod probe;
 mod schema_change;
 mod server_error;
 mod statement;
 mod stop;
 
+pub use awkward::{RowFailure, RowFault, RowTrials, ValueChange};
+pub use probe::{Action, Attempt, Probe, ProbeResult, Reply, Sender};
 pub use schema_change::{Change, Noun, Transition, changes};
 pub use server_error::{ServerError, SqlState};
 pub use statement::{BrokenQuery, Ending, Lock, LockMode, Observation, Outcome, RunRecord, TableUse};

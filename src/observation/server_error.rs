@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use crate::card::keys::parenthesised;
 use crate::card::name::QualifiedName;
+use crate::card::{Column, Relation};
+use crate::sql::token;
 
 /// PostgreSQL's five-character error code. The constants have the manual's names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -10,6 +13,8 @@ pub struct SqlState([u8; 5]);
 
 impl SqlState {
     pub const SUCCESSFUL_COMPLETION: Self = Self(*b"00000");
+    pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self(*b"22001");
+    pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self(*b"22003");
     pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const FOREIGN_KEY_VIOLATION: Self = Self(*b"23503");
@@ -37,6 +42,7 @@ impl SqlState {
     pub const INDETERMINATE_DATATYPE: Self = Self(*b"42P18");
     pub const DISK_FULL: Self = Self(*b"53100");
     pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
+    pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
     pub const OBJECT_IN_USE: Self = Self(*b"55006");
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const UNSAFE_NEW_ENUM_VALUE_USAGE: Self = Self(*b"55P04");
@@ -86,6 +92,10 @@ pub struct ServerError {
     pub table: Option<QualifiedName>,
     pub column: Option<String>,
     pub constraint: Option<String>,
+    /// The functions and statements inside which it arose.
+    pub context: String,
+    /// Someone's code has raised it on purpose.
+    pub is_raised: bool,
 }
 
 impl ServerError {
@@ -100,6 +110,8 @@ impl ServerError {
             table: None,
             column: None,
             constraint: None,
+            context: String::new(),
+            is_raised: false,
         }
     }
 
@@ -170,6 +182,43 @@ impl ServerError {
     /// Whether it would stand even if parts of the schema were missing.
     pub fn holds_on_any_schema(&self) -> bool {
         self.is_one_of(&[SqlState::SYNTAX_ERROR, SqlState::ACTIVE_SQL_TRANSACTION, SqlState::GENERATED_ALWAYS])
+    }
+
+    /// Whether the same statement would get it with any other values.
+    pub fn holds_for_any_values(&self) -> bool {
+        // A function that makes objects finds them there on its second call.
+        let is_a_duplicate = self.sqlstate.is_in(&["42P07", "42P06", "42701", "42710", "42723"]);
+        let is_a_mistake = self.sqlstate.is_in(&["42", "0A", "3F", "55000"]) && !self.is_about_the_engine();
+        let is_about_the_session = self.message.ends_with("in this session");
+        let is_endless = self.sqlstate == SqlState::STATEMENT_TOO_COMPLEX;
+        let is_in_dynamic_sql = self.context.contains("at EXECUTE") || self.context.contains("over EXECUTE");
+        (is_a_mistake || is_endless) && !(self.is_raised || is_a_duplicate || is_about_the_session || is_in_dynamic_sql)
+    }
+
+    /// The names and values that its message has in double quotes.
+    pub fn quoted(&self) -> impl Iterator<Item = &str> {
+        self.message.split('"').skip(1).step_by(2)
+    }
+
+    /// Whether a name stands in its message as a word of its own.
+    pub fn names(&self, name: &str) -> bool {
+        self.message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+    }
+
+    /// The columns of a table that the violated constraint or index is about.
+    pub fn columns_behind<'a>(&self, table: &'a Relation) -> Vec<&'a Column> {
+        let name = self.constraint.as_deref().unwrap_or_default();
+        let index = table.all_indexes().into_iter().find(|index| index.name == name);
+        let text = match (index, table.constraints.get(name)) {
+            (Some(index), _) => format!("{} {}", index.keys.join(", "), index.rest),
+            (None, Some(constraint)) => {
+                parenthesised(&constraint.definition).map_or("", |(_, inner, _)| inner).to_owned()
+            }
+            (None, None) => String::new(),
+        };
+        let is_behind =
+            |column: &&Column| self.column.as_ref() == Some(&column.name) || token::mentions(&text, &column.name);
+        table.columns.iter().filter(is_behind).collect()
     }
 
     /// Whether other rows could have given another result.

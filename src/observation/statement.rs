@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, ServerError, SqlState, Stop};
+use super::{Change, RowTrials, ServerError, SqlState, Stop};
 use crate::card::name::QualifiedName;
 use crate::card::{Card, Id};
 use crate::sql::bind::index::SequentialScan;
@@ -54,11 +54,13 @@ pub struct TableUse {
     pub is_unfilled: bool,
 }
 
-/// A statement of a query file that the pull request leaves alone, and that no longer prepares.
+/// A statement of one of the base branch's query files that no longer works.
 #[derive(Clone, Debug)]
 pub struct BrokenQuery {
     pub place: String,
     pub error: ServerError,
+    /// The pull request changes or removes it, so it fails only until the new code is deployed.
+    pub is_replaced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
@@ -110,6 +112,13 @@ pub struct Observation {
     pub lock_timeout: u64,
     /// Columns of existing tables that the pull request adds and has not written to, as the ids of table and column.
     pub uniform_columns: BTreeSet<(Id, Id)>,
+    /// Those of them that were null in every row when it began.
+    pub null_columns: BTreeSet<(Id, Id)>,
+    /// Whether an earlier statement may have copied rows of an existing table into a new or temporary one.
+    pub follows_a_copy: bool,
+    /// The DDL and the writes of a `DO` block that did not run, each with its line.
+    pub untaken_steps: Vec<(usize, String)>,
+    pub row_trials: RowTrials,
     /// Roles that only production has, and that were made for it.
     pub stubbed_roles: Vec<String>,
     /// The session's, which an earlier statement may have changed.
@@ -134,6 +143,10 @@ impl Observation {
             data_fault: None,
             lock_timeout: 0,
             uniform_columns: BTreeSet::new(),
+            null_columns: BTreeSet::new(),
+            follows_a_copy: false,
+            untaken_steps: Vec::new(),
+            row_trials: RowTrials::default(),
             stubbed_roles: Vec::new(),
             search_path: None,
             sequential_scans: Vec::new(),

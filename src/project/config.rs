@@ -183,6 +183,7 @@ impl Config {
             small_table_rows: database.small_table_rows.unwrap_or(defaults.small_table_rows),
             rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0, *setting)).collect(),
             second_person: self.second_person,
+            platform: tool.clients,
             way_out_of_transaction: tool.way_out_of_transaction.to_owned(),
             facts: Vec::new(),
         }

@@ -118,7 +118,12 @@ impl Database {
     /// What the tool, the platform and `setup` provide before the first migration, each with a name for messages.
     pub fn foundation(&self, files: &dyn Files, is_under_a_dump: bool) -> Result<Vec<(String, Script)>> {
         let bookkeeping = if is_under_a_dump { "" } else { self.tool.bookkeeping };
-        let provided = split_file(self.tool.name, &format!("{}{bookkeeping}", self.tool.platform))?;
+        // A configured role's privileges are on the card, whose hash must stay what it was in earlier releases.
+        let grants = match self.tool.clients {
+            Some(platform) if self.config.role.is_none() => platform.default_grants,
+            _ => "",
+        };
+        let provided = split_file(self.tool.name, &format!("{}{grants}{bookkeeping}", self.tool.platform))?;
         let mut scripts = vec![(self.tool.name.to_owned(), Script::unwrapped(provided))];
         for item in self.config.setup.iter() {
             let name = if is_sql(item) { normalise(item) } else { "setup".to_owned() };

@@ -25,6 +25,10 @@ pub struct Contents {
     pub has_spread: bool,
     /// Columns added to existing tables that nothing has written to, so that every row has the same value.
     pub uniform: BTreeSet<(Id, Id)>,
+    /// Those that were added without a value.
+    pub added_as_null: BTreeSet<(Id, Id)>,
+    /// Whether a new table may hold rows of an existing one. Its filter may have matched none of the invented ones.
+    pub may_have_copied: bool,
 }
 
 impl Sandbox {
@@ -77,6 +81,9 @@ impl Sandbox {
         let fills_new_table =
             work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
         self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);
+        let may_fill_a_table =
+            statement.executes("into") || statement.executes("create") && statement.executes("select");
+        self.contents.may_have_copied |= self.contents.has_spread || may_fill_a_table && self.meets_invented_rows(work);
         for (table, Work { usage, .. }) in work {
             let kept = if usage.truncated { 0 } else { usage.rows - usage.deleted };
             self.contents.rows.insert(*table, (kept + usage.inserted).max(0));
@@ -99,6 +106,10 @@ impl Sandbox {
             let column = (change.owner_id, change.column_id.unwrap_or_default());
             if change.transition == Transition::Added {
                 self.contents.uniform.insert(column);
+                let added = seen.after.relation(&change.owner_after).and_then(|table| table.column_by_id(column.1));
+                if added.is_some_and(|added| added.default.is_none() && added.generation.is_none()) {
+                    self.contents.added_as_null.insert(column);
+                }
             } else if statement.contains("using") {
                 self.contents.uniform.remove(&column);
             }

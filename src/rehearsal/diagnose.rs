@@ -8,8 +8,8 @@ use super::session::{Answer, SessionError};
 use super::{Sandbox, rows};
 use crate::card::{Card, Column, Id, Relation, name};
 use crate::observation::{ServerError, SqlState};
+use crate::sql::Statement;
 use crate::sql::bind::{Bound, Verb, bind};
-use crate::sql::{Statement, token};
 
 pub enum Diagnosis {
     /// The real rows cannot help.
@@ -118,9 +118,22 @@ impl Sandbox {
         Ok(Trial { error, work: self.work(statement, &before, &after), after: catalog.card })
     }
 
+    /// Whether a foreign key finds no row in a table that holds only what the pull request has written out.
+    fn misses_a_parent_for_certain(&self, error: &ServerError, card: &Card) -> bool {
+        let parent = || {
+            let name = error.constraint.as_ref()?;
+            card.relation(&card.relation(error.table.as_ref()?)?.constraints.get(name)?.foreign_key(name)?.parent)
+        };
+        error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION
+            && !self.contents.may_have_copied
+            && parent().is_some_and(|parent| !self.existing.contains_key(&parent.id))
+    }
+
     /// Whether every value behind the error comes from the pull request, so that any two rows would cause it.
     pub(super) fn fails_on_any_rows(&self, statement: &Statement, error: &ServerError, after: &Card) -> bool {
-        if !error.is_one_of(&[SqlState::NOT_NULL_VIOLATION, SqlState::UNIQUE_VIOLATION, SqlState::CHECK_VIOLATION]) {
+        let is_about_a_row =
+            error.is_one_of(&[SqlState::NOT_NULL_VIOLATION, SqlState::UNIQUE_VIOLATION, SqlState::CHECK_VIOLATION]);
+        if !is_about_a_row && !self.misses_a_parent_for_certain(error, after) {
             return false;
         }
         let before = &self.catalog.card;
@@ -147,7 +160,7 @@ impl Sandbox {
         } else {
             None
         };
-        let columns = columns_behind(error, table);
+        let columns = error.columns_behind(table);
         !columns.is_empty()
             && columns.into_iter().all(|column| {
                 is_new(table, column) || bound.as_ref().is_some_and(|bound| is_set_by(bound, name, column, error))
@@ -155,30 +168,21 @@ impl Sandbox {
     }
 }
 
-fn columns_behind<'a>(error: &ServerError, table: &'a Relation) -> Vec<&'a Column> {
-    let name = error.constraint.as_deref().unwrap_or_default();
-    let of_index = table
-        .all_indexes()
-        .into_iter()
-        .find(|index| index.name == name)
-        .map(|index| format!("{} {}", index.keys.join(", "), index.rest));
-    let text =
-        of_index.or_else(|| table.constraints.get(name)?.check_expression().map(str::to_owned)).unwrap_or_default();
-    table
-        .columns
-        .iter()
-        .filter(|column| error.column.as_ref() == Some(&column.name) || token::mentions(&text, &column.name))
-        .collect()
-}
-
 /// Whether the statement itself gives the column its value, the same one in every row.
 fn is_set_by(bound: &Bound, table: &str, column: &Column, error: &ServerError) -> bool {
     bound.writes().filter(|(_, write)| bound.table_of(write.target) == Some(table)).any(|(block, write)| {
-        let value = write.assigned.iter().find(|(name, _)| *name == column.name).map(|(_, value)| value);
+        let position = write.assigned.iter().position(|(name, _)| *name == column.name);
         match write.verb {
-            Verb::Insert => value.is_none() && column.is_required() && error.sqlstate == SqlState::NOT_NULL_VIOLATION,
+            Verb::Insert => match position {
+                None => column.is_required() && error.sqlstate == SqlState::NOT_NULL_VIOLATION,
+                Some(position) => {
+                    let mut selected = block.arms.iter().flat_map(|rows| bound.outputs_at(*rows, position)).peekable();
+                    let is_constant = selected.peek().is_some() && selected.all(|(_, value)| value.is_literal());
+                    is_constant && error.sqlstate != SqlState::UNIQUE_VIOLATION
+                }
+            },
             Verb::Update => {
-                value.is_some_and(|value| value.is_literal())
+                position.is_some_and(|position| write.assigned[position].1.is_literal())
                     && (error.sqlstate != SqlState::UNIQUE_VIOLATION || block.filter.is_empty())
             }
             Verb::Delete | Verb::Merge => false,

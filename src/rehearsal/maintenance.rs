@@ -1,16 +1,53 @@
 //! Statements that cannot run in a transaction. They run for good on the throwaway database, which is discarded.
 
-use super::Sandbox;
+use std::collections::BTreeMap;
+
 use super::activity::Activity;
 use super::catalog::Reach;
 use super::diagnose::Diagnosis;
 use super::session::{Answer, SessionError};
+use super::{Sandbox, rows};
 use crate::card::name;
-use crate::observation::{Ending, Lock, LockMode, Noun, Observation, TableUse, Transition, changes};
+use crate::observation::{
+    Ending, Lock, LockMode, Noun, Observation, ServerError, SqlState, TableUse, Transition, changes,
+};
 use crate::sql::Statement;
+use crate::sql::bind::inner::inner_statements;
 
 impl Sandbox {
-    pub(super) fn run_maintenance(&mut self, statement: &Statement) -> Answer<Observation> {
+    /// Whether an error only says that a statement must be outside a transaction, where we can still tell what it does.
+    pub(super) fn can_run_alone(&self, statement: &Statement, error: &ServerError) -> bool {
+        match error.sqlstate {
+            SqlState::ACTIVE_SQL_TRANSACTION => statement.is_maintenance(),
+            // The locks of code that commits cannot be seen, so it may hold nothing but queries and writes that we can read.
+            SqlState::INVALID_TRANSACTION_TERMINATION => {
+                let inner = inner_statements(statement, None, &self.catalog.card, &self.search_path);
+                inner.commits && !inner.has_others
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn run_alone(&mut self, statement: &Statement) -> Answer<Observation> {
+        if statement.kind.runs_code() { self.run_code_that_commits(statement) } else { self.run_maintenance(statement) }
+    }
+
+    fn run_code_that_commits(&mut self, statement: &Statement) -> Answer<Observation> {
+        let data_fault = match self.session.run(statement) {
+            Ok(()) => None,
+            Err(SessionError::Refused(error)) if error.may_depend_on_rows() => Some(*error),
+            Err(error) => return Ok(self.refused(statement, &error, Ending::Discarded)),
+        };
+        let observation = self.record(statement, BTreeMap::new(), Reach::All, Ending::Discarded)?;
+        let inner = inner_statements(statement, None, &self.catalog.card, &self.search_path);
+        let tables: Vec<String> = inner.all.iter().flat_map(|inner| inner.bound.tables()).map(str::to_owned).collect();
+        self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &tables)?);
+        self.contents.uniform.clear();
+        self.contents.may_have_copied = true;
+        Ok(Observation { data_fault, ..observation })
+    }
+
+    fn run_maintenance(&mut self, statement: &Statement) -> Answer<Observation> {
         let error = match self.observe_maintenance(statement) {
             Err(SessionError::Refused(error)) => error,
             other => return other,

@@ -4,6 +4,7 @@
 //! the engine is no error: it is in that statement's observation.
 
 mod activity;
+mod awkward;
 mod cache;
 mod catalog;
 mod contents;
@@ -14,6 +15,7 @@ pub mod export;
 mod maintenance;
 mod observe;
 mod planner;
+pub mod probe;
 mod query;
 mod refusal;
 mod replay;
@@ -44,6 +46,9 @@ pub use cache::Cache;
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
 /// The cache's key for an engine that is set up and holds nothing else.
 const BLANK: &str = "blank";
+
+/// Gives a fresh sandbox in the same state, for when a trial or a probe has cost us the engine.
+pub type Renew<'a> = &'a mut dyn FnMut() -> Result<Sandbox>;
 
 /// What a sandbox is started with.
 #[derive(Clone, Copy)]
@@ -191,6 +196,20 @@ impl Sandbox {
         );
         self.session.check_machine()?;
         Ok(names.unwrap_or_default())
+    }
+
+    /// Whether every statement so far has run, so that the schema is what the pull request would make it.
+    pub fn is_whole(&self) -> bool {
+        self.skipped.is_none() && !self.session.is_lost()
+    }
+
+    /// Call it after anything of ours that ran the repository's code and was rolled back.
+    fn recover(&mut self, renew: Renew) -> Result<()> {
+        self.session.check_machine()?;
+        if self.session.is_lost() {
+            *self = renew()?;
+        }
+        Ok(())
     }
 
     /// Temporary tables and settings must not leak from one file to the next.

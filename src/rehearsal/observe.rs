@@ -28,6 +28,10 @@ impl Sandbox {
             self.session.run(statement)?;
             return Ok(self.ran(Ending::RolledBack));
         }
+        let untaken_steps = self.untaken_steps(statement)?;
+        if untaken_steps.is_some() {
+            watch.activity = None;
+        }
         let before = match watch.activity.take() {
             Some(activity) => activity,
             None => Activity::read(&mut self.session)?,
@@ -47,6 +51,7 @@ impl Sandbox {
         let mut observation = self.record(statement, work, Reach::of(statement), Ending::RolledBack)?;
         observation.is_watched = true;
         observation.notices = notices;
+        observation.untaken_steps = untaken_steps.unwrap_or_default();
         observation.search_path = Some(before.search_path.clone());
         observation.lock_timeout = after.lock_timeout;
         observation.locks = self.locks(statement, &after, watch);
@@ -107,6 +112,8 @@ impl Sandbox {
         let before = self.card();
         self.catalog.refresh_within(&mut self.session, reach)?;
         let mut observation = Observation { changes: changes(&before, &self.catalog.card), before, ..self.ran(ended) };
+        observation.null_columns = &self.contents.uniform & &self.contents.added_as_null;
+        observation.follows_a_copy = self.contents.may_have_copied;
         self.track_contents(statement, &work, &observation);
         observation.uniform_columns = self.contents.uniform.clone();
         for (id, Work { usage, .. }) in work {

@@ -39,6 +39,24 @@ impl Sandbox {
         Ok(observation)
     }
 
+    /// Runs a write of a query file with invented values, rolls it back, and returns the server's error if there is one.
+    pub fn error_of_write(&mut self, statement: &Statement) -> Result<Option<ServerError>> {
+        let prepared = self.reconnect_if_needed().and_then(|()| self.analyse(statement));
+        let execution = prepared.and_then(|()| self.execution_with_invented_values());
+        let mut error = None;
+        if let Ok(execution) = execution {
+            if let Err(SessionError::Refused(refusal)) =
+                self.session.batch("BEGIN").and_then(|()| self.session.execute(&execution))
+            {
+                error = Some(*refusal);
+            }
+            // Without an engine there is nothing to roll back.
+            let _ = self.session.batch("ROLLBACK");
+        }
+        self.session.check_machine()?;
+        Ok(error)
+    }
+
     fn prepare_query(&mut self, statement: &Statement) -> Observation {
         if let Some(outcome) = not_sent(statement) {
             return Observation::of(outcome, &self.catalog.card);

@@ -56,14 +56,19 @@ pub fn seed(session: &mut Session, card: &Card, tables: &[String]) -> Answer<Str
 /// In a cycle one side comes first and invents the keys that the other will have.
 pub fn parents_first(card: &Card, tables: &[String]) -> Vec<String> {
     let wanted: BTreeSet<&String> = tables.iter().collect();
+    let mut order = with_all_that_they_need(card, tables);
+    order.retain(|table| wanted.contains(table));
+    order
+}
+
+/// These tables, each after its partitions and the tables that it refers to.
+pub fn with_all_that_they_need(card: &Card, tables: &[String]) -> Vec<String> {
     let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
     let mut pending: Vec<(&String, bool)> = tables.iter().rev().map(|table| (table, false)).collect();
     while let Some((name, has_parents_done)) = pending.pop() {
         let Some((name, table)) = card.tables.get_key_value(name) else { continue };
         if has_parents_done {
-            if wanted.contains(name) {
-                order.push(name.clone());
-            }
+            order.push(name.clone());
         } else if seen.insert(name) {
             pending.push((name, true));
             let parents =

@@ -26,7 +26,7 @@ const BATCH_DEADLINE: Duration = Duration::from_secs(60);
 const LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// The embedded engine leaks stack with each error, and reports false ones after about 1,800.
 const ERRORS_PER_CONNECTION: usize = 800;
-const MOST_NOTICES: usize = 50;
+const MOST_NOTICES: usize = 200;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SessionError {
@@ -66,6 +66,10 @@ fn server_error(error: &DbError) -> ServerError {
     let qualify = |table| name::member(&name::quote_unless_plain(error.schema().unwrap_or("public")), table);
     // A draft chooses the text of its own errors.
     let bounded = |text: &str| text.chars().take(1000).collect::<String>();
+    let inner_query = match error.position() {
+        Some(ErrorPosition::Internal { query, .. }) => query.chars().take(500).collect(),
+        _ => String::new(),
+    };
     ServerError {
         sqlstate: SqlState::new(error.code().code()),
         message: bounded(error.message()),
@@ -78,6 +82,8 @@ fn server_error(error: &DbError) -> ServerError {
         table: error.table().map(|table| (&qualify(table)).into()),
         column: error.column().map(str::to_owned),
         constraint: error.constraint().map(str::to_owned),
+        context: bounded(&format!("{inner_query}\n{}", error.where_().unwrap_or_default())),
+        is_raised: error.routine().is_some_and(|routine| ["exec_stmt_raise", "exec_stmt_assert"].contains(&routine)),
     }
 }
 
@@ -93,6 +99,7 @@ fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<V
         while let Some(Ok(message)) = messages.next().await {
             if let (AsyncMessage::Notice(notice), Ok(mut notices)) = (message, notices.lock())
                 && notices.len() < MOST_NOTICES
+                && notices.iter().all(|earlier| earlier.message != notice.message())
             {
                 notices.push(server_error(&notice));
             }
@@ -156,6 +163,16 @@ impl Session {
 
     pub fn needs_new_connection(&self) -> bool {
         self.errors > ERRORS_PER_CONNECTION && self.lost.is_none()
+    }
+
+    /// Whether a long transaction that expects errors should start on a new connection.
+    pub fn has_met_many_errors(&self) -> bool {
+        self.errors > ERRORS_PER_CONNECTION / 2 && self.lost.is_none()
+    }
+
+    /// Whether the engine is gone.
+    pub fn is_lost(&self) -> bool {
+        self.lost.is_some()
     }
 
     pub fn check_machine(&self) -> Result<(), Error> {
@@ -255,6 +272,11 @@ impl Session {
         self.send(deadline, async |client| client.execute_typed(sql, &[]).await.map(drop))
     }
 
+    /// For a statement of ours that may run the repository's code. Returns how many rows it gave or wrote.
+    pub fn count_rows(&mut self, sql: &str) -> Answer<i64> {
+        self.send(DRAFT_DEADLINE, async |client| client.execute_typed(sql, &[]).await).map(u64::cast_signed)
+    }
+
     /// Has the server analyse a statement that `PREPARE` does not take.
     pub fn parse(&mut self, sql: &str) -> Answer<()> {
         self.send(DRAFT_DEADLINE, async |client| client.prepare(sql).await.map(drop))
@@ -285,6 +307,12 @@ impl Session {
         {
             let schema = schema.map_or("current_schema".into(), quote_literal);
             self.batch(&format!("SELECT __sqlvouch.create_extension({}, {schema})", quote_literal(extension)))
+        } else if let Some((name, options)) = statement.publication_of_all_tables()
+            && self.kind != EngineKind::Embedded
+        {
+            self.batch(&format!("SELECT __sqlvouch.publish_all_tables({})", quote_literal(name)))?;
+            let alter = |options| format!("ALTER PUBLICATION {} SET {options}", name::quote(name));
+            options.map_or(Ok(()), |options| self.execute_within(deadline, &alter(options)))
         } else {
             self.execute_within(deadline, sql)
         }

@@ -96,13 +96,9 @@ impl Sandbox {
                 }
                 None => match self.run_statement(rehearsal, statement)? {
                     Ok(observation) => observation,
-                    Err(error)
-                        if error.sqlstate == SqlState::ACTIVE_SQL_TRANSACTION
-                            && !rehearsal.transaction.wrapped
-                            && statement.is_maintenance() =>
-                    {
+                    Err(error) if !rehearsal.transaction.wrapped && self.can_run_alone(statement, &error) => {
                         self.session.batch("ROLLBACK")?;
-                        let observation = self.run_maintenance(statement)?;
+                        let observation = self.run_alone(statement)?;
                         let has_run = matches!(observation.outcome, Outcome::Ran);
                         rehearsal.observations.push(observation);
                         return Ok(if has_run { Continue(()) } else { Break(()) });

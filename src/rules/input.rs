@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::card::Card;
 use crate::card::name::QualifiedName;
+use crate::card::references::Cascade;
 use crate::ledger::Kind;
 use crate::ledger::facts::Fact;
-use crate::observation::{BrokenQuery, Gap, Observation};
+use crate::observation::{BrokenQuery, Gap, Observation, ProbeResult};
 use crate::settings::Settings;
 use crate::sql::Statement;
-use crate::sql::bind::Bound;
+use crate::sql::bind::inner::InnerStatements;
+use crate::sql::bind::{Bound, Verb, Write};
 use crate::sql::script::{Purpose, Source};
 
 pub struct StatementInput<'a> {
@@ -18,6 +20,7 @@ pub struct StatementInput<'a> {
     pub observation: &'a Observation,
     /// For a query or a data statement: its shape, or why the parser cannot read it.
     pub binding: Option<&'a Result<Bound, String>>,
+    pub inner: &'a InnerStatements,
     /// The schema before the pull request.
     pub base: &'a Card,
     /// The schema after all of it.
@@ -25,6 +28,10 @@ pub struct StatementInput<'a> {
     pub completeness: Completeness,
     pub settings: &'a Settings,
     pub broken_queries: &'a [BrokenQuery],
+    /// Those of the whole pull request.
+    pub probes: &'a [ProbeResult],
+    /// Among its statements.
+    pub position: usize,
     /// Indexes without which a query file's filter has none, each with the place of such a query.
     pub needed_indexes: &'a BTreeMap<QualifiedName, String>,
 }
@@ -96,6 +103,20 @@ impl<'a> StatementInput<'a> {
         let own = if self.base.tables.contains_key(table) { table } else { self.existing_name(table).unwrap_or(table) };
         let family = std::iter::successors(Some(own), |table| self.base.relation(table)?.partition_of.as_deref());
         family.take(DEEPEST_PARTITION).find_map(|table| self.settings.fact(kind, table))
+    }
+
+    pub fn cascades(&self, table: &str, write: &Write) -> Vec<Cascade<'a>> {
+        if write.verb == Verb::Delete {
+            return self.card().cascades_of_delete(table);
+        }
+        let is_assigned = |column: &String| write.assigned.iter().any(|(assigned, _)| assigned == column);
+        let keys = self.card().relation(table).map(|table| table.unique_keys()).unwrap_or_default();
+        if write.verb != Verb::Update || !keys.iter().flat_map(|(_, columns)| columns).any(is_assigned) {
+            return Vec::new();
+        }
+        let mut cascades = self.card().cascades_from(table, "UPDATE");
+        cascades.retain(|cascade| cascade.key.parent_columns.iter().any(is_assigned));
+        cascades
     }
 
     /// The tables that the statement names, locks or works on.

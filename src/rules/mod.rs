@@ -5,6 +5,8 @@ mod checks;
 mod context;
 mod input;
 mod judgement;
+mod probe_faults;
+mod probe_reach;
 #[cfg(test)]
 mod testing;
 pub mod waiver;
@@ -14,7 +16,9 @@ use crate::ledger::RuleId;
 use crate::ledger::check::Needs;
 pub use checks::ALL;
 pub use context::size_query;
-use context::{Claim, Context, FileContext, Known, THE_STATEMENT, Versions};
+use context::{
+    Claim, Context, Executed, FileContext, Known, THE_STATEMENT, Versions, describe_probe, describe_sender, its_filter,
+};
 pub use input::{Completeness, EditOutcome, FileEvent, FileInput, StatementInput};
 pub use judgement::{Judgement, judge_file, judge_statement, keep_one_lock_warning};
 

@@ -7,7 +7,10 @@ use super::{Completeness, FileEvent, FileInput, Judgement, Rule, StatementInput,
 use crate::card::{Card, Column, Constraint, Id, Index, Relation};
 use crate::ledger::check::Checked;
 use crate::ledger::{Finding, Ids, Ledger, Severity, facts};
-use crate::observation::{BrokenQuery, Lock, LockMode, Observation, Outcome, TableUse, changes};
+use crate::observation::{
+    Action, Attempt, BrokenQuery, Lock, LockMode, Observation, Outcome, Probe, ProbeResult, Reply, Sender, TableUse,
+    changes,
+};
 use crate::settings::{Profile, Settings};
 use crate::sql::script::{Purpose, Source};
 use crate::sql::split::split_file;
@@ -34,6 +37,7 @@ pub struct Scenario {
     pub settings: Settings,
     pub completeness: Completeness,
     pub broken_queries: Vec<BrokenQuery>,
+    probes: Vec<ProbeResult>,
 }
 
 /// What goes in.
@@ -47,6 +51,7 @@ impl Scenario {
             settings: Settings::default(),
             completeness: Completeness::Complete,
             broken_queries: Vec::new(),
+            probes: Vec::new(),
         }
     }
 
@@ -133,6 +138,14 @@ impl Scenario {
         self.observed(|observation| observation.uses.push(usage))
     }
 
+    /// What a probe of `orders`, with its twenty rows, gave before and after.
+    pub fn probed(mut self, sender: Sender, action: Action, before: Option<Reply>, after: Reply) -> Self {
+        let attempt = |reply| Attempt { reply, of_rows: 20, unsupplied: Vec::new() };
+        let probe = Probe { subject: "public.orders".into(), sender, action };
+        self.probes.push(ProbeResult { probe, before: before.map(attempt), after: attempt(after), culprit: 0 });
+        self
+    }
+
     /// Anything else that the server was seen to do.
     pub fn observed(mut self, describe: impl FnOnce(&mut Observation)) -> Self {
         describe(&mut self.observation);
@@ -148,16 +161,22 @@ impl Scenario {
 
     fn with_input_of<T>(&self, statement: &Statement, read: impl FnOnce(&StatementInput) -> T) -> T {
         let Observation { before, after, .. } = &self.observation;
+        let search_path = &self.settings.search_path;
+        let binding = bind::bind_statement(statement, before, search_path);
+        let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
         read(&StatementInput {
+            inner: &bind::inner::inner_statements(statement, bound, before, search_path),
             statement,
             purpose: self.purpose,
             observation: &self.observation,
-            binding: bind::bind_statement(statement, before, &self.settings.search_path).as_ref(),
+            binding: binding.as_ref(),
             base: before,
             end: if self.is_undone_later { before } else { after },
             completeness: self.completeness,
             settings: &self.settings,
             broken_queries: &self.broken_queries,
+            probes: &self.probes,
+            position: 0,
             needed_indexes: &BTreeMap::new(),
         })
     }

@@ -134,6 +134,19 @@ impl Statement {
         Some((self.tokens.get(position)?.identifier()?, schema))
     }
 
+    /// The name in `CREATE PUBLICATION ... FOR ALL TABLES`, and the options after `WITH`.
+    pub fn publication_of_all_tables(&self) -> Option<(&str, Option<&str>)> {
+        if !self.starts_with("create publication") || !token::starts_with(self.tokens.get(3..)?, "for all tables") {
+            return None;
+        }
+        let options = match &self.tokens[6..] {
+            [] => None,
+            [with, options, ..] if with.is("with") => Some(&self.text[options.span.start..]),
+            _ => return None,
+        };
+        Some((self.tokens[2].identifier()?, options))
+    }
+
     /// Upkeep of tables and indexes that the server may refuse inside a transaction.
     pub fn is_maintenance(&self) -> bool {
         self.is_concurrent()

@@ -1,9 +1,12 @@
 //! SQL as text: splitting it, telling kinds of statement apart, and binding names to the card.
 
 pub mod bind;
+pub mod body;
 pub mod classify;
+pub mod counting;
 pub mod directive;
 pub mod parameters;
+pub mod retype;
 pub mod script;
 pub mod server_access;
 pub mod split;

@@ -68,12 +68,18 @@ pub fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])>
         if starts_with(rest, "only") {
             rest = &rest[1..];
         }
-        while rest.len() > 2 && rest[1].is(".") {
-            rest = &rest[2..];
-        }
+        rest = without_qualifier(rest);
         let end = rest.iter().position(|token| token.is(";")).unwrap_or(rest.len());
         Some((rest.first()?.identifier()?, &rest[..end]))
     })
+}
+
+/// For tokens that start with a name: the same without the schema or the table before that name.
+pub fn without_qualifier(mut tokens: &[Token]) -> &[Token] {
+    while tokens.len() > 2 && tokens[1].is(".") {
+        tokens = &tokens[2..];
+    }
+    tokens
 }
 
 /// Reads each string as SQL, as the body of a function is, and leaves out its comments. The spans are then of no use.

@@ -6,6 +6,8 @@ use serde::Deserialize;
 
 use crate::support::{Repo, Report, list, text};
 
+pub const DATA: &str = include_str!("../cases/data.jsonl");
+
 #[derive(Deserialize)]
 struct Case {
     id: String,
@@ -71,4 +73,9 @@ fn all_are_right(lines: &str, count: usize) {
 #[test]
 fn what_was_not_understood_is_never_harmless() {
     all_are_right(include_str!("../cases/fail-closed.jsonl"), 17);
+}
+
+#[test]
+fn what_breaks_on_real_rows_or_afterwards_is_seen() {
+    all_are_right(DATA, 82);
 }

@@ -21,6 +21,7 @@ mod write;
 use super::files::Files;
 use super::migration::MigrationFile;
 use crate::error::Result;
+use crate::settings::Platform;
 use crate::sql::script::{Script, Sending};
 use crate::sql::{Statement, StatementKind};
 pub use layout::{Candidate, by_name, is_numbered};
@@ -81,6 +82,8 @@ pub struct Tool {
     pub bookkeeping: &'static str,
     /// What its platform has before the first migration, and no dump holds.
     pub platform: &'static str,
+    /// How clients reach a database on that platform.
+    pub clients: Option<&'static Platform>,
 
     /// What to do with a statement that cannot run in a transaction.
     pub way_out_of_transaction: &'static str,
@@ -126,6 +129,7 @@ const USUAL: Tool = Tool {
     search_path: &["public"],
     bookkeeping: "",
     platform: "",
+    clients: None,
     way_out_of_transaction: A_MIGRATION_OF_ITS_OWN,
     write: |_, _, _| None,
 };

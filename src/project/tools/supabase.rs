@@ -3,6 +3,7 @@
 use super::layout::by_number_as_text;
 use super::write::file_for_each;
 use super::{Tool, USUAL, cannot_be_in_a_transaction, one_by_one};
+use crate::settings::Platform;
 use crate::sql::Statement;
 use crate::sql::script::{Script, Transaction};
 
@@ -13,8 +14,31 @@ pub const TOOL: Tool = Tool {
     cut: |statements, _| cut(statements),
     search_path: &["public", "extensions"],
     platform: include_str!("supabase.sql"),
+    clients: Some(&CLIENTS),
     write: |migration, _, steps| file_for_each(migration, steps, |_, step| step.text()),
     ..USUAL
+};
+
+const CLIENTS: Platform = Platform {
+    anonymous_role: "anon",
+    unrestricted_role: "service_role",
+    default_grants:
+        "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON TABLES TO anon, authenticated, service_role;
+        ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON SEQUENCES TO anon, authenticated, service_role;
+        ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON FUNCTIONS TO anon, authenticated, service_role;",
+    signing_in: include_str!("supabase_sign_in.sql"),
+    schemas: &[
+        "auth",
+        "storage",
+        "realtime",
+        "vault",
+        "graphql",
+        "net",
+        "cron",
+        "pgmq",
+        "extensions",
+        "supabase_functions",
+    ],
 };
 
 /// A statement that cannot be in a transaction runs by itself, between the others.

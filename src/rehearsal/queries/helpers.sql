@@ -45,6 +45,22 @@ BEGIN
   UPDATE pg_extension SET extowner = 'postgres'::regrole WHERE extname = extension;
 END $$;
 
+CREATE FUNCTION __sqlvouch.publish_all_tables(publication text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  EXECUTE format('CREATE PUBLICATION %I FOR ALL TABLES', publication);
+  UPDATE pg_publication SET pubowner = 'postgres'::regrole WHERE pubname = publication;
+END $$;
+
+-- What nextval would give, without moving the sequence. Null for one that counts down.
+CREATE FUNCTION __sqlvouch.next_value(target regclass) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  upcoming bigint;
+BEGIN
+  EXECUTE format('SELECT last_value + is_called::int * seqincrement FROM %s, pg_sequence WHERE seqrelid = $1 AND seqincrement > 0', target)
+    INTO upcoming USING target;
+  RETURN upcoming;
+END $$;
+
 -- Returns whether a copy of the files is now the whole database. Recovery would empty an unlogged table.
 CREATE FUNCTION __sqlvouch.flush() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

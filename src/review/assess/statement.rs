@@ -12,6 +12,7 @@ use crate::review::observe::{Observed, ObservedStatement};
 use crate::review::plan::DatabasePlan;
 use crate::rules::{self, Judgement, StatementInput};
 use crate::sql::bind::bind_statement;
+use crate::sql::bind::inner::{InnerStatements, inner_statements};
 use crate::sql::script::Purpose;
 
 pub struct JudgedStatement<'a> {
@@ -60,7 +61,15 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
     }
     stops.extend(gap);
 
+    let mut inner = InnerStatements::default();
+    if matches!(trusted.outcome, Outcome::Ran) {
+        let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
+        inner = inner_statements(statement, bound, &trusted.before, search_path);
+    }
     let input = StatementInput {
+        inner: &inner,
+        probes: &all.probes,
+        position: all.statements.element_offset(observed).unwrap_or_default(),
         statement,
         purpose: observed.purpose,
         observation: &trusted,

@@ -1,8 +1,6 @@
 //! Runs the pending migrations as their tool would, and tries each one's way back.
 
-use std::collections::BTreeSet;
-
-use super::{Observed, Rehearsal};
+use super::{Observed, Rehearsal, probes};
 use crate::card::Card;
 use crate::error::Result;
 use crate::review::baseline::Baseline;
@@ -21,42 +19,68 @@ pub fn record_edits(plan: &DatabasePlan, baseline: &Baseline, observed: &mut Obs
     }
 }
 
-/// Returns whether any was sent. Those in `stand_ins` are part of the baseline already.
+/// Returns whether any was sent.
 pub fn rehearse(
     plan: &DatabasePlan,
-    stand_ins: &BTreeSet<String>,
+    baseline: &mut Baseline,
     rehearsal: &mut Rehearsal,
     observed: &mut Observed,
 ) -> Result<bool> {
     let mut to_run = Vec::new();
     for pending in &plan.pending {
         match pending {
-            Pending::New(migration) if stand_ins.contains(&migration.file.key) => {
+            // It is part of the baseline already.
+            Pending::New(migration) if baseline.edit.stand_ins.contains(&migration.file.key) => {
                 observed.remarks.pass(&migration.file.path)
             }
             other => to_run.push(other),
         }
     }
-    let joins_files = plan.schema.database.tool.joins_files;
-    let mut joined = Script::default();
-    for (position, pending) in to_run.iter().enumerate() {
-        match pending {
+    let are_both_new = |one: &&Pending, next: &&Pending| matches!((one, next), (Pending::New(_), Pending::New(_)));
+    for run in to_run.chunk_by(are_both_new) {
+        match run[0] {
             Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
             Pending::Unread { path } => rehearsal.mark_skipped(path),
-            Pending::New(migration) => {
-                record_file(migration, rehearsal, observed);
-                joined.certainty = migration.up.script.certainty;
-                joined.join(migration.up.script.clone());
-                if joins_files && matches!(to_run.get(position + 1), Some(Pending::New(_))) {
-                    continue;
-                }
-                let before = rehearsal.card();
-                observed.statements.extend(rehearsal.run(&std::mem::take(&mut joined), Purpose::Migration)?);
-                check_down(migration, &before, rehearsal, observed)?;
+            Pending::New(_) => {
+                let new =
+                    run.iter().filter_map(|pending| if let Pending::New(new) = pending { Some(&**new) } else { None });
+                rehearse_new(plan, &new.collect::<Vec<_>>(), baseline, rehearsal, observed)?;
             }
         }
     }
     Ok(to_run.into_iter().any(Pending::is_sent))
+}
+
+/// Migrations that follow each other are probed and tried on awkward rows as one change.
+fn rehearse_new(
+    plan: &DatabasePlan,
+    migrations: &[&NewMigration],
+    baseline: &mut Baseline,
+    rehearsal: &mut Rehearsal,
+    observed: &mut Observed,
+) -> Result<()> {
+    let scripts: Vec<&Script> = migrations.iter().map(|migration| &migration.up.script).collect();
+    let first = observed.statements.len();
+    let probed = probes::before(&scripts, rehearsal, baseline)?;
+    let trials = rehearsal.try_awkward_rows(&scripts, baseline)?;
+
+    let mut joined = Script::default();
+    for (number, migration) in (1..).zip(migrations) {
+        record_file(migration, rehearsal, observed);
+        joined.certainty = migration.up.script.certainty;
+        joined.join(migration.up.script.clone());
+        if plan.schema.database.tool.joins_files && number < migrations.len() {
+            continue;
+        }
+        let before = rehearsal.card();
+        observed.statements.extend(rehearsal.run(&std::mem::take(&mut joined), Purpose::Migration)?);
+        check_down(migration, &before, rehearsal, observed)?;
+    }
+
+    for (one, trials) in observed.statements[first..].iter_mut().zip(trials) {
+        one.observation.row_trials = trials;
+    }
+    probes::after(probed, rehearsal, baseline, observed)
 }
 
 fn record_file(migration: &NewMigration, rehearsal: &Rehearsal, observed: &mut Observed) {

@@ -1,8 +1,10 @@
 //! Stage three: what the server did with the plan. Migrations run first, then queries meet the schema that they leave, and
 //! then any other SQL. Nothing is judged here.
 
+mod blame;
 mod dump;
 mod migrations;
+mod probes;
 mod queries;
 mod rehearsal;
 mod scripts;
@@ -18,7 +20,7 @@ use crate::card::Card;
 use crate::card::name::QualifiedName;
 use crate::error::Result;
 use crate::ledger::code;
-use crate::observation::{BrokenQuery, Observation};
+use crate::observation::{BrokenQuery, Observation, ProbeResult};
 use crate::rules::FileEvent;
 use crate::sql::Statement;
 use crate::sql::script::{Purpose, Source};
@@ -31,6 +33,8 @@ pub struct Observed {
     pub base: Arc<Card>,
     pub end: Arc<Card>,
     pub statements: Vec<ObservedStatement>,
+    /// Those whose results differ from before the migrations, and those of what is new.
+    pub probes: Vec<ProbeResult>,
     /// Those about which there is something to say as a whole.
     pub files: BTreeMap<Arc<str>, ObservedFile>,
     /// Each file that was sent, by its path, with the schema that it met.
@@ -45,7 +49,7 @@ pub struct ObservedStatement {
     pub purpose: Purpose,
     pub route: Route,
     pub observation: Observation,
-    /// The untouched queries that no longer prepare because of it.
+    /// The base branch's queries that no longer work because of it.
     pub broken_queries: Vec<BrokenQuery>,
 }
 
@@ -66,7 +70,7 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
         working_queries = queries::that_prepare(&mut rehearsal, &plan.queries)?;
     }
     migrations::record_edits(plan, baseline, &mut observed);
-    let has_migrations = migrations::rehearse(plan, &baseline.edit.stand_ins, &mut rehearsal, &mut observed)?;
+    let has_migrations = migrations::rehearse(plan, baseline, &mut rehearsal, &mut observed)?;
     observed.base = rehearsal.base();
 
     // Where a dump is all there is, the changed one is the schema that queries meet.
@@ -107,6 +111,7 @@ impl Observed {
             base: schema.card.clone(),
             end: schema.card.clone(),
             statements: Vec::new(),
+            probes: Vec::new(),
             files: BTreeMap::new(),
             sent: HashMap::new(),
             needed_indexes: BTreeMap::new(),

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Observed, ObservedStatement, Rehearsal};
+use super::{Observed, ObservedStatement, Rehearsal, blame};
 use crate::card::name::{self, QualifiedName};
+use crate::card::{Card, Column};
 use crate::error::Result;
 use crate::ledger::Kind;
-use crate::observation::{BrokenQuery, Change, Noun, Observation, Outcome, Transition};
+use crate::observation::{BrokenQuery, Noun, Observation, Outcome, ServerError, SqlState, Transition, changes};
 use crate::rehearsal::Sandbox;
 use crate::review::Route;
 use crate::review::plan::{DatabasePlan, QueryFile};
@@ -48,30 +49,59 @@ pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Re
 }
 
 pub fn that_broke(rehearsal: &mut Rehearsal, working: &[WorkingQueries]) -> Result<Vec<BrokenQuery>> {
+    let (base, end) = (rehearsal.base(), rehearsal.card());
+    let altered: Vec<String> = changes(&base, &end).iter().map(|change| name::last_part(&change.owner_after)).collect();
     let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(Vec::new()) };
     let mut broken = Vec::new();
     for WorkingQueries { file, statements } in working {
         sandbox.begin_query_file(file.all_in_order())?;
         for statement in statements {
-            if let Outcome::Failed(error) = sandbox.prepare(statement)?.outcome {
-                broken.push(BrokenQuery { place: statement.place(), error });
-            }
+            let is_a_write =
+                statement.kind.is_data() && (statement.contains("insert into") || statement.contains("update"));
+            let error = match sandbox.prepare(statement)?.outcome {
+                Outcome::Failed(error) => Some(error),
+                Outcome::Ran if is_a_write && altered.iter().any(|table| statement.mentions(table)) => sandbox
+                    .error_of_write(statement)?
+                    .filter(|error| is_owed_to_the_change(error, statement, &base, &end)),
+                _ => None,
+            };
+            broken.extend(error.map(|error| BrokenQuery {
+                place: statement.place(),
+                error,
+                is_replaced: file.is_replaced,
+            }));
         }
     }
     Ok(broken)
 }
 
-/// Gives a broken query to the statement that changed what its error names, or else to the last that changed anything.
-pub fn blame(query: BrokenQuery, plan: &DatabasePlan, observed: &mut Observed) {
-    let words: Vec<&str> = query.error.message.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-    let is_named = |change: &Change| {
-        let without_arguments = change.owner.split('(').next().unwrap_or_default();
-        words.contains(&change.member.clone().unwrap_or_else(|| name::last_part(without_arguments)).as_str())
+/// Whether a write fails a constraint that is new, in a column to which it gives no value. Its parameters cannot help then.
+fn is_owed_to_the_change(error: &ServerError, statement: &Statement, base: &Card, end: &Card) -> bool {
+    let Some(table) = error.table.as_ref().and_then(|table| end.relation(table)) else { return false };
+    let Some((_, old)) = base.relation_by_id(table.id) else { return false };
+    let columns = error.columns_behind(table);
+    let lists_its_columns = statement
+        .tokens
+        .windows(2)
+        .all(|pair| !(pair[1].is_one_of(&["values", "select"]) && pair[0].identifier().is_some()));
+    let is_left_out = |column: &&Column| {
+        !statement.mentions(&column.name) && (lists_its_columns || old.column_by_id(column.id).is_none())
     };
-    let statements = &observed.statements;
-    let by_name = statements.iter().position(|one| one.observation.changes.iter().any(is_named));
-    let last_to_change = statements.iter().rposition(|one| !one.observation.changes.is_empty());
-    if let Some(culprit) = by_name.or(last_to_change).or(statements.len().checked_sub(1)) {
+    let is_new = match error.sqlstate {
+        SqlState::NOT_NULL_VIOLATION => {
+            columns.iter().all(|column| !old.column_by_id(column.id).is_some_and(Column::is_required))
+        }
+        SqlState::CHECK_VIOLATION => {
+            statement.contains("insert into")
+                && error.constraint.as_ref().is_some_and(|check| !old.constraints.contains_key(check))
+        }
+        _ => false,
+    };
+    is_new && !columns.is_empty() && columns.iter().all(is_left_out)
+}
+
+pub fn blame(query: BrokenQuery, plan: &DatabasePlan, observed: &mut Observed) {
+    if let Some(culprit) = blame::for_query(&query.error, &observed.statements) {
         observed.statements[culprit].broken_queries.push(query);
     } else if let Some(source) = plan.changed_dump.iter().flat_map(|dump| &dump.sources).next() {
         observed.file(source).broken_queries.push(query);
@@ -162,7 +192,7 @@ pub fn needed_indexes(files: &[QueryFile], observed: &Observed) -> BTreeMap<Qual
         return needed;
     }
     let search_path = &observed.schema.settings.search_path;
-    for statement in files.iter().flat_map(QueryFile::all_in_order) {
+    for statement in files.iter().filter(|file| !file.is_replaced).flat_map(QueryFile::all_in_order) {
         let Some(Ok(bound)) = bind_statement(statement, &observed.base, search_path) else { continue };
         for block in &bound.blocks {
             let before = index::accesses(&bound, block, &observed.base, &[]);

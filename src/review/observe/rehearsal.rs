@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::ObservedStatement;
 use crate::card::Card;
-use crate::error::Result;
-use crate::observation::{Observation, Outcome, Stop};
-use crate::rehearsal::Sandbox;
+use crate::error::{Error, Result};
+use crate::observation::{Observation, Outcome, RowTrials, Stop};
+use crate::rehearsal::probe::Survey;
+use crate::rehearsal::probe::touched::{Subjects, Touched};
+use crate::rehearsal::{Renew, Sandbox};
 use crate::review::Route;
 use crate::review::baseline::{Baseline, KnownSchema};
 use crate::sql::Statement;
@@ -19,12 +21,26 @@ pub struct Rehearsal<'a> {
     schema: Arc<KnownSchema>,
     /// Rows are invented only when a statement is about to run.
     has_rows: bool,
+    /// What has been done to the baseline, so that it can be done again on another.
+    steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+enum Step {
+    Adopted(String, Script),
+    Ran(Script),
 }
 
 impl<'a> Rehearsal<'a> {
     pub fn on(baseline: &mut Baseline<'a>) -> Result<Self> {
         let sandbox = baseline.sandbox()?;
-        Ok(Self { sandbox, progress: baseline.machine.progress, schema: baseline.known.clone(), has_rows: false })
+        Ok(Self {
+            sandbox,
+            progress: baseline.machine.progress,
+            schema: baseline.known.clone(),
+            has_rows: false,
+            steps: Vec::new(),
+        })
     }
 
     /// The schema as it is now.
@@ -41,6 +57,9 @@ impl<'a> Rehearsal<'a> {
         let Some(first) = script.statements().next() else { return Ok(Vec::new()) };
         self.invent_rows()?;
         (self.progress)(&format!("Rehearsing {}", first.path));
+        if purpose == Purpose::Migration {
+            self.steps.push(Step::Ran(script.clone()));
+        }
         let observations = match &mut self.sandbox {
             Ok(sandbox) => sandbox.rehearse(script)?,
             Err(stop) => {
@@ -58,8 +77,61 @@ impl<'a> Rehearsal<'a> {
         if let Ok(sandbox) = &mut self.sandbox {
             sandbox.adopt(path, script)?;
             self.has_rows = false;
+            self.steps.push(Step::Adopted(path.to_owned(), script.clone()));
         }
         Ok(())
+    }
+
+    /// Another rehearsal that has taken these steps, and has invented rows.
+    fn retrace<'b>(steps: &[Step], baseline: &mut Baseline<'b>) -> Result<Rehearsal<'b>> {
+        let mut rehearsal = Rehearsal::on(baseline)?;
+        for step in steps {
+            match step {
+                Step::Adopted(path, script) => rehearsal.adopt(path, script)?,
+                Step::Ran(script) => drop(rehearsal.run(script, Purpose::Migration)?),
+            }
+        }
+        rehearsal.invent_rows()?;
+        Ok(rehearsal)
+    }
+
+    /// Another rehearsal that stands where production does.
+    pub(super) fn before_migrations<'b>(&self, baseline: &mut Baseline<'b>) -> Result<Rehearsal<'b>> {
+        let deployed = self.steps.iter().rposition(|step| matches!(step, Step::Adopted(..))).map_or(0, |last| last + 1);
+        Self::retrace(&self.steps[..deployed], baseline)
+    }
+
+    /// Lends the sandbox, with its rows, to work that may cost us the engine and then needs a new one.
+    fn experiment<T: Default>(
+        &mut self,
+        baseline: &mut Baseline,
+        work: impl FnOnce(&mut Sandbox, Renew) -> Result<T>,
+    ) -> Result<T> {
+        if !self.is_whole() {
+            return Ok(T::default());
+        }
+        self.invent_rows()?;
+        let Ok(sandbox) = &mut self.sandbox else { return Ok(T::default()) };
+        let mut renew = || Self::retrace(&self.steps, baseline)?.sandbox.map_err(|stop| Error::Internal(stop.text));
+        work(sandbox, &mut renew)
+    }
+
+    /// One item for each statement of the scripts, unless there is no database to try them on.
+    pub(super) fn try_awkward_rows(&mut self, scripts: &[&Script], baseline: &mut Baseline) -> Result<Vec<RowTrials>> {
+        self.experiment(baseline, |sandbox, renew| sandbox.try_awkward_rows(scripts, renew))
+    }
+
+    pub(super) fn survey(&mut self, subjects: Subjects, touched: &Touched, baseline: &mut Baseline) -> Result<Survey> {
+        if subjects.is_empty() {
+            return Ok(Survey::default());
+        }
+        (self.progress)("Probing what the change touches");
+        let platform = self.schema.settings.platform;
+        self.experiment(baseline, |sandbox, renew| sandbox.survey(subjects, touched, platform, renew))
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.sandbox.as_ref().is_ok_and(Sandbox::is_whole)
     }
 
     /// After this, a statement that misses something is held, since that may be why.

@@ -136,7 +136,8 @@ fn loosened_facts(request: &Request, path: &str) -> Result<Vec<String>> {
         facts.iter().any(|other| other.kind == fact.kind && other.object == fact.object && other.value == fact.value)
     };
     let grows = |fact: &Fact| old.iter().any(|was| was.contradicts(fact) && was.rows() < fact.rows());
-    let excuses = |fact: &Fact| matches!(fact.kind, Kind::RowEstimate | Kind::Selectivity | Kind::LockTimeout);
+    let excuses =
+        |fact: &Fact| matches!(fact.kind, Kind::RowEstimate | Kind::Selectivity | Kind::NullRows | Kind::LockTimeout);
     let protects = |fact: &Fact| fact.kind == Kind::RequiredFilter || fact.value == Value::Flag(true);
     let added = new.iter().filter(|fact| excuses(fact) && !is_in(&old, fact) && !grows(fact));
     let removed = old.iter().filter(|fact| protects(fact) && !is_in(&new, fact));

@@ -15,6 +15,9 @@ pub struct QueryFile {
     /// The statements whose tokens are new.
     pub changed: Submission,
     pub untouched: Vec<Statement>,
+    /// It stands for a file of the base branch, and has the statements that the change rewrites or removes there. They are
+    /// still deployed while the migrations run.
+    pub is_replaced: bool,
 }
 
 impl QueryFile {
@@ -44,8 +47,9 @@ pub fn read(
     }
     request.head.prefetch(&changed.iter().chain(others.iter().copied()).map(String::as_str).collect::<Vec<_>>());
 
-    let old = if changed.is_empty() { Vec::new() } else { old_statements(request, database)? };
-    let old: HashSet<_> = old.iter().map(Statement::fingerprint).collect();
+    let mut old_files = old_files(request, database)?;
+    // Those of all the changed files together, so that a statement that only moved is not new.
+    let old: HashSet<_> = old_files.iter().flat_map(|file| &file.untouched).map(Statement::fingerprint).collect();
     let mut files = Vec::new();
     for path in changed {
         match read_file(request.head, database, path, |statement| !old.contains(&statement.fingerprint())).readable()? {
@@ -66,17 +70,24 @@ pub fn read(
             Err(cause) => remarks.cannot_read(path, Effect::Neutral, &cause),
         }
     }
+    if reads_all {
+        let kept: HashSet<_> = files.iter().flat_map(|file| &file.untouched).map(Statement::fingerprint).collect();
+        for file in &mut old_files {
+            file.untouched.retain(|statement| !kept.contains(&statement.fingerprint()));
+        }
+        files.extend(old_files);
+    }
     Ok(files)
 }
 
-/// Those of all the changed query files together, so that a statement that only moved is not new.
-fn old_statements(request: &Request, database: &Database) -> Result<Vec<Statement>> {
+/// The changed query files as the base branch has them.
+fn old_files(request: &Request, database: &Database) -> Result<Vec<QueryFile>> {
     let mut old = Vec::new();
     if request.scope == Scope::Branch {
         for path in request.changed.iter().filter(|path| database.is_query_file(path)) {
             // If the old file cannot be read, all that is in the new one is reviewed.
             if let Ok(file) = read_file(request.base, database, path, |_| false).readable()? {
-                old.extend(file.untouched);
+                old.push(QueryFile { is_replaced: true, ..file });
             }
         }
     }
@@ -98,5 +109,5 @@ fn read_file(
     let (new, untouched) = statements.into_iter().partition(is_new);
     let changed =
         Submission { source: Source::new(path, &text), purpose: Purpose::Queries, script: Script::unwrapped(new) };
-    Ok(QueryFile { changed, untouched })
+    Ok(QueryFile { changed, untouched, is_replaced: false })
 }

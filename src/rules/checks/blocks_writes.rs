@@ -1,12 +1,14 @@
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Lock, LockMode, TableUse};
-use crate::rules::{Check, Claim, Context, Rule};
+use crate::rules::{Check, Claim, Context, Executed, Rule, its_filter};
+use crate::sql::bind::extent::Extent;
+use crate::sql::bind::{Block, Bound, SourceId, Term};
 
 pub const RULE: Rule = Rule {
     id: RuleId("blocks-writes"),
     page: include_str!("../../../docs/rules/blocks-writes.md"),
     needs: &[&[Kind::LockMode], &[Kind::TableWork]],
-    checks: &[Check::EveryStatement(check)],
+    checks: &[Check::EveryStatement(check), Check::IfItRan(work_through_an_index)],
 };
 
 const MOST_TABLES_DESCRIBED: usize = 6;
@@ -44,6 +46,58 @@ fn check(context: &Context) {
     context.report(Claim::new(severity, objects, message));
     for usage in work {
         context.ask_for_size_if_unknown(&usage.table);
+    }
+}
+
+/// An index finds a few of the invented rows, and may find nearly all of the real ones.
+fn work_through_an_index(context: &Context) {
+    let locks = context.keep(context.locks(), |lock| (lock.is_table && lock.mode.blocks_writes()).then_some(lock));
+    if locks.is_empty() {
+        return;
+    }
+    context.each(context.executed(), |executed| {
+        for block in executed.bound.blocks.iter().filter(|block| !stops_early(executed.bound, block)) {
+            context.each(&block.sources, |source| judge_filter(context, executed, block, *source, &locks));
+        }
+    });
+}
+
+fn stops_early(bound: &Bound, block: &Block) -> bool {
+    let mut terms = bound.blocks.iter().flat_map(Block::terms).flat_map(Term::walk);
+    block.limit.is_some()
+        || terms.any(|term| matches!(term, Term::Exists(tested) if std::ptr::eq(&bound.blocks[*tested], block)))
+}
+
+fn judge_filter(context: &Context, executed: Executed, block: &Block, source: SourceId, locks: &[&Lock]) {
+    let columns = Vec::from_iter(block.filtered_columns(source));
+    let Some(table) = executed.bound.table_of(source).and_then(|table| context.existing_name(table)) else { return };
+    let is_reported = !context
+        .keep(context.table_uses(), |usage| (*usage.table == *table && usage.is_long_work()).then_some(()))
+        .is_empty();
+    if columns.is_empty() || is_reported || !context.has_used(table) || context.is_small(table) {
+        return;
+    }
+    match context.rows_matched(executed.bound, block, source) {
+        Some(rows) if rows > context.small_table_rows() => {
+            let message =
+                format!("It blocks {} while it goes through about {rows} rows of {}.", blocked(locks), code(table));
+            let objects = locks.iter().map(|lock| &*lock.relation).chain([table]);
+            context.report(Claim::new(Severity::Blocking, objects, message));
+        }
+        None if context.extent(executed, |extents| extents.of_source(block, source)) == Extent::Unbounded => {
+            let text = format!(
+                "How many rows of {} does it go through while it blocks {}? No key, limit or fact bounds {}.",
+                code(table),
+                blocked(locks),
+                its_filter(&columns)
+            );
+            let mut question = context.question_of_selectivity(table, &columns, text, RULE.id);
+            if block.write.as_ref().is_some_and(|write| write.target == source) {
+                question.query = context.count_of_written_rows(executed).or(question.query);
+            }
+            context.ask(question);
+        }
+        _ => {}
     }
 }
 
@@ -92,6 +146,21 @@ mod tests {
              while it reads all of `public.orders` (size unknown)."
         );
         assert!(scenario.questions().contains("How many rows does `public.orders` have?"));
+    }
+
+    #[test]
+    fn a_read_through_an_index_is_long_work_unless_something_bounds_it() {
+        let read = |filter: &str| {
+            Scenario::migration(&format!("CREATE TABLE old AS SELECT id FROM orders WHERE {filter}"))
+                .facts("lock_timeout database 2s\nselectivity public.orders.status 900000")
+                .locking("public.customers", LockMode::Share)
+                .using("public.orders", |_| {})
+                .marks()
+        };
+        assert_eq!(read("placed_at < now()"), "held");
+        assert_eq!(read("status = 'new'"), "blocks-writes");
+        assert_eq!(read("id = 7"), "");
+        assert_eq!(read("placed_at < now() LIMIT 5"), "");
     }
 
     #[test]

@@ -1,13 +1,14 @@
 use crate::card::{Column, Relation, Type};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Change, Noun, Transition};
+use crate::rules::probe_faults::{Fault, describe_group, each_group};
 use crate::rules::{Check, Claim, Context, Rule, Versions};
 
 pub const RULE: Rule = Rule {
     id: RuleId("breaks-clients"),
     page: include_str!("../../../docs/rules/breaks-clients.md"),
-    needs: &[&[Kind::SchemaChange]],
-    checks: &[Check::EveryStatement(check)],
+    needs: &[&[Kind::SchemaChange, Kind::Probe]],
+    checks: &[Check::EveryStatement(check), Check::IfItRan(probes_of_old_clients)],
 };
 
 fn check(context: &Context) {
@@ -15,6 +16,18 @@ fn check(context: &Context) {
         if let Some((severity, message)) = breakage(context, change) {
             context.report(Claim::new(severity, [change.object()], message));
         }
+    });
+}
+
+fn probes_of_old_clients(context: &Context) {
+    each_group(context, Fault::OfOldClients, |error, group| {
+        let message = format!(
+            "Code that has not changed fails: {} now gets {} ({}).",
+            describe_group(group),
+            code(&error.message),
+            error.sqlstate
+        );
+        context.report(Claim::new(Severity::Warning, group.iter().map(|result| &result.probe.subject), message));
     });
 }
 
@@ -85,7 +98,12 @@ fn becomes_required(context: &Context, change: &Change) -> bool {
     let is_required =
         |table: &Relation| change.column_id.and_then(|id| table.column_by_id(id)).is_some_and(Column::is_required);
     let Some([base, before, after, end]) = context.changed_relation(change).all() else { return false };
-    !is_required(base) && !is_required(before) && is_required(after) && is_required(end)
+    // A trigger may fill it.
+    !is_required(base)
+        && !is_required(before)
+        && is_required(after)
+        && is_required(end)
+        && !context.takes_old_inserts(&change.owner)
 }
 
 #[cfg(test)]

@@ -21,8 +21,13 @@ fn by_a_file(context: &FileContext) {
 fn claim(queries: &[&BrokenQuery]) -> Claim {
     let places = code_list(queries.iter().map(|query| &query.place));
     let error = &queries[0].error;
-    let message =
-        format!("After this change, {places} can no longer run: {} ({}).", code(&error.message), error.sqlstate);
+    let cause = format!("{} ({})", code(&error.message), error.sqlstate);
+    if queries[0].is_replaced {
+        let message =
+            format!("The base branch's {places} can no longer run, and is deployed until the new code is: {cause}.");
+        return Claim::new(Severity::Warning, THE_STATEMENT, message);
+    }
+    let message = format!("After this change, {places} can no longer run: {cause}.");
     Claim::new(Severity::Blocking, THE_STATEMENT, message)
 }
 
@@ -37,7 +42,7 @@ mod tests {
         let mut scenario = Scenario::migration("CALL tidy()");
         for (place, message) in [("q.sql:1", "no bio"), ("q.sql:2", "no city"), ("q.sql:3", "no bio")] {
             let error = ServerError::new(SqlState::UNDEFINED_COLUMN, message);
-            scenario.broken_queries.push(BrokenQuery { place: place.into(), error });
+            scenario.broken_queries.push(BrokenQuery { place: place.into(), error, is_replaced: false });
         }
         assert_eq!(
             scenario.finding(&RULE),

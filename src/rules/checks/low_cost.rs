@@ -25,7 +25,7 @@ fn reads_few_rows<'a>(context: &Context<'a>, query: &'a Bound, block: &'a Block,
         return context.keys(access.table).any;
     }
     context.is_small(access.table)
-        || context.rows_matched(access.table, block, access).is_some_and(|rows| rows <= context.small_table_rows())
+        || context.rows_matched(query, block, access.source).is_some_and(|rows| rows <= context.small_table_rows())
 }
 
 #[cfg(test)]

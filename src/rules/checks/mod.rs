@@ -3,21 +3,25 @@
 pub mod blocks_writes;
 mod breaks_clients;
 mod breaks_query;
+mod changes_values;
 mod date_boundary;
 mod depends_on_data;
 mod down_does_not_restore;
 mod drops_data;
 mod duplicate_index;
 mod edited_history;
+mod fails_afterwards;
 mod grain_mismatch;
 mod index_covered;
 mod low_cost;
 mod missing_filter;
+mod narrow_key;
 mod no_lock_risk;
 pub mod no_lock_timeout;
 mod no_usable_index;
 mod null_trap;
 mod out_of_order;
+mod removes_access;
 mod removes_guarantee;
 pub mod silent_skip;
 mod statement_fails;
@@ -37,11 +41,15 @@ pub const ALL: &[super::Rule] = &[
     drops_data::RULE,
     breaks_clients::RULE,
     breaks_query::RULE,
+    fails_afterwards::RULE,
     unbounded_write::RULE,
     no_lock_timeout::RULE,
     depends_on_data::RULE,
+    changes_values::RULE,
+    narrow_key::RULE,
     removes_guarantee::RULE,
     weakens_access::RULE,
+    removes_access::RULE,
     unindexed_foreign_key::RULE,
     duplicate_index::RULE,
     silent_skip::RULE,

@@ -58,6 +58,9 @@ fn loss(context: &Context, change: &Change) -> Option<String> {
             let is_kept = enabled.any(|(other, new)| other == name || called_by(new) == called_by(old));
             (!is_kept).then(|| format!("the trigger {object}"))
         }
+        (Noun::Table, Transition::Altered) if !before.unlogged && after.unlogged && end.unlogged => {
+            Some(format!("the logging of {object}, without which a crash empties it and replicas lack its rows"))
+        }
         (Noun::Table, Transition::Altered) if before.replica_identity != after.replica_identity => {
             let is_lost = has_replica_identity(before) && !has_replica_identity(end);
             is_lost.then(|| format!("the replica identity of {object}"))

@@ -47,6 +47,9 @@ fn refused(context: &Context) {
 
 fn fails_on_invented_rows(context: &Context) {
     let Some(error) = context.data_fault() else { return };
+    if context.row_failures().next().is_some() {
+        return;
+    }
     let subject = error.table.as_ref().map_or_else(|| context.statement().place(), ToString::to_string);
     context.ask(Question {
         name: format!("{subject}_real_rows"),

@@ -1,8 +1,9 @@
 use crate::card::name;
-use crate::ledger::{Kind, Question, RuleId, Severity, code, code_list};
+use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{LockMode, TableUse};
-use crate::rules::{Check, Claim, Context, Rule, waiver};
-use crate::sql::bind::{Block, Bound, Literal, Origin, SourceId, Term, Verb};
+use crate::rules::{Check, Claim, Context, Executed, Rule, its_filter};
+use crate::sql::bind::extent::Extent;
+use crate::sql::bind::{Block, Literal, Term, Verb};
 use crate::sql::script::Purpose;
 use crate::sql::{StatementKind, token};
 
@@ -10,121 +11,174 @@ pub const RULE: Rule = Rule {
     id: RuleId("unbounded-write"),
     page: include_str!("../../../docs/rules/unbounded-write.md"),
     needs: &[&[Kind::StatementShape], &[Kind::TableExists]],
-    checks: &[Check::UnlessRefused(check)],
+    checks: &[Check::UnlessRefused(writes_that_can_be_read), Check::UnlessRefused(writes_that_were_only_seen)],
 };
 
 /// An update or a delete of an existing table.
 struct Write<'a> {
     table: &'a str,
+    rows: Rows,
     filtered_columns: Vec<&'a str>,
-    /// If someone has said so.
-    rows_matched: Option<u64>,
-    is_unfiltered: bool,
-    is_indexed: bool,
+    /// Where it is, if not in the statement itself.
+    through: String,
+    /// The query that counts its rows.
+    count: Option<String>,
 }
 
-fn check(context: &Context) {
-    let Some(bound) = context.query().filter(|bound| bound.writes().next().is_some()) else {
-        return context.each(context.table_uses(), |usage| judge(context, observed(context, usage)));
-    };
-    context.each(bound.own_blocks(), |block| {
-        let write = parsed(context, bound, block);
-        let empties_a_small_table =
-            write.as_ref().is_some_and(|write| write.is_unfiltered && context.is_small(write.table));
-        judge(context, write);
-        if empties_a_small_table {
-            context.each(context.table_uses(), |usage| judge(context, cascaded(context, usage)));
-        }
+#[derive(PartialEq)]
+enum Rows {
+    Few,
+    /// Someone has said so.
+    About(u64),
+    All,
+    /// With the reason why nothing bounds them.
+    Unknown(String),
+}
+
+fn writes_that_can_be_read(context: &Context) {
+    context.each(context.executed(), |executed| {
+        context.each(executed.bound.own_blocks(), |block| {
+            let Some(write) = parsed(context, executed, block) else { return };
+            judge(context, &write);
+            follow_cascades(context, executed, block, &write);
+        });
     });
 }
 
-fn parsed<'a>(context: &Context<'a>, bound: &'a Bound, outer: &'a Block) -> Option<Write<'a>> {
-    let write = outer.write.as_ref().filter(|write| write.verb != Verb::Insert)?;
-    // A write to a simple view goes to the table that the view reads.
-    let under_view = |(_, source): &(&Block, SourceId)| match bound.sources[*source].origin {
-        Origin::Block(inner, Some(_)) => Some((&bound.blocks[inner], *bound.blocks[inner].sources.first()?)),
-        _ => None,
-    };
-    let levels: Vec<(&Block, SourceId)> = std::iter::successors(Some((outer, write.target)), under_view).collect();
+fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -> Option<Write<'a>> {
+    let bound = executed.bound;
+    let write = outer.write.as_ref().filter(|write| write.changes_existing_rows())?;
+    let levels = bound.write_levels(outer, write.target);
     let filter: Vec<&Term> = levels.iter().flat_map(|(block, _)| &block.filter).collect();
     if filter.contains(&&Term::Literal(Literal::Bool(false))) {
         return None;
     }
     let (block, target) = *levels.last()?;
-    let access =
-        context.keep(context.accesses(bound, block), |access| (access.source == target).then_some(access)).pop()?;
-    let table = context.existing_name(access.table)?;
-    // A temporary table of the same name, or a trigger on the view, can take the write instead.
-    if let Some(locks) = context.all_locks() {
-        let own = context
-            .keep(locks, |lock| (*lock.relation == *table && lock.mode >= LockMode::RowExclusive).then_some(lock));
-        if own.is_empty() {
-            return None;
+    let current_name = bound.table_of(target)?;
+    let table = context.existing_name(current_name)?;
+    if !context.may_have_written(executed, table) {
+        return None;
+    }
+    let filtered_columns = Vec::from_iter(block.filtered_columns(target));
+    let is_new_and_null = |term: &Term| {
+        let Term::IsNull(tested) = term else { return false };
+        tested
+            .as_column()
+            .is_some_and(|column| column.source == target && context.is_all_null(current_name, &column.name))
+    };
+    let takes_all = |term: &&Term| is_new_and_null(term) || is_always_true(context, executed, term);
+    let is_upsert = write.verb == Verb::Insert;
+    let rows = if !is_upsert && filter.iter().all(takes_all) {
+        Rows::All
+    } else if let Some(rows) = context.rows_matched(bound, block, target) {
+        Rows::About(rows)
+    } else if context.repeats_without_bound(executed) {
+        Rows::Unknown("Nothing bounds how often it runs in one transaction".into())
+    } else if is_upsert {
+        match context.extent(executed, |extents| extents.of_result(outer)) {
+            Extent::Unbounded => Rows::Unknown("Nothing bounds the rows that may conflict".into()),
+            _ => Rows::Few,
         }
-    }
-    let names_rows = |(tested, operator, _): (&Term, &str, &Term)| {
-        ["=", "in"].contains(&operator) && tested.as_column().is_some_and(|column| column.name == "ctid")
+    } else {
+        match context.extent(executed, |extents| extents.of_source(block, target)) {
+            Extent::Few => Rows::Few,
+            Extent::SmallTable if !context.is_small(table) => Rows::Few,
+            _ => Rows::Unknown(format!("No key, limit or fact bounds {}", its_filter(&filtered_columns))),
+        }
     };
-    Some(Write {
-        table,
-        rows_matched: context.rows_matched(table, block, &access),
-        is_unfiltered: filter.iter().all(|term| is_always_true(context, term)),
-        is_indexed: access.index.is_some() || filter.iter().flat_map(|term| term.comparisons()).any(names_rows),
-        filtered_columns: access.filtered.into_iter().collect(),
-    })
+    let count = if matches!(rows, Rows::Unknown(_)) { context.count_of_written_rows(executed) } else { None };
+    Some(Write { table, rows, filtered_columns, through: executed.through(), count })
 }
 
-/// What a `DO` block, a function or a statement that the parser cannot read was seen to do. Its filter may match no
-/// invented row and many real ones, so a write of nothing counts too.
-fn observed<'a>(context: &Context<'a>, usage: &'a TableUse) -> Option<Write<'a>> {
-    if !usage.read_in_full {
-        return None;
+/// One row can have any number of others that refer to it.
+fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a Block, parent: &Write) {
+    let (Some(write), Some(table)) = (&block.write, executed.bound.written_table(block)) else { return };
+    let takes_a_small_table = matches!(parent.rows, Rows::All | Rows::Unknown(_));
+    if context.purpose() == Purpose::Queries || takes_a_small_table && !context.is_small(parent.table) {
+        return;
     }
+    let mut large = context.keep(context.cascades(table, write), |cascade| {
+        let child = context.existing_name(cascade.table)?;
+        let objects = cascade.key.columns.iter().map(|column| name::member(child, column)).chain([child.to_owned()]);
+        let mut answers = objects.filter_map(|object| context.selectivity(&object));
+        let has_few = answers.any(|answer| answer.rows <= context.small_table_rows());
+        let is_excused = context.is_small(child) || has_few && parent.rows != Rows::All;
+        (!is_excused).then_some(child)
+    });
+    large.sort_unstable();
+    large.dedup();
+    if takes_a_small_table {
+        for child in large {
+            let cause = format!("It cascades there from any number of rows of {}", code(parent.table));
+            let rows = if parent.rows == Rows::All { Rows::All } else { Rows::Unknown(cause) };
+            judge(context, &of_unknown_filter(child, rows));
+        }
+    } else if !large.is_empty() {
+        let message = format!(
+            "It cascades from {} to {}, where one row can have any number that refer to it.",
+            code(parent.table),
+            code_list(&large)
+        );
+        context.report(Claim::new(Severity::Warning, large.into_iter().chain([parent.table]), message));
+    }
+}
+
+/// What dynamic SQL, a rule or a statement that the parser cannot read was seen to do. Its filter may match no invented
+/// row and many real ones, so a write of nothing counts too.
+fn writes_that_were_only_seen(context: &Context) {
+    context.each(context.table_uses(), |usage| {
+        let statement = context.statement();
+        let may_write_rows = statement.kind.is_data() || statement.kind.runs_code();
+        if !(may_write_rows || usage.read_in_full) || context.can_explain_writes_to(usage) {
+            return;
+        }
+        let tokens = statement.executed_tokens();
+        let table = name::last_part(&usage.table);
+        let own: Vec<_> = token::write_targets(&tokens).filter(|(target, _)| *target == table).collect();
+        let written = usage.updated + usage.deleted;
+        if written == 0 && own.is_empty() && !is_opened_for_writing(context, usage) {
+            return;
+        }
+        let lacks_a_filter = own.iter().any(|(_, rest)| !rest.iter().any(|token| token.is_one_of(&["where", "when"])));
+        let rows = if written >= usage.rows && lacks_a_filter {
+            Rows::All
+        } else if let Some(answer) = context.selectivity(&usage.table) {
+            Rows::About(answer.rows)
+        } else {
+            Rows::Unknown("Its filter cannot be read".into())
+        };
+        judge(context, &of_unknown_filter(context.name_before_pull_request(usage), rows));
+    });
+}
+
+fn is_opened_for_writing(context: &Context, usage: &TableUse) -> bool {
     let statement = context.statement();
-    let tokens = statement.executed_tokens();
-    let table = name::last_part(&usage.table);
-    let own: Vec<_> = token::write_targets(&tokens).filter(|(target, _)| *target == table).collect();
     let may_call_a_writer = statement.kind.runs_code() || statement.kind == StatementKind::Query;
-    let is_written_out_of_sight = || {
-        let own_locks = context.keep(context.locks(), |lock| (lock.relation == usage.table).then_some(lock));
-        let opens_it_for_writing =
-            own_locks.iter().any(|lock| lock.mode == LockMode::RowExclusive && lock.since.is_none());
-        may_call_a_writer && opens_it_for_writing && usage.inserted == 0 && !statement.executes("insert into")
-    };
-    let written = usage.updated + usage.deleted;
-    if written == 0 && own.is_empty() && !is_written_out_of_sight() {
-        return None;
-    }
-    let lacks_a_filter = own.iter().any(|(_, rest)| !rest.iter().any(|token| token.is_one_of(&["where", "when"])));
-    whole_table(context, usage, written >= usage.rows && lacks_a_filter)
+    let own_locks = context.keep(context.locks(), |lock| (lock.relation == usage.table).then_some(lock));
+    let is_opened = own_locks.iter().any(|lock| lock.mode == LockMode::RowExclusive && lock.since.is_none());
+    let may_hide_a_filter = usage.read_in_full || statement.executes("execute");
+    // Where the invented rows had to be taken out of its way, that lock is ours.
+    may_call_a_writer
+        && may_hide_a_filter
+        && is_opened
+        && context.data_fault().is_none()
+        && usage.inserted == 0
+        && !statement.executes("insert into")
 }
 
-/// A cascade can take a large table with a small one.
-fn cascaded<'a>(context: &Context<'a>, usage: &'a TableUse) -> Option<Write<'a>> {
-    let is_emptied = usage.rows > 0 && usage.deleted >= usage.rows;
-    if is_emptied && !context.is_small(&usage.table) { whole_table(context, usage, true) } else { None }
+fn of_unknown_filter(table: &str, rows: Rows) -> Write<'_> {
+    Write { table, rows, filtered_columns: Vec::new(), through: String::new(), count: None }
 }
 
-/// A write of whose filter nothing is known.
-fn whole_table<'a>(context: &Context<'a>, usage: &'a TableUse, is_unfiltered: bool) -> Option<Write<'a>> {
-    Some(Write {
-        table: context.name_before_pull_request(usage),
-        filtered_columns: Vec::new(),
-        rows_matched: context.selectivity(&usage.table).map(|answer| answer.rows),
-        is_unfiltered,
-        is_indexed: false,
-    })
-}
-
-fn is_always_true(context: &Context, term: &Term) -> bool {
+pub(super) fn is_always_true(context: &Context, executed: Executed, term: &Term) -> bool {
     let number = |term: &Term| match term.without_casts() {
         Term::Literal(Literal::Number(number)) => number.parse::<f64>().ok(),
         _ => None,
     };
     match term {
         Term::Literal(literal) => *literal == Literal::Bool(true),
-        Term::Or(terms) => terms.iter().any(|term| is_always_true(context, term)),
-        Term::And(terms) => terms.iter().all(|term| is_always_true(context, term)),
+        Term::Or(terms) => terms.iter().any(|term| is_always_true(context, executed, term)),
+        Term::And(terms) => terms.iter().all(|term| is_always_true(context, executed, term)),
         Term::Operator(operator, left, right) => match (operator.as_str(), number(left), number(right)) {
             ("=" | "<=" | ">=", ..) if left == right => !left.is_null(),
             ("<>", Some(left), Some(right)) => left != right,
@@ -133,7 +187,7 @@ fn is_always_true(context: &Context, term: &Term) -> bool {
             _ => false,
         },
         Term::Not(inner) => match &**inner {
-            Term::IsNull(tested) => {
+            Term::IsNull(tested) if executed.inner.is_none() => {
                 matches!(tested.as_column().and_then(|column| context.is_never_null(column)), Some((_, Ok(true))))
             }
             other => *other == Term::Literal(Literal::Bool(false)),
@@ -142,62 +196,35 @@ fn is_always_true(context: &Context, term: &Term) -> bool {
     }
 }
 
-fn judge(context: &Context, write: Option<Write>) {
-    let Some(write) = write else { return };
+fn judge(context: &Context, write: &Write) {
     let is_small = context.is_small(write.table);
-    let report = |rows: String| {
-        let message =
-            format!("It writes to {rows} of {}, and each stays locked until the transaction ends.", code(write.table));
+    let table = format!("{}{}", code(write.table), write.through);
+    let report = |rows: &str| {
+        let message = format!("It writes to {rows} of {table}, and each stays locked until the transaction ends.");
         context.report(Claim::new(if is_small { Severity::Note } else { Severity::Blocking }, [write.table], message));
     };
-    if write.is_unfiltered {
-        report("every row".into());
-        context.ask_for_size_if_unknown(write.table);
-        return;
-    }
-    match write.rows_matched {
-        Some(rows) if rows > context.small_table_rows() => report(format!("about {rows} rows")),
-        None if !is_small && !write.is_indexed => context.ask(how_many_rows(context, &write)),
+    match &write.rows {
+        Rows::All => {
+            report("every row");
+            context.ask_for_size_if_unknown(write.table);
+        }
+        Rows::About(rows) if *rows > context.small_table_rows() => report(&format!("about {rows} rows")),
+        Rows::Unknown(cause) if !is_small => {
+            let text = format!(
+                "How many rows of {table} does it write to? {cause}, and each row stays locked until the transaction ends."
+            );
+            let mut question = context.question_of_selectivity(write.table, &write.filtered_columns, text, RULE.id);
+            question.query = write.count.clone().or(question.query);
+            context.ask(question);
+        }
         _ => {}
     }
-}
-
-fn how_many_rows(context: &Context, write: &Write) -> Question {
-    let columns: Vec<String> = write.filtered_columns.iter().map(|column| name::member(write.table, column)).collect();
-    let unanswered = columns.iter().find(|column| context.selectivity(column).is_none());
-    let object = unanswered.or(columns.first()).map_or(write.table, String::as_str);
-    let no_index =
-        if context.keys(write.table).are_all_known { "No index serves" } else { "No index on the card serves" };
-    let on_columns =
-        if columns.is_empty() { String::new() } else { format!(" on {}", code_list(&write.filtered_columns)) };
-    let query = context.statement().count_of_written_rows().unwrap_or_else(|| {
-        let table = name::qualified_sql(write.table);
-        format!("-- With the statement's own conditions:\nSELECT count(*) FROM {table} WHERE ...;")
-    });
-    let mut question = Question {
-        name: format!("{object}_selectivity"),
-        deciding: context.purpose() != Purpose::Queries || context.is_hot(write.table),
-        text: format!(
-            "How many rows of {} does it write to? {no_index} its filter{on_columns}, and each row stays locked until the transaction ends.",
-            code(write.table)
-        ),
-        query: Some(query),
-        ..Question::default()
-    };
-    if unanswered.is_some() || columns.is_empty() {
-        question.assume = Some(format!("selectivity {object} ROWS"));
-    } else {
-        // No answer can replace a committed fact, so where that does not fit the filter only a waiver is left.
-        question.text += " The committed `selectivity` is of one value, and this filter is no match by value.";
-        question.line = Some(waiver::line(RULE.id));
-    }
-    question
 }
 
 #[cfg(test)]
 mod tests {
     use crate::observation::LockMode;
-    use crate::rules::testing::Scenario;
+    use crate::rules::testing::{Scenario, add_constraint};
 
     #[test]
     fn a_write_is_judged_by_its_filter_and_its_tables_size() {
@@ -206,7 +233,7 @@ mod tests {
              UPDATE customers SET bio = '' WHERE 1 = 1; -- => unbounded-write
              UPDATE customers SET bio = '' WHERE email IS NOT NULL; -- => unbounded-write
              UPDATE order_totals SET total = 0; -- => unbounded-write
-             UPDATE imports SET during = NULL; -- => unbounded-write:note
+             UPDATE imports SET during = NULL; -- => drops-data:warning unbounded-write:note
              UPDATE orders SET note = '' WHERE note IS NULL; -- => unbounded-write
              UPDATE orders SET note = '' WHERE weight = 1;
              UPDATE orders SET note = '' WHERE id = 1;
@@ -214,6 +241,62 @@ mod tests {
              UPDATE orders SET note = '' WHERE item_count = 1; -- => held",
         )
         .facts("row_estimate public.imports 300\nselectivity public.orders.note 50000\nselectivity public.orders.weight 12")
+        .check_marks();
+    }
+
+    #[test]
+    fn only_a_key_a_limit_a_range_or_a_fact_bounds_a_write() {
+        Scenario::migration(
+            "UPDATE orders SET note = '' WHERE placed_at < now(); -- => held
+             UPDATE orders SET note = '' WHERE id > 0; -- => held
+             UPDATE orders SET note = '' WHERE id BETWEEN 1 AND 5000;
+             UPDATE orders SET note = '' WHERE id BETWEEN 1 AND 5000000; -- => held
+             UPDATE orders SET note = '' WHERE id > 0 AND id <= (SELECT max(id) FROM orders); -- => held
+             UPDATE orders SET note = '' WHERE id IN (1, 2) OR id = ANY ('{3,4}');
+             UPDATE orders SET note = '' WHERE id = 1 OR note = 'a'; -- => held
+             UPDATE orders SET note = '' WHERE id IN (SELECT id FROM orders); -- => held
+             UPDATE orders SET note = '' WHERE id IN (SELECT id FROM orders WHERE note IS NULL LIMIT 1000);
+             UPDATE orders SET note = '' WHERE id = ANY ((SELECT array_agg(id) FROM orders)::bigint[]); -- => held
+             UPDATE orders SET note = '' WHERE ctid = ANY (ARRAY(SELECT ctid FROM orders LIMIT 50));
+             UPDATE orders o SET note = v.note FROM (VALUES (1, 'a'), (2, 'b')) v (id, note) WHERE o.id = v.id;
+             UPDATE orders o SET note = c.bio FROM customers c WHERE o.id = c.id; -- => held
+             UPDATE orders o SET note = '' WHERE EXISTS (SELECT FROM customers c WHERE c.id = o.id AND c.email = 'a');
+             UPDATE orders SET note = '' WHERE id IN (SELECT ref::bigint FROM imports);
+             UPDATE orders SET note = '' WHERE weight IS NULL;
+             INSERT INTO customers (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET bio = '';
+             INSERT INTO customers (id) SELECT id FROM orders ON CONFLICT (id) DO UPDATE SET bio = ''; -- => held
+             MERGE INTO customers c USING orders o ON c.id = o.id WHEN MATCHED THEN UPDATE SET bio = ''; -- => held",
+        )
+        .facts("row_estimate public.imports 300\nnull_rows public.orders.weight 40")
+        .check_marks();
+    }
+
+    #[test]
+    fn a_foreign_key_bounds_a_write_by_value_and_not_by_a_whole_small_table() {
+        let reference = "FOREIGN KEY (customer_id) REFERENCES public.customers(id) ON DELETE CASCADE";
+        let scenario = |sql| Scenario::migration(sql).having("public.orders", |table| add_constraint(table, reference));
+        scenario(
+            "UPDATE orders SET note = '' WHERE customer_id = 7;
+             UPDATE orders SET note = '' WHERE customer_id IN (SELECT id FROM customers WHERE email = 'a');
+             UPDATE orders SET note = '' WHERE customer_id IN (SELECT id FROM customers WHERE city = 'a'); -- => held
+             DELETE FROM customers WHERE id = 7; -- => unbounded-write:warning
+             DELETE FROM customers WHERE city = 'a'; -- => held",
+        )
+        .facts("row_estimate public.customers 300")
+        .check_marks();
+        scenario("DELETE FROM customers WHERE id = 7;").with_small_tables().check_marks();
+    }
+
+    #[test]
+    fn a_loop_is_judged_by_what_one_transaction_writes() {
+        Scenario::migration(
+            "DO $$ DECLARE wanted int := 1; BEGIN UPDATE orders SET note = '' WHERE id = wanted; END $$;
+             DO $$ BEGIN UPDATE orders SET note = '' WHERE placed_at < now(); END $$; -- => held
+             DO $$ BEGIN LOOP UPDATE orders SET note = '' WHERE id > lo AND id < lo + 9; END LOOP; END $$; -- => held
+             DO $$ BEGIN LOOP UPDATE orders SET note = '' WHERE id > lo AND id < lo + 9; COMMIT; END LOOP; END $$;
+             DO $$ BEGIN FOR r IN SELECT id FROM orders LOOP UPDATE orders SET note = '' WHERE id = r.id; END LOOP; END $$; -- => held
+             DO $$ BEGIN FOR r IN SELECT id FROM orders LIMIT 5 LOOP UPDATE orders SET note = '' WHERE id = r.id; END LOOP; END $$;",
+        )
         .check_marks();
     }
 

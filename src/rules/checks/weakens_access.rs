@@ -1,13 +1,20 @@
+use std::cmp::Ordering;
+
 use crate::card::Relation;
 use crate::ledger::{Kind, RuleId, Severity, code};
-use crate::observation::{Change, Noun, Transition};
-use crate::rules::{Check, Claim, Context, Rule};
+use crate::observation::{Action, Change, Noun, Reply, Transition};
+use crate::rules::probe_reach::report_change_of_reach;
+use crate::rules::{Check, Claim, Context, Rule, describe_sender};
 
 pub const RULE: Rule = Rule {
     id: RuleId("weakens-access"),
     page: include_str!("../../../docs/rules/weakens-access.md"),
-    needs: &[&[Kind::SchemaChange]],
-    checks: &[Check::EveryStatement(check)],
+    needs: &[&[Kind::SchemaChange, Kind::Probe]],
+    checks: &[
+        Check::EveryStatement(check),
+        Check::IfItRan(roles_that_reach_more),
+        Check::IfItRan(new_and_open_to_anyone),
+    ],
 };
 
 fn check(context: &Context) {
@@ -15,6 +22,33 @@ fn check(context: &Context) {
         if let Some(message) = weakness(context, change) {
             context.report(Claim::new(Severity::Warning, [change.object()], message));
         }
+    });
+}
+
+fn roles_that_reach_more(context: &Context) {
+    report_change_of_reach(context, Ordering::Greater);
+}
+
+/// A platform's default grants open a new table to its anonymous role, and only row security closes it again.
+fn new_and_open_to_anyone(context: &Context) {
+    context.each(context.probes(), |result| {
+        let has_read = result.probe.action == Action::Read && matches!(result.after.reply, Reply::Rows(1..));
+        if result.before.is_some() || !has_read || !context.is_anonymous(&result.probe.sender) {
+            return;
+        }
+        let Some(relation) = context.relation_named(&result.probe.subject).end else { return };
+        let has_callers_rights = relation.options.iter().any(|option| option.starts_with("security_invoker"));
+        if relation.row_security || has_callers_rights {
+            return;
+        }
+        let (subject, role) = (code(&result.probe.subject), describe_sender(&result.probe.sender));
+        let cause = if relation.query.is_some() {
+            "It reads its tables with its owner's rights"
+        } else {
+            "It has no row security"
+        };
+        let message = format!("The new {subject} is open to {role}, which is anyone who has the public key. {cause}.");
+        context.report(Claim::new(Severity::Warning, [&result.probe.subject], message));
     });
 }
 

@@ -66,6 +66,10 @@ impl<'a> Context<'a> {
         Some(Selectivity { rows: fact.rows()?, is_assumed: fact.assumed })
     }
 
+    pub fn null_rows(&self, column: &str) -> Option<u64> {
+        self.noted(self.input.settings.fact(Kind::NullRows, column))?.rows()
+    }
+
     /// The unquoted names of the columns that every query of a table must filter on.
     pub fn required_filters(&self, table: &str) -> impl Iterator<Item = String> {
         let facts = self.input.settings.facts.iter();

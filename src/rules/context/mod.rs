@@ -5,15 +5,18 @@
 //! read for one item is forgotten before the next, and their closures are `Fn`, so no value can leave with it uncited.
 //! What nobody has said comes as a `Question` in place of the value.
 //!
-//! The methods are in `query` (the statement and the card), `rehearsal` (what the server did) and `facts` (people's facts
-//! and settings).
+//! The methods are in `query` (the statement and the card), `rehearsal` (what the server did), `probes` (probes and awkward
+//! rows), `writes` (how many rows are reached) and `facts` (people's facts and settings).
 
 mod claim;
 mod facts;
 mod overview;
+mod probes;
+mod production;
 mod query;
 mod rehearsal;
 mod rows;
+mod writes;
 
 use std::cell::RefCell;
 
@@ -23,7 +26,9 @@ use crate::observation::BrokenQuery;
 pub use claim::{CitedClaim, Claim, THE_STATEMENT};
 pub use facts::size_query;
 pub use overview::overview;
+pub use probes::{describe_probe, describe_sender};
 pub use rehearsal::Versions;
+pub use writes::{Executed, its_filter};
 
 pub type Context<'a> = Reader<'a, StatementInput<'a>>;
 pub type FileContext<'a> = Reader<'a, FileInput<'a>>;
@@ -90,7 +95,9 @@ impl<'a, Input> Reader<'a, Input> {
     fn grouped_by_error(&self, queries: &'a [BrokenQuery]) -> impl Iterator<Item = Vec<&'a BrokenQuery>> {
         let mut groups: Vec<Vec<&BrokenQuery>> = Vec::new();
         for query in queries {
-            match groups.iter_mut().find(|group| group[0].error.message == query.error.message) {
+            match groups.iter_mut().find(|group| {
+                group[0].error.message == query.error.message && group[0].is_replaced == query.is_replaced
+            }) {
                 Some(group) => group.push(query),
                 None => groups.push(vec![query]),
             }

@@ -188,20 +188,4 @@ impl<'a> Context<'a> {
         self.note(rows::from_card(Kind::Definition, writer, "a function that may write or lock"));
         true
     }
-
-    /// How many rows of a table a block's filter matches, if someone has said so.
-    ///
-    /// A committed fact about a column is about one of its values, and was not written with `<>` or `IS NULL` in mind. So
-    /// it excuses only a match by value. Of several answers the largest counts, since the filter may join them with `OR`.
-    pub fn rows_matched(&self, table: &str, block: &Block, access: &Access) -> Option<u64> {
-        let bound = self.query()?;
-        let of_column = |column: &str| self.selectivity(&name::member(table, column));
-        let has_fact = |column: &ColumnRef| column.source == access.source && of_column(&column.name).is_some();
-        let is_by_value =
-            block.conditions_on(access.source).any(|condition| bound.matches_by_value(condition, &has_fact));
-        let answers = access.filtered.iter().filter_map(|column| of_column(column));
-        let fitting =
-            answers.filter(|answer| is_by_value || answer.is_assumed || answer.rows > self.small_table_rows());
-        fitting.map(|answer| answer.rows).max().or_else(|| Some(self.selectivity(table)?.rows))
-    }
 }

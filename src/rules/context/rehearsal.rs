@@ -1,7 +1,7 @@
 //! What the server did with the statement, and the objects that it changed.
 
 use super::{Context, rows};
-use crate::card::keys::IndexShape;
+use crate::card::keys::{ForeignKey, IndexShape};
 use crate::card::name;
 use crate::card::{Card, Column, Function, Id, Relation, Type};
 use crate::ledger::Kind;
@@ -142,6 +142,35 @@ impl<'a> Context<'a> {
 
     pub fn function(&self, signature: &str) -> Versions<'a, Function> {
         self.versions(signature, |card| card.functions.get(signature).map(|found| &**found))
+    }
+
+    /// The largest value of a sequence after the whole pull request.
+    pub fn sequence_limit(&self, name: &str) -> Option<i64> {
+        self.note(rows::definition(name));
+        self.input.end.sequences.get(name)?.options.split_once("MAXVALUE ")?.1.split(' ').next()?.parse().ok()
+    }
+
+    /// The foreign keys that refer to a table after the whole pull request, each with its own table.
+    pub fn references_at_end(&self, parent: &str) -> impl Iterator<Item = (&'a str, &'a Relation, ForeignKey)> {
+        let mut found = Vec::new();
+        for (name, table) in &self.input.end.tables {
+            let keys = table.foreign_keys().into_iter().filter(|key| key.parent == parent);
+            found.extend(keys.map(|key| (name.as_str(), &**table, key)));
+        }
+        found.into_iter().inspect(|(name, ..)| self.note(rows::definition(name)))
+    }
+
+    /// The columns of existing tables that have a type, or arrays of it.
+    pub fn existing_columns_of_type(&self, data_type: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        for (name, table) in &self.input.base.tables {
+            for column in table.columns.iter().filter(|column| column.data_type.trim_end_matches("[]") == data_type) {
+                let object = name::member(name, &column.name);
+                self.note(rows::from_card(Kind::ColumnType, &object, &column.data_type));
+                found.push(object);
+            }
+        }
+        found
     }
 
     /// Some function with this one's name, whatever its arguments.

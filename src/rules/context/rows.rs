@@ -4,7 +4,9 @@ use crate::card::keys::IndexShape;
 use crate::card::name;
 use crate::ledger::facts::DATABASE;
 use crate::ledger::{Entry, Kind, Source};
-use crate::observation::{BrokenQuery, Change, Lock, ServerError, TableUse};
+use crate::observation::{
+    Attempt, BrokenQuery, Change, Lock, ProbeResult, Reply, RowFailure, ServerError, TableUse, ValueChange,
+};
 use crate::rules::input::{FileEvent, StatementInput};
 use crate::sql::bind::{Bound, Verb};
 
@@ -141,6 +143,33 @@ pub fn notice(place: &str, notice: &ServerError) -> Entry {
 
 pub fn broken_query(query: &BrokenQuery) -> Entry {
     observed(Kind::QueryBroken, &query.place, format!("{}: {}", query.error.sqlstate, query.error.message))
+}
+
+pub fn probe(result: &ProbeResult) -> Entry {
+    let describe = |attempt: &Attempt| match &attempt.reply {
+        Reply::Rows(1) => "1 row".to_owned(),
+        Reply::Rows(rows) => format!("{rows} rows"),
+        Reply::KeyInUse { .. } => "not above the values in use".into(),
+        Reply::Refused(error) => format!("{}: {}", error.sqlstate, error.message),
+        Reply::NoGrant => "no grant".into(),
+        Reply::Unknown => "no answer".into(),
+    };
+    let what = super::describe_probe(&result.probe).replace('`', "");
+    let before = result.before.as_ref().map_or("not there".into(), describe);
+    observed(
+        Kind::Probe,
+        &result.probe.subject,
+        format!("{what}; before, {before}; after, {}", describe(&result.after)),
+    )
+}
+
+pub fn row_failure(failure: &RowFailure) -> Entry {
+    let RowFailure { row, error, .. } = failure;
+    observed(Kind::AwkwardRow, &failure.object, format!("{row} gives {}: {}", error.sqlstate, error.message))
+}
+
+pub fn value_change(change: &ValueChange) -> Entry {
+    observed(Kind::AwkwardRow, &change.column, change.example().replace('`', ""))
 }
 
 pub fn file_event(path: &str, event: &FileEvent) -> Entry {

@@ -18,7 +18,6 @@ const PATTERNS: [&str; 4] = ["like", "ilike", "~", "~*"];
 pub struct Access<'a> {
     pub source: SourceId,
     pub table: &'a str,
-    /// The table's columns in conditions on it alone. Join conditions are not a filter.
     pub filtered: BTreeSet<&'a str>,
     pub index: Option<QualifiedName>,
     /// The index is an ordinary one that a value enters by its first column, so the planner need not be asked.
@@ -45,11 +44,7 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card, scans: &[Se
     let mut found: Vec<Access> = Vec::new();
     for &source in &block.sources {
         let Some(table) = bound.table_of(source) else { continue };
-        let is_alone = |condition: &&Term| {
-            condition.columns().all(|column| column.source == source || !block.sources.contains(&column.source))
-        };
-        let columns = block.conditions_on(source).filter(is_alone).flat_map(Term::columns);
-        let filtered = columns.filter(|column| column.source == source).map(|column| column.name.as_str()).collect();
+        let filtered = block.filtered_columns(source);
         found.push(Access { source, table, filtered, index: None, is_beyond_doubt: false });
     }
     let mut narrowed: BTreeSet<SourceId> =

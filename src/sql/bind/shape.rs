@@ -90,6 +90,14 @@ pub struct Write {
     pub target: SourceId,
     /// The columns that are given a value.
     pub assigned: Vec<(String, Term)>,
+    /// It has `ON CONFLICT ... DO UPDATE`.
+    pub updates_conflicts: bool,
+}
+
+impl Write {
+    pub fn changes_existing_rows(&self) -> bool {
+        self.verb != Verb::Insert || self.updates_conflicts
+    }
 }
 
 impl Bound {
@@ -111,6 +119,20 @@ impl Bound {
             Origin::Table(table) => Some(table),
             _ => None,
         }
+    }
+
+    /// The blocks through which a write goes, each with its target. A write to a simple view goes on to what that reads.
+    pub fn write_levels<'a>(&'a self, block: &'a Block, target: SourceId) -> Vec<(&'a Block, SourceId)> {
+        let under_view = |(_, source): &(&Block, SourceId)| match self.sources[*source].origin {
+            Origin::Block(inner, Some(_)) => Some((&self.blocks[inner], *self.blocks[inner].sources.first()?)),
+            _ => None,
+        };
+        std::iter::successors(Some((block, target)), under_view).collect()
+    }
+
+    /// The table that a write ends up in.
+    pub fn written_table<'a>(&'a self, block: &'a Block) -> Option<&'a str> {
+        self.table_of(self.write_levels(block, block.write.as_ref()?.target).last()?.1)
     }
 
     /// Every table, also those behind views.
@@ -211,6 +233,15 @@ impl Block {
             .iter()
             .chain(&self.implied)
             .chain(self.joins.iter().filter(restricts).flat_map(|join| &join.conditions))
+    }
+
+    /// A source's columns in conditions on it alone. Join conditions are not a filter.
+    pub fn filtered_columns(&self, source: SourceId) -> BTreeSet<&str> {
+        let is_alone = |condition: &&Term| {
+            condition.columns().all(|column| column.source == source || !self.sources.contains(&column.source))
+        };
+        let columns = self.conditions_on(source).filter(is_alone).flat_map(Term::columns);
+        columns.filter(|column| column.source == source).map(|column| column.name.as_str()).collect()
     }
 
     pub fn terms(&self) -> impl Iterator<Item = &Term> {

@@ -29,7 +29,7 @@ impl Binder<'_> {
                     block.filter.push(Term::Other(Vec::new()));
                 }
                 let verb = if changing().next().is_some() { Verb::Merge } else { Verb::Insert };
-                block.write = Some(Write { verb, target, assigned: Vec::new() });
+                block.write = Some(Write { verb, target, assigned: Vec::new(), updates_conflicts: false });
             }),
             _ => return None,
         })
@@ -54,8 +54,12 @@ impl Binder<'_> {
                 self.join_tree(item, block);
             }
         }
-        block.write =
-            Some(Write { verb: Verb::Update, target, assigned: self.assignments(target, &update.assignments) });
+        block.write = Some(Write {
+            verb: Verb::Update,
+            target,
+            assigned: self.assignments(target, &update.assignments),
+            updates_conflicts: false,
+        });
         block.filter = self.conjuncts(update.selection.as_ref());
         self.outputs(update.returning.as_deref().unwrap_or_default(), block);
     }
@@ -66,7 +70,7 @@ impl Binder<'_> {
         for item in delete.using.iter().flatten() {
             self.join_tree(item, block);
         }
-        block.write = Some(Write { verb: Verb::Delete, target, assigned: Vec::new() });
+        block.write = Some(Write { verb: Verb::Delete, target, assigned: Vec::new(), updates_conflicts: false });
         block.filter = self.conjuncts(delete.selection.as_ref());
         self.outputs(delete.returning.as_deref().unwrap_or_default(), block);
     }
@@ -93,17 +97,19 @@ impl Binder<'_> {
             let mut assigned: Vec<_> =
                 columns.into_iter().map(|column| binder.assignment(target, column, Term::Other(Vec::new()))).collect();
             binder.outputs(insert.returning.as_deref().unwrap_or_default(), block);
+            let mut updates_conflicts = false;
             if let Some(ast::OnInsert::OnConflict(ast::OnConflict {
                 action: ast::OnConflictAction::DoUpdate(update),
                 ..
             })) = &insert.on
             {
+                updates_conflicts = true;
                 binder.add_source(Source { alias: "excluded".into(), ..table }, &mut Block::default());
                 assigned.extend(binder.assignments(target, &update.assignments));
                 block.other_terms = binder.conjuncts(update.selection.as_ref());
             }
             block.arms.extend(rows);
-            block.write = Some(Write { verb: Verb::Insert, target, assigned });
+            block.write = Some(Write { verb: Verb::Insert, target, assigned, updates_conflicts });
         })
     }
 

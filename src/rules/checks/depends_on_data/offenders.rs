@@ -1,73 +1,24 @@
+//! The rows that a new constraint or type would refuse, as far as the card tells.
+
 use crate::card::keys::{ConstraintKind, ForeignKey, IndexShape, key_column};
 use crate::card::name::{self, qualified_sql};
 use crate::card::{Column, Constraint, Relation};
-use crate::ledger::{Kind, Question, RuleId, Severity, code};
 use crate::observation::{Change, Noun, TableUse, Transition};
-use crate::rules::{Check, Claim, Context, Rule, waiver};
-use crate::sql::script::Purpose;
-use crate::sql::{StatementKind, quote_literal, token};
-
-pub const RULE: Rule = Rule {
-    id: RuleId("depends-on-data"),
-    page: include_str!("../../../docs/rules/depends-on-data.md"),
-    needs: &[&[Kind::SchemaChange], &[Kind::TableWork]],
-    checks: &[Check::EveryStatement(existing_rows_may_not_comply), Check::IfItRan(tried_on_no_rows)],
-};
+use crate::rules::Context;
+use crate::sql::{counting, token};
 
 /// An existing table that the statement read in full.
-struct Scanned<'a> {
+pub struct Scanned<'a> {
     context: &'a Context<'a>,
     usage: &'a TableUse,
-    base: &'a Relation,
+    pub base: &'a Relation,
     before: &'a Relation,
-    after: &'a Relation,
-}
-
-fn existing_rows_may_not_comply(context: &Context) {
-    context.each(context.table_uses(), |usage| {
-        let Some(table) = Scanned::new(context, usage) else { return };
-        context.each(context.changes(), |change| {
-            let is_own = change.owner_id == table.base.id;
-            let offenders = if is_own { table.offenders(change) } else { table.offenders_of_domain(change) };
-            let Some(query) = offenders else { return };
-            let message = format!(
-                "The change to {} fails if a row of {} does not comply, and the schema does not show that all do.",
-                code(change.object()),
-                code(&usage.table)
-            );
-            let objects = [change.object(), usage.table.clone()];
-            context.report(Claim::new(Severity::Warning, objects, message).with_snippet(query));
-        });
-    });
-}
-
-/// Rehearsal shows whether a new column's default or an assigned value complies, but only if the table has a row.
-fn tried_on_no_rows(context: &Context) {
-    context.each(context.table_uses(), |usage| {
-        if !usage.is_unfilled {
-            return;
-        }
-        let statement = context.statement();
-        let is_updated =
-            statement.kind != StatementKind::Delete && statement.changes_rows_of(&name::last_part(&usage.table));
-        if is_updated || Scanned::new(context, usage).is_some_and(|table| table.checks_a_new_column()) {
-            context.ask(Question {
-                name: format!("{}_invented_rows", usage.table),
-                deciding: context.purpose() != Purpose::Queries,
-                text: format!(
-                    "Does it work on a row of {}? No row could be invented for that table, so it was tried on none.",
-                    code(&usage.table)
-                ),
-                line: Some(waiver::line(RULE.id)),
-                ..Question::default()
-            });
-        }
-    });
+    pub after: &'a Relation,
 }
 
 impl<'a> Scanned<'a> {
     /// Where the server read no rows, it had a proof of its own.
-    fn new(context: &'a Context<'a>, usage: &'a TableUse) -> Option<Self> {
+    pub fn new(context: &'a Context<'a>, usage: &'a TableUse) -> Option<Self> {
         if !usage.is_long_work() {
             return None;
         }
@@ -81,7 +32,7 @@ impl<'a> Scanned<'a> {
     }
 
     fn count(&self, condition: &str) -> String {
-        format!("SELECT count(*) FROM {} WHERE {condition};", self.sql_name())
+        counting::rows_where(&self.usage.table, &[condition.to_owned()])
     }
 
     /// A new column that nothing has written to has its default in every row, and rehearsal has tried that.
@@ -90,7 +41,7 @@ impl<'a> Scanned<'a> {
         self.context.is_unwritten(&self.usage.table, self.after, column).then_some(column)
     }
 
-    fn checks_a_new_column(&self) -> bool {
+    pub fn checks_a_new_column(&self) -> bool {
         let statement = self.context.statement();
         let builds_a_plain_index = statement.starts_with("create index");
         let mut named = self.after.columns.iter().filter(|column| statement.mentions(&column.name));
@@ -98,7 +49,7 @@ impl<'a> Scanned<'a> {
     }
 
     /// The query that counts the rows on which the change would fail, unless there can be none.
-    fn offenders(&self, change: &Change) -> Option<String> {
+    pub fn offenders(&self, change: &Change) -> Option<String> {
         let member = change.member();
         match (change.noun, &change.transition) {
             (Noun::Constraint, Transition::Added | Transition::Altered) => {
@@ -178,7 +129,7 @@ impl<'a> Scanned<'a> {
         if !index.unique || is_implied || columns.iter().any(was_tried) {
             return None;
         }
-        let keys: Vec<&str> = index.keys.iter().map(|key| name::split_outside(key, ' ')[0]).collect();
+        let keys: Vec<String> = index.keys.iter().map(|key| name::split_outside(key, ' ')[0].to_owned()).collect();
         let mut conditions = Vec::new();
         if !index.nulls_are_equal {
             conditions.extend(keys.iter().map(|key| format!("{key} IS NOT NULL")));
@@ -186,12 +137,7 @@ impl<'a> Scanned<'a> {
         if let Some(predicate) = &index.predicate {
             conditions.push(format!("({predicate})"));
         }
-        let filter = if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") };
-        Some(format!(
-            "SELECT count(*) FROM (SELECT FROM {} WHERE {filter}\n  GROUP BY {} HAVING count(*) > 1) duplicates;",
-            self.sql_name(),
-            keys.join(", ")
-        ))
+        Some(counting::groups(&self.usage.table, &conditions, &keys, "*"))
     }
 
     fn offenders_of_column(&self, old: &Column, new: &Column) -> Option<String> {
@@ -205,8 +151,16 @@ impl<'a> Scanned<'a> {
         if !self.usage.rewritten || holds_every_value(&old.data_type, &new.data_type) || self.tried_both_booleans(old) {
             return None;
         }
-        let unfit = self.count(&format!("NOT pg_input_is_valid({column}::text, {})", quote_literal(&new.data_type)));
-        Some(format!("-- On PostgreSQL 16 or later. With USING, test that expression instead.\n{unfit}"))
+        let condition = match self.context.type_named(&new.data_type).after.and_then(|own| own.labels.as_ref()) {
+            Some(labels) => counting::is_none_of(&column, labels),
+            None => self.context.does_not_fit(&column, &new.data_type),
+        };
+        let caveat = if self.context.statement().contains("using") {
+            "-- This tests a plain cast, and not the USING expression.\n"
+        } else {
+            ""
+        };
+        Some(format!("{caveat}{}", self.count(&condition)))
     }
 
     /// The invented rows hold both values, so rehearsal has tried a cast that reads no other column on all there are.
@@ -218,7 +172,7 @@ impl<'a> Scanned<'a> {
             && !self.before.columns.iter().any(reads_another)
     }
 
-    fn offenders_of_domain(&self, change: &Change) -> Option<String> {
+    pub fn offenders_of_domain(&self, change: &Change) -> Option<String> {
         let column = self.after.columns.iter().find(|column| column.data_type == change.owner_after)?;
         let column = name::sql(&column.name);
         let domain = self.context.type_named(&change.owner_after).after?;
@@ -237,39 +191,4 @@ fn holds_every_value(old: &str, new: &str) -> bool {
     let is_wider = matches!((width(old), width(new)), (Some(old), Some(new)) if old <= new);
     let are_timestamps = old.starts_with("timestamp") && new.starts_with("timestamp");
     old == new || is_wider || are_timestamps || ["text", "character varying"].contains(&new)
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::rules::testing::{Scenario, add_constraint};
-
-    fn checked_for(definition: &str) -> Scenario {
-        Scenario::migration("CALL tidy()")
-            .altering("public.orders", |table| add_constraint(table, definition))
-            .using("public.orders", |usage| usage.read_in_full = true)
-    }
-
-    #[test]
-    fn a_new_constraint_comes_with_the_query_for_its_offenders() {
-        let query = |definition| checked_for(definition).ledger().findings[0].snippets[0].text.clone();
-        assert_eq!(query("CHECK (total > 0)"), "SELECT count(*) FROM public.orders WHERE NOT (total > 0);");
-        assert!(query("UNIQUE (note)").contains("WHERE note IS NOT NULL\n  GROUP BY note HAVING count(*) > 1"));
-    }
-
-    #[test]
-    fn no_row_can_offend_against_what_the_schema_implies_or_the_server_did_not_check() {
-        assert_eq!(checked_for("UNIQUE (note, id)").marks(), "");
-        assert_eq!(checked_for("CHECK (total > 0)").observed(|observation| observation.uses.clear()).marks(), "");
-    }
-
-    #[test]
-    fn an_update_that_was_tried_on_no_row_is_held() {
-        let tried = |sql| Scenario::migration(sql).using("public.orders", |usage| usage.is_unfilled = true).marks();
-        assert_eq!(tried("UPDATE orders SET total = NULL WHERE id = 1"), "held");
-        assert_eq!(
-            tried("-- sqlvouch: allow depends-on-data tried by hand\nUPDATE orders SET total = 0 WHERE id = 1"),
-            ""
-        );
-        assert_eq!(tried("DELETE FROM orders WHERE id = 1"), "");
-    }
 }

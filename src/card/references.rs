@@ -1,0 +1,70 @@
+//! What a write to one table sets off in others: triggers, and foreign keys with an action.
+
+use super::keys::ForeignKey;
+use super::{Card, Trigger, name};
+
+/// A foreign key whose action writes to its own table when the table that it refers to changes.
+pub struct Cascade<'a> {
+    pub table: &'a str,
+    pub key: ForeignKey,
+    deletes: bool,
+}
+
+impl Trigger {
+    /// The name of the function that it calls, without its schema.
+    pub fn function(&self) -> String {
+        let call = self.definition.rsplit_once(" EXECUTE FUNCTION ").map_or("", |(_, call)| call);
+        name::last_part(call.split('(').next().unwrap_or_default())
+    }
+
+    /// `verb` is `INSERT`, `UPDATE` or `DELETE`.
+    pub fn fires_on(&self, verb: &str) -> bool {
+        self.enabled
+            && name::split_outside(&self.definition, ' ')
+                .iter()
+                .take_while(|word| **word != "ON")
+                .any(|word| *word == verb)
+    }
+}
+
+impl Card {
+    /// Those that a delete from a table sets off, directly or in turn.
+    pub fn cascades_of_delete(&self, table: &str) -> Vec<Cascade<'_>> {
+        let mut all = self.cascades_from(table, "DELETE");
+        let mut followed = vec![table];
+        while let Some(next) = all.iter().find(|cascade| cascade.deletes && !followed.contains(&cascade.table)) {
+            let next = next.table;
+            followed.push(next);
+            all.extend(self.cascades_from(next, "DELETE"));
+        }
+        all
+    }
+
+    /// `event` is `DELETE` or `UPDATE`.
+    pub fn cascades_from(&self, parent: &str, event: &str) -> Vec<Cascade<'_>> {
+        let [cascades, sets] = ["CASCADE", "SET "].map(|action| format!(" ON {event} {action}"));
+        let mut found = Vec::new();
+        for (table, relation) in &self.tables {
+            for (name, constraint) in &relation.constraints {
+                let deletes = constraint.definition.contains(&cascades);
+                if (deletes || constraint.definition.contains(&sets))
+                    && let Some(key) = constraint.foreign_key(name)
+                    && key.parent == parent
+                {
+                    found.push(Cascade { table, key, deletes });
+                }
+            }
+        }
+        found
+    }
+
+    /// A table, and those that it is a partition or an heir of.
+    pub fn with_ancestors<'a>(&'a self, table: &'a str) -> impl Iterator<Item = &'a str> {
+        let parent = |table: &&'a str| {
+            let relation = self.relation(table)?;
+            relation.partition_of.as_deref().or(relation.inherits.first().map(String::as_str))
+        };
+        // A hand-written card could make a table its own parent.
+        std::iter::successors(Some(table), parent).take(16)
+    }
+}

@@ -1,0 +1,166 @@
+//! The statements of a trial, and one run of them.
+
+use super::branches;
+use super::mentions::{Mentions, checks_rows};
+use crate::card::Card;
+use crate::observation::{Outcome, ServerError, SqlState};
+use crate::rehearsal::Sandbox;
+use crate::rehearsal::refusal::not_sent;
+use crate::rehearsal::session::{Answer, STATEMENT_TIMEOUT, SessionError};
+use crate::sql::script::Script;
+use crate::sql::{Statement, StatementKind};
+
+pub struct Course {
+    pub legs: Vec<Leg>,
+}
+
+pub struct Leg {
+    /// Among all the statements of the migrations.
+    pub position: usize,
+    pub statement: Statement,
+    pub mentions: Mentions,
+    ends_transaction: bool,
+    starts_file: bool,
+}
+
+/// Something to find out on the way.
+pub enum Lookout<'a> {
+    Nothing,
+    /// Which steps of the `DO` blocks run.
+    Branches,
+    /// What this query gives just before the leg at this index, and just after it.
+    Around(usize, &'a str),
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub end: End,
+    /// Each as the index of its leg and its own.
+    pub steps_taken: Vec<(usize, usize)>,
+    pub readings: Vec<String>,
+}
+
+#[derive(Default)]
+pub enum End {
+    #[default]
+    Passed,
+    /// At the leg with this index.
+    Failed(usize, Box<ServerError>),
+    /// The schema does not allow the rows.
+    NotPlanted,
+    TimedOut,
+}
+
+impl Course {
+    /// It ends once nothing more checks or writes rows, or before the first that cannot be sent.
+    pub fn new(scripts: &[&Script], card: &Card, search_path: &[String]) -> Self {
+        let mut all = Vec::new();
+        for script in scripts {
+            let first_of_file = all.len();
+            for transaction in &script.transactions {
+                for (number, statement) in (1..).zip(&transaction.statements) {
+                    let starts_file = all.len() == first_of_file;
+                    all.push((statement, transaction, number == transaction.statements.len(), starts_file));
+                }
+            }
+        }
+        let is_withheld = |statement| !matches!(not_sent(statement), None | Some(Outcome::Ran));
+        let sendable = all.iter().take_while(|(statement, ..)| !is_withheld(statement)).count();
+        let Some(last) = all[..sendable].iter().rposition(|(statement, ..)| checks_rows(statement)) else {
+            return Self { legs: Vec::new() };
+        };
+        // A write can leave trigger events pending that make the DDL after it fail.
+        let is_a_write = all[last].0.kind.is_data() || all[last].0.kind.runs_code();
+        let rest = all[last..sendable].iter().position(|(_, _, ends_transaction, _)| *ends_transaction || !is_a_write);
+        let length = rest.map_or(sendable, |rest| last + rest + 1);
+
+        let mut legs: Vec<Leg> = Vec::new();
+        let mut is_in_a_new_file = false;
+        for (position, (statement, transaction, ends_transaction, starts_file)) in
+            all.into_iter().enumerate().take(length)
+        {
+            is_in_a_new_file |= starts_file;
+            if transaction.rolls_back || has_no_bearing_on_rows(statement) {
+                if let Some(last) = legs.last_mut() {
+                    last.ends_transaction |= ends_transaction;
+                }
+                continue;
+            }
+            legs.push(Leg {
+                position,
+                statement: if transaction.wrapped { statement.clone() } else { statement.without_concurrently() },
+                mentions: Mentions::of(statement, card, search_path),
+                ends_transaction,
+                starts_file: std::mem::take(&mut is_in_a_new_file),
+            });
+        }
+        Self { legs }
+    }
+
+    pub fn leave_out(&mut self, index: usize) {
+        let gone = self.legs.remove(index);
+        if let Some(next) = self.legs.get_mut(index) {
+            next.starts_file |= gone.starts_file;
+        }
+    }
+}
+
+fn has_no_bearing_on_rows(statement: &Statement) -> bool {
+    use StatementKind::{Cluster, Comment, Privileges, Psql, Reindex, Vacuum};
+    matches!(statement.kind, Comment | Privileges | Psql | Vacuum | Reindex | Cluster)
+        || statement.starts_with("set transaction")
+}
+
+impl Sandbox {
+    /// `planting` changes the rows first. Only the machine's trouble and the engine's death outlast it.
+    pub(super) fn run_course(&mut self, course: &Course, planting: &str, lookout: &Lookout) -> Run {
+        let mut run = Run::default();
+        run.end = self.send_course(course, planting, lookout, &mut run).unwrap_or(End::TimedOut);
+        // Without an engine there is nothing to roll back.
+        let _ = self.session.batch("ROLLBACK");
+        run
+    }
+
+    fn send_course(&mut self, course: &Course, planting: &str, lookout: &Lookout, run: &mut Run) -> Answer<End> {
+        self.reconnect_if_needed()?;
+        self.session.batch("BEGIN")?;
+        if !planting.is_empty() && self.session.attempt(planting)?.is_err() {
+            return Ok(End::NotPlanted);
+        }
+        for (index, leg) in course.legs.iter().enumerate() {
+            if leg.starts_file {
+                let timeout = STATEMENT_TIMEOUT.as_millis();
+                self.session.batch(&format!("{} SET LOCAL statement_timeout = {timeout}", self.session_settings))?;
+            }
+            match self.send_leg(index, leg, lookout, run) {
+                Err(SessionError::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED => {
+                    return Ok(End::TimedOut);
+                }
+                Err(SessionError::Refused(error)) => return Ok(End::Failed(index, error)),
+                other => other?,
+            }
+        }
+        Ok(End::Passed)
+    }
+
+    fn send_leg(&mut self, index: usize, leg: &Leg, lookout: &Lookout, run: &mut Run) -> Answer<()> {
+        match lookout {
+            Lookout::Around(wanted, query) if *wanted == index => {
+                run.readings.push(self.session.draft_text(query)?);
+                self.session.run(&leg.statement)?;
+                run.readings.push(self.session.draft_text(query)?);
+            }
+            Lookout::Branches => match branches::branching_body(&leg.statement) {
+                Some(body) => {
+                    run.steps_taken.extend(self.run_announcing_steps(&body)?.into_iter().map(|step| (index, step)))
+                }
+                None => self.session.run(&leg.statement)?,
+            },
+            _ => self.session.run(&leg.statement)?,
+        }
+        if leg.ends_transaction {
+            self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;
+        }
+        Ok(())
+    }
+}

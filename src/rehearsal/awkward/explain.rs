@@ -1,0 +1,113 @@
+//! Puts a failure into words, with the help of what the server's message names.
+
+use regex::regex;
+
+use super::course::{Course, Leg};
+use super::oddity::{Kind, Oddity, Target};
+use super::propose::type_of;
+use crate::card::{Card, Column, name};
+use crate::observation::{RowFailure, ServerError, SqlState};
+use crate::sql::token::Class;
+use crate::sql::{counting, quote_literal};
+
+pub fn failure(oddity: &Oddity, error: ServerError, course: &Course, index: usize, base: &Card) -> RowFailure {
+    let target = target_of_cast(oddity, &error, course, index, base);
+    let column = crate::ledger::code(oddity.object());
+    let is_of_a_value =
+        !matches!(oddity.kind, Kind::Null | Kind::Duplicate | Kind::Lookalikes { .. } | Kind::Childless(_));
+    let cause = match error.sqlstate {
+        SqlState::FOREIGN_KEY_VIOLATION if is_of_a_value && oddity.kind != Kind::Matching => {
+            format!("a value in {column} that the table which it refers to lacks")
+        }
+        _ => oddity.cause(target.as_ref()),
+    };
+    let mut row = oddity.shown();
+    // Where an ordinary row failed, the message has its value.
+    if let (Kind::OddText { key: None }, Some(value)) = (&oddity.kind, error.quoted().last())
+        && error.sqlstate.is_in(&["22"])
+    {
+        row = row.replace(&quote_literal(super::oddity::ODD_TEXT), &quote_literal(value));
+    }
+    RowFailure {
+        object: oddity.object(),
+        fault: oddity.fault(),
+        cause,
+        row,
+        query: oddity.counting_query(target.as_ref()),
+        error,
+    }
+}
+
+fn target_of_cast(oddity: &Oddity, error: &ServerError, course: &Course, index: usize, base: &Card) -> Option<Target> {
+    let named = regex!(r"^invalid input (?:syntax for type|value for enum) ([^:]+)").captures(&error.message)?;
+    let value = oddity.text_expression();
+    let mut data_type = &named[1];
+    // Both kinds of JSON have one parser.
+    if data_type == "json" && course.legs[index].mentions.tokens.iter().any(|token| token.is("jsonb")) {
+        data_type = "jsonb";
+    }
+    let condition = if error.message.starts_with("invalid input value for enum") {
+        counting::is_none_of(&value, &labels(data_type, course, base)?)
+    } else {
+        counting::does_not_fit(&value, data_type, base)
+    };
+    Some(Target { name: data_type.to_owned(), condition })
+}
+
+/// Those of an enum that the migrations make, or else of one that is there.
+fn labels(data_type: &str, course: &Course, base: &Card) -> Option<Vec<String>> {
+    let wanted = name::last_part(data_type);
+    let mut statements = course.legs.iter().map(|leg| &leg.statement);
+    match statements.rfind(|statement| statement.starts_with("create type") && statement.mentions(&wanted)) {
+        Some(definition) => Some(
+            definition
+                .tokens
+                .iter()
+                .filter(|token| token.class == Class::String)
+                .map(|token| token.value.clone())
+                .collect(),
+        ),
+        None => base.types.iter().find(|(name, _)| name::last_part(name) == wanted)?.1.labels.clone(),
+    }
+}
+
+/// For a cast that fails on the invented rows as they are: the column that it most likely reads, and what is wrong there.
+pub fn ordinary_value(leg: &Leg, error: &ServerError, base: &Card) -> Option<Oddity> {
+    if !error.message.starts_with("invalid input") {
+        return None;
+    }
+    let retyped: Vec<String> = leg.statement.retypings().into_iter().map(|one| one.column).collect();
+    let is_cast = |column: &Column| {
+        let is_before_a_cast = |pair: &[crate::sql::token::Token]| {
+            pair[0].identifier() == Some(&column.name) && pair[1].is_one_of(&["::", "as"])
+        };
+        retyped.contains(&column.name) || leg.mentions.tokens.windows(2).any(is_before_a_cast)
+    };
+    let is_read_as_text = |column: &Column| match base.types.get(&column.data_type).and_then(|own| own.labels.as_ref())
+    {
+        Some(labels) => error.quoted().any(|value| labels.iter().any(|label| label == value)),
+        None => ["text", "character", "citext"].contains(&type_of(column, base).0),
+    };
+    leg.mentions.tables.iter().find_map(|table| {
+        let column = base.tables[table].columns.iter().find(|column| is_cast(column) && is_read_as_text(column))?;
+        Some(Oddity {
+            table: table.clone(),
+            columns: vec![column.name.clone()],
+            kind: Kind::OddText { key: None },
+            setting: Vec::new(),
+        })
+    })
+}
+
+/// The sizes at which a value most likely stops fitting, by the numbers in the message and the limits of integers.
+pub fn likely_limits(error: &ServerError) -> Vec<i64> {
+    let numbers = |text: &str| -> Vec<i64> {
+        regex!(r"\d+").find_iter(text).filter_map(|number| number.as_str().parse().ok()).collect()
+    };
+    let mut limits = numbers(&error.message);
+    // Its detail ends in "less than 10^8".
+    let digits = error.detail.as_deref().and_then(|detail| numbers(detail).pop());
+    limits.extend(digits.and_then(|digits| 10i64.checked_pow(digits.try_into().ok()?)).map(|limit| limit - 1));
+    limits.extend([i32::MAX.into(), i64::from(i16::MAX)]);
+    limits
+}

@@ -1,0 +1,177 @@
+//! Which existing tables and columns a statement names, and the values that it compares them with.
+
+use std::collections::BTreeSet;
+
+use crate::card::{Card, Relation, name};
+use crate::sql::bind::bind_statement;
+use crate::sql::bind::inner::inner_statements;
+use crate::sql::token::{self, Class, Token};
+use crate::sql::{Statement, StatementKind, quote_literal};
+
+#[derive(Default)]
+pub struct Mentions {
+    /// Those of the statement, and of the code and constraints that it sets off.
+    pub tokens: Vec<Token>,
+    pub tables: Vec<String>,
+    names: BTreeSet<String>,
+}
+
+/// A value that makes a comparison of the statement true.
+#[derive(Clone, PartialEq)]
+pub struct Match {
+    pub column: String,
+    pub value: String,
+    /// The comparison, as SQL.
+    pub condition: String,
+    /// It follows a `WHERE`, so only rows that match it meet the rest of the statement.
+    pub is_filter: bool,
+}
+
+/// Whether what existing rows hold could make it fail, or decide what it does.
+pub fn checks_rows(statement: &Statement) -> bool {
+    let has = |keywords: &[&str]| keywords.iter().any(|words| statement.contains(words));
+    match statement.kind {
+        StatementKind::Insert => has(&["select", "do update"]),
+        StatementKind::Alter => has(&[
+            "type",
+            "not null",
+            "check",
+            "unique",
+            "primary",
+            "references",
+            "validate",
+            "exclude",
+            "attach",
+            "generated",
+            "expression",
+        ]),
+        StatementKind::Create if statement.starts_with("create index") => {
+            // Only an expression can fail, and it has parentheses of its own.
+            statement.tokens.iter().filter(|token| token.is("(")).count() > 1
+        }
+        StatementKind::Create => {
+            let is_filled = statement.tokens.iter().take(4).any(|token| token.is_one_of(&["table", "materialized"]))
+                && has(&["select"]);
+            is_filled || statement.starts_with("create unique")
+        }
+        kind => kind.is_data() || kind.runs_code(),
+    }
+}
+
+impl Mentions {
+    pub fn of(statement: &Statement, card: &Card, search_path: &[String]) -> Self {
+        // A rename gives later statements another name for a column.
+        if !checks_rows(statement) && !statement.contains("rename") {
+            return Self::default();
+        }
+        // The strings in a block's body are its values, and may also be SQL that it executes.
+        let mut tokens = if statement.kind == StatementKind::Do {
+            token::open_strings(&statement.tokens)
+        } else {
+            statement.tokens.clone()
+        };
+        let bound = bind_statement(statement, card, search_path).and_then(Result::ok);
+        for inner in inner_statements(statement, bound.as_ref(), card, search_path).all {
+            tokens.extend(token::scan(&inner.sql).tokens);
+        }
+        let mut mentions = Self { tokens: without_references(tokens), ..Self::default() };
+        mentions.collect_names();
+        let tables = card.tables.keys().filter(|table| mentions.names.contains(&name::last_part(table)));
+        mentions.tables = tables.cloned().collect();
+        for table in &mentions.tables {
+            let named = card.tables[table].constraints.iter().filter(|(name, _)| mentions.names.contains(*name));
+            let checks = named.filter_map(|(_, constraint)| constraint.check_expression());
+            mentions.tokens.extend(checks.flat_map(|check| token::scan(check).tokens));
+        }
+        mentions.collect_names();
+        mentions
+    }
+
+    fn collect_names(&mut self) {
+        self.names = self.tokens.iter().filter_map(Token::identifier).map(str::to_owned).collect();
+    }
+
+    pub fn has_column(&self, column: &str) -> bool {
+        self.names.contains(column) || token::contains(&self.tokens, "select *") || token::contains(&self.tokens, ". *")
+    }
+
+    /// The keys that it takes out of a JSON column.
+    pub fn json_keys(&self, column: &str) -> BTreeSet<&str> {
+        let takes_a_key = |run: &&[Token]| {
+            run[0].identifier() == Some(column) && run[1].is_one_of(&["->", "->>"]) && run[2].class == Class::String
+        };
+        self.tokens.windows(3).filter(takes_a_key).map(|run| run[2].value.as_str()).collect()
+    }
+
+    pub fn matches(&self, table: &Relation) -> Vec<Match> {
+        let mut found = Vec::new();
+        let (mut is_filter, mut is_assignment) = (false, false);
+        for (position, token) in self.tokens.iter().enumerate() {
+            if token.is_one_of(&["where", "set", ";", "when", "if", "check", "select"]) {
+                is_filter = token.is("where");
+                is_assignment = token.is("set");
+            }
+            if let Some(column) = token.identifier().and_then(|name| table.column(name))
+                && !is_assignment
+            {
+                let spelled = name::sql(&column.name);
+                for (value, test) in matching_values(&self.tokens[position + 1..]) {
+                    let one =
+                        Match { column: column.name.clone(), value, condition: format!("{spelled} {test}"), is_filter };
+                    if !found.contains(&one) {
+                        found.push(one);
+                    }
+                }
+            }
+        }
+        found
+    }
+}
+
+/// A new foreign key reads its own columns. Those that it refers to are a key already.
+fn without_references(tokens: Vec<Token>) -> Vec<Token> {
+    let mut kept = Vec::new();
+    let mut rest = &tokens[..];
+    while let Some((token, after)) = rest.split_first() {
+        rest = after;
+        if token.is("references") {
+            rest = token::without_qualifier(rest).get(1..).unwrap_or_default();
+            if token::starts_with(rest, "(") {
+                rest = &rest[rest.iter().position(|token| token.is(")")).unwrap_or_default()..];
+            }
+        }
+        kept.push(token.clone());
+    }
+    kept
+}
+
+fn literal(token: &Token) -> Option<String> {
+    match token.class {
+        Class::String => Some(quote_literal(&token.value)),
+        Class::Number => Some(token.value.clone()),
+        _ => token.is_one_of(&["true", "false"]).then(|| token.value.clone()),
+    }
+}
+
+/// For the tokens after a column's name: values that pass the test there, each with that test.
+fn matching_values(tokens: &[Token]) -> Vec<(String, String)> {
+    const MOST_OF_A_LIST: usize = 4;
+    let equal = |token| literal(token).map(|value| (value.clone(), format!("= {value}")));
+    let [operator, operand, rest @ ..] = tokens else { return Vec::new() };
+    if token::starts_with(tokens, "is null") {
+        vec![("NULL".into(), "IS NULL".into())]
+    } else if token::starts_with(tokens, "in (") {
+        rest.iter().take_while(|token| !token.is(")")).step_by(2).map_while(equal).take(MOST_OF_A_LIST).collect()
+    } else if operator.is_one_of(&["=", "when"]) {
+        Vec::from_iter(equal(operand))
+    } else if operator.is_one_of(&["like", "ilike"]) && operand.class == Class::String {
+        let test = format!("{} {}", operator.value.to_uppercase(), quote_literal(&operand.value));
+        vec![(quote_literal(&operand.value.replace('%', "x").replace('\\', "")), test)]
+    } else if operator.is_one_of(&["<", "<=", ">", ">="]) && operand.class == Class::Number {
+        let step = if operator.value.starts_with('<') { -1.0 } else { 1.0 };
+        let beyond = operand.value.parse::<f64>().ok().map(|number| (number + step).to_string());
+        Vec::from_iter(beyond.map(|value| (value, format!("{} {}", operator.value, operand.value))))
+    } else {
+        Vec::new()
+    }
+}

@@ -1,0 +1,236 @@
+//! One way in which rows can be awkward: how to make such rows, what to call them, and how to count them in production.
+
+use super::mentions::Match;
+use crate::card::keys::ForeignKey;
+use crate::card::name::{self, QualifiedName, qualified_sql};
+use crate::ledger::{code, code_list};
+use crate::observation::RowFault;
+use crate::rehearsal::rows::with_triggers_off;
+use crate::sql::{counting, quote_literal};
+
+/// Invented keys from 1 to 10 lie in any range that a batch starts with, so these rows are the ones to change.
+pub const ROWS_FOR_ODDITIES: usize = 10;
+pub const ODD_TEXT: &str = "n/a";
+
+#[derive(Clone, PartialEq)]
+pub struct Oddity {
+    pub table: String,
+    pub columns: Vec<String>,
+    pub kind: Kind,
+    /// What the rows hold besides, so that a statement's filter lets them through.
+    pub setting: Vec<Match>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Kind {
+    /// Nothing but the setting.
+    Matching,
+    Null,
+    /// A row that this key refers to has none that refers to it.
+    Childless(ForeignKey),
+    Duplicate,
+    /// Two values that this function makes equal.
+    Lookalikes {
+        values: [&'static str; 2],
+        function: &'static str,
+        difference: &'static str,
+    },
+    /// Text that is no number, date or JSON, in the column or under this key of it.
+    OddText {
+        key: Option<String>,
+    },
+    /// Text of this length.
+    Long(i64),
+    Large(i64),
+    Value {
+        value: String,
+        words: String,
+        condition: String,
+    },
+}
+
+/// What a value could not be cast to, with the condition that finds others like it.
+pub struct Target {
+    pub name: String,
+    pub condition: String,
+}
+
+/// The row at a place among those that this transaction has not changed.
+fn row_at(table: &str, place: usize) -> String {
+    format!(
+        "(tableoid, ctid) = (SELECT tableoid, ctid FROM {table} WHERE age(xmin) > 0 ORDER BY 1, 2 OFFSET {place} LIMIT 1)"
+    )
+}
+
+/// The SQL that gives each oddity rows of its own.
+pub fn planting(oddities: &[&Oddity]) -> String {
+    let mut changes = Vec::new();
+    for (number, oddity) in oddities.iter().enumerate() {
+        let earlier = oddities[..number].iter().filter(|other| other.table == oddity.table);
+        changes.extend(oddity.changes(earlier.map(|other| other.row_count()).sum()));
+    }
+    // A row that is changed loses its place, so the last go first.
+    changes.reverse();
+    if changes.is_empty() { String::new() } else { with_triggers_off(&changes.concat()) }
+}
+
+impl Oddity {
+    pub fn row_count(&self) -> usize {
+        if matches!(self.kind, Kind::Null | Kind::Duplicate | Kind::Lookalikes { .. }) { 2 } else { 1 }
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.table == other.table && other.columns.iter().all(|column| self.columns.contains(column))
+    }
+
+    /// The value of its column in its first or second row.
+    fn value(&self, row: usize) -> Option<String> {
+        Some(match &self.kind {
+            Kind::Null => "NULL".into(),
+            Kind::Lookalikes { values, .. } => quote_literal(values[row]),
+            Kind::OddText { key: None } => quote_literal(ODD_TEXT),
+            Kind::OddText { key: Some(key) } => quote_literal(&serde_json::json!({ key: ODD_TEXT }).to_string()),
+            Kind::Long(length) => format!("repeat('x', {length})"),
+            Kind::Large(number) => number.to_string(),
+            Kind::Value { value, .. } => value.clone(),
+            Kind::Matching | Kind::Childless(_) | Kind::Duplicate => return None,
+        })
+    }
+
+    fn assignments(&self, row: usize) -> Vec<String> {
+        let own = self.value(row).map(|value| (&self.columns[0], value));
+        let all = own.into_iter().chain(self.setting.iter().map(|one| (&one.column, one.value.clone())));
+        all.map(|(column, value)| format!("{} = {value}", name::sql(column))).collect()
+    }
+
+    fn changes(&self, first_place: usize) -> Vec<String> {
+        let table = qualified_sql(&self.table);
+        if matches!(self.kind, Kind::Childless(_)) {
+            return vec![format!("DELETE FROM {table} WHERE {};", row_at(&table, first_place))];
+        }
+        let mut changes = Vec::new();
+        for row in 0..self.row_count() {
+            let mut assignments = self.assignments(row);
+            if self.kind == Kind::Duplicate && row == 1 {
+                let columns = self.spelled_columns().join(", ");
+                assignments.push(format!(
+                    "({columns}) = (SELECT {columns} FROM {table} WHERE {})",
+                    row_at(&table, first_place)
+                ));
+            }
+            if !assignments.is_empty() {
+                changes.push(format!(
+                    "UPDATE {table} SET {} WHERE {};",
+                    assignments.join(", "),
+                    row_at(&table, first_place + row)
+                ));
+            }
+        }
+        changes
+    }
+
+    fn spelled_columns(&self) -> Vec<String> {
+        self.columns.iter().map(|column| name::sql(column)).collect()
+    }
+
+    /// The expression whose text is odd.
+    pub fn text_expression(&self) -> String {
+        let column = name::sql(&self.columns[0]);
+        match &self.kind {
+            Kind::OddText { key: Some(key) } => format!("({column} ->> {})", quote_literal(key)),
+            _ => column,
+        }
+    }
+
+    pub fn object(&self) -> QualifiedName {
+        match &self.columns[..] {
+            [column] => (&name::member(&self.table, column)).into(),
+            _ => (&self.table).into(),
+        }
+    }
+
+    pub fn fault(&self) -> RowFault {
+        match self.kind {
+            Kind::Null if self.setting.is_empty() => RowFault::Null,
+            Kind::Duplicate if self.setting.is_empty() => RowFault::Duplicate,
+            _ => RowFault::Other,
+        }
+    }
+
+    pub fn cause(&self, target: Option<&Target>) -> String {
+        let column = code(self.object());
+        let filter = code(self.setting_conditions().join(" AND "));
+        let cause = match (&self.kind, target) {
+            (Kind::Matching, _) => return format!("a row of {} with {filter}", code(&self.table)),
+            (Kind::Null, _) => format!("a NULL in {column}"),
+            (Kind::Childless(key), _) => {
+                format!("a row of {} to which none of {} refers", code(&key.parent), code(&self.table))
+            }
+            (Kind::Duplicate, _) => {
+                format!("two rows of {} with the same {}", code(&self.table), code_list(&self.columns))
+            }
+            (Kind::Lookalikes { difference, .. }, _) => {
+                format!("two values of {column} that differ only in {difference}")
+            }
+            (Kind::OddText { .. }, Some(target)) => {
+                format!("a value in {column} that is no valid {}", code(&target.name))
+            }
+            (Kind::OddText { .. }, None) => format!("text that it does not expect in {column}"),
+            (Kind::Long(length), _) => format!("a value of {length} characters or more in {column}"),
+            (Kind::Large(number), _) => format!("a value of {number} or more in {column}"),
+            (Kind::Value { words, .. }, _) => format!("{words} in {column}"),
+        };
+        if self.setting.is_empty() { cause } else { format!("{cause} where {filter}") }
+    }
+
+    fn setting_conditions(&self) -> Vec<String> {
+        self.setting.iter().map(|one| one.condition.clone()).collect()
+    }
+
+    /// The values that matter in its rows.
+    pub fn shown(&self) -> String {
+        let row = |number| format!("({})", self.assignments(number).join(", "));
+        match &self.kind {
+            Kind::Childless(key) => format!("no row with a parent's ({})", key.columns.join(", ")),
+            Kind::Duplicate => format!("({}) twice", self.spelled_columns().join(", ")),
+            Kind::Lookalikes { .. } => format!("{} and {}", row(0), row(1)),
+            _ => row(0),
+        }
+    }
+
+    /// `None` where nothing is known of the other values that would fail.
+    pub fn counting_query(&self, target: Option<&Target>) -> Option<String> {
+        let mut conditions = self.setting_conditions();
+        let columns = self.spelled_columns();
+        match &self.kind {
+            Kind::Matching => {}
+            Kind::Null => conditions.push(format!("{} IS NULL", columns[0])),
+            Kind::Childless(key) => return Some(self.childless_parents(key)),
+            Kind::Duplicate => {
+                conditions.extend(columns.iter().map(|column| format!("{column} IS NOT NULL")));
+                return Some(counting::groups(&self.table, &conditions, &columns, "*"));
+            }
+            Kind::Lookalikes { function, .. } => {
+                let key = format!("{function}({})", columns[0]);
+                return Some(counting::groups(&self.table, &conditions, &[key], &format!("DISTINCT {}", columns[0])));
+            }
+            Kind::OddText { .. } => conditions.push(target?.condition.clone()),
+            Kind::Long(length) => conditions.push(format!("length({}) >= {length}", columns[0])),
+            Kind::Large(number) => conditions.push(format!("{} >= {number}", columns[0])),
+            Kind::Value { condition, .. } => conditions.push(condition.clone()),
+        }
+        Some(counting::rows_where(&self.table, &conditions))
+    }
+
+    fn childless_parents(&self, key: &ForeignKey) -> String {
+        let equal =
+            |(own, other): (&String, &String)| format!("child.{} = parent.{}", name::sql(own), name::sql(other));
+        let refers: Vec<String> = key.columns.iter().zip(&key.parent_columns).map(equal).collect();
+        format!(
+            "SELECT count(*) FROM {} parent\n  WHERE NOT EXISTS (SELECT FROM {} child WHERE {});",
+            qualified_sql(&key.parent),
+            qualified_sql(&self.table),
+            refers.join(" AND ")
+        )
+    }
+}

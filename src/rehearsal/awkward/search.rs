@@ -1,0 +1,238 @@
+//! Finds the awkward rows on which a statement fails. Many go into one trial, and a trial that fails is halved.
+
+use std::time::{Duration, Instant};
+
+use super::course::{Course, End, Lookout, Run};
+use super::explain;
+use super::oddity::{Kind, Oddity, ROWS_FOR_ODDITIES, planting};
+use super::propose::Proposal;
+use crate::card::name;
+use crate::error::Result;
+use crate::observation::{RowTrials, ServerError, SqlState};
+use crate::rehearsal::session::Answer;
+use crate::rehearsal::{Renew, Sandbox};
+
+/// Over all the trials of one review.
+const MOST_STATEMENTS: usize = 1500;
+const MOST_SLOW_TRIALS: usize = 3;
+const SLOW: Duration = Duration::from_secs(2);
+const MOST_FAILURES_OF_A_STATEMENT: usize = 4;
+
+pub struct Search<'s, 'r> {
+    pub sandbox: &'s mut Sandbox,
+    renew: Renew<'r>,
+    pub course: Course,
+    pub results: &'s mut [RowTrials],
+    statements_sent: usize,
+    slow_trials: usize,
+    /// Whether some trial gave no answer.
+    has_gaps: bool,
+    /// Those that have been found to fail.
+    culprits: Vec<Oddity>,
+}
+
+impl<'s, 'r> Search<'s, 'r> {
+    pub fn new(sandbox: &'s mut Sandbox, renew: Renew<'r>, course: Course, results: &'s mut [RowTrials]) -> Self {
+        Self {
+            sandbox,
+            renew,
+            course,
+            results,
+            statements_sent: 0,
+            slow_trials: 0,
+            has_gaps: false,
+            culprits: Vec::new(),
+        }
+    }
+
+    /// Once the budget is spent, every trial ends as if it had timed out.
+    pub fn run(&mut self, planting: &str, lookout: &Lookout) -> Result<Run> {
+        if self.statements_sent > MOST_STATEMENTS || self.slow_trials >= MOST_SLOW_TRIALS {
+            self.has_gaps = true;
+            return Ok(Run { end: End::TimedOut, ..Run::default() });
+        }
+        self.statements_sent += self.course.legs.len() + 1;
+        let began = Instant::now();
+        let run = self.sandbox.run_course(&self.course, planting, lookout);
+        if matches!(run.end, End::TimedOut) || began.elapsed() > SLOW {
+            self.slow_trials += 1;
+        }
+        self.sandbox.recover(self.renew)?;
+        Ok(run)
+    }
+
+    pub fn find_failures(&mut self, proposal: &Proposal) -> Result<()> {
+        self.cut_to_what_runs_on_ordinary_rows()?;
+        if self.course.legs.iter().all(|leg| leg.mentions.tables.is_empty()) {
+            return Ok(());
+        }
+        let allowed = self.sandbox.allowed(&proposal.oddities).unwrap_or_default();
+        self.sandbox.recover(self.renew)?;
+        for pack in packs(&allowed) {
+            self.explore(&pack)?;
+        }
+        for (index, leg) in self.course.legs.iter().enumerate() {
+            let was_tried = |table: &String| allowed.iter().any(|oddity| oddity.table == *table);
+            let is_tidied = |table: &&String| {
+                self.course.legs[..index]
+                    .iter()
+                    .any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
+            };
+            let result = &mut self.results[leg.position];
+            result.are_complete = !self.has_gaps && !proposal.is_cut_short && leg.mentions.tables.iter().any(was_tried);
+            result.spared_columns = proposal.spared_columns.clone();
+            result.tidied_tables = leg.mentions.tables.iter().filter(is_tidied).map(Into::into).collect();
+        }
+        Ok(())
+    }
+
+    /// A plain write that fails is left out. What follows any other failure cannot be reached.
+    fn cut_to_what_runs_on_ordinary_rows(&mut self) -> Result<()> {
+        while !self.course.legs.is_empty() {
+            match self.run("", &Lookout::Nothing)?.end {
+                End::Passed => break,
+                End::Failed(index, error) => {
+                    if let Some(oddity) = explain::ordinary_value(&self.course.legs[index], &error, &self.sandbox.base)
+                    {
+                        self.record(&oddity, index, *error)?;
+                    }
+                    if self.course.legs[index].statement.kind.is_plain_write() {
+                        self.course.leave_out(index);
+                    } else {
+                        self.course.legs.truncate(index);
+                    }
+                }
+                End::NotPlanted | End::TimedOut => self.course.legs.clear(),
+            }
+        }
+        Ok(())
+    }
+
+    fn explore(&mut self, oddities: &[&Oddity]) -> Result<()> {
+        let open: Vec<&Oddity> = oddities.iter().copied().filter(|oddity| !self.is_settled(oddity)).collect();
+        if open.is_empty() {
+            return Ok(());
+        }
+        match (self.run(&planting(&open), &Lookout::Nothing)?.end, &open[..]) {
+            (End::Passed, _) | (End::NotPlanted, [_]) => {}
+            (End::TimedOut, [_]) => self.has_gaps = true,
+            (End::Failed(index, error), [oddity]) => {
+                self.culprits.push((*oddity).clone());
+                // A guard that raises an error is its author's own check of the rows. A deleted row leaves orphans behind.
+                let is_ours =
+                    matches!(oddity.kind, Kind::Childless(_)) && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;
+                if !error.is_raised && !error.is_about_the_engine() && !is_ours {
+                    let least = self.least_that_fails(oddity, &error)?;
+                    self.record(&least, index, *error)?;
+                }
+            }
+            _ => {
+                let (first, second) = open.split_at(open.len() / 2);
+                self.explore(first)?;
+                self.explore(second)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it would most likely fail as one that has been found did.
+    fn is_settled(&self, oddity: &Oddity) -> bool {
+        let is_of_a_value =
+            |kind: &Kind| !matches!(kind, Kind::Null | Kind::Matching | Kind::Childless(_) | Kind::Duplicate);
+        self.culprits.iter().any(|culprit| {
+            let is_alike = oddity.kind == culprit.kind || is_of_a_value(&oddity.kind) && is_of_a_value(&culprit.kind);
+            let has_its_setting =
+                culprit.kind == Kind::Matching && oddity.table == culprit.table && oddity.setting == culprit.setting;
+            has_its_setting || is_alike && oddity.is_within(culprit)
+        })
+    }
+
+    /// For a value that is too long or too large, the least such value, so that the counting query finds them all.
+    fn least_that_fails(&mut self, oddity: &Oddity, error: &ServerError) -> Result<Oddity> {
+        let (mut fails, with_size): (i64, fn(i64) -> Kind) = match oddity.kind {
+            Kind::Long(length) if error.sqlstate == SqlState::STRING_DATA_RIGHT_TRUNCATION => (length, Kind::Long),
+            Kind::Large(number) if error.sqlstate == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => (number, Kind::Large),
+            _ => return Ok(oddity.clone()),
+        };
+        let sized = |size| Oddity { kind: with_size(size), ..oddity.clone() };
+        let mut passes = 0;
+        // The usual limits are tried first, which spares most of the halving.
+        let mut likely = explain::likely_limits(error).into_iter().flat_map(|limit| [limit, limit + 1]);
+        while fails - passes > 1 {
+            let size = likely.find(|size| (passes + 1..fails).contains(size)).unwrap_or(passes + (fails - passes) / 2);
+            match self.run(&planting(&[&sized(size)]), &Lookout::Nothing)?.end {
+                End::Failed(_, again) if again.sqlstate == error.sqlstate => fails = size,
+                End::TimedOut => break,
+                _ => passes = size,
+            }
+        }
+        Ok(sized(fails))
+    }
+
+    fn record(&mut self, oddity: &Oddity, index: usize, error: ServerError) -> Result<()> {
+        let mut failure = explain::failure(oddity, error, &self.course, index, &self.sandbox.base);
+        let failures = &mut self.results[self.course.legs[index].position].failures;
+        let is_known = failures.iter().any(|known| {
+            let is_about_one_value = known.error.sqlstate.is_in(&["22"]);
+            known.error.message == failure.error.message && (known.object == failure.object || !is_about_one_value)
+        });
+        if is_known || failures.len() >= MOST_FAILURES_OF_A_STATEMENT {
+            return Ok(());
+        }
+        if let Some(query) = &failure.query
+            && self.sandbox.session.parse(query).is_err()
+        {
+            failure.query = None;
+        }
+        failures.push(failure);
+        self.sandbox.recover(self.renew)
+    }
+}
+
+/// In their order, as many at a time as each table has rows for.
+fn packs<'o>(oddities: &[&'o Oddity]) -> Vec<Vec<&'o Oddity>> {
+    let mut packs: Vec<Vec<&Oddity>> = Vec::new();
+    for oddity in oddities {
+        let has_room = |pack: &&mut Vec<&Oddity>| {
+            let taken: usize =
+                pack.iter().filter(|other| other.table == oddity.table).map(|other| other.row_count()).sum();
+            taken + oddity.row_count() <= ROWS_FOR_ODDITIES
+        };
+        match packs.last_mut().filter(has_room) {
+            Some(pack) => pack.push(oddity),
+            None => packs.push(vec![oddity]),
+        }
+    }
+    packs
+}
+
+impl Sandbox {
+    /// Those for which there are rows, and that no constraint refuses.
+    fn allowed<'o>(&mut self, oddities: &'o [Oddity]) -> Answer<Vec<&'o Oddity>> {
+        let has_rows = |oddity: &&Oddity| {
+            let table = &self.base.tables[&oddity.table];
+            table.partition_by.is_some() || self.contents.rows.get(&table.id).is_some_and(|rows| *rows > 1)
+        };
+        let with_rows: Vec<&Oddity> = oddities.iter().filter(has_rows).collect();
+        let mut allowed = Vec::new();
+        for pack in packs(&with_rows) {
+            if self.can_plant(&pack)? {
+                allowed.extend(pack);
+                continue;
+            }
+            for oddity in pack {
+                if self.can_plant(&[oddity])? {
+                    allowed.push(oddity);
+                }
+            }
+        }
+        Ok(allowed)
+    }
+
+    fn can_plant(&mut self, oddities: &[&Oddity]) -> Answer<bool> {
+        self.reconnect_if_needed()?;
+        let planted = self.session.draft_text(&format!("BEGIN; {}", planting(oddities)));
+        self.session.batch("ROLLBACK")?;
+        Ok(planted.is_ok())
+    }
+}

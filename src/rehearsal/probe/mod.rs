@@ -1,0 +1,232 @@
+//! Uses what a change touches as a client would. The same probes go to the schema before the migrations and after them.
+
+mod function;
+mod relation;
+pub mod touched;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regex::regex;
+
+use super::session::{Answer, STATEMENT_TIMEOUT, SessionError};
+use super::{Renew, Sandbox, rows};
+use crate::card::{Card, name};
+use crate::error::Result;
+use crate::observation::{Action, Attempt, Probe, Reply, Sender, SqlState};
+use crate::settings::Platform;
+use crate::sql::quote_literal;
+use touched::{Subjects, Touched};
+
+/// The embedded engine does not survive many more errors in one transaction.
+const MOST_PROBES: usize = 700;
+const MOST_ROLES: usize = 6;
+/// After this many probes have met the deadline, the rest are not sent.
+const MOST_TIMEOUTS: usize = 4;
+const FIRST_UUID: &str = "00000000-0000-4000-8000-000000000001";
+
+/// What the probes gave on one schema.
+#[derive(Default)]
+pub struct Survey {
+    pub subjects: Subjects,
+    pub attempts: BTreeMap<Probe, Attempt>,
+    /// All that exist, whether or not they have a grant.
+    pub roles: BTreeSet<String>,
+    /// The subjects that got no probes, or not all: there were too many, or no row could be invented.
+    pub passed_over: BTreeSet<String>,
+    timeouts: usize,
+}
+
+/// A probe with its SQL.
+struct Errand {
+    action: Action,
+    /// Ours, which makes room for it.
+    preparation: String,
+    sql: String,
+    unsupplied: Vec<String>,
+}
+
+impl Errand {
+    fn new(action: Action, sql: String) -> Self {
+        Self { action, preparation: String::new(), sql, unsupplied: Vec::new() }
+    }
+}
+
+impl Sandbox {
+    /// Nothing that it does is kept.
+    pub fn survey(
+        &mut self,
+        subjects: Subjects,
+        touched: &Touched,
+        platform: Option<&Platform>,
+        renew: Renew,
+    ) -> Result<Survey> {
+        let mut survey = Survey { subjects, ..Survey::default() };
+        while !survey.subjects.is_empty() {
+            let timeouts = survey.timeouts;
+            let sent = self.send_probes(&mut survey, touched, platform);
+            // Without an engine there is nothing to roll back.
+            let _ = self.session.batch("ROLLBACK");
+            self.recover(renew)?;
+            // A probe that cost us the engine has its answer, so the next round goes on after it.
+            if sent.is_ok() || survey.timeouts == timeouts {
+                break;
+            }
+        }
+        Ok(survey)
+    }
+
+    fn send_probes(&mut self, survey: &mut Survey, touched: &Touched, platform: Option<&Platform>) -> Answer<()> {
+        let card = self.card();
+        if self.session.has_met_many_errors() {
+            self.session.reconnect()?;
+        }
+        self.reset_session()?;
+        self.session.batch(&format!("BEGIN; SET LOCAL statement_timeout = {}", STATEMENT_TIMEOUT.as_millis()))?;
+        survey.roles = self.join_roles(platform)?;
+        let settings = application_settings(&card, &survey.subjects);
+        let _ = self.session.attempt(&format!("{settings} {}", platform.map_or("", |platform| platform.signing_in)))?;
+        self.fill_empty_tables(&card, &survey.subjects.relations)?;
+        for subject in survey.subjects.relations.clone() {
+            self.probe_relation(&subject, touched, platform, survey)?;
+        }
+        for signature in survey.subjects.functions.clone() {
+            self.probe_function(&signature, touched, survey)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the roles that the history has made, and lets the session take each one's place.
+    fn join_roles(&mut self, platform: Option<&Platform>) -> Answer<BTreeSet<String>> {
+        let roles: Option<BTreeSet<String>> = self.session.json(
+            "SELECT json_agg(rolname) FROM pg_catalog.pg_roles WHERE oid >= 16384 AND NOT rolsuper AND rolname <> current_user",
+        )?;
+        let mut roles = roles.unwrap_or_default();
+        roles.retain(|role| platform.is_none_or(|platform| role != platform.unrestricted_role));
+        for role in &roles {
+            // If this is refused, so is the change of role, and the probes as that role give nothing.
+            let _ = self.session.attempt(&format!("GRANT {} TO CURRENT_USER", name::quote(role)))?;
+        }
+        Ok(roles)
+    }
+
+    /// New tables have no rows yet. They get some here, and so do the partitions and the empty parents that those need.
+    fn fill_empty_tables(&mut self, card: &Card, subjects: &BTreeSet<String>) -> Answer<()> {
+        let tables: Vec<String> =
+            subjects.iter().filter(|subject| card.tables.contains_key(*subject)).cloned().collect();
+        let mut empty = rows::with_all_that_they_need(card, &tables);
+        let counts = rows::count(&mut self.session, card, &empty)?;
+        empty.retain(|table| counts.get(&card.tables[table].id) == Some(&0));
+        if !empty.is_empty() {
+            rows::seed(&mut self.session, card, &empty)?;
+        }
+        Ok(())
+    }
+
+    /// Those of the roles for which a test such as `has_table_privilege(role, ...)` holds.
+    fn roles_where(&mut self, roles: &BTreeSet<String>, test: &str) -> Answer<Vec<Sender>> {
+        if roles.is_empty() {
+            return Ok(Vec::new());
+        }
+        let names: Vec<String> = roles.iter().map(|role| quote_literal(role)).collect();
+        let query = format!("SELECT json_agg(role) FROM unnest(ARRAY[{}]::name[]) role WHERE {test}", names.join(", "));
+        let chosen: Vec<String> =
+            self.session.attempt(&query)?.ok().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        Ok(chosen.into_iter().map(Sender::Role).collect())
+    }
+
+    /// Sends each errand that has no answer yet. `become_sender` is the SQL that takes the sender's place.
+    fn run_errands(
+        &mut self,
+        subject: &str,
+        of_rows: i64,
+        senders: &[(Sender, String)],
+        errands: &[Errand],
+        survey: &mut Survey,
+    ) -> Answer<()> {
+        for (number, (sender, become_sender)) in senders.iter().enumerate() {
+            for errand in errands {
+                let probe = Probe { subject: subject.into(), sender: sender.clone(), action: errand.action.clone() };
+                if survey.attempts.contains_key(&probe) {
+                    continue;
+                }
+                let mut reply = Ok(Reply::Unknown);
+                if number < MOST_ROLES && survey.attempts.len() < MOST_PROBES && survey.timeouts < MOST_TIMEOUTS {
+                    reply = self.send_errand(errand, become_sender);
+                } else {
+                    survey.passed_over.insert(subject.to_owned());
+                }
+                let is_cancelled =
+                    matches!(&reply, Ok(Reply::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED);
+                let has_timed_out = is_cancelled || reply.is_err();
+                survey.timeouts += usize::from(has_timed_out);
+                let answer = if has_timed_out { Reply::Unknown } else { reply.clone()? };
+                survey
+                    .attempts
+                    .insert(probe, Attempt { reply: answer, of_rows, unsupplied: errand.unsupplied.clone() });
+                reply?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_errand(&mut self, errand: &Errand, become_sender: &str) -> Answer<Reply> {
+        let reply =
+            match self.session.draft_text(&format!("SAVEPOINT sqlvouch_probe; {} {become_sender}", errand.preparation))
+            {
+                Ok(_) => match self.reply_to(errand) {
+                    Err(SessionError::Refused(error)) => Reply::Refused(error),
+                    other => other?,
+                },
+                Err(SessionError::Refused(_)) => Reply::Unknown,
+                Err(lost) => return Err(lost),
+            };
+        self.session.batch("ROLLBACK TO sqlvouch_probe; RELEASE sqlvouch_probe")?;
+        Ok(reply)
+    }
+
+    fn reply_to(&mut self, errand: &Errand) -> Answer<Reply> {
+        match errand.action {
+            Action::Read | Action::CountValues(_) | Action::Filter(_) => {
+                Ok(self.session.draft_text(&errand.sql)?.parse().map_or(Reply::Unknown, Reply::Rows))
+            }
+            Action::DrawKey(_) => {
+                let answer = serde_json::from_str(&self.session.draft_text(&errand.sql)?);
+                Ok(match answer {
+                    Ok((next, true, is_itself_taken)) => Reply::KeyInUse { next, is_itself_taken },
+                    Ok(_) => Reply::Rows(0),
+                    Err(_) => Reply::Unknown,
+                })
+            }
+            Action::Call => self.session.count_rows(&errand.sql).map(|_| Reply::Rows(1)),
+            _ => {
+                let rows = self.session.count_rows(&errand.sql)?;
+                self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;
+                Ok(Reply::Rows(rows))
+            }
+        }
+    }
+}
+
+fn as_role(sender: Sender) -> (Sender, String) {
+    let sql = match &sender {
+        Sender::Role(role) => format!("SET LOCAL ROLE {};", name::quote(role)),
+        _ => String::new(),
+    };
+    (sender, sql)
+}
+
+/// Policies and triggers read settings that the application makes, such as its tenant. Each gets the first invented value.
+fn application_settings(card: &Card, subjects: &Subjects) -> String {
+    let policies = subjects.relations.iter().filter_map(|name| card.relation(name)).flat_map(touched::definitions);
+    let functions = card.functions.values().map(|function| function.definition.as_str());
+    let mut values = BTreeMap::new();
+    for text in policies.chain(functions).filter(|text| text.contains("current_setting")) {
+        for found in regex!(r"current_setting\('(\w+\.[\w.]+)'([^\n=]{0,40})").captures_iter(text) {
+            let value = values.entry(found[1].to_owned()).or_insert("1");
+            if found[2].contains("uuid") {
+                *value = FIRST_UUID;
+            }
+        }
+    }
+    values.iter().map(|(name, value)| format!("SELECT set_config('{name}', '{value}', true);")).collect()
+}

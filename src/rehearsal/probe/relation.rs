@@ -1,0 +1,280 @@
+//! Reads and writes a table or a view.
+//!
+//! The row to insert is one of the table's own, taken out just before. So it meets every key and check that the table has.
+
+use super::touched::Touched;
+use super::{Errand, Survey, as_role};
+use crate::card::name::{self, qualified_sql};
+use crate::card::{Column, Relation};
+use crate::observation::{Action, Sender};
+use crate::rehearsal::Sandbox;
+use crate::rehearsal::rows::with_triggers_off;
+use crate::rehearsal::session::Answer;
+use crate::settings::Platform;
+use crate::sql::{quote_literal, token};
+
+#[derive(serde::Deserialize)]
+struct Row {
+    /// The condition that finds it.
+    address: String,
+    /// As text, one for each column.
+    values: Vec<Option<String>>,
+}
+
+/// One table or view, and the SQL of its probes.
+struct Subject<'a> {
+    name: &'a str,
+    sql_name: String,
+    relation: &'a Relation,
+    /// What had its name before the pull request.
+    old: Option<&'a Relation>,
+    /// Two, unless it has fewer.
+    rows: Vec<Row>,
+}
+
+impl Sandbox {
+    pub(super) fn probe_relation(
+        &mut self,
+        name: &str,
+        touched: &Touched,
+        platform: Option<&Platform>,
+        survey: &mut Survey,
+    ) -> Answer<()> {
+        let (card, base) = (self.card(), self.base.clone());
+        let Some(relation) = card.relation(name) else { return Ok(()) };
+        let mut subject =
+            Subject { name, sql_name: qualified_sql(name), relation, old: base.relation(name), rows: Vec::new() };
+        let migrator = [as_role(Sender::Migrator)];
+        self.run_errands(name, 0, &migrator, &[subject.read()], survey)?;
+        let read = crate::observation::Probe { subject: name.into(), sender: Sender::Migrator, action: Action::Read };
+        let of_rows = survey.attempts.get(&read).and_then(|attempt| attempt.reply.rows_reached()).unwrap_or(0);
+        if relation.query.is_none() {
+            subject.rows = self
+                .session
+                .attempt(&subject.sample())?
+                .ok()
+                .and_then(|json| serde_json::from_str(&json).ok())
+                .unwrap_or_default();
+            if subject.rows.is_empty() && relation.partition_by.is_none() {
+                survey.passed_over.insert(name.to_owned());
+            }
+        }
+        self.run_errands(name, of_rows, &migrator, &subject.errands_of_migrator(touched), survey)?;
+
+        let literal = quote_literal(&subject.sql_name);
+        let has_a_grant = format!(
+            "has_any_column_privilege(role, {literal}, 'SELECT, INSERT, UPDATE') OR has_table_privilege(role, {literal}, 'DELETE')"
+        );
+        let mut senders: Vec<_> = self.roles_where(&survey.roles, &has_a_grant)?.into_iter().map(as_role).collect();
+        if platform.is_none() {
+            senders.extend(subject.stand_in_for_owner());
+        }
+        self.run_errands(name, of_rows, &senders, &subject.errands_of_roles(), survey)
+    }
+}
+
+fn is_writable(column: &Column) -> bool {
+    column.generated != Some(true) && column.generation.as_deref() != Some("ALWAYS AS IDENTITY")
+}
+
+impl Subject<'_> {
+    fn sample(&self) -> String {
+        let values: Vec<String> =
+            self.relation.columns.iter().map(|column| format!("{}::text", name::sql(&column.name))).collect();
+        // The first invented row belongs to the user and the tenant that probes sign in as.
+        let key = self.relation.unique_keys().into_iter().next().map(|(_, columns)| columns).unwrap_or_default();
+        let order: String = key.iter().map(|column| format!("own.{}, ", name::sql(column))).collect();
+        format!(
+            "SELECT json_agg(sample) FROM (SELECT format('tableoid = %s AND ctid = %L', tableoid, ctid) AS address, \
+             ARRAY[{}]::text[] AS values FROM {} own ORDER BY {order} tableoid, ctid LIMIT 2) sample",
+            values.join(", "),
+            self.sql_name
+        )
+    }
+
+    fn read(&self) -> Errand {
+        Errand::new(Action::Read, format!("SELECT count(whole.*::text) FROM {} whole", self.sql_name))
+    }
+
+    fn errands_of_migrator(&self, touched: &Touched) -> Vec<Errand> {
+        if self.relation.materialized {
+            return vec![Errand::new(
+                Action::RefreshConcurrently,
+                format!("REFRESH MATERIALIZED VIEW CONCURRENTLY {}", self.sql_name),
+            )];
+        }
+        if self.relation.query.is_some() {
+            return self.writes_through_triggers_of_view();
+        }
+        // An insert moves a sequence for good, so those are looked at first.
+        let mut errands: Vec<Errand> =
+            self.relation.columns.iter().filter_map(|column| self.draw_key(column)).collect();
+        errands.extend(self.ordinary_insert());
+        errands.extend(self.update_of_one_row());
+        errands.extend(
+            self.rows
+                .first()
+                .map(|row| Errand::new(Action::Delete, format!("DELETE FROM {} WHERE {}", self.sql_name, row.address))),
+        );
+        let old = self.old.unwrap_or(self.relation);
+        let was = |column: &Column, test: fn(&Column) -> bool| {
+            old.column(&column.name).is_some_and(test) && column.generated != Some(true)
+        };
+        errands.extend(self.insert(Action::InsertOfRequiredColumns, |column| was(column, Column::is_required)));
+        if self.old.is_some() {
+            errands.extend(
+                self.insert(Action::InsertOfOldColumns, |column| old.column(&column.name).is_some_and(is_writable)),
+            );
+        }
+        let own_name = name::last_part(self.name);
+        for column in &self.relation.columns {
+            if touched.retyped.contains(&(own_name.clone(), column.name.clone())) {
+                errands.extend(self.filter(column));
+            }
+            if touched.renamed.contains(&own_name) {
+                let sql = format!("SELECT count(DISTINCT {}::text) FROM {}", name::sql(&column.name), self.sql_name);
+                errands.push(Errand::new(Action::CountValues(column.name.clone()), sql));
+            }
+        }
+        errands
+    }
+
+    /// These take every row that they can, so that the count shows what row security lets through.
+    fn errands_of_roles(&self) -> Vec<Errand> {
+        let mut errands = vec![self.read()];
+        if self.relation.query.is_none() {
+            errands.extend(self.ordinary_insert());
+            errands.extend(self.update_of_all_rows());
+            let delete = Errand::new(Action::Delete, format!("DELETE FROM {}", self.sql_name));
+            // Otherwise the rows that refer to these would be in the way.
+            errands.push(Errand { preparation: "SELECT __sqlvouch.fire_triggers(false);".into(), ..delete });
+        }
+        errands
+    }
+
+    /// Row security cannot hold the migrator back, so a table on which it is forced gets another owner. That one would
+    /// miss a policy that is meant for the real owner.
+    fn stand_in_for_owner(&self) -> Option<(Sender, String)> {
+        let is_for_everyone = self.relation.policies.values().all(|policy| policy.contains(" TO PUBLIC"));
+        if !(self.relation.row_security && self.relation.force_row_security && is_for_everyone) {
+            return None;
+        }
+        let schema = name::sql(&name::parts(self.name)[0]);
+        let sql = format!(
+            "CREATE ROLE sqlvouch_owner; GRANT sqlvouch_owner TO CURRENT_USER; GRANT ALL ON SCHEMA {schema} TO sqlvouch_owner; \
+             ALTER TABLE {} OWNER TO sqlvouch_owner; SET LOCAL ROLE sqlvouch_owner;",
+            self.sql_name
+        );
+        Some((Sender::Owner, sql))
+    }
+
+    fn ordinary_insert(&self) -> Option<Errand> {
+        self.insert(Action::Insert, |column| is_writable(column) && self.sequence_of(column).is_none())
+    }
+
+    fn insert(&self, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<Errand> {
+        let row = self.rows.first()?;
+        let (mut names, mut values, mut unsupplied) = (Vec::new(), Vec::new(), Vec::new());
+        for (column, value) in self.relation.columns.iter().zip(&row.values) {
+            if is_named(column) {
+                names.push(name::sql(&column.name));
+                values.push(literal(value));
+            }
+            if !is_named(column) || value.is_none() {
+                unsupplied.push(column.name.clone());
+            }
+        }
+        let given = if names.is_empty() {
+            "DEFAULT VALUES".into()
+        } else {
+            format!("({}) VALUES ({})", names.join(", "), values.join(", "))
+        };
+        let preparation = with_triggers_off(&format!("DELETE FROM {} WHERE {}", self.sql_name, row.address));
+        Some(Errand { action, preparation, sql: format!("INSERT INTO {} {given}", self.sql_name), unsupplied })
+    }
+
+    /// The first row gets the second's values, so that a trigger sees a change. Its keys stay as they are.
+    fn update_of_one_row(&self) -> Option<Errand> {
+        let (row, other) = (self.rows.first()?, self.rows.last()?);
+        let indexes = self.relation.all_indexes();
+        let keys: Vec<&String> = indexes
+            .iter()
+            .filter(|index| index.unique || index.from_constraint)
+            .flat_map(|index| &index.keys)
+            .collect();
+        let is_in_a_key = |column: &Column| {
+            keys.iter().copied().chain(&self.relation.partition_by).any(|key| token::mentions(key, &column.name))
+        };
+        let (mut assignments, mut unsupplied) = (Vec::new(), Vec::new());
+        for (position, column) in self.relation.columns.iter().enumerate().filter(|(_, column)| is_writable(column)) {
+            let value = if is_in_a_key(column) { row.values.get(position)? } else { other.values.get(position)? };
+            assignments.push(format!("{} = {}", name::sql(&column.name), literal(value)));
+            if value.is_none() {
+                unsupplied.push(column.name.clone());
+            }
+        }
+        if assignments.is_empty() {
+            return None;
+        }
+        let sql = format!("UPDATE {} SET {} WHERE {}", self.sql_name, assignments.join(", "), row.address);
+        Some(Errand { unsupplied, ..Errand::new(Action::Update, sql) })
+    }
+
+    fn update_of_all_rows(&self) -> Option<Errand> {
+        // It must be the same column before and after.
+        let is_old = |column: &&Column| self.old.is_none_or(|old| old.column(&column.name).is_some());
+        let column = name::sql(&self.relation.columns.iter().filter(is_old).rfind(|column| is_writable(column))?.name);
+        Some(Errand::new(Action::Update, format!("UPDATE {} SET {column} = {column}", self.sql_name)))
+    }
+
+    fn writes_through_triggers_of_view(&self) -> Vec<Errand> {
+        let view = &self.sql_name;
+        let insert = Errand::new(Action::Insert, format!("INSERT INTO {view} SELECT * FROM {view} LIMIT 1"));
+        let delete = Errand::new(Action::Delete, format!("DELETE FROM {view}"));
+        let all = [("INSERT", Some(insert)), ("UPDATE", self.update_of_all_rows()), ("DELETE", Some(delete))];
+        let has_a_trigger = |verb| self.relation.triggers.values().any(|trigger| trigger.fires_on(verb));
+        all.into_iter().filter(|(verb, _)| has_a_trigger(verb)).filter_map(|(_, errand)| errand).collect()
+    }
+
+    /// As an expression that `nextval` takes.
+    fn sequence_of(&self, column: &Column) -> Option<String> {
+        if column.identity == Some(true) {
+            return Some(format!(
+                "pg_get_serial_sequence({}, {})",
+                quote_literal(&self.sql_name),
+                quote_literal(&column.name)
+            ));
+        }
+        Some(column.default.as_deref()?.strip_prefix("nextval(")?.strip_suffix(')')?.to_owned())
+    }
+
+    fn draw_key(&self, column: &Column) -> Option<Errand> {
+        let sequence = self.sequence_of(column)?;
+        if !self.relation.unique_keys().iter().any(|(_, key)| key[..] == [column.name.clone()]) {
+            return None;
+        }
+        // `nextval` would not be rolled back, and the sequence would be further on for the next probe.
+        let (table, key) = (&self.sql_name, name::sql(&column.name));
+        let sql = format!(
+            "SELECT json_build_array(next, EXISTS (SELECT FROM {table} used WHERE used.{key} >= drawn.next), \
+             EXISTS (SELECT FROM {table} used WHERE used.{key} = drawn.next)) \
+             FROM __sqlvouch.next_value(({sequence})::regclass) drawn (next)"
+        );
+        Some(Errand::new(Action::DrawKey(column.name.clone()), sql))
+    }
+
+    /// A client writes numbers and truth values bare. A quoted value takes any type, so it shows nothing.
+    fn filter(&self, column: &Column) -> Option<Errand> {
+        let value = match self.old?.column(&column.name)?.data_type.split([' ', '(']).next()? {
+            "smallint" | "integer" | "bigint" | "numeric" | "real" | "double" => "1",
+            "boolean" => "true",
+            _ => return None,
+        };
+        let sql = format!("SELECT count(*) FROM {} WHERE {} = {value}", self.sql_name, name::sql(&column.name));
+        Some(Errand::new(Action::Filter(column.name.clone()), sql))
+    }
+}
+
+fn literal(value: &Option<String>) -> String {
+    value.as_deref().map_or("NULL".into(), quote_literal)
+}

@@ -1,0 +1,180 @@
+//! What the migrations touch, and what depends on that.
+
+use std::collections::BTreeSet;
+
+use crate::card::keys::ConstraintKind;
+use crate::card::{Card, Relation, name};
+use crate::observation::{Change, Noun};
+use crate::sql::token::{self, Class, Token};
+use crate::sql::{Statement, StatementKind};
+
+/// Names without their schema. Many name no object, which does no harm.
+#[derive(Clone, Default)]
+pub struct Touched {
+    /// Those whose definition or privileges may change, so that what depends on them is touched too.
+    defined: BTreeSet<String>,
+    /// Those whose rows may change.
+    written: BTreeSet<String>,
+    /// A statement is about all of a schema, a role or the database.
+    is_everything: bool,
+    /// Each as table and column.
+    pub retyped: BTreeSet<(String, String)>,
+    /// The names in statements that rename something.
+    pub renamed: BTreeSet<String>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Subjects {
+    pub relations: BTreeSet<String>,
+    pub functions: BTreeSet<String>,
+}
+
+impl Subjects {
+    pub fn is_empty(&self) -> bool {
+        self.relations.is_empty() && self.functions.is_empty()
+    }
+
+    pub fn contains(&self, subject: &str) -> bool {
+        self.relations.contains(subject) || self.functions.contains(subject)
+    }
+}
+
+/// The names in the part of a statement that says what it is about.
+pub fn names_in(statement: &Statement) -> BTreeSet<String> {
+    let is_only_upkeep =
+        statement.is_maintenance() && !statement.starts_with("create unique") && statement.kind != StatementKind::Drop;
+    let is_inert = matches!(statement.kind, StatementKind::Comment | StatementKind::Setting);
+    if is_inert || is_only_upkeep || statement.starts_with("create index") {
+        return BTreeSet::new();
+    }
+    let tokens = statement.executed_tokens();
+    let mut head: &[Token] = &tokens;
+    let has_a_body = head.iter().take(5).any(|token| token.is_one_of(&["function", "procedure", "view", "table"]));
+    if statement.kind == StatementKind::Create && has_a_body && !statement.contains("partition of") {
+        head = &head[..head.iter().position(|token| token.is_one_of(&["(", "as"])).unwrap_or(head.len())];
+    }
+    let mut names = BTreeSet::new();
+    let mut is_referred_to = false;
+    for (position, token) in head.iter().enumerate() {
+        if is_referred_to {
+            is_referred_to = token.is(".") || token::starts_with(&head[position + 1..], ".");
+        } else if token.is("references") {
+            is_referred_to = true;
+        } else if token.class == Class::String && statement.contains("setval") {
+            names.insert(name::last_part(&token.value));
+        } else {
+            names.extend(token.identifier().map(str::to_owned));
+        }
+    }
+    names
+}
+
+impl Touched {
+    pub fn by<'a>(statements: impl Iterator<Item = &'a Statement>) -> Self {
+        let mut touched = Self::default();
+        for statement in statements {
+            let names = names_in(statement);
+            if statement.executes("rename") {
+                touched.renamed.extend(names.iter().cloned());
+            }
+            if statement.kind.is_data() && !statement.contains("setval") {
+                touched.written.extend(names);
+            } else {
+                touched.defined.extend(names);
+            }
+            touched.retyped.extend(statement.retypings().into_iter().map(|one| (one.table, one.column)));
+            let is_wide =
+                ["on all", "on schema"].iter().any(|words| statement.contains(words)) || !statement.contains("on");
+            touched.is_everything |= statement.kind == StatementKind::Privileges && is_wide
+                || statement.publication_of_all_tables().is_some();
+        }
+        touched
+    }
+
+    /// Adds what was seen to change. Dynamic SQL and cascades change what no statement names.
+    pub fn add_changes(&mut self, changes: &[Change], base: &Card, end: &Card) {
+        for change in changes {
+            let is_plain_index =
+                change.noun == Noun::Index && base.relation(&change.owner).is_some_and(|old| !old.materialized);
+            let is_implied = matches!(change.noun, Noun::Table | Noun::View)
+                && base.relation(&change.owner).is_some()
+                && end.relation(&change.owner).is_some();
+            if !is_plain_index && !is_implied && change.noun != Noun::Privilege {
+                self.defined.insert(plain_name(&change.owner_after));
+            }
+        }
+    }
+
+    pub fn defines(&self, object: &str) -> bool {
+        self.defined.contains(&plain_name(object))
+    }
+
+    pub fn subjects(&self, card: &Card) -> Subjects {
+        let mut subjects = Subjects::default();
+        let mut pending = BTreeSet::new();
+        for (relation, _) in card.relations() {
+            let own = name::last_part(relation);
+            if self.is_everything || self.defined.contains(&own) || self.written.contains(&own) {
+                subjects.relations.insert(relation.clone());
+            }
+            if self.defined.contains(&own) {
+                pending.insert(first_word(&own));
+            }
+        }
+        subjects.functions.extend(card.functions.keys().filter(|signature| self.defines(signature)).cloned());
+        let others = subjects.functions.iter().chain(card.types.keys()).chain(card.sequences.keys());
+        pending.extend(others.filter(|object| self.defines(object)).map(|object| first_word(&plain_name(object))));
+        while !pending.is_empty() {
+            pending = subjects.add_dependants(&pending, card);
+        }
+        subjects
+    }
+}
+
+impl Subjects {
+    /// Adds what has one of these words in its definition, and returns the names that others may depend on in turn.
+    fn add_dependants(&mut self, words: &BTreeSet<String>, card: &Card) -> BTreeSet<String> {
+        let has_one = |text: &str| text.to_lowercase().split(is_no_word_character).any(|word| words.contains(word));
+        let mut next = BTreeSet::new();
+        for (signature, function) in &card.functions {
+            if !self.functions.contains(signature) && has_one(&function.definition) {
+                self.functions.insert(signature.clone());
+                next.insert(first_word(&plain_name(signature)));
+            }
+        }
+        for (name, relation) in card.relations() {
+            if !self.relations.contains(name) && definitions(relation).any(has_one) {
+                self.relations.insert(name.clone());
+                if relation.query.is_some() {
+                    next.insert(first_word(&name::last_part(name)));
+                }
+            }
+        }
+        next
+    }
+}
+
+/// The parts of a table or a view that name code, types or other relations.
+pub fn definitions(relation: &Relation) -> impl Iterator<Item = &str> {
+    let of_columns = relation.columns.iter().flat_map(|column| {
+        let own_type = column.data_type.contains('.').then_some(&column.data_type);
+        column.default.iter().chain(&column.generation).chain(own_type)
+    });
+    let checks = relation.constraints.values().filter(|constraint| constraint.kind() == ConstraintKind::Check);
+    let triggers = relation.triggers.values().map(|trigger| &trigger.definition);
+    let others = relation.policies.values().chain(relation.rules.values()).chain(&relation.query);
+    of_columns.chain(checks.map(|check| &check.definition)).chain(triggers).chain(others).map(String::as_str)
+}
+
+/// Without its schema, and for a function without its arguments.
+pub fn plain_name(object: &str) -> String {
+    name::last_part(crate::card::keys::parenthesised(object).map_or(object, |(name, ..)| name))
+}
+
+fn is_no_word_character(character: char) -> bool {
+    !character.is_alphanumeric() && character != '_'
+}
+
+fn first_word(name: &str) -> String {
+    name.to_lowercase().split(is_no_word_character).find(|word| !word.is_empty()).unwrap_or("?").to_owned()
+}

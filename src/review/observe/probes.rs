@@ -1,0 +1,102 @@
+//! Sends the same probes before the migrations and after, and keeps those whose results differ.
+
+use std::collections::BTreeSet;
+
+use super::blame;
+use super::{Observed, Rehearsal};
+use crate::error::Result;
+use crate::ledger::code_list;
+use crate::observation::{Action, Attempt, Probe, ProbeResult, Reply, Sender, changes};
+use crate::rehearsal::probe::Survey;
+use crate::rehearsal::probe::touched::Touched;
+use crate::review::baseline::Baseline;
+use crate::sql::script::Script;
+
+/// What the probes gave on production's schema.
+pub struct Before {
+    touched: Touched,
+    survey: Survey,
+}
+
+pub fn before(scripts: &[&Script], rehearsal: &mut Rehearsal, baseline: &mut Baseline) -> Result<Before> {
+    let touched = Touched::by(scripts.iter().flat_map(|script| script.statements()));
+    let survey = rehearsal.survey(touched.subjects(&rehearsal.card()), &touched, baseline)?;
+    Ok(Before { touched, survey })
+}
+
+pub fn after(
+    before: Before,
+    rehearsal: &mut Rehearsal,
+    baseline: &mut Baseline,
+    observed: &mut Observed,
+) -> Result<()> {
+    if !rehearsal.is_whole() {
+        return Ok(());
+    }
+    let Before { mut touched, survey: mut earlier } = before;
+    let (base, end) = (rehearsal.base(), rehearsal.card());
+    touched.add_changes(&changes(&base, &end), &base, &end);
+    let mut subjects = touched.subjects(&end);
+    subjects.relations.extend(earlier.subjects.relations.iter().cloned());
+    subjects.functions.extend(earlier.subjects.functions.iter().cloned());
+    let later = rehearsal.survey(subjects.clone(), &touched, baseline)?;
+
+    // What no statement names was not probed before. That takes a database of its own, so it is done only where it can tell.
+    let was_there = |subject: &str| base.relation(subject).is_some() || base.functions.contains_key(subject);
+    let was_missed = |(probe, attempt): (&Probe, &Attempt)| {
+        let may_differ = probe.sender != Sender::Migrator || is_remarkable(probe, &attempt.reply);
+        may_differ && was_there(&probe.subject) && !earlier.subjects.contains(&probe.subject)
+    };
+    if later.attempts.iter().any(was_missed) {
+        earlier = rehearsal.before_migrations(baseline)?.survey(subjects, &touched, baseline)?;
+    }
+
+    let mut probes: BTreeSet<&Probe> = later.attempts.keys().collect();
+    probes.extend(earlier.attempts.keys());
+    for probe in probes {
+        let Some(after) = attempt_in(&later, probe) else { continue };
+        let before = attempt_in(&earlier, probe);
+        let is_new = !was_there(&probe.subject) && probe.action != Action::RefreshConcurrently
+            || matches!(probe.action, Action::DrawKey(_)) && earlier.subjects.contains(&probe.subject);
+        let is_kept = match &before {
+            Some(before) => before.reply != after.reply || probe.action == Action::InsertOfRequiredColumns,
+            None => is_new,
+        };
+        if is_kept {
+            let culprit = blame::for_probe(probe, after.reply.error(), &observed.statements, &base, &end);
+            observed.probes.push(ProbeResult { probe: probe.clone(), before, after, culprit });
+        }
+    }
+    if !later.passed_over.is_empty() {
+        observed.remarks.note(format!(
+            "These were not probed, or not in every way, because no row could be invented or the probes ran into a limit: {}.",
+            code_list(&later.passed_over)
+        ));
+    }
+    Ok(())
+}
+
+fn is_remarkable(probe: &Probe, reply: &Reply) -> bool {
+    match reply {
+        Reply::Rows(rows) => *rows == 0 && matches!(probe.action, Action::Insert | Action::Update | Action::Delete),
+        Reply::Refused(error) => !error.is_raised && !error.sqlstate.is_in(&["23503", "23505"]),
+        Reply::KeyInUse { .. } => true,
+        Reply::NoGrant | Reply::Unknown => false,
+    }
+}
+
+/// A role without a grant is sent no probe, and an owner for whom row security is not forced reaches every row.
+fn attempt_in(survey: &Survey, probe: &Probe) -> Option<Attempt> {
+    if let Some(attempt) = survey.attempts.get(probe) {
+        return Some(attempt.clone());
+    }
+    let of_migrator = survey.attempts.get(&Probe { sender: Sender::Migrator, ..probe.clone() })?;
+    let read = survey.attempts.get(&Probe { sender: Sender::Migrator, action: Action::Read, ..probe.clone() });
+    let of_rows = read.and_then(|read| read.reply.rows_reached()).unwrap_or(of_migrator.of_rows);
+    let reply = match &probe.sender {
+        Sender::Role(role) if survey.roles.contains(role) => Reply::NoGrant,
+        Sender::Owner if probe.action == Action::Read => of_migrator.reply.clone(),
+        _ => return None,
+    };
+    Some(Attempt { reply, of_rows, unsupplied: Vec::new() })
+}

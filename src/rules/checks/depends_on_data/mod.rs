@@ -1,0 +1,209 @@
+mod offenders;
+
+use crate::card::name;
+use crate::ledger::{Kind, Question, RuleId, Severity, code};
+use crate::observation::{Change, Noun, RowFailure, RowFault, SqlState, TableUse};
+use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT, waiver};
+use crate::sql::StatementKind;
+use crate::sql::script::Purpose;
+use offenders::Scanned;
+
+pub const RULE: Rule = Rule {
+    id: RuleId("depends-on-data"),
+    page: include_str!("../../../../docs/rules/depends-on-data.md"),
+    needs: &[
+        &[Kind::AwkwardRow, Kind::SchemaChange, Kind::Sqlstate],
+        &[Kind::AwkwardRow, Kind::TableWork, Kind::Sqlstate],
+    ],
+    checks: &[
+        Check::IfItRan(fails_on_an_awkward_row),
+        Check::EveryStatement(existing_rows_may_not_comply),
+        Check::IfItRan(write_fails_on_ordinary_rows),
+        Check::IfItRan(tried_on_no_rows),
+        Check::IfItRan(branches_that_no_run_took),
+    ],
+};
+
+fn fails_on_an_awkward_row(context: &Context) {
+    context.each(context.row_failures(), |failure| {
+        let known = match failure.fault {
+            RowFault::Null => context.null_rows(&failure.object).is_some_and(|rows| rows > 0),
+            RowFault::Duplicate => {
+                failure.object.column().is_some()
+                    && context.selectivity(&failure.object).is_some_and(|answer| answer.rows > 1)
+            }
+            RowFault::Other => false,
+        };
+        let likelihood = if known { "and the facts say that there is such a row" } else { "which the schema allows" };
+        let message = format!(
+            "It fails on {}, {likelihood}. In rehearsal {} gave {} ({}).",
+            failure.cause,
+            code(&failure.row),
+            code(&failure.error.message),
+            failure.error.sqlstate
+        );
+        let mut claim =
+            Claim::new(if known { Severity::Blocking } else { Severity::Warning }, [&failure.object], message);
+        if let Some(query) = query_of_constraint(context, failure).or(failure.query.clone()) {
+            claim = claim.with_snippet(query);
+        }
+        context.report(claim);
+    });
+}
+
+/// A constraint says exactly which rows fail it, where an awkward row is only one kind of them.
+fn query_of_constraint(context: &Context, failure: &RowFailure) -> Option<String> {
+    let queries = context.keep(context.table_uses(), |usage| {
+        let table = Scanned::new(context, usage)?;
+        if context.is_tidied_first(&usage.table) {
+            return None;
+        }
+        let is_the_one = |change: &Change| {
+            change.owner_id == table.base.id && change.member == failure.error.constraint && change.member.is_some()
+        };
+        let queries =
+            context.keep(context.changes(), |change| if is_the_one(change) { table.offenders(change) } else { None });
+        context.in_productions_terms(&usage.table, queries.first()?)
+    });
+    queries.into_iter().next()
+}
+
+/// Awkward rows cannot show that no value breaks a constraint, and may not have reached the statement at all.
+fn existing_rows_may_not_comply(context: &Context) {
+    context.each(context.table_uses(), |usage| {
+        let Some(table) = Scanned::new(context, usage) else { return };
+        context.each(context.changes(), |change| {
+            let is_own = change.owner_id == table.base.id;
+            let offenders = if is_own { table.offenders(change) } else { table.offenders_of_domain(change) };
+            let Some(query) = offenders else { return };
+            let query = context.in_productions_terms(&usage.table, &query);
+            if is_reported_with_a_row(context, change) || is_own && is_cleared_by_trials(context, usage, change) {
+                return;
+            }
+            let message = format!(
+                "The change to {} fails if a row of {} does not comply, and the schema does not show that all do.",
+                code(change.object()),
+                code(&usage.table)
+            );
+            let claim = Claim::new(Severity::Warning, [change.object(), usage.table.clone()], message);
+            context.report(query.into_iter().fold(claim, Claim::with_snippet));
+        });
+    });
+}
+
+fn is_reported_with_a_row(context: &Context, change: &Change) -> bool {
+    let is_about_it = |failure: &RowFailure| {
+        let names = [failure.error.constraint.clone(), failure.error.column.clone(), failure.object.column()];
+        names.contains(&change.member) || change.member.is_none()
+    };
+    !context.keep(context.row_failures(), |failure| is_about_it(failure).then_some(())).is_empty()
+}
+
+/// Nulls and the ends of a type are all tried. For a constraint the trials count where the pull request itself writes the
+/// values that it is about.
+fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) -> bool {
+    let Some(trials) = context.complete_trials() else { return false };
+    if change.noun == Noun::Column {
+        let is_retyped = context.statement().retypings().iter().any(|one| one.column == change.member());
+        let is_spared = trials.spared_columns.contains(&(&name::member(&usage.table, change.member())).into());
+        return !(is_retyped && is_spared);
+    }
+    context.is_tidied_first(&usage.table) && change.noun != Noun::Table
+}
+
+/// The ordinary invented rows are rows that the schema allows too. What they lack, such as a row that production has, is
+/// only asked about.
+fn write_fails_on_ordinary_rows(context: &Context) {
+    let Some(error) = context.data_fault() else { return };
+    let is_about_values = error.sqlstate.is_in(&["21", "22"])
+        || error.is_one_of(&[SqlState::UNIQUE_VIOLATION, SqlState::CHECK_VIOLATION]);
+    let statement = context.statement();
+    let reads_rows =
+        statement.kind.is_data() && (statement.kind != StatementKind::Insert || statement.contains("select"));
+    let is_reported = context.row_failures().next().is_some();
+    if !is_about_values || !reads_rows || error.is_raised || is_reported || context.purpose() != Purpose::Migration {
+        return;
+    }
+    let message = format!(
+        "It fails on invented rows that the schema allows, with {} ({}).",
+        code(&error.message),
+        error.sqlstate
+    );
+    context.report(Claim::new(Severity::Warning, THE_STATEMENT, message));
+}
+
+/// Rehearsal shows whether a new column's default or an assigned value complies, but only if the table has a row.
+fn tried_on_no_rows(context: &Context) {
+    context.each(context.table_uses(), |usage| {
+        if !usage.is_unfilled {
+            return;
+        }
+        let statement = context.statement();
+        let is_updated =
+            statement.kind != StatementKind::Delete && statement.changes_rows_of(&name::last_part(&usage.table));
+        let must_be_known = is_updated || Scanned::new(context, usage).is_some_and(|table| table.checks_a_new_column());
+        if must_be_known || statement.kind.is_data() || statement.kind.runs_code() {
+            let deciding = must_be_known && context.purpose() != Purpose::Queries;
+            context.ask(Question {
+                name: format!("{}_invented_rows", usage.table),
+                deciding,
+                text: format!(
+                    "Does it work on a row of {}? No row could be invented for that table, so it was tried on none.",
+                    code(&usage.table)
+                ),
+                line: must_be_known.then(|| waiver::line(RULE.id)),
+                ..Question::default()
+            });
+        }
+    });
+}
+
+fn branches_that_no_run_took(context: &Context) {
+    let steps: Vec<String> =
+        context.untaken_steps().map(|(line, text)| format!("{} on line {line}", code(text))).collect();
+    if !steps.is_empty() {
+        context.ask(Question {
+            name: format!("{}_branches", context.statement().place()),
+            text: format!(
+                "Does production reach {}? No run in rehearsal did, so its locks and its work were not seen.",
+                steps.join(", or ")
+            ),
+            ..Question::default()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::testing::{Scenario, add_constraint};
+
+    fn checked_for(definition: &str) -> Scenario {
+        Scenario::migration("CALL tidy()")
+            .altering("public.orders", |table| add_constraint(table, definition))
+            .using("public.orders", |usage| usage.read_in_full = true)
+    }
+
+    #[test]
+    fn a_new_constraint_comes_with_the_query_for_its_offenders() {
+        let query = |definition| checked_for(definition).ledger().findings[0].snippets[0].text.clone();
+        assert_eq!(query("CHECK (total > 0)"), "SELECT count(*) FROM public.orders WHERE NOT (total > 0);");
+        assert!(query("UNIQUE (note)").contains("WHERE note IS NOT NULL\n  GROUP BY note HAVING count(*) > 1"));
+    }
+
+    #[test]
+    fn no_row_can_offend_against_what_the_schema_implies_or_the_server_did_not_check() {
+        assert_eq!(checked_for("UNIQUE (note, id)").marks(), "");
+        assert_eq!(checked_for("CHECK (total > 0)").observed(|observation| observation.uses.clear()).marks(), "");
+    }
+
+    #[test]
+    fn an_update_that_was_tried_on_no_row_is_held() {
+        let tried = |sql| Scenario::migration(sql).using("public.orders", |usage| usage.is_unfilled = true).marks();
+        assert_eq!(tried("UPDATE orders SET total = NULL WHERE id = 1"), "held");
+        assert_eq!(
+            tried("-- sqlvouch: allow depends-on-data tried by hand\nUPDATE orders SET total = 0 WHERE id = 1"),
+            ""
+        );
+        assert_eq!(tried("DELETE FROM orders WHERE id = 1"), "");
+    }
+}

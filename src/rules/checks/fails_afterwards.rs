@@ -1,0 +1,143 @@
+use crate::card::name;
+use crate::ledger::{Kind, Question, RuleId, Severity, code};
+use crate::observation::{Action, ProbeResult, Reply, Sender};
+use crate::rules::probe_faults::{Fault, describe_group, each_group};
+use crate::rules::{Check, Claim, Context, Rule, describe_probe};
+use crate::sql::body::Body;
+
+pub const RULE: Rule = Rule {
+    id: RuleId("fails-afterwards"),
+    page: include_str!("../../../docs/rules/fails-afterwards.md"),
+    needs: &[&[Kind::Probe]],
+    checks: &[
+        Check::IfItRan(probes_that_fail),
+        Check::IfItRan(writes_that_store_nothing),
+        Check::IfItRan(sequences_that_are_behind),
+    ],
+};
+
+fn probes_that_fail(context: &Context) {
+    let doubt = " The invented values may be the cause.";
+    for (fault, severity, doubt) in
+        [(Fault::Certain, Severity::Blocking, ""), (Fault::Likely, Severity::Warning, doubt)]
+    {
+        each_group(context, fault, |error, group| {
+            let doubt = if error.sqlstate.is_in(&["42501"]) { "" } else { doubt };
+            let message = format!(
+                "It succeeds, and then {} fails with {} ({}).{doubt}",
+                describe_group(group),
+                code(&error.message),
+                error.sqlstate
+            );
+            context.report(Claim::new(severity, group.iter().map(|result| &result.probe.subject), message));
+        });
+    }
+    each_group(context, Fault::PerhapsAGap, |error, group| {
+        context.ask(Question {
+            name: format!("{}_probe", group[0].probe.subject),
+            text: format!(
+                "Does production have what is missing here? Afterwards {} fails with {} ({}), and rehearsal may lack more than production does.",
+                describe_group(group),
+                code(&error.message),
+                error.sqlstate
+            ),
+            ..Question::default()
+        });
+    });
+}
+
+/// A `BEFORE` trigger that returns null drops the row without an error. One that writes elsewhere first means to.
+fn writes_that_store_nothing(context: &Context) {
+    context.each(context.probes(), |result| {
+        let verb = match result.probe.action {
+            Action::Insert => "INSERT",
+            Action::Update => "UPDATE",
+            Action::Delete => "DELETE",
+            _ => return,
+        };
+        let did_before = result.before.as_ref().is_none_or(|before| before.reply == Reply::Rows(1));
+        if result.probe.sender != Sender::Migrator || result.after.reply != Reply::Rows(0) || !did_before {
+            return;
+        }
+        let bodies: Vec<Body> =
+            context.trigger_functions(&result.probe.subject, verb).into_iter().map(Body::of_function).collect();
+        if bodies.is_empty() || bodies.iter().flat_map(|body| &body.steps).any(|step| step.changes_something) {
+            return;
+        }
+        let may_depend_on_values = bodies.iter().any(|body| body.has_branches);
+        let doubt = if may_depend_on_values { " The invented values may be the cause." } else { "" };
+        let message = format!(
+            "It succeeds, and then {} has no effect, because a trigger returns null.{doubt}",
+            describe_probe(&result.probe)
+        );
+        let severity = if may_depend_on_values { Severity::Warning } else { Severity::Blocking };
+        context.report(Claim::new(severity, [&result.probe.subject], message));
+    });
+}
+
+fn sequences_that_are_behind(context: &Context) {
+    context.each(context.probes(), |result| {
+        let (Action::DrawKey(column), Reply::KeyInUse { next, is_itself_taken }) = (&result.probe.action, &result.after.reply) else {
+            return;
+        };
+        if result.before.is_some() && !result.worked_before() {
+            return;
+        }
+        let key = code(name::member(&result.probe.subject, column));
+        // The keys of a new table are the pull request's own, and a table that has rows has had its first key.
+        let claim = if *is_itself_taken && (is_new_table(context, result) || *next == 1) {
+            Claim::new(Severity::Blocking, [&result.probe.subject], format!("It leaves the sequence of {key} behind its rows, so the next insert draws a key that is taken."))
+        } else {
+            let message = format!("It leaves the sequence of {key} at {next}, so inserts fail once they draw a key that is taken. In rehearsal there is a higher one.");
+            Claim::new(Severity::Warning, [&result.probe.subject], message)
+        };
+        context.report(claim);
+    });
+}
+
+fn is_new_table(context: &Context, result: &ProbeResult) -> bool {
+    context.relation_named(&result.probe.subject).base.is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observation::{ServerError, SqlState};
+    use crate::rules::Completeness;
+    use crate::rules::testing::Scenario;
+
+    fn refused(sqlstate: &str, message: &str) -> Reply {
+        Reply::Refused(Box::new(ServerError::new(SqlState::new(sqlstate), message)))
+    }
+
+    fn update(before: Option<Reply>, after: Reply) -> Scenario {
+        Scenario::migration("CALL tidy()").probed(Sender::Migrator, Action::Update, before, after)
+    }
+
+    #[test]
+    fn an_error_that_no_value_could_avoid_blocks() {
+        let scenario = update(Some(Reply::Rows(1)), refused("42703", "no field"));
+        assert_eq!(
+            scenario.finding(&RULE),
+            "blocking: It succeeds, and then an update of `public.orders` fails with `no field` (42703)."
+        );
+        assert!(scenario.cited(&RULE).contains(&"probe public.orders".to_owned()));
+        assert_eq!(update(None, refused("42703", "no field")).marks(), "fails-afterwards");
+    }
+
+    #[test]
+    fn an_error_that_values_may_cause_counts_only_where_the_probe_worked_before() {
+        assert_eq!(update(Some(Reply::Rows(1)), refused("22P02", "bad input")).marks(), "fails-afterwards:warning");
+        assert_eq!(update(None, refused("22P02", "bad input")).marks(), "");
+        assert_eq!(update(Some(refused("22P02", "bad input")), refused("42703", "no field")).marks(), "");
+        assert_eq!(update(Some(Reply::Rows(1)), Reply::Unknown).marks(), "");
+    }
+
+    #[test]
+    fn what_may_lie_in_a_gap_is_a_question() {
+        let mut scenario = update(Some(Reply::Rows(1)), refused("42883", "function http_post() does not exist"));
+        scenario.completeness = Completeness::HasGaps;
+        assert_eq!(scenario.marks(), "");
+        assert!(scenario.questions().contains("Does production have what is missing here?"));
+    }
+}

@@ -1,0 +1,44 @@
+//! Queries that count the rows on which a change would fail, for people to run on production.
+
+use super::quote_literal;
+use crate::card::Card;
+use crate::card::name::qualified_sql;
+
+/// The first version with `pg_input_is_valid`.
+const TESTS_INPUT_SINCE: u32 = 16;
+
+pub fn rows_where(table: &str, conditions: &[String]) -> String {
+    format!("SELECT count(*) FROM {} WHERE {};", qualified_sql(table), all_of(conditions))
+}
+
+/// The groups of rows with equal keys in which `counted` is more than one.
+pub fn groups(table: &str, conditions: &[String], keys: &[String], counted: &str) -> String {
+    format!(
+        "SELECT count(*) FROM (SELECT FROM {} WHERE {}\n  GROUP BY {} HAVING count({counted}) > 1) duplicates;",
+        qualified_sql(table),
+        all_of(conditions),
+        keys.join(", ")
+    )
+}
+
+fn all_of(conditions: &[String]) -> String {
+    if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") }
+}
+
+pub fn is_none_of(value: &str, labels: &[String]) -> String {
+    let labels: Vec<String> = labels.iter().map(|label| quote_literal(label)).collect();
+    format!("{value}::text <> ALL (ARRAY[{}]::text[])", labels.join(", "))
+}
+
+/// The condition that a value does not fit a type that `production` has. An older server cannot test most types, and
+/// there the condition raises the error at the first value that does not fit.
+pub fn does_not_fit(value: &str, data_type: &str, production: &Card) -> String {
+    if production.postgres >= TESTS_INPUT_SINCE {
+        return format!("NOT pg_input_is_valid({value}::text, {})", quote_literal(data_type));
+    }
+    let length = data_type.strip_prefix("character varying(").and_then(|rest| rest.strip_suffix(')'));
+    match length {
+        Some(length) => format!("length({value}::text) > {length}"),
+        None => format!("{value} IS NOT NULL AND {value}::text::{data_type} IS NULL"),
+    }
+}

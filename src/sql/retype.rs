@@ -1,0 +1,67 @@
+//! The columns whose type a statement changes, and what it makes their new values of.
+
+use super::Statement;
+use super::token::{self, Token};
+
+pub struct Retyping {
+    /// Without its schema.
+    pub table: String,
+    pub column: String,
+    /// The names in its `USING` expression, if it has one.
+    pub computed_from: Option<Vec<String>>,
+}
+
+impl Statement {
+    pub fn retypings(&self) -> Vec<Retyping> {
+        let tokens = self.executed_tokens();
+        let mut table = "";
+        let mut found = Vec::new();
+        for start in (0..tokens.len()).filter(|start| tokens[*start].is("alter")) {
+            let rest = &tokens[start + 1..];
+            if token::starts_with(rest, "table") {
+                let name = token::without_qualifier(skipping(rest, &["table", "if", "exists", "only"])).first();
+                table = name.and_then(Token::identifier).unwrap_or_default();
+            } else if let Some((column, action)) = skipping(rest, &["column"]).split_first()
+                && token::starts_with(skipping(action, &["set", "data"]), "type")
+            {
+                let clause = until_next_action(action);
+                let expression = clause.iter().position(|token| token.is("using")).map(|using| &clause[using + 1..]);
+                let names =
+                    |expression: &[Token]| expression.iter().filter_map(Token::identifier).map(str::to_owned).collect();
+                found.push(Retyping {
+                    table: table.to_owned(),
+                    column: column.value.clone(),
+                    computed_from: expression.map(names),
+                });
+            }
+        }
+        found
+    }
+}
+
+fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
+    &tokens[tokens.iter().take_while(|token| token.is_one_of(keywords)).count()..]
+}
+
+fn until_next_action(tokens: &[Token]) -> &[Token] {
+    let mut depth = 0;
+    let end = tokens.iter().position(|token| {
+        depth += i32::from(token.is_one_of(&["(", "["])) - i32::from(token.is_one_of(&[")", "]"]));
+        depth == 0 && token.is_one_of(&[",", ";"])
+    });
+    &tokens[..end.unwrap_or(tokens.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::sql::split::first;
+
+    #[test]
+    fn each_action_has_its_own_expression() {
+        let sql = "ALTER TABLE ONLY s.t ALTER a TYPE numeric(4, 2), ALTER COLUMN \"B\" SET DATA TYPE int USING f(c, 1), ALTER d SET NOT NULL";
+        let found: Vec<_> =
+            first(sql).retypings().into_iter().map(|one| (one.table, one.column, one.computed_from)).collect();
+        let names = Some(vec!["f".to_owned(), "c".to_owned()]);
+        assert_eq!(found, [("t".into(), "a".into(), None), ("t".into(), "B".into(), names)]);
+    }
+}
