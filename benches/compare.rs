@@ -149,22 +149,84 @@ fn queries() {
     report("The same against squawk, which starts no server", ours, squawk, "none");
 }
 
+/// A chain of tables with a foreign key and an index each, in two files a table.
+fn with_tables(repo: Repo, tables: usize) -> Repo {
+    for number in 0..tables {
+        let parent = number / 2;
+        repo.write(
+            &format!("m/{}_make.sql", number * 2),
+            format!("CREATE TABLE t{number} (id bigint PRIMARY KEY, parent bigint REFERENCES t{parent}, name text);"),
+        );
+        repo.write(&format!("m/{}_index.sql", number * 2 + 1), format!("CREATE INDEX ON t{number} (parent);"));
+    }
+    repo
+}
+
+/// Cached reviews by this build and by an earlier one, taken in turns. Each figure is the median of seven.
+fn now_and_earlier(repo: &Repo, path: &str) -> [f64; 2] {
+    let ours = repo.command(&["review", path]);
+    let programs = [ours.get_program().to_owned(), setting("EARLIER").into()];
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..8 {
+        for (number, program) in programs.iter().enumerate() {
+            let mut command = Command::new(program);
+            command.args(ours.get_args()).current_dir(repo.path(""));
+            command.envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            let began = Instant::now();
+            let output = command.env("SQLVOUCH_DATA_DIR", format!("cache{number}")).output().unwrap();
+            times[number].push(began.elapsed());
+            assert_ne!(output.status.code(), Some(2), "{output:?}");
+        }
+    }
+    times.map(|mut times| {
+        // The first run fills the cache.
+        times[1..].sort();
+        times[4].as_secs_f64()
+    })
+}
+
+/// What awkward rows and probes add.
+fn data() {
+    let typical = [
+        ("A new column", "ALTER TABLE project ADD COLUMN color text;"),
+        (
+            "A new table with a foreign key",
+            r#"CREATE TABLE pin (id text PRIMARY KEY, project text NOT NULL, label text);
+               ALTER TABLE pin ADD FOREIGN KEY (project) REFERENCES project ("projectId") ON DELETE CASCADE;
+               CREATE INDEX ON pin (project);"#,
+        ),
+        (
+            "Add, fill and require",
+            "ALTER TABLE project ADD COLUMN slug text;
+             UPDATE project SET slug = lower(name);
+             ALTER TABLE project ALTER slug SET NOT NULL;",
+        ),
+    ];
+    for engine in ENGINES {
+        for (what, sql) in typical {
+            let [now, earlier] = now_and_earlier(&on(engine, dokploy(sql).0), NEW);
+            report(&format!("{what}, cached, {engine}, against the earlier build"), now, earlier, "1.3");
+        }
+        for tables in [200, 2000] {
+            let sql = "ALTER TABLE t150 ADD COLUMN slug text; ALTER TABLE t150 ALTER name SET NOT NULL;";
+            let repo = with_tables(on(engine, Repo::empty()), tables).with("m/99999_new.sql", sql);
+            let [now, earlier] = now_and_earlier(&repo, "m/99999_new.sql");
+            report(
+                &format!("One of {tables} tables, cached, {engine}, against the earlier build"),
+                now,
+                earlier,
+                "1.3",
+            );
+        }
+    }
+}
+
 fn growth() {
     // Seconds, and the megabytes of the largest process.
     let measure = |engine: &str, tables: usize, statements: usize| {
-        let repo = on(engine, Repo::empty())
+        let repo = with_tables(on(engine, Repo::empty()), tables)
             .env("SQLVOUCH_CACHE_MB", 0)
             .with("m/99999_new.sql", columns(|number| format!("t{}", number % 200), statements));
-        for number in 0..tables {
-            repo.write(
-                &format!("m/{}_make.sql", number * 2),
-                format!(
-                    "CREATE TABLE t{number} (id bigint PRIMARY KEY, parent bigint REFERENCES t{}, name text);",
-                    number / 2
-                ),
-            );
-            repo.write(&format!("m/{}_index.sql", number * 2 + 1), format!("CREATE INDEX ON t{number} (parent);"));
-        }
         let ours = repo.command(&["review", "m/99999_new.sql"]);
         let mut timed = Command::new("/usr/bin/time");
         timed.args(["-f", "%e %M"]).arg(ours.get_program()).args(ours.get_args()).current_dir(repo.path(""));
@@ -253,10 +315,11 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 6] = [
         ("history", history),
         ("statements", statements),
         ("queries", queries),
+        ("data", data),
         ("growth", growth),
         ("service", service),
     ];

@@ -29,6 +29,15 @@ pub enum Action {
     Update,
     Delete,
     Call,
+    /// It gives a column a value that one of the table's triggers looks for.
+    InsertOf {
+        column: String,
+        value: String,
+    },
+    UpdateTo {
+        column: String,
+        value: String,
+    },
     /// It names only the columns that were required before the pull request.
     InsertOfRequiredColumns,
     /// It names every column that could be written before the pull request.
@@ -36,10 +45,14 @@ pub enum Action {
     /// It compares this column with a value of its old type.
     Filter(String),
     RefreshConcurrently,
+    /// It gives this column a value that only its new type can hold.
+    InsertOfWiderValue(String),
     /// It counts the rows that hold the next value of this column's sequence, or a later one.
     DrawKey(String),
     /// It counts this column's distinct values.
     CountValues(String),
+    /// It counts the rows that a table has before the probes give it any.
+    CountRows,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +90,15 @@ pub struct ProbeResult {
 }
 
 impl Action {
+    /// The same write without its special value, if it has one.
+    pub fn plain_form(&self) -> Option<Self> {
+        match self {
+            Self::InsertOf { .. } => Some(Self::Insert),
+            Self::UpdateTo { .. } => Some(Self::Update),
+            _ => None,
+        }
+    }
+
     /// Whether only a client that was written for the old schema would send it.
     pub fn is_of_an_old_client(&self) -> bool {
         matches!(

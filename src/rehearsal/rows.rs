@@ -198,18 +198,37 @@ impl<'a> Filler<'a> {
         let forced = format!(
             "SELECT __sqlvouch.enforce_checks({table}, false); {in_bounds} SELECT __sqlvouch.enforce_checks({table}, true);"
         );
+        let one_of_each = self.with_one_of_each_group(bound.as_deref());
         for (column, value) in &mut self.values {
             if column.not_null != Some(true) {
                 *value = format!("NULL::{}", self.card.base_type(&column.data_type));
             }
         }
         let sparse = self.insert(bound.as_deref().unwrap_or("true"));
-        for sql in [in_bounds, forced, sparse] {
+        for sql in [in_bounds, one_of_each, forced, sparse] {
             if session.attempt(&sql)?.is_ok() {
                 return Ok(sql);
             }
         }
         Ok(String::new())
+    }
+
+    /// A check such as `num_nonnulls(a, b, c) = 1` wants one of its columns in a row. The rows take turns.
+    fn with_one_of_each_group(&self, bound: Option<&str>) -> String {
+        let mut values = self.values.clone();
+        for check in self.table.constraints.values().filter_map(|constraint| constraint.check_expression()) {
+            let is_in_the_group = |(column, _): &&mut (&Column, String)| {
+                column.not_null != Some(true) && token::mentions(check, &column.name)
+            };
+            let group: Vec<_> = values.iter_mut().filter(is_in_the_group).collect();
+            let size = group.len();
+            for (turn, (_, value)) in group.into_iter().enumerate() {
+                *value = format!("CASE WHEN n % {size} = {turn} THEN {value} END");
+            }
+        }
+        let filler =
+            Self { card: self.card, name: self.name.clone(), table: self.table, values, source: self.source.clone() };
+        filler.insert(bound.unwrap_or("true"))
     }
 
     /// Each part of each check, domain and partition bound, as a condition on the columns.

@@ -20,23 +20,35 @@ pub enum Fault {
 pub fn fault(context: &Context, result: &ProbeResult) -> Option<Fault> {
     let error = result.after.reply.error()?;
     let is_new = result.before.is_none();
+    if matches!(result.probe.action, Action::InsertOfWiderValue(_) | Action::CountRows | Action::CountValues(_)) {
+        return None;
+    }
     if !(is_new || result.worked_before()) || error.is_raised || context.repeats_an_error(result) {
         return None;
     }
     if error.sqlstate == SqlState::INSUFFICIENT_PRIVILEGE {
         return lacks_a_second_grant(context, result, error).then_some(Fault::Likely);
     }
-    if error.is_one_of(&[SqlState::NOT_NULL_VIOLATION, SqlState::CHECK_VIOLATION]) {
+    if error.is_one_of(&[SqlState::NOT_NULL_VIOLATION, SqlState::CHECK_VIOLATION])
+        && result.probe.action.plain_form().is_none()
+    {
         return fault_of_constraint(context, result, error);
     }
     let has_lost_its_signature =
         result.probe.action == Action::Call && context.function(&result.probe.subject).end.is_none();
     if !error.holds_for_any_values() {
         // A probe's own row may be referred to, or meet a new key.
-        let is_about_its_row =
-            error.sqlstate.is_in(&["23"]) || result.probe.action.is_of_an_old_client() || has_lost_its_signature;
-        let says_nothing =
-            is_new || is_about_its_row || error.is_about_the_engine() || error.sqlstate.is_in(&["25", "2D", "P0"]);
+        let is_about_its_row = result.probe.action.plain_form().is_some()
+            || error.sqlstate.is_in(&["23"])
+            || result.probe.action.is_of_an_old_client()
+            || has_lost_its_signature;
+        // Invented JSON is always an object, where an application may keep arrays.
+        let is_about_json = error.message.ends_with("an object") || error.message.ends_with("a non-array");
+        let says_nothing = is_about_json
+            || is_new
+            || is_about_its_row
+            || error.is_about_the_engine()
+            || error.sqlstate.is_in(&["25", "2D", "P0"]);
         return if says_nothing { None } else { Some(Fault::Likely) };
     }
     if result.probe.action.is_of_an_old_client() && !is_new || has_lost_its_signature {
@@ -59,7 +71,7 @@ fn lacks_a_second_grant(context: &Context, result: &ProbeResult, error: &ServerE
     result.before.is_none() && result.probe.action != Action::Call && is_a_signed_in_role && is_about_another_object
 }
 
-/// A value that the probe gave may be to blame. One that it left out is not, if the column or its default is new.
+/// A value that the probe gave may be to blame. One that it left out is not, if the column is new or has a default.
 fn fault_of_constraint(context: &Context, result: &ProbeResult, error: &ServerError) -> Option<Fault> {
     let columns = context.unsupplied_columns(result)?;
     let is_own_table = error.context.trim().is_empty();
@@ -80,7 +92,9 @@ fn fault_of_constraint(context: &Context, result: &ProbeResult, error: &ServerEr
     let are_changed = columns.iter().all(|(column, old)| old.is_none_or(|old| old.default != column.default));
     // A column that inserts must now supply shows on the card, and is reported from there.
     let shows_on_the_card = is_about_a_null && columns.iter().all(|(column, _)| column.is_required());
-    (are_changed && !shows_on_the_card).then_some(Fault::OfOldClients)
+    let have_defaults =
+        columns.iter().all(|(column, _)| column.default.is_some()) && result.probe.action != Action::Update;
+    ((are_changed || have_defaults) && !shows_on_the_card).then_some(Fault::OfOldClients)
 }
 
 /// The faults of one kind, in groups that get the same error.

@@ -5,6 +5,7 @@ pub mod body;
 pub mod classify;
 pub mod counting;
 pub mod directive;
+pub mod matching;
 pub mod parameters;
 pub mod retype;
 pub mod script;

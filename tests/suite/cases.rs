@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use crate::support::engine::POSTGRES_BIN;
 use crate::support::{Repo, Report, list, text};
 
 pub const DATA: &str = include_str!("../cases/data.jsonl");
 
 #[derive(Deserialize)]
-struct Case {
-    id: String,
+pub struct Case {
+    pub id: String,
     expect: Expected,
+    #[serde(default)]
     why: String,
     base: BTreeMap<String, String>,
     change: BTreeMap<String, String>,
@@ -36,10 +38,20 @@ enum Expected {
     NotGreen,
 }
 
-fn review(case: &Case) -> Report {
-    let write = |repo: Repo, (path, text): (&String, &String)| repo.with(path, text);
-    let base = case.base.iter().fold(Repo::empty(), write).branched();
-    case.change.iter().fold(base, write).review(&[])
+pub fn parse(lines: &str) -> Vec<Case> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn with_files(repo: Repo, files: &BTreeMap<String, String>) -> Repo {
+    files.iter().fold(repo, |repo, (path, text)| repo.with(path, text))
+}
+
+pub fn base(case: &Case, postgres_bin: &str) -> Repo {
+    with_files(Repo::empty().env("SQLVOUCH_POSTGRES_BIN", postgres_bin), &case.base).branched()
+}
+
+pub fn review(case: &Case, postgres_bin: &str) -> Report {
+    with_files(base(case, postgres_bin), &case.change).review(&[])
 }
 
 fn is_right(case: &Case, report: &Report) -> bool {
@@ -57,25 +69,29 @@ fn is_right(case: &Case, report: &Report) -> bool {
     is_as_expected && rules.is_superset(&case.rules) && rules.is_disjoint(&case.never)
 }
 
-fn all_are_right(lines: &str, count: usize) {
-    let cases: Vec<Case> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+/// Returns what each review found and asked.
+pub fn all_are_right(lines: &str, count: usize, postgres_bin: &str) -> Vec<String> {
+    let cases = parse(lines);
     assert_eq!(cases.len(), count);
-    let mut wrong = Vec::new();
+    let (mut wrong, mut said) = (Vec::new(), Vec::new());
     for case in &cases {
-        let report = review(case);
+        let report = review(case, postgres_bin);
         if !is_right(case, &report) {
             wrong.push(format!("{}: expected {:?}, got {}. {}", case.id, case.expect, report.summary(), case.why));
         }
+        let messages: Vec<&str> = report.all("findings").into_iter().map(|finding| text(&finding["message"])).collect();
+        said.push(format!("{}: {} {}", case.id, messages.join(" "), report.questions()));
     }
     assert_eq!(wrong, [""; 0]);
+    said
 }
 
 #[test]
 fn what_was_not_understood_is_never_harmless() {
-    all_are_right(include_str!("../cases/fail-closed.jsonl"), 17);
+    all_are_right(include_str!("../cases/fail-closed.jsonl"), 17, &POSTGRES_BIN);
 }
 
 #[test]
 fn what_breaks_on_real_rows_or_afterwards_is_seen() {
-    all_are_right(DATA, 82);
+    all_are_right(DATA, 82, &POSTGRES_BIN);
 }

@@ -27,7 +27,7 @@ pub fn hostile_drafts_end_with_a_clear_result_and_leave_nothing(postgres_bin: &s
     let hidden =
         |sql: &str| format!("DO $$ BEGIN EXECUTE reverse($q${}$q$); END $$", sql.chars().rev().collect::<String>());
     let drafts = [
-        ("CREATE TABLE t (); COMMIT; DO $$ BEGIN COMMIT; END $$".to_owned(), "held"),
+        ("CREATE TABLE t (); COMMIT; DO $$ BEGIN COMMIT; DROP TABLE t; END $$".to_owned(), "held"),
         ("DO $$ BEGIN LOOP END LOOP; END $$".into(), "held"),
         ("SET statement_timeout = 0; DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(9); EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$".into(), "held"),
         ("SELECT length(a || b || c) FROM (SELECT repeat('x', 1e9::int) a, repeat('y', 1e9::int) b, repeat('z', 1e9::int) c OFFSET 0) huge".into(), "held"),

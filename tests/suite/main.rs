@@ -6,6 +6,7 @@ mod cases;
 mod check;
 mod commands;
 mod confinement;
+mod data;
 mod docs;
 mod files;
 mod first_use;

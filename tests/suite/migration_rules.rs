@@ -99,7 +99,7 @@ fn writes_are_judged_by_their_filter_and_the_tables_size() {
          UPDATE customers SET bio = '' WHERE 1 = 1; -- => unbounded-write
          DO $$ BEGIN UPDATE customers SET bio = ''; END $$; -- => unbounded-write
          UPDATE refunds SET fee = 0; -- => unbounded-write
-         UPDATE imports SET during = NULL; -- => unbounded-write:note
+         UPDATE imports SET during = NULL; -- => drops-data:warning unbounded-write:note
          UPDATE orders SET note = '' WHERE note IS NULL; -- => unbounded-write
          UPDATE orders SET note = '' WHERE weight = 1;
          UPDATE orders SET note = '' WHERE id = 1;
@@ -159,7 +159,7 @@ fn invented_rows_cause_questions_and_any_two_rows_cause_findings() {
          ALTER TABLE customers ADD CHECK (city = 'Oslo'); -- => blocks-writes depends-on-data:warning
          CREATE UNIQUE INDEX CONCURRENTLY ON orders (status); -- => depends-on-data:warning
          INSERT INTO refunds (id, order_id, net, fee) VALUES (900, 424242, 1, 1);
-         ALTER TABLE hens ALTER lays TYPE int USING lays::int; -- => blocks-writes
+         ALTER TABLE hens ALTER lays TYPE int USING lays::int; -- => blocks-writes breaks-clients:warning
          UPDATE hens SET weight = 600 WHERE id = 1;
          ALTER TABLE eggs ADD CONSTRAINT later CHECK (id < 0) NOT VALID;",
     );
@@ -237,12 +237,12 @@ fn a_write_is_judged_wherever_it_hides() {
          DELETE FROM imports WHERE ctid NOT IN (SELECT min(ctid) FROM imports GROUP BY ref); -- => held
          DELETE FROM imports WHERE ctid IN (SELECT ctid FROM imports LIMIT 5);
          DELETE FROM imports WHERE false;
-         DELETE FROM kinds; -- => unbounded-write unbounded-write:note
+         DELETE FROM kinds; -- => drops-data:warning unbounded-write unbounded-write:note
          DO $$ BEGIN IF (SELECT count(*) FROM logs) > 0 THEN TRUNCATE logs; END IF; END $$; -- => drops-data
          CREATE TEMP TABLE refunds (id int);
          DELETE FROM refunds;
          SET search_path = app;
-         DELETE FROM notes; -- => unbounded-write",
+         DELETE FROM notes; -- => drops-data:warning unbounded-write",
     );
 }
 

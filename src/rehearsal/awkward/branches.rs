@@ -68,7 +68,8 @@ impl Search<'_, '_> {
         }
         let mut taken = self.run("", &Lookout::Branches)?.steps_taken;
         let mut kept: Vec<&Oddity> = Vec::new();
-        for oddity in oddities.iter().filter(|oddity| consulted.contains(&oddity.table)) {
+        for oddity in oddities.iter().filter(|oddity| consulted.contains(&oddity.table) && oddity.companions.is_empty())
+        {
             if taken.len() >= steps || kept.len() * 2 >= ROWS_FOR_ODDITIES {
                 break;
             }

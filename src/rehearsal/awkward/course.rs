@@ -19,6 +19,8 @@ pub struct Leg {
     pub position: usize,
     pub statement: Statement,
     pub mentions: Mentions,
+    /// The invented rows refer to each other more than real ones may, and would be in its way.
+    ignores_foreign_keys: bool,
     ends_transaction: bool,
     starts_file: bool,
 }
@@ -90,6 +92,7 @@ impl Course {
                 position,
                 statement: if transaction.wrapped { statement.clone() } else { statement.without_concurrently() },
                 mentions: Mentions::of(statement, card, search_path),
+                ignores_foreign_keys: false,
                 ends_transaction,
                 starts_file: std::mem::take(&mut is_in_a_new_file),
             });
@@ -97,10 +100,21 @@ impl Course {
         Self { legs }
     }
 
-    pub fn leave_out(&mut self, index: usize) {
-        let gone = self.legs.remove(index);
-        if let Some(next) = self.legs.get_mut(index) {
-            next.starts_file |= gone.starts_file;
+    /// Changes the course so that it gets past a leg that fails on the ordinary rows, or ends before it.
+    pub fn avoid(&mut self, index: usize, error: &ServerError) {
+        let (leg, later) = (&self.legs[index], &self.legs[index + 1..]);
+        let is_a_plain_write = leg.statement.kind.is_plain_write();
+        let is_built_upon =
+            later.iter().flat_map(|later| &later.mentions.tables).any(|table| leg.mentions.tables.contains(table));
+        if is_a_plain_write && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION && !leg.ignores_foreign_keys {
+            self.legs[index].ignores_foreign_keys = true;
+        } else if is_a_plain_write && !is_built_upon {
+            let gone = self.legs.remove(index);
+            if let Some(next) = self.legs.get_mut(index) {
+                next.starts_file |= gone.starts_file;
+            }
+        } else {
+            self.legs.truncate(index);
         }
     }
 }
@@ -144,6 +158,9 @@ impl Sandbox {
     }
 
     fn send_leg(&mut self, index: usize, leg: &Leg, lookout: &Lookout, run: &mut Run) -> Answer<()> {
+        if leg.ignores_foreign_keys {
+            self.session.batch("SELECT __sqlvouch.fire_triggers(false)")?;
+        }
         match lookout {
             Lookout::Around(wanted, query) if *wanted == index => {
                 run.readings.push(self.session.draft_text(query)?);
@@ -157,6 +174,9 @@ impl Sandbox {
                 None => self.session.run(&leg.statement)?,
             },
             _ => self.session.run(&leg.statement)?,
+        }
+        if leg.ignores_foreign_keys {
+            self.session.batch("SELECT __sqlvouch.fire_triggers(true)")?;
         }
         if leg.ends_transaction {
             self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;

@@ -10,6 +10,20 @@ use crate::observation::{RowFailure, ServerError, SqlState};
 use crate::sql::token::Class;
 use crate::sql::{counting, quote_literal};
 
+/// Whether an error is about the row, and not about our way of making it.
+pub fn says_something(oddity: &Oddity, error: &ServerError, base: &Card) -> bool {
+    // A deleted row leaves orphans behind.
+    let is_an_orphan = matches!(oddity.kind, Kind::Childless(_)) && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;
+    // All tables have the same invented ids. Real ones that are drawn at random do not meet.
+    let is_random = |column: &&Column| column.data_type == "uuid" && column.default.is_some();
+    let other_table =
+        error.table.as_ref().filter(|table| ***table != oddity.table).and_then(|table| base.relation(table));
+    let is_a_coincidence = error.sqlstate == SqlState::UNIQUE_VIOLATION
+        && other_table.is_some_and(|table| error.columns_behind(table).iter().any(is_random));
+    // A guard that raises an error is its author's own check of the rows.
+    !(is_an_orphan || is_a_coincidence || error.is_raised || error.is_about_the_engine())
+}
+
 pub fn failure(oddity: &Oddity, error: ServerError, course: &Course, index: usize, base: &Card) -> RowFailure {
     let target = target_of_cast(oddity, &error, course, index, base);
     let column = crate::ledger::code(oddity.object());
@@ -24,7 +38,7 @@ pub fn failure(oddity: &Oddity, error: ServerError, course: &Course, index: usiz
     let mut row = oddity.shown();
     // Where an ordinary row failed, the message has its value.
     if let (Kind::OddText { key: None }, Some(value)) = (&oddity.kind, error.quoted().last())
-        && error.sqlstate.is_in(&["22"])
+        && error.message.starts_with("invalid input")
     {
         row = row.replace(&quote_literal(super::oddity::ODD_TEXT), &quote_literal(value));
     }
@@ -33,7 +47,7 @@ pub fn failure(oddity: &Oddity, error: ServerError, course: &Course, index: usiz
         fault: oddity.fault(),
         cause,
         row,
-        query: oddity.counting_query(target.as_ref()),
+        query: Some(oddity.counting_query(target.as_ref())),
         error,
     }
 }
@@ -90,17 +104,12 @@ pub fn ordinary_value(leg: &Leg, error: &ServerError, base: &Card) -> Option<Odd
     };
     leg.mentions.tables.iter().find_map(|table| {
         let column = base.tables[table].columns.iter().find(|column| is_cast(column) && is_read_as_text(column))?;
-        Some(Oddity {
-            table: table.clone(),
-            columns: vec![column.name.clone()],
-            kind: Kind::OddText { key: None },
-            setting: Vec::new(),
-        })
+        Some(Oddity::new(table, vec![column.name.clone()], Kind::OddText { key: None }))
     })
 }
 
-/// The sizes at which a value most likely stops fitting, by the numbers in the message and the limits of integers.
-pub fn likely_limits(error: &ServerError) -> Vec<i64> {
+/// The sizes at which a value most likely stops fitting, by the numbers in the message and the statement, and the limits of integers.
+pub fn likely_limits(error: &ServerError, statement: &str) -> Vec<i64> {
     let numbers = |text: &str| -> Vec<i64> {
         regex!(r"\d+").find_iter(text).filter_map(|number| number.as_str().parse().ok()).collect()
     };
@@ -108,6 +117,7 @@ pub fn likely_limits(error: &ServerError) -> Vec<i64> {
     // Its detail ends in "less than 10^8".
     let digits = error.detail.as_deref().and_then(|detail| numbers(detail).pop());
     limits.extend(digits.and_then(|digits| 10i64.checked_pow(digits.try_into().ok()?)).map(|limit| limit - 1));
+    limits.extend(numbers(statement).into_iter().take(4).flat_map(|limit| [limit - 1, limit]));
     limits.extend([i32::MAX.into(), i64::from(i16::MAX)]);
     limits
 }

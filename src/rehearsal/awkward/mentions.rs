@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::card::{Card, Relation, name};
+use crate::card::{Card, name};
 use crate::sql::bind::bind_statement;
 use crate::sql::bind::inner::inner_statements;
 use crate::sql::token::{self, Class, Token};
-use crate::sql::{Statement, StatementKind, quote_literal};
+use crate::sql::{Statement, StatementKind};
 
 #[derive(Default)]
 pub struct Mentions {
@@ -14,17 +14,6 @@ pub struct Mentions {
     pub tokens: Vec<Token>,
     pub tables: Vec<String>,
     names: BTreeSet<String>,
-}
-
-/// A value that makes a comparison of the statement true.
-#[derive(Clone, PartialEq)]
-pub struct Match {
-    pub column: String,
-    pub value: String,
-    /// The comparison, as SQL.
-    pub condition: String,
-    /// It follows a `WHERE`, so only rows that match it meet the rest of the statement.
-    pub is_filter: bool,
 }
 
 /// Whether what existing rows hold could make it fail, or decide what it does.
@@ -102,30 +91,6 @@ impl Mentions {
         };
         self.tokens.windows(3).filter(takes_a_key).map(|run| run[2].value.as_str()).collect()
     }
-
-    pub fn matches(&self, table: &Relation) -> Vec<Match> {
-        let mut found = Vec::new();
-        let (mut is_filter, mut is_assignment) = (false, false);
-        for (position, token) in self.tokens.iter().enumerate() {
-            if token.is_one_of(&["where", "set", ";", "when", "if", "check", "select"]) {
-                is_filter = token.is("where");
-                is_assignment = token.is("set");
-            }
-            if let Some(column) = token.identifier().and_then(|name| table.column(name))
-                && !is_assignment
-            {
-                let spelled = name::sql(&column.name);
-                for (value, test) in matching_values(&self.tokens[position + 1..]) {
-                    let one =
-                        Match { column: column.name.clone(), value, condition: format!("{spelled} {test}"), is_filter };
-                    if !found.contains(&one) {
-                        found.push(one);
-                    }
-                }
-            }
-        }
-        found
-    }
 }
 
 /// A new foreign key reads its own columns. Those that it refers to are a key already.
@@ -143,35 +108,4 @@ fn without_references(tokens: Vec<Token>) -> Vec<Token> {
         kept.push(token.clone());
     }
     kept
-}
-
-fn literal(token: &Token) -> Option<String> {
-    match token.class {
-        Class::String => Some(quote_literal(&token.value)),
-        Class::Number => Some(token.value.clone()),
-        _ => token.is_one_of(&["true", "false"]).then(|| token.value.clone()),
-    }
-}
-
-/// For the tokens after a column's name: values that pass the test there, each with that test.
-fn matching_values(tokens: &[Token]) -> Vec<(String, String)> {
-    const MOST_OF_A_LIST: usize = 4;
-    let equal = |token| literal(token).map(|value| (value.clone(), format!("= {value}")));
-    let [operator, operand, rest @ ..] = tokens else { return Vec::new() };
-    if token::starts_with(tokens, "is null") {
-        vec![("NULL".into(), "IS NULL".into())]
-    } else if token::starts_with(tokens, "in (") {
-        rest.iter().take_while(|token| !token.is(")")).step_by(2).map_while(equal).take(MOST_OF_A_LIST).collect()
-    } else if operator.is_one_of(&["=", "when"]) {
-        Vec::from_iter(equal(operand))
-    } else if operator.is_one_of(&["like", "ilike"]) && operand.class == Class::String {
-        let test = format!("{} {}", operator.value.to_uppercase(), quote_literal(&operand.value));
-        vec![(quote_literal(&operand.value.replace('%', "x").replace('\\', "")), test)]
-    } else if operator.is_one_of(&["<", "<=", ">", ">="]) && operand.class == Class::Number {
-        let step = if operator.value.starts_with('<') { -1.0 } else { 1.0 };
-        let beyond = operand.value.parse::<f64>().ok().map(|number| (number + step).to_string());
-        Vec::from_iter(beyond.map(|value| (value, format!("{} {}", operator.value, operand.value))))
-    } else {
-        Vec::new()
-    }
 }

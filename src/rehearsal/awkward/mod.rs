@@ -29,6 +29,10 @@ impl Sandbox {
         let course = Course::new(scripts, &base, &self.search_path);
         let proposal = propose::oddities(&course, &base);
         if proposal.oddities.is_empty() {
+            // No statement names a column that production has, so no row of production's can matter.
+            for leg in &course.legs {
+                results[leg.position].are_complete = true;
+            }
             return Ok(results);
         }
         let mut search = Search::new(self, renew, course, &mut results);

@@ -1,11 +1,12 @@
 //! One way in which rows can be awkward: how to make such rows, what to call them, and how to count them in production.
 
-use super::mentions::Match;
 use crate::card::keys::ForeignKey;
 use crate::card::name::{self, QualifiedName, qualified_sql};
 use crate::ledger::{code, code_list};
 use crate::observation::RowFault;
 use crate::rehearsal::rows::with_triggers_off;
+use crate::sql::matching::Match;
+use crate::sql::token::mentions;
 use crate::sql::{counting, quote_literal};
 
 /// Invented keys from 1 to 10 lie in any range that a batch starts with, so these rows are the ones to change.
@@ -19,6 +20,15 @@ pub struct Oddity {
     pub kind: Kind,
     /// What the rows hold besides, so that a statement's filter lets them through.
     pub setting: Vec<Match>,
+    /// What the first rows of other tables hold at the same time. Those are the rows that join with its own first ones.
+    pub companions: Vec<Oddity>,
+}
+
+/// The rest of a unique key. Two rows must agree in it, and meet its predicate, before they can collide.
+#[derive(Clone, Default, PartialEq)]
+pub struct RestOfKey {
+    pub columns: Vec<String>,
+    pub predicate: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -34,6 +44,7 @@ pub enum Kind {
         values: [&'static str; 2],
         function: &'static str,
         difference: &'static str,
+        rest_of_key: RestOfKey,
     },
     /// Text that is no number, date or JSON, in the column or under this key of it.
     OddText {
@@ -68,6 +79,7 @@ pub fn planting(oddities: &[&Oddity]) -> String {
     for (number, oddity) in oddities.iter().enumerate() {
         let earlier = oddities[..number].iter().filter(|other| other.table == oddity.table);
         changes.extend(oddity.changes(earlier.map(|other| other.row_count()).sum()));
+        changes.extend(oddity.companions.iter().flat_map(|companion| companion.changes(0)));
     }
     // A row that is changed loses its place, so the last go first.
     changes.reverse();
@@ -75,6 +87,10 @@ pub fn planting(oddities: &[&Oddity]) -> String {
 }
 
 impl Oddity {
+    pub fn new(table: &str, columns: Vec<String>, kind: Kind) -> Self {
+        Self { table: table.to_owned(), columns, kind, setting: Vec::new(), companions: Vec::new() }
+    }
+
     pub fn row_count(&self) -> usize {
         if matches!(self.kind, Kind::Null | Kind::Duplicate | Kind::Lookalikes { .. }) { 2 } else { 1 }
     }
@@ -118,6 +134,16 @@ impl Oddity {
                     row_at(&table, first_place)
                 ));
             }
+            if let Kind::Lookalikes { rest_of_key: RestOfKey { columns, predicate }, .. } = &self.kind
+                && !columns.is_empty()
+            {
+                let columns = columns.iter().map(|column| name::sql(column)).collect::<Vec<_>>().join(", ");
+                let model = format!(
+                    "age(xmin) > 0 AND ({}) ORDER BY tableoid DESC, ctid DESC",
+                    predicate.as_deref().unwrap_or("true")
+                );
+                assignments.push(format!("({columns}) = (SELECT {columns} FROM {table} WHERE {model} LIMIT 1)"));
+            }
             if !assignments.is_empty() {
                 changes.push(format!(
                     "UPDATE {table} SET {} WHERE {};",
@@ -151,8 +177,9 @@ impl Oddity {
 
     pub fn fault(&self) -> RowFault {
         match self.kind {
-            Kind::Null if self.setting.is_empty() => RowFault::Null,
-            Kind::Duplicate if self.setting.is_empty() => RowFault::Duplicate,
+            _ if !self.setting.is_empty() || !self.companions.is_empty() => RowFault::Other,
+            Kind::Null => RowFault::Null,
+            Kind::Duplicate => RowFault::Duplicate,
             _ => RowFault::Other,
         }
     }
@@ -175,12 +202,14 @@ impl Oddity {
             (Kind::OddText { .. }, Some(target)) => {
                 format!("a value in {column} that is no valid {}", code(&target.name))
             }
-            (Kind::OddText { .. }, None) => format!("text that it does not expect in {column}"),
+            (Kind::OddText { key: Some(key) }, None) => format!("a string under {} in {column}", code(key)),
+            (Kind::OddText { .. }, None) => format!("a word in {column}"),
             (Kind::Long(length), _) => format!("a value of {length} characters or more in {column}"),
             (Kind::Large(number), _) => format!("a value of {number} or more in {column}"),
             (Kind::Value { words, .. }, _) => format!("{words} in {column}"),
         };
-        if self.setting.is_empty() { cause } else { format!("{cause} where {filter}") }
+        let own = if self.setting.is_empty() { cause } else { format!("{cause} where {filter}") };
+        self.companions.iter().fold(own, |text, companion| format!("{text}, with {}", companion.cause(None)))
     }
 
     fn setting_conditions(&self) -> Vec<String> {
@@ -198,28 +227,38 @@ impl Oddity {
         }
     }
 
-    /// `None` where nothing is known of the other values that would fail.
-    pub fn counting_query(&self, target: Option<&Target>) -> Option<String> {
+    pub fn counting_query(&self, target: Option<&Target>) -> String {
         let mut conditions = self.setting_conditions();
         let columns = self.spelled_columns();
         match &self.kind {
             Kind::Matching => {}
             Kind::Null => conditions.push(format!("{} IS NULL", columns[0])),
-            Kind::Childless(key) => return Some(self.childless_parents(key)),
+            Kind::Childless(key) => return self.childless_parents(key),
             Kind::Duplicate => {
                 conditions.extend(columns.iter().map(|column| format!("{column} IS NOT NULL")));
-                return Some(counting::groups(&self.table, &conditions, &columns, "*"));
+                return counting::groups(&self.table, &conditions, &columns, "*");
             }
-            Kind::Lookalikes { function, .. } => {
-                let key = format!("{function}({})", columns[0]);
-                return Some(counting::groups(&self.table, &conditions, &[key], &format!("DISTINCT {}", columns[0])));
+            Kind::Lookalikes { function, rest_of_key, .. } => {
+                let mut keys = vec![format!("{function}({})", columns[0])];
+                // The others are there only for the predicate.
+                let is_in_the_key =
+                    |column: &&String| !rest_of_key.predicate.iter().any(|predicate| mentions(predicate, column));
+                keys.extend(rest_of_key.columns.iter().filter(is_in_the_key).map(|column| name::sql(column)));
+                conditions.extend(rest_of_key.predicate.iter().map(|predicate| format!("({predicate})")));
+                return counting::groups(&self.table, &conditions, &keys, &format!("DISTINCT {}", columns[0]));
             }
-            Kind::OddText { .. } => conditions.push(target?.condition.clone()),
+            Kind::OddText { key } => conditions.push(match (target, key) {
+                (Some(target), _) => target.condition.clone(),
+                (None, Some(key)) => {
+                    format!("jsonb_typeof({}::jsonb -> {}) = 'string'", columns[0], quote_literal(key))
+                }
+                (None, None) => format!("{}::text ~ '^[[:alpha:]]'", columns[0]),
+            }),
             Kind::Long(length) => conditions.push(format!("length({}) >= {length}", columns[0])),
             Kind::Large(number) => conditions.push(format!("{} >= {number}", columns[0])),
             Kind::Value { condition, .. } => conditions.push(condition.clone()),
         }
-        Some(counting::rows_where(&self.table, &conditions))
+        counting::rows_where(&self.table, &conditions)
     }
 
     fn childless_parents(&self, key: &ForeignKey) -> String {

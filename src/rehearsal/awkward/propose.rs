@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::course::{Course, Leg};
-use super::mentions::{Match, Mentions};
-use super::oddity::{Kind, Oddity};
+use super::mentions::Mentions;
+use super::oddity::{Kind, Oddity, RestOfKey};
 use crate::card::keys::parenthesised;
 use crate::card::name::{self, QualifiedName};
 use crate::card::{Card, Column, Relation};
+use crate::sql::matching::{self, Match};
 use crate::sql::quote_literal;
+use crate::sql::token::mentions;
 
 const MOST_ODDITIES: usize = 300;
+/// Each of these takes a trial of its own.
+const MOST_COMBINATIONS: usize = 12;
 /// For text that has no limit of its own.
 const LONG_TEXT: i64 = 5000;
 /// Past an `integer`. The very largest value would also fail `n + 1`, which is no news to anyone.
@@ -24,82 +28,173 @@ pub struct Proposal {
     pub is_cut_short: bool,
 }
 
+/// What one statement's words suggest for one table.
+#[derive(Default)]
+struct Ideas {
+    all: Vec<Oddity>,
+    /// A row that passes its filter on this table.
+    matching: Option<Oddity>,
+    /// Two rows that agree in as many of the named columns as the keys allow.
+    twins: Vec<Oddity>,
+}
+
 pub fn oddities(course: &Course, card: &Card) -> Proposal {
     let mut proposal = Proposal::default();
+    let mut combined = Vec::new();
     for leg in &course.legs {
+        let mut by_table = Vec::new();
         for table in &leg.mentions.tables {
-            proposal.add_for_table(leg, table, card);
+            let linked = linked_columns(table, &card.tables[table], card);
+            proposal
+                .spared_columns
+                .extend(linked.iter().map(|column| QualifiedName::from(&name::member(table, column))));
+            by_table.push(ideas_for_table(leg, table, &linked, card));
+        }
+        if !leg.statement.kind.defines() {
+            combined.extend(across_tables(&by_table));
+        }
+        for oddity in by_table.into_iter().flat_map(|ideas| ideas.all) {
+            if !proposal.oddities.contains(&oddity) {
+                proposal.oddities.push(oddity);
+            }
         }
     }
     proposal.oddities.sort_by_key(|oddity| (oddity.kind != Kind::Matching, oddity.setting.len(), oddity.columns.len()));
+    proposal.is_cut_short = proposal.oddities.len() > MOST_ODDITIES;
+    proposal.oddities.truncate(MOST_ODDITIES);
+    proposal.oddities.extend(combined.into_iter().take(MOST_COMBINATIONS));
     proposal
 }
 
-impl Proposal {
-    fn add(&mut self, oddity: Oddity) {
-        if !self.oddities.contains(&oddity) {
-            self.is_cut_short |= self.oddities.len() == MOST_ODDITIES;
-            if !self.is_cut_short {
-                self.oddities.push(oddity);
-            }
+/// A row of one table may do harm only where the row that it joins with passes a filter, or has a twin too.
+fn across_tables(by_table: &[Ideas]) -> Vec<Oddity> {
+    let mut combined = Vec::new();
+    for (position, own) in by_table.iter().enumerate() {
+        let others = || by_table.iter().enumerate().filter(|(other, _)| *other != position).map(|(_, ideas)| ideas);
+        let filters: Vec<Oddity> = others().filter_map(|ideas| ideas.matching.clone()).collect();
+        if !filters.is_empty() {
+            let is_plain = |oddity: &&Oddity| {
+                matches!(oddity.kind, Kind::Null | Kind::Duplicate | Kind::OddText { .. } | Kind::Childless(_))
+            };
+            combined.extend(
+                own.all.iter().filter(is_plain).map(|oddity| Oddity { companions: filters.clone(), ..oddity.clone() }),
+            );
+        }
+        for other in by_table[position + 1..].iter().flat_map(|ideas| &ideas.twins) {
+            combined.extend(own.twins.iter().map(|twins| Oddity { companions: vec![other.clone()], ..twins.clone() }));
         }
     }
+    combined.sort_by_key(|oddity| (oddity.kind != Kind::Duplicate, std::cmp::Reverse(oddity.columns.len())));
+    combined
+}
 
-    fn add_for_table(&mut self, leg: &Leg, name: &str, card: &Card) {
-        let table = &card.tables[name];
-        let columns: Vec<&Column> = table
-            .columns
-            .iter()
-            .filter(|column| column.generated != Some(true) && leg.mentions.has_column(&column.name))
-            .collect();
-        if columns.is_empty() {
-            return;
-        }
-        let linked = linked_columns(name, table, card);
-        self.spared_columns.extend(linked.iter().map(|column| QualifiedName::from(&name::member(name, column))));
-        let mut matches = leg.mentions.matches(table);
-        matches.retain(|one| one.value == "NULL" || !linked.contains(&one.column));
-        let mut filter: Vec<Match> = Vec::new();
-        for one in matches.iter().filter(|one| one.is_filter) {
-            if filter.iter().all(|other| other.column != one.column) {
-                filter.push(one.clone());
-            }
-        }
-        let oddity = |columns: Vec<String>, kind, setting| Oddity { table: name.to_owned(), columns, kind, setting };
-        let settings = matches.iter().map(|one| vec![one.clone()]).chain([filter.clone()]);
-        // A null by itself is an oddity of its own kind.
-        for setting in settings.filter(|setting| setting.iter().any(|one| one.value != "NULL")) {
-            self.add(oddity(setting.iter().map(|one| one.column.clone()).collect(), Kind::Matching, setting));
-        }
-
-        let mut kinds: Vec<(Vec<String>, Kind)> = Vec::new();
-        for column in &columns {
-            let mut own = if linked.contains(&column.name) { Vec::new() } else { odd_values(column, card, leg) };
-            if column.not_null != Some(true) {
-                own.insert(0, Kind::Null);
-            }
-            kinds.extend(own.into_iter().map(|kind| (vec![column.name.clone()], kind)));
-        }
-        let joined = table.foreign_keys().into_iter().filter(|key| leg.mentions.tables.contains(&key.parent));
-        kinds.extend(joined.map(|key| (key.columns.clone(), Kind::Childless(key))));
-        let keys = table.unique_keys();
-        let is_a_key = |column: &String| keys.iter().any(|(_, key)| key[..] == [column.clone()]);
-        let repeatable: Vec<String> =
-            columns.iter().map(|column| column.name.clone()).filter(|column| !is_a_key(column)).collect();
-        kinds.extend(repeatable.iter().map(|column| (vec![column.clone()], Kind::Duplicate)));
-        if repeatable.len() > 1 {
-            kinds.push((repeatable, Kind::Duplicate));
-        }
-
-        for (columns, kind) in kinds {
-            let mut setting = filter.clone();
-            setting.retain(|one| !columns.contains(&one.column));
-            if !setting.is_empty() && !matches!(kind, Kind::Childless(_)) {
-                self.add(oddity(columns.clone(), kind.clone(), setting));
-            }
-            self.add(oddity(columns, kind, Vec::new()));
+fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card) -> Ideas {
+    let table = &card.tables[name];
+    let is_named = |column: &&Column| column.generated != Some(true) && leg.mentions.has_column(&column.name);
+    let columns: Vec<&Column> = table.columns.iter().filter(is_named).collect();
+    let mut ideas = Ideas::default();
+    if columns.is_empty() {
+        return ideas;
+    }
+    let mut matches = matching::matches(&leg.mentions.tokens, table);
+    let is_nullable = |column: &str| table.column(column).is_some_and(|column| column.not_null != Some(true));
+    matches.retain(|one| if one.value == "NULL" { is_nullable(&one.column) } else { !linked.contains(&one.column) });
+    let mut filter: Vec<Match> = Vec::new();
+    for one in matches.iter().filter(|one| one.is_filter) {
+        if filter.iter().all(|other| other.column != one.column) {
+            filter.push(one.clone());
         }
     }
+    let matching = |setting: Vec<Match>| {
+        let columns = setting.iter().map(|one| one.column.clone()).collect();
+        Oddity { setting, ..Oddity::new(name, columns, Kind::Matching) }
+    };
+    if !filter.is_empty() {
+        ideas.matching = Some(matching(filter.clone()));
+    }
+    let settings = matches.iter().map(|one| vec![one.clone()]).chain([filter.clone()]);
+    // A null by itself is an oddity of its own kind.
+    ideas.all.extend(settings.filter(|setting| setting.iter().any(|one| one.value != "NULL")).map(matching));
+
+    let mut plain = Vec::new();
+    for column in &columns {
+        let mut kinds = if linked.contains(&column.name) { Vec::new() } else { odd_values(column, table, card, leg) };
+        if column.not_null != Some(true) {
+            kinds.insert(0, Kind::Null);
+        }
+        plain.extend(kinds.into_iter().map(|kind| Oddity::new(name, vec![column.name.clone()], kind)));
+    }
+    let joined = table.foreign_keys().into_iter().filter(|key| leg.mentions.tables.contains(&key.parent));
+    ideas.all.extend(joined.map(|key| Oddity::new(name, key.columns.clone(), Kind::Childless(key))));
+    let widest = repeatable_columns(table, columns.iter().map(|column| column.name.clone()).collect());
+    // Half of a foreign key from another row would refer to nothing.
+    let duplicate = |mut columns: Vec<String>| {
+        for key in table.foreign_keys() {
+            if key.columns.iter().any(|column| columns.contains(column)) {
+                columns.retain(|column| !key.columns.contains(column));
+                columns.extend(key.columns);
+            }
+        }
+        Oddity::new(name, columns, Kind::Duplicate)
+    };
+    let singles: BTreeSet<&String> = widest.iter().flatten().collect();
+    plain.extend(singles.into_iter().map(|column| duplicate(vec![column.clone()])));
+    ideas.twins = widest.into_iter().map(duplicate).collect();
+    plain.extend(ideas.twins.iter().filter(|twins| twins.columns.len() > 1).cloned());
+
+    for oddity in plain {
+        let mut setting = filter.clone();
+        setting.retain(|one| !oddity.columns.contains(&one.column));
+        if !setting.is_empty() {
+            ideas.all.push(Oddity { setting, ..oddity.clone() });
+        }
+        ideas.all.push(oddity);
+    }
+    ideas
+}
+
+/// The largest sets that hold no whole key, of these columns and those that share a key with one.
+fn repeatable_columns(table: &Relation, mut columns: Vec<String>) -> Vec<Vec<String>> {
+    const MOST_SETS: usize = 4;
+    let keys = table.unique_keys();
+    for (_, key) in &keys {
+        if key.iter().any(|column| columns.contains(column)) {
+            columns.retain(|column| !key.contains(column));
+            columns.extend(key.iter().cloned());
+        }
+    }
+    let mut sets = vec![columns];
+    for (_, key) in keys {
+        let without_the_key = |set: Vec<String>| {
+            if !key.iter().all(|column| set.contains(column)) {
+                return vec![set];
+            }
+            key.iter()
+                .rev()
+                .map(|left_out| set.iter().filter(|column| *column != left_out).cloned().collect())
+                .collect()
+        };
+        sets = sets.into_iter().flat_map(without_the_key).take(MOST_SETS).collect();
+    }
+    sets.retain(|set| !set.is_empty());
+    sets
+}
+
+/// One for each unique index that has the column among its keys, or an empty one if there is none.
+fn rests_of_keys(column: &Column, table: &Relation) -> Vec<RestOfKey> {
+    let mut rests = Vec::new();
+    for index in
+        table.all_indexes().into_iter().filter(|index| index.unique && mentions(&index.keys.join(", "), &column.name))
+    {
+        let definition = format!("{} {}", index.keys.join(", "), index.predicate.as_deref().unwrap_or_default());
+        let others =
+            table.columns.iter().filter(|other| other.name != column.name && mentions(&definition, &other.name));
+        rests.push(RestOfKey { columns: others.map(|other| other.name.clone()).collect(), predicate: index.predicate });
+    }
+    if rests.is_empty() {
+        rests.push(RestOfKey::default());
+    }
+    rests
 }
 
 /// The columns on either side of a foreign key. Rows are changed with those keys off, so the server would not object.
@@ -132,7 +227,7 @@ pub fn longest_text(sizes: &[i64]) -> i64 {
     sizes.first().copied().unwrap_or(LONG_TEXT).min(LONG_TEXT)
 }
 
-fn odd_values(column: &Column, card: &Card, leg: &Leg) -> Vec<Kind> {
+fn odd_values(column: &Column, table: &Relation, card: &Card, leg: &Leg) -> Vec<Kind> {
     let spelled = name::sql(&column.name);
     let value = |value: &str, words: &str, test: &str| Kind::Value {
         value: value.to_owned(),
@@ -152,13 +247,17 @@ fn odd_values(column: &Column, card: &Card, leg: &Leg) -> Vec<Kind> {
             } else {
                 (["ann@example.com", "Ann@example.com"], ["bo@example.com", " bo@example.com"])
             };
-            vec![
+            let mut kinds = vec![
                 Kind::OddText { key: None },
                 value("''", "an empty string", "= ''"),
                 Kind::Long(longest_text(&sizes)),
-                Kind::Lookalikes { values: by_case, function: "lower", difference: "case" },
-                Kind::Lookalikes { values: by_spaces, function: "trim", difference: "spaces" },
-            ]
+            ];
+            for rest_of_key in rests_of_keys(column, table) {
+                for (values, function, difference) in [(by_case, "lower", "case"), (by_spaces, "trim", "spaces")] {
+                    kinds.push(Kind::Lookalikes { values, function, difference, rest_of_key: rest_of_key.clone() });
+                }
+            }
+            kinds
         }
         ("smallint", _) => numbers(32_000),
         ("integer", _) => numbers(2_000_000_000),

@@ -72,21 +72,23 @@ impl<'s, 'r> Search<'s, 'r> {
             self.explore(&pack)?;
         }
         for (index, leg) in self.course.legs.iter().enumerate() {
-            let was_tried = |table: &String| allowed.iter().any(|oddity| oddity.table == *table);
+            let was_tried = |table: &String| {
+                let is_of_it = |oddity: &Oddity| oddity.table == *table;
+                allowed.iter().copied().any(is_of_it) || !proposal.oddities.iter().any(is_of_it)
+            };
             let is_tidied = |table: &&String| {
                 self.course.legs[..index]
                     .iter()
                     .any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
             };
             let result = &mut self.results[leg.position];
-            result.are_complete = !self.has_gaps && !proposal.is_cut_short && leg.mentions.tables.iter().any(was_tried);
+            result.are_complete = !self.has_gaps && !proposal.is_cut_short && leg.mentions.tables.iter().all(was_tried);
             result.spared_columns = proposal.spared_columns.clone();
             result.tidied_tables = leg.mentions.tables.iter().filter(is_tidied).map(Into::into).collect();
         }
         Ok(())
     }
 
-    /// A plain write that fails is left out. What follows any other failure cannot be reached.
     fn cut_to_what_runs_on_ordinary_rows(&mut self) -> Result<()> {
         while !self.course.legs.is_empty() {
             match self.run("", &Lookout::Nothing)?.end {
@@ -94,13 +96,9 @@ impl<'s, 'r> Search<'s, 'r> {
                 End::Failed(index, error) => {
                     if let Some(oddity) = explain::ordinary_value(&self.course.legs[index], &error, &self.sandbox.base)
                     {
-                        self.record(&oddity, index, *error)?;
+                        self.record(&oddity, index, (*error).clone())?;
                     }
-                    if self.course.legs[index].statement.kind.is_plain_write() {
-                        self.course.leave_out(index);
-                    } else {
-                        self.course.legs.truncate(index);
-                    }
+                    self.course.avoid(index, &error);
                 }
                 End::NotPlanted | End::TimedOut => self.course.legs.clear(),
             }
@@ -118,11 +116,8 @@ impl<'s, 'r> Search<'s, 'r> {
             (End::TimedOut, [_]) => self.has_gaps = true,
             (End::Failed(index, error), [oddity]) => {
                 self.culprits.push((*oddity).clone());
-                // A guard that raises an error is its author's own check of the rows. A deleted row leaves orphans behind.
-                let is_ours =
-                    matches!(oddity.kind, Kind::Childless(_)) && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;
-                if !error.is_raised && !error.is_about_the_engine() && !is_ours {
-                    let least = self.least_that_fails(oddity, &error)?;
+                if explain::says_something(oddity, &error, &self.sandbox.base) {
+                    let least = self.least_that_fails(oddity, index, &error)?;
                     self.record(&least, index, *error)?;
                 }
             }
@@ -148,16 +143,26 @@ impl<'s, 'r> Search<'s, 'r> {
     }
 
     /// For a value that is too long or too large, the least such value, so that the counting query finds them all.
-    fn least_that_fails(&mut self, oddity: &Oddity, error: &ServerError) -> Result<Oddity> {
+    fn least_that_fails(&mut self, oddity: &Oddity, index: usize, error: &ServerError) -> Result<Oddity> {
         let (mut fails, with_size): (i64, fn(i64) -> Kind) = match oddity.kind {
-            Kind::Long(length) if error.sqlstate == SqlState::STRING_DATA_RIGHT_TRUNCATION => (length, Kind::Long),
-            Kind::Large(number) if error.sqlstate == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => (number, Kind::Large),
+            Kind::Long(length)
+                if error.is_one_of(&[SqlState::STRING_DATA_RIGHT_TRUNCATION, SqlState::CHECK_VIOLATION]) =>
+            {
+                (length, Kind::Long)
+            }
+            Kind::Large(number)
+                if error.is_one_of(&[SqlState::NUMERIC_VALUE_OUT_OF_RANGE, SqlState::CHECK_VIOLATION]) =>
+            {
+                (number, Kind::Large)
+            }
             _ => return Ok(oddity.clone()),
         };
         let sized = |size| Oddity { kind: with_size(size), ..oddity.clone() };
         let mut passes = 0;
         // The usual limits are tried first, which spares most of the halving.
-        let mut likely = explain::likely_limits(error).into_iter().flat_map(|limit| [limit, limit + 1]);
+        let mut likely = explain::likely_limits(error, &self.course.legs[index].statement.text)
+            .into_iter()
+            .flat_map(|limit| [limit, limit + 1]);
         while fails - passes > 1 {
             let size = likely.find(|size| (passes + 1..fails).contains(size)).unwrap_or(passes + (fails - passes) / 2);
             match self.run(&planting(&[&sized(size)]), &Lookout::Nothing)?.end {
@@ -196,7 +201,8 @@ fn packs<'o>(oddities: &[&'o Oddity]) -> Vec<Vec<&'o Oddity>> {
         let has_room = |pack: &&mut Vec<&Oddity>| {
             let taken: usize =
                 pack.iter().filter(|other| other.table == oddity.table).map(|other| other.row_count()).sum();
-            taken + oddity.row_count() <= ROWS_FOR_ODDITIES
+            let needs_the_first_rows = !oddity.companions.is_empty() || !pack[0].companions.is_empty();
+            taken + oddity.row_count() <= ROWS_FOR_ODDITIES && !needs_the_first_rows
         };
         match packs.last_mut().filter(has_room) {
             Some(pack) => pack.push(oddity),

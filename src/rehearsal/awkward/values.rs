@@ -40,11 +40,9 @@ impl Search<'_, '_> {
         column: &Column,
         values: &[String],
     ) -> Result<Option<ValueChange>> {
-        let oddity = |value: &String| Oddity {
-            table: table.to_owned(),
-            columns: vec![column.name.clone()],
-            kind: Kind::Value { value: quote_literal(value), words: String::new(), condition: String::new() },
-            setting: Vec::new(),
+        let oddity = |value: &String| {
+            let kind = Kind::Value { value: quote_literal(value), words: String::new(), condition: String::new() };
+            Oddity::new(table, vec![column.name.clone()], kind)
         };
         let oddities: Vec<Oddity> = values.iter().map(oddity).collect();
         // A rewrite keeps the rows in their order.
@@ -96,7 +94,10 @@ fn close_values(column: &Column, card: &Card) -> Vec<Vec<String>> {
             vec![vec![ODD_TEXT.to_owned()], pair("x".repeat(longest_text(&sizes).max(1) as usize - 1))]
         }
         ("numeric", sizes) if sizes.is_empty() => vec![fraction("0", 2), fraction("0", 12)],
-        ("numeric", sizes) if sizes.get(1).is_some_and(|scale| *scale > 0) => vec![fraction("0", sizes[1])],
+        ("numeric", sizes) if sizes.get(1).is_some_and(|scale| *scale > 0) => {
+            let longest_whole = "1".repeat((sizes[0] - sizes[1]).clamp(1, 40) as usize);
+            vec![fraction("0", sizes[1]), fraction(&longest_whole, sizes[1])]
+        }
         ("double", _) => vec![fraction("0", 2), fraction("0", 12)],
         ("real", _) => vec![fraction("0", 2), fraction("0", 5)],
         ("smallint" | "integer" | "bigint" | "numeric", _) => vec![pair("10".into()), pair("200000000".into())],

@@ -85,6 +85,12 @@ impl Sandbox {
         survey.roles = self.join_roles(platform)?;
         let settings = application_settings(&card, &survey.subjects);
         let _ = self.session.attempt(&format!("{settings} {}", platform.map_or("", |platform| platform.signing_in)))?;
+        let existing = survey.subjects.relations.iter().filter(|table| card.relation(table).is_some());
+        let renamed = existing.filter(|table| touched.renamed.contains(&name::last_part(table)));
+        for table in renamed.cloned().collect::<Vec<_>>() {
+            let count = Errand::new(Action::CountRows, format!("SELECT count(*) FROM {}", name::qualified_sql(&table)));
+            self.run_errands(&table, 0, &[as_role(Sender::Migrator)], &[count], survey)?;
+        }
         self.fill_empty_tables(&card, &survey.subjects.relations)?;
         for subject in survey.subjects.relations.clone() {
             self.probe_relation(&subject, touched, platform, survey)?;
@@ -186,7 +192,7 @@ impl Sandbox {
 
     fn reply_to(&mut self, errand: &Errand) -> Answer<Reply> {
         match errand.action {
-            Action::Read | Action::CountValues(_) | Action::Filter(_) => {
+            Action::Read | Action::CountRows | Action::CountValues(_) | Action::Filter(_) => {
                 Ok(self.session.draft_text(&errand.sql)?.parse().map_or(Reply::Unknown, Reply::Rows))
             }
             Action::DrawKey(_) => {

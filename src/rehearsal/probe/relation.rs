@@ -5,15 +5,16 @@
 use super::touched::Touched;
 use super::{Errand, Survey, as_role};
 use crate::card::name::{self, qualified_sql};
-use crate::card::{Column, Relation};
+use crate::card::{Card, Column, Relation};
 use crate::observation::{Action, Sender};
 use crate::rehearsal::Sandbox;
 use crate::rehearsal::rows::with_triggers_off;
 use crate::rehearsal::session::Answer;
 use crate::settings::Platform;
+use crate::sql::matching::{Match, matches};
 use crate::sql::{quote_literal, token};
 
-#[derive(serde::Deserialize)]
+#[derive(Clone, serde::Deserialize)]
 struct Row {
     /// The condition that finds it.
     address: String,
@@ -60,6 +61,7 @@ impl Sandbox {
             }
         }
         self.run_errands(name, of_rows, &migrator, &subject.errands_of_migrator(touched), survey)?;
+        self.run_errands(name, of_rows, &migrator, &subject.writes_into_branches_of_triggers(&card), survey)?;
 
         let literal = quote_literal(&subject.sql_name);
         let has_a_grant = format!(
@@ -130,11 +132,41 @@ impl Subject<'_> {
         for column in &self.relation.columns {
             if touched.retyped.contains(&(own_name.clone(), column.name.clone())) {
                 errands.extend(self.filter(column));
+                errands.extend(self.insert_of_wider_value(column));
             }
             if touched.renamed.contains(&own_name) {
                 let sql = format!("SELECT count(DISTINCT {}::text) FROM {}", name::sql(&column.name), self.sql_name);
                 errands.push(Errand::new(Action::CountValues(column.name.clone()), sql));
             }
+        }
+        errands
+    }
+
+    fn writes_into_branches_of_triggers(&self, card: &Card) -> Vec<Errand> {
+        const MOST_VALUES: usize = 6;
+        let Some(row) = self.rows.first() else { return Vec::new() };
+        let mut tokens = Vec::new();
+        for trigger in self.relation.triggers.values() {
+            tokens.extend(token::scan(&trigger.definition).tokens);
+            for (_, function) in card.functions_named(&trigger.function()) {
+                tokens.extend(token::open_strings(&token::scan(&function.definition).tokens));
+            }
+        }
+        let mut errands = Vec::new();
+        for Match { column, value, .. } in matches(&tokens, self.relation).into_iter().take(MOST_VALUES) {
+            let Some(position) = self.relation.columns.iter().position(|own| own.name == column && is_writable(own))
+            else {
+                continue;
+            };
+            let update = format!("UPDATE {} SET {} = {value} WHERE {}", self.sql_name, name::sql(&column), row.address);
+            errands.push(Errand::new(Action::UpdateTo { column: column.clone(), value: value.clone() }, update));
+            let mut changed = row.clone();
+            changed.values[position] =
+                token::scan(&value).tokens.pop().filter(|literal| !literal.is("null")).map(|literal| literal.value);
+            errands.extend(
+                self.insert_of(&changed, Action::InsertOf { column, value }, is_writable)
+                    .map(|insert| Errand { unsupplied: Vec::new(), ..insert }),
+            );
         }
         errands
     }
@@ -173,7 +205,25 @@ impl Subject<'_> {
     }
 
     fn insert(&self, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<Errand> {
-        let row = self.rows.first()?;
+        self.insert_of(self.rows.first()?, action, is_named)
+    }
+
+    fn insert_of_wider_value(&self, column: &Column) -> Option<Errand> {
+        let old_type = &self.old?.column(&column.name)?.data_type;
+        let value = match old_type.as_str() {
+            _ if *old_type == column.data_type => return None,
+            "smallint" => (i32::from(i16::MAX) + 1).to_string(),
+            "integer" => (i64::from(i32::MAX) + 1).to_string(),
+            other => {
+                "1".repeat(other.strip_prefix("character varying(")?.strip_suffix(')')?.parse::<usize>().ok()? + 1)
+            }
+        };
+        let mut row = self.rows.first()?.clone();
+        row.values[self.relation.columns.iter().position(|other| other.name == column.name)?] = Some(value);
+        self.insert_of(&row, Action::InsertOfWiderValue(column.name.clone()), is_writable)
+    }
+
+    fn insert_of(&self, row: &Row, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<Errand> {
         let (mut names, mut values, mut unsupplied) = (Vec::new(), Vec::new(), Vec::new());
         for (column, value) in self.relation.columns.iter().zip(&row.values) {
             if is_named(column) {

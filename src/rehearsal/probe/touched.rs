@@ -112,9 +112,13 @@ impl Touched {
     pub fn subjects(&self, card: &Card) -> Subjects {
         let mut subjects = Subjects::default();
         let mut pending = BTreeSet::new();
-        for (relation, _) in card.relations() {
+        for (relation, definition) in card.relations() {
             let own = name::last_part(relation);
-            if self.is_everything || self.defined.contains(&own) || self.written.contains(&own) {
+            // The sequence of an identity column is not on the card.
+            let mut identities = definition.columns.iter().filter(|column| column.identity == Some(true));
+            let has_its_sequence =
+                identities.any(|column| self.defined.contains(&format!("{own}_{}_seq", column.name)));
+            if self.is_everything || has_its_sequence || self.defined.contains(&own) || self.written.contains(&own) {
                 subjects.relations.insert(relation.clone());
             }
             if self.defined.contains(&own) {
@@ -145,7 +149,9 @@ impl Subjects {
         for (name, relation) in card.relations() {
             if !self.relations.contains(name) && definitions(relation).any(has_one) {
                 self.relations.insert(name.clone());
-                if relation.query.is_some() {
+                let has_such_a_type =
+                    relation.columns.iter().any(|column| column.data_type.contains('.') && has_one(&column.data_type));
+                if relation.query.is_some() || has_such_a_type {
                     next.insert(first_word(&name::last_part(name)));
                 }
             }

@@ -2,7 +2,7 @@
 
 use super::ObservedStatement;
 use crate::card::Card;
-use crate::observation::{Noun, Probe, Sender, ServerError};
+use crate::observation::{Action, Noun, Probe, Sender, ServerError, Transition};
 use crate::rehearsal::probe::touched::{definitions, names_in, plain_name};
 use crate::sql::{StatementKind, token};
 
@@ -13,6 +13,7 @@ fn by_error(error: &ServerError, statements: &[ObservedStatement]) -> Option<usi
             let mut changes = one.observation.changes.iter().filter(|change| change.member.is_some() == of_members);
             changes.any(|change| {
                 change.noun != Noun::Index
+                    && !change.is(Noun::Table, &Transition::Altered)
                     && error.names(&change.member.clone().unwrap_or_else(|| plain_name(&change.owner)))
             })
         })
@@ -54,12 +55,24 @@ pub fn for_probe(
     };
     let is_of_a_role = probe.sender != Sender::Migrator;
     let by_rights = || statements.iter().rposition(|one| is_of_a_role && is_about_rights(one) && is_about_it(one));
+    // Rows put a sequence behind its column. Any other probe more likely differs for a definition.
+    let by_definition = || {
+        let defines = |one: &ObservedStatement| match &probe.action {
+            Action::DrawKey(_) | Action::CountRows | Action::CountValues(_) => false,
+            Action::Filter(column) => one.observation.changes.iter().any(|change| change.member() == column),
+            _ => one.observation.changes.iter().any(|change| change.noun != Noun::Index),
+        };
+        statements
+            .iter()
+            .rposition(|one| one.statement.kind != StatementKind::Privileges && defines(one) && is_about_it(one))
+    };
     let by_name =
         || statements.iter().rposition(|one| one.statement.kind != StatementKind::Privileges && is_about_it(one));
     let by_wide_grant = || statements.iter().rposition(|one| is_of_a_role && is_about_rights(one));
     let by_error = || by_error(error?, statements);
     by_rights()
         .or_else(by_error)
+        .or_else(by_definition)
         .or_else(by_name)
         .or_else(by_wide_grant)
         .or_else(|| last_to_change(statements))

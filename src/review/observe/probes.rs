@@ -54,10 +54,15 @@ pub fn after(
     let mut probes: BTreeSet<&Probe> = later.attempts.keys().collect();
     probes.extend(earlier.attempts.keys());
     for probe in probes {
+        if probe.action.plain_form().is_some() && !later.attempts.contains_key(probe) {
+            continue;
+        }
         let Some(after) = attempt_in(&later, probe) else { continue };
         let before = attempt_in(&earlier, probe);
-        let is_new = !was_there(&probe.subject) && probe.action != Action::RefreshConcurrently
-            || matches!(probe.action, Action::DrawKey(_)) && earlier.subjects.contains(&probe.subject);
+        let is_new = !was_there(&probe.subject)
+            && !matches!(probe.action, Action::RefreshConcurrently | Action::CountRows)
+            || matches!(probe.action, Action::DrawKey(_) | Action::InsertOfWiderValue(_))
+                && earlier.subjects.contains(&probe.subject);
         let is_kept = match &before {
             Some(before) => before.reply != after.reply || probe.action == Action::InsertOfRequiredColumns,
             None => is_new,
@@ -89,6 +94,10 @@ fn is_remarkable(probe: &Probe, reply: &Reply) -> bool {
 fn attempt_in(survey: &Survey, probe: &Probe) -> Option<Attempt> {
     if let Some(attempt) = survey.attempts.get(probe) {
         return Some(attempt.clone());
+    }
+    // A new trigger looks for values that the old one did not.
+    if let Some(action) = probe.action.plain_form() {
+        return survey.attempts.get(&Probe { action, ..probe.clone() }).cloned();
     }
     let of_migrator = survey.attempts.get(&Probe { sender: Sender::Migrator, ..probe.clone() })?;
     let read = survey.attempts.get(&Probe { sender: Sender::Migrator, action: Action::Read, ..probe.clone() });

@@ -14,7 +14,9 @@ pub const RULE: Rule = Rule {
 const MOST_TABLES_DESCRIBED: usize = 6;
 
 fn check(context: &Context) {
-    let work = context.keep(context.table_uses(), |usage| usage.is_long_work().then_some(usage));
+    let work = context.keep(context.table_uses(), |usage| {
+        (usage.is_long_work() && !reads_only_a_batch(context, usage)).then_some(usage)
+    });
     let mut locks = context.keep(context.locks(), |lock| (lock.is_table && lock.mode.blocks_writes()).then_some(lock));
     let holds_a_table = !locks.is_empty();
     if !holds_a_table {
@@ -47,6 +49,41 @@ fn check(context: &Context) {
     for usage in work {
         context.ask_for_size_if_unknown(&usage.table);
     }
+}
+
+/// A batch of a hundred rows is all of the invented ones. It is no long work if an index finds its rows in their order.
+fn reads_only_a_batch(context: &Context, usage: &TableUse) -> bool {
+    if usage.rewritten || !usage.indexes_built.is_empty() || !context.has_only_readable_steps() {
+        return false;
+    }
+    let reads = context.keep(context.executed(), |executed| {
+        let mut are_batches = Vec::new();
+        for block in &executed.bound.blocks {
+            let is_a_plain_insert = block.write.as_ref().is_some_and(|write| !write.changes_existing_rows());
+            for access in context
+                .accesses(executed.bound, block)
+                .filter(|access| *access.table == *usage.table && !is_a_plain_insert)
+            {
+                let is_few = context.extent(executed, |extents| {
+                    let has_no_order = block.other_terms.is_empty()
+                        && block.group_by.is_empty()
+                        && block.aggregates().next().is_none();
+                    if has_no_order && extents.is_limited(block) {
+                        Extent::Few
+                    } else {
+                        extents.of_source(block, access.source)
+                    }
+                }) == Extent::Few;
+                are_batches.push((
+                    is_few && access.index.is_some() && !context.repeats_without_bound(executed),
+                    block.limit.is_some(),
+                ));
+            }
+        }
+        Some(are_batches)
+    });
+    let reads = reads.concat();
+    reads.iter().all(|(is_a_batch, _)| *is_a_batch) && reads.iter().any(|(_, has_a_limit)| *has_a_limit)
 }
 
 /// An index finds a few of the invented rows, and may find nearly all of the real ones.

@@ -34,7 +34,7 @@ fn names_that_pass_to_another(context: &Context) {
             if base.id != change.owner_id || end.id == base.id {
                 return;
             }
-            (Action::Read, false)
+            (Action::CountRows, false)
         } else {
             let (Some(old), Some(new)) = (base.column(change.member()), end.column(change.member())) else { return };
             if Some(old.id) != change.column_id || new.id == old.id || end.id != base.id {
@@ -44,7 +44,7 @@ fn names_that_pass_to_another(context: &Context) {
             (Action::CountValues(old.name.clone()), matches!(names, (Some(had), Some(has)) if had.name == has.name))
         };
         let is_empty = context.probe_of(&change.owner, &action).is_some_and(|result| {
-            let most_if_unfilled = i64::from(action != Action::Read);
+            let most_if_unfilled = i64::from(action != Action::CountRows);
             result.worked_before() && matches!(result.after.reply, Reply::Rows(count) if count <= most_if_unfilled)
         });
         let object = if change.noun == Noun::Table {

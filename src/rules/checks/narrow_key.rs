@@ -1,14 +1,14 @@
 use crate::card::keys::ForeignKey;
 use crate::card::{Column, Relation, name};
 use crate::ledger::{Kind, RuleId, Severity, code};
-use crate::observation::{Change, Noun, Transition};
-use crate::rules::{Check, Claim, Context, Rule};
+use crate::observation::{Action, Change, Noun, SqlState, Transition};
+use crate::rules::{Check, Claim, Context, Rule, describe_probe};
 
 pub const RULE: Rule = Rule {
     id: RuleId("narrow-key"),
     page: include_str!("../../../docs/rules/narrow-key.md"),
-    needs: &[&[Kind::SchemaChange], &[Kind::Definition]],
-    checks: &[Check::EveryStatement(check)],
+    needs: &[&[Kind::Definition, Kind::Probe]],
+    checks: &[Check::EveryStatement(check), Check::IfItRan(copies_that_stay_narrow)],
 };
 
 fn check(context: &Context) {
@@ -18,6 +18,25 @@ fn check(context: &Context) {
         }
         (Noun::Constraint, Transition::Added) => check_new_reference(context, change),
         _ => {}
+    });
+}
+
+/// A trigger copies the widened column to one that is as narrow as before.
+fn copies_that_stay_narrow(context: &Context) {
+    context.each(context.probes(), |result| {
+        let (Action::InsertOfWiderValue(_), Some(error)) = (&result.probe.action, result.after.reply.error()) else {
+            return;
+        };
+        let is_too_wide =
+            error.is_one_of(&[SqlState::NUMERIC_VALUE_OUT_OF_RANGE, SqlState::STRING_DATA_RIGHT_TRUNCATION]);
+        if is_too_wide && !error.context.trim().is_empty() {
+            let message = format!(
+                "It widens a column, and {} still fails in a trigger: {}.",
+                describe_probe(&result.probe),
+                code(&error.message)
+            );
+            context.report(Claim::new(Severity::Warning, [&result.probe.subject], message));
+        }
     });
 }
 

@@ -151,6 +151,16 @@ pub fn describe_probe(probe: &Probe) -> String {
             format!("a comparison of {} with a value of its old type", code(name::member(&probe.subject, column)))
         }
         Action::RefreshConcurrently => format!("a concurrent refresh of {subject}"),
+        Action::InsertOfWiderValue(column) => {
+            format!("an insert into {subject} with a {} that its old type could not hold", code(column))
+        }
+        Action::InsertOf { column, value } => {
+            format!("an insert into {subject} with {}", code(format!("{column} = {value}")))
+        }
+        Action::UpdateTo { column, value } => {
+            format!("an update of {subject} to {}", code(format!("{column} = {value}")))
+        }
+        Action::CountRows => format!("a count of the rows of {subject}"),
         Action::DrawKey(column) => format!("the next value for {}", code(name::member(&probe.subject, column))),
         Action::CountValues(column) => {
             format!("a count of the distinct values of {}", code(name::member(&probe.subject, column)))

@@ -138,6 +138,12 @@ impl<'a> Context<'a> {
         })
     }
 
+    /// Whether all that it runs is among `executed`.
+    pub fn has_only_readable_steps(&self) -> bool {
+        let kind = self.input.statement.kind;
+        (self.input.bound().is_some() || kind.runs_code()) && !self.input.inner.has_others
+    }
+
     /// Whether a write that we can read accounts for all that may have been written to a table.
     pub fn can_explain_writes_to(&self, usage: &TableUse) -> bool {
         if self.input.inner.has_others && usage.read_in_full {
@@ -194,6 +200,7 @@ impl<'a> Context<'a> {
             .flat_map(Block::terms)
             .flat_map(|term| term.columns());
         let runs_before = bound.unresolved.is_empty()
+            && !self.input.statement.executes("pg_temp")
             && bound.tables().iter().all(|table| base.relation(table).is_some())
             && filter_columns.chain(inner_columns.filter_map(|column| bound.trace(column, card))).all(is_old)
             && !bound.functions.iter().any(is_new_function)

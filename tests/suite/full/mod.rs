@@ -4,6 +4,7 @@
 mod browser;
 mod chaos;
 mod contracts;
+mod data;
 mod large;
 mod llama;
 mod migration_tools;

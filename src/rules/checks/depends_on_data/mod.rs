@@ -1,10 +1,11 @@
 mod offenders;
 
-use crate::card::name;
+use crate::card::{Column, name};
 use crate::ledger::{Kind, Question, RuleId, Severity, code};
-use crate::observation::{Change, Noun, RowFailure, RowFault, SqlState, TableUse};
+use crate::observation::{Change, Noun, RowFailure, RowFault, ServerError, SqlState, TableUse};
 use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT, waiver};
 use crate::sql::StatementKind;
+use crate::sql::bind::Verb;
 use crate::sql::script::Purpose;
 use offenders::Scanned;
 
@@ -115,9 +116,9 @@ fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) ->
 /// only asked about.
 fn write_fails_on_ordinary_rows(context: &Context) {
     let Some(error) = context.data_fault() else { return };
-    let is_about_values = error.sqlstate.is_in(&["21", "22"])
-        || error.is_one_of(&[SqlState::UNIQUE_VIOLATION, SqlState::CHECK_VIOLATION]);
     let statement = context.statement();
+    let is_about_values =
+        error.sqlstate.is_in(&["21", "22"]) || breaks_a_constraint_with_its_own_values(context, error);
     let reads_rows =
         statement.kind.is_data() && (statement.kind != StatementKind::Insert || statement.contains("select"));
     let is_reported = context.row_failures().next().is_some();
@@ -130,6 +131,20 @@ fn write_fails_on_ordinary_rows(context: &Context) {
         error.sqlstate
     );
     context.report(Claim::new(Severity::Warning, THE_STATEMENT, message));
+}
+
+/// Not where the invented rows of two tables only happen to meet, or broke a check to begin with.
+fn breaks_a_constraint_with_its_own_values(context: &Context, error: &ServerError) -> bool {
+    let (Some(table), Some(query)) = (&error.table, context.query()) else { return false };
+    let versions = context.relation_named(table);
+    let Some(relation) = versions.before else { return false };
+    let is_assigned =
+        |column: &&Column| query.writes().any(|(_, write)| write.assigned.iter().any(|(name, _)| *name == column.name));
+    let inserts_beside_invented_rows =
+        versions.base.is_some() && query.writes().any(|(_, write)| write.verb == Verb::Insert);
+    let is_of_that_kind = error.sqlstate == SqlState::CHECK_VIOLATION
+        || error.sqlstate == SqlState::UNIQUE_VIOLATION && !inserts_beside_invented_rows;
+    is_of_that_kind && error.columns_behind(relation).iter().any(is_assigned)
 }
 
 /// Rehearsal shows whether a new column's default or an assigned value complies, but only if the table has a row.
