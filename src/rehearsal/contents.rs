@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::activity::Work;
 use super::session::Answer;
-use super::{Sandbox, rows};
-use crate::card::{Id, name};
+use super::{Sandbox, rows, within_reach};
+use crate::card::Id;
+use crate::card::name::{self, QualifiedName};
 use crate::error::Result;
 use crate::ledger::Kind;
 use crate::observation::{Noun, Observation, Transition};
@@ -19,6 +20,8 @@ pub struct Contents {
     pub rows: BTreeMap<Id, i64>,
     /// Tables for which no row could be invented.
     pub unfilled: BTreeSet<Id>,
+    /// Tables that have had their turn to get rows.
+    seeded: BTreeSet<Id>,
     /// A transaction id. Older rows are the history's own.
     pub seeded_since: Option<u32>,
     /// Whether invented values have reached a table that the pull request creates.
@@ -32,19 +35,39 @@ pub struct Contents {
 }
 
 impl Sandbox {
-    /// Gives every existing table committed rows, unless a fact says that it has none.
-    pub fn seed(&mut self, settings: &Settings) -> Result<()> {
+    /// The existing tables that have had no rows yet, by their names in production. Without statements, all of them.
+    pub fn tables_to_seed(&self, statements: Option<&[&Statement]>) -> BTreeSet<QualifiedName> {
+        let card = self.card();
+        let tables = match statements {
+            Some(statements) => within_reach::tables(statements, &card),
+            None => card.tables.keys().cloned().collect(),
+        };
+        let waiting = tables.iter().map(|table| card.tables[table].id).filter(|id| !self.contents.seeded.contains(id));
+        waiting.filter_map(|id| self.existing.get(&id).cloned()).collect()
+    }
+
+    /// Gives these tables committed rows, unless a fact says that they have none.
+    pub fn seed(&mut self, tables: &BTreeSet<QualifiedName>, settings: &Settings) -> Result<()> {
         let empty = settings.facts.iter().filter(|fact| fact.kind == Kind::RowEstimate && fact.rows() == Some(0));
         self.left_empty = empty.map(|fact| fact.object.clone()).collect();
-        let seeded = self.seed_all_tables();
+        let seeded = self.seed_in_batches(tables);
         self.session.conclude(seeded)
     }
 
-    fn seed_all_tables(&mut self) -> Answer<()> {
-        let tables: Vec<String> = self.base.tables.keys().cloned().collect();
+    fn seed_in_batches(&mut self, wanted: &BTreeSet<QualifiedName>) -> Answer<()> {
+        let card = self.card();
+        let mut tables = Vec::new();
+        for (name, table) in &card.tables {
+            if self.existing.get(&table.id).is_some_and(|in_production| wanted.contains(in_production)) {
+                self.contents.seeded.insert(table.id);
+                tables.push(name.clone());
+            }
+        }
         self.reset_session()?;
-        self.contents.seeded_since = self.session.json("SELECT pg_current_xact_id()::xid")?;
-        for some in rows::parents_first(&self.base.clone(), &tables).chunks(rows::TABLES_PER_TRANSACTION) {
+        if self.contents.seeded_since.is_none() {
+            self.contents.seeded_since = self.session.json("SELECT pg_current_xact_id()::xid")?;
+        }
+        for some in rows::parents_first(&card, &tables).chunks(rows::TABLES_PER_TRANSACTION) {
             self.reconnect_if_needed()?;
             self.session.batch("BEGIN")?;
             self.refill(some)?;
@@ -78,6 +101,11 @@ impl Sandbox {
     }
 
     pub(super) fn track_contents(&mut self, statement: &Statement, work: &BTreeMap<Id, Work>, seen: &Observation) {
+        let was_passed_over = |table: &Id| {
+            let is_a_table = self.existing.get(table).is_some_and(|name| self.base.tables.contains_key(&**name));
+            is_a_table && !self.contents.seeded.contains(table)
+        };
+        self.has_missed_rows |= work.keys().any(was_passed_over);
         let fills_new_table =
             work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
         self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);

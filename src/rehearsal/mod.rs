@@ -23,6 +23,7 @@ mod rows;
 mod session;
 mod transaction;
 mod values;
+mod within_reach;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -76,6 +77,8 @@ pub struct Sandbox {
     /// Tables that a fact says are empty.
     left_empty: BTreeSet<QualifiedName>,
     contents: Contents,
+    /// Whether a statement has worked on a table that was thought out of its reach, and so had no rows.
+    pub has_missed_rows: bool,
     /// Roles that the history needed and did not create.
     pub stubbed_roles: BTreeSet<String>,
     /// The first statement of the pull request that did not run, as `path:line`.
@@ -159,6 +162,7 @@ impl Sandbox {
             search_path: settings.search_path.clone(),
             left_empty: BTreeSet::new(),
             contents: Contents::default(),
+            has_missed_rows: false,
             stubbed_roles: BTreeSet::new(),
             skipped: None,
         })

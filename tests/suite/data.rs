@@ -63,3 +63,12 @@ fn a_branch_that_no_run_took_is_named() {
     );
     assert_has(&report.questions(), &["DROP TABLE members", "line 3"]);
 }
+
+#[test]
+fn a_table_that_nothing_names_has_rows_when_a_statement_reaches_it() {
+    // Only the domain is named, and only a scan that returns rows shows as long work.
+    let history =
+        "CREATE DOMAIN code AS text; CREATE DOMAIN short_code AS code; CREATE TABLE visits (door short_code);";
+    let report = members(history, "").migrate("ALTER DOMAIN code ADD CHECK (VALUE <> '');");
+    assert_has(report.message("blocks-writes"), &["reads all of `public.visits`"]);
+}

@@ -177,10 +177,10 @@ pub fn plain_name(object: &str) -> String {
     name::last_part(crate::card::keys::parenthesised(object).map_or(object, |(name, ..)| name))
 }
 
-fn is_no_word_character(character: char) -> bool {
+pub fn is_no_word_character(character: char) -> bool {
     !character.is_alphanumeric() && character != '_'
 }
 
-fn first_word(name: &str) -> String {
+pub fn first_word(name: &str) -> String {
     name.to_lowercase().split(is_no_word_character).find(|word| !word.is_empty()).unwrap_or("?").to_owned()
 }

@@ -29,6 +29,8 @@ pub struct Baseline<'a> {
     /// What holds for all that is rehearsed on it.
     pub notes: Vec<String>,
     pub machine: Machine<'a>,
+    /// Set once a statement has met a table that seemed out of its reach.
+    pub fills_every_table: bool,
     schema: Schema<'a>,
     /// The sandbox that `known` was read from, until it is handed out.
     unused: Option<Sandbox>,
@@ -112,7 +114,7 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
         notes.extend(notes_on(&schema, &sandbox));
         unused = Some(sandbox);
     }
-    Ok(Baseline { known: Arc::new(known), edit, notes, machine, schema, unused })
+    Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table: false, schema, unused })
 }
 
 fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {

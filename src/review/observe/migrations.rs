@@ -61,6 +61,7 @@ fn rehearse_new(
 ) -> Result<()> {
     let scripts: Vec<&Script> = migrations.iter().map(|migration| &migration.up.script).collect();
     let first = observed.statements.len();
+    rehearsal.invent_rows(scripts.iter().flat_map(|script| script.statements()))?;
     let probed = probes::before(&scripts, rehearsal, baseline)?;
     let trials = rehearsal.try_awkward_rows(&scripts, baseline)?;
 

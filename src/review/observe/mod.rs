@@ -79,6 +79,7 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
         && baseline.known.obstacle().is_none()
         && !plan.pending.iter().any(Pending::is_sent)
     {
+        changed_dump.fills_every_table = baseline.fills_every_table;
         rehearsal = Rehearsal::on(changed_dump)?;
     }
     observed.end = rehearsal.card();
@@ -100,6 +101,11 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
     }
     queries::review_changed(&plan.queries, &mut rehearsal, &mut observed)?;
     scripts::rehearse(&plan.scripts, &mut rehearsal, &mut observed)?;
+    if rehearsal.has_missed_rows() {
+        drop(rehearsal);
+        baseline.fills_every_table = true;
+        return run(plan, baseline);
+    }
     observed.needed_indexes = queries::needed_indexes(&plan.queries, &observed);
     Ok(observed)
 }

@@ -51,16 +51,21 @@ pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Re
 pub fn that_broke(rehearsal: &mut Rehearsal, working: &[WorkingQueries]) -> Result<Vec<BrokenQuery>> {
     let (base, end) = (rehearsal.base(), rehearsal.card());
     let altered: Vec<String> = changes(&base, &end).iter().map(|change| name::last_part(&change.owner_after)).collect();
+    let is_to_be_run = |statement: &Statement| {
+        let is_a_write =
+            statement.kind.is_data() && (statement.contains("insert into") || statement.contains("update"));
+        is_a_write && altered.iter().any(|table| statement.mentions(table))
+    };
+    let all = working.iter().flat_map(|queries| queries.statements.iter().copied());
+    rehearsal.invent_rows(all.filter(|statement| is_to_be_run(statement)))?;
     let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(Vec::new()) };
     let mut broken = Vec::new();
     for WorkingQueries { file, statements } in working {
         sandbox.begin_query_file(file.all_in_order())?;
         for statement in statements {
-            let is_a_write =
-                statement.kind.is_data() && (statement.contains("insert into") || statement.contains("update"));
             let error = match sandbox.prepare(statement)?.outcome {
                 Outcome::Failed(error) => Some(error),
-                Outcome::Ran if is_a_write && altered.iter().any(|table| statement.mentions(table)) => sandbox
+                Outcome::Ran if is_to_be_run(statement) => sandbox
                     .error_of_write(statement)?
                     .filter(|error| is_owed_to_the_change(error, statement, &base, &end)),
                 _ => None,
@@ -134,9 +139,8 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
         (rehearsal.progress)(&format!("Reviewing {}", file.changed.source.path));
         observed.record_sending(&file.changed.source, card.clone());
         let queries: Vec<Routed> = file.changed.script.statements().map(route).collect();
-        if queries.iter().any(|query| query.route == Route::Rehearsal) {
-            rehearsal.invent_rows()?;
-        }
+        let to_run = queries.iter().filter(|query| query.route == Route::Rehearsal);
+        rehearsal.invent_rows(to_run.map(|query| query.statement))?;
         match &mut rehearsal.sandbox {
             Ok(sandbox) => {
                 sandbox.begin_query_file(file.all_in_order())?;

@@ -1,9 +1,11 @@
 //! One run of scripts, each on the schema that the last one left.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::ObservedStatement;
 use crate::card::Card;
+use crate::card::name::QualifiedName;
 use crate::error::{Error, Result};
 use crate::observation::{Observation, Outcome, RowTrials, Stop};
 use crate::rehearsal::probe::Survey;
@@ -19,8 +21,7 @@ pub struct Rehearsal<'a> {
     pub(super) sandbox: Result<Sandbox, Stop>,
     pub(super) progress: &'a dyn Fn(&str),
     schema: Arc<KnownSchema>,
-    /// Rows are invented only when a statement is about to run.
-    has_rows: bool,
+    fills_every_table: bool,
     /// What has been done to the baseline, so that it can be done again on another.
     steps: Vec<Step>,
 }
@@ -28,6 +29,7 @@ pub struct Rehearsal<'a> {
 #[derive(Clone)]
 enum Step {
     Adopted(String, Script),
+    Seeded(BTreeSet<QualifiedName>),
     Ran(Script),
 }
 
@@ -38,7 +40,7 @@ impl<'a> Rehearsal<'a> {
             sandbox,
             progress: baseline.machine.progress,
             schema: baseline.known.clone(),
-            has_rows: false,
+            fills_every_table: baseline.fills_every_table,
             steps: Vec::new(),
         })
     }
@@ -55,7 +57,7 @@ impl<'a> Rehearsal<'a> {
 
     pub fn run(&mut self, script: &Script, purpose: Purpose) -> Result<Vec<ObservedStatement>> {
         let Some(first) = script.statements().next() else { return Ok(Vec::new()) };
-        self.invent_rows()?;
+        self.invent_rows(script.statements())?;
         (self.progress)(&format!("Rehearsing {}", first.path));
         if purpose == Purpose::Migration {
             self.steps.push(Step::Ran(script.clone()));
@@ -76,29 +78,30 @@ impl<'a> Rehearsal<'a> {
     pub fn adopt(&mut self, path: &str, script: &Script) -> Result<()> {
         if let Ok(sandbox) = &mut self.sandbox {
             sandbox.adopt(path, script)?;
-            self.has_rows = false;
             self.steps.push(Step::Adopted(path.to_owned(), script.clone()));
         }
         Ok(())
     }
 
-    /// Another rehearsal that has taken these steps, and has invented rows.
+    /// Another rehearsal that has taken these steps.
     fn retrace<'b>(steps: &[Step], baseline: &mut Baseline<'b>) -> Result<Rehearsal<'b>> {
         let mut rehearsal = Rehearsal::on(baseline)?;
         for step in steps {
             match step {
                 Step::Adopted(path, script) => rehearsal.adopt(path, script)?,
+                Step::Seeded(tables) => rehearsal.seed(tables.clone())?,
                 Step::Ran(script) => drop(rehearsal.run(script, Purpose::Migration)?),
             }
         }
-        rehearsal.invent_rows()?;
         Ok(rehearsal)
     }
 
     /// Another rehearsal that stands where production does.
     pub(super) fn before_migrations<'b>(&self, baseline: &mut Baseline<'b>) -> Result<Rehearsal<'b>> {
         let deployed = self.steps.iter().rposition(|step| matches!(step, Step::Adopted(..))).map_or(0, |last| last + 1);
-        Self::retrace(&self.steps[..deployed], baseline)
+        let seedings = self.steps[deployed..].iter().filter(|step| matches!(step, Step::Seeded(_)));
+        let steps: Vec<Step> = self.steps[..deployed].iter().chain(seedings).cloned().collect();
+        Self::retrace(&steps, baseline)
     }
 
     /// Lends the sandbox, with its rows, to work that may cost us the engine and then needs a new one.
@@ -110,7 +113,6 @@ impl<'a> Rehearsal<'a> {
         if !self.is_whole() {
             return Ok(T::default());
         }
-        self.invent_rows()?;
         let Ok(sandbox) = &mut self.sandbox else { return Ok(T::default()) };
         let mut renew = || Self::retrace(&self.steps, baseline)?.sandbox.map_err(|stop| Error::Internal(stop.text));
         work(sandbox, &mut renew)
@@ -141,15 +143,28 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    pub(super) fn invent_rows(&mut self) -> Result<()> {
+    /// Call it before these statements run.
+    pub(super) fn invent_rows<'s>(&mut self, statements: impl Iterator<Item = &'s Statement>) -> Result<()> {
+        let (Ok(sandbox), statements) = (&self.sandbox, Vec::from_iter(statements)) else { return Ok(()) };
+        if statements.is_empty() {
+            return Ok(());
+        }
+        self.seed(sandbox.tables_to_seed(if self.fills_every_table { None } else { Some(&statements) }))
+    }
+
+    fn seed(&mut self, tables: BTreeSet<QualifiedName>) -> Result<()> {
         if let Ok(sandbox) = &mut self.sandbox
-            && !self.has_rows
+            && !tables.is_empty()
         {
             (self.progress)("Inventing rows");
-            sandbox.seed(&self.schema.settings)?;
-            self.has_rows = true;
+            sandbox.seed(&tables, &self.schema.settings)?;
+            self.steps.push(Step::Seeded(tables));
         }
         Ok(())
+    }
+
+    pub(super) fn has_missed_rows(&self) -> bool {
+        !self.fills_every_table && self.sandbox.as_ref().is_ok_and(|sandbox| sandbox.has_missed_rows)
     }
 
     pub(super) fn held(&self, statement: &Statement, purpose: Purpose, stop: &Stop) -> ObservedStatement {
