@@ -5,6 +5,9 @@
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
+#[path = "compare/estimates.rs"]
+mod estimates;
+
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -162,12 +165,12 @@ fn with_tables(repo: Repo, tables: usize) -> Repo {
     repo
 }
 
-/// Cached reviews by this build and by an earlier one, taken in turns. Each figure is the median of seven.
+/// Cached reviews by this build and by an earlier one, taken in turns. Each figure is the median of five.
 fn now_and_earlier(repo: &Repo, path: &str) -> [f64; 2] {
     let ours = repo.command(&["review", path]);
     let programs = [ours.get_program().to_owned(), setting("EARLIER").into()];
     let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..8 {
+    for _ in 0..6 {
         for (number, program) in programs.iter().enumerate() {
             let mut command = Command::new(program);
             command.args(ours.get_args()).current_dir(repo.path(""));
@@ -181,7 +184,7 @@ fn now_and_earlier(repo: &Repo, path: &str) -> [f64; 2] {
     times.map(|mut times| {
         // The first run fills the cache.
         times[1..].sort();
-        times[4].as_secs_f64()
+        times[3].as_secs_f64()
     })
 }
 
@@ -204,21 +207,20 @@ fn data() {
     ];
     for engine in ENGINES {
         for (what, sql) in typical {
-            let [now, earlier] = now_and_earlier(&on(engine, dokploy(sql).0), NEW);
+            // On a small table no fix is rehearsed, which is other work.
+            let repo = on(engine, dokploy(sql).0).with("sqlvouch.facts", "row_estimate project 100");
+            let [now, earlier] = now_and_earlier(&repo, NEW);
             report(&format!("{what}, cached, {engine}, against the earlier build"), now, earlier, "1.3");
         }
-        for tables in [200, 2000] {
-            let sql = "ALTER TABLE t150 ADD COLUMN slug text; ALTER TABLE t150 ALTER name SET NOT NULL;";
-            let repo = with_tables(on(engine, Repo::empty()), tables).with("m/99999_new.sql", sql);
-            let [now, earlier] = now_and_earlier(&repo, "m/99999_new.sql");
-            report(
-                &format!("One of {tables} tables, cached, {engine}, against the earlier build"),
-                now,
-                earlier,
-                "1.3",
-            );
-        }
     }
+    let [few, many] = [200, 2000].map(|tables| {
+        let sql = "ALTER TABLE t150 ADD COLUMN slug text; ALTER TABLE t150 ALTER name SET NOT NULL;";
+        let repo = with_tables(on("native", Repo::empty()), tables).with("sqlvouch.facts", "row_estimate t150 100");
+        let [now, earlier] = now_and_earlier(&repo.with("m/99999_new.sql", sql), "m/99999_new.sql");
+        report(&format!("One of {tables} tables, cached, native, against the earlier build"), now, earlier, "1.3");
+        now
+    });
+    report("One of 2,000 tables against one of 200", many, few, "none");
 }
 
 fn growth() {
@@ -315,11 +317,12 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 6] = [
+    let groups: [(&str, fn()); 7] = [
         ("history", history),
         ("statements", statements),
         ("queries", queries),
         ("data", data),
+        ("estimates", estimates::run),
         ("growth", growth),
         ("service", service),
     ];

@@ -15,6 +15,15 @@ pub enum Profile {
     ReadOnly,
 }
 
+/// Whether the application runs while its migrations do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Deploy {
+    #[default]
+    Rolling,
+    Offline,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RuleSetting {
@@ -46,6 +55,8 @@ pub struct Settings {
     pub role: Option<String>,
     pub search_path: Vec<String>,
     pub small_table_rows: u64,
+    pub max_block_seconds: Option<f64>,
+    pub deploy: Deploy,
     pub rules: BTreeMap<RuleId, RuleSetting>,
     pub second_person: bool,
     /// The migration tool's, as advice.
@@ -62,6 +73,8 @@ impl Default for Settings {
             platform: None,
             search_path: vec!["public".into()],
             small_table_rows: 10_000,
+            max_block_seconds: None,
+            deploy: Deploy::default(),
             rules: BTreeMap::new(),
             second_person: false,
             way_out_of_transaction: String::new(),

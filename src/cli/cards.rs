@@ -21,8 +21,8 @@ pub enum CardCommand {
         /// Which database, by its migrations directory, where the repository has several
         #[arg(long, value_name = "PATH")]
         database: Option<String>,
-        /// A postgres:// URL. Only the system catalogs are read
-        #[arg(long, conflicts_with_all = ["repo", "database"])]
+        /// A live database, as psql takes it. The PG variables fill in the rest, so the value may be left out
+        #[arg(long, num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["repo", "database"])]
         url: Option<String>,
         /// With --url, the role whose privileges go on the card
         #[arg(long, requires = "url")]

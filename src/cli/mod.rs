@@ -2,7 +2,9 @@
 
 mod backtest;
 mod cards;
+mod change;
 mod environment;
+mod fix;
 mod free_form;
 mod log;
 mod review;
@@ -33,6 +35,10 @@ enum Command {
     ///
     /// Exits 0 for pass or in advisory mode, 1 for fail, 3 for held and 2 for an error.
     Review(review::Arguments),
+    /// Write the rehearsed fixes into the working tree
+    ///
+    /// Exits 0 when nothing blocking is left, and otherwise as review does.
+    Fix(fix::Arguments),
     /// Check that a ledger's findings rest on its facts
     Check {
         /// The ledger, as JSON
@@ -95,10 +101,10 @@ enum TextOrJson {
 
 #[derive(Subcommand)]
 enum FactsCommand {
-    /// Print the time zone and the planner's row estimates as a facts file
+    /// Print the time zone, and the sizes and statistics of the tables, as a facts file
     Export {
-        /// A postgres:// URL. Only the system catalogs are read
-        #[arg(long)]
+        /// A URL, a key-value string or a database's name, as psql takes them. The PG variables fill in the rest
+        #[arg(long, default_value = "", hide_default_value = true)]
         url: String,
     },
 }
@@ -117,6 +123,7 @@ pub fn run() -> Result<ExitCode> {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Review(arguments) => return review::run(&arguments),
+        Command::Fix(arguments) => return fix::run(&arguments),
         Command::Check { ledger, strict } => return check_ledger(&ledger, strict),
         Command::Card(command) => cards::run(command)?,
         Command::Facts(FactsCommand::Export { url }) => cards::export_facts(&url)?,

@@ -20,6 +20,7 @@ use crate::report::escape::url_path;
 
 pub use checks::{CheckRun, Completion};
 use client::Client;
+pub use comments::FileComment;
 pub use error::{Error, Result};
 use ids::{CommentId, InstallationId, PullNumber};
 pub use tree::Tree;

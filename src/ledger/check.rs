@@ -214,6 +214,7 @@ mod tests {
             objects: vec!["public.orders".into()],
             depends_on: vec![id],
             message: String::new(),
+            estimate: None,
             fix: None,
             snippets: Vec::new(),
             span: None,

@@ -1,10 +1,13 @@
 //! Facts that no schema shows. One grammar, `KIND OBJECT VALUE`, serves the facts file, `--assume` and the command.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use chrono::NaiveDate;
 use regex::regex;
+use strum::VariantNames;
 
+use super::estimate::{Rate, Work};
 use super::{Entry, Kind, Source};
 use crate::card::name::{self, QualifiedName};
 use crate::error::{Error, Result, ResultExt, require};
@@ -14,14 +17,16 @@ const ESTIMATE_LIFETIME_DAYS: i64 = 90;
 /// The object of a fact about the whole database.
 pub const DATABASE: &str = "database";
 
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 10] = [
     Kind::RowEstimate,
+    Kind::TableBytes,
     Kind::Selectivity,
     Kind::NullRows,
     Kind::HotTable,
     Kind::RequiredFilter,
     Kind::TimeZone,
     Kind::LockTimeout,
+    Kind::WorkRate,
     Kind::Note,
 ];
 
@@ -40,9 +45,14 @@ pub struct Fact {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
+    /// Or bytes.
     Rows(u64),
+    Rate(Rate),
     Flag(bool),
-    Duration { written: String, milliseconds: f64 },
+    Duration {
+        written: String,
+        milliseconds: f64,
+    },
     Text(String),
 }
 
@@ -84,12 +94,18 @@ impl Fact {
         let kind = parse_kind(kind)?;
         let (value, as_of) = if kind == Kind::Note { (value, None) } else { split_off_date(value)? };
         let object = if matches!(kind, Kind::TimeZone | Kind::LockTimeout) { DATABASE } else { object };
+        let is_known_work = Work::VARIANTS.contains(&object);
+        require!(
+            kind != Kind::WorkRate || is_known_work,
+            "`{object}` has no rate; use one of {}",
+            Work::VARIANTS.join(", ")
+        );
         let value = Value::parse(kind, value)?;
         Ok(Self { kind, object: object.into(), value, as_of, origin: origin.into(), assumed })
     }
 
     pub fn is_about_the_database(&self) -> bool {
-        &*self.object == DATABASE
+        &*self.object == DATABASE || self.kind == Kind::WorkRate
     }
 
     pub fn rows(&self) -> Option<u64> {
@@ -111,7 +127,7 @@ impl Fact {
     }
 
     pub fn is_stale(&self, today: NaiveDate) -> bool {
-        self.kind == Kind::RowEstimate
+        matches!(self.kind, Kind::RowEstimate | Kind::TableBytes | Kind::NullRows)
             && self.as_of.is_some_and(|date| (today - date).num_days() > ESTIMATE_LIFETIME_DAYS)
     }
 
@@ -130,6 +146,10 @@ impl Value {
             Kind::RowEstimate | Kind::Selectivity | Kind::NullRows => {
                 (text.replace('_', "").parse().ok().map(Self::Rows), "a whole number of rows such as 4200000")
             }
+            Kind::TableBytes => {
+                (text.replace('_', "").parse().ok().map(Self::Rows), "a whole number of bytes such as 900000000")
+            }
+            Kind::WorkRate => (Rate::parse(text).map(Self::Rate), "a range of microseconds such as `0.1 to 0.9`"),
             Kind::HotTable => (text.to_lowercase().parse().ok().map(Self::Flag), "`true` or `false`"),
             Kind::LockTimeout => {
                 let duration = |milliseconds| Self::Duration { written: text.into(), milliseconds };
@@ -149,6 +169,7 @@ impl fmt::Display for Value {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Rows(rows) => rows.fmt(formatter),
+            Self::Rate(rate) => rate.fmt(formatter),
             Self::Flag(flag) => flag.fmt(formatter),
             Self::Duration { written: text, .. } | Self::Text(text) => formatter.write_str(text),
         }
@@ -165,13 +186,15 @@ impl fmt::Display for Fact {
 /// Reads a facts file: one fact a line, and `#` for comments.
 pub fn parse_file(path: &str, text: &str) -> Result<Vec<Fact>> {
     let mut facts: Vec<Fact> = Vec::new();
+    let mut first_about = BTreeMap::new();
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
         let origin = format!("{path}:{number}");
         let fact = Fact::parse(line, &origin, false).during(&origin)?;
-        for earlier in &facts {
+        let first = *first_about.entry((fact.kind, fact.object.clone())).or_insert(facts.len());
+        if let Some(earlier) = facts.get(first) {
             require!(!earlier.contradicts(&fact), "{origin}: `{fact}` contradicts `{earlier}` at {}", earlier.origin);
         }
         facts.push(fact);

@@ -1,6 +1,7 @@
 //! The ledger: what is known about one statement, what is not, and what follows from it.
 
 pub mod check;
+pub mod estimate;
 pub mod facts;
 mod row;
 
@@ -57,6 +58,9 @@ pub struct Finding {
     pub objects: Vec<QualifiedName>,
     pub depends_on: Vec<String>,
     pub message: String,
+    /// For how long others wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<estimate::Estimate>,
     /// What to do, in words, followed by SQL when there is some to paste.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
@@ -91,6 +95,17 @@ pub struct Question {
     /// A line for the configuration or the SQL that settles it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<String>,
+}
+
+impl Question {
+    pub fn is_about_a_size(&self) -> bool {
+        self.name.ends_with("_row_estimate")
+    }
+
+    /// Whether the statement is held until someone says how many rows it reaches.
+    pub fn holds_for_a_count(&self) -> bool {
+        self.deciding && self.name.ends_with("_selectivity")
+    }
 }
 
 /// Marks users' text in a message. The renderers show what stands between backticks as code.

@@ -37,6 +37,8 @@ pub enum Kind {
     DownResult,
     // Said by a person.
     RowEstimate,
+    TableBytes,
+    WorkRate,
     Selectivity,
     NullRows,
     HotTable,

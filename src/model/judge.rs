@@ -80,6 +80,7 @@ impl Model {
             objects: Vec::new(),
             depends_on,
             message: format!("A model's opinion, not a proven fact: {meaning} (`{code}`)."),
+            estimate: None,
             fix: Some(
                 "Check the statement against the cited rows. If the model is wrong, have someone override the check."
                     .into(),

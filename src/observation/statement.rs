@@ -25,7 +25,7 @@ pub enum LockMode {
 }
 
 /// The strongest lock that the transaction holds on an existing table or view.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
     /// Its name before the pull request, which is the one that facts use.
     pub relation: QualifiedName,
@@ -44,6 +44,8 @@ pub struct TableUse {
     pub rewritten: bool,
     pub truncated: bool,
     pub read_in_full: bool,
+    /// It was read in full about once for each row of another table, or of itself.
+    pub read_for_each_row: bool,
     pub indexes_built: Vec<String>,
     pub inserted: i64,
     pub updated: i64,

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, ResultExt, require};
 use crate::ledger::RuleId;
 use crate::observation::Gap;
 use crate::rules;
-use crate::settings::{Profile, RuleSetting, Settings};
+use crate::settings::{Deploy, Profile, RuleSetting, Settings};
 
 pub const FILE: &str = "sqlvouch.toml";
 pub const FACTS_FILE: &str = "sqlvouch.facts";
@@ -33,7 +33,9 @@ pub struct Config {
     pub second_person: bool,
     #[serde(rename = "database")]
     pub databases: Vec<DatabaseConfig>,
-    // These four can also be set for one database.
+    // These can also be set for one database.
+    pub deploy: Option<Deploy>,
+    pub max_block_seconds: Option<Seconds>,
     pub ignore: Vec<String>,
     pub rules: BTreeMap<RuleName, RuleSetting>,
     pub model: Option<bool>,
@@ -60,6 +62,8 @@ pub struct DatabaseConfig {
     pub require_version_pin: bool,
     pub placeholders: BTreeMap<String, String>,
     pub small_table_rows: Option<u64>,
+    pub deploy: Option<Deploy>,
+    pub max_block_seconds: Option<Seconds>,
     pub ignore: Vec<String>,
     pub rules: BTreeMap<RuleName, RuleSetting>,
     pub model: Option<bool>,
@@ -87,6 +91,19 @@ pub struct RuleName(pub RuleId);
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ToolName(pub &'static Tool);
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Seconds(f64);
+
+impl TryFrom<f64> for Seconds {
+    type Error = Error;
+
+    fn try_from(seconds: f64) -> Result<Self> {
+        require!(seconds >= 0.0 && seconds.is_finite(), "`{seconds}` is not a number of seconds, such as 2 or 0.5");
+        Ok(Self(seconds))
+    }
+}
 
 impl TryFrom<String> for RuleName {
     type Error = Error;
@@ -181,6 +198,8 @@ impl Config {
             role: database.role.clone(),
             search_path: search_path.into_iter().map(str::to_owned).collect(),
             small_table_rows: database.small_table_rows.unwrap_or(defaults.small_table_rows),
+            max_block_seconds: database.max_block_seconds.or(self.max_block_seconds).map(|seconds| seconds.0),
+            deploy: database.deploy.or(self.deploy).unwrap_or_default(),
             rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0, *setting)).collect(),
             second_person: self.second_person,
             platform: tool.clients,

@@ -158,6 +158,7 @@ impl Files for Merged<'_> {
     }
 }
 
+#[derive(Default)]
 pub struct InMemory {
     paths: BTreeSet<String>,
     texts: BTreeMap<String, String>,

@@ -110,6 +110,7 @@ impl Activity {
             } else {
                 usage.rewritten = has_new_file;
                 usage.read_in_full |= reads_most;
+                usage.read_for_each_row = reads_most && scans >= FEWEST_ROWS_TO_JUDGE_AN_INDEX;
                 [usage.inserted, usage.updated, usage.deleted] = written;
             }
         }

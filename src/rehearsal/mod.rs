@@ -21,6 +21,7 @@ mod refusal;
 mod replay;
 mod rows;
 mod session;
+pub mod snapshot;
 mod transaction;
 mod values;
 mod within_reach;

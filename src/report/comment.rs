@@ -107,7 +107,14 @@ impl<'a> View<'a> {
     }
 
     fn deciding(&self, deciding: bool) -> Vec<&Asked<'a>> {
-        self.questions.iter().filter(|asked| asked.question.deciding == deciding).collect()
+        self.questions
+            .iter()
+            .filter(|asked| asked.question.deciding == deciding && !asked.is_about_all_sizes())
+            .collect()
+    }
+
+    fn all_sizes(&self) -> Option<&Asked<'a>> {
+        self.questions.iter().find(|asked| asked.is_about_all_sizes())
     }
 
     fn unreviewed(&self) -> &[Unreviewed] {

@@ -5,9 +5,11 @@ pub mod comment;
 pub mod escape;
 pub mod page;
 pub mod sarif;
+pub mod suggestion;
 pub mod text;
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use crate::ledger::check::Checked;
 use crate::ledger::{Finding, Question, Severity};
@@ -69,11 +71,43 @@ pub fn findings(review: &Review) -> Vec<(Subject<'_>, &Finding)> {
     all
 }
 
+/// What a repository without any sizes is asked, in place of a question for each table.
+static ALL_SIZES: LazyLock<Question> = LazyLock::new(|| {
+    Question {
+    name: "row_estimate".into(),
+    text: "How large are your tables? Until that is known, long work on any of them is taken to hurt. Merge this one \
+           line in `sqlvouch.facts`, with the rows of your largest table in it, or let `sqlvouch facts export` write every \
+           size. Findings then say for how long they block, and `max_block_seconds` in `sqlvouch.toml` lets the short \
+           ones pass."
+        .into(),
+    assume: Some(EVERY_SIZE.into()),
+    line: Some(EVERY_SIZE.into()),
+    ..Question::default()
+}
+});
+const EVERY_SIZE: &str = "row_estimate *.* 100000";
+
+impl Asked<'_> {
+    pub fn is_about_all_sizes(&self) -> bool {
+        *self.question == *ALL_SIZES
+    }
+}
+
+fn questions_of<'a>(subject: Subject<'a>, review: &Review) -> Vec<&'a Question> {
+    let mut own: Vec<&Question> = subject.ledger.questions().iter().collect();
+    let size_would_help = |question: &&Question| question.is_about_a_size() || question.holds_for_a_count();
+    if !review.knows_sizes && own.iter().any(size_would_help) {
+        own.retain(|question| !question.is_about_a_size());
+        own.push(&ALL_SIZES);
+    }
+    own
+}
+
 /// Each question once, the deciding ones first.
 pub fn questions(review: &Review) -> Vec<Asked<'_>> {
     let (mut all, mut positions) = (Vec::<Asked>::new(), HashMap::new());
     for subject in subjects(review) {
-        for question in subject.ledger.questions() {
+        for question in questions_of(subject, review) {
             let position = *positions.entry((&question.name, &question.text, question.deciding)).or_insert(all.len());
             match all.get_mut(position) {
                 Some(asked) => asked.subjects.push(subject),

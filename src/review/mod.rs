@@ -14,6 +14,7 @@ mod request;
 use crate::error::Result;
 pub use assess::second_opinion;
 pub use export::export_card;
+pub use fix::Fix;
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
 pub use request::{Machine, Request, Scope};
 
@@ -40,7 +41,8 @@ pub fn run(request: &Request) -> Result<Review> {
             let reviewed = &mut review.statements[first..first + observed.statements.len()];
             first += reviewed.len();
             for fix in fix::find(database, baseline, observed, reviewed)? {
-                fix.attach_to(reviewed);
+                review.notes.extend(fix.attach_to(reviewed));
+                review.fixes.push(fix);
             }
         }
     }

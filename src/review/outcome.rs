@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::Fix;
 use crate::card::Card;
 use crate::ledger::check::Checked;
-use crate::ledger::{Ledger, Severity};
+use crate::ledger::estimate::Estimate;
+use crate::ledger::{Finding, Ledger, RuleId, Severity};
 use crate::observation::{Lock, RunRecord};
 use crate::project::config::Mode;
 use crate::sql::Statement;
@@ -58,6 +60,8 @@ pub struct Review {
     pub not_reviewed: Vec<Unreviewed>,
     pub statements: Vec<Reviewed>,
     pub files: Vec<FileReview>,
+    /// Those of all ledgers again, worst first.
+    findings: Vec<ListedFinding>,
     /// What holds for the review as a whole.
     pub notes: Vec<String>,
     /// The waivers and assumed facts that it rests on, each with who gave it.
@@ -66,6 +70,31 @@ pub struct Review {
     pub mode: Mode,
     #[serde(skip)]
     pub owner: Option<String>,
+    /// Whether anyone has given the size of any table.
+    #[serde(skip)]
+    pub knows_sizes: bool,
+    #[serde(skip)]
+    pub fixes: Vec<Fix>,
+}
+
+#[derive(Serialize)]
+struct ListedFinding {
+    id: String,
+    rule: RuleId,
+    severity: Severity,
+    path: String,
+    line: usize,
+    message: String,
+    depends_on: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimate: Option<Estimate>,
+}
+
+impl ListedFinding {
+    fn new(finding: &Finding, path: &str, line: usize) -> Self {
+        let Finding { id, claim, severity, message, depends_on, estimate, .. } = finding.clone();
+        Self { id, rule: claim, severity, path: path.to_owned(), line, message, depends_on, estimate }
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -80,6 +109,12 @@ pub struct Reviewed {
     pub path: String,
     pub line: usize,
     pub verdict: Verdict,
+    /// The place of another statement, whose blocking finding lists this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fails_with: Option<String>,
+    /// Whether the application waits for it, or may, and nothing excuses that.
+    #[serde(skip)]
+    pub makes_others_wait: bool,
     pub route: Route,
     pub card_sha256: String,
     pub ledger: Checked,
@@ -143,6 +178,9 @@ impl Review {
             not_reviewed: Vec::new(),
             statements: Vec::new(),
             files: Vec::new(),
+            findings: Vec::new(),
+            knows_sizes: false,
+            fixes: Vec::new(),
             notes: Vec::new(),
             on_the_word_of: BTreeSet::new(),
             mode,
@@ -155,6 +193,13 @@ impl Review {
         let reviewed =
             self.statements.iter().map(|statement| statement.verdict).chain(self.files.iter().map(|file| file.verdict));
         self.verdict = reviewed.chain(unread).min().unwrap_or(Verdict::Pass);
+        let of_files = self.files.iter().map(|file| (&file.ledger, &file.path, 1));
+        let ledgers = of_files.chain(self.statements.iter().map(|one| (&one.ledger, &one.path, one.line)));
+        self.findings.clear();
+        for (ledger, path, line) in ledgers {
+            self.findings.extend(ledger.findings.iter().map(|finding| ListedFinding::new(finding, path, line)));
+        }
+        self.findings.sort_by_key(|finding| finding.severity);
         self.not_reviewed.sort_by(|one, other| (one.effect, &one.path).cmp(&(other.effect, &other.path)));
         self.not_reviewed.dedup_by(|one, other| one.path == other.path && one.effect == other.effect);
         self

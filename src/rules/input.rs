@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::waiver::Waiver;
 use crate::card::Card;
 use crate::card::name::QualifiedName;
 use crate::card::references::Cascade;
@@ -27,6 +28,8 @@ pub struct StatementInput<'a> {
     pub end: &'a Card,
     pub completeness: Completeness,
     pub settings: &'a Settings,
+    /// Those that cover all of its file.
+    pub file_waivers: &'a [Waiver],
     pub broken_queries: &'a [BrokenQuery],
     /// Those of the whole pull request.
     pub probes: &'a [ProbeResult],

@@ -5,11 +5,14 @@ use std::collections::BTreeSet;
 use super::checks::no_lock_timeout;
 use super::context::{CitedClaim, Conclusion, Context, FileContext, overview};
 use super::input::{FileInput, StatementInput};
+use super::wait::SharedFinding;
 use super::waiver::{self, Waiver};
 use super::{ALL, Check, Rule};
+use crate::ledger::estimate::Estimate;
 use crate::ledger::{Entry, Finding, Ids, Ledger, Question, RuleId, Severity, code};
 use crate::observation::Outcome;
-use crate::settings::{RuleSetting, Settings};
+use crate::settings::{Deploy, RuleSetting, Settings};
+use crate::sql::script::Purpose;
 
 /// What the rules make of one statement or file, before anything has an id.
 #[derive(Default)]
@@ -19,6 +22,7 @@ pub struct Judgement {
     /// The rows that its ledger opens with.
     pub overview: Vec<Entry>,
     pub rulings: Vec<Ruling>,
+    pub shared: Vec<SharedFinding>,
     pub questions: Vec<Question>,
     /// What was read on the way to the questions.
     rows_behind_questions: Vec<Entry>,
@@ -26,13 +30,16 @@ pub struct Judgement {
     pub heeded_lines: BTreeSet<usize>,
 }
 
-/// A claim with the severity that it ends up with.
+/// A claim, with what may change its severity.
 pub struct Ruling {
     pub rule: RuleId,
-    pub severity: Severity,
-    cited: CitedClaim,
+    pub(super) cited: CitedClaim,
+    /// That of the rule's page.
     advice: Option<String>,
-    waiver: Option<Waiver>,
+    pub(super) waiver: Option<Waiver>,
+    setting: Option<RuleSetting>,
+    /// It harms only a running application, and none runs.
+    is_harmless_offline: bool,
 }
 
 pub fn judge_statement(input: &StatementInput) -> Judgement {
@@ -52,6 +59,8 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
             None => {}
         }
     }
+    waivers.extend(input.file_waivers.iter().cloned());
+    let is_offline = input.settings.deploy == Deploy::Offline && input.purpose == Purpose::Migration;
     let outcome = &input.observation.outcome;
     for rule in ALL {
         for check in rule.checks {
@@ -62,7 +71,7 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
                 Check::IfItRan(check) if matches!(outcome, Outcome::Ran) => check(&context),
                 _ => {}
             }
-            judgement.enter(rule, context.into_conclusions(), &waivers, input.settings);
+            judgement.enter(rule, context.into_conclusions(), &waivers, input.settings, is_offline);
         }
     }
     judgement
@@ -79,7 +88,7 @@ pub fn judge_file(input: &FileInput) -> Judgement {
             if let Check::File(check) = check {
                 let context = FileContext::new(input);
                 check(&context);
-                judgement.enter(rule, context.into_conclusions(), &waivers, input.settings);
+                judgement.enter(rule, context.into_conclusions(), &waivers, input.settings, false);
             }
         }
     }
@@ -89,8 +98,10 @@ pub fn judge_file(input: &FileInput) -> Judgement {
 /// Leaves one `no-lock-timeout` warning in a review, in the first of these judgements that has one. It names the tables
 /// of the others too, and cites their locks.
 pub fn keep_one_lock_warning<'a>(judgements: impl IntoIterator<Item = &'a mut Judgement>) {
-    let is_the_warning =
-        |ruling: &Ruling| ruling.rule == no_lock_timeout::RULE.id && ruling.severity == Severity::Warning;
+    let is_the_warning = |ruling: &Ruling| {
+        ruling.rule == no_lock_timeout::RULE.id
+            && (ruling.severity() == Severity::Warning || ruling.is_harmless_offline)
+    };
     let mut kept: Option<&mut CitedClaim> = None;
     for judgement in judgements {
         let Some(position) = judgement.rulings.iter().position(is_the_warning) else { continue };
@@ -105,15 +116,44 @@ pub fn keep_one_lock_warning<'a>(judgements: impl IntoIterator<Item = &'a mut Ju
 }
 
 impl Judgement {
-    fn enter(&mut self, rule: &Rule, conclusions: Vec<Conclusion>, waivers: &[Waiver], settings: &Settings) {
+    fn enter(
+        &mut self,
+        rule: &Rule,
+        conclusions: Vec<Conclusion>,
+        waivers: &[Waiver],
+        settings: &Settings,
+        is_offline: bool,
+    ) {
         let waiver = waivers.iter().find(|waiver| waiver.rule == rule.id);
         let setting = settings.rules.get(&rule.id).copied();
         if setting == Some(RuleSetting::Off) {
             return;
         }
+        let is_harmless_offline =
+            is_offline && rule.harms_only_a_running_application() && setting != Some(RuleSetting::Blocking);
         for conclusion in conclusions {
             match conclusion {
-                Conclusion::Claim(cited) => self.enter_claim(rule, cited, waiver, setting),
+                Conclusion::Claim(cited) => {
+                    if self.rulings.iter().all(|earlier| earlier.rule != rule.id || earlier.cited.claim != cited.claim)
+                    {
+                        // On a small table a waiver has nothing to excuse, yet it is about the right thing.
+                        self.heeded_lines.extend(waiver.map(|waiver| waiver.line));
+                        let is_needed = cited.claim.severity != Severity::Note && !is_harmless_offline;
+                        let waiver = if is_needed { waiver.cloned() } else { None };
+                        let advice = rule.advice();
+                        self.rulings.push(Ruling {
+                            rule: rule.id,
+                            cited,
+                            advice,
+                            waiver,
+                            setting,
+                            is_harmless_offline,
+                        });
+                    }
+                }
+                // No answer would change anything.
+                Conclusion::Question(question, _)
+                    if is_harmless_offline || waiver.is_some() && question.is_about_a_size() => {}
                 Conclusion::Question(mut question, rows) => {
                     self.rows_behind_questions.extend(rows);
                     if let Some(waiver) = waiver
@@ -131,23 +171,11 @@ impl Judgement {
         }
     }
 
-    fn enter_claim(&mut self, rule: &Rule, cited: CitedClaim, waiver: Option<&Waiver>, setting: Option<RuleSetting>) {
-        if self.rulings.iter().any(|earlier| earlier.rule == rule.id && earlier.cited.claim == cited.claim) {
-            return;
-        }
-        let mut ruling = Ruling { rule: rule.id, severity: cited.claim.severity, cited, advice: None, waiver: None };
-        // On a small table a waiver has nothing to excuse, yet it is about the right thing.
-        self.heeded_lines.extend(waiver.map(|waiver| waiver.line));
-        if ruling.severity != Severity::Note {
-            if let Some(waiver) = waiver {
-                ruling.severity = Severity::Note;
-                ruling.waiver = Some(waiver.clone());
-            } else {
-                ruling.severity = setting.and_then(RuleSetting::severity).unwrap_or(ruling.severity);
-                ruling.advice = rule.advice();
-            }
-        }
-        self.rulings.push(ruling);
+    pub fn makes_others_wait(&self) -> bool {
+        let is_a_wait = |ruling: &Ruling| ruling.cited.claim.wait.is_some() && ruling.severity() != Severity::Note;
+        !self.shared.is_empty()
+            || self.rulings.iter().any(is_a_wait)
+            || self.questions.iter().any(Question::holds_for_a_count)
     }
 
     /// Adds the findings, the questions, and the rows that they rest on.
@@ -166,26 +194,39 @@ impl Judgement {
 }
 
 impl Ruling {
+    pub fn severity(&self) -> Severity {
+        let own = self.cited.claim.severity;
+        if own == Severity::Note || self.waiver.is_some() || self.is_harmless_offline {
+            return Severity::Note;
+        }
+        self.setting.and_then(RuleSetting::severity).unwrap_or(own)
+    }
+
     fn finding(&self, place: &str, ledger: &mut Ledger, ids: &mut Ids) -> Finding {
         let claim = self.cited.claim.clone();
         let rows = self.cited.rows().iter().cloned().chain(self.waiver.iter().map(|waiver| waiver.entry(place)));
         let mut depends_on: Vec<String> = rows.map(|row| ledger.record(ids, row)).collect();
         depends_on.sort_by(|one, other| (one.len(), one).cmp(&(other.len(), other)));
         depends_on.dedup();
+        let needs_advice = claim.severity != Severity::Note && self.waiver.is_none() && !self.is_harmless_offline;
         let mut finding = Finding {
             id: ids.next_finding(),
-            severity: self.severity,
+            severity: self.severity(),
             claim: self.rule,
             objects: claim.objects,
             depends_on,
             message: claim.message,
-            fix: self.advice.clone(),
+            estimate: claim.wait.and_then(|wait| wait.estimate).map(Estimate::published),
+            fix: if needs_advice { claim.advice.or(self.advice.clone()) } else { None },
             snippets: claim.snippets,
             span: claim.span.map(|span| (span.start, span.end)),
         };
         if let Some(waiver) = &self.waiver {
             finding.message = format!("Waived ({}). {}", code(&waiver.reason), finding.message);
             finding.snippets.clear();
+        } else if self.is_harmless_offline {
+            finding.message =
+                format!("Harmless while the application is stopped (`deploy = \"offline\"`). {}", finding.message);
         }
         finding
     }

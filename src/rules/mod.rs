@@ -5,10 +5,12 @@ mod checks;
 mod context;
 mod input;
 mod judgement;
+mod long_work;
 mod probe_faults;
 mod probe_reach;
 #[cfg(test)]
 mod testing;
+mod wait;
 pub mod waiver;
 
 use crate::error::{Error, Result};
@@ -21,8 +23,10 @@ use context::{
 };
 pub use input::{Completeness, EditOutcome, FileEvent, FileInput, StatementInput};
 pub use judgement::{Judgement, judge_file, judge_statement, keep_one_lock_warning};
+pub use wait::join_waits;
 
 pub const BLOCKS_WRITES: RuleId = checks::blocks_writes::RULE.id;
+pub const UNBOUNDED_WRITE: RuleId = checks::unbounded_write::RULE.id;
 
 pub struct Rule {
     pub id: RuleId,
@@ -67,6 +71,12 @@ pub fn writes(input: &StatementInput) -> bool {
 impl Rule {
     pub fn can_be_excused(&self) -> bool {
         self.id != RuleId("statement-fails")
+    }
+
+    /// Whether a migration that draws it does no harm while the application is stopped.
+    fn harms_only_a_running_application(&self) -> bool {
+        [BLOCKS_WRITES, UNBOUNDED_WRITE, checks::no_lock_timeout::RULE.id, checks::breaks_clients::RULE.id]
+            .contains(&self.id)
     }
 
     /// The first paragraph under "What to do" on its page.

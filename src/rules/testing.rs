@@ -176,6 +176,7 @@ impl Scenario {
             settings: &self.settings,
             broken_queries: &self.broken_queries,
             probes: &self.probes,
+            file_waivers: &[],
             position: 0,
             needed_indexes: &BTreeMap::new(),
         })

@@ -1,4 +1,4 @@
-//! `-- sqlvouch: allow RULE REASON`.
+//! `-- sqlvouch: allow RULE REASON`, and `allow-file`.
 
 use crate::ledger::{Entry, Kind, RuleId, Source, code};
 use crate::settings::Settings;
@@ -10,12 +10,18 @@ pub struct Waiver {
     pub reason: String,
     /// Of the comment.
     pub line: usize,
+    pub covers_file: bool,
 }
 
 impl Waiver {
     /// `place` is that of the statement or file that it covers.
     pub fn entry(&self, place: &str) -> Entry {
-        Entry::new(Source::Human, Kind::Waiver, self.rule.0).value(&self.reason).origin(place)
+        let row = Entry::new(Source::Human, Kind::Waiver, self.rule.0).value(&self.reason);
+        if !self.covers_file {
+            return row.origin(place);
+        }
+        let path = place.rsplit_once(':').map_or(place, |(path, _line)| path);
+        row.origin(format!("{path}:{}", self.line))
     }
 }
 
@@ -40,8 +46,10 @@ impl Void {
 pub fn read(directive: &Directive, settings: &Settings) -> Option<Result<Waiver, Void>> {
     let void = |subject: &str, cause| Some(Err(Void { subject: subject.to_owned(), cause }));
     let (name, reason) = match &directive.instruction {
-        Instruction::Allow { rule, reason } => (rule, reason),
-        Instruction::Unknown(words) => return void(words, "the directives are `allow`, `card` and `no-transaction`"),
+        Instruction::Allow { rule, reason, .. } => (rule, reason),
+        Instruction::Unknown(words) => {
+            return void(words, "the directives are `allow`, `allow-file`, `card` and `no-transaction`");
+        }
         Instruction::NoTransaction | Instruction::Card(_) => return None,
     };
     let Ok(rule) = super::named(name) else { return void(name, "there is no such rule") };
@@ -54,6 +62,11 @@ pub fn read(directive: &Directive, settings: &Settings) -> Option<Result<Waiver,
     } else if settings.second_person {
         void(name, "`second_person` is on, so another person must override the check")
     } else {
-        Some(Ok(Waiver { rule: rule.id, reason: reason.clone(), line: directive.line }))
+        Some(Ok(Waiver {
+            rule: rule.id,
+            reason: reason.clone(),
+            line: directive.line,
+            covers_file: directive.covers_file(),
+        }))
     }
 }

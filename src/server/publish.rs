@@ -7,13 +7,16 @@ use super::error::Result;
 use super::job::Attempt;
 use super::reviewer::Output;
 use crate::github::ids::PullNumber;
-use crate::github::{CheckRun, Completion};
+use crate::github::{CheckRun, Completion, FileComment};
 use crate::ledger::code;
 use crate::project::config::Mode;
 use crate::report::comment::{self, MARKER};
-use crate::report::{self, check_run, page};
-use crate::review::{Conclusion, Effect, Review, Unreviewed};
+use crate::report::{self, check_run, page, suggestion};
+use crate::review::{Conclusion, Effect, Fix, Review, Unreviewed};
 use crate::store::{self, StoredReview, Subject};
+
+/// Each is a notification to everyone who follows the pull request.
+const MOST_SUGGESTIONS: usize = 5;
 
 #[derive(Template)]
 #[template(path = "no_sql.md")]
@@ -43,6 +46,7 @@ impl Attempt<'_> {
             self.comment(&NoSql.to_string(), Commenting::OnlyToUpdate).await?;
         } else {
             self.comment(&comment::render(review, overridden), Commenting::Always).await?;
+            self.suggest(head, &review.fixes).await?;
         }
 
         let title = if review.is_empty() { "No SQL in this change".into() } else { report::headline(review) };
@@ -156,6 +160,23 @@ impl Attempt<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// A suggested change can only replace lines of one file.
+    async fn suggest(&self, head: &str, fixes: &[Fix]) -> Result<()> {
+        let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
+        for (fix, body) in fixes.iter().filter_map(|fix| Some((fix, suggestion::render(fix)?))).take(MOST_SUGGESTIONS) {
+            self.hold_lease().await?;
+            let comment = FileComment { commit: head, path: &fix.replaces, lines: fix.lines_replaced, body: &body };
+            match self.repository.set_file_comment(number, suggestion::MARKER, &comment).await {
+                // GitHub refuses lines that its diff does not show, and the comment has the fix anyway.
+                Err(error) if matches!(error.status(), Some(403 | 404 | 422)) => {
+                    tracing::warn!(error = format!("{error:#}"), "cannot suggest a change")
+                }
+                other => other?,
+            }
+        }
+        Ok(())
     }
 
     async fn comment(&self, body: &str, commenting: Commenting) -> Result<()> {

@@ -209,32 +209,6 @@ impl Statement {
         let text = " ".repeat(offset) + &self.text[offset..];
         runs.then(|| Self { text, kind: StatementKind::of(inner), tokens: inner.to_vec(), ..self.clone() })
     }
-
-    /// For a plain `UPDATE` or `DELETE`, the query that counts the rows that it would write.
-    pub fn count_of_written_rows(&self) -> Option<String> {
-        let table_clauses = match self.kind {
-            _ if self.contains("distinct from") => return None,
-            StatementKind::Update => ["update", "from"],
-            StatementKind::Delete => ["from", "using"],
-            _ => return None,
-        };
-        let mut depth = 0;
-        let outermost = self.tokens.iter().filter(|token| {
-            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-            depth == 0
-        });
-        let is_clause = |token: &&Token| token.is_one_of(&["update", "from", "set", "using", "where", "returning"]);
-        let marks: Vec<&Token> = outermost.filter(is_clause).collect();
-        let ends = marks.iter().skip(1).map(|mark| mark.span.start).chain([self.text.len()]);
-        let clauses: Vec<(&str, &str)> = marks
-            .iter()
-            .zip(ends)
-            .map(|(mark, end)| (mark.value.as_str(), self.text[mark.span.end..end].trim()))
-            .collect();
-        let clause = |word| clauses.iter().find(|(mark, _)| *mark == word).map(|(_, text)| *text);
-        let tables: Vec<&str> = table_clauses.into_iter().filter_map(clause).collect();
-        Some(format!("SELECT count(*) FROM {} WHERE {};", tables.join(", "), clause("where")?))
-    }
 }
 
 #[cfg(test)]

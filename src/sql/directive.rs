@@ -13,6 +13,8 @@ pub enum Instruction {
     Allow {
         rule: String,
         reason: String,
+        /// It was written as `allow-file`.
+        covers_file: bool,
     },
     NoTransaction,
     Card(String),
@@ -27,14 +29,22 @@ fn parse(comment: &str, line: usize) -> Option<Directive> {
     }
     let words: Vec<&str> = rest.split_whitespace().collect();
     let instruction = match (words.first().map(|word| word.to_lowercase()).as_deref(), words.get(1)) {
-        (Some("allow"), Some(rule)) => {
-            Instruction::Allow { rule: rule.trim_end_matches([':', ',']).to_lowercase(), reason: words[2..].join(" ") }
-        }
+        (Some(verb @ ("allow" | "allow-file")), Some(rule)) => Instruction::Allow {
+            rule: rule.trim_end_matches([':', ',']).to_lowercase(),
+            reason: words[2..].join(" "),
+            covers_file: verb == "allow-file",
+        },
         (Some("no-transaction"), _) => Instruction::NoTransaction,
         (Some("card"), Some(hash)) => Instruction::Card(hash.to_lowercase()),
         _ => Instruction::Unknown(words.join(" ")),
     };
     Some(Directive { line, instruction })
+}
+
+impl Directive {
+    pub fn covers_file(&self) -> bool {
+        matches!(self.instruction, Instruction::Allow { covers_file: true, .. })
+    }
 }
 
 impl Comment {

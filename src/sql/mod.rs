@@ -3,6 +3,7 @@
 pub mod bind;
 pub mod body;
 pub mod classify;
+pub mod clauses;
 pub mod counting;
 pub mod directive;
 pub mod matching;
@@ -62,6 +63,11 @@ impl Statement {
 
     pub fn line_at(&self, offset: usize) -> usize {
         self.line + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+
+    /// From the first of these tokens of its own to the last.
+    pub fn text_of(&self, tokens: &[Token]) -> &str {
+        tokens.first().zip(tokens.last()).map_or("", |(first, last)| &self.text[first.span.start..last.span.end])
     }
 
     pub fn last_line(&self) -> usize {

@@ -287,3 +287,23 @@ fn a_broken_configuration_on_the_base_branch_holds_every_migration_and_lets_its_
     assert_eq!([code.conclusion(), repair.conclusion()], ["action_required", "success"]);
     assert_has(&code.comment(), &["sqlvouch.toml:1"]);
 }
+
+#[test]
+fn a_fix_within_one_file_is_suggested_once_and_passes_when_it_is_committed() {
+    let app = App::start(&[]);
+    let pull = app.shop(&[]).open(&[(SAFE.0, "-- For the search.\nCREATE INDEX by_note ON orders (note);\n")]);
+    app.settle();
+    pull.push(&[README]);
+    app.settle();
+    let suggestions = || pull.remote.edit(|repository| repository.file_comments.clone());
+    assert_eq!(suggestions().len(), 1);
+
+    pull.push(&[(SAFE.0, "CREATE INDEX by_code ON orders (note, code);")]);
+    app.settle();
+    let [suggestion] = &suggestions()[..] else { panic!("{:?}", suggestions()) };
+    assert_eq!((&suggestion["line"], text(&suggestion["commit_id"])), (&json!(1), &*pull.head()));
+    let (_, block) = text(&suggestion["body"]).split_once("```suggestion\n").unwrap();
+    pull.push(&[(SAFE.0, block.split_once("```").unwrap().0)]);
+    app.settle();
+    assert_eq!(pull.conclusion(), "success");
+}

@@ -36,6 +36,7 @@ enum Expected {
     Stop,
     /// It is stopped, or its check is neutral.
     NotGreen,
+    Any,
 }
 
 pub fn parse(lines: &str) -> Vec<Case> {
@@ -63,6 +64,7 @@ fn is_right(case: &Case, report: &Report) -> bool {
         Expected::Pass => passes,
         Expected::Quiet => passes && rules.is_empty(),
         Expected::Warn => !rules.is_empty(),
+        Expected::Any => true,
         Expected::Stop => !passes,
         Expected::NotGreen => !passes || list(&report.0["not_reviewed"]).iter().any(|file| file["effect"] != "none"),
     };
@@ -94,4 +96,9 @@ fn what_was_not_understood_is_never_harmless() {
 #[test]
 fn what_breaks_on_real_rows_or_afterwards_is_seen() {
     all_are_right(DATA, 82, &POSTGRES_BIN);
+}
+
+#[test]
+fn what_would_not_hurt_is_not_stopped() {
+    all_are_right(include_str!("../cases/noise.jsonl"), 7, &POSTGRES_BIN);
 }

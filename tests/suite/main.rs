@@ -10,6 +10,7 @@ mod data;
 mod docs;
 mod files;
 mod first_use;
+mod fixes;
 #[cfg(feature = "full-tests")]
 mod full;
 mod hazards;
@@ -24,6 +25,7 @@ mod released;
 mod reported;
 mod score;
 mod seed;
+mod sizes;
 mod snapshots;
 mod stops;
 mod store;

@@ -42,12 +42,12 @@ fn opts_out(direction: &Direction) -> bool {
 }
 
 fn write(migration: &MigrationFile, steps: &[Step]) -> Option<Vec<NewFile>> {
-    let mut files = Vec::new();
-    for (up, step) in directory_for_each(migration, steps)?.into_iter().zip(steps) {
-        let metadata = NewFile::new(metadata_beside(&up.path), "run_in_transaction = false\n");
-        files.push(up);
-        if step.is_unwrapped {
-            files.push(metadata);
+    let mut files = directory_for_each(migration, steps)?;
+    for (index, step) in steps.iter().enumerate() {
+        // The first may have had the setting for the sake of a statement that has moved.
+        if step.is_unwrapped || index == 0 && migration.sidecar.is_some() {
+            let setting = format!("run_in_transaction = {}\n", !step.is_unwrapped);
+            files.push(NewFile::new(metadata_beside(&files[index].path), setting));
         }
     }
     Some(files)

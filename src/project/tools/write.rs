@@ -5,12 +5,16 @@ use regex::regex;
 use crate::project::migration::MigrationFile;
 use crate::project::path::{file_name, join, parent};
 
+const EMPTY_DOWN: &str = "-- The down migration of the first step undoes this step too.\n";
+
 /// Statements that commit together.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub statements: Vec<String>,
     /// A lone statement that must not be in a transaction.
     pub is_unwrapped: bool,
+    /// Whole lines that follow the statements.
+    pub closing_comments: String,
 }
 
 /// A path, and all that is to be in it.
@@ -28,15 +32,15 @@ impl NewFile {
 
 impl Step {
     pub fn wrapped(statements: Vec<String>) -> Self {
-        Self { statements, is_unwrapped: false }
+        Self { statements, is_unwrapped: false, closing_comments: String::new() }
     }
 
     pub fn alone(statement: String) -> Self {
-        Self { statements: vec![statement], is_unwrapped: true }
+        Self { statements: vec![statement], is_unwrapped: true, closing_comments: String::new() }
     }
 
     pub(super) fn text(&self) -> String {
-        self.statements.iter().map(|statement| format!("{statement};\n")).collect()
+        self.statements.iter().map(|statement| format!("{statement};\n")).collect::<String>() + &self.closing_comments
     }
 }
 
@@ -48,14 +52,21 @@ pub fn all_in_one(steps: &[Step]) -> String {
     steps.iter().map(text).collect::<Vec<_>>().join("\n")
 }
 
-/// For a tool that sends a file as one string. `text` is given each step with its number from zero.
+/// For a tool that sends a file as one string. `text` is given each step with its number from zero. Any down files follow
+/// those of the steps.
 pub fn file_for_each(
     migration: &MigrationFile,
     steps: &[Step],
     text: impl Fn(usize, &Step) -> String,
 ) -> Option<Vec<NewFile>> {
     let file = |(index, step)| Some(NewFile::new(later_path(&migration.path, index)?, text(index, step)));
-    steps.iter().enumerate().map(file).collect()
+    let mut files: Vec<NewFile> = steps.iter().enumerate().map(file).collect::<Option<_>>()?;
+    if let Some(down) = migration.down.as_ref().filter(|down| **down != migration.path) {
+        for index in 1..steps.len() {
+            files.push(NewFile::new(later_path(down, index)?, EMPTY_DOWN));
+        }
+    }
+    Some(files)
 }
 
 /// As `file_for_each`, where each migration has a directory.
@@ -64,7 +75,13 @@ pub fn directory_for_each(migration: &MigrationFile, steps: &[Step]) -> Option<V
         let directory = later_path(parent(&migration.path), index)?;
         Some(NewFile::new(join(&directory, file_name(&migration.path)), step.text()))
     };
-    steps.iter().enumerate().map(file).collect()
+    let mut files: Vec<NewFile> = steps.iter().enumerate().map(file).collect::<Option<_>>()?;
+    if let Some(down) = &migration.down {
+        for index in 1..steps.len() {
+            files.push(NewFile::new(join(parent(&files[index].path), file_name(down)), EMPTY_DOWN));
+        }
+    }
+    Some(files)
 }
 
 /// The path of the migration that comes `by` places after this one. Its number keeps its leading zeros.

@@ -1,5 +1,7 @@
 //! The statements of a trial, and one run of them.
 
+use regex::regex;
+
 use super::branches;
 use super::mentions::{Mentions, checks_rows};
 use crate::card::Card;
@@ -8,6 +10,7 @@ use crate::rehearsal::Sandbox;
 use crate::rehearsal::refusal::not_sent;
 use crate::rehearsal::session::{Answer, STATEMENT_TIMEOUT, SessionError};
 use crate::sql::script::Script;
+use crate::sql::token::{self, Class};
 use crate::sql::{Statement, StatementKind};
 
 pub struct Course {
@@ -90,7 +93,7 @@ impl Course {
             }
             legs.push(Leg {
                 position,
-                statement: if transaction.wrapped { statement.clone() } else { statement.without_concurrently() },
+                statement: if transaction.wrapped { statement.clone() } else { fit_for_a_transaction(statement) },
                 mentions: Mentions::of(statement, card, search_path),
                 ignores_foreign_keys: false,
                 ends_transaction,
@@ -117,6 +120,16 @@ impl Course {
             self.legs.truncate(index);
         }
     }
+}
+
+/// Neither `CONCURRENTLY` nor a `COMMIT` between batches changes what becomes of the rows.
+fn fit_for_a_transaction(statement: &Statement) -> Statement {
+    if statement.kind != StatementKind::Do {
+        return statement.without_concurrently();
+    }
+    let text = regex!(r"(?i)\bcommit(\s*;)").replace_all(&statement.text, "NULL  $1").into_owned();
+    let tokens = token::scan(&text).tokens.into_iter().filter(|token| token.class != Class::Comment).collect();
+    Statement { text, tokens, ..statement.clone() }
 }
 
 fn has_no_bearing_on_rows(statement: &Statement) -> bool {

@@ -52,13 +52,21 @@ impl<'a> Ledgers<'a> {
         if let Some(model) = model
             && model_use == ModelUse::ProposesAndJudges
             && Verdict::of(&ledger) == Verdict::Pass
+            && judged.fails_with().is_none()
         {
             ledger = second_opinion(model, &brief, ledger.into_unchecked(), &mut self.ids, 0);
+        }
+        let mut verdict = Verdict::of(&ledger);
+        if judged.fails_with().is_some() {
+            verdict = Verdict::Fail;
+            ledger.drop_assurances();
         }
         Reviewed {
             path: statement.path.to_string(),
             line: statement.line,
-            verdict: Verdict::of(&ledger),
+            verdict,
+            fails_with: judged.fails_with().cloned(),
+            makes_others_wait: judged.judgement.makes_others_wait(),
             route: judged.observed.route,
             card_sha256: schema.hash.clone(),
             ledger,

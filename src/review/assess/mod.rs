@@ -58,9 +58,20 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
 /// The statements' ledgers alone, for SQL of our own: no model is asked, and nothing is published.
 pub fn of_trial_fix(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
     let mut ledgers = Ledgers::new("", None, &|_| {});
-    let reviewed =
-        |one| ledgers.of_statement(&statement::judge(plan, observed, one), ModelUse::Never, &mut Remarks::default());
-    observed.statements.iter().map(reviewed).collect()
+    let reviewed = |judged| ledgers.of_statement(judged, ModelUse::Never, &mut Remarks::default());
+    judge_statements(plan, observed).iter().map(reviewed).collect()
+}
+
+fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<JudgedStatement<'a>> {
+    let mut all: Vec<_> = observed.statements.iter().map(|one| statement::judge(plan, observed, one)).collect();
+    let commit_together = |one: &JudgedStatement, next: &JudgedStatement| {
+        one.observed.transaction.is_some() && one.observed.transaction == next.observed.transaction
+    };
+    for transaction in all.chunk_by_mut(commit_together) {
+        let mut judgements: Vec<_> = transaction.iter_mut().map(|judged| &mut judged.judgement).collect();
+        rules::join_waits(&mut judgements, &observed.schema.settings);
+    }
+    all
 }
 
 fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDatabase<'a> {
@@ -71,7 +82,7 @@ fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDataba
     JudgedDatabase {
         plan,
         observed,
-        statements: observed.statements.iter().map(|one| statement::judge(plan, observed, one)).collect(),
+        statements: judge_statements(plan, observed),
         files: observed.files.values().map(judge_file).collect(),
     }
 }
@@ -82,6 +93,7 @@ fn write(database: &JudgedDatabase, ledgers: &mut Ledgers, review: &mut Review, 
     {
         remarks.note("The judge is on, but no model endpoint is set, so it did not run.");
     }
+    review.knows_sizes |= schema.settings.facts.iter().any(|fact| fact.kind == Kind::RowEstimate);
     for statement in &database.statements {
         let reviewed = ledgers.of_statement(statement, database.plan.model_use, remarks);
         review.on_the_word_of.extend(waivers_and_assumptions_used(&reviewed.ledger, &schema.settings));

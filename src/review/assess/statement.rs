@@ -10,7 +10,7 @@ use crate::observation::{Observation, Outcome, Stop, StopKind};
 use crate::review::baseline::KnownSchema;
 use crate::review::observe::{Observed, ObservedStatement};
 use crate::review::plan::DatabasePlan;
-use crate::rules::{self, Judgement, StatementInput};
+use crate::rules::{self, Judgement, StatementInput, waiver};
 use crate::sql::bind::bind_statement;
 use crate::sql::bind::inner::{InnerStatements, inner_statements};
 use crate::sql::script::Purpose;
@@ -66,7 +66,12 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
         let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
         inner = inner_statements(statement, bound, &trusted.before, search_path);
     }
+    let of_file = all.sent.get(&statement.path).into_iter().flat_map(|(source, _)| &source.directives);
+    let of_file = of_file.filter(|directive| directive.covers_file());
+    let file_waivers: Vec<_> =
+        of_file.filter_map(|directive| waiver::read(directive, &schema.settings)?.ok()).collect();
     let input = StatementInput {
+        file_waivers: &file_waivers,
         inner: &inner,
         probes: &all.probes,
         position: all.statements.element_offset(observed).unwrap_or_default(),
@@ -93,9 +98,16 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
 }
 
 impl JudgedStatement<'_> {
+    /// The place of a blocking finding that it is part of, where that is another statement's.
+    pub fn fails_with(&self) -> Option<&String> {
+        self.judgement.shared.iter().find(|shared| shared.severity == Severity::Blocking).map(|shared| &shared.place)
+    }
+
     pub fn is_held(&self) -> bool {
         let is_open = !self.stops.is_empty() || self.judgement.questions.iter().any(|question| question.deciding);
-        is_open && self.judgement.rulings.iter().all(|ruling| ruling.severity != Severity::Blocking)
+        is_open
+            && self.judgement.rulings.iter().all(|ruling| ruling.severity() != Severity::Blocking)
+            && self.fails_with().is_none()
     }
 }
 

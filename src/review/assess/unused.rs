@@ -1,4 +1,4 @@
-//! Waivers that cover nothing. Their authors believe that something is excused, or that something needed it.
+//! Waivers that cover nothing, whose authors believe that something is excused, and those that cover a whole file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,8 +17,9 @@ pub fn directives(database: &JudgedDatabase) -> Vec<String> {
         let statement = &judged.observed.statement;
         // Some rules do not run on a statement that failed or is stopped, so its waiver may yet be needed.
         let is_fully_judged = matches!(judged.trusted.outcome, Outcome::Ran) && judged.stops.is_empty();
+        accounted_for.extend(judged.judgement.heeded_lines.iter().map(|line| (&*statement.path, *line)));
         for directive in statement.directives() {
-            if !is_fully_judged || judged.judgement.heeded_lines.contains(&directive.line) {
+            if !is_fully_judged {
                 accounted_for.insert((&statement.path, directive.line));
             }
             written.insert((&statement.path, directive.line), directive);
@@ -49,15 +50,22 @@ pub fn directives(database: &JudgedDatabase) -> Vec<String> {
         }
     }
 
-    written.retain(|place, _| !accounted_for.contains(place));
+    written.retain(|place, directive| !accounted_for.contains(place) || directive.covers_file());
     let note = |((path, line), directive): (&(&str, usize), &Directive)| {
         let place = format!("{path}:{line}");
         Some(match waiver::read(directive, settings)? {
+            Ok(waiver) if waiver.covers_file => format!(
+                "The `allow-file` at {} loosens the review: it waives {} for every statement of that file{}.",
+                code(place),
+                code(waiver.rule),
+                if accounted_for.contains(&(*path, *line)) { "" } else { ", though none needs it yet" }
+            ),
             Ok(waiver) => format!(
                 "The waiver of {} at {} covers nothing. A waiver is for the statement that follows it.",
                 code(waiver.rule),
                 code(place)
             ),
+            Err(_) if accounted_for.contains(&(*path, *line)) => return None,
             Err(void) => void.sentence(&place),
         })
     };

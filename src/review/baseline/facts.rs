@@ -1,5 +1,8 @@
 //! Ties the facts that people gave to the objects on the card, and says which of them have no effect.
 
+use std::collections::BTreeMap;
+
+use super::patterns::{self, Pattern};
 use crate::card::Card;
 use crate::card::name::{self, QualifiedName};
 use crate::error::{Error, Result};
@@ -29,6 +32,7 @@ pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved>
     let mut facts: Vec<Fact> = Vec::new();
     let mut notes = Vec::new();
     let mut unused = Vec::new();
+    let mut first_about = BTreeMap::new();
     for written in &schema.settings.facts {
         let fact = in_cards_spelling(written, card, &schema.settings.search_path);
         match missing_object(&fact, card) {
@@ -45,7 +49,8 @@ pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved>
             }
             _ => {}
         }
-        match facts.iter_mut().find(|known| known.contradicts(&fact)) {
+        let first = *first_about.entry((fact.kind, fact.object.clone())).or_insert(facts.len());
+        match facts.get_mut(first).filter(|known| known.contradicts(&fact)) {
             Some(known) if known.assumed => *known = fact,
             Some(known) if fact.assumed => notes.push(format!(
                 "The assumed {} is ignored: it contradicts {} at {}.",
@@ -66,10 +71,21 @@ pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved>
     if !schema.stale_facts.is_empty() {
         let places = code_list(schema.stale_facts.iter().map(|fact| &fact.origin));
         notes.push(format!(
-            "A row estimate older than 90 days is not used: {places}. `sqlvouch facts export` gives new ones."
+            "A size or a count older than 90 days is not used: {places}. `sqlvouch facts export` gives new ones."
         ));
     }
-    Ok(Resolved { facts, notes })
+    Ok(Resolved { facts: with_patterns_expanded(facts, schema, card), notes })
+}
+
+fn with_patterns_expanded(mut facts: Vec<Fact>, schema: &Schema, card: &Card) -> Vec<Fact> {
+    let stale = schema.stale_facts.iter().map(|fact| in_cards_spelling(fact, card, &schema.settings.search_path));
+    let all: Vec<Fact> = facts.iter().cloned().chain(stale).collect();
+    let patterns: Vec<Pattern> = all.iter().filter_map(Pattern::of).collect();
+    facts.retain(|fact| Pattern::of(fact).is_none());
+    if !patterns.is_empty() {
+        facts.extend(patterns::expand(&patterns, &all, card, |fact| schema.stale_facts.contains(fact)));
+    }
+    facts
 }
 
 fn notes_on_unused(mut unused: Vec<(Fact, Missing)>) -> Vec<String> {
@@ -89,7 +105,7 @@ fn notes_on_unused(mut unused: Vec<(Fact, Missing)>) -> Vec<String> {
 
 fn in_cards_spelling(written: &Fact, card: &Card, search_path: &[String]) -> Fact {
     let mut fact = written.clone();
-    if fact.is_about_the_database() {
+    if fact.is_about_the_database() || Pattern::of(written).is_some() {
         return fact;
     }
     let as_written = name::canonical(&fact.object, 1);
@@ -110,6 +126,11 @@ fn in_cards_spelling(written: &Fact, card: &Card, search_path: &[String]) -> Fac
 fn missing_object(fact: &Fact, card: &Card) -> Option<Missing> {
     if fact.is_about_the_database() {
         return None;
+    }
+    if let Some(pattern) = Pattern::of(fact) {
+        // A repository's first migration has no table yet for any pattern to fit.
+        let fits_none = !card.tables.is_empty() && card.relations().all(|(table, _)| !pattern.fits(table, card));
+        return fits_none.then_some(Missing { noun: "table", nearest: None });
     }
     let table_name = fact.object.relation();
     let Some(table) = card.relation(&table_name) else {

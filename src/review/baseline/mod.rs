@@ -4,6 +4,7 @@
 mod card_file;
 mod edits;
 mod facts;
+mod patterns;
 mod rebuild;
 mod resume;
 mod stops;

@@ -1,28 +1,37 @@
-//! Stage five: edits that make the same change without blocking writes. One is offered only after it has been rehearsed
-//! on a sandbox of its own, has reached the same schema, and has drawn no new blocking finding.
+//! Stage five: edits that make the same change while the application goes on. One is offered only after it has been
+//! rehearsed on a sandbox of its own, has left the same schema and the same values, and has drawn no new blocking finding.
 
+mod backfill;
+mod batches;
+mod comments;
+mod phases;
 mod propose;
+mod retype;
 mod rewrite;
+mod steps;
+mod trial;
 
+use super::Reviewed;
 use super::baseline::Baseline;
 use super::observe::{Observed, ObservedStatement, Rehearsal};
 use super::plan::{DatabasePlan, NewMigration, Pending};
-use super::{Reviewed, Verdict, assess};
-use crate::card::diff;
 use crate::error::Result;
 use crate::ledger::{Finding, Severity, Snippet, code};
 use crate::project::tools::NewFile;
-use crate::rules::BLOCKS_WRITES;
+use crate::rules::{BLOCKS_WRITES, UNBOUNDED_WRITE};
 use crate::sql::script::Purpose;
 use propose::{Proposal, propose};
+use trial::{Snapshots, Trial};
 
 pub struct Fix {
     /// The path of the migration that it replaces.
     pub replaces: String,
+    pub lines_replaced: usize,
     /// Whole files. The first has that path.
     pub edits: Vec<NewFile>,
-    /// It makes several migrations of one, and leaves the down migration for its author to divide.
-    pub leaves_down_undivided: bool,
+    /// Sentences for whoever runs it, such as where a deploy must come between two steps.
+    pub cautions: Vec<String>,
+    has_compared_values: bool,
 }
 
 /// A statement as its author wrote it, with what was made of that.
@@ -31,20 +40,9 @@ struct Original<'a> {
     reviewed: &'a Reviewed,
 }
 
-enum Trial {
-    Proven,
-    DrawsFindings,
-    ReachesAnotherSchema,
-}
-
-fn needs_a_fix(finding: &Finding) -> bool {
-    finding.claim == BLOCKS_WRITES && finding.severity != Severity::Note
-}
-
-impl Original<'_> {
-    fn blocks_writes(&self) -> bool {
-        self.reviewed.ledger.findings.iter().any(needs_a_fix)
-    }
+fn needs_snapshots(originals: &[Original]) -> bool {
+    let mut mended = originals.iter().filter(|original| original.reviewed.makes_others_wait);
+    mended.any(|original| rewrite::needs_snapshots(&original.observed.statement, &original.observed.observation))
 }
 
 /// `reviewed` has one item for each statement of `observed`.
@@ -58,85 +56,102 @@ pub fn find(
         let all = observed.statements.iter().zip(reviewed).map(|(observed, reviewed)| Original { observed, reviewed });
         all.filter(|original| original.reviewed.path == migration.file.path).collect()
     };
-    let mut proposals = Vec::new();
-    for pending in &plan.pending {
-        proposals.push(match pending {
-            Pending::New(migration) => propose(plan, migration, &originals(migration))?,
-            _ => None,
-        });
+    let mut candidates = Vec::new();
+    for (position, pending) in plan.pending.iter().enumerate() {
+        if let Pending::New(migration) = pending {
+            let originals = originals(migration);
+            if originals.iter().any(|original| original.reviewed.makes_others_wait) {
+                candidates.push((position, migration, originals));
+            }
+        }
     }
-    let Some(last) = proposals.iter().rposition(Option::is_some) else { return Ok(Vec::new()) };
 
-    let mut rehearsal = Rehearsal::on(baseline)?;
+    let (mut as_written, mut as_fixed) = (Replay::default(), Replay::default());
     let mut fixes = Vec::new();
-    for (pending, proposal) in plan.pending.iter().zip(proposals).take(last + 1) {
-        match (pending, proposal) {
-            (Pending::Deployed { path, script }, _) => rehearsal.adopt(path, script)?,
-            (Pending::Unread { path }, _) => rehearsal.mark_skipped(path),
-            (Pending::New(migration), None) => {
-                if !baseline.edit.stand_ins.contains(&migration.file.key) {
-                    rehearsal.run(&migration.up.script, Purpose::Migration)?;
-                }
+    for (position, migration, originals) in candidates {
+        (baseline.machine.progress)(&format!("Rehearsing a fix for {}", migration.file.path));
+        let mut snapshots = None;
+        if needs_snapshots(&originals) {
+            // A sandbox costs an engine, so none is started for a tool or a file that can have no fix.
+            if propose(plan, migration, &originals, None)?.is_none() && !is_about_partitions(&originals) {
+                continue;
             }
-            (Pending::New(migration), Some(proposal)) => {
-                (baseline.machine.progress)(&format!("Rehearsing a fix for {}", migration.file.path));
-                match try_out(&proposal, &originals(migration), plan, observed, &mut rehearsal)? {
-                    Trial::Proven => fixes.push(Fix::new(migration, proposal)),
-                    Trial::DrawsFindings => {}
-                    // The next fix would be tried on the wrong schema.
-                    Trial::ReachesAnotherSchema => break,
-                }
+            snapshots = run_with_snapshots(migration, as_written.up_to(position, plan, baseline)?)?;
+            if snapshots.is_none() {
+                continue;
             }
+        }
+        let after = snapshots.as_ref().map(|snapshots| &snapshots.after);
+        let Some(proposal) = propose(plan, migration, &originals, after)? else { continue };
+        let rehearsal = as_fixed.up_to(position, plan, baseline)?;
+        match trial::run(&proposal, &originals, snapshots.as_ref(), (plan, observed), rehearsal)? {
+            Trial::Proven => fixes.push(Fix::new(migration, proposal, snapshots.is_some())),
+            Trial::DrawsFindings => {}
+            // The next fix must not be tried on what this one has left.
+            Trial::HasAnotherResult => as_fixed = Replay::default(),
         }
     }
     Ok(fixes)
 }
 
-fn try_out(
-    proposal: &Proposal,
-    originals: &[Original],
-    plan: &DatabasePlan,
-    observed: &Observed,
-    rehearsal: &mut Rehearsal,
-) -> Result<Trial> {
-    let mut trial =
-        Observed { needed_indexes: observed.needed_indexes.clone(), ..Observed::nothing_on(&observed.schema) };
-    for script in &proposal.scripts {
-        trial.statements.extend(rehearsal.run(script, Purpose::Migration)?);
-    }
-    trial.base = rehearsal.base();
-    trial.end = rehearsal.card();
-    if originals.last().is_none_or(|last| !diff::cards(&last.observed.observation.after, &trial.end).is_empty()) {
-        return Ok(Trial::ReachesAnotherSchema);
-    }
+fn is_about_partitions(originals: &[Original]) -> bool {
+    originals.iter().any(|original| original.observed.statement.contains("partition"))
+}
 
-    let old_ledgers = || originals.iter().map(|original| &original.reviewed.ledger);
-    let was_there = |finding: &Finding| {
-        let mut old_findings = old_ledgers().flat_map(|ledger| &ledger.findings);
-        old_findings
-            .any(|old| old.claim == finding.claim && old.objects == finding.objects && old.severity == finding.severity)
-    };
-    let is_new_trouble =
-        |finding: &Finding| needs_a_fix(finding) || finding.severity == Severity::Blocking && !was_there(finding);
-    let was_held = old_ledgers().any(|ledger| ledger.questions().iter().any(|question| question.deciding));
-    let is_worse = |reviewed: &Reviewed| {
-        reviewed.ledger.findings.iter().any(is_new_trouble) || reviewed.verdict == Verdict::Held && !was_held
-    };
-    Ok(if assess::of_trial_fix(plan, &trial).iter().any(is_worse) { Trial::DrawsFindings } else { Trial::Proven })
+fn run_with_snapshots(migration: &NewMigration, rehearsal: &mut Rehearsal) -> Result<Option<Snapshots>> {
+    rehearsal.invent_rows(migration.up.script.statements())?;
+    let before = rehearsal.snapshot()?;
+    rehearsal.run(&migration.up.script, Purpose::Migration)?;
+    Ok(before.zip(rehearsal.snapshot()?).map(|(before, after)| Snapshots { before, after }))
+}
+
+/// A rehearsal that starts when it is first needed, and goes through the pending migrations.
+#[derive(Default)]
+struct Replay<'a> {
+    rehearsal: Option<Rehearsal<'a>>,
+    done: usize,
+}
+
+impl<'a> Replay<'a> {
+    /// Runs those before this position. The caller runs the one at it.
+    fn up_to(
+        &mut self,
+        position: usize,
+        plan: &DatabasePlan,
+        baseline: &mut Baseline<'a>,
+    ) -> Result<&mut Rehearsal<'a>> {
+        let started = self.rehearsal.take().map_or_else(|| Rehearsal::on(baseline), Ok)?;
+        let rehearsal = self.rehearsal.insert(started);
+        for pending in &plan.pending[self.done..position] {
+            match pending {
+                Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
+                Pending::Unread { path } => rehearsal.mark_skipped(path),
+                Pending::New(migration) if baseline.edit.stand_ins.contains(&migration.file.key) => {}
+                Pending::New(migration) => drop(rehearsal.run(&migration.up.script, Purpose::Migration)?),
+            }
+        }
+        self.done = position + 1;
+        Ok(rehearsal)
+    }
 }
 
 impl Fix {
-    fn new(migration: &NewMigration, proposal: Proposal) -> Self {
-        let has_down = migration.down.as_ref().is_some_and(|down| !down.script.transactions.is_empty());
-        let leaves_down_undivided = has_down && proposal.scripts.len() > 1;
-        Self { replaces: migration.file.path.clone(), edits: proposal.files, leaves_down_undivided }
+    fn new(migration: &NewMigration, proposal: Proposal, has_compared_values: bool) -> Self {
+        let Proposal { files, cautions, lines_replaced, .. } = proposal;
+        Self { replaces: migration.file.path.clone(), lines_replaced, edits: files, cautions, has_compared_values }
     }
 
-    /// The first finding that it mends gets the files, and the others point there.
-    pub fn attach_to(&self, statements: &mut [Reviewed]) {
+    /// The first finding that it mends gets the files, and the others point there. Where there are only questions, it
+    /// returns a note.
+    pub fn attach_to(&self, statements: &mut [Reviewed]) -> Option<String> {
+        let is_mended = |finding: &&Finding| {
+            [BLOCKS_WRITES, UNBOUNDED_WRITE].contains(&finding.claim) && finding.severity != Severity::Note
+        };
         let mut first_place = None;
-        for reviewed in statements.iter_mut().filter(|reviewed| reviewed.path == self.replaces) {
-            let mended = reviewed.ledger.findings.iter().filter(|finding| needs_a_fix(finding));
+        for reviewed in
+            statements.iter_mut().filter(|reviewed| reviewed.path == self.replaces && reviewed.makes_others_wait)
+        {
+            let mended = reviewed.ledger.findings.iter().filter(is_mended);
             for id in mended.map(|finding| finding.id.clone()).collect::<Vec<_>>() {
                 if let Some(place) = &first_place {
                     reviewed.ledger.set_fix(&id, format!("The fix at {} covers this too.", code(place)), Vec::new());
@@ -147,14 +162,22 @@ impl Fix {
                 }
             }
         }
+        let path = code(&self.replaces);
+        first_place
+            .is_none()
+            .then(|| format!("`sqlvouch fix` makes {path} write in batches, and then no count of its rows is needed."))
+    }
+
+    pub fn what_was_proven(&self) -> String {
+        let values = if self.has_compared_values { " and the same values" } else { "" };
+        let cautions: String = self.cautions.iter().map(|caution| format!(" {caution}")).collect();
+        format!(
+            "In rehearsal that reaches the same schema{values}, and blocks no writes during the long work.{cautions}"
+        )
     }
 
     fn advice(&self) -> String {
         let these = if self.edits.len() > 1 { format!("these {} files", self.edits.len()) } else { "this".into() };
-        let down = if self.leaves_down_undivided { " Divide its down migration among them too." } else { "" };
-        format!(
-            "Replace the migration with {these}. In rehearsal that reaches the same schema, and blocks no writes during \
-             the long work.{down}"
-        )
+        format!("Replace the migration with {these}, which `sqlvouch fix` does for you. {}", self.what_was_proven())
     }
 }

@@ -1,43 +1,56 @@
-//! Builds, from a statement's change to the card, the steps that make the same change without long work under a lock.
+//! Chooses, for a statement that makes others wait, the plan that has the same result and does not.
 
-use crate::card::build::{add_constraint, column_definition};
-use crate::card::keys::{ConstraintKind, IndexShape};
+use super::batches::derived_name;
+use super::{backfill, phases, retype};
+use crate::card::Card;
 use crate::card::name::{self, qualified_sql};
-use crate::card::{Card, Column, Constraint, Relation};
-use crate::observation::{Change, Noun, Observation, Transition};
+use crate::ledger::code;
+use crate::observation::Observation;
 use crate::project::tools::Step;
-use crate::sql::{Statement, StatementKind, token};
+use crate::rehearsal::snapshot::{Snapshot, TableSnapshot};
+use crate::sql::token::{self, Token};
+use crate::sql::{Statement, StatementKind};
 
-/// `first` and `last` are quick, and can share a transaction with their neighbours.
+/// Its parts are in the order in which they run.
+#[derive(Default)]
 pub struct Rewrite {
+    /// Preparation that the application does not notice. It may come before earlier statements of the transaction.
+    pub ahead: Vec<Step>,
+    /// `first` and `last` are quick, and share a transaction with their neighbours.
     pub first: Vec<String>,
     pub long_work: Vec<Step>,
     pub last: Vec<String>,
+    /// Each runs alone, once the statement's transaction has committed.
+    pub afterwards: Vec<String>,
+    /// These end the migration.
+    pub closing: Vec<String>,
+    pub deploy_before_closing: Option<String>,
+    /// Sentences for whoever runs it.
+    pub cautions: Vec<String>,
 }
 
-/// The steps in the order in which they must run.
-#[derive(Default)]
-struct Phases {
-    define: Vec<String>,
-    build: Vec<String>,
-    validate: Vec<String>,
-    finish: Vec<String>,
+/// What the whole migration was seen to leave.
+pub struct Surroundings<'a> {
+    pub end_of_file: &'a Card,
+    pub snapshot: Option<&'a Snapshot>,
 }
 
-/// Whether it does what the card does not show, and what a rewrite from the card would lose.
-fn acts_off_the_card(statement: &Statement) -> bool {
-    const WRITES: [&str; 3] = ["insert into", "delete from", "merge into"];
-    const RUNS_CODE: [&str; 4] = ["perform", "execute", "call", "then"];
-    const NOT_ON_THE_CARD: [&str; 8] =
-        ["comment on", "grant", "revoke", "owner to", "tablespace", "statistics", "storage", "cluster"];
-    let tokens = statement.executed_tokens();
-    // `ON UPDATE CASCADE` is part of a foreign key.
-    let updates = tokens.windows(2).any(|pair| pair[1].is("update") && !pair[0].is("on"));
-    updates || WRITES.iter().chain(&RUNS_CODE).chain(&NOT_ON_THE_CARD).any(|words| token::contains(&tokens, words))
+impl Surroundings<'_> {
+    pub fn table(&self, name: &str) -> Option<&TableSnapshot> {
+        self.snapshot?.get(name)
+    }
 }
 
-pub fn rewrite(statement: &Statement, observation: &Observation) -> Option<Rewrite> {
-    let only = |step| Some(Rewrite { first: Vec::new(), long_work: vec![step], last: Vec::new() });
+/// Whether its plan writes rows or needs more than the card, so that it is compared with a run of the original.
+pub fn needs_snapshots(statement: &Statement, observation: &Observation) -> bool {
+    statement.kind.is_plain_write()
+        || statement.contains("partition")
+        || observation.uses.iter().any(|usage| usage.rewritten)
+        || retype::applies(statement, observation)
+}
+
+pub fn rewrite(statement: &Statement, observation: &Observation, around: &Surroundings) -> Option<Rewrite> {
+    let only = |step| Some(Rewrite { long_work: vec![step], ..Rewrite::default() });
     if statement.starts_with("reindex table") || statement.starts_with("reindex index") {
         let (head, rest) = statement.text.split_at(statement.tokens[1].span.end);
         return only(Step::alone(format!("{head} CONCURRENTLY{rest}")));
@@ -48,180 +61,82 @@ pub fn rewrite(statement: &Statement, observation: &Observation) -> Option<Rewri
     {
         return only(Step::wrapped(vec![statement.text.clone()]));
     }
-    let is_plain_ddl =
-        (statement.kind.defines() || statement.kind == StatementKind::Do) && !acts_off_the_card(statement);
-    if !is_plain_ddl || observation.uses.iter().any(|usage| usage.rewritten || usage.rows_written() > 0) {
-        return None;
+    if statement.kind.is_plain_write() {
+        backfill::plan(statement, observation, around)
+    } else if statement.contains("attach partition") || statement.contains("partition of") {
+        with_partition_checks(statement, observation, around)
+    } else if acts_off_the_card(statement, &observation.before)
+        || observation.uses.iter().any(|usage| usage.rows_written() > 0)
+    {
+        None
+    } else if retype::applies(statement, observation) {
+        retype::plan(statement, observation, around)
+    } else {
+        phases::plan(statement, observation)
     }
-    let mut phases = Phases::default();
-    for change in &observation.changes {
-        phases.add(change, observation)?;
-    }
-    let Phases { define, mut build, validate, finish } = phases;
-    if statement.contains("index if not exists") {
-        for index in &mut build {
-            *index = index.replacen(" CONCURRENTLY ", " CONCURRENTLY IF NOT EXISTS ", 1);
-        }
-    }
-    let validations = validate.into_iter().map(|statement| Step::wrapped(vec![statement]));
-    let long_work: Vec<Step> = build.into_iter().map(Step::alone).chain(validations).collect();
-    (!long_work.is_empty()).then_some(Rewrite { first: define, long_work, last: finish })
 }
 
-fn concurrently(definition: &str) -> String {
-    definition.replacen(" INDEX ", " INDEX CONCURRENTLY ", 1)
+/// Whether it does what the card does not show, or may do otherwise in production. A rewrite from the card would lose that.
+fn acts_off_the_card(statement: &Statement, card: &Card) -> bool {
+    const WRITES: [&str; 3] = ["insert into", "delete from", "merge into"];
+    const DECIDES: [&str; 5] = ["perform", "select", "then", "loop", "exception"];
+    const NOT_ON_THE_CARD: [&str; 8] =
+        ["comment on", "grant", "revoke", "owner to", "tablespace", "statistics", "storage", "cluster"];
+    let is_code = statement.kind.runs_code() || statement.kind == StatementKind::Query;
+    if !is_code && !statement.kind.defines() {
+        return true;
+    }
+    let tokens = if is_code { tokens_of_code(statement, card) } else { statement.tokens.clone() };
+    // `ON UPDATE CASCADE` is part of a foreign key.
+    let updates = tokens.windows(2).any(|pair| pair[1].is("update") && !pair[0].is("on"));
+    let has_one_of = |all: &[&str]| all.iter().any(|words| token::contains(&tokens, words));
+    updates
+        || has_one_of(&WRITES)
+        || has_one_of(&NOT_ON_THE_CARD)
+        || is_code && (has_one_of(&DECIDES) || has_one_of(&["from"]))
 }
 
-fn same_keys(one: &IndexShape, other: &IndexShape) -> bool {
-    (&one.keys, &one.method, &one.predicate, one.unique) == (&other.keys, &other.method, &other.predicate, other.unique)
+/// Those of a block or a call after its first word, of the functions that it names, and of the SQL in their strings.
+fn tokens_of_code(statement: &Statement, card: &Card) -> Vec<Token> {
+    let opened = |tokens: &[Token]| token::open_strings(&token::open_strings(tokens));
+    let mut tokens = opened(&statement.tokens[1..]);
+    let mut entered = Vec::new();
+    let mut position = 0;
+    while let Some(name) = tokens.get(position).map(|token| token.value.clone()) {
+        for (signature, function) in card.functions_named(&name) {
+            if !entered.contains(&signature) {
+                entered.push(signature);
+                tokens.extend(opened(&token::scan(&function.definition).tokens));
+            }
+        }
+        position += 1;
+    }
+    tokens
 }
 
-impl Phases {
-    /// `None` for a change that we have no rewrite for.
-    fn add(&mut self, change: &Change, observation: &Observation) -> Option<()> {
-        let before = observation.before.tables.get(&change.owner)?;
-        let after = observation.after.tables.get(&change.owner)?;
-        let table = qualified_sql(&change.owner);
-        let member = change.member();
-        let alter = |action: String| format!("ALTER TABLE {table} {action}");
-        match (change.noun, &change.transition) {
-            (Noun::Table, Transition::Altered) => {}
-            (Noun::Column, Transition::Added) => {
-                self.define.push(alter(format!("ADD COLUMN {}", column_definition(after.column(member)?))))
-            }
-            (Noun::Column, Transition::Altered) => {
-                self.alter_column(&table, before.column(member)?, after.column(member)?, before)?
-            }
-            (Noun::Constraint, Transition::Dropped) => {
-                self.finish.push(alter(format!("DROP CONSTRAINT {}", name::sql(member))))
-            }
-            (Noun::Constraint, _) => {
-                let constraint = after.constraints.get(member)?;
-                match before.constraints.get(member) {
-                    Some(old) if old.definition == constraint.definition => {
-                        self.validate.push(alter(format!("VALIDATE CONSTRAINT {}", name::sql(member))))
-                    }
-                    old => {
-                        // A key stays until the index that follows it is built.
-                        let phase =
-                            if constraint.index(member).is_some() { &mut self.finish } else { &mut self.define };
-                        if old.is_some() {
-                            phase.push(alter(format!("DROP CONSTRAINT {}", name::sql(member))));
-                        }
-                        self.add_constraint(&table, member, constraint, [before, after])?;
-                    }
-                }
-            }
-            (Noun::Index, Transition::Added) => self.add_index(&change.owner, member, &observation.after)?,
-            // It became the index of a constraint.
-            (Noun::Index, Transition::Dropped) if after.constraints.len() > before.constraints.len() => {}
-            _ => return None,
+/// The server reads neither a new partition nor the default one if a valid check shows where their rows belong.
+fn with_partition_checks(statement: &Statement, observation: &Observation, around: &Surroundings) -> Option<Rewrite> {
+    let was_one = |name: &str| observation.before.relation(name).is_some_and(|table| table.partition_of.is_some());
+    let (partition, _) =
+        observation.after.tables.iter().find(|(name, table)| table.partition_of.is_some() && !was_one(name))?;
+    let condition = around.table(partition)?.partition_check.as_ref()?;
+    let check = name::sql(&derived_name(&name::last_part(partition), "bounds"));
+    let mut rewrite = Rewrite { last: vec![statement.text.clone()], ..Rewrite::default() };
+    for usage in observation.uses.iter().filter(|usage| usage.is_long_work()) {
+        let table = qualified_sql(&usage.table);
+        let mut condition = condition.clone();
+        if *usage.table != **partition {
+            condition = format!("NOT ({condition})");
+            let (default, partition) = (code(&usage.table), code(partition));
+            rewrite
+                .cautions
+                .push(format!("While {default} is validated, it refuses the rows that belong in {partition}."));
         }
-        Some(())
+        rewrite.ahead.extend([
+            Step::wrapped(vec![format!("ALTER TABLE {table} ADD CONSTRAINT {check} CHECK ({condition}) NOT VALID")]),
+            Step::wrapped(vec![format!("ALTER TABLE {table} VALIDATE CONSTRAINT {check}")]),
+        ]);
+        rewrite.last.push(format!("ALTER TABLE {table} DROP CONSTRAINT {check}"));
     }
-
-    fn alter_column(&mut self, table: &str, old: &Column, new: &Column, before: &Relation) -> Option<()> {
-        let column = name::sql(&new.name);
-        let alter = |action: String| format!("ALTER TABLE {table} {action}");
-        let with_old_flag_and_default = Column { not_null: old.not_null, default: old.default.clone(), ..new.clone() };
-        if *old != with_old_flag_and_default {
-            return None;
-        }
-        if old.default != new.default {
-            self.define.push(alter(new.default.as_ref().map_or(format!("ALTER {column} DROP DEFAULT"), |default| {
-                format!("ALTER {column} SET DEFAULT {default}")
-            })));
-        }
-        if old.not_null == Some(true) && new.not_null == Some(false) {
-            self.define.push(alter(format!("ALTER {column} DROP NOT NULL")));
-        } else if old.not_null != new.not_null {
-            // With a valid check to go by, the server does not read the table.
-            let condition = format!("{column} IS NOT NULL");
-            let set = alter(format!("ALTER {column} SET NOT NULL"));
-            if before.constraints.values().any(|it| it.validated && it.check_expression() == Some(&condition)) {
-                self.validate.push(set);
-                return Some(());
-            }
-            let check = name::sql(&format!("{}_is_not_null", new.name.chars().take(24).collect::<String>()));
-            self.define.push(alter(format!("ADD CONSTRAINT {check} CHECK ({condition}) NOT VALID")));
-            self.validate.push(alter(format!("VALIDATE CONSTRAINT {check}")));
-            self.finish.splice(..0, [set, alter(format!("DROP CONSTRAINT {check}"))]);
-        }
-        Some(())
-    }
-
-    fn add_constraint(
-        &mut self,
-        table: &str,
-        member: &str,
-        constraint: &Constraint,
-        [before, after]: [&Relation; 2],
-    ) -> Option<()> {
-        let own = name::sql(member);
-        let key = match constraint.kind() {
-            ConstraintKind::Check | ConstraintKind::ForeignKey => {
-                self.define.push(format!(
-                    "ALTER TABLE {table} {}",
-                    add_constraint(member, &Constraint { validated: false, ..constraint.clone() })
-                ));
-                if constraint.validated {
-                    self.validate.push(format!("ALTER TABLE {table} VALIDATE CONSTRAINT {own}"));
-                }
-                return Some(());
-            }
-            ConstraintKind::PrimaryKey => "PRIMARY KEY",
-            ConstraintKind::Unique => "UNIQUE",
-            ConstraintKind::Exclusion | ConstraintKind::Other => return None,
-        };
-        let shape = constraint.index(member)?;
-        let (included, timing) = shape.rest.split_at(shape.rest.find("DEFERRABLE").unwrap_or(shape.rest.len()));
-        let adopted = before
-            .all_indexes()
-            .into_iter()
-            .find(|old| !old.from_constraint && !after.indexes.contains_key(&old.name) && same_keys(old, &shape));
-        let built = if before.constraints.contains_key(member) {
-            name::sql(&format!("new_{}", member.chars().take(40).collect::<String>()))
-        } else {
-            own.clone()
-        };
-        if adopted.is_none() {
-            let nulls = if shape.nulls_are_equal { " NULLS NOT DISTINCT" } else { "" };
-            self.build.push(format!(
-                "{}{nulls}",
-                format!("CREATE UNIQUE INDEX CONCURRENTLY {built} ON {table} ({}) {included}", shape.keys.join(", "))
-                    .trim_end()
-            ));
-        }
-        let index = adopted.map_or(built, |index| name::sql(&index.name));
-        self.finish.push(
-            format!("ALTER TABLE {table} ADD CONSTRAINT {own} {key} USING INDEX {index} {timing}")
-                .trim_end()
-                .to_owned(),
-        );
-        Some(())
-    }
-
-    /// A partitioned table's index starts empty, and each partition's is built and then attached.
-    fn add_index(&mut self, owner: &str, member: &str, card: &Card) -> Option<()> {
-        let table = card.tables.get(owner)?;
-        let index = table.indexes.get(member)?;
-        if table.partition_by.is_some() {
-            self.define.push(index.definition.clone())
-        } else {
-            self.build.push(concurrently(&index.definition))
-        }
-        if let Some(parent) = &table.partition_of {
-            let shape = index.shape(member)?;
-            let whole = card.tables.get(parent)?.all_indexes().into_iter().find(|whole| same_keys(whole, &shape));
-            let attach = |whole: IndexShape| {
-                format!(
-                    "ALTER INDEX {} ATTACH PARTITION {}",
-                    qualified_sql(&name::sibling(parent, &whole.name)),
-                    qualified_sql(&name::sibling(owner, member))
-                )
-            };
-            self.finish.extend(whole.map(attach));
-        }
-        Some(())
-    }
+    Some(rewrite)
 }

@@ -1,5 +1,7 @@
 //! Runs the pending migrations as their tool would, and tries each one's way back.
 
+use std::sync::Arc;
+
 use super::{Observed, Rehearsal, probes};
 use crate::card::Card;
 use crate::error::Result;
@@ -66,6 +68,7 @@ fn rehearse_new(
     let trials = rehearsal.try_awkward_rows(&scripts, baseline)?;
 
     let mut joined = Script::default();
+    let mut unproven = None;
     for (number, migration) in (1..).zip(migrations) {
         record_file(migration, rehearsal, observed);
         joined.certainty = migration.up.script.certainty;
@@ -75,8 +78,15 @@ fn rehearse_new(
         }
         let before = rehearsal.card();
         observed.statements.extend(rehearsal.run(&std::mem::take(&mut joined), Purpose::Migration)?);
-        check_down(migration, &before, rehearsal, observed)?;
+        if migration.down.as_ref().is_some_and(|down| !down.script.transactions.is_empty()) {
+            report_fault_of_down(unproven.take(), observed);
+            unproven = Some(UnprovenDown { migration, before, fault: None });
+        } else if migration.down.is_none() {
+            report_fault_of_down(unproven.take(), observed);
+        }
+        unproven = try_down(unproven, rehearsal, observed)?;
     }
+    report_fault_of_down(unproven, observed);
 
     for (one, trials) in observed.statements[first..].iter_mut().zip(trials) {
         one.observation.row_trials = trials;
@@ -95,18 +105,33 @@ fn record_file(migration: &NewMigration, rehearsal: &Rehearsal, observed: &mut O
     }
 }
 
-fn check_down(
-    migration: &NewMigration,
-    before_up: &Card,
+/// An empty down migration says that there is no way back, or that an earlier one undoes its migration too. So a down that
+/// does not restore the schema gets another try after each such migration.
+struct UnprovenDown<'a> {
+    migration: &'a NewMigration,
+    before: Arc<Card>,
+    /// What its first try showed.
+    fault: Option<String>,
+}
+
+fn try_down<'a>(
+    unproven: Option<UnprovenDown<'a>>,
     rehearsal: &mut Rehearsal,
-    observed: &mut Observed,
-) -> Result<()> {
-    if let Some(down) = &migration.down
+    observed: &Observed,
+) -> Result<Option<UnprovenDown<'a>>> {
+    if let Some(unproven) = unproven
+        && let Some(down) = &unproven.migration.down
         && let Ok(sandbox) = &mut rehearsal.sandbox
         && observed.schema.open_gaps.is_empty()
-        && let Some(fault) = sandbox.check_down(&down.script, before_up)?
+        && let Some(fault) = sandbox.check_down(&down.script, &unproven.before)?
     {
+        return Ok(Some(UnprovenDown { fault: unproven.fault.or(Some(fault)), ..unproven }));
+    }
+    Ok(None)
+}
+
+fn report_fault_of_down(unproven: Option<UnprovenDown>, observed: &mut Observed) {
+    if let Some(UnprovenDown { migration: NewMigration { down: Some(down), .. }, fault: Some(fault), .. }) = unproven {
         observed.file(&down.source).events.push(FileEvent::DownFault(fault));
     }
-    Ok(())
 }

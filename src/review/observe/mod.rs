@@ -48,6 +48,8 @@ pub struct ObservedStatement {
     pub statement: Statement,
     pub purpose: Purpose,
     pub route: Route,
+    /// The same number for statements that commit together. A query has none.
+    pub transaction: Option<usize>,
     pub observation: Observation,
     /// The base branch's queries that no longer work because of it.
     pub broken_queries: Vec<BrokenQuery>,
@@ -130,13 +132,20 @@ impl Observed {
         self.files.entry(source.path.clone()).or_insert_with(new)
     }
 
-    fn record_sending(&mut self, source: &Source, card: Arc<Card>) {
+    pub fn record_sending(&mut self, source: &Source, card: Arc<Card>) {
         self.sent.entry(source.path.clone()).or_insert_with(|| (source.clone(), card));
     }
 }
 
 impl ObservedStatement {
     fn new(statement: &Statement, purpose: Purpose, route: Route, observation: Observation) -> Self {
-        Self { statement: statement.clone(), purpose, route, observation, broken_queries: Vec::new() }
+        Self {
+            statement: statement.clone(),
+            purpose,
+            route,
+            transaction: None,
+            observation,
+            broken_queries: Vec::new(),
+        }
     }
 }

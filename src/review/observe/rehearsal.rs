@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::observation::{Observation, Outcome, RowTrials, Stop};
 use crate::rehearsal::probe::Survey;
 use crate::rehearsal::probe::touched::{Subjects, Touched};
+use crate::rehearsal::snapshot::Snapshot;
 use crate::rehearsal::{Renew, Sandbox};
 use crate::review::Route;
 use crate::review::baseline::{Baseline, KnownSchema};
@@ -22,6 +23,7 @@ pub struct Rehearsal<'a> {
     pub(super) progress: &'a dyn Fn(&str),
     schema: Arc<KnownSchema>,
     fills_every_table: bool,
+    transactions_run: usize,
     /// What has been done to the baseline, so that it can be done again on another.
     steps: Vec<Step>,
 }
@@ -41,6 +43,7 @@ impl<'a> Rehearsal<'a> {
             progress: baseline.machine.progress,
             schema: baseline.known.clone(),
             fills_every_table: baseline.fills_every_table,
+            transactions_run: 0,
             steps: Vec::new(),
         })
     }
@@ -69,9 +72,16 @@ impl<'a> Rehearsal<'a> {
                 return Ok(script.statements().map(|statement| self.held(statement, purpose, &stop)).collect());
             }
         };
-        let observed =
-            |(statement, observation)| ObservedStatement::new(statement, purpose, Route::Rehearsal, observation);
-        Ok(script.statements().zip(observations).map(observed).collect())
+        let mut observations = observations.into_iter();
+        let mut observed = Vec::new();
+        for transaction in &script.transactions {
+            self.transactions_run += 1;
+            for (statement, observation) in transaction.statements.iter().zip(&mut observations) {
+                let one = ObservedStatement::new(statement, purpose, Route::Rehearsal, observation);
+                observed.push(ObservedStatement { transaction: Some(self.transactions_run), ..one });
+            }
+        }
+        Ok(observed)
     }
 
     /// Applies a migration that has been deployed, and its tables with it.
@@ -132,6 +142,10 @@ impl<'a> Rehearsal<'a> {
         self.experiment(baseline, |sandbox, renew| sandbox.survey(subjects, touched, platform, renew))
     }
 
+    pub fn snapshot(&mut self) -> Result<Option<Snapshot>> {
+        self.sandbox.as_mut().map_or(Ok(None), Sandbox::snapshot)
+    }
+
     pub(super) fn is_whole(&self) -> bool {
         self.sandbox.as_ref().is_ok_and(Sandbox::is_whole)
     }
@@ -144,7 +158,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Call it before these statements run.
-    pub(super) fn invent_rows<'s>(&mut self, statements: impl Iterator<Item = &'s Statement>) -> Result<()> {
+    pub fn invent_rows<'s>(&mut self, statements: impl Iterator<Item = &'s Statement>) -> Result<()> {
         let (Ok(sandbox), statements) = (&self.sandbox, Vec::from_iter(statements)) else { return Ok(()) };
         if statements.is_empty() {
             return Ok(());

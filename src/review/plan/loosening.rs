@@ -61,8 +61,10 @@ fn report(path: &str, loosened: Result<Vec<String>>, remarks: &mut Remarks) -> R
             remarks.note(format!("{} is changed, and is valid. {LATER}", code(path)))
         }
         Ok(loosened) => {
+            let effects: BTreeSet<&str> = loosened.iter().filter_map(|line| effect_of(line)).collect();
+            let effects = String::from_iter(effects);
             remarks.note(format!(
-                "{} is changed, and loosens the review: {}. {LATER}",
+                "{} is changed, and loosens the review: {}. {effects}{LATER}",
                 code(path),
                 code_list(loosened)
             ));
@@ -70,6 +72,18 @@ fn report(path: &str, loosened: Result<Vec<String>>, remarks: &mut Remarks) -> R
         Err(cause) => remarks.not_reviewed(path, Effect::Holds, format!("it is not valid: {}", code(cause))),
     }
     Ok(())
+}
+
+/// For the settings whose names do not say what they let through.
+fn effect_of(line: &str) -> Option<&'static str> {
+    match last_part(line.split_once(" = ")?.0) {
+        "deploy" => Some(
+            "Locks, long writes and what breaks old clients become notes and hold nothing: `blocks-writes`, \
+             `no-lock-timeout`, `unbounded-write` and `breaks-clients`. ",
+        ),
+        "max_block_seconds" => Some("Long work passes when the upper end of its estimate is within that time. "),
+        _ => None,
+    }
 }
 
 fn loosened_settings(request: &Request) -> Result<Vec<String>> {
@@ -112,8 +126,9 @@ fn is_safeguard(key: &str) -> bool {
 fn loosens(key: &str, value: &str) -> bool {
     match last_part(key) {
         "mode" => value.contains("advisory"),
+        "deploy" => value.contains("offline"),
         "profile" => value.contains("application"),
-        "ignore" | "accept_gaps" | "small_table_rows" | "setup" => value != "false",
+        "ignore" | "accept_gaps" | "small_table_rows" | "max_block_seconds" | "setup" => value != "false",
         _ if key.contains("rules.") => !value.contains("blocking"),
         _ => is_safeguard(key) && value == "false",
     }
@@ -136,8 +151,7 @@ fn loosened_facts(request: &Request, path: &str) -> Result<Vec<String>> {
         facts.iter().any(|other| other.kind == fact.kind && other.object == fact.object && other.value == fact.value)
     };
     let grows = |fact: &Fact| old.iter().any(|was| was.contradicts(fact) && was.rows() < fact.rows());
-    let excuses =
-        |fact: &Fact| matches!(fact.kind, Kind::RowEstimate | Kind::Selectivity | Kind::NullRows | Kind::LockTimeout);
+    let excuses = |fact: &Fact| matches!(fact.value, Value::Rows(_) | Value::Rate(_) | Value::Duration { .. });
     let protects = |fact: &Fact| fact.kind == Kind::RequiredFilter || fact.value == Value::Flag(true);
     let added = new.iter().filter(|fact| excuses(fact) && !is_in(&old, fact) && !grows(fact));
     let removed = old.iter().filter(|fact| protects(fact) && !is_in(&new, fact));

@@ -1,5 +1,7 @@
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
-use crate::observation::{Lock, LockMode, TableUse};
+use crate::observation::{Lock, LockMode, Noun, TableUse, Transition};
+use crate::rules::long_work::{self, Suspected, with_size};
+use crate::rules::wait::{Wait, blocked};
 use crate::rules::{Check, Claim, Context, Executed, Rule, its_filter};
 use crate::sql::bind::extent::Extent;
 use crate::sql::bind::{Block, Bound, SourceId, Term};
@@ -11,79 +13,77 @@ pub const RULE: Rule = Rule {
     checks: &[Check::EveryStatement(check), Check::IfItRan(work_through_an_index)],
 };
 
-const MOST_TABLES_DESCRIBED: usize = 6;
+const SEPARATE_THE_WRITE: &str = "Commit the schema change first, and then write in batches by key that each commit.";
 
 fn check(context: &Context) {
-    let work = context.keep(context.table_uses(), |usage| {
-        (usage.is_long_work() && !reads_only_a_batch(context, usage)).then_some(usage)
-    });
+    let work = long_work::uses(context);
     let mut locks = context.keep(context.locks(), |lock| (lock.is_table && lock.mode.blocks_writes()).then_some(lock));
     let holds_a_table = !locks.is_empty();
     if !holds_a_table {
         // A lock on a view blocks only those who use the view.
         locks = context.keep(context.locks(), |lock| (lock.mode == LockMode::AccessExclusive).then_some(lock));
     }
-    let Some(strongest) = locks.iter().max_by_key(|lock| (lock.mode, lock.since.is_none())) else { return };
-    if work.is_empty() {
+    if work.is_empty() || locks.is_empty() {
         return;
     }
 
-    let severity = if work.iter().all(|usage| context.is_small(&usage.table)) {
+    let tables: Vec<&str> = work.iter().map(|usage| &*usage.table).collect();
+    let estimate = long_work::estimate(context, Suspected::Nothing);
+    let severity = if long_work::is_tolerable(context, &tables, estimate) {
         Severity::Note
     } else if holds_a_table {
         Severity::Blocking
     } else {
         Severity::Warning
     };
-    let since = strongest.since.as_ref().map_or(String::new(), |place| format!(", held since {}", code(place)));
-    let reads = if strongest.mode == LockMode::AccessExclusive { "" } else { "; reads go on" };
-    let doing: Vec<String> = work.iter().take(MOST_TABLES_DESCRIBED).map(|usage| describe(context, usage)).collect();
-    let message = format!(
-        "It blocks {} ({} lock{since}{reads}) while it {}.",
-        blocked(&locks),
-        strongest.mode,
-        doing.join(" and ")
-    );
-    let objects = locks.iter().map(|lock| &lock.relation).chain(work.iter().map(|usage| &usage.table));
-    context.report(Claim::new(severity, objects, message));
-    for usage in work {
-        context.ask_for_size_if_unknown(&usage.table);
+    let deeds = work.iter().map(|usage| describe(context, usage)).collect();
+    let wait = Wait { locks: locks.iter().copied().cloned().collect(), deeds, estimate };
+    let objects = locks.iter().map(|lock| &*lock.relation).chain(tables.iter().copied());
+    context.report(Claim::of_wait(severity, objects, wait).with_advice(advice(context, &work, &locks)));
+    for table in tables {
+        context.ask_for_size_if_unknown(table);
     }
 }
 
-/// A batch of a hundred rows is all of the invented ones. It is no long work if an index finds its rows in their order.
-fn reads_only_a_batch(context: &Context, usage: &TableUse) -> bool {
-    if usage.rewritten || !usage.indexes_built.is_empty() || !context.has_only_readable_steps() {
-        return false;
+fn advice(context: &Context, work: &[&TableUse], locks: &[&Lock]) -> &'static str {
+    let statement = context.statement();
+    let adds =
+        |noun| !context.keep(context.changes(), |change| change.is(noun, &Transition::Added).then_some(())).is_empty();
+    let rewrites = work.iter().any(|usage| usage.rewritten);
+    let builds = work.iter().any(|usage| !usage.indexes_built.is_empty());
+    if statement.starts_with("vacuum") || statement.starts_with("cluster") {
+        "Leave it to `pg_repack` or `pg_squeeze`, which do the same while writes go on, or to a quiet hour."
+    } else if statement.starts_with("reindex") {
+        "Use `REINDEX ... CONCURRENTLY`, outside a transaction."
+    } else if statement.starts_with("alter domain") {
+        "Give each table that uses the domain a check of its own, `NOT VALID`, and validate that in a later transaction."
+    } else if !statement.retypings().is_empty() {
+        "Add a column of the new type, keep it in step with a trigger, fill it in batches, and then swap the two."
+    } else if rewrites && adds(Noun::Column) {
+        "Add a plain column, with no volatile default, generation or checked domain. Then set its default, and fill the old rows in batches."
+    } else if rewrites {
+        "Fill a new table in batches and swap the two, or leave it to a quiet hour and waive this rule."
+    } else if builds && statement.executes("exclude") {
+        "An exclusion constraint cannot be built while writes go on. Leave it to a quiet hour and waive this rule."
+    } else if builds && adds(Noun::Constraint) {
+        "Build a unique index `CONCURRENTLY`, outside a transaction, and then add the constraint `USING INDEX`."
+    } else if builds {
+        "Build the index `CONCURRENTLY`, outside a transaction."
+    } else if statement.executes("partition") {
+        "First give the table that is read a valid check which shows that none of its rows is in the wrong partition."
+    } else if statement.executes("validate constraint") {
+        "Validate it in a transaction of its own, where it blocks no writes."
+    } else if statement.executes("set not null") || statement.executes("primary key") {
+        "Add `CHECK (column IS NOT NULL) NOT VALID`, validate it in a later transaction, and then set `NOT NULL`."
+    } else if adds(Noun::Constraint) {
+        "Add the constraint `NOT VALID`, and validate it in a later transaction."
+    } else if statement.kind.is_plain_write() {
+        SEPARATE_THE_WRITE
+    } else if locks.iter().all(|lock| lock.since.is_some()) {
+        "Move it out of the transaction that holds the lock."
+    } else {
+        "Do the long work in a transaction of its own, which takes no such lock."
     }
-    let reads = context.keep(context.executed(), |executed| {
-        let mut are_batches = Vec::new();
-        for block in &executed.bound.blocks {
-            let is_a_plain_insert = block.write.as_ref().is_some_and(|write| !write.changes_existing_rows());
-            for access in context
-                .accesses(executed.bound, block)
-                .filter(|access| *access.table == *usage.table && !is_a_plain_insert)
-            {
-                let is_few = context.extent(executed, |extents| {
-                    let has_no_order = block.other_terms.is_empty()
-                        && block.group_by.is_empty()
-                        && block.aggregates().next().is_none();
-                    if has_no_order && extents.is_limited(block) {
-                        Extent::Few
-                    } else {
-                        extents.of_source(block, access.source)
-                    }
-                }) == Extent::Few;
-                are_batches.push((
-                    is_few && access.index.is_some() && !context.repeats_without_bound(executed),
-                    block.limit.is_some(),
-                ));
-            }
-        }
-        Some(are_batches)
-    });
-    let reads = reads.concat();
-    reads.iter().all(|(is_a_batch, _)| *is_a_batch) && reads.iter().any(|(_, has_a_limit)| *has_a_limit)
 }
 
 /// An index finds a few of the invented rows, and may find nearly all of the real ones.
@@ -114,18 +114,32 @@ fn judge_filter(context: &Context, executed: Executed, block: &Block, source: So
     if columns.is_empty() || is_reported || !context.has_used(table) || context.is_small(table) {
         return;
     }
-    match context.rows_matched(executed.bound, block, source) {
-        Some(rows) if rows > context.small_table_rows() => {
-            let message =
-                format!("It blocks {} while it goes through about {rows} rows of {}.", blocked(locks), code(table));
-            let objects = locks.iter().map(|lock| &*lock.relation).chain([table]);
-            context.report(Claim::new(Severity::Blocking, objects, message));
+    let matched = context.rows_matched(executed.bound, block, source);
+    let is_unbounded = match matched {
+        Some(rows) => rows > context.small_table_rows(),
+        None => context.extent(executed, |extents| extents.of_source(block, source)) == Extent::Unbounded,
+    };
+    if !is_unbounded {
+        return;
+    }
+    let estimate = long_work::estimate(context, Suspected::Read(table));
+    let report = |severity, deed: String| {
+        let wait = Wait { locks: locks.iter().copied().cloned().collect(), deeds: vec![deed], estimate };
+        let objects = locks.iter().map(|lock| &*lock.relation).chain([table]);
+        context.report(Claim::of_wait(severity, objects, wait).with_advice(SEPARATE_THE_WRITE));
+    };
+    let severity =
+        if long_work::is_tolerable(context, &[table], estimate) { Severity::Note } else { Severity::Blocking };
+    match matched {
+        Some(rows) => report(severity, format!("goes through about {rows} rows of {}", code(table))),
+        None if severity == Severity::Note => {
+            report(severity, format!("may go through all of {}", with_size(context, table)))
         }
-        None if context.extent(executed, |extents| extents.of_source(block, source)) == Extent::Unbounded => {
+        None => {
             let text = format!(
                 "How many rows of {} does it go through while it blocks {}? No key, limit or fact bounds {}.",
                 code(table),
-                blocked(locks),
+                blocked(locks.iter().copied()),
                 its_filter(&columns)
             );
             let mut question = context.question_of_selectivity(table, &columns, text, RULE.id);
@@ -134,29 +148,17 @@ fn judge_filter(context: &Context, executed: Executed, block: &Block, source: So
             }
             context.ask(question);
         }
-        _ => {}
     }
-}
-
-fn blocked(locks: &[&Lock]) -> String {
-    let (with_reads, without): (Vec<&Lock>, Vec<&Lock>) =
-        locks.iter().partition(|lock| lock.mode == LockMode::AccessExclusive);
-    let mut parts = Vec::new();
-    for (what, locks) in [("reads and writes of", with_reads), ("writes to", without)] {
-        if !locks.is_empty() {
-            parts.push(format!("{what} {}", code_list(locks.iter().map(|lock| &lock.relation))));
-        }
-    }
-    parts.join(" and ")
 }
 
 fn describe(context: &Context, usage: &TableUse) -> String {
-    let size = context.row_estimate(&usage.table).map_or("size unknown".into(), |rows| format!("about {rows} rows"));
-    let table = format!("{} ({size})", code(&usage.table));
+    let table = with_size(context, &usage.table);
     if usage.rewritten {
         format!("rewrites {table}")
     } else if !usage.indexes_built.is_empty() {
         format!("builds {} on {table}", code_list(&usage.indexes_built))
+    } else if usage.read_for_each_row {
+        format!("reads all of {table} again for each row")
     } else {
         format!("reads all of {table}")
     }
@@ -179,8 +181,8 @@ mod tests {
         let scenario = scan_under(LockMode::Share);
         assert_eq!(
             scenario.finding(&RULE),
-            "blocking: It blocks writes to `public.orders` (SHARE lock; reads go on) \
-             while it reads all of `public.orders` (size unknown)."
+            "blocking: The application's writes to `public.orders` wait while it reads all of `public.orders` (size unknown). \
+             Reads go on. The lock is SHARE."
         );
         assert!(scenario.questions().contains("How many rows does `public.orders` have?"));
     }
@@ -212,7 +214,13 @@ mod tests {
         assert_eq!(small.marks(), "blocks-writes:note");
         assert_eq!(
             small.cited(&RULE),
-            ["lock_mode public.orders", "row_estimate public.orders", "table_work public.orders"]
+            [
+                "definition public.orders",
+                "lock_mode public.orders",
+                "row_estimate public.orders",
+                "table_work public.orders",
+                "work_rate scan"
+            ]
         );
         assert_eq!(small.facts("hot_table public.orders true").marks(), "blocks-writes");
     }

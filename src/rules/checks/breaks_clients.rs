@@ -1,3 +1,4 @@
+use super::drops_data::is_a_view_that_goes_with_a_table;
 use crate::card::{Column, Relation, Type};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Change, Noun, Transition};
@@ -13,10 +14,28 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     context.each(context.changes(), |change| {
-        if let Some((severity, message)) = breakage(context, change) {
-            context.report(Claim::new(severity, [change.object()], message));
+        if let Some((severity, message)) = breakage(context, change)
+            && !is_a_view_that_goes_with_a_table(context, change)
+        {
+            context.report(Claim::new(severity, [change.object()], message).with_advice(advice(change)));
         }
     });
+}
+
+fn advice(change: &Change) -> &'static str {
+    match (change.noun, &change.transition) {
+        (Noun::Table | Noun::View, Transition::Renamed(_)) => {
+            "Leave a view with the old name and the old columns, until no deployed code uses it."
+        }
+        (Noun::Column, Transition::Renamed(_)) => {
+            "Add the new column beside the old one, write to both, and drop the old one when no deployed code uses it."
+        }
+        (Noun::Label, _) => {
+            "Add the new label beside the old one, and move the rows when no deployed code uses the old one."
+        }
+        (Noun::Column, _) => "Give the column a default, or first deploy code that supplies it.",
+        _ => "First deploy code that does without it.",
+    }
 }
 
 fn probes_of_old_clients(context: &Context) {
@@ -27,7 +46,8 @@ fn probes_of_old_clients(context: &Context) {
             code(&error.message),
             error.sqlstate
         );
-        context.report(Claim::new(Severity::Warning, group.iter().map(|result| &result.probe.subject), message));
+        let claim = Claim::new(Severity::Warning, group.iter().map(|result| &result.probe.subject), message);
+        context.report(claim.with_advice("First deploy code that works with both schemas."));
     });
 }
 

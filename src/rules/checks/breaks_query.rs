@@ -10,7 +10,11 @@ pub const RULE: Rule = Rule {
 };
 
 fn by_a_statement(context: &Context) {
-    context.each(context.broken_queries(), |queries| context.report(claim(&queries)));
+    context.each(context.broken_queries(), |queries| {
+        let claim = claim(&queries);
+        let is_never_sent = queries[0].is_replaced && context.is_deployed_offline();
+        context.report(if is_never_sent { Claim { severity: Severity::Note, ..claim } } else { claim });
+    });
 }
 
 fn by_a_file(context: &FileContext) {
@@ -25,7 +29,8 @@ fn claim(queries: &[&BrokenQuery]) -> Claim {
     if queries[0].is_replaced {
         let message =
             format!("The base branch's {places} can no longer run, and is deployed until the new code is: {cause}.");
-        return Claim::new(Severity::Warning, THE_STATEMENT, message);
+        return Claim::new(Severity::Warning, THE_STATEMENT, message)
+            .with_advice("Deploy the new query first, and make this change in a later pull request.");
     }
     let message = format!("After this change, {places} can no longer run: {cause}.");
     Claim::new(Severity::Blocking, THE_STATEMENT, message)

@@ -44,12 +44,30 @@ fn check(context: &Context) {
     if parts.is_empty() {
         return;
     }
-    let message = format!("It {}, and the data is gone for good.", parts.join(" and "));
-    let mut claim = Claim::new(Severity::Blocking, losses.iter().flat_map(|(_, objects)| objects), message);
-    if context.takes_waivers() {
-        claim = claim.with_snippet(waiver::line(RULE.id));
+    let mut message = format!("It {}, and the data is gone for good.", parts.join(" and "));
+    let views = context
+        .keep(context.changes(), |change| is_a_view_that_goes_with_a_table(context, change).then(|| change.object()));
+    if !views.is_empty() {
+        message += &format!(" Its cascade also drops {}.", code_list(views));
     }
-    context.report(claim);
+    report(context, Claim::new(Severity::Blocking, losses.iter().flat_map(|(_, objects)| objects), message));
+}
+
+fn report(context: &Context, claim: Claim) {
+    context.report(if context.takes_waivers() {
+        claim.with_snippet(waiver::line(RULE.id))
+    } else {
+        claim.with_advice("If the data is meant to go, have a second person check that and override the check.")
+    });
+}
+
+/// That has the same cause as the loss of the data, so it gets no finding of its own.
+pub(super) fn is_a_view_that_goes_with_a_table(context: &Context, change: &Change) -> bool {
+    let drops_a_table =
+        |other: &Change| other.is(Noun::Table, &Transition::Dropped) && context.is_of_existing_table(other);
+    change.is(Noun::View, &Transition::Dropped)
+        && context.statement().starts_with("drop table")
+        && !context.keep(context.changes(), |other| drops_a_table(other).then_some(())).is_empty()
 }
 
 /// A generated column that comes back under its name has lost nothing.
@@ -112,7 +130,7 @@ fn writes_that_leave_nothing(context: &Context) {
                 _ => return,
             };
             let message = format!("It {what}{}, and the data is gone for good.", executed.through());
-            context.report(Claim::new(Severity::Warning, [table], message));
+            report(context, Claim::new(Severity::Warning, [table], message));
         });
     });
 }

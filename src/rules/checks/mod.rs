@@ -1,7 +1,7 @@
 //! The list of rules. Each is one file here, with its tests, and has a page of the same name in `docs/rules`.
 
 pub mod blocks_writes;
-mod breaks_clients;
+pub mod breaks_clients;
 mod breaks_query;
 mod changes_values;
 mod date_boundary;
@@ -27,7 +27,7 @@ pub mod silent_skip;
 mod statement_fails;
 mod touches_server;
 mod unbounded_scan;
-mod unbounded_write;
+pub mod unbounded_write;
 mod unindexed_foreign_key;
 mod unread_query;
 mod weakens_access;

@@ -55,7 +55,14 @@ fn loss(context: &Context, change: &Change) -> Option<String> {
         (Noun::Trigger, Transition::Dropped | Transition::Altered) if base.triggers.contains_key(name) => {
             let old = before.triggers.get(name).filter(|old| old.enabled)?;
             let mut enabled = end.triggers.iter().filter(|(_, new)| new.enabled);
-            let is_kept = enabled.any(|(other, new)| other == name || called_by(new) == called_by(old));
+            let takes_its_place = |other: &String, new: &Trigger| {
+                let fires_as_often = ["INSERT", "UPDATE", "DELETE", "TRUNCATE"]
+                    .iter()
+                    .all(|verb| new.fires_on(verb) || !old.fires_on(verb));
+                !base.triggers.contains_key(other) && fires_as_often
+            };
+            let is_kept = enabled
+                .any(|(other, new)| other == name || called_by(new) == called_by(old) || takes_its_place(other, new));
             (!is_kept).then(|| format!("the trigger {object}"))
         }
         (Noun::Table, Transition::Altered) if !before.unlogged && after.unlogged && end.unlogged => {

@@ -1,6 +1,8 @@
 use crate::card::name;
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{LockMode, TableUse};
+use crate::rules::long_work::{self, Suspected, with_size};
+use crate::rules::wait::Wait;
 use crate::rules::{Check, Claim, Context, Executed, Rule, its_filter};
 use crate::sql::bind::extent::Extent;
 use crate::sql::bind::{Block, Literal, Term, Verb};
@@ -91,7 +93,7 @@ fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -
 }
 
 /// One row can have any number of others that refer to it.
-fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a Block, parent: &Write) {
+fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a Block, parent: &Write<'a>) {
     let (Some(write), Some(table)) = (&block.write, executed.bound.written_table(block)) else { return };
     let takes_a_small_table = matches!(parent.rows, Rows::All | Rows::Unknown(_));
     if context.purpose() == Purpose::Queries || takes_a_small_table && !context.is_small(parent.table) {
@@ -119,7 +121,10 @@ fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a
             code(parent.table),
             code_list(&large)
         );
-        context.report(Claim::new(Severity::Warning, large.into_iter().chain([parent.table]), message));
+        let advice = "If there can be many, first write to the rows that refer to it, in batches that each commit.";
+        context.report(
+            Claim::new(Severity::Warning, large.into_iter().chain([parent.table]), message).with_advice(advice),
+        );
     }
 }
 
@@ -196,20 +201,35 @@ pub(super) fn is_always_true(context: &Context, executed: Executed, term: &Term)
     }
 }
 
-fn judge(context: &Context, write: &Write) {
-    let is_small = context.is_small(write.table);
+fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
+    if write.rows == Rows::Few || matches!(write.rows, Rows::About(rows) if rows <= context.small_table_rows()) {
+        return;
+    }
+    // A query runs again and again, so no one time says what it costs.
+    let estimate = if context.purpose() == Purpose::Queries {
+        None
+    } else {
+        long_work::estimate(context, Suspected::Write(write.table))
+    };
+    let is_tolerable = long_work::is_tolerable(context, &[write.table], estimate);
     let table = format!("{}{}", code(write.table), write.through);
-    let report = |rows: &str| {
-        let message = format!("It writes to {rows} of {table}, and each stays locked until the transaction ends.");
-        context.report(Claim::new(if is_small { Severity::Note } else { Severity::Blocking }, [write.table], message));
+    let report = |deed: &str| {
+        let deed = format!("{deed} of {}{}", with_size(context, write.table), write.through);
+        let severity = if is_tolerable { Severity::Note } else { Severity::Blocking };
+        context.report(Claim::of_wait(
+            severity,
+            [write.table],
+            Wait { locks: Vec::new(), deeds: vec![deed], estimate },
+        ));
     };
     match &write.rows {
         Rows::All => {
-            report("every row");
+            report("writes to every row");
             context.ask_for_size_if_unknown(write.table);
         }
-        Rows::About(rows) if *rows > context.small_table_rows() => report(&format!("about {rows} rows")),
-        Rows::Unknown(cause) if !is_small => {
+        Rows::About(rows) => report(&format!("writes to about {rows} rows")),
+        Rows::Unknown(_) if is_tolerable && !context.is_small(write.table) => report("may write to every row"),
+        Rows::Unknown(cause) if !is_tolerable => {
             let text = format!(
                 "How many rows of {table} does it write to? {cause}, and each row stays locked until the transaction ends."
             );

@@ -20,7 +20,14 @@ pub const RULE: Rule = Rule {
 fn check(context: &Context) {
     context.each(context.changes(), |change| {
         if let Some(message) = weakness(context, change) {
-            context.report(Claim::new(Severity::Warning, [change.object()], message));
+            let advice = match change.noun {
+                Noun::Function => {
+                    "Give the function `SET search_path = ''`, and write the schema before each name in it."
+                }
+                Noun::Table => "Keep row security on, and add a policy for the role that needs more.",
+                _ => "Name the roles that need the access.",
+            };
+            context.report(Claim::new(Severity::Warning, [change.object()], message).with_advice(advice));
         }
     });
 }
@@ -42,13 +49,13 @@ fn new_and_open_to_anyone(context: &Context) {
             return;
         }
         let (subject, role) = (code(&result.probe.subject), describe_sender(&result.probe.sender));
-        let cause = if relation.query.is_some() {
-            "It reads its tables with its owner's rights"
+        let (cause, advice) = if relation.query.is_some() {
+            ("It reads its tables with its owner's rights", "Create the view `WITH (security_invoker)`.")
         } else {
-            "It has no row security"
+            ("It has no row security", "Enable row security on it, with a policy for each role that needs its rows.")
         };
         let message = format!("The new {subject} is open to {role}, which is anyone who has the public key. {cause}.");
-        context.report(Claim::new(Severity::Warning, [&result.probe.subject], message));
+        context.report(Claim::new(Severity::Warning, [&result.probe.subject], message).with_advice(advice));
     });
 }
 

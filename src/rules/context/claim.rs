@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::card::name::QualifiedName;
 use crate::ledger::{Entry, Severity, Snippet};
+use crate::rules::wait::Wait;
 
 /// For a finding that is about the statement or the file as such, and about no object of the schema.
 pub const THE_STATEMENT: [&str; 0] = [];
@@ -14,6 +15,9 @@ pub struct Claim {
     /// What it is about. The checker refuses it unless it cites a row about each.
     pub objects: Vec<QualifiedName>,
     pub message: String,
+    /// What to do, where the rule's page does not fit this statement.
+    pub advice: Option<String>,
+    pub wait: Option<Wait>,
     pub snippets: Vec<Snippet>,
     pub span: Option<Range<usize>>,
 }
@@ -34,7 +38,16 @@ impl Claim {
         let mut objects: Vec<QualifiedName> = objects.into_iter().map(|object| object.as_ref().into()).collect();
         objects.sort();
         objects.dedup();
-        Self { severity, objects, message: message.into(), snippets: Vec::new(), span: None }
+        Self { severity, objects, message: message.into(), advice: None, wait: None, snippets: Vec::new(), span: None }
+    }
+
+    pub fn of_wait(severity: Severity, objects: impl IntoIterator<Item = impl AsRef<str>>, wait: Wait) -> Self {
+        let message = wait.sentence("it");
+        Self { wait: Some(wait), ..Self::new(severity, objects, message) }
+    }
+
+    pub fn with_advice(self, advice: impl Into<String>) -> Self {
+        Self { advice: Some(advice.into()), ..self }
     }
 
     /// Adds text to paste, such as a query or a waiver.
@@ -51,6 +64,14 @@ impl CitedClaim {
 
     pub fn rows(&self) -> &[Entry] {
         &self.rows
+    }
+
+    /// Takes over the objects of another claim, and all that it cites.
+    pub fn join(&mut self, other: Self) {
+        self.rows.extend(other.rows);
+        self.claim.objects.extend(other.claim.objects);
+        self.claim.objects.sort();
+        self.claim.objects.dedup();
     }
 
     /// Takes over the objects of a claim that was made at another place, with the rows about them.

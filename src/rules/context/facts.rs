@@ -2,9 +2,10 @@
 
 use super::{Context, Known};
 use crate::card::name;
+use crate::ledger::estimate::{Rate, Work};
 use crate::ledger::facts::{Fact, Value};
-use crate::ledger::{Kind, Question, code};
-use crate::settings::Profile;
+use crate::ledger::{Entry, Kind, Question, Source, code};
+use crate::settings::{Deploy, Profile};
 use crate::sql::quote_literal;
 use crate::sql::script::Purpose;
 
@@ -33,16 +34,48 @@ impl<'a> Context<'a> {
         rows.ok_or_else(|| {
             Box::new(Question {
                 name: format!("{table}_row_estimate"),
-                text: format!(
-                    "How many rows does {} have? Up to {} count as small.",
-                    code(table),
-                    self.small_table_rows()
-                ),
+                text: format!("How many rows does {} have? {}", code(table), self.what_a_size_decides()),
                 query: Some(size_query(table)),
                 assume: Some(format!("row_estimate {table} ROWS")),
                 ..Question::default()
             })
         })
+    }
+
+    fn what_a_size_decides(&self) -> String {
+        match self.max_block_seconds() {
+            Some(seconds) => format!("Work that takes up to {seconds} s passes."),
+            None => format!("Up to {} count as small.", self.small_table_rows()),
+        }
+    }
+
+    /// The table whose `row_estimate` a table has: itself, or one that it is a partition of.
+    pub fn measured_as(&self, table: &str) -> Option<&'a str> {
+        Some(&self.noted(self.input.table_fact(Kind::RowEstimate, table))?.object)
+    }
+
+    pub fn table_bytes(&self, table: &str) -> Option<u64> {
+        self.noted(self.input.table_fact(Kind::TableBytes, table))?.rows()
+    }
+
+    pub fn rate(&self, work: Work) -> Rate {
+        if let Some(Fact { value: Value::Rate(rate), .. }) =
+            self.noted(self.input.settings.fact(Kind::WorkRate, &work.to_string()))
+        {
+            return *rate;
+        }
+        let unit = if work == Work::Disk { "kilobyte" } else { "row" };
+        let value = format!("{} microseconds a {unit}", work.usual_rate());
+        self.note(Entry::new(Source::Manual, Kind::WorkRate, work.to_string()).value(value));
+        work.usual_rate()
+    }
+
+    pub fn max_block_seconds(&self) -> Option<f64> {
+        self.input.settings.max_block_seconds
+    }
+
+    pub fn is_deployed_offline(&self) -> bool {
+        self.input.settings.deploy == Deploy::Offline
     }
 
     pub fn ask_for_size_if_unknown(&self, table: &str) {

@@ -3,6 +3,7 @@
 
 use super::rows;
 use crate::card::name;
+use crate::ledger::facts::Fact;
 use crate::ledger::{Entry, Kind};
 use crate::observation::{Outcome, TableUse};
 use crate::rules::checks::silent_skip;
@@ -14,7 +15,9 @@ pub fn overview(input: &StatementInput) -> Vec<Entry> {
     let mut all = vec![rows::shape(input)];
     for table in input.touched_tables() {
         all.push(rows::table_exists(input, &table));
-        let own = facts.iter().filter(|fact| fact.object.is_within(&table));
+        // An exported file has facts about every column, and most have nothing to do with this statement.
+        let concerns_it = |fact: &&Fact| fact.object.column().is_none_or(|column| input.statement.mentions(&column));
+        let own = facts.iter().filter(|fact| fact.object.is_within(&table)).filter(concerns_it);
         let sizes = [Kind::RowEstimate, Kind::HotTable].into_iter().filter_map(|kind| input.table_fact(kind, &table));
         all.extend(own.chain(sizes).map(|fact| fact.entry()));
     }
@@ -22,7 +25,9 @@ pub fn overview(input: &StatementInput) -> Vec<Entry> {
         all.extend(from_the_card(input, bound));
     }
     all.extend(from_rehearsal(input));
-    let general = facts.iter().filter(|fact| fact.is_about_the_database() && fact.kind != Kind::LockTimeout);
+    let general = facts
+        .iter()
+        .filter(|fact| fact.is_about_the_database() && !matches!(fact.kind, Kind::LockTimeout | Kind::WorkRate));
     all.extend(general.map(|fact| fact.entry()));
     all
 }

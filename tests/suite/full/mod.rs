@@ -5,16 +5,19 @@ mod browser;
 mod chaos;
 mod contracts;
 mod data;
+mod export;
 mod large;
 mod llama;
 mod migration_tools;
 mod native;
-mod postgres;
+mod plans;
 mod pre_commit;
 mod rows;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+
+use crate::support::postgres::{self, free_port};
 
 fn existing(path: PathBuf) -> String {
     assert!(path.exists(), "{} is missing; see docs/testing.md", path.display());
@@ -27,10 +30,6 @@ fn tool(path: &str) -> String {
 
 fn shared(path: &str) -> String {
     existing(Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path))
-}
-
-fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// A server that ends with its test.

@@ -57,6 +57,8 @@ pub struct Repository {
     pub branches: HashMap<String, String>,
     pub pulls: BTreeMap<i64, Value>,
     pub comments: Vec<Value>,
+    /// Those on lines of a file.
+    pub file_comments: Vec<Value>,
     pub checks: Vec<Value>,
     pub reactions: Vec<(i64, String)>,
 }

@@ -103,6 +103,7 @@ fn read(repository: &Repository, request: &Request, parts: &[&str], truncates_tr
         ["issues", number, "comments"] => Some(page(
             repository.comments.iter().filter(|comment| comment["number"].as_i64() == number.parse().ok()).collect(),
         )),
+        ["pulls", _, "comments"] => Some(page(repository.file_comments.iter().collect())),
         ["collaborators", login, "permission"] => {
             [("owner", "admin"), ("author", "write"), ("writer", "write"), ("reader", "read")]
                 .into_iter()
@@ -157,6 +158,19 @@ fn write(repository: &mut Repository, request: &Request, parts: &[&str], id: i64
             require(repository.comments[at]["user"]["login"] == BOT, "someone else's comment")?;
             repository.comments[at]["body"] = body["body"].clone();
             Ok((200, if request.method == "DELETE" { repository.comments.remove(at) } else { json!({}) }))
+        }
+        ("POST", ["pulls", _, "comments"]) => {
+            let (_, files) = repository.commits.get(text(&body["commit_id"])).ok_or("no such commit")?;
+            let lines = repository.blobs[files.get(text(&body["path"])).ok_or("no such file")?].lines().count() as u64;
+            let (start, end) = (body["start_line"].as_u64(), body["line"].as_u64());
+            require(start < end && end <= Some(lines), "the lines must be in the diff, and in order")?;
+            let mut comment = body.clone();
+            (comment["id"], comment["user"]) = (json!(id), json!({ "login": BOT }));
+            repository.file_comments.push(comment);
+            Ok((201, json!({ "id": id })))
+        }
+        ("DELETE", ["pulls", "comments", id]) => {
+            found(position(&repository.file_comments, id).map(|at| repository.file_comments.remove(at)))
         }
         ("POST", ["check-runs"]) => {
             require(

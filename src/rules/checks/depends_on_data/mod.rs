@@ -30,7 +30,9 @@ fn fails_on_an_awkward_row(context: &Context) {
         let known = match failure.fault {
             RowFault::Null => context.null_rows(&failure.object).is_some_and(|rows| rows > 0),
             RowFault::Duplicate => {
+                // A partial index may leave out the very rows that are alike.
                 failure.object.column().is_some()
+                    && !context.statement().executes("where")
                     && context.selectivity(&failure.object).is_some_and(|answer| answer.rows > 1)
             }
             RowFault::Other => false,
@@ -43,13 +45,19 @@ fn fails_on_an_awkward_row(context: &Context) {
             code(&failure.error.message),
             failure.error.sqlstate
         );
-        let mut claim =
-            Claim::new(if known { Severity::Blocking } else { Severity::Warning }, [&failure.object], message);
-        if let Some(query) = query_of_constraint(context, failure).or(failure.query.clone()) {
-            claim = claim.with_snippet(query);
-        }
-        context.report(claim);
+        let claim = Claim::new(if known { Severity::Blocking } else { Severity::Warning }, [&failure.object], message);
+        context.report(with_query(claim, query_of_constraint(context, failure).or(failure.query.clone())));
     });
+}
+
+/// There is no query where it would need something that the pull request makes.
+fn with_query(claim: Claim, query: Option<String>) -> Claim {
+    match query {
+        Some(query) => claim.with_snippet(query),
+        None => claim.with_advice(
+            "Make sure that the statements before it leave no such row, or try it on a copy of production.",
+        ),
+    }
 }
 
 /// A constraint says exactly which rows fail it, where an awkward row is only one kind of them.
@@ -87,7 +95,7 @@ fn existing_rows_may_not_comply(context: &Context) {
                 code(&usage.table)
             );
             let claim = Claim::new(Severity::Warning, [change.object(), usage.table.clone()], message);
-            context.report(query.into_iter().fold(claim, Claim::with_snippet));
+            context.report(with_query(claim, query));
         });
     });
 }
@@ -130,7 +138,8 @@ fn write_fails_on_ordinary_rows(context: &Context) {
         code(&error.message),
         error.sqlstate
     );
-    context.report(Claim::new(Severity::Warning, THE_STATEMENT, message));
+    let advice = "Check that no row in production has such a value, or make the statement pass over those that do.";
+    context.report(Claim::new(Severity::Warning, THE_STATEMENT, message).with_advice(advice));
 }
 
 /// Not where the invented rows of two tables only happen to meet, or broke a check to begin with.

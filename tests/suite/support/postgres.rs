@@ -5,16 +5,21 @@ use std::process::Command;
 
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use crate::support::{block_on, open_directory};
+use super::engine::tools;
+use super::{block_on, open_directory};
 
 pub struct Postgres {
     pub directory: tempfile::TempDir,
     pub port: u16,
 }
 
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 impl Postgres {
     pub fn start() -> Self {
-        let server = Self { directory: open_directory(), port: super::free_port() };
+        let server = Self { directory: open_directory(), port: free_port() };
         assert!(server.run(
             "pg18/bin/initdb",
             &["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
@@ -24,11 +29,18 @@ impl Postgres {
     }
 
     fn run(&self, program: &str, arguments: &[&str]) -> bool {
-        let mut command = Command::new(super::tool(program));
+        let mut command = Command::new(tools().join(program));
         if rustix::process::geteuid().is_root() {
             command.uid(65534).gid(65534);
         }
-        command.current_dir(&self.directory).args(["-D", "data"]).args(arguments).output().unwrap().status.success()
+        command
+            .current_dir(&self.directory)
+            .args(["-D", "data"])
+            .args(arguments)
+            .output()
+            .expect("see docs/testing.md")
+            .status
+            .success()
     }
 
     pub fn restart(&self, options: &str) {

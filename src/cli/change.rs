@@ -1,0 +1,109 @@
+//! Which change `review` and `fix` are about.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::environment;
+use crate::ledger::code;
+use crate::ledger::facts::Fact;
+use crate::model::Model;
+use crate::project::config;
+use crate::project::directory::Directory;
+use crate::project::files::{Files, InMemory, Merged};
+use crate::project::path::is_sql;
+use crate::project::{Project, git};
+use crate::report::escape::one_line;
+use crate::review::{self, Effect, Request, Review, Scope, Unreviewed};
+
+#[derive(Args)]
+pub struct Change {
+    /// The changed files, relative to --repo. A directory means that all its files are new. Without any, git says what changed
+    pub paths: Vec<PathBuf>,
+    /// The repository, or one project in it [default: this directory or, without paths, the project that it is part of]
+    #[arg(long, value_name = "DIR")]
+    repo: Option<PathBuf>,
+    /// The base branch [default: origin/HEAD, else main or master]
+    #[arg(long, value_name = "REV")]
+    pub base: Option<String>,
+    /// A fact for this review, such as 'row_estimate public.orders 4200000'
+    #[arg(long, value_name = "KIND OBJECT VALUE")]
+    assume: Vec<String>,
+}
+
+impl Change {
+    pub fn root(&self) -> Result<PathBuf> {
+        match &self.repo {
+            Some(root) => Ok(root.clone()),
+            None if self.paths.is_empty() => enclosing_project(),
+            None => Ok(".".into()),
+        }
+    }
+
+    /// `edits` take the place of the files that are there, or are added to them.
+    pub fn review(&self, edits: &InMemory, model: Option<&Model>) -> Result<Review> {
+        let mut assumed = Vec::new();
+        for fact in &self.assume {
+            assumed.push(Fact::parse(fact, "--assume", true).context("--assume")?);
+        }
+        let run = |base: &dyn Files, head: &dyn Files, changed: &BTreeSet<String>, scope| {
+            let changed = changed | edits.paths();
+            environment::on_this_machine(|machine| {
+                let plain = Request::of_paths(base, &changed, machine);
+                Ok(review::run(&Request { head, scope, assumed: &assumed, model, ..plain })?)
+            })
+        };
+        if self.paths.is_empty() {
+            let checkout = git::checkout(&self.root()?, self.base.as_deref())?;
+            let merged = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
+            let edited = Merged::new(&merged, edits, edits.paths());
+            return with_what_was_left_out(run(&checkout.tip, &edited, &checkout.changed, Scope::Branch)?, &checkout);
+        }
+        let files = Directory::walk(&self.root()?)?;
+        let mut changed = BTreeSet::new();
+        for path in &self.paths {
+            changed.extend(files.resolve(path)?);
+        }
+        let edited = Merged::new(&files, edits, edits.paths());
+        run(&edited, &edited, &changed, Scope::Paths)
+    }
+}
+
+/// The nearest directory with a configuration or facts, or else this one if it holds a database, or else the top.
+fn enclosing_project() -> Result<PathBuf> {
+    let mut way_up = git::way_up(Path::new("."))?;
+    let is_configured =
+        |directory: &PathBuf| [config::FILE, config::FACTS_FILE].iter().any(|name| directory.join(name).exists());
+    if let Some(position) = way_up.iter().position(is_configured) {
+        return Ok(way_up.swap_remove(position));
+    }
+    let top = way_up.len() - 1;
+    if top > 0 {
+        let files = Directory::walk(&way_up[0])?;
+        if !Project::read(&files, &files)?.databases.is_empty() {
+            return Ok(way_up.swap_remove(0));
+        }
+    }
+    Ok(way_up.swap_remove(top))
+}
+
+fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Result<Review> {
+    let base = one_line(&checkout.base.name);
+    if checkout.base.may_be_own_branch {
+        let doubt = format!("The base is {}, which seems to be the branch under review", code(&base));
+        ensure!(!review.is_empty(), "{doubt}, so no change shows. Name the base with --base.");
+        review.notes.push(format!("{doubt}, so what that has pushed is not reviewed. Name the base with `--base`."));
+    }
+    for path in checkout.changed_elsewhere.iter().filter(|path| is_sql(path)) {
+        let reason = "it is outside the directory that was reviewed; see --repo".into();
+        review.not_reviewed.push(Unreviewed { path: path.clone(), reason, effect: Effect::None });
+    }
+    if review.is_empty() {
+        eprintln!(
+            "note: There is nothing to review against {base}. For what is already there, use --base or `sqlvouch backtest`."
+        );
+    }
+    Ok(review.concluded())
+}
