@@ -5,15 +5,17 @@ use std::time::Instant;
 use crate::support::postgres::{Postgres, rows};
 use crate::support::{Repo, list};
 
-const SCHEMA: &str = "CREATE TABLE members (id bigint PRIMARY KEY);
+const SCHEMA: &str = "CREATE EXTENSION pg_trgm;
+    CREATE TABLE members (id bigint PRIMARY KEY);
     CREATE TABLE tickets (id bigint PRIMARY KEY, member_id bigint, code text, words tsvector, cost integer, body text);
     CREATE INDEX tickets_by_code ON tickets (code);";
-const WORK: [(&str, &str); 7] = [
+const WORK: [(&str, &str); 8] = [
     ("Scan", "ALTER TABLE tickets ADD CHECK (cost >= 0)"),
     ("Foreign key", "ALTER TABLE tickets ADD FOREIGN KEY (member_id) REFERENCES members"),
     ("B-tree, integer", "CREATE INDEX ON tickets (member_id)"),
     ("B-tree, text", "CREATE INDEX ON tickets (code, cost)"),
     ("GIN", "CREATE INDEX ON tickets USING gin (words)"),
+    ("GIN, trigrams", "CREATE INDEX ON tickets USING gin (code gin_trgm_ops)"),
     ("Rewrite", "ALTER TABLE tickets ALTER cost TYPE bigint"),
     // Last, since it leaves a dead copy of each row.
     ("Backfill", "UPDATE tickets SET cost = cost + 1"),

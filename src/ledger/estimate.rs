@@ -27,8 +27,9 @@ pub enum Work {
     Rewrite,
     Insert,
     Update,
-    /// What one B-tree adds to the update of a row.
+    /// What one B-tree of each kind adds to the update of a row.
     IndexUpdate,
+    TextIndexUpdate,
     Delete,
     /// A trigger, a foreign key's lookup, or a statement that runs for each row.
     RowCode,
@@ -61,8 +62,9 @@ impl Work {
             Self::SearchIndex => (3.0, 55.0),
             Self::Rewrite => (0.4, 6.0),
             Self::Insert => (0.5, 10.0),
-            Self::Update => (1.5, 14.0),
-            Self::IndexUpdate => (0.5, 6.0),
+            Self::Update => (1.5, 13.0),
+            Self::IndexUpdate => (0.3, 3.0),
+            Self::TextIndexUpdate => (0.7, 8.0),
             Self::Delete => (0.2, 3.0),
             Self::RowCode => (2.0, 25.0),
             Self::Disk => (0.0, 4.0),

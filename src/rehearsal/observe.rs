@@ -94,7 +94,12 @@ impl Sandbox {
         let rows = |table| self.contents.rows.get(&table).copied().unwrap_or(0);
         // Without rows to read, only the statement's words tell a truncation from a rewrite.
         let may_be_truncated = |table| rows(table) > 0 && !statement.is_maintenance() || statement.executes("truncate");
-        after.since(before, rows, may_be_truncated)
+        let mut work = after.since(before, rows, may_be_truncated);
+        // DDL reads a table once for each index or key, however many rows there are.
+        for Work { usage, .. } in work.values_mut() {
+            usage.read_for_each_row &= statement.kind != StatementKind::Alter && usage.indexes_built.is_empty();
+        }
+        work
     }
 
     /// Reads the change to the card, and keeps track of the rows.

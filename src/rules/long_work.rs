@@ -198,7 +198,9 @@ fn work_of_building(index: &IndexShape, table: &Relation) -> Option<Work> {
     match index.method.as_str() {
         "btree" | "brin" if index.keys.iter().all(has_fixed_width) => Some(Work::Index),
         "btree" | "brin" | "hash" => Some(Work::TextIndex),
-        "gin" if index.keys.iter().all(|key| key_column(key).is_some() && !key.contains("trgm")) => Some(Work::GinIndex),
+        "gin" if index.keys.iter().all(|key| key_column(key).is_some() && !key.contains("trgm")) => {
+            Some(Work::GinIndex)
+        }
         "gin" | "gist" | "spgist" => Some(Work::SearchIndex),
         _ => None,
     }
@@ -243,9 +245,12 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
             tally.extend(lookups_of_referrers(context, name, rows)?);
         } else {
             for index in table.all_indexes() {
-                let work = work_of_building(&index, table)?;
-                let is_a_btree = matches!(work, Work::Index | Work::TextIndex);
-                tally.push((if is_a_btree { Work::IndexUpdate } else { work }, rows));
+                let work = match work_of_building(&index, table)? {
+                    Work::Index => Work::IndexUpdate,
+                    Work::TextIndex => Work::TextIndexUpdate,
+                    other => other,
+                };
+                tally.push((work, rows));
             }
         }
         let triggers =

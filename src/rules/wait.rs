@@ -46,9 +46,13 @@ impl Wait {
     /// `actor` is the statement or its transaction.
     pub fn sentence(&self, actor: &str) -> String {
         let duration = self.estimate.map_or(String::new(), |estimate| format!(" for {estimate}"));
-        let mut deeds = self.deeds[..self.deeds.len().min(MOST_DEEDS_LISTED)].join(" and ");
+        let mut deeds = self.deeds[..self.deeds.len().min(MOST_DEEDS_LISTED)].join(if self.deeds.len() > 2 {
+            "; "
+        } else {
+            " and "
+        });
         if self.deeds.len() > MOST_DEEDS_LISTED {
-            deeds += &format!(", and {} more", self.deeds.len() - MOST_DEEDS_LISTED);
+            deeds += &format!("; and {} more", self.deeds.len() - MOST_DEEDS_LISTED);
         }
         let Some(strongest) = self.locks.iter().rev().max_by_key(|lock| (lock.mode, lock.since.is_none())) else {
             return format!("The application's writes to the same rows wait{duration} while {actor} {deeds}.");

@@ -93,9 +93,11 @@ fn what_was_not_understood_is_never_harmless() {
     all_are_right(include_str!("../cases/fail-closed.jsonl"), 17, &POSTGRES_BIN);
 }
 
+/// `full::data` runs all of them.
 #[test]
-fn what_breaks_on_real_rows_or_afterwards_is_seen() {
-    all_are_right(DATA, 82, &POSTGRES_BIN);
+fn a_sample_of_what_breaks_on_real_rows_or_afterwards_is_seen() {
+    let sample: Vec<&str> = DATA.lines().step_by(3).collect();
+    all_are_right(&sample.join("\n"), 28, &POSTGRES_BIN);
 }
 
 #[test]

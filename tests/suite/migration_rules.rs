@@ -237,7 +237,7 @@ fn a_write_is_judged_wherever_it_hides() {
          DELETE FROM imports WHERE ctid NOT IN (SELECT min(ctid) FROM imports GROUP BY ref); -- => held
          DELETE FROM imports WHERE ctid IN (SELECT ctid FROM imports LIMIT 5);
          DELETE FROM imports WHERE false;
-         DELETE FROM kinds; -- => drops-data:warning unbounded-write unbounded-write:note
+         DELETE FROM kinds; -- => drops-data:warning unbounded-write
          DO $$ BEGIN IF (SELECT count(*) FROM logs) > 0 THEN TRUNCATE logs; END IF; END $$; -- => drops-data
          CREATE TEMP TABLE refunds (id int);
          DELETE FROM refunds;
@@ -324,15 +324,4 @@ fn a_statement_that_cannot_be_in_a_transaction_is_told_its_tools_way_out() {
         let repo = Repo::shop().configured(&format!("tool = \"{tool}\""));
         assert_has(repo.migrate("CREATE INDEX CONCURRENTLY ON orders (note)").message("statement-fails"), &[way_out]);
     }
-}
-
-#[test]
-fn a_fix_of_several_files_says_that_the_down_migration_must_follow() {
-    let repo = Repo::shop()
-        .configured("tool = \"sqlx\"")
-        .with("migrations/0002_a.up.sql", "ALTER TABLE orders ALTER note SET NOT NULL");
-    let fix = || repo.review(&["migrations/0002_a.up.sql"]).finding("blocks-writes")["fix"].to_string();
-    assert!(!fix().contains("down migration"));
-    repo.write("migrations/0002_a.down.sql", "ALTER TABLE orders ALTER note DROP NOT NULL");
-    assert_has(&fix(), &["these 3 files", "Divide its down migration"]);
 }

@@ -1,10 +1,13 @@
 //! The statements of a trial, and one run of them.
 
+use std::collections::BTreeSet;
+
 use regex::regex;
 
 use super::branches;
 use super::mentions::{Mentions, checks_rows};
 use crate::card::Card;
+use crate::card::name::{self, QualifiedName};
 use crate::observation::{Outcome, ServerError, SqlState};
 use crate::rehearsal::Sandbox;
 use crate::rehearsal::refusal::not_sent;
@@ -101,6 +104,14 @@ impl Course {
             });
         }
         Self { legs }
+    }
+
+    /// Those that a leg names, and that an earlier one updates or deletes from.
+    pub fn tables_tidied_before(&self, index: usize) -> BTreeSet<QualifiedName> {
+        let is_tidied = |table: &&String| {
+            self.legs[..index].iter().any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
+        };
+        self.legs[index].mentions.tables.iter().filter(is_tidied).map(Into::into).collect()
     }
 
     /// Changes the course so that it gets past a leg that fails on the ordinary rows, or ends before it.

@@ -30,7 +30,8 @@ impl Sandbox {
         let proposal = propose::oddities(&course, &base);
         if proposal.oddities.is_empty() {
             // No statement names a column that production has, so no row of production's can matter.
-            for leg in &course.legs {
+            for (index, leg) in course.legs.iter().enumerate() {
+                results[leg.position].tidied_tables = course.tables_tidied_before(index);
                 results[leg.position].are_complete = true;
             }
             return Ok(results);

@@ -76,15 +76,10 @@ impl<'s, 'r> Search<'s, 'r> {
                 let is_of_it = |oddity: &Oddity| oddity.table == *table;
                 allowed.iter().copied().any(is_of_it) || !proposal.oddities.iter().any(is_of_it)
             };
-            let is_tidied = |table: &&String| {
-                self.course.legs[..index]
-                    .iter()
-                    .any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
-            };
             let result = &mut self.results[leg.position];
             result.are_complete = !self.has_gaps && !proposal.is_cut_short && leg.mentions.tables.iter().all(was_tried);
             result.spared_columns = proposal.spared_columns.clone();
-            result.tidied_tables = leg.mentions.tables.iter().filter(is_tidied).map(Into::into).collect();
+            result.tidied_tables = self.course.tables_tidied_before(index);
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! The plan for a change of type, such as a key that becomes `bigint`: a second column follows the first until all rows
 //! have it, and then takes its place.
 
+use std::collections::BTreeSet;
+
 use super::batches::{Batches, derived_name, dollar_quoted};
 use super::phases::{attach_key, build_index, not_null_check};
 use super::rewrite::{Rewrite, Surroundings};
@@ -68,6 +70,13 @@ pub fn plan(statement: &Statement, observation: &Observation, around: &Surroundi
     let constraints = checks_and_references(table_name, &columns, &observation.after);
 
     let mut rewrite = prepare(&batches, &columns, &indexes);
+    let mut locked = BTreeSet::from([table_name.clone()]);
+    for (owner, name, constraint) in &constraints {
+        locked.extend(constraint.foreign_key(name).into_iter().flat_map(|key| [key.parent, owner.to_string()]));
+    }
+    if locked.len() > 1 {
+        rewrite.last.insert(0, lock_together(&locked));
+    }
     for (owner, name, _) in
         constraints.iter().filter(|(owner, name, _)| observation.before.tables[*owner].constraints.contains_key(*name))
     {
@@ -105,6 +114,33 @@ pub fn plan(statement: &Statement, observation: &Observation, around: &Surroundi
         code(table_name)
     ));
     Some(rewrite)
+}
+
+/// The application may lock the same tables in any order. Giving up sooner than the server looks for a deadlock, and trying
+/// again, means that none of its transactions is ended for one.
+fn lock_together(tables: &BTreeSet<String>) -> String {
+    let tables: Vec<String> = tables.iter().map(|table| qualified_sql(table)).collect();
+    let body = format!(
+        "DECLARE
+  usual_timeout text := current_setting('lock_timeout');
+BEGIN
+  SET LOCAL lock_timeout = '200ms';
+  FOR attempt IN 1..50 LOOP
+    BEGIN
+      LOCK TABLE {};
+      EXIT;
+    EXCEPTION WHEN lock_not_available THEN
+      PERFORM pg_sleep(0.1);
+    END;
+  END LOOP;
+  PERFORM set_config('lock_timeout', usual_timeout, true);
+END",
+        tables.join(", ")
+    );
+    format!(
+        "-- Takes these locks together or not at all, so that it cannot deadlock with the application.\nDO {}",
+        dollar_quoted(&body)
+    )
 }
 
 /// All that comes before the swap, and the end of its triggers.

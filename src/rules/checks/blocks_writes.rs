@@ -218,6 +218,7 @@ mod tests {
                 "definition public.orders",
                 "lock_mode public.orders",
                 "row_estimate public.orders",
+                "statement_shape change.sql:1",
                 "table_work public.orders",
                 "work_rate scan"
             ]

@@ -1,3 +1,4 @@
+use super::depends_on_data::is_the_fault_of_allowed_rows;
 use crate::ledger::{Kind, Question, RuleId, Severity, code};
 use crate::observation::SqlState;
 use crate::rules::{Check, Claim, Context, FileContext, FileEvent, Rule, THE_STATEMENT};
@@ -47,7 +48,8 @@ fn refused(context: &Context) {
 
 fn fails_on_invented_rows(context: &Context) {
     let Some(error) = context.data_fault() else { return };
-    if context.row_failures().next().is_some() {
+    // `depends-on-data` has then said more than this could.
+    if context.row_failures().next().is_some() || is_the_fault_of_allowed_rows(context, error) {
         return;
     }
     let subject = error.table.as_ref().map_or_else(|| context.statement().place(), ToString::to_string);

@@ -122,15 +122,18 @@ fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) ->
 
 /// The ordinary invented rows are rows that the schema allows too. What they lack, such as a row that production has, is
 /// only asked about.
-fn write_fails_on_ordinary_rows(context: &Context) {
-    let Some(error) = context.data_fault() else { return };
+pub(super) fn is_the_fault_of_allowed_rows(context: &Context, error: &ServerError) -> bool {
     let statement = context.statement();
     let is_about_values =
         error.sqlstate.is_in(&["21", "22"]) || breaks_a_constraint_with_its_own_values(context, error);
     let reads_rows =
         statement.kind.is_data() && (statement.kind != StatementKind::Insert || statement.contains("select"));
-    let is_reported = context.row_failures().next().is_some();
-    if !is_about_values || !reads_rows || error.is_raised || is_reported || context.purpose() != Purpose::Migration {
+    is_about_values && reads_rows && !error.is_raised && context.purpose() == Purpose::Migration
+}
+
+fn write_fails_on_ordinary_rows(context: &Context) {
+    let Some(error) = context.data_fault() else { return };
+    if context.row_failures().next().is_some() || !is_the_fault_of_allowed_rows(context, error) {
         return;
     }
     let message = format!(
