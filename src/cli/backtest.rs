@@ -1,85 +1,143 @@
-//! `sqlvouch backtest`: what the bot would have said about a team's own history.
+//! `sqlvouch backtest`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use clap::Args;
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
 
-use super::{TextOrJson, environment, print, print_json};
-use crate::project::Project;
+use super::{environment, print, print_json};
+use crate::ledger::facts::Fact;
 use crate::project::directory::Directory;
-use crate::report::escape::one_line;
-use crate::report::{self, counted};
-use crate::review::{self, Machine, Request, Review, Scope, Verdict};
+use crate::project::files::{Files, Merged};
+use crate::project::git::log;
+use crate::project::path::is_sql;
+use crate::project::{Project, config};
+use crate::report::backtest::{Backtest, Past};
+use crate::review::{self, Machine, Request, Review, Scope};
 
 #[derive(Args)]
 pub struct Arguments {
     /// The root of the repository, or of one project in it
     #[arg(long, value_name = "DIR", default_value = ".")]
     repo: PathBuf,
-    /// How many of each database's migrations
+    /// How many of each database's migrations, or how many commits
     #[arg(long, value_name = "N", default_value_t = 20)]
     last: usize,
+    /// Review each commit that touched the migrations as the pull request that it was
+    #[arg(long)]
+    commits: bool,
+    /// A fact for all the reviews, such as 'row_estimate *.* 100000'
+    #[arg(long, value_name = "KIND OBJECT VALUE")]
+    assume: Vec<String>,
     #[arg(long, value_enum, default_value_t)]
-    format: TextOrJson,
+    format: Format,
 }
 
-#[derive(Serialize)]
-struct Past {
-    path: String,
-    #[serde(flatten)]
-    review: Review,
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Html,
+}
+
+/// The reviews so far.
+struct Run<'a> {
+    arguments: &'a Arguments,
+    assumed: Vec<Fact>,
+    done: Vec<Past>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    let assumed: Result<_, _> = arguments.assume.iter().map(|fact| Fact::parse(fact, "--assume", true)).collect();
+    let mut run = Run { arguments, assumed: assumed.context("--assume")?, done: Vec::new() };
     let files = Directory::walk(&arguments.repo)?;
-    let mut paths = Vec::new();
-    for database in Project::read(&files, &files)?.databases {
-        let mut own: Vec<String> = database.history(&files)?.into_iter().map(|file| file.path).collect();
-        own.dedup();
-        paths.extend(own.split_off(own.len().saturating_sub(arguments.last)));
+    let project = Project::read(&files, &files)?;
+    if arguments.commits {
+        run.commits(&project, &files)?
+    } else {
+        run.migrations(&project, &files)?
     }
     ensure!(
-        !paths.is_empty() || arguments.last == 0,
+        !run.done.is_empty() || arguments.last == 0,
         "no migrations were found in {}; name their directory in sqlvouch.toml",
         arguments.repo.display()
     );
-
-    let mut all = Vec::new();
-    for (number, path) in (1..).zip(&paths) {
-        let review = environment::on_this_machine(|machine| {
-            let changed = BTreeSet::from([path.clone()]);
-            let progress = &|step: &str| (machine.progress)(&format!("[{number}/{}] {step}", paths.len()));
-            let request = Request::of_paths(&files, &changed, Machine { progress, ..machine });
-            Ok(review::run(&Request { scope: Scope::Backtest, ..request })?)
-        })?;
-        if arguments.format == TextOrJson::Text {
-            print(&summary(path, &review))?;
-        }
-        all.push(Past { path: path.clone(), review });
-    }
-    let [fail, held, pass] = [Verdict::Fail, Verdict::Held, Verdict::Pass]
-        .map(|verdict| all.iter().filter(|past| past.review.verdict == verdict).count());
+    let backtest = Backtest::new(run.done, if arguments.commits { "commit" } else { "migration" });
     match arguments.format {
-        TextOrJson::Text => {
-            print(&format!("\n{}: {fail} fail, {held} held, {pass} pass.", counted(all.len(), "migration")))
-        }
-        TextOrJson::Json => {
-            print_json(&serde_json::json!({ "format": 1, "fail": fail, "held": held, "pass": pass, "migrations": all }))
-        }
+        Format::Text => print(&backtest.ending()),
+        Format::Json => print_json(&backtest),
+        Format::Html => print(&backtest.to_string()),
     }
 }
 
-fn summary(path: &str, review: &Review) -> String {
-    let findings = report::findings(review).into_iter().map(|(subject, finding)| {
-        format!("line {}: {} {}: {}", subject.lines(finding.span).0, finding.severity, finding.claim, finding.message)
-    });
-    let open = report::questions(review).into_iter().filter(|asked| asked.question.deciding);
-    let open = open.map(|asked| format!("line {}: held: {}", asked.subjects[0].lines(None).0, asked.question.text));
-    let unread = review.not_reviewed.iter().map(|file| format!("not reviewed: {}", file.reason));
-    findings.chain(open).chain(unread).fold(format!("{}  {}", review.verdict.name(), one_line(path)), |text, line| {
-        format!("{text}\n      {}", one_line(&line))
-    })
+impl Run<'_> {
+    fn migrations(&mut self, project: &Project, files: &dyn Files) -> Result<()> {
+        let mut paths = Vec::new();
+        for database in &project.databases {
+            let mut own: Vec<String> = database.history(files)?.into_iter().map(|file| file.path).collect();
+            own.dedup();
+            paths.extend(own.split_off(own.len().saturating_sub(self.arguments.last)));
+        }
+        for path in &paths {
+            let review = self.review([files, files], &BTreeSet::from([path.clone()]), Scope::Backtest, paths.len())?;
+            self.add(Past { path: path.clone(), commit: None, subject: None, review })?;
+        }
+        Ok(())
+    }
+
+    fn commits(&mut self, project: &Project, files: &dyn Files) -> Result<()> {
+        let roots = project.databases.iter().flat_map(|database| database.config.roots());
+        let places: Vec<&str> = roots.map(|root| if root.is_empty() { "." } else { root }).collect();
+        if places.is_empty() {
+            return Ok(());
+        }
+        // The question is what today's configuration would have said.
+        let mut settings = BTreeSet::from([config::FILE.to_owned()]);
+        for database in &project.databases {
+            settings.extend(
+                database
+                    .config
+                    .setup
+                    .iter()
+                    .filter(|item| is_sql(item))
+                    .cloned()
+                    .chain([database.facts_file().to_owned()]),
+            );
+        }
+        let commits = log::last_commits(&self.arguments.repo, &places, self.arguments.last)?;
+        for commit in &commits {
+            let change = commit.change(&self.arguments.repo)?;
+            let [base, head] = [&change.before, &change.after].map(|then| Merged::new(then, files, &settings));
+            let changed = &change.changed - &settings;
+            let review = self.review([&base, &head], &changed, Scope::Branch, commits.len());
+            let review = review.with_context(|| format!("cannot review the commit {}", commit.id))?;
+            let path = changed.iter().find(|path| is_sql(path)).cloned().unwrap_or_default();
+            self.add(Past { path, commit: Some(commit.id.clone()), subject: Some(commit.subject.clone()), review })?;
+        }
+        Ok(())
+    }
+
+    fn review(
+        &self,
+        [base, head]: [&dyn Files; 2],
+        changed: &BTreeSet<String>,
+        scope: Scope,
+        total: usize,
+    ) -> Result<Review> {
+        environment::on_this_machine(|machine| {
+            let progress = &|step: &str| (machine.progress)(&format!("[{}/{total}] {step}", self.done.len() + 1));
+            let plain = Request::of_paths(base, changed, Machine { progress, ..machine });
+            Ok(review::run(&Request { head, scope, is_of_the_past: true, assumed: &self.assumed, ..plain })?)
+        })
+    }
+
+    fn add(&mut self, past: Past) -> Result<()> {
+        if self.arguments.format == Format::Text {
+            print(&past.text())?;
+        }
+        self.done.push(past);
+        Ok(())
+    }
 }

@@ -33,7 +33,11 @@ pub fn run(Arguments { change, dry_run }: &Arguments) -> Result<ExitCode> {
     if fixes.is_empty() {
         eprintln!(
             "{}",
-            if review.verdict == Verdict::Pass { "There is nothing to fix." } else { "No fix was written." }
+            if review.verdict == Verdict::Pass {
+                "There is nothing to fix."
+            } else {
+                "No fix was written. The manual's page on fixes lists where there is none."
+            }
         );
     } else {
         let edits = fixes.iter().flat_map(|fix| &fix.edits).map(|edit| (edit.path.clone(), edit.text.clone()));
@@ -55,7 +59,7 @@ pub fn run(Arguments { change, dry_run }: &Arguments) -> Result<ExitCode> {
 fn not_on_the_base_branch(mut fixes: Vec<Fix>, root: &Path, base: Option<&str>) -> Result<Vec<Fix>> {
     let checkout = git::checkout(root, base);
     let Ok(checkout) = (if base.is_some() { Ok(checkout?) } else { checkout.readable()? }) else { return Ok(fixes) };
-    for fix in fixes.extract_if(.., |fix| fix.edits.iter().any(|edit| checkout.tip.paths().contains(&edit.path))) {
+    for fix in fixes.extract_if(.., |fix| checkout.tip.paths().contains(&fix.replaces)) {
         let (path, base) = (one_line(&fix.replaces), one_line(&checkout.base.name));
         eprintln!("{path} is left alone: it is on the base branch, {base}, and may have been applied.");
     }
@@ -65,6 +69,8 @@ fn not_on_the_base_branch(mut fixes: Vec<Fix>, root: &Path, base: Option<&str>) 
 fn apply(fix: &Fix, root: &Path, dry_run: bool) -> Result<()> {
     let read = |path: &str| std::fs::read(root.join(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let has_crlf = read(&fix.replaces).with_context(|| format!("cannot read {}", fix.replaces))?.contains("\r\n");
+    // A file of checksums is about the very bytes that were rehearsed.
+    let has_crlf = has_crlf && fix.edits.iter().all(|edit| !edit.path.ends_with(".sum"));
     let text = |edit: &NewFile| if has_crlf { edit.text.replace('\n', "\r\n") } else { edit.text.clone() };
     if dry_run {
         for edit in &fix.edits {

@@ -6,6 +6,7 @@ mod change;
 mod environment;
 mod fix;
 mod free_form;
+mod init;
 mod log;
 mod review;
 mod score;
@@ -19,9 +20,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::ledger::check::{self, Level, Outline};
-use crate::project::directory::{Directory, read_text};
-use crate::project::{Project, config, init};
-use crate::report::counted;
+use crate::project::directory::read_text;
 use crate::report::escape::one_line;
 use crate::rules;
 
@@ -55,7 +54,7 @@ enum Command {
     Facts(FactsCommand),
     /// Print a rule's page, or list the rules
     Explain { rule: Option<String> },
-    /// Write a sqlvouch.toml with what was found in the repository
+    /// Replay the history, and write a sqlvouch.toml with what that takes
     Init {
         /// The root of the repository, or of one project in it
         #[arg(long, value_name = "DIR", default_value = ".")]
@@ -129,7 +128,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Facts(FactsCommand::Export { url }) => cards::export_facts(&url)?,
         Command::Explain { rule: Some(rule) } => print(rules::named(&rule)?.page)?,
         Command::Explain { rule: None } => print(&rules::names().join("\n"))?,
-        Command::Init { repo } => write_configuration(&repo)?,
+        Command::Init { repo } => init::run(&repo)?,
         Command::Backtest(arguments) => backtest::run(&arguments)?,
         Command::Score(arguments) => score::run(&arguments)?,
         Command::Fixtures { paths } => score::make_fixtures(&paths)?,
@@ -176,18 +175,4 @@ fn check_ledger(path: &std::path::Path, strict: bool) -> Result<ExitCode> {
     let verdict = if violations.is_empty() { "LEDGER_OK" } else { "LEDGER_FAIL" };
     print(&violations.iter().fold(verdict.to_owned(), |text, line| format!("{text}\n{}", one_line(line))))?;
     Ok(ExitCode::from(u8::from(!violations.is_empty())))
-}
-
-fn write_configuration(repo: &std::path::Path) -> Result<()> {
-    let (files, path) = (Directory::walk(repo)?, repo.join(config::FILE));
-    ensure!(!path.exists(), "{} is already there; move it away to start again", path.display());
-    let project = Project::read(&files, &files)?;
-    std::fs::write(&path, init::starter(&project, &files)?.trim_end().to_owned() + "\n")
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    let next = if project.databases.is_empty() { "Name your migrations in it, and merge it" } else { "Merge it" };
-    print(&format!(
-        "Wrote {}, with {}. {next}: a branch is reviewed with the base branch's configuration.",
-        path.display(),
-        counted(project.databases.len(), "database")
-    ))
 }

@@ -33,6 +33,7 @@ pub enum Kind {
     SchemaChange,
     ServerNotice,
     RoleStub,
+    StandIn,
     QueryBroken,
     DownResult,
     // Said by a person.

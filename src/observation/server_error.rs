@@ -171,8 +171,14 @@ impl ServerError {
             "wal_level",
             "prepared transactions are disabled",
         ];
-        let installed_outside =
-            ["tablespace \"", "collation \"", "could not create locale", "language \"", "publication \""];
+        let installed_outside = [
+            "tablespace \"",
+            "collation \"",
+            "could not create locale",
+            "language \"",
+            "publication \"",
+            "event trigger \"",
+        ];
         let lacks_feature = missing_features.iter().any(|words| self.message.contains(words));
         let lacks_installation = self.sqlstate != SqlState::DUPLICATE_OBJECT
             && (self.is_unset_setting() || installed_outside.iter().any(|start| self.message.starts_with(start)));

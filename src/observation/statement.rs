@@ -118,6 +118,8 @@ pub struct Observation {
     pub null_columns: BTreeSet<(Id, Id)>,
     /// Whether an earlier statement may have copied rows of an existing table into a new or temporary one.
     pub follows_a_copy: bool,
+    /// Each existing table into which an earlier statement has copied all of another, with that other.
+    pub copies: Vec<(QualifiedName, QualifiedName)>,
     /// The DDL and the writes of a `DO` block that did not run, each with its line.
     pub untaken_steps: Vec<(usize, String)>,
     pub row_trials: RowTrials,
@@ -147,6 +149,7 @@ impl Observation {
             uniform_columns: BTreeSet::new(),
             null_columns: BTreeSet::new(),
             follows_a_copy: false,
+            copies: Vec::new(),
             untaken_steps: Vec::new(),
             row_trials: RowTrials::default(),
             stubbed_roles: Vec::new(),

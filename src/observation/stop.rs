@@ -52,6 +52,8 @@ pub struct Gap {
     pub cause: String,
     /// A statement that would supply what is missing, when the error shows one.
     pub setup: Option<String>,
+    /// The name of the placeholder that has no value, if that is the cause.
+    pub placeholder: Option<String>,
     /// Whether any server would refuse the statement.
     pub is_certain: bool,
     /// It met a limit of time or memory, so another replay may not have it.
@@ -60,6 +62,13 @@ pub struct Gap {
 
 impl Gap {
     pub fn new(path: &str, cause: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), cause: cause.into(), setup: None, is_certain: false, may_pass: false }
+        Self {
+            path: path.to_owned(),
+            cause: cause.into(),
+            setup: None,
+            placeholder: None,
+            is_certain: false,
+            may_pass: false,
+        }
     }
 }

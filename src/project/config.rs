@@ -46,9 +46,15 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 pub struct DatabaseConfig {
     pub migrations: Option<String>,
+    /// Other directories whose migrations run on the same database.
+    pub more_migrations: List,
     pub schema: List,
     pub card: Option<String>,
     pub queries: List,
+    /// What only the query files need besides the history.
+    pub query_schema: List,
+    /// Patterns of migrations that production has not run, and that may still be edited.
+    pub unreleased: List,
     pub postgres: Option<u32>,
     pub profile: Profile,
     pub tool: Option<ToolName>,
@@ -178,7 +184,9 @@ impl Config {
             for path in [&mut database.migrations, &mut database.card, &mut database.facts].into_iter().flatten() {
                 *path = normalise(path);
             }
-            database.schema = List::Many(database.schema.iter().map(|path| normalise(path)).collect());
+            for list in [&mut database.schema, &mut database.more_migrations, &mut database.query_schema] {
+                *list = List::Many(list.iter().map(|path| normalise(path)).collect());
+            }
         }
         Ok(config)
     }
@@ -212,6 +220,6 @@ impl Config {
 impl DatabaseConfig {
     /// The places that the schema comes from.
     pub fn roots(&self) -> impl Iterator<Item = &String> {
-        self.migrations.iter().chain(self.schema.iter()).chain(&self.card)
+        self.migrations.iter().chain(self.schema.iter()).chain(&self.card).chain(self.more_migrations.iter())
     }
 }

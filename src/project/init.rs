@@ -1,20 +1,78 @@
-//! Writes down what discovery found, as a configuration to start from.
+//! Writes down what discovery and a first replay found, as a configuration to start from.
 
 use std::collections::BTreeSet;
 
 use askama::Template;
 use regex::{Regex, regex};
 
+use super::config::AcceptedGaps;
 use super::files::Files;
 use super::path::{file_name, join, parent};
 use super::product::Foreign;
 use super::{Database, Project};
+use crate::observation::Gap;
 
 #[derive(Template)]
 #[template(path = "sqlvouch.toml", escape = "none")]
 struct Starter<'a> {
-    databases: Vec<(&'a Database, Option<(u32, String)>)>,
+    starts: &'a [Start],
     foreign: BTreeSet<&'a Foreign>,
+}
+
+/// One database, with what makes its history replay.
+pub struct Start {
+    /// With the remedies in its configuration.
+    pub database: Database,
+    /// The major version that the repository shows, and the file that does.
+    pub version: Option<(u32, String)>,
+    pub has_engine: bool,
+    pub remedies: Vec<Remedy>,
+    pub remaining: Vec<Gap>,
+    /// The migration that the team seems to append to until its next release.
+    pub unreleased: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Remedy {
+    Placeholder { name: String, value: String },
+    Setup { item: String, because: Gap },
+    Dump { path: String, because: Gap },
+}
+
+impl Start {
+    fn setup(&self) -> Vec<(&String, &Gap)> {
+        let own =
+            |remedy| if let &Remedy::Setup { ref item, ref because } = remedy { Some((item, because)) } else { None };
+        self.remedies.iter().filter_map(own).collect()
+    }
+
+    fn reason_for_dump(&self) -> Option<&Gap> {
+        self.remedies
+            .iter()
+            .find_map(|remedy| if let Remedy::Dump { because, .. } = remedy { Some(because) } else { None })
+    }
+
+    /// The first gap of each of the first few files. Later ones mostly follow from those.
+    pub fn chief_gaps(&self) -> Vec<&Gap> {
+        let mut gaps: Vec<&Gap> = self.remaining.iter().collect();
+        gaps.dedup_by(|one, other| {
+            one.cause == other.cause || one.path.split(':').next() == other.path.split(':').next()
+        });
+        gaps.truncate(5);
+        gaps
+    }
+
+    fn accepted_gaps(&self) -> String {
+        match &self.database.config.accept_gaps {
+            AcceptedGaps::All(all) => all.to_string(),
+            AcceptedGaps::Named(names) => listed(names),
+        }
+    }
+}
+
+/// On one line, and with nothing that a comment may not hold.
+fn described(gap: &Gap) -> String {
+    format!("{}: {}", gap.path, gap.cause).replace(char::is_control, " ")
 }
 
 fn quoted(text: &str) -> String {
@@ -26,7 +84,7 @@ fn listed(texts: &[String]) -> String {
 }
 
 /// The major version that a Supabase configuration or a container image names, and the file that does.
-fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)> {
+pub fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)> {
     let read =
         |path: &String, pattern: &Regex| Some((pattern.captures(&files.sample(path)?)?[1].parse().ok()?, path.clone()));
     let supabase = join(parent(database.name()), "config.toml");
@@ -43,7 +101,6 @@ fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)
         .or_else(|| manifests.into_iter().find_map(|path| read(path, image)))
 }
 
-pub fn starter(project: &Project, files: &dyn Files) -> askama::Result<String> {
-    let databases = project.databases.iter().map(|database| (database, shown_version(files, database))).collect();
-    Starter { databases, foreign: project.foreign.iter().collect() }.render()
+pub fn starter(project: &Project, starts: &[Start]) -> askama::Result<String> {
+    Starter { starts, foreign: project.foreign.iter().collect() }.render()
 }

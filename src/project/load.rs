@@ -1,6 +1,6 @@
 //! Turns a migration's files into statements, in the transactions that its tool would use.
 
-use regex::{Captures, Regex, regex};
+use regex::{Captures, NoExpand, Regex, regex};
 
 use super::Database;
 use super::files::Files;
@@ -21,6 +21,13 @@ pub struct Migration {
     pub ignored_opt_out: Option<usize>,
 }
 
+pub struct Refusal {
+    /// It completes "because".
+    pub reason: &'static str,
+    /// Of the statement that would be cut.
+    pub line: Option<usize>,
+}
+
 /// The spellings of several tools. Each of them takes only its own, and some only in one place.
 fn asks_for_no_transaction(line: &str) -> bool {
     regex!(r"(?i)^\s*--\s*((sqlvouch:|\+goose|\+migrate up)?\s*no[ _-]?transaction|atlas:txmode none|(migrate:up\s+)?transaction:\s*false)\s*$")
@@ -36,12 +43,12 @@ impl Database {
     fn fill_placeholders(&self, mut text: String) -> String {
         let own = self.config.placeholders.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in own.chain(self.tool.placeholders.iter().copied()) {
-            for marker in
-                [format!("${{{name}}}"), format!("{{{{{name}}}}}"), format!("{{{{ {name} }}}}"), format!("{{{name}}}")]
-            {
-                text = text.replace(&marker, value);
-            }
-            if self.tool.psql == Psql::Always {
+            let spaced = name.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"\s+");
+            let braces =
+                Regex::new(&format!(r"\$\{{\s*{spaced}\s*\}}|\{{\{{-?\s*\.?{spaced}\s*-?\}}\}}|\{{{spaced}\}}"));
+            text = braces.expect("an escaped name").replace_all(&text, NoExpand(value)).into_owned();
+            if self.tool.has_colon_placeholders {
+                let name = name.trim_start_matches(':');
                 text = text.replace(&format!(":'{name}'"), &quote_literal(value));
                 text = text.replace(&format!(":\"{name}\""), &quote(value));
                 let bare = Regex::new(&format!(r"([^:]):{}\b", regex::escape(name))).expect("an escaped name");
@@ -53,7 +60,15 @@ impl Database {
 
     /// Of a file that is no migration.
     pub fn statements(&self, path: &str, text: &str) -> Result<Vec<Statement>> {
-        split_file(path, &self.fill_placeholders(text.to_owned()))
+        self.split(path, &self.fill_placeholders(text.to_owned()))
+    }
+
+    fn split(&self, path: &str, text: &str) -> Result<Vec<Statement>> {
+        let mut statements = split_file(path, text)?;
+        for statement in &mut statements {
+            statement.has_colon_placeholders = self.tool.has_colon_placeholders;
+        }
+        Ok(statements)
     }
 
     /// Of a file that holds a schema, or a part of one.
@@ -70,7 +85,8 @@ impl Database {
         let text = files.text(&migration.path)?;
         Ok(match &migration.lines {
             Some(lines) => keep_lines(&text, |number, line| lines.contains(&number).then_some(line)),
-            None => text,
+            None if migration.header.is_empty() => text,
+            None => format!("{text}\n{}", migration.header),
         })
     }
 
@@ -107,12 +123,27 @@ impl Database {
 
     /// Also says whether the file gets out of the tool's transaction.
     fn script(&self, path: &str, text: &str, sidecar: &str) -> Result<(Script, bool)> {
-        let mut statements = split_file(path, text)?;
-        for statement in &mut statements {
-            statement.is_psql_script = self.tool.psql == Psql::Always;
-        }
+        let statements = self.split(path, text)?;
         let opts_out = (self.tool.opts_out)(&Direction { text, sidecar, statements: &statements });
-        Ok(((self.tool.cut)(statements, opts_out), opts_out))
+        let mut script = (self.tool.cut)(statements, opts_out);
+        script.join_pieces(&(self.tool.piece_ends)(text));
+        Ok((script, opts_out))
+    }
+
+    /// Why its tool would refuse a file, or cut one of its statements apart.
+    pub fn refusal(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Option<Refusal>> {
+        if let Some(reason) = (self.tool.refusal)(&self.text_of(files, migration)?) {
+            return Ok(Some(Refusal { reason, line: None }));
+        }
+        let (up, _) = self.directions(files, migration)?;
+        let ends = (self.tool.piece_ends)(&up);
+        let is_cut =
+            |statement: &&Statement| ends.iter().any(|end| (statement.line..statement.last_line()).contains(end));
+        let line = self.split(&migration.path, &up)?.iter().find(is_cut).map(|statement| statement.line);
+        Ok(line.map(|line| Refusal {
+            reason: "it cuts a statement apart where a line ends in a semicolon",
+            line: Some(line),
+        }))
     }
 
     /// What the tool, the platform and `setup` provide before the first migration, each with a name for messages.

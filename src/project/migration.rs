@@ -22,6 +22,10 @@ pub struct MigrationFile {
     pub is_code: bool,
     /// Runs again whenever it is edited.
     pub is_repeatable: bool,
+    /// It holds all that came before it. A new database starts from it, and any other skips it.
+    pub is_snapshot: bool,
+    /// A line that says how it runs, which another file gives it.
+    pub header: String,
 }
 
 impl MigrationFile {
@@ -43,4 +47,12 @@ impl MigrationFile {
 /// The other lines are left empty, so that line numbers stay right.
 pub fn keep_lines<'a>(text: &'a str, mut keep: impl FnMut(usize, &'a str) -> Option<&'a str>) -> String {
     text.lines().enumerate().map(|(number, line)| keep(number, line).unwrap_or_default()).collect::<Vec<_>>().join("\n")
+}
+
+/// What a new database runs.
+pub fn from_last_snapshot(mut history: Vec<MigrationFile>) -> Vec<MigrationFile> {
+    let start = history.iter().rposition(|file| file.is_snapshot).unwrap_or(0);
+    let later = history.split_off(start);
+    history.retain(|file| file.is_repeatable);
+    [history, later].concat()
 }

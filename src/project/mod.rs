@@ -19,7 +19,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use crate::card::Card;
 use crate::error::{Error, Result, ResultExt};
 use crate::settings::Profile;
-use config::{Config, DatabaseConfig};
+use config::{Config, DatabaseConfig, List};
 use files::{Files, Watched};
 use migration::MigrationFile;
 use path::{file_name, is_sql, is_under};
@@ -43,6 +43,7 @@ pub struct Database {
     /// Only the pull request has it.
     pub is_new: bool,
     queries: GlobSet,
+    unreleased: GlobSet,
 }
 
 /// Why a file is not reviewed.
@@ -82,7 +83,9 @@ fn combine(
     let claimed = globs(placed.iter().flat_map(|database| database.queries.iter()))?;
     let mut all = Vec::new();
     for mut database in placed {
-        let twin = found.iter().position(|other| other.roots().any(|root| database.roots().any(|own| own == root)));
+        let twin = found.iter().position(|other| {
+            other.roots().any(|root| database.roots().any(|own| own == root) && !other.more_migrations.contains(root))
+        });
         if let Some(twin) = twin.map(|twin| found.remove(twin)) {
             if database.migrations.is_none() {
                 database.migrations = twin.migrations;
@@ -90,6 +93,14 @@ fn combine(
             }
             if database.queries.is_empty() {
                 database.queries = twin.queries;
+                if database.query_schema.is_empty() {
+                    database.query_schema = twin.query_schema;
+                }
+            }
+            if database.more_migrations.is_empty() {
+                let is_free =
+                    |directory: &&String| configured.iter().all(|other| other.migrations.as_ref() != Some(directory));
+                database.more_migrations = List::Many(twin.more_migrations.iter().filter(is_free).cloned().collect());
             }
         }
         if let Some(directory) = &database.migrations {
@@ -113,7 +124,9 @@ fn combine(
             let queries = if settings.queries.is_empty() { other.queries } else { settings.queries.clone() };
             all.push(DatabaseConfig {
                 migrations: other.migrations,
+                more_migrations: other.more_migrations,
                 schema: other.schema,
+                query_schema: other.query_schema,
                 tool: settings.tool.or(other.tool),
                 queries,
                 ..settings
@@ -148,7 +161,8 @@ impl Project {
 
         let all = combine(&config.databases, found.databases, base, head)?;
         let is_new = |config: &DatabaseConfig| config.roots().all(|root| !settled.contains(root));
-        let databases = all.into_iter().map(|config| Database::new(is_new(&config), config)).collect::<Result<_>>()?;
+        let databases =
+            all.into_iter().map(|config| Database::new(is_new(&config), config, head)).collect::<Result<_>>()?;
         Ok(Self { config, databases, unreadable: found.unreadable, foreign: found.foreign, ignored })
     }
 
@@ -181,10 +195,12 @@ impl Project {
 }
 
 impl Database {
-    fn new(is_new: bool, config: DatabaseConfig) -> Result<Self> {
+    fn new(is_new: bool, config: DatabaseConfig, files: &dyn Files) -> Result<Self> {
+        let tool = config.tool.map_or(tools::PLAIN, |tool| tool.0);
         Ok(Self {
             is_new,
-            tool: config.tool.map_or(tools::PLAIN, |tool| tool.0),
+            tool: config.migrations.as_ref().and_then(|directory| (tool.of_version)(files, directory)).unwrap_or(tool),
+            unreleased: globs(config.unreleased.iter())?,
             queries: globs(config.queries.iter())?,
             config,
         })
@@ -196,7 +212,33 @@ impl Database {
 
     /// Its migrations, in the order in which its tool applies them.
     pub fn history(&self, files: &dyn Files) -> Result<Vec<MigrationFile>> {
+        const SMALLEST_TIMESTAMP: u128 = 1_000_000_000;
         let Some(directory) = self.config.migrations.as_deref() else { return Ok(Vec::new()) };
+        let mut all = self.history_in(files, directory)?;
+        for other in self.config.more_migrations.iter() {
+            let own = self.history_in(files, other)?.into_iter();
+            all.extend(own.map(|file| MigrationFile { version: format!("{other}/{}", file.version), ..file }));
+        }
+        // Only timestamps say how the migrations of two directories came between one another.
+        if !self.config.more_migrations.is_empty()
+            && all.iter().all(|file| file.rank.first() >= Some(&SMALLEST_TIMESTAMP))
+        {
+            all.sort_by(|one, other| one.rank.cmp(&other.rank));
+        }
+        Ok(all)
+    }
+
+    pub fn is_unreleased(&self, path: &str) -> bool {
+        self.unreleased.is_match(path)
+    }
+
+    /// Whether a file says what the schema should become, for a tool that writes the migrations from that.
+    pub fn declares_wanted_state(&self, path: &str) -> bool {
+        let place = self.tool.wanted_state.zip(self.config.migrations.as_ref());
+        place.is_some_and(|(name, directory)| is_under(path, &path::join(path::parent(directory), name)))
+    }
+
+    fn history_in(&self, files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
         if let Some(path) = files.hiding(directory) {
             return Err(Error::Input(format!("{path} is a submodule, a link or a directory that cannot be listed")));
         }
@@ -212,23 +254,35 @@ impl Database {
     }
 
     pub fn is_schema_file(&self, path: &str) -> bool {
-        is_sql(path) && self.config.schema.iter().any(|schema| is_under(path, schema))
+        is_sql(path) && self.config.schema.iter().any(|schema| is_named_by(path, schema))
     }
 
     /// The files of `schema`, in the order given.
     pub fn schema_files(&self, files: &dyn Files) -> Vec<String> {
-        let mut paths = Vec::new();
-        for schema in self.config.schema.iter() {
-            let inside: Vec<String> = files.under(schema).filter(|path| is_sql(path)).cloned().collect();
-            // One that is missing stays in the list, where it fails to load.
-            paths.extend(if inside.is_empty() { vec![schema.clone()] } else { inside });
-        }
-        paths
+        sql_files(&self.config.schema, files)
     }
 
     pub fn facts_file(&self) -> &str {
         self.config.facts.as_deref().unwrap_or(config::FACTS_FILE)
     }
+}
+
+/// `place` is a file, a directory or a pattern.
+pub fn is_named_by(path: &str, place: &String) -> bool {
+    is_under(path, place) || place.contains('*') && globs([place]).is_ok_and(|set| set.is_match(path))
+}
+
+/// Those of each place in turn.
+pub fn sql_files(places: &[String], files: &dyn Files) -> Vec<String> {
+    let mut paths = Vec::new();
+    for place in places {
+        let directory = place.split_once('*').map_or(place.as_str(), |(start, _)| path::parent(start));
+        let is_own = |path: &&String| is_sql(path) && is_named_by(path, place) && !path.ends_with(".down.sql");
+        let inside: Vec<String> = files.under(directory).filter(is_own).cloned().collect();
+        // One that is missing stays in the list, where it fails to load.
+        paths.extend(if inside.is_empty() { vec![place.clone()] } else { inside });
+    }
+    paths
 }
 
 pub fn read_card(files: &dyn Files, path: &str) -> Result<Card> {

@@ -51,7 +51,13 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
             ["db", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
                 || product_named(word).is_some()
         };
-        if words.iter().all(is_filler) { words.iter().find_map(|word| product_named(word)) } else { None }
+        if words.iter().all(is_filler) {
+            return words.iter().find_map(|word| product_named(word));
+        }
+        // As in `riversqlite`, a driver that is named after its project and its product.
+        let mut distinctive =
+            PRODUCTS.iter().filter(|(_, product)| !ORDINARY_WORDS.contains(product) && words.len() == 1);
+        distinctive.find(|(name, _)| directory.ends_with(name)).map(|(_, product)| *product)
     };
     let is_postgres = |directory: &&str| POSTGRES.contains(directory);
     parent(path).rsplit('/').take_while(|directory| !is_postgres(directory)).find_map(names_database)

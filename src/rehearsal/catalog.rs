@@ -81,7 +81,7 @@ pub fn set_up() -> String {
              SET plan_cache_mode = force_generic_plan AS $body$ BEGIN RETURN (\n{query}); END $body$;"
         )
     });
-    format!("{}{}", include_str!("queries/helpers.sql"), functions.concat())
+    format!("{}{}{}", include_str!("queries/helpers.sql"), super::stand_ins::set_up(), functions.concat())
 }
 
 /// The server prints `IN` over `varchar` in one way, and in another after reading that back. We keep the second.

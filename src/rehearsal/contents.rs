@@ -9,7 +9,7 @@ use crate::card::Id;
 use crate::card::name::{self, QualifiedName};
 use crate::error::Result;
 use crate::ledger::Kind;
-use crate::observation::{Noun, Observation, Transition};
+use crate::observation::{Noun, Observation, TableUse, Transition};
 use crate::settings::Settings;
 use crate::sql::{Statement, StatementKind, token};
 
@@ -32,6 +32,8 @@ pub struct Contents {
     pub added_as_null: BTreeSet<(Id, Id)>,
     /// Whether a new table may hold rows of an existing one. Its filter may have matched none of the invented ones.
     pub may_have_copied: bool,
+    /// Existing tables, each with one that was read in full to insert into it.
+    pub copies: Vec<(QualifiedName, QualifiedName)>,
 }
 
 impl Sandbox {
@@ -106,6 +108,16 @@ impl Sandbox {
             is_a_table && !self.contents.seeded.contains(table)
         };
         self.has_missed_rows |= work.keys().any(was_passed_over);
+        let named = |has_part: fn(&TableUse) -> bool| {
+            work.iter()
+                .filter(move |(_, work)| has_part(&work.usage))
+                .filter_map(|(table, _)| self.existing.get(table).cloned())
+        };
+        let sources: Vec<QualifiedName> = named(|usage| usage.read_in_full && usage.inserted == 0).collect();
+        let targets: Vec<QualifiedName> = named(|usage| usage.inserted > 1 && !usage.rewritten).collect();
+        for target in targets {
+            self.contents.copies.extend(sources.iter().map(|source| (target.clone(), source.clone())));
+        }
         let fills_new_table =
             work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
         self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);

@@ -22,6 +22,7 @@ mod replay;
 mod rows;
 mod session;
 pub mod snapshot;
+mod stand_ins;
 mod transaction;
 mod values;
 mod within_reach;
@@ -82,6 +83,9 @@ pub struct Sandbox {
     pub has_missed_rows: bool,
     /// Roles that the history needed and did not create.
     pub stubbed_roles: BTreeSet<String>,
+    /// What the history made that only a superuser may, and that we left out.
+    left_out: BTreeSet<String>,
+    is_on_supabase: bool,
     /// The first statement of the pull request that did not run, as `path:line`.
     skipped: Option<String>,
 }
@@ -117,14 +121,19 @@ impl Sandbox {
     pub fn resume(setup: Setup, key: &str) -> Option<(Self, Vec<Gap>)> {
         let session = resume_session(setup, key)?;
         let notes = std::fs::read(session.engine.directory.join(cache::NOTES)).ok()?;
-        let (stubbed_roles, gaps) = serde_json::from_slice(&notes).ok()?;
-        Some((Self { stubbed_roles, ..Self::on(session, setup).ok()? }, gaps))
+        let (stubbed_roles, left_out, gaps) = serde_json::from_slice(&notes).ok()?;
+        Some((Self { stubbed_roles, left_out, ..Self::on(session, setup).ok()? }, gaps))
     }
 
     /// A gap that came from a limit may not be there on another day, so such a database is not kept.
     pub fn keep(&mut self, cache: &Cache, key: &str, gaps: &[Gap]) {
         if !gaps.iter().any(|gap| gap.may_pass) {
-            keep(&mut self.session, cache, key, &serde_json::json!([self.stubbed_roles, gaps]).to_string());
+            keep(
+                &mut self.session,
+                cache,
+                key,
+                &serde_json::json!([self.stubbed_roles, self.left_out, gaps]).to_string(),
+            );
         }
     }
 
@@ -165,6 +174,8 @@ impl Sandbox {
             contents: Contents::default(),
             has_missed_rows: false,
             stubbed_roles: BTreeSet::new(),
+            left_out: BTreeSet::new(),
+            is_on_supabase: settings.platform.is_some(),
             skipped: None,
         })
     }
@@ -201,6 +212,14 @@ impl Sandbox {
         );
         self.session.check_machine()?;
         Ok(names.unwrap_or_default())
+    }
+
+    /// What stands in for something that production has, such as `extension pg_cron`.
+    pub fn stand_ins(&mut self) -> Result<BTreeSet<String>> {
+        let extensions: Answer<Option<BTreeSet<String>>> = self.session.json(
+            "SELECT json_agg('extension ' || extname) FROM pg_catalog.pg_extension WHERE extversion = 'stand-in'",
+        );
+        Ok(&self.session.conclude(extensions)?.unwrap_or_default() | &self.left_out)
     }
 
     /// Whether every statement so far has run, so that the schema is what the pull request would make it.

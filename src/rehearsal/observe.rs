@@ -118,6 +118,7 @@ impl Sandbox {
         self.catalog.refresh_within(&mut self.session, reach)?;
         let mut observation = Observation { changes: changes(&before, &self.catalog.card), before, ..self.ran(ended) };
         observation.null_columns = &self.contents.uniform & &self.contents.added_as_null;
+        observation.copies = self.contents.copies.clone();
         observation.follows_a_copy = self.contents.may_have_copied;
         self.track_contents(statement, &work, &observation);
         observation.uniform_columns = self.contents.uniform.clone();

@@ -7,6 +7,7 @@ use super::session::SessionError;
 use crate::ledger::code;
 use crate::observation::{Ending, Observation, Outcome, RunRecord, ServerError, SqlState, Stop, StopKind};
 use crate::sql::Statement;
+use crate::sql::parameters::placeholder_name;
 
 const BY_HAND: &str = "Change the statement, or have someone review it by hand.";
 
@@ -29,7 +30,7 @@ pub fn not_sent(statement: &Statement) -> Option<Outcome> {
 }
 
 fn unfilled(placeholder: &str) -> Outcome {
-    let name = placeholder.trim_matches(|character: char| !character.is_alphanumeric() && character != '_');
+    let name = placeholder_name(placeholder);
     let text =
         format!("The placeholder `{placeholder}` has no value. Give it one in `sqlvouch.toml` on the base branch.");
     let line = format!("placeholders = {{ {name:?} = \"VALUE\" }}");
@@ -52,7 +53,7 @@ impl Sandbox {
 
     fn outcome_of(&self, statement: &Statement, error: &ServerError) -> Outcome {
         if error.sqlstate == SqlState::SYNTAX_ERROR {
-            let variable = if statement.is_psql_script { statement.psql_variable() } else { None };
+            let variable = if statement.has_colon_placeholders { statement.psql_variable() } else { None };
             if let Some(placeholder) = variable.or(statement.placeholder_in_body()) {
                 return unfilled(placeholder);
             }

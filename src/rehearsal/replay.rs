@@ -1,10 +1,11 @@
 //! Builds the schema: from a history, or from a card.
 
-use super::Sandbox;
 use super::session::{Answer, SessionError};
+use super::{Sandbox, stand_ins};
 use crate::card::{Card, build};
 use crate::error::{Result, ResultExt};
 use crate::observation::{Gap, ServerError, SqlState};
+use crate::sql::parameters::placeholder_name;
 use crate::sql::script::{Script, Transaction};
 use crate::sql::split::split;
 use crate::sql::{Statement, StatementKind, quote_literal};
@@ -64,6 +65,9 @@ impl Sandbox {
             Err(lost) => return Err(lost),
         }
         self.reset_session()?;
+        if script.statements().any(|statement| statement.sets("session_replication_role")) {
+            self.session.batch("SELECT __sqlvouch.fire_triggers(true)")?;
+        }
         Ok(gaps)
     }
 
@@ -88,7 +92,9 @@ impl Sandbox {
     fn replay_one_by_one(&mut self, transaction: &Transaction, gaps: &mut Vec<Gap>) -> Answer<()> {
         self.session.batch("BEGIN")?;
         for statement in transaction.statements.iter().filter(|statement| !statement.is_inert_psql()) {
-            if let Some(access) = statement.server_access() {
+            if statement.starts_with("alter database") {
+                // What holds for a whole database is no part of the schema.
+            } else if let Some(access) = statement.server_access() {
                 gaps.push(Gap::new(&statement.place(), format!("it {access}, which is never run")));
             } else if let Some(command) = statement.psql_command() {
                 gaps.push(Gap::new(&statement.place(), format!("psql's `\\{command}` is never run")));
@@ -106,7 +112,8 @@ impl Sandbox {
             && let Some(name) =
                 statement.placeholder().or(statement.placeholder_in_body()).or(statement.psql_variable())
         {
-            return Ok(Gap::new(&statement.place(), format!("the placeholder `{name}` is unfilled")));
+            let gap = Gap::new(&statement.place(), format!("the placeholder `{name}` is unfilled"));
+            return Ok(Gap { placeholder: Some(placeholder_name(name).to_owned()), ..gap });
         }
         Ok(Gap {
             setup: self.suggest_setup(error)?,
@@ -137,10 +144,25 @@ impl Sandbox {
                     other => other.map(|()| None),
                 };
             }
-            match self.stub_role(&error)? {
-                Some(role) => self.stubbed_roles.insert(role),
-                None => return Ok(Some(error)),
-            };
+            if let Some((sql, left_out)) = stand_ins::without_a_superuser(statement, &error) {
+                self.left_out.extend(left_out);
+                return Ok(self.session.attempt(&sql)?.err());
+            }
+            if let Some(role) = self.stub_role(&error)? {
+                self.stubbed_roles.insert(role);
+            } else if !self.supply_part_of_supabase(&error)? {
+                return Ok(Some(error));
+            }
+        }
+    }
+
+    /// Returns whether there was one to supply. The second try to install one fails on its name.
+    fn supply_part_of_supabase(&mut self, error: &ServerError) -> Answer<bool> {
+        match stand_ins::of_supabase(error) {
+            Some(part) if self.is_on_supabase => {
+                Ok(self.session.attempt(&stand_ins::installation(part, "'extensions'"))?.is_ok())
+            }
+            _ => Ok(false),
         }
     }
 

@@ -13,6 +13,7 @@ use tokio_postgres::error::{DbError, ErrorPosition};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::engine::{ADMINISTRATOR, Engine, EngineKind};
+use super::stand_ins;
 use crate::card::name;
 use crate::error::Error;
 use crate::observation::{ServerError, SqlState};
@@ -293,7 +294,8 @@ impl Session {
     }
 
     fn run_within(&mut self, deadline: Duration, statement: &Statement) -> Answer<()> {
-        let sql = statement.text.as_str();
+        let adapted = stand_ins::adapted(statement);
+        let sql = adapted.as_deref().unwrap_or(&statement.text);
         if let Some(data) = statement.copy_data.clone() {
             self.send(deadline, async |client| {
                 let mut sink = pin!(client.copy_in(sql).await?);
@@ -302,6 +304,10 @@ impl Session {
             })
         } else if statement.kind == StatementKind::Copy && statement.contains("to stdout") {
             self.send(deadline, async |client| client.copy_out(sql).await?.try_for_each(async |_| Ok(())).await)
+        } else if let Some((extension, schema)) = statement.created_extension()
+            && stand_ins::is_needed(self, extension)?
+        {
+            self.batch(&stand_ins::installation(extension, &schema.map_or("current_schema".into(), quote_literal)))
         } else if let Some((extension, schema)) = statement.created_extension()
             && self.needs_a_superuser(extension)?
         {
@@ -324,8 +330,8 @@ impl Session {
             return Ok(false);
         }
         let is_untrusted: Option<bool> = self.json(&format!(
-            "SELECT to_json(bool_and(superuser AND NOT trusted AND NOT installed)) \
-             FROM pg_available_extension_versions WHERE name = {}",
+            "SELECT to_json(bool_and(superuser AND NOT trusted)) FROM pg_available_extension_versions \
+             WHERE name = {} AND name NOT IN (SELECT extname FROM pg_extension)",
             quote_literal(extension)
         ))?;
         Ok(is_untrusted == Some(true))

@@ -6,6 +6,7 @@ use super::activity::Activity;
 use super::diagnose::{Detour, Diagnosis};
 use super::observe::Watch;
 use super::refusal::{class_unknown, not_sent};
+use super::replay::NEEDS_OWN_TRANSACTION;
 use super::session::{Answer, SessionError};
 use super::{Sandbox, rows};
 use crate::card::diff;
@@ -225,11 +226,12 @@ impl Sandbox {
     fn refused_in(&self, rehearsal: &Rehearsal, statement: &Statement, error: Box<ServerError>) -> Observation {
         let is_about_transactions =
             error.is_one_of(&[SqlState::ACTIVE_SQL_TRANSACTION, SqlState::INVALID_TRANSACTION_TERMINATION]);
+        let rests_on_one_transaction = is_about_transactions || error.is_one_of(&NEEDS_OWN_TRANSACTION);
         let mut observation = self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);
         if is_about_transactions && !rehearsal.transaction.wrapped {
             let cause = "It ends transactions of its own or acts on the whole server, so its locks cannot be observed";
             observation.outcome = class_unknown(cause, "Have someone review it by hand.");
-        } else if is_about_transactions && rehearsal.certainty == Certainty::Guessed {
+        } else if rests_on_one_transaction && rehearsal.certainty == Certainty::Guessed {
             let cause =
                 "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
             observation.outcome = class_unknown(cause, "Move it to a file of its own.");

@@ -1,5 +1,6 @@
 //! Output. Every format is made from a `Review`, whose ledgers have passed the checker.
 
+pub mod backtest;
 pub mod check_run;
 pub mod comment;
 pub mod escape;

@@ -37,7 +37,7 @@ impl Timeline<'_> {
 }
 
 /// A message in parts, of which every second is code.
-fn parts(message: &str) -> Vec<(bool, &str)> {
+pub(super) fn parts(message: &str) -> Vec<(bool, &str)> {
     message.split('`').enumerate().map(|(index, part)| (index % 2 == 1, part)).collect()
 }
 

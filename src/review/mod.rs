@@ -4,16 +4,19 @@
 mod assess;
 mod baseline;
 mod export;
+mod first_run;
 mod fix;
 mod observe;
 mod outcome;
 mod plan;
 mod remarks;
 mod request;
+pub mod what_if;
 
 use crate::error::Result;
 pub use assess::second_opinion;
 pub use export::export_card;
+pub use first_run::start_for;
 pub use fix::Fix;
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
 pub use request::{Machine, Request, Scope};
@@ -35,7 +38,11 @@ pub fn run(request: &Request) -> Result<Review> {
     let mut review = assess::run(request, &plan, &observed);
 
     // Nobody can act on a fix for a migration of the past.
-    if request.scope != Scope::Backtest {
+    if request.is_of_the_past {
+        if review.verdict != Verdict::Pass {
+            review.what_ifs = what_if::verdicts(request, &plan, &mut observed);
+        }
+    } else {
         let mut first = 0;
         for ((database, baseline), observed) in plan.databases.iter().zip(&mut baselines).zip(&observed) {
             let reviewed = &mut review.statements[first..first + observed.statements.len()];

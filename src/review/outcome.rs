@@ -75,6 +75,9 @@ pub struct Review {
     pub knows_sizes: bool,
     #[serde(skip)]
     pub fixes: Vec<Fix>,
+    /// For a review of the past that did not pass, its verdict under each of `what_if::ALL`.
+    #[serde(skip)]
+    pub what_ifs: Vec<Verdict>,
 }
 
 #[derive(Serialize)]
@@ -181,6 +184,7 @@ impl Review {
             findings: Vec::new(),
             knows_sizes: false,
             fixes: Vec::new(),
+            what_ifs: Vec::new(),
             notes: Vec::new(),
             on_the_word_of: BTreeSet::new(),
             mode,

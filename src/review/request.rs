@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub head: &'a dyn Files,
     pub changed: &'a BTreeSet<String>,
     pub scope: Scope,
+    /// Then no fix is looked for, and what other settings would have made of it is.
+    pub is_of_the_past: bool,
     pub assumed: &'a [Fact],
     pub today: NaiveDate,
     pub model: Option<&'a Model>,
@@ -51,6 +53,7 @@ impl<'a> Request<'a> {
             head: files,
             changed,
             scope: Scope::Paths,
+            is_of_the_past: false,
             assumed: &[],
             today: chrono::Utc::now().date_naive(),
             model: None,

@@ -66,7 +66,12 @@ pub enum FileEvent {
         outcome: EditOutcome,
         checksummed_by: Option<&'static str>,
     },
-    SortsBefore(String),
+    SortsBefore {
+        other: String,
+        refused_by: Option<&'static str>,
+    },
+    /// Why its tool would not run it, in whole sentences.
+    Refused(String),
     SameVersionAs(String),
     /// What is wrong with a down migration, as the rest of a sentence.
     DownFault(String),

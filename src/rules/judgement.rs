@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::checks::no_lock_timeout;
+use super::checks::{narrow_key, no_lock_timeout};
 use super::context::{CitedClaim, Conclusion, Context, FileContext, overview};
 use super::input::{FileInput, StatementInput};
 use super::wait::SharedFinding;
@@ -77,6 +77,12 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
     judgement
 }
 
+/// Its own findings were made when it came.
+pub fn judge_unchanged_statement(input: &StatementInput) -> Judgement {
+    let heeded_lines = input.statement.directives().map(|directive| directive.line).collect();
+    Judgement { place: input.statement.place(), heeded_lines, ..Judgement::default() }
+}
+
 /// A waiver anywhere in a file covers what is found about the file as a whole.
 pub fn judge_file(input: &FileInput) -> Judgement {
     let mut judgement = Judgement { place: input.source.path.to_string(), ..Judgement::default() };
@@ -112,6 +118,16 @@ pub fn keep_one_lock_warning<'a>(judgements: impl IntoIterator<Item = &'a mut Ju
     }
     if let Some(CitedClaim { claim, .. }) = kept {
         claim.message = no_lock_timeout::sentence("The change", &claim.objects);
+    }
+}
+
+/// `narrow-key` is about how the whole change leaves a key, so several statements can draw the very same finding.
+pub fn keep_one_of_each_narrow_key<'a>(judgements: impl IntoIterator<Item = &'a mut Judgement>) {
+    let mut messages = BTreeSet::new();
+    for judgement in judgements {
+        judgement
+            .rulings
+            .retain(|ruling| ruling.rule != narrow_key::RULE.id || messages.insert(ruling.cited.claim.message.clone()));
     }
 }
 

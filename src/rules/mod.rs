@@ -22,7 +22,10 @@ use context::{
     Claim, Context, Executed, FileContext, Known, THE_STATEMENT, Versions, describe_probe, describe_sender, its_filter,
 };
 pub use input::{Completeness, EditOutcome, FileEvent, FileInput, StatementInput};
-pub use judgement::{Judgement, judge_file, judge_statement, keep_one_lock_warning};
+pub use judgement::{
+    Judgement, judge_file, judge_statement, judge_unchanged_statement, keep_one_lock_warning,
+    keep_one_of_each_narrow_key,
+};
 pub use wait::join_waits;
 
 pub const BLOCKS_WRITES: RuleId = checks::blocks_writes::RULE.id;

@@ -37,8 +37,8 @@ pub struct Statement {
     pub comments: Vec<Comment>,
     /// The lines that follow `COPY ... FROM STDIN`.
     pub copy_data: Option<String>,
-    /// Whether its tool hands it to psql, which fills in `:variables`.
-    pub is_psql_script: bool,
+    /// Whether its tool, or psql, fills in `:variables`.
+    pub has_colon_placeholders: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -32,7 +32,12 @@ impl Statement {
 
     /// The first `${x}` or `{{x}}`, also inside a string, where it may be part of a function's body.
     pub fn placeholder_in_body(&self) -> Option<&str> {
-        self.braces().map(|found| found.as_str()).find(|found| found.starts_with("${") || found.starts_with("{{"))
+        let in_braces =
+            self.braces().map(|found| found.as_str()).find(|found| found.starts_with("${") || found.starts_with("{{"));
+        if in_braces.is_some() || !self.has_colon_placeholders {
+            return in_braces;
+        }
+        Some(regex!(r"[^:](:[A-Z][A-Z_0-9]+)\b").captures(&self.text)?.get(1)?.as_str())
     }
 
     /// The first psql variable (`:name`, `:'name'`) in a script.
@@ -91,6 +96,12 @@ impl Statement {
         (is_at || first.is(":") && !is_slice(&self.tokens[..index]))
             .then(|| (first.span.end - 1, name.value.as_str(), 2))
     }
+}
+
+/// What the configuration calls a placeholder: its text without the marks around it.
+pub fn placeholder_name(placeholder: &str) -> &str {
+    let name = placeholder.trim_matches(['$', '{', '}', ':', '-', ' ']).trim_start_matches('.');
+    if name.contains(' ') { name } else { name.trim_matches(['"', '\'']) }
 }
 
 /// Whether a colon after these tokens is that of `array[low:high]`.

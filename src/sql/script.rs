@@ -112,6 +112,25 @@ impl Script {
         Self::cut(statements, Sending { wraps: false, as_one_string: false })
     }
 
+    /// Statements that a tool sends as one string run in one transaction. `ends` has the last line of each such piece.
+    pub fn join_pieces(&mut self, ends: &[usize]) {
+        let piece = |transaction: &Transaction| ends.iter().find(|end| **end >= transaction.statements[0].last_line());
+        let mut joined: Vec<(Transaction, bool)> = Vec::new();
+        for mut next in std::mem::take(&mut self.transactions) {
+            match joined.last_mut() {
+                Some((last, true)) if !next.wrapped && piece(last).is_some() && piece(last) == piece(&next) => {
+                    last.wrapped = true;
+                    last.statements.append(&mut next.statements);
+                }
+                _ => {
+                    let was_alone = !next.wrapped;
+                    joined.push((next, was_alone));
+                }
+            }
+        }
+        self.transactions = joined.into_iter().map(|(transaction, _)| transaction).collect();
+    }
+
     /// Adds a script that runs in the same transaction.
     pub fn join(&mut self, mut next: Self) {
         if let (Some(last), Some(first)) = (self.transactions.last_mut(), next.transactions.first_mut())

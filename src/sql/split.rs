@@ -209,7 +209,7 @@ impl Splitter<'_> {
             tokens,
             comments: std::mem::take(&mut self.comments),
             copy_data: None,
-            is_psql_script: false,
+            has_colon_placeholders: false,
         });
     }
 

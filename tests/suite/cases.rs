@@ -104,3 +104,10 @@ fn a_sample_of_what_breaks_on_real_rows_or_afterwards_is_seen() {
 fn what_would_not_hurt_is_not_stopped() {
     all_are_right(include_str!("../cases/noise.jsonl"), 7, &POSTGRES_BIN);
 }
+
+pub const REPOSITORIES: &str = include_str!("../cases/repositories.jsonl");
+
+#[test]
+fn each_tool_and_platform_is_taken_as_it_really_is() {
+    all_are_right(REPOSITORIES, 36, &POSTGRES_BIN);
+}

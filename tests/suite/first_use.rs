@@ -86,3 +86,61 @@ fn a_change_that_leaves_the_card_behind_is_told_so() {
     assert!(repo.shell("sqlvouch card export > card.yml").status().unwrap().success());
     assert!(!is_told());
 }
+
+#[test]
+fn init_writes_what_makes_the_history_replay_and_pins_no_version_without_an_engine() {
+    let repo = Repo::empty()
+        .with("db/1_a.sql", "CREATE TABLE {{ schema }}.t (a citext);")
+        .with("db/2_b.go", "package migrations")
+        .with("db/3_c.sql", "ALTER TABLE t ADD b int;")
+        .with("compose.yaml", "services: { db: { image: 'postgres:12' } }");
+    assert_has(&repo.run(&["init"]).out, &["db replays with 1 gap.", "db/2_b.go"]);
+    let written = std::fs::read_to_string(repo.path("sqlvouch.toml")).unwrap();
+    let lines = [
+        "placeholders.\"schema\" = \"public\"",
+        "CREATE EXTENSION \"citext\"",
+        "accept_gaps = [\".go\"]",
+        "\n# postgres = 12",
+    ];
+    assert_has(&written, &lines);
+    repo.review(&["db/3_c.sql"]).is("pass");
+    assert_has(&repo.error(&["init"]), &["already there"]);
+}
+
+#[test]
+fn a_backtest_of_commits_sees_edits_and_says_what_a_line_would_change() {
+    let repo = Repo::empty().with("db/1_a.sql", "CREATE TABLE t (a int);").branched();
+    for (sql, subject) in [("CREATE INDEX ON t (a);", "index"), ("CREATE INDEX ON t (a); CREATE TABLE u ();", "<edit>")]
+    {
+        repo.write("db/2_b.sql", sql);
+        ["add -A", &format!("commit -q -m {subject}")].iter().for_each(|step| repo.git(step));
+    }
+    let said = repo.run(&["backtest", "--commits"]).out;
+    assert_has(
+        &said,
+        &[" index\n      db/2_b.sql:1: ", "With `row_estimate *.* 10000`, 1 would be stopped in place of 2."],
+    );
+    assert!(said.ends_with("2 commits: 2 fail, 0 held, 0 pass.\n"), "{said}");
+    let assumed = repo.json(&["backtest", "--commits", "--assume", "row_estimate *.* 10"]);
+    assert_eq!((&assumed["pass"], &assumed["by_rule"]["edited-history"]["blocking"]), (&1.into(), &1.into()));
+    assert_has(
+        &repo.run(&["backtest", "--commits", "--format", "html"]).out,
+        &["2 of 2 commits would have been stopped", "&#60;edit&#62;"],
+    );
+}
+
+#[test]
+fn only_a_statement_that_needs_a_stand_ins_behaviour_is_held() {
+    let history = "CREATE EXTENSION pg_cron; CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;
+        CREATE TABLE t (day date) PARTITION BY RANGE (day); SELECT cron.schedule('tidy', '* * * * *', 'SELECT 1');";
+    let report = Repo::empty().with("db/1_a.sql", history).check_marked(
+        "db/2_b.sql",
+        "SELECT cron.unschedule('tidy');
+         CREATE EXTENSION IF NOT EXISTS pg_cron;
+         SELECT partman.create_parent(p_parent_table := 'public.t', p_control := 'day', p_interval := '1 day'); -- => held
+         SELECT cron.something_newer(); -- => held",
+    );
+    assert!(
+        report.all("assumptions").iter().any(|row| row["kind"] == "stand_in" && row["object"] == "extension pg_cron")
+    );
+}

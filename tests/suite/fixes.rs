@@ -143,3 +143,43 @@ fn what_a_change_of_type_first_drops_is_gone_only_during_the_swap() {
     let swap = fixed.split("\nCOMMIT;").find(|step| step.contains("DROP VIEW")).unwrap();
     assert_has(swap, &["DROP COLUMN id", "CREATE VIEW"]);
 }
+
+#[test]
+fn a_write_that_relies_on_its_transaction_is_not_put_in_batches() {
+    for sql in [
+        "ALTER TABLE tags ADD grams bigint; UPDATE tags SET grams = weight;\n-- sqlvouch: allow drops-data moved\nALTER TABLE tags DROP weight;",
+        "SET LOCAL TIME ZONE 'Asia/Tokyo'; UPDATE tags SET weight = extract(hour FROM to_timestamp(account_id));",
+        "ALTER TABLE tags ADD is_old boolean NOT NULL DEFAULT false; UPDATE tags SET is_old = true;",
+        "LOCK tags; UPDATE tags SET weight = weight / 100;",
+        "ALTER TABLE accounts DISABLE TRIGGER touch; UPDATE accounts SET kind = name; ALTER TABLE accounts ENABLE TRIGGER touch;",
+    ] {
+        let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", sql);
+        assert_eq!((repo.run(&["fix"]).code, &*read(&repo, "db/2_change.sql")), (1, sql));
+    }
+}
+
+#[test]
+fn a_fix_is_written_as_goose_sql_migrate_flyway_and_atlas_take_it() {
+    let start =
+        |marker: &str| format!("-- {marker} Up\n-- {marker} StatementBegin\n{HISTORY}-- {marker} StatementEnd\n");
+    for marker in ["+goose", "+migrate"] {
+        let change =
+            format!("-- {marker} Up\n{VOLATILE_DEFAULT}\n-- {marker} Down\nALTER TABLE accounts DROP token;\n");
+        let repo = large("db/1_start.sql", &start(marker).replace("$$ BEGIN", "$$\nBEGIN"))
+            .branched()
+            .with("db/2_change.sql", change);
+        assert_lacks(&mend(&repo), &["warning["]);
+        assert_has(&read(&repo, "db/2_change.sql"), &[&format!("-- {marker} StatementBegin\nDO $$"), "DROP token"]);
+    }
+
+    let repo = large("db/V1__start.sql", HISTORY).branched().with("db/V2__change.sql", INDEX);
+    assert_has(&mend(&repo), &["flyway.postgresql.transactional.lock=false"]);
+
+    // What Atlas itself writes for this directory.
+    let sum = "h1:gHMK/78OPEbWxrR2qa27vS+Kch347IQJYA9sO3zwSYM=\n20240101000000_t.sql h1:RqBw9QU7BCf1IUv6mIryrElTc3vUCiii2cOjWu56TFQ=\n";
+    let repo = large("m/20240101000000_t.sql", "CREATE TABLE t (id bigint PRIMARY KEY, a text, b text);\n")
+        .with("m/atlas.sum", sum);
+    let repo = repo.branched().with("m/20240102000000_i.sql", "CREATE INDEX ON t (a);");
+    repo.review(&[]).is("fail blocks-writes tool-refuses");
+    assert_has(&mend(&repo), &["Wrote m/atlas.sum."]);
+}

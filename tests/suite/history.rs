@@ -25,15 +25,15 @@ fn several_migrations_are_reviewed_in_order_on_the_bases_current_history() {
 }
 
 #[test]
-fn an_edit_blocks_unless_it_reaches_the_same_schema() {
+fn an_edit_blocks_unless_it_reaches_the_same_schema_and_no_checksum_objects() {
     let repo = base().with("Cargo.toml", "sqlx = \"0.8\"").branched();
     repo.write("db/20_add.sql", "ALTER TABLE t ADD b bigint;");
     assert_has(repo.review(&[]).is("fail edited-history").message("edited-history"), &["public.t.b", "bigint"]);
     repo.write("db/20_add.sql", "-- Why.\nALTER TABLE t ADD b int;");
-    assert_has(
-        repo.review(&[]).is("pass edited-history:warning").message("edited-history"),
-        &["checksums that sqlx keeps"],
-    );
+    assert_has(repo.review(&[]).is("fail edited-history").message("edited-history"), &["checksums that sqlx keeps"]);
+
+    let repo = base().branched().with("db/20_add.sql", "-- Why.\nALTER TABLE t ADD b int;");
+    repo.review(&[]).is("pass edited-history:warning");
     repo.remove("db/20_add.sql");
     repo.review(&[]).is("fail edited-history");
     repo.remove("db/10_make.sql");
@@ -184,4 +184,17 @@ fn an_ignored_migration_has_no_effect_and_a_linked_history_is_held() {
     let repo = Repo::empty().configured("").branched();
     std::os::unix::fs::symlink("elsewhere", repo.path("migrations")).unwrap();
     assert_has(&repo.review(&[]).is("held").unreviewed(), &["a submodule or a link"]);
+}
+
+#[test]
+fn an_unreleased_migration_may_be_edited_and_only_its_new_statements_are_judged() {
+    let old = "CREATE TABLE fresh (a int);\nCREATE INDEX ON t (a);\n";
+    let repo =
+        base().with("db/30_next.sql", old).with("sqlvouch.toml", "[[database]]\nunreleased = 'db/30_*'").branched();
+    repo.write("db/30_next.sql", format!("{}CREATE INDEX ON fresh (b);", old.replace("(a int)", "(a int, b int)")));
+    repo.review(&[]).is("pass");
+    repo.write("db/30_next.sql", format!("{old}ALTER TABLE t DROP b;"));
+    repo.review(&[]).is("fail drops-data");
+    repo.write("db/20_add.sql", "ALTER TABLE t ADD b bigint;");
+    assert_has(&repo.review(&[]).summary(), &["edited-history"]);
 }

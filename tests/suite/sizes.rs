@@ -156,3 +156,16 @@ fn a_table_that_goes_with_its_keys_and_indexes_is_one_finding() {
     assert_eq!(raised.map(|finding| text(&finding["rule"])).collect::<Vec<_>>(), ["drops-data", "drops-data"]);
     assert_has(report.message("drops-data"), &["public.orders", "public.order_totals"]);
 }
+
+#[test]
+fn a_table_is_as_large_as_what_is_copied_into_it_and_as_its_partitions() {
+    let repo = shop("row_estimate *.* 100\nrow_estimate orders 50000000\nrow_estimate *.events_* 50000000", "");
+    repo.check_marked(
+        PATH,
+        "-- sqlvouch: no-transaction
+         CREATE INDEX ON imports (during); -- => blocks-writes:note
+         INSERT INTO imports (ref) SELECT id + 1000 FROM orders;
+         CREATE INDEX ON imports (during, ref); -- => blocks-writes
+         UPDATE events SET kind = ''; -- => unbounded-write",
+    );
+}

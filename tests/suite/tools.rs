@@ -43,7 +43,12 @@ fn sqlx_golang_migrate_and_atlas() {
     );
     check(
         "atlas",
-        &[("m/atlas.sum", "h1:"), ("m/1_a.sql", "MAKE"), ("m/2_b.sql", "-- atlas:txmode none\n\nBUILD")],
+        &[
+            ("m/atlas.sum", "h1:"),
+            ("sqlvouch.toml", "rules.tool-refuses = 'off'"),
+            ("m/1_a.sql", "MAKE"),
+            ("m/2_b.sql", "-- atlas:txmode none\n\nBUILD"),
+        ],
         Some(("m/2_b.sql", "BUILD")),
     );
 }

@@ -2,6 +2,7 @@
 
 mod base;
 mod commit;
+pub mod log;
 mod working_tree;
 
 use std::collections::BTreeSet;

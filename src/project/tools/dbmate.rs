@@ -18,6 +18,7 @@ pub const TOOL: Tool = Tool {
     name: "dbmate",
     recognises: |candidate| candidate.has_line(SECTIONS.starts_up),
     list: |files, directory| Ok(by_number_as_text(files, directory)),
+    refusal,
     directions: |text| SECTIONS.divide(text, "dbmate"),
     opts_out: |direction| regex!(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false").is_match(direction.text),
     cut: as_one_string,
@@ -26,6 +27,13 @@ pub const TOOL: Tool = Tool {
     write,
     ..USUAL
 };
+
+fn refusal(text: &str) -> Option<&'static str> {
+    if SECTIONS.has_sql_before_up(text) {
+        return Some("it has SQL above `-- migrate:up`");
+    }
+    (!text.lines().any(SECTIONS.starts_down)).then_some("it has no `-- migrate:down` line")
+}
 
 /// dbmate refuses a file without a down section, so the later files get an empty one.
 fn write(migration: &MigrationFile, original: &str, steps: &[Step]) -> Option<Vec<NewFile>> {

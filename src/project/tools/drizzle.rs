@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::layout::find;
+use super::layout::{find, in_directories};
 use super::{Tool, USUAL};
 use crate::error::{Error, Result, ResultExt};
 use crate::project::files::Files;
@@ -18,12 +18,33 @@ pub const TOOL: Tool = Tool {
     declared_product: |files, directory| read_journal(files, directory).ok()?.dialect,
     has_manifest: true,
     list,
+    refuses_earlier_versions: true,
     joins_files: true,
     bookkeeping: "CREATE SCHEMA drizzle; \
         CREATE TABLE drizzle.__drizzle_migrations (id serial PRIMARY KEY, hash text NOT NULL, created_at bigint)",
     way_out_of_transaction: "Run it by hand: drizzle always opens a transaction.",
     ..USUAL
 };
+
+/// From version 1 on it has a folder for each migration, and runs whichever it has not run.
+pub const WITH_FOLDERS: Tool = Tool {
+    name: "drizzle-1",
+    shown_directory: |_, _| None,
+    recognises: |candidate| snapshot(candidate.files, candidate.directory).is_some(),
+    declared_product: |files, directory| {
+        let text = files.sample(snapshot(files, directory)?)?;
+        Some(serde_json::from_str::<serde_json::Value>(&text).ok()?["dialect"].as_str()?.to_owned())
+    },
+    list: |files, directory| Ok(in_directories(files, directory, "migration.sql", str::to_owned)),
+    refuses_earlier_versions: false,
+    ..TOOL
+};
+
+fn snapshot<'a>(files: &'a dyn Files, directory: &str) -> Option<&'a String> {
+    let is_beside_a_migration =
+        |path: &&String| files.has(&join(parent(path), "migration.sql")) && parent(parent(path)) == directory;
+    files.under(directory).filter(|path| path.ends_with("/snapshot.json")).find(is_beside_a_migration)
+}
 
 #[derive(Deserialize)]
 struct Journal {

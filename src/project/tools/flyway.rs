@@ -1,27 +1,34 @@
-//! Flyway has versioned files, `V1.2__name.sql`, and then repeatable ones, `R__name.sql`.
+//! Flyway has versioned files, `V1.2__name.sql`, and then repeatable ones, `R__name.sql`. A new database starts from the
+//! last baseline, `B5__name.sql`.
 
 use regex::{Regex, regex};
 
 use super::layout::by_rank;
 use super::write::{NewFile, all_in_one};
-use super::{Direction, Tool, USUAL, cannot_be_in_a_transaction};
+use super::{Checksum, Direction, Tool, USUAL};
 use crate::project::code::is_code;
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
 use crate::project::path::{ancestors, file_name, is_sql, parent};
 use crate::project::product::product_in_path;
+use crate::sql::Statement;
 
 pub const TOOL: Tool = Tool {
     name: "flyway",
     shown_directory,
     recognises: |candidate| candidate.files.under(candidate.directory).any(|path| is_migration(path)),
     list: |files, directory| Ok(list(files, directory)),
-    has_checksums: true,
+    checksum: Checksum::AnyLine,
+    refuses_earlier_versions: true,
     opts_out,
     placeholders: &[("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")],
     bookkeeping: "CREATE TABLE flyway_schema_history (installed_rank integer PRIMARY KEY, version varchar(50), \
         description varchar(200), type varchar(20), script varchar(1000), checksum integer, installed_by varchar(100), \
         installed_on timestamp DEFAULT now(), execution_time integer, success boolean)",
+    way_out_of_transaction: "Give it a migration of its own, with `executeInTransaction=false` in a `.sql.conf` file beside it.",
+    caution_about_concurrent_builds: Some(
+        "Set `flyway.postgresql.transactional.lock=false`, or the concurrent build waits for Flyway's own lock for ever.",
+    ),
     write: |migration, _, steps| {
         let settings = NewFile::new(settings_beside(&migration.path), "executeInTransaction=false\n");
         Some(vec![NewFile::new(&migration.path, all_in_one(steps)), settings])
@@ -31,7 +38,7 @@ pub const TOOL: Tool = Tool {
 
 /// It captures the version, which a repeatable migration lacks.
 fn name_pattern() -> &'static Regex {
-    regex!(r"^(?:V(\d+(?:[._]\d+)*)|R)__")
+    regex!(r"^(?:[VB](\d+(?:[._]\d+)*)|R)__")
 }
 
 fn is_migration(path: &str) -> bool {
@@ -59,7 +66,14 @@ fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
         let sources = files.under(&format!("{module}src/main"));
         paths.extend(sources.filter(|path| is_code(path) && !path.starts_with(directory)));
     }
-    by_rank(paths.into_iter().filter_map(|path| migration(files, directory, path)).collect())
+    let mut migrations = by_rank(paths.iter().filter_map(|path| migration(files, directory, path)).collect());
+    migrations.sort_by_key(|file| (file.is_repeatable, file.rank.clone(), file.is_snapshot));
+    // A callback runs with every migration, so an edit of it is new SQL, as that of a repeatable one is.
+    let callbacks = |event: &str| {
+        let own = paths.iter().filter(|path| file_name(path).split(['.', '_']).next() == Some(event) && is_sql(path));
+        own.map(|path| MigrationFile { is_repeatable: true, ..MigrationFile::listed(path, path) }).collect::<Vec<_>>()
+    };
+    [callbacks("beforeMigrate"), migrations, callbacks("afterMigrate")].concat()
 }
 
 fn migration(files: &dyn Files, directory: &str, path: &str) -> Option<MigrationFile> {
@@ -67,6 +81,7 @@ fn migration(files: &dyn Files, directory: &str, path: &str) -> Option<Migration
     let mut migration = MigrationFile::new(path, version.unwrap_or(file_name(path)));
     migration.sidecar = Some(settings_beside(path)).filter(|sidecar| files.has(sidecar));
     let Some(version) = version else { return Some(MigrationFile { is_repeatable: true, ..migration }) };
+    migration.is_snapshot = file_name(path).starts_with('B');
     let undo = format!("U{version}__");
     migration.down = files.under(directory).find(|path| file_name(path).starts_with(&undo)).cloned();
     // `V1.0` and `V1` are the same version.
@@ -79,5 +94,11 @@ fn migration(files: &dyn Files, directory: &str, path: &str) -> Option<Migration
 
 fn opts_out(direction: &Direction) -> bool {
     regex!(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(direction.sidecar)
-        || direction.statements.iter().all(cannot_be_in_a_transaction)
+        || direction.statements.iter().all(is_left_out_of_its_transaction)
+}
+
+/// Flyway goes by these words alone, so `REINDEX ... CONCURRENTLY` stays in its transaction and fails there.
+fn is_left_out_of_its_transaction(statement: &Statement) -> bool {
+    let starts = ["create index concurrently", "create unique index concurrently", "drop index concurrently", "vacuum"];
+    starts.iter().chain(&["reindex schema", "reindex database"]).any(|words| statement.starts_with(words))
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use regex::{Captures, regex};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::layout::is_numbered;
-use super::{Candidate, Tool, USUAL};
+use super::{Candidate, Checksum, Tool, USUAL};
 use crate::error::{Error, Result, ResultExt};
 use crate::project::files::Files;
 use crate::project::migration::{MigrationFile, keep_lines};
@@ -21,9 +21,11 @@ pub const TOOL: Tool = Tool {
     recognises,
     has_manifest: true,
     list,
-    has_checksums: true,
-    directions: |text| Ok((text.to_owned(), rollback(text))),
-    opts_out: |direction| regex!(r"(?mi)^\s*--\s*changeset\s.*runInTransaction:false").is_match(direction.text),
+    checksum: Checksum::AnyWord,
+    directions: |text| Ok((with_semicolons(text), rollback(text))),
+    opts_out: |direction| option(direction.text, "runInTransaction") == Some("false"),
+    piece_ends,
+    way_to_keep_whole: "Give its changeset `splitStatements:false`, or an `endDelimiter`.",
     bookkeeping: "CREATE TABLE databasechangelog (id varchar(255), author varchar(255), filename varchar(255), \
         dateexecuted timestamp, orderexecuted integer, exectype varchar(10), md5sum varchar(35))",
     way_out_of_transaction: "Give it a migration of its own, marked `runInTransaction:false`.",
@@ -34,7 +36,55 @@ pub const TOOL: Tool = Tool {
 enum Item {
     /// A file, or a directory of them.
     Include(String),
-    ChangeSet,
+    ChangeSet(ChangeSet),
+}
+
+#[derive(Default)]
+struct ChangeSet {
+    /// What it does. `None` stands for a change that is no `sqlFile`.
+    sql_files: Vec<Option<String>>,
+    /// As in the header of a changeset in SQL, such as `dbms:mysql`.
+    options: String,
+}
+
+/// From the line that starts a changeset.
+fn option<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let header = regex!(r"(?mi)^\s*--\s*changeset\s.*").find_iter(text).last()?.as_str();
+    let mut pairs = header.split_whitespace().filter_map(|word| word.split_once(':'));
+    pairs.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim_matches('"'))
+}
+
+fn is_for_postgres(header: &str) -> bool {
+    let Some(products) = option(header, "dbms").map(str::to_lowercase) else { return true };
+    let products: Vec<&str> = products.split(',').collect();
+    let is_named = products.iter().any(|product| ["postgresql", "all"].contains(product));
+    !products.contains(&"!postgresql") && (is_named || products.iter().all(|product| product.starts_with('!')))
+}
+
+fn own_delimiter(text: &str) -> Option<&str> {
+    option(text, "endDelimiter")
+        .map(|delimiter| delimiter.trim_start_matches(r"\n"))
+        .filter(|delimiter| *delimiter != ";")
+}
+
+/// Puts a semicolon where a changeset's own delimiter ends a line.
+fn with_semicolons(text: &str) -> String {
+    let Some(delimiter) = own_delimiter(text).filter(|delimiter| !delimiter.is_empty()) else { return text.to_owned() };
+    let line = |line: &str| match line.trim_end().strip_suffix(delimiter) {
+        Some(start) if !line.trim_start().starts_with("--") && !start.ends_with('*') => format!("{start};\n"),
+        _ => format!("{line}\n"),
+    };
+    text.lines().map(line).collect()
+}
+
+/// Liquibase 4.28 cuts after a semicolon that ends a line, also in a body between dollar quotes. It knows single quotes.
+fn piece_ends(text: &str) -> Vec<usize> {
+    if option(text, "splitStatements") == Some("false") || own_delimiter(text).is_some() {
+        return vec![usize::MAX];
+    }
+    let hidden = regex!(r"(?s)'[^']*'|--[^\n]*|/\*.*?\*/")
+        .replace_all(text, |found: &Captures| "\n".repeat(found[0].matches('\n').count()));
+    (1..).zip(hidden.lines()).filter(|(_, line)| line.trim_end().ends_with(';')).map(|(number, _)| number).collect()
 }
 
 fn is_changelog(path: &str) -> bool {
@@ -105,8 +155,19 @@ fn add_changelog(
     let mut changesets = 0;
     for item in items.during(format!("cannot read {path}"))? {
         match item {
-            Item::ChangeSet => {
-                migrations.push(MigrationFile::listed(path, &format!("{path}#{changesets}")));
+            Item::ChangeSet(ChangeSet { sql_files, options }) => {
+                let header = format!("-- changeset {options}");
+                let targets: Option<Vec<String>> = sql_files.into_iter().collect();
+                match targets {
+                    _ if !is_for_postgres(&header) => {}
+                    Some(targets) => {
+                        for own in targets.iter().flat_map(|target| included_files(files, path, target)) {
+                            let file = MigrationFile { header: header.clone(), ..MigrationFile::listed(&own, &own) };
+                            migrations.push(MigrationFile { is_repeatable: runs_again(&header), ..file });
+                        }
+                    }
+                    None => migrations.push(MigrationFile::listed(path, &format!("{path}#{changesets}"))),
+                }
                 changesets += 1;
             }
             Item::Include(target) => {
@@ -123,12 +184,45 @@ fn xml_items(text: &str) -> Result<Vec<Item>> {
     let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
     let document = roxmltree::Document::parse_with_options(text, options).map_err(Error::input)?;
     let item = |node: roxmltree::Node| match node.tag_name().name() {
-        "changeSet" => Some(Item::ChangeSet),
+        "changeSet" => Some(Item::ChangeSet(xml_changeset(node))),
         "include" => Some(Item::Include(node.attribute("file")?.to_owned())),
         "includeAll" => Some(Item::Include(node.attribute("path")?.to_owned())),
         _ => None,
     };
     Ok(document.descendants().filter_map(item).collect())
+}
+
+fn xml_changeset(changeset: roxmltree::Node) -> ChangeSet {
+    let is_a_change = |node: &roxmltree::Node| {
+        node.is_element() && !["comment", "rollback", "validCheckSum"].contains(&node.tag_name().name())
+    };
+    let changes: Vec<_> = changeset.children().filter(is_a_change).collect();
+    let attributes = changes.iter().chain([&changeset]).flat_map(roxmltree::Node::attributes);
+    let sql_file = |change: &roxmltree::Node| {
+        change.attribute("path").filter(|_| change.has_tag_name("sqlFile")).map(str::to_owned)
+    };
+    ChangeSet {
+        sql_files: changes.iter().map(sql_file).collect(),
+        options: attributes.map(|attribute| as_option(attribute.name(), attribute.value())).collect(),
+    }
+}
+
+fn yaml_changeset(changeset: &Value) -> ChangeSet {
+    let changes = changeset["changes"].as_array().map_or(&[Value::Null][..], Vec::as_slice);
+    let owners = changes.iter().map(|change| &change["sqlFile"]).chain([changeset]);
+    let scalars = owners.filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_array());
+    ChangeSet {
+        sql_files: changes.iter().map(|change| change["sqlFile"]["path"].as_str().map(str::to_owned)).collect(),
+        options: scalars.map(|(name, value)| as_option(name, &value.to_string())).collect(),
+    }
+}
+
+fn as_option(name: &str, value: &str) -> String {
+    format!("{name}:{} ", value.split_whitespace().collect::<String>())
+}
+
+fn runs_again(header: &str) -> bool {
+    ["runOnChange", "runAlways"].iter().any(|name| option(header, name) == Some("true"))
 }
 
 fn yaml_items(text: &str) -> Result<Vec<Item>> {
@@ -140,7 +234,7 @@ fn yaml_items(text: &str) -> Result<Vec<Item>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Member {
-        change_set: Option<IgnoredAny>,
+        change_set: Option<Value>,
         include: Option<Include>,
         include_all: Option<Include>,
     }
@@ -152,7 +246,7 @@ fn yaml_items(text: &str) -> Result<Vec<Item>> {
     let changelog: Changelog = serde_saphyr::from_str(text).map_err(Error::input)?;
     let item = |member: Member| match member.include.or(member.include_all) {
         Some(include) => Some(Item::Include(include.file)),
-        None => member.change_set.and(Some(Item::ChangeSet)),
+        None => member.change_set.map(|changeset| Item::ChangeSet(yaml_changeset(&changeset))),
     };
     Ok(changelog.database_change_log.into_iter().flatten().filter_map(item).collect())
 }
@@ -167,7 +261,8 @@ fn included_files(files: &dyn Files, changelog: &str, target: &str) -> Vec<Strin
 }
 
 fn sql_changesets(path: &str, text: &str) -> Vec<MigrationFile> {
-    let header = regex!(r"(?i)^\s*--\s*changeset\s+(\S+)(.*runOnChange:true)?");
+    // An author may have spaces in their name.
+    let header = regex!(r#"(?i)^\s*--\s*changeset\s+([^:]*:\s*(?:"[^"]*"|\S+)|\S+).*"#);
     let starts: Vec<_> =
         text.lines().enumerate().filter_map(|(number, line)| Some((number, header.captures(line)?))).collect();
     if starts.is_empty() {
@@ -176,10 +271,10 @@ fn sql_changesets(path: &str, text: &str) -> Vec<MigrationFile> {
     let ends = starts.iter().skip(1).map(|(number, _)| *number).chain([usize::MAX]);
     let changeset = |((start, found), end): (&(usize, Captures), usize)| MigrationFile {
         lines: Some(*start..end),
-        is_repeatable: found.get(2).is_some(),
+        is_repeatable: runs_again(&found[0]),
         ..MigrationFile::listed(path, &format!("{path}#{}", &found[1]))
     };
-    starts.iter().zip(ends).map(changeset).collect()
+    starts.iter().zip(ends).filter(|((_, found), _)| is_for_postgres(&found[0])).map(changeset).collect()
 }
 
 /// The SQL in the `-- rollback` comments.

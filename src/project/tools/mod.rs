@@ -2,20 +2,25 @@
 //! sends them, and how a fix is written for it.
 
 mod atlas;
+mod blocks;
 mod dbmate;
 mod diesel;
 mod drizzle;
 mod flyway;
 mod golang_migrate;
 mod goose;
+mod graphile;
 mod layout;
 mod liquibase;
+mod node_pg_migrate;
 mod plain;
 mod prisma;
 mod sections;
 mod sqitch;
+mod sql_migrate;
 mod sqlx;
 mod supabase;
+mod tern;
 mod write;
 
 use super::files::Files;
@@ -30,9 +35,10 @@ pub use write::{NewFile, Step};
 pub const PLAIN: &Tool = &plain::TOOL;
 
 /// A directory belongs to the first that recognises it.
-pub const ALL: [&Tool; 13] = [
+pub const ALL: [&Tool; 18] = [
     &sqitch::TOOL,
     &drizzle::TOOL,
+    &drizzle::WITH_FOLDERS,
     &liquibase::TOOL,
     &prisma::TOOL,
     &diesel::TOOL,
@@ -40,7 +46,11 @@ pub const ALL: [&Tool; 13] = [
     &supabase::TOOL,
     &goose::TOOL,
     &dbmate::TOOL,
+    &sql_migrate::TOOL,
+    &tern::TOOL,
+    &graphile::TOOL,
     &atlas::TOOL,
+    &node_pg_migrate::TOOL,
     &sqlx::TOOL,
     &golang_migrate::TOOL,
     PLAIN,
@@ -59,21 +69,36 @@ pub struct Tool {
     pub declared_product: fn(&dyn Files, &str) -> Option<String>,
     /// Whether a file lists its migrations, so that all directories below that one are part of the same history.
     pub has_manifest: bool,
+    /// Its description for the version that the repository uses, where that matters and shows.
+    pub of_version: fn(&dyn Files, &str) -> Option<&'static Tool>,
+    /// A directory beside the migrations, with the wanted schema from which it generates them.
+    pub wanted_state: Option<&'static str>,
 
     /// The migrations of a directory, in the order in which it applies them.
     pub list: fn(&dyn Files, &str) -> Result<Vec<MigrationFile>>,
-    /// Whether it refuses to run after an applied file has changed.
-    pub has_checksums: bool,
+    pub checksum: Checksum,
+    /// Whether it refuses or skips, by default, a new migration that sorts before an applied one.
+    pub refuses_earlier_versions: bool,
+    /// Why it would not take a file, given all its text. Each reason completes "because".
+    pub refusal: fn(&str) -> Option<&'static str>,
+    /// The file of checksums that must match a directory, as it should be.
+    pub seal: fn(&dyn Files, &str) -> Result<Option<NewFile>>,
 
     /// Divides a file's text into its up and its down, and keeps the line numbers of both.
     pub directions: fn(&str) -> Result<UpAndDown>,
     /// Whether a file gets out of the tool's transaction.
     pub opts_out: fn(&Direction) -> bool,
+    /// The lines after which it cuts, if it goes by lines and not by SQL. Each piece is sent as one string.
+    pub piece_ends: fn(&str) -> Vec<usize>,
+    /// What keeps it from cutting a statement apart.
+    pub way_to_keep_whole: &'static str,
     /// Puts statements in their transactions, given what `opts_out` says.
     pub cut: fn(Vec<Statement>, bool) -> Script,
     /// Whether all pending files share one transaction.
     pub joins_files: bool,
     pub psql: Psql,
+    /// Whether `:NAME` is a placeholder.
+    pub has_colon_placeholders: bool,
     /// The placeholders that it fills without being told their values.
     pub placeholders: &'static [(&'static str, &'static str)],
 
@@ -87,6 +112,8 @@ pub struct Tool {
 
     /// What to do with a statement that cannot run in a transaction.
     pub way_out_of_transaction: &'static str,
+    /// What else a concurrent index build needs, as a sentence.
+    pub caution_about_concurrent_builds: Option<&'static str>,
     /// The files that replace a migration, given its present text. The first has its path. `None` where the tool cannot
     /// express the steps.
     pub write: fn(&MigrationFile, &str, &[Step]) -> Option<Vec<NewFile>>,
@@ -98,6 +125,17 @@ pub struct Direction<'a> {
     /// The text of the file beside it that says how it runs, or nothing.
     pub sidecar: &'a str,
     pub statements: &'a [Statement],
+}
+
+/// Which change to an applied file makes a tool refuse to run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Checksum {
+    None,
+    AnyByte,
+    /// Line endings make no difference.
+    AnyLine,
+    /// White space makes no difference, and neither does a removal.
+    AnyWord,
 }
 
 /// Whether a tool's files go through psql, which takes lines such as `\set` for itself.
@@ -119,7 +157,16 @@ const USUAL: Tool = Tool {
     declared_product: |_, _| None,
     has_manifest: false,
     list: |files, directory| Ok(layout::by_number(files, directory)),
-    has_checksums: false,
+    of_version: |_, _| None,
+    wanted_state: None,
+    checksum: Checksum::None,
+    refuses_earlier_versions: false,
+    refusal: |_| None,
+    seal: |_, _| Ok(None),
+    piece_ends: |_| Vec::new(),
+    way_to_keep_whole: "",
+    has_colon_placeholders: false,
+    caution_about_concurrent_builds: None,
     directions: |text| Ok((text.to_owned(), None)),
     opts_out: |_| false,
     cut: one_by_one,

@@ -1,11 +1,13 @@
 //! Prisma has a directory for each migration, with `migration.sql` in it.
 
+use regex::regex;
+
 use super::layout::{directory_above, in_directories};
 use super::write::directory_for_each;
 use super::{Tool, USUAL};
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
-use crate::project::path::join;
+use crate::project::path::{ancestors, join};
 use crate::sql::Statement;
 use crate::sql::script::{Certainty, Script, Sending};
 
@@ -17,7 +19,7 @@ pub const TOOL: Tool = Tool {
     recognises: |candidate| !list(candidate.files, candidate.directory).is_empty(),
     declared_product,
     list: |files, directory| Ok(list(files, directory)),
-    has_checksums: true,
+    of_version,
     cut: |statements, _| cut(statements),
     bookkeeping: "CREATE TABLE _prisma_migrations (id varchar(36) PRIMARY KEY, checksum varchar(64) NOT NULL, \
         finished_at timestamptz, migration_name varchar(255) NOT NULL, logs text, rolled_back_at timestamptz, \
@@ -25,6 +27,29 @@ pub const TOOL: Tool = Tool {
     write: |migration, _, steps| directory_for_each(migration, steps),
     ..USUAL
 };
+
+const SENDING_WHOLE_FILES: Tool =
+    Tool { cut: |statements, _| Script { certainty: Certainty::Known, ..cut(statements) }, ..TOOL };
+const SENDING_STATEMENTS: Tool = Tool { cut: |statements, _| Script::unwrapped(statements), ..TOOL };
+const FIRST_TO_SEND_STATEMENTS: (u32, u32) = (7, 4);
+
+/// A range such as `^7.1.0` may be either.
+fn of_version(files: &dyn Files, directory: &str) -> Option<&'static Tool> {
+    let version = |above: &str| {
+        let manifest = files.sample(&join(above, "package.json"))?;
+        let (_, [range, major, minor]) =
+            regex!(r#""prisma"\s*:\s*"([~^]?)(\d+)\.(\d+)"#).captures(&manifest)?.extract();
+        Some((range == "^", (major.parse::<u32>().ok()?, minor.parse::<u32>().ok()?)))
+    };
+    let (takes_later_minors, version) = ancestors(directory).find_map(version)?;
+    if version >= FIRST_TO_SEND_STATEMENTS {
+        Some(&SENDING_STATEMENTS)
+    } else if takes_later_minors && version.0 == FIRST_TO_SEND_STATEMENTS.0 {
+        None
+    } else {
+        Some(&SENDING_WHOLE_FILES)
+    }
+}
 
 fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
     in_directories(files, directory, FILE, str::to_owned)

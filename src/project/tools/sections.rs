@@ -24,6 +24,11 @@ impl Sections {
         Ok((section(false), has_down.then(|| section(true))))
     }
 
+    pub fn has_sql_before_up(&self, text: &str) -> bool {
+        let mut above = text.lines().take_while(|line| !(self.starts_up)(line)).map(str::trim);
+        above.any(|line| !line.is_empty() && !line.starts_with("--"))
+    }
+
     /// From the line that starts the down to the end, as it was written.
     pub fn down_as_written(&self, text: &str) -> String {
         text.lines().skip_while(|line| !(self.starts_down)(line)).map(|line| format!("{line}\n")).collect()

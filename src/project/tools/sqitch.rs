@@ -24,6 +24,7 @@ pub const TOOL: Tool = Tool {
     list,
     cut: |statements, _| Script::unwrapped(statements),
     psql: Psql::Always,
+    has_colon_placeholders: true,
     write: |migration, _, steps| Some(vec![NewFile::new(&migration.path, all_in_one(steps))]),
     ..USUAL
 };
@@ -45,7 +46,8 @@ fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
         return Ok(Vec::new());
     }
     let text = files.text(&path).during(format!("cannot read {path}"))?;
-    let first_words = text.lines().filter_map(|line| line.split_whitespace().next());
+    let first_words =
+        text.lines().filter_map(|line| line.trim_start_matches([' ', '\t', '+']).split_whitespace().next());
     let names: Vec<&str> = first_words.filter(|name| !name.starts_with(['%', '#'])).collect();
     let deploy_path = |script: &str| join(top, &format!("deploy/{script}.sql"));
     let mut times_seen: HashMap<&str, usize> = HashMap::new();

@@ -1,7 +1,7 @@
 //! sqlx sends each file as one string, in a transaction unless its first bytes say otherwise.
 
 use super::write::file_for_each;
-use super::{Candidate, Tool, USUAL, as_one_string};
+use super::{Candidate, Checksum, Tool, USUAL, as_one_string};
 use crate::project::path::{ancestors, join};
 
 const MARKER: &str = "-- no-transaction";
@@ -9,7 +9,7 @@ const MARKER: &str = "-- no-transaction";
 pub const TOOL: Tool = Tool {
     name: "sqlx",
     recognises,
-    has_checksums: true,
+    checksum: Checksum::AnyByte,
     opts_out: |direction| direction.text.starts_with(MARKER),
     cut: as_one_string,
     bookkeeping: "CREATE TABLE _sqlx_migrations (version bigint PRIMARY KEY, description text NOT NULL, \

@@ -11,6 +11,8 @@ pub const TOOL: Tool = Tool {
     name: "supabase",
     recognises: |candidate| candidate.directory.ends_with("supabase/migrations"),
     list: |files, directory| Ok(by_number_as_text(files, directory)),
+    wanted_state: Some("schemas"),
+    refuses_earlier_versions: true,
     cut: |statements, _| cut(statements),
     search_path: &["public", "extensions"],
     platform: include_str!("supabase.sql"),

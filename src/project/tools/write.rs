@@ -1,5 +1,6 @@
 //! What the tools share in writing a series of transactions as files.
 
+use chrono::{NaiveDateTime, TimeDelta};
 use regex::regex;
 
 use crate::project::migration::MigrationFile;
@@ -91,8 +92,17 @@ fn later_path(path: &str, by: usize) -> Option<String> {
     }
     let parts = regex!(r"^((?:\d+-)*)(\d+)(_[^.]*|-[^.]*|)(.*)$").captures(file_name(path))?;
     let (_, [date, digits, title, extension]) = parts.extract();
+    let version = format!("{date}{digits}");
+    let as_time = [("%Y%m%d%H%M%S", 14), ("%Y-%m-%d-%H%M%S", 17)].into_iter().find_map(|(format, length)| {
+        let time = NaiveDateTime::parse_from_str(&version, format).ok()?;
+        if version.len() != length {
+            return None;
+        }
+        Some((time + TimeDelta::seconds(by as i64)).format(format).to_string())
+    });
     let number = digits.parse::<u128>().ok()? + by as u128;
-    let name = format!("{date}{number:0width$}{title}_{}{extension}", by + 1, width = digits.len());
+    let later = as_time.unwrap_or(format!("{date}{number:0width$}", width = digits.len()));
+    let name = format!("{later}{title}_{}{extension}", by + 1);
     Some(join(parent(path), &name))
 }
 
@@ -104,6 +114,7 @@ mod tests {
     fn later_names_keep_the_width_and_the_suffix() {
         assert_eq!(later_path("db/0009_index.up.sql", 1).unwrap(), "db/0010_index_2.up.sql");
         assert_eq!(later_path("2026-01-31-120000_keys", 2).unwrap(), "2026-01-31-120002_keys_3");
+        assert_eq!(later_path("20240102235959_a.sql", 1).unwrap(), "20240103000000_a_2.sql");
         assert_eq!(later_path("index.sql", 1), None);
     }
 }

@@ -6,7 +6,6 @@ use super::course::{Course, End, Lookout, Run};
 use super::explain;
 use super::oddity::{Kind, Oddity, ROWS_FOR_ODDITIES, planting};
 use super::propose::Proposal;
-use crate::card::name;
 use crate::error::Result;
 use crate::observation::{RowTrials, ServerError, SqlState};
 use crate::rehearsal::session::Answer;

@@ -173,7 +173,7 @@ impl Drop for Engine {
 pub fn run_child(argument: &str) -> Result<()> {
     match serde_json::from_str(argument)? {
         Part::Supervisor { kind, under, copy } => supervisor::run(&kind, &under, copy.as_deref()),
-        Part::Server { kind: EngineKind::Native { bin, .. }, directory } => native::serve(&bin, &directory),
+        Part::Server { kind: EngineKind::Native { bin, major }, directory } => native::serve(&bin, major, &directory),
         #[cfg(feature = "embedded")]
         Part::Server { directory, .. } => embedded::serve(&directory),
         #[cfg(not(feature = "embedded"))]

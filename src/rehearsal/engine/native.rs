@@ -90,7 +90,7 @@ pub fn initialise(bin: &Path, directory: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn serve(bin: &Path, directory: &Path) -> Result<()> {
+pub fn serve(bin: &Path, major: u32, directory: &Path) -> Result<()> {
     let program = fs::canonicalize(bin.join("postgres"))?;
     let prefix = program.ancestors().nth(2).unwrap_or(bin);
     let mut command = unprivileged(&program, directory);
@@ -113,6 +113,10 @@ pub fn serve(bin: &Path, directory: &Path) -> Result<()> {
     let mut readable: Vec<PathBuf> =
         LIBRARIES.iter().chain(&["/usr/share", "/etc/ld.so.cache"]).map(PathBuf::from).collect();
     readable.extend([bin.to_owned(), prefix.join("lib"), prefix.join("share")]);
+    // Version 14 counts nothing unless it can look `localhost` up, for the socket to its own statistics collector.
+    if major == 14 {
+        readable.extend(["/etc/hosts", "/etc/nsswitch.conf"].map(PathBuf::from));
+    }
     // The dynamic loader is the only other program that may run, so there is no shell.
     let entries = LIBRARIES.iter().filter_map(|library| fs::read_dir(library).ok()).flatten().flatten();
     let loaders =

@@ -33,12 +33,16 @@ BEGIN
 END $$;
 
 -- The allowlist: extensions that are not marked trusted, yet give no access to files, programs or the network.
+CREATE FUNCTION __sqlvouch.allowlist() RETURNS text[] LANGUAGE sql AS $$
+  SELECT ARRAY['autoinc', 'bloom', 'earthdistance', 'hll', 'insert_username', 'intagg', 'moddatetime', 'pg_partman',
+               'pg_stat_statements', 'pg_uuidv7', 'pgtap', 'postgis', 'postgis_topology', 'timescaledb', 'vector']
+$$;
+
 CREATE FUNCTION __sqlvouch.create_extension(extension text, target text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   fixed text := (SELECT max(schema::text) FROM pg_available_extension_versions WHERE name = extension);
 BEGIN
-  IF extension NOT IN ('autoinc', 'bloom', 'earthdistance', 'hll', 'insert_username', 'intagg', 'moddatetime', 'pg_partman',
-                       'pg_stat_statements', 'pg_uuidv7', 'pgtap', 'postgis', 'postgis_topology', 'timescaledb', 'vector') THEN
+  IF extension <> ALL (__sqlvouch.allowlist()) THEN
     RAISE insufficient_privilege USING MESSAGE = format('extension "%s" needs a superuser and is not on the allowlist', extension);
   END IF;
   EXECUTE format('CREATE EXTENSION IF NOT EXISTS %I %s CASCADE', extension, CASE WHEN fixed IS NULL THEN 'SCHEMA ' || quote_ident(target) END);

@@ -91,6 +91,12 @@ impl<'a> Ledgers<'a> {
         for gap in judged.schema.gaps.iter().take(GAPS_IN_A_LEDGER) {
             ledger.record(&mut self.ids, Entry::new(Source::Rehearsal, Kind::CatalogGap, &gap.path).value(&gap.cause));
         }
+        for stand_in in &judged.schema.stand_ins {
+            ledger.record(
+                &mut self.ids,
+                Entry::new(Source::Rehearsal, Kind::StandIn, stand_in).value("its names, without its behaviour"),
+            );
+        }
         for stop in &judged.stops {
             ledger.ask(question_for(stop));
         }

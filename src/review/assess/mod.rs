@@ -71,6 +71,7 @@ fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<Judg
         let mut judgements: Vec<_> = transaction.iter_mut().map(|judged| &mut judged.judgement).collect();
         rules::join_waits(&mut judgements, &observed.schema.settings);
     }
+    rules::keep_one_of_each_narrow_key(all.iter_mut().map(|judged| &mut judged.judgement));
     all
 }
 

@@ -41,7 +41,7 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
         trusted = Observation { run: trusted.run, ..Observation::of(Outcome::Stopped(stop), &trusted.before) };
     } else {
         if let Outcome::Failed(error) = &trusted.outcome
-            && let Some(stop) = stops::replacing_failure(schema, error)
+            && let Some(stop) = stops::replacing_failure(schema, statement, error)
         {
             trusted.outcome = Outcome::Stopped(stop);
         }
@@ -87,7 +87,11 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
         needed_indexes: &all.needed_indexes,
     };
     JudgedStatement {
-        judgement: rules::judge_statement(&input),
+        judgement: if observed.was_reviewed_before {
+            rules::judge_unchanged_statement(&input)
+        } else {
+            rules::judge_statement(&input)
+        },
         tables: input.touched_tables(),
         is_read_only: !rules::writes(&input),
         schema,

@@ -27,7 +27,7 @@ pub fn discarding_observation(
 }
 
 /// A stop that takes the place of a failure, which a whole schema might not have had.
-pub fn replacing_failure(schema: &KnownSchema, error: &ServerError) -> Option<Stop> {
+pub fn replacing_failure(schema: &KnownSchema, statement: &Statement, error: &ServerError) -> Option<Stop> {
     if schema.gap_stop.is_some() && !error.holds_on_any_schema() {
         return schema.gap_stop.clone();
     }
@@ -37,6 +37,8 @@ pub fn replacing_failure(schema: &KnownSchema, error: &ServerError) -> Option<St
     let cause = format!("It fails with {} ({})", code(&error.message), error.sqlstate);
     let text = if matches!(schema.source, SchemaSource::PartialHistory(_)) {
         format!("{cause}. {WITHOUT_THE_DUMP}")
+    } else if let Some(home) = schema_of_a_stand_in(schema, statement, error) {
+        format!("{cause}, but rehearsal has only a stand-in for {}. Supply the object with `setup`.", code(home))
     } else if !schema.gaps.is_empty() {
         format!(
             "{cause}, and that may lie in a gap of the history. Supply the object with `setup`, or name a dump with `schema`."
@@ -49,9 +51,32 @@ pub fn replacing_failure(schema: &KnownSchema, error: &ServerError) -> Option<St
     Some(Stop::new(StopKind::CatalogGap, text))
 }
 
+/// A platform's own schemas and a stand-in's have more in production than here.
+fn schema_of_a_stand_in<'a>(schema: &'a KnownSchema, statement: &Statement, error: &ServerError) -> Option<&'a str> {
+    let of_platform = schema.settings.platform.iter().flat_map(|platform| platform.schemas.iter().copied());
+    let extensions = schema.stand_ins.iter().filter_map(|stand_in| stand_in.strip_prefix("extension "));
+    let mut homes = of_platform.chain(extensions.map(|extension| extension.trim_start_matches("pg_")));
+    homes.find(|home| error.names(home) && statement.text.contains(home))
+}
+
+/// The real function would take locks and do work that were not seen.
+fn called_stand_in(observation: &Observation) -> Option<Stop> {
+    let extension = observation.notices.iter().find_map(|notice| notice.message.strip_prefix("sqlvouch stand-in: "))?;
+    let text = format!(
+        "It calls {}, of which rehearsal has only a stand-in. Use a native engine that has it, or have someone review it by hand.",
+        code(extension)
+    );
+    Some(Stop::new(StopKind::CatalogGap, text))
+}
+
 /// A stop that leaves what was seen standing, since it only says that there may be more.
 pub fn keeping_findings(all: &Observed, statement: &Statement, observation: &Observation) -> Option<Stop> {
-    let stop = all.schema.gap_stop.clone().or_else(|| skipped_object(&all.schema, observation));
+    let stop = all
+        .schema
+        .gap_stop
+        .clone()
+        .or_else(|| skipped_object(&all.schema, observation))
+        .or_else(|| called_stand_in(observation));
     // `CREATE INDEX ... ON ONLY` leaves the partitions alone.
     if stop.is_some() || statement.contains("on only") {
         return stop;

@@ -67,6 +67,10 @@ impl Comparison {
 
     fn matters(&self, difference: &Difference) -> bool {
         let Difference { object, property, .. } = difference;
+        // A managed server has extensions that no migration made.
+        if object.starts_with("extension ") && difference.right.is_none() {
+            return false;
+        }
         let is_written = self.written.contains_key(&(object.clone(), property.clone()));
         if self.is_complete {
             return is_written || !OPTIONAL_PROPERTIES.contains(&property.as_str());

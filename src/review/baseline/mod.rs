@@ -38,6 +38,7 @@ pub struct Baseline<'a> {
 }
 
 /// What is known of a baseline. It needs no server.
+#[derive(Clone)]
 pub struct KnownSchema {
     pub source: SchemaSource,
     pub card: Arc<Card>,
@@ -46,6 +47,8 @@ pub struct KnownSchema {
     /// With the facts' objects in the card's spelling.
     pub settings: Settings,
     pub gaps: Vec<Gap>,
+    /// What has its names here and not its behaviour, such as `extension pg_cron`.
+    pub stand_ins: BTreeSet<String>,
     /// The gaps that the configuration has not accepted, and the stop that they make.
     pub open_gaps: Vec<Gap>,
     pub gap_stop: Option<Stop>,
@@ -96,6 +99,7 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
     let is_whole = gaps.is_empty() && !matches!(schema.source, SchemaSource::Excerpt(_));
     let resolved = facts::resolve(&schema, &card, is_whole && rebuilt.is_some())?;
     let known = KnownSchema {
+        stand_ins: rebuilt.as_mut().map_or(Ok(BTreeSet::new()), |rebuilt| rebuilt.sandbox.stand_ins())?,
         source: schema.source.clone(),
         hash: schema.card_file.as_ref().unwrap_or(&card).hash(),
         settings: Settings { facts: resolved.facts, ..schema.settings.clone() },
@@ -113,6 +117,12 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
         && known.obstacle().is_none()
     {
         notes.extend(notes_on(&schema, &sandbox));
+        if !known.stand_ins.is_empty() {
+            notes.push(format!(
+                "Rehearsal has only stand-ins, without behaviour, for: {}.",
+                code_list(&known.stand_ins)
+            ));
+        }
         unused = Some(sandbox);
     }
     Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table: false, schema, unused })

@@ -8,6 +8,7 @@ use crate::rehearsal::engine::EngineKind;
 use crate::rehearsal::{Sandbox, Setup};
 use crate::review::Machine;
 use crate::review::plan::{Schema, SchemaSource};
+use crate::sql::script::Script;
 
 pub struct Rebuilt {
     pub sandbox: Sandbox,
@@ -35,6 +36,12 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
             resume::replay_through_cache(schema, files, machine)?
         }
     };
+    // sqlc only reads its schema, so that need not be in an order that a server takes.
+    if let SchemaSource::Dump(files) = &schema.source
+        && !schema.database.config.queries.is_empty()
+    {
+        rebuilt.retry_gaps(schema, files)?;
+    }
     rebuilt.gaps.splice(..0, schema.gap.clone());
     rebuilt.sandbox.mark_as_base()?;
     Ok(rebuilt)
@@ -50,6 +57,31 @@ impl Rebuilt {
             gaps.extend(sandbox.replay(name, script)?);
         }
         Ok(Self { sandbox, gaps })
+    }
+
+    /// Sends the statements that failed again, for as long as that closes a gap.
+    fn retry_gaps(&mut self, schema: &Schema, files: &[MigrationFile]) -> Result<()> {
+        let mut failed = Vec::new();
+        for file in if self.gaps.is_empty() { &[] } else { files } {
+            let script = schema.load(file).readable()?.unwrap_or_default();
+            failed
+                .extend(script.statements().filter(|one| self.gaps.iter().any(|gap| gap.path == one.place())).cloned());
+        }
+        loop {
+            let count = failed.len();
+            for statement in std::mem::take(&mut failed) {
+                let place = statement.place();
+                let script = Script::unwrapped(vec![statement]);
+                if !self.sandbox.replay(&place, &script)?.is_empty() {
+                    failed.extend(script.statements().cloned());
+                } else if let Some(closed) = self.gaps.iter().position(|gap| gap.path == place) {
+                    self.gaps.remove(closed);
+                }
+            }
+            if failed.len() == count {
+                return Ok(());
+            }
+        }
     }
 
     pub fn replay(&mut self, schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<()> {

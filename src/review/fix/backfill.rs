@@ -2,10 +2,10 @@
 
 use super::batches::Batches;
 use super::rewrite::{Rewrite, Surroundings};
-use crate::card::name;
-use crate::ledger::code_list;
+use crate::card::{Column, name};
+use crate::ledger::{code, code_list};
 use crate::observation::Observation;
-use crate::sql::bind::bind_statement;
+use crate::sql::bind::{Verb, bind_statement};
 use crate::sql::clauses::WriteClauses;
 use crate::sql::{Statement, token};
 
@@ -24,10 +24,38 @@ pub fn plan(statement: &Statement, observation: &Observation, around: &Surroundi
         return None;
     }
 
+    // What the application writes to such a column between the batches and the drop would be lost.
+    let is_gone_at_end = |(table, column): (&str, &Column)| {
+        let was_there = around.start_of_file.relation(table).is_some_and(|old| old.column(&column.name).is_some());
+        was_there
+            && around
+                .end_of_file
+                .relation(table)
+                .is_none_or(|new| new.column_by_id(column.id).is_none_or(|kept| kept.name != column.name))
+    };
+    let reads_what_goes = write.verb == Verb::Update && bound.named_columns(card).into_iter().any(is_gone_at_end);
+    // Each batch would still read another table thousands of times.
+    if reads_what_goes || observation.uses.iter().any(|usage| usage.read_for_each_row) {
+        return None;
+    }
+
     let assigned: Vec<_> = write.assigned.iter().map(|(column, _)| table.column(column)).collect::<Option<_>>()?;
+    // A new column with one default for new rows and another value for old ones: the batches could not tell them apart.
+    let is_new_with_a_default = |column: &&Column| {
+        column.default.is_some()
+            && around.start_of_file.relation(table_name).is_some_and(|old| old.column(&column.name).is_none())
+    };
+    if clauses.filter.is_none()
+        && assigned.iter().any(is_new_with_a_default)
+        && write.assigned.iter().all(|(_, value)| bound.reads(value).is_empty())
+    {
+        return None;
+    }
     let mut conditions = Vec::from_iter(clauses.filter.map(str::to_owned));
     // What the application has written since the column was added must stay.
-    if assigned.iter().all(|column| observation.null_columns.contains(&(table.id, column.id))) {
+    let are_all_null =
+        !assigned.is_empty() && assigned.iter().all(|column| observation.null_columns.contains(&(table.id, column.id)));
+    if are_all_null {
         let unfiltered =
             assigned.iter().filter(|column| !block.filtered_columns(write.target).contains(column.name.as_str()));
         conditions
@@ -38,7 +66,13 @@ pub fn plan(statement: &Statement, observation: &Observation, around: &Surroundi
 
     let builds_on_itself =
         |(column, value): &(Option<&str>, &str)| column.is_none_or(|column| token::mentions(value, column));
-    if clauses.assignments.iter().any(builds_on_itself) {
+    if !are_all_null {
+        rewrite.cautions.push(format!(
+            "The batches are not one transaction: the application sees some rows of {} done before others, and rows that it writes meanwhile may be reached too.",
+            code(table_name)
+        ));
+    }
+    if !are_all_null && clauses.assignments.iter().any(builds_on_itself) {
         rewrite.cautions.push(
             "If the batches are cut off, do not simply run them again: those that committed would be applied twice."
                 .into(),

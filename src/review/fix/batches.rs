@@ -127,8 +127,8 @@ END",
         let function = qualified_sql(&name::sibling(self.name, &derived_name(&stem, purpose)));
         let trigger = name::sql(&derived_name(&format!("zz_{column}"), purpose));
         let table = qualified_sql(self.name);
-        // A query in it names things as the migration does, whatever the path of the session that fires it.
-        let path = if body.contains("SELECT") { " SET search_path FROM CURRENT" } else { "" };
+        // A query in it reads things as the migration does, whatever the path and the grants of the session that fires it.
+        let path = if body.contains("SELECT") { " SECURITY DEFINER SET search_path FROM CURRENT" } else { "" };
         let body = dollar_quoted(&format!("BEGIN\n{body}\nEND"));
         TemporaryTrigger {
             create: vec![

@@ -12,7 +12,7 @@ pub struct Comments {
 
 /// A line that tells a tool how to send the file. The tool writes those that the new files need.
 fn is_a_marker(comment: &str) -> bool {
-    regex!(r"(?i)^--\s*(\+goose\s+(up|no transaction|statementbegin|statementend)|migrate:up.*|atlas:txmode.*|(sqlvouch\s*:\s*)?no-transaction)\s*$")
+    regex!(r"(?i)^--\s*(\+(goose|migrate)\s+(up.*|no transaction|statementbegin|statementend)|-- tern: disable-tx ----|migrate:up.*|atlas:txmode.*|(sqlvouch\s*:\s*)?no-transaction)\s*$")
         .is_match(comment)
 }
 

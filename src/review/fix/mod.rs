@@ -14,9 +14,10 @@ mod trial;
 use super::Reviewed;
 use super::baseline::Baseline;
 use super::observe::{Observed, ObservedStatement, Rehearsal};
-use super::plan::{DatabasePlan, NewMigration, Pending};
+use super::plan::{DatabasePlan, NewMigration, Novelty, Pending};
 use crate::error::Result;
 use crate::ledger::{Finding, Severity, Snippet, code};
+use crate::project::files::{Files, InMemory, Merged};
 use crate::project::tools::NewFile;
 use crate::rules::{BLOCKS_WRITES, UNBOUNDED_WRITE};
 use crate::sql::script::Purpose;
@@ -58,7 +59,9 @@ pub fn find(
     };
     let mut candidates = Vec::new();
     for (position, pending) in plan.pending.iter().enumerate() {
-        if let Pending::New(migration) = pending {
+        if let Pending::New(migration) = pending
+            && migration.novelty == Novelty::Whole
+        {
             let originals = originals(migration);
             if originals.iter().any(|original| original.reviewed.makes_others_wait) {
                 candidates.push((position, migration, originals));
@@ -91,7 +94,20 @@ pub fn find(
             Trial::HasAnotherResult => as_fixed = Replay::default(),
         }
     }
+    seal(plan, &mut fixes)?;
     Ok(fixes)
+}
+
+/// The last fix also brings the tool's file of checksums, as it must be once all are applied.
+fn seal(plan: &DatabasePlan, fixes: &mut [Fix]) -> Result<()> {
+    let edits: InMemory =
+        fixes.iter().flat_map(|fix| &fix.edits).map(|edit| (edit.path.clone(), edit.text.clone())).collect();
+    let database = &plan.schema.database;
+    if let Some((last, directory)) = fixes.last_mut().zip(database.config.migrations.as_ref()) {
+        let seal = (database.tool.seal)(&Merged::new(plan.head, &edits, edits.paths()), directory)?;
+        last.edits.extend(seal.filter(|seal| plan.head.has(&seal.path)));
+    }
+    Ok(())
 }
 
 fn is_about_partitions(originals: &[Original]) -> bool {

@@ -37,8 +37,15 @@ pub fn propose(
         return Ok(None);
     }
     let (up, _) = (database.tool.directions)(&text)?;
-    let around = Surroundings { end_of_file: &last.observed.observation.after, snapshot };
+    let around = Surroundings {
+        start_of_file: &originals[0].observed.observation.before,
+        end_of_file: &last.observed.observation.after,
+        snapshot,
+    };
     let Some(mut steps) = steps::divide(script, &up, originals, &around) else { return Ok(None) };
+    if steps.all.iter().flat_map(|step| &step.statements).any(|sql| sql.contains("INDEX CONCURRENTLY")) {
+        steps.cautions.extend(database.tool.caution_about_concurrent_builds.map(str::to_owned));
+    }
     let write = |steps: &[_]| (database.tool.write)(&migration.file, &text, steps);
     if write(&steps.all).is_some_and(|files| files.iter().filter(|file| is_sql(&file.path)).count() > 1) {
         let waivers = migration.up.source.directives.iter().filter(|directive| directive.covers_file());

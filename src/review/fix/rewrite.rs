@@ -31,6 +31,7 @@ pub struct Rewrite {
 
 /// What the whole migration was seen to leave.
 pub struct Surroundings<'a> {
+    pub start_of_file: &'a Card,
     pub end_of_file: &'a Card,
     pub snapshot: Option<&'a Snapshot>,
 }

@@ -28,6 +28,9 @@ struct Pending<'a> {
 
 /// `None` if a statement that makes others wait has no plan. `up` is the text that the script was read from.
 pub fn divide(script: &Script, up: &str, originals: &[Original], around: &Surroundings) -> Option<Steps> {
+    if originals.iter().any(is_put_in_batches) && script.statements().any(changes_what_statements_mean) {
+        return None;
+    }
     let mut steps = Steps::default();
     let mut comments = Comments::of(up);
     let mut closing = Vec::new();
@@ -35,6 +38,9 @@ pub fn divide(script: &Script, up: &str, originals: &[Original], around: &Surrou
     for transaction in &script.transactions {
         let own = rest.split_off(..transaction.statements.len())?;
         let start = &own.first()?.observed.observation.before;
+        if own.iter().any(is_put_in_batches) && (own.iter().any(relies_on_its_transaction) || moves_rows(own)) {
+            return None;
+        }
         let (mut open, mut afterwards) = (Vec::new(), Vec::<String>::new());
         for original in own {
             let (statement, observation) = (&original.observed.statement, &original.observed.observation);
@@ -86,6 +92,32 @@ pub fn divide(script: &Script, up: &str, originals: &[Original], around: &Surrou
     steps.all.last_mut()?.closing_comments = comments.rest();
     add_settings(&mut steps.all, script);
     Some(steps)
+}
+
+fn is_put_in_batches(original: &Original) -> bool {
+    let (statement, observation) = (&original.observed.statement, &original.observed.observation);
+    let writes_rows = statement.kind.is_plain_write() || observation.uses.iter().any(|usage| usage.rewritten);
+    original.reviewed.makes_others_wait && writes_rows
+}
+
+/// A time zone, a role or a search path would not reach the batches, nor the triggers that the application fires.
+fn changes_what_statements_mean(statement: &Statement) -> bool {
+    let only_limits =
+        statement.tokens.iter().any(|token| token.value.ends_with("_timeout") || token.value.ends_with("work_mem"));
+    statement.kind == StatementKind::Setting && !only_limits || statement.executes("set_config")
+}
+
+/// It locks the application out, turns something off for a moment, or reads rows that must not change meanwhile.
+fn relies_on_its_transaction(original: &Original) -> bool {
+    let statement = &original.observed.statement;
+    let reads_rows = statement.kind.runs_code() || statement.contains("select") && !statement.contains("view");
+    statement.starts_with("lock") || statement.contains("disable") || reads_rows && !original.reviewed.makes_others_wait
+}
+
+/// A delete after another write removes what that has copied or repointed, and would also meet the rows that came since.
+fn moves_rows(transaction: &[Original]) -> bool {
+    let kinds = transaction.iter().map(|original| original.observed.statement.kind);
+    kinds.skip_while(|kind| *kind != StatementKind::Update).any(|kind| kind == StatementKind::Delete)
 }
 
 fn needs_no_transaction(statement: &Statement) -> bool {

@@ -26,7 +26,8 @@ fn last_to_change(statements: &[ObservedStatement]) -> Option<usize> {
 }
 
 pub fn for_query(error: &ServerError, statements: &[ObservedStatement]) -> Option<usize> {
-    by_error(error, statements).or_else(|| last_to_change(statements))
+    let culprit = by_error(error, statements).or_else(|| last_to_change(statements))?;
+    Some(still_under_review(culprit, statements))
 }
 
 pub fn for_probe(
@@ -70,11 +71,20 @@ pub fn for_probe(
         || statements.iter().rposition(|one| one.statement.kind != StatementKind::Privileges && is_about_it(one));
     let by_wide_grant = || statements.iter().rposition(|one| is_of_a_role && is_about_rights(one));
     let by_error = || by_error(error?, statements);
-    by_rights()
+    let culprit = by_rights()
         .or_else(by_error)
         .or_else(by_definition)
         .or_else(by_name)
         .or_else(by_wide_grant)
         .or_else(|| last_to_change(statements))
-        .unwrap_or_default()
+        .unwrap_or_default();
+    still_under_review(culprit, statements)
+}
+
+/// A statement that was reviewed before gets no findings, so what seems its fault goes to the last new one.
+fn still_under_review(culprit: usize, statements: &[ObservedStatement]) -> usize {
+    if statements.get(culprit).is_none_or(|one| !one.was_reviewed_before) {
+        return culprit;
+    }
+    statements.iter().rposition(|one| !one.was_reviewed_before).unwrap_or(culprit)
 }

@@ -5,18 +5,24 @@ use std::sync::Arc;
 use super::{Observed, Rehearsal, probes};
 use crate::card::Card;
 use crate::error::Result;
+use crate::observation::Outcome;
+use crate::project::tools::Checksum;
 use crate::review::baseline::Baseline;
-use crate::review::plan::{DatabasePlan, NewMigration, Pending};
-use crate::rules::FileEvent;
+use crate::review::plan::{DatabasePlan, NewMigration, Novelty, Pending};
+use crate::rules::{EditOutcome, FileEvent};
 use crate::sql::script::{Purpose, Script};
 
 pub fn record_edits(plan: &DatabasePlan, baseline: &Baseline, observed: &mut Observed) {
     let tool = plan.schema.database.tool;
+    for (source, event) in &plan.strays {
+        observed.file(source).events.push(event.clone());
+    }
     for edited in plan.edits.iter().flat_map(|edits| &edits.edited) {
+        let objects = tool.checksum != Checksum::None && !(tool.checksum == Checksum::AnyWord && edited.is_removed);
         observed.file(&edited.source).events.push(FileEvent::Edited {
             is_removed: edited.is_removed,
             outcome: baseline.edit.outcome.clone(),
-            checksummed_by: tool.has_checksums.then_some(tool.name),
+            checksummed_by: objects.then_some(tool.name),
         });
     }
 }
@@ -35,6 +41,10 @@ pub fn rehearse(
             Pending::New(migration) if baseline.edit.stand_ins.contains(&migration.file.key) => {
                 observed.remarks.pass(&migration.file.path)
             }
+            // What an edit adds to a history that it repairs is part of the baseline too.
+            Pending::New(migration)
+                if matches!(migration.novelty, Novelty::Additions { .. })
+                    && matches!(baseline.edit.outcome, EditOutcome::Repaired) => {}
             other => to_run.push(other),
         }
     }
@@ -77,6 +87,10 @@ fn rehearse_new(
             continue;
         }
         let before = rehearsal.card();
+        if migration.novelty == (Novelty::Additions { is_last_applied: false }) {
+            // It was written for an earlier schema than the one that it meets here.
+            rehearsal.mark_skipped(&migration.file.path);
+        }
         observed.statements.extend(rehearsal.run(&std::mem::take(&mut joined), Purpose::Migration)?);
         if migration.down.as_ref().is_some_and(|down| !down.script.transactions.is_empty()) {
             report_fault_of_down(unproven.take(), observed);
@@ -88,6 +102,13 @@ fn rehearse_new(
     }
     report_fault_of_down(unproven, observed);
 
+    let were_there = migrations.iter().flat_map(|migration| {
+        let positions = 0..migration.up.script.statements().count();
+        positions.map(|position| matches!(&migration.novelty, Novelty::AllBut(old) if old.contains(&position)))
+    });
+    for (one, was_there) in observed.statements[first..].iter_mut().zip(were_there) {
+        one.was_reviewed_before = was_there && matches!(one.observation.outcome, Outcome::Ran);
+    }
     for (one, trials) in observed.statements[first..].iter_mut().zip(trials) {
         one.observation.row_trials = trials;
     }
@@ -97,8 +118,8 @@ fn rehearse_new(
 fn record_file(migration: &NewMigration, rehearsal: &Rehearsal, observed: &mut Observed) {
     let source = &migration.up.source;
     observed.record_sending(source, rehearsal.card());
-    if let Some(misplacement) = &migration.misplacement {
-        observed.file(source).events.push(misplacement.clone());
+    for objection in &migration.objections {
+        observed.file(source).events.push(objection.clone());
     }
     if migration.up.script.transactions.is_empty() {
         observed.remarks.pass(&source.path);

@@ -50,6 +50,8 @@ pub struct ObservedStatement {
     pub route: Route,
     /// The same number for statements that commit together. A query has none.
     pub transaction: Option<usize>,
+    /// It is an unchanged statement of an unreleased migration, and still runs.
+    pub was_reviewed_before: bool,
     pub observation: Observation,
     /// The base branch's queries that no longer work because of it.
     pub broken_queries: Vec<BrokenQuery>,
@@ -101,6 +103,13 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
     for broken in queries::that_broke(&mut rehearsal, &working_queries)? {
         queries::blame(broken, plan, &mut observed);
     }
+    if let Ok(sandbox) = &mut rehearsal.sandbox {
+        for (path, script) in &plan.query_schema {
+            // It may repeat what the history has. A query that misses something of it says so itself.
+            sandbox.replay(path, script)?;
+            observed.end = sandbox.read_card()?;
+        }
+    }
     queries::review_changed(&plan.queries, &mut rehearsal, &mut observed)?;
     scripts::rehearse(&plan.scripts, &mut rehearsal, &mut observed)?;
     if rehearsal.has_missed_rows() {
@@ -144,6 +153,7 @@ impl ObservedStatement {
             purpose,
             route,
             transaction: None,
+            was_reviewed_before: false,
             observation,
             broken_queries: Vec::new(),
         }

@@ -128,7 +128,9 @@ fn loosens(key: &str, value: &str) -> bool {
         "mode" => value.contains("advisory"),
         "deploy" => value.contains("offline"),
         "profile" => value.contains("application"),
-        "ignore" | "accept_gaps" | "small_table_rows" | "max_block_seconds" | "setup" => value != "false",
+        "ignore" | "unreleased" | "accept_gaps" | "small_table_rows" | "max_block_seconds" | "setup" => {
+            value != "false"
+        }
         _ if key.contains("rules.") => !value.contains("blocking"),
         _ => is_safeguard(key) && value == "false",
     }

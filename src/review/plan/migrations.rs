@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::source_of;
+use super::{edits, objections, source_of};
 use crate::error::{Result, ResultExt};
 use crate::ledger::code;
 use crate::observation::Gap;
 use crate::project::Database;
 use crate::project::files::Files;
-use crate::project::migration::MigrationFile;
+use crate::project::migration::{MigrationFile, from_last_snapshot};
 use crate::project::path::is_under;
+use crate::project::tools::Checksum;
 use crate::review::remarks::Remarks;
 use crate::review::{Effect, Request, Scope};
 use crate::rules::FileEvent;
@@ -33,8 +34,21 @@ pub struct NewMigration {
     pub file: MigrationFile,
     pub up: Submission,
     pub down: Option<Submission>,
-    /// What is wrong with its place in the order.
-    pub misplacement: Option<FileEvent>,
+    /// What its tool has against it, or against its place in the order.
+    pub objections: Vec<FileEvent>,
+    pub novelty: Novelty,
+}
+
+/// How much of a migration the change brings.
+#[derive(PartialEq)]
+pub enum Novelty {
+    Whole,
+    /// It is unreleased, so all of it runs. The statements at these places among them were reviewed when they came.
+    AllBut(BTreeSet<usize>),
+    /// It has been applied, and its script holds only the statements that an edit adds.
+    Additions {
+        is_last_applied: bool,
+    },
 }
 
 /// The changes to migrations that the base branch has.
@@ -66,6 +80,14 @@ pub struct Histories {
 struct Unapplied {
     file: MigrationFile,
     is_reviewed: bool,
+    /// Its version on the base branch, if that is edited.
+    old: Option<MigrationFile>,
+}
+
+impl Unapplied {
+    fn new(file: &MigrationFile, is_reviewed: bool) -> Self {
+        Self { file: file.clone(), is_reviewed, old: None }
+    }
 }
 
 impl Pending {
@@ -102,10 +124,11 @@ impl Histories {
             }
         }
         if request.scope != Scope::Branch {
-            histories.divide_at_first_change(database, changed);
+            histories.divide_at_first_change(database, changed, request.scope);
         } else {
             histories.read_base(request, database, directory)?;
             histories.compare_with_base(request, database, changed, remarks)?;
+            histories.move_unreleased_to_pending(database);
         }
         for path in histories.merged.iter().chain(&histories.applied).flat_map(MigrationFile::files) {
             unclaimed.remove(path);
@@ -113,7 +136,7 @@ impl Histories {
         Ok(histories)
     }
 
-    fn divide_at_first_change(&mut self, database: &Database, changed: &BTreeSet<String>) {
+    fn divide_at_first_change(&mut self, database: &Database, changed: &BTreeSet<String>, scope: Scope) {
         let is_changed = |file: &MigrationFile| file.files().any(|path| changed.contains(path));
         let first = self.merged.iter().position(is_changed).unwrap_or(self.merged.len());
         let mut end = self.merged.iter().rposition(is_changed).map_or(first, |last| last + 1);
@@ -122,7 +145,11 @@ impl Histories {
             end = self.merged.len();
         }
         self.applied = self.merged[..first].to_vec();
-        let unapplied = |file: &MigrationFile| Unapplied { file: file.clone(), is_reviewed: is_changed(file) };
+        // What repeatable migrations make is there when a new one runs. Today's may not fit an older schema.
+        if scope == Scope::Paths && self.merged[end..].iter().all(|file| file.is_repeatable) && first > 0 {
+            self.applied.extend_from_slice(&self.merged[end..]);
+        }
+        let unapplied = |file: &MigrationFile| Unapplied::new(file, is_changed(file));
         self.pending = self.merged[first..end].iter().map(unapplied).collect();
     }
 
@@ -155,7 +182,7 @@ impl Histories {
         let is_ignored = |file: &MigrationFile| request.changed.contains(&file.path) && !is_changed(&file.path);
         for file in &self.merged {
             let Some(old) = applied.get(&file.key) else {
-                self.pending.push(Unapplied { file: file.clone(), is_reviewed: !is_ignored(file) });
+                self.pending.push(Unapplied::new(file, !is_ignored(file)));
                 continue;
             };
             let differs =
@@ -163,9 +190,14 @@ impl Histories {
             // A changelog holds many changesets, and we cannot tell which of them an edit is in.
             let is_changelog = file.is_code && file.key != file.path;
             if differs && (file.is_repeatable || is_changelog) {
-                self.pending.push(Unapplied { file: file.clone(), is_reviewed: true });
+                self.pending.push(Unapplied::new(file, true));
             } else if differs || file.sidecar.iter().chain(&old.sidecar).any(is_changed) {
-                self.edited.insert(file.path.clone());
+                if !database.is_unreleased(&file.path) {
+                    self.edited.insert(file.path.clone());
+                }
+                if differs && !file.is_code {
+                    self.pending.push(Unapplied { old: Some((*old).clone()), ..Unapplied::new(file, true) });
+                }
             } else if let Some(down) = &file.down
                 && is_changed(down)
                 && file.path == old.path
@@ -175,11 +207,31 @@ impl Histories {
         }
         let kept: BTreeSet<&String> = self.merged.iter().map(|file| &file.key).collect();
         for file in &self.applied {
-            if !kept.contains(&file.key) && !file.is_repeatable && !is_ignored(file) {
+            if !kept.contains(&file.key)
+                && !file.is_repeatable
+                && !is_ignored(file)
+                && !database.is_unreleased(&file.path)
+            {
                 self.removed.insert(file.path.clone());
             }
         }
         Ok(())
+    }
+
+    /// Production has not run these. They only have to run again if the change edits or removes one.
+    fn move_unreleased_to_pending(&mut self, database: &Database) {
+        let is_touched = |old: &MigrationFile| {
+            let is_edited = self.pending.iter().any(|one| one.file.key == old.key);
+            database.is_unreleased(&old.path) && (is_edited || self.merged.iter().all(|file| file.key != old.key))
+        };
+        let Some(first) = self.applied.iter().position(is_touched) else { return };
+        for old in self.applied.split_off(first) {
+            let file = self.merged.iter().find(|file| file.key == old.key);
+            if let Some(file) = file.filter(|file| self.pending.iter().all(|one| one.file.key != file.key)) {
+                self.pending.push(Unapplied::new(file, false));
+            }
+        }
+        self.pending.sort_by_cached_key(|one| self.merged.iter().position(|file| file.key == one.file.key));
     }
 
     pub fn edits<'a>(&self, request: &Request<'a>) -> Result<Option<Edits<'a>>> {
@@ -190,13 +242,22 @@ impl Histories {
         if edited.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Edits { edited, merged: self.merged.clone(), head: request.head }))
+        Ok(Some(Edits { edited, merged: from_last_snapshot(self.merged.clone()), head: request.head }))
     }
 
     pub fn read_pending(&self, request: &Request, database: &Database, remarks: &mut Remarks) -> Result<Vec<Pending>> {
         let mut pending = Vec::new();
-        for Unapplied { file, is_reviewed } in &self.pending {
+        for Unapplied { file, is_reviewed, old } in &self.pending {
             let path = file.path.clone();
+            if file.is_snapshot && (!self.applied.is_empty() || !pending.is_empty()) {
+                let reason = "it only starts a new database, and one that has the earlier migrations skips it";
+                remarks.not_reviewed(&path, Effect::None, reason);
+                continue;
+            }
+            if let Some(old) = old {
+                pending.extend(self.read_edited(request, database, [old, file], remarks)?);
+                continue;
+            }
             pending.push(if *is_reviewed {
                 self.read_new(request, database, file, remarks)?
             } else if !file.is_code
@@ -208,6 +269,40 @@ impl Histories {
             });
         }
         Ok(pending)
+    }
+
+    /// `None` where an edit adds no statement to an applied migration.
+    fn read_edited(
+        &self,
+        request: &Request,
+        database: &Database,
+        [old, file]: [&MigrationFile; 2],
+        remarks: &mut Remarks,
+    ) -> Result<Option<Pending>> {
+        let before = database.load_applied(request.base, old).readable()?.unwrap_or_default();
+        let is_unreleased = database.is_unreleased(&file.path);
+        // Why an edit cannot be read is said when its history is replayed.
+        let mut own_remarks = Remarks::default();
+        let mut migration =
+            match self.read_new(request, database, file, if is_unreleased { remarks } else { &mut own_remarks })? {
+                Pending::New(migration) => migration,
+                unread => return Ok(is_unreleased.then_some(unread)),
+            };
+        if is_unreleased {
+            migration.novelty = Novelty::AllBut(edits::unchanged(&before, &migration.up.script));
+            return Ok(Some(Pending::New(migration)));
+        }
+        let script = edits::additions(&before, &migration.up.script);
+        let is_last_applied = self.applied.last().is_some_and(|last| last.key == old.key);
+        let up = Submission { script, ..migration.up };
+        let additions = NewMigration {
+            up,
+            down: None,
+            objections: Vec::new(),
+            novelty: Novelty::Additions { is_last_applied },
+            file: file.clone(),
+        };
+        Ok((!additions.up.script.transactions.is_empty()).then(|| Pending::New(Box::new(additions))))
     }
 
     fn read_new(
@@ -244,33 +339,23 @@ impl Histories {
         Ok(Pending::New(Box::new(NewMigration {
             up: submission(path, migration.up)?,
             down: migration.down.map(|script| submission(down_path, script)).transpose()?,
-            misplacement: self.misplacement(file),
+            objections: objections::to_migration(request, database, self, file)?,
+            novelty: Novelty::Whole,
             file: file.clone(),
         })))
-    }
-
-    fn misplacement(&self, file: &MigrationFile) -> Option<FileEvent> {
-        if let Some(twin) = self.merged.iter().find(|other| other.version == file.version && other.key != file.key) {
-            return Some(FileEvent::SameVersionAs(twin.path.clone()));
-        }
-        if file.is_repeatable {
-            return None;
-        }
-        let applied: BTreeSet<&String> = self.applied.iter().map(|file| &file.key).collect();
-        let own_position = self.merged.iter().position(|other| other.key == file.key)?;
-        for (position, other) in self.merged.iter().enumerate().rev() {
-            let comes_later = position > own_position || other.rank > file.rank;
-            if comes_later && applied.contains(&other.key) && !other.is_repeatable {
-                return Some(FileEvent::SortsBefore(other.path.clone()));
-            }
-        }
-        None
     }
 }
 
 /// A text that cannot be read may differ.
 fn text_differs(request: &Request, database: &Database, old: &MigrationFile, new: &MigrationFile) -> Result<bool> {
+    if database.tool.checksum == Checksum::AnyByte {
+        return Ok(request.base.bytes(&old.path).readable()? != request.head.bytes(&new.path).readable()?);
+    }
     let Ok(old) = database.text_of(request.base, old).readable()? else { return Ok(true) };
     let Ok(new) = database.text_of(request.head, new).readable()? else { return Ok(true) };
-    Ok(old.trim() != new.trim())
+    Ok(match database.tool.checksum {
+        Checksum::AnyWord => !old.split_whitespace().eq(new.split_whitespace()),
+        Checksum::AnyLine => !old.lines().eq(new.lines()),
+        _ => old.trim() != new.trim(),
+    })
 }

@@ -3,9 +3,11 @@
 //! Each changed file starts out unclaimed. The configuration takes its own files, then each database takes its own. What
 //! is left is a script, or is listed as not reviewed, or has nothing to do with a database.
 
+mod edits;
 mod leftover;
 mod loosening;
 mod migrations;
+mod objections;
 mod queries;
 mod schema;
 mod unused;
@@ -20,11 +22,12 @@ use crate::project::config::{self, Config, Mode};
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
 use crate::project::path::{is_sql, is_under, parent};
-use crate::project::{Database, Exemption, Project, is_dump};
+use crate::project::{Database, Exemption, Project, is_dump, sql_files};
+use crate::rules::FileEvent;
 use crate::settings::Profile;
 use crate::sql::script::{Purpose, Script, Source, Submission};
 use migrations::Histories;
-pub use migrations::{Edits, NewMigration, Pending};
+pub use migrations::{Edits, NewMigration, Novelty, Pending};
 pub use queries::QueryFile;
 pub use schema::{Schema, SchemaSource};
 
@@ -52,6 +55,10 @@ pub struct DatabasePlan<'a> {
     pub changes_schema: bool,
     /// Seeds, scripts and templates.
     pub scripts: Vec<Submission>,
+    /// Those of them that were meant for migrations.
+    pub strays: Vec<(Source, FileEvent)>,
+    /// What only the query files need, each with its path.
+    pub query_schema: Vec<(String, Script)>,
     /// A card file that must follow the history, and that this change leaves as it is.
     pub untouched_card: Option<String>,
     pub model_use: ModelUse,
@@ -152,6 +159,9 @@ fn claim_files<'a>(
     let mut claims = Vec::new();
     for database in &project.databases {
         let histories = Histories::compare(request, database, considered, &mut unclaimed, remarks)?;
+        for path in unclaimed.extract_if(.., |path| database.declares_wanted_state(path) && is_sql(path)) {
+            remarks.not_reviewed(&path, Effect::None, "it declares the wanted schema, and only the migrations run");
+        }
         let is_beside_history = |path: &str| database.config.migrations.iter().any(|own| is_under(own, parent(path)));
         let is_own_dump = |path: &String| database.is_schema_file(path) || is_dump(path) && is_beside_history(path);
         let mut dumps: Vec<String> = unclaimed.extract_if(.., is_own_dump).collect();
@@ -216,7 +226,19 @@ fn read_claim<'a>(
         let sources = dumps.iter().map(|path| source_of(request.head, path)).collect::<Result<_>>()?;
         changed_dump = Some(ChangedDump { schema: schema.with_changed_dumps(request, dumps)?, sources });
     }
+    let stray = |script: &Submission| {
+        Some((script.source.clone(), objections::to_stray_file(request, database, &script.source.path)?))
+    };
+    let mut query_schema = Vec::new();
+    for path in sql_files(if queries.is_empty() { &[] } else { &database.config.query_schema }, request.head) {
+        match database.load_dump(request.head, &path).readable()? {
+            Ok(script) => query_schema.push((path, script)),
+            Err(cause) => remarks.cannot_read(&path, Effect::Holds, &cause),
+        }
+    }
     Ok(Some(DatabasePlan {
+        strays: scripts.iter().filter_map(stray).collect(),
+        query_schema,
         untouched_card: untouched_card(request, &schema),
         model_use: model_use(&project.config, database),
         head: request.head,

@@ -8,7 +8,7 @@ use crate::ledger::facts::{self, Fact};
 use crate::observation::Gap;
 use crate::project::config::List;
 use crate::project::files::Files;
-use crate::project::migration::MigrationFile;
+use crate::project::migration::{MigrationFile, from_last_snapshot};
 use crate::project::{Database, Project, read_card};
 use crate::review::{Request, Scope};
 use crate::settings::Settings;
@@ -72,7 +72,7 @@ impl<'a> Schema<'a> {
         history: Vec<MigrationFile>,
         gap: Option<Gap>,
     ) -> Result<Self> {
-        let mut database = database.clone();
+        let (mut database, history) = (database.clone(), from_last_snapshot(history));
         let mut card_file = None;
         if let Some(path) = database.config.card.as_deref().filter(|path| !is_added(request, path)) {
             card_file = Some(Arc::new(read_card(request.base, path)?));

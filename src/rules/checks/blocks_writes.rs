@@ -13,7 +13,8 @@ pub const RULE: Rule = Rule {
     checks: &[Check::EveryStatement(check), Check::IfItRan(work_through_an_index)],
 };
 
-const SEPARATE_THE_WRITE: &str = "Commit the schema change first, and then write in batches by key that each commit.";
+const SEPARATE_THE_WRITE: &str =
+    "Let the transaction that holds the lock commit first, and then write in batches by key that each commit.";
 
 fn check(context: &Context) {
     let work = long_work::uses(context);
@@ -53,6 +54,8 @@ fn advice(context: &Context, work: &[&TableUse], locks: &[&Lock]) -> &'static st
     let builds = work.iter().any(|usage| !usage.indexes_built.is_empty());
     if statement.starts_with("vacuum") || statement.starts_with("cluster") {
         "Leave it to `pg_repack` or `pg_squeeze`, which do the same while writes go on, or to a quiet hour."
+    } else if statement.starts_with("refresh") {
+        "Refresh it `CONCURRENTLY`, which needs a unique index on the view."
     } else if statement.starts_with("reindex") {
         "Use `REINDEX ... CONCURRENTLY`, outside a transaction."
     } else if statement.starts_with("alter domain") {

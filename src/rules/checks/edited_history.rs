@@ -16,7 +16,8 @@ fn check(context: &FileContext) {
         if let Some(tool) = checksummed_by {
             message += &format!(" The checksums that {tool} keeps will object where it has been applied.");
         }
-        let is_harmless = matches!(outcome, EditOutcome::SameSchema | EditOutcome::Repaired);
+        let is_harmless = matches!(outcome, EditOutcome::Repaired)
+            || matches!(outcome, EditOutcome::SameSchema) && checksummed_by.is_none();
         let severity = if is_harmless { Severity::Warning } else { Severity::Blocking };
         context.report(Claim::new(severity, THE_STATEMENT, message));
     });

@@ -15,7 +15,7 @@ mod grain_mismatch;
 mod index_covered;
 mod low_cost;
 mod missing_filter;
-mod narrow_key;
+pub mod narrow_key;
 mod no_lock_risk;
 pub mod no_lock_timeout;
 mod no_usable_index;
@@ -25,6 +25,7 @@ mod removes_access;
 mod removes_guarantee;
 pub mod silent_skip;
 mod statement_fails;
+mod tool_refuses;
 mod touches_server;
 mod unbounded_scan;
 pub mod unbounded_write;
@@ -36,6 +37,7 @@ pub mod write_statement;
 /// In the order in which their findings are numbered.
 pub const ALL: &[super::Rule] = &[
     statement_fails::RULE,
+    tool_refuses::RULE,
     touches_server::RULE,
     blocks_writes::RULE,
     drops_data::RULE,

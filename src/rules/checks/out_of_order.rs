@@ -10,7 +10,14 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &FileContext) {
     context.each(context.events(), |event| match event {
-        FileEvent::SortsBefore(other) => {
+        FileEvent::SortsBefore { other, refused_by: Some(tool) } => {
+            let message = format!(
+                "It sorts before {}, which is already on the base branch, so by default {tool} refuses it or never runs it.",
+                code(other)
+            );
+            context.report(Claim::new(Severity::Blocking, THE_STATEMENT, message));
+        }
+        FileEvent::SortsBefore { other, refused_by: None } => {
             let message = format!(
                 "It sorts before {}, which is already on the base branch, so it may be skipped or run in another order.",
                 code(other)
@@ -31,15 +38,20 @@ mod tests {
     use super::*;
     use crate::rules::testing::marks_of_file;
 
+    fn earlier(refused_by: Option<&'static str>) -> FileEvent {
+        FileEvent::SortsBefore { other: "2_b.sql".into(), refused_by }
+    }
+
     #[test]
-    fn an_earlier_version_warns_and_the_same_version_blocks() {
-        assert_eq!(marks_of_file("", FileEvent::SortsBefore("2_b.sql".into())), "out-of-order:warning");
+    fn an_earlier_version_warns_unless_the_tool_refuses_it_and_the_same_version_blocks() {
+        assert_eq!(marks_of_file("", earlier(Some("goose"))), "out-of-order");
+        assert_eq!(marks_of_file("", earlier(None)), "out-of-order:warning");
         assert_eq!(marks_of_file("", FileEvent::SameVersionAs("2_b.sql".into())), "out-of-order");
     }
 
     #[test]
     fn a_waiver_anywhere_in_the_file_covers_it() {
         let text = "SELECT 1;\n-- sqlvouch: allow out-of-order the runner takes any order\n";
-        assert_eq!(marks_of_file(text, FileEvent::SortsBefore("2_b.sql".into())), "out-of-order:note");
+        assert_eq!(marks_of_file(text, earlier(None)), "out-of-order:note");
     }
 }

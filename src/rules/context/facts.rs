@@ -30,6 +30,26 @@ impl<'a> Context<'a> {
 
     /// The question never decides: a proven hazard stays a finding while only its size is unknown.
     pub fn row_estimate(&self, table: &str) -> Known<u64> {
+        let mut rows = self.stated_rows(table)?;
+        if self.input.base.relation(table).is_some_and(|table| table.partition_by.is_some()) {
+            let partitions =
+                self.input.base.tables.iter().filter(|(_, other)| other.partition_of.as_deref() == Some(table));
+            let facts =
+                partitions.filter_map(|(name, _)| self.noted(self.input.settings.fact(Kind::RowEstimate, name)));
+            rows = rows.max(facts.filter_map(Fact::rows).fold(0, u64::saturating_add));
+        }
+        for (_, source) in self.input.observation.copies.iter().filter(|(target, _)| **target == *table) {
+            rows = rows.saturating_add(self.stated_rows(source)?);
+            self.note(super::rows::observed(
+                Kind::RowsWritten,
+                table,
+                format!("an earlier statement copies {source} into it"),
+            ));
+        }
+        Ok(rows)
+    }
+
+    fn stated_rows(&self, table: &str) -> Known<u64> {
         let rows = self.noted(self.input.table_fact(Kind::RowEstimate, table)).and_then(Fact::rows);
         rows.ok_or_else(|| {
             Box::new(Question {

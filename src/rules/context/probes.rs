@@ -4,7 +4,9 @@ use super::{Context, rows};
 use crate::card::name;
 use crate::card::{Column, Relation};
 use crate::ledger::{Kind, code};
-use crate::observation::{Action, Probe, ProbeResult, Reply, RowFailure, RowTrials, Sender, ServerError, ValueChange};
+use crate::observation::{
+    Action, Probe, ProbeResult, Reply, RowFailure, RowTrials, Sender, ServerError, SqlState, ValueChange,
+};
 use crate::rules::input::Completeness;
 
 impl<'a> Context<'a> {
@@ -49,6 +51,12 @@ impl<'a> Context<'a> {
         let mut quoted = error.quoted().map(name::last_part);
         if !error.may_lie_in_a_gap() || quoted.any(|missing| is_of(base, &missing) && !is_of(end, &missing)) {
             return false;
+        }
+        // A library with a schema of its own, such as a job queue, installs that itself.
+        if error.sqlstate == SqlState::INVALID_SCHEMA_NAME
+            && error.quoted().all(|schema| !base.schemas.contains(schema))
+        {
+            return true;
         }
         let is_on_the_platform = |schema: &&str| {
             let prefix = format!("{schema}.");

@@ -178,7 +178,8 @@ pub fn file_event(path: &str, event: &FileEvent) -> Entry {
             from_card(Kind::History, path, "on the base branch, and renamed or removed")
         }
         FileEvent::Edited { .. } => from_card(Kind::History, path, "on the base branch, and changed"),
-        FileEvent::SortsBefore(other) => from_card(Kind::History, path, format!("sorts before {other}")),
+        FileEvent::Refused(reason) => from_card(Kind::History, path, reason.replace('`', "")),
+        FileEvent::SortsBefore { other, .. } => from_card(Kind::History, path, format!("sorts before {other}")),
         FileEvent::SameVersionAs(other) => from_card(Kind::History, path, format!("has the version of {other}")),
         FileEvent::DownFault(fault) => observed(Kind::DownResult, path, fault.replace('`', "")),
         FileEvent::DoesNotLoad(gap) => observed(Kind::Sqlstate, path, &gap.cause),

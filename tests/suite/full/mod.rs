@@ -4,10 +4,10 @@
 mod browser;
 mod chaos;
 mod contracts;
-mod data;
 mod export;
 mod large;
 mod llama;
+mod long;
 mod migration_tools;
 mod native;
 mod plans;

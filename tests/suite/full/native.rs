@@ -22,8 +22,8 @@ fn hazards_on_the_embedded_engine() {
 }
 
 #[test]
-fn confinement_on_15_and_18() {
-    for bin in ["pg15/bin", "pg18/bin"] {
+fn confinement_on_each_version() {
+    for bin in ["pg14/bin", "pg15/bin", "pg16/bin", "pg17/bin", "pg18/bin"] {
         confinement::hostile_drafts_end_with_a_clear_result_and_leave_nothing(&tool(bin));
     }
 }

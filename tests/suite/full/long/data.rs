@@ -5,8 +5,8 @@ use crate::cases::{self, DATA};
 use crate::support::engine::EMBEDDED;
 use crate::support::{Report, list, text};
 
-const REPORTED_DATA: &str = include_str!("../../cases/reported-data.jsonl");
-const MORE_DATA: &str = include_str!("../../cases/more-data.jsonl");
+const REPORTED_DATA: &str = include_str!("../../../cases/reported-data.jsonl");
+const MORE_DATA: &str = include_str!("../../../cases/more-data.jsonl");
 
 fn both_engines_say_the_same(lines: &str, count: usize) {
     let native = cases::all_are_right(lines, count, &tool("pg18/bin"));

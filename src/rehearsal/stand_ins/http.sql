@@ -1,0 +1,11 @@
+CREATE TYPE @schema@.http_header AS (field varchar, value varchar);
+CREATE TYPE @schema@.http_response AS (status integer, content_type varchar, headers @schema@.http_header[], content varchar);
+CREATE TYPE @schema@.http_request AS (method text, uri varchar, headers @schema@.http_header[], content_type varchar, content varchar);
+CREATE FUNCTION @schema@.http(request @schema@.http_request) RETURNS @schema@.http_response LANGUAGE sql AS 'SELECT NULL::@schema@.http_response';
+CREATE FUNCTION @schema@.http_get(uri varchar) RETURNS @schema@.http_response LANGUAGE sql AS 'SELECT NULL::@schema@.http_response';
+CREATE FUNCTION @schema@.http_head(uri varchar) RETURNS @schema@.http_response LANGUAGE sql AS 'SELECT NULL::@schema@.http_response';
+CREATE FUNCTION @schema@.http_delete(uri varchar) RETURNS @schema@.http_response LANGUAGE sql AS 'SELECT NULL::@schema@.http_response';
+CREATE FUNCTION @schema@.http_post(uri varchar, content varchar, content_type varchar) RETURNS @schema@.http_response LANGUAGE sql AS 'SELECT NULL::@schema@.http_response';
+CREATE FUNCTION @schema@.http_put(uri varchar, content varchar, content_type varchar) RETURNS @schema@.http_response LANGUAGE sql AS 'SELECT NULL::@schema@.http_response';
+CREATE FUNCTION @schema@.http_header(field varchar, value varchar) RETURNS @schema@.http_header LANGUAGE sql AS 'SELECT NULL::@schema@.http_header';
+CREATE FUNCTION @schema@.urlencode(string varchar) RETURNS text LANGUAGE sql AS 'SELECT NULL::text';

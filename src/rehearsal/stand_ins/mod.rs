@@ -1,0 +1,145 @@
+//! What takes the place of something that production has and our engine lacks. None of it changes which locks are taken.
+
+use super::session::{Answer, Session};
+use crate::card::name;
+use crate::observation::{ServerError, SqlState};
+use crate::sql::token::{Class, Token};
+use crate::sql::{Statement, quote_literal};
+
+/// Extensions, each with the names that migrations use of it and no behaviour. `@schema@` is where it is installed.
+const EXTENSIONS: [(&str, &str); 22] = [
+    ("http", include_str!("http.sql")),
+    ("pg_cron", include_str!("pg_cron.sql")),
+    ("pg_net", include_str!("pg_net.sql")),
+    ("pg_partman", include_str!("pg_partman.sql")),
+    ("pgmq", include_str!("pgmq.sql")),
+    ("supabase_vault", include_str!("supabase_vault.sql")),
+    (REST_OF_SUPABASE, include_str!("supabase_platform.sql")),
+    (
+        "moddatetime",
+        "CREATE FUNCTION @schema@.moddatetime() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';",
+    ),
+    (
+        "pgjwt",
+        "CREATE FUNCTION @schema@.sign(payload json, secret text, algorithm text = NULL) RETURNS text LANGUAGE sql AS 'SELECT NULL';",
+    ),
+    ("pgsodium", "CREATE SCHEMA IF NOT EXISTS pgsodium;"),
+    // These watch or serve the server, and a schema seldom names anything of theirs.
+    ("amcheck", ""),
+    ("hypopg", ""),
+    ("index_advisor", ""),
+    ("pg_buffercache", ""),
+    ("pg_graphql", ""),
+    ("pg_prewarm", ""),
+    ("pg_repack", ""),
+    ("pg_stat_statements", ""),
+    ("pgaudit", ""),
+    ("pgstattuple", ""),
+    ("pgtap", ""),
+    ("plpgsql_check", ""),
+];
+const REST_OF_SUPABASE: &str = "supabase_platform";
+/// What a project on Supabase has without a migration that says so, by the schemas that it is in.
+const OF_SUPABASE: [(&str, &[&str]); 5] = [
+    ("supabase_vault", &["vault"]),
+    ("pg_net", &["net"]),
+    ("pg_cron", &["cron"]),
+    ("pgmq", &["pgmq"]),
+    (REST_OF_SUPABASE, &["auth", "storage", "realtime", "supabase_functions"]),
+];
+
+/// A function that installs one as a real extension with members, so that it stays off the card as those do.
+pub fn set_up() -> String {
+    let scripts: String =
+        EXTENSIONS.iter().map(|(name, script)| format!("WHEN '{name}' THEN {}\n", quote_literal(script))).collect();
+    include_str!("install.sql").replace("SCRIPTS", &scripts)
+}
+
+/// Whether there is a stand-in for an extension that this engine cannot create.
+pub fn is_needed(session: &mut Session, extension: &str) -> Answer<bool> {
+    if EXTENSIONS.iter().all(|(name, _)| *name != extension) {
+        return Ok(false);
+    }
+    session.json(&format!(
+        "SELECT to_json(NOT EXISTS (SELECT FROM pg_available_extensions WHERE name = {0} AND name = ANY (__sqlvouch.allowlist())) \
+         AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = {0}))",
+        quote_literal(extension)
+    ))
+}
+
+pub fn installation(extension: &str, schema: &str) -> String {
+    format!("SELECT __sqlvouch.install_stand_in({}, {schema})", quote_literal(extension))
+}
+
+/// The part of Supabase that has what an error misses.
+pub fn of_supabase(error: &ServerError) -> Option<&'static str> {
+    let is_missed = |schema: &&str| {
+        error.message == format!("schema \"{schema}\" does not exist")
+            || error.message.contains(&format!("{schema}.")) && error.names(schema)
+    };
+    let (extension, _) =
+        OF_SUPABASE.iter().find(|(_, schemas)| error.is_missing_object() && schemas.iter().any(is_missed))?;
+    Some(extension)
+}
+
+/// The same statement for this engine, where it names production's database or a method of compression.
+pub fn adapted(statement: &Statement) -> Option<String> {
+    let is_about_the_database = statement.starts_with("alter database")
+        && (statement.contains("refresh collation")
+            || statement.contains("reset")
+            || statement.contains("set") && !statement.contains("tablespace"))
+        || statement.contains("on database");
+    let replacement = |before: &[Token], token: &Token| {
+        let follows = |word: &str| before.iter().rev().take(2).any(|last| last.is(word));
+        if is_about_the_database && before.last().is_some_and(|last| last.is("database")) {
+            Some("postgres")
+        } else if token.value == "lz4" && (follows("compression") || follows("default_toast_compression")) {
+            Some(if token.class == Class::String { "'pglz'" } else { "pglz" })
+        } else {
+            None
+        }
+    };
+    replaced(statement, replacement)
+}
+
+fn replaced(statement: &Statement, replacement: impl Fn(&[Token], &Token) -> Option<&'static str>) -> Option<String> {
+    let mut text: Option<String> = None;
+    for (position, token) in statement.tokens.iter().enumerate().rev() {
+        if let Some(new) = replacement(&statement.tokens[..position], token) {
+            text.get_or_insert_with(|| statement.text.clone()).replace_range(token.span.clone(), new);
+        }
+    }
+    text
+}
+
+/// For a statement of the history that only a superuser may run: what we run in its place, and what that leaves out.
+/// Running it as one would run the repository's code as one.
+pub fn without_a_superuser(statement: &Statement, error: &ServerError) -> Option<(String, Option<String>)> {
+    let is_refused = error.sqlstate == SqlState::INSUFFICIENT_PRIVILEGE;
+    let named = |position: usize| {
+        statement.tokens.get(position).map_or(String::new(), |token| name::quote_unless_plain(&token.value))
+    };
+    if statement.starts_with("create event trigger") && is_refused {
+        Some((String::new(), Some(format!("event trigger {}", named(3)))))
+    } else if statement.contains("event trigger") && error.sqlstate == SqlState::UNDEFINED_OBJECT {
+        Some((String::new(), None))
+    } else if !is_refused {
+        None
+    } else if statement.sets("session_replication_role") {
+        let fires = !statement.text.to_lowercase().replace("session_replication_role", "").contains("replica");
+        Some((format!("SELECT __sqlvouch.fire_triggers({fires})"), None))
+    } else if statement.starts_with("create publication") {
+        Some((format!("CREATE PUBLICATION {}", named(2)), Some(format!("publication {}", named(2)))))
+    } else if statement.starts_with("alter publication") {
+        Some((String::new(), Some(format!("publication {}", named(2)))))
+    } else if statement.starts_with("create role") || statement.starts_with("create user") {
+        Some((format!("SELECT __sqlvouch.stub_role({})", quote_literal(&statement.tokens.get(2)?.value)), None))
+    } else if statement.starts_with("update pg_index") && statement.mentions("indisready") {
+        // A way to pause the indexes during a large update.
+        Some((String::new(), None))
+    } else {
+        let own_triggers =
+            |before: &[Token], token: &Token| (token.is("all") && before.last()?.is("trigger")).then_some("USER");
+        Some((replaced(statement, own_triggers)?, None))
+    }
+}
