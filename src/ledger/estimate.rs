@@ -58,7 +58,7 @@ impl Work {
             Self::ForeignKey => (0.05, 1.0),
             Self::Index => (0.1, 1.8),
             Self::TextIndex => (0.4, 6.0),
-            Self::GinIndex => (1.0, 20.0),
+            Self::GinIndex => (0.8, 17.0),
             Self::SearchIndex => (3.0, 55.0),
             Self::Rewrite => (0.4, 6.0),
             Self::Insert => (0.5, 10.0),

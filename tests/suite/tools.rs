@@ -4,6 +4,9 @@ use crate::support::{Repo, assert_has, list, text};
 
 pub const MAKE: &str = "CREATE TABLE t (a int);";
 pub const BUILD: &str = "CREATE INDEX CONCURRENTLY i ON t (a);";
+const ATLAS_SUM: &str = "h1:EQFuUzjgaW40yXdXGPJKyrwZ1U2yxrvSFUHAWZnfX5Y=
+1_a.sql h1:HbI86VkaHGcqskM6FoUJIvPgWUeKOclnS8FMjtfHM0U=
+2_b.sql h1:y3q86PvHLjfClTO1iOPqGdnwwo1Pgi1Ft/MjAt2NeZk=";
 
 fn repo(files: &[(&str, &str)]) -> Repo {
     files.iter().fold(Repo::empty(), |repo, (path, content)| {
@@ -43,12 +46,7 @@ fn sqlx_golang_migrate_and_atlas() {
     );
     check(
         "atlas",
-        &[
-            ("m/atlas.sum", "h1:"),
-            ("sqlvouch.toml", "rules.tool-refuses = 'off'"),
-            ("m/1_a.sql", "MAKE"),
-            ("m/2_b.sql", "-- atlas:txmode none\n\nBUILD"),
-        ],
+        &[("m/atlas.sum", ATLAS_SUM), ("m/1_a.sql", "MAKE"), ("m/2_b.sql", "-- atlas:txmode none\n\nBUILD")],
         Some(("m/2_b.sql", "BUILD")),
     );
 }
