@@ -20,14 +20,12 @@ pub fn run(repo: &Path) -> Result<()> {
     let (files, path) = (Directory::walk(repo)?, repo.join(config::FILE));
     ensure!(!path.exists(), "{} is already there; move it away to start again", path.display());
     let project = Project::read(&files, &files)?;
-    let mut starts = environment::on_this_machine(|machine| {
-        let start = |database| Ok(review::start_for(&project, database, &files, machine)?);
-        project.databases.iter().map(start).collect::<Result<Vec<_>>>()
-    })?;
+    let (mut starts, scripts) =
+        environment::on_this_machine(|machine| Ok(review::starts_for(&project, &files, machine)?))?;
     for start in &mut starts {
         start.unreleased = file_that_is_appended_to(&start.database, &files, repo);
     }
-    let text = init::starter(&project, &starts)?.trim_end().to_owned() + "\n";
+    let text = init::starter(&project, &starts, &scripts)?.trim_end().to_owned() + "\n";
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
     let next = if starts.is_empty() { "Name your migrations in it, and merge it" } else { "Merge it" };

@@ -37,6 +37,8 @@ pub struct Config {
     pub deploy: Option<Deploy>,
     pub max_block_seconds: Option<Seconds>,
     pub ignore: Vec<String>,
+    /// Directories that look like a history and are none.
+    pub scripts: Vec<String>,
     pub rules: BTreeMap<RuleName, RuleSetting>,
     pub model: Option<bool>,
     pub judge: Option<bool>,

@@ -16,6 +16,7 @@ use crate::observation::Gap;
 #[template(path = "sqlvouch.toml", escape = "none")]
 struct Starter<'a> {
     starts: &'a [Start],
+    scripts: &'a [String],
     foreign: BTreeSet<&'a Foreign>,
 }
 
@@ -25,11 +26,21 @@ pub struct Start {
     pub database: Database,
     /// The major version that the repository shows, and the file that does.
     pub version: Option<(u32, String)>,
-    pub has_engine: bool,
+    pub pin: Pin,
     pub remedies: Vec<Remedy>,
     pub remaining: Vec<Gap>,
+    /// Those that the history makes, without their schemas.
+    pub tables: BTreeSet<String>,
     /// The migration that the team seems to append to until its next release.
     pub unreleased: Option<String>,
+}
+
+/// Whether the version that the repository shows is written as a setting, or as a comment.
+pub enum Pin {
+    Written,
+    NoEngine,
+    /// The history stops here on this machine's engine of that version, and not on the default one.
+    EngineLacks(Gap),
 }
 
 #[derive(Clone, PartialEq)]
@@ -41,9 +52,13 @@ pub enum Remedy {
 
 impl Start {
     fn setup(&self) -> Vec<(&String, &Gap)> {
-        let own =
-            |remedy| if let &Remedy::Setup { ref item, ref because } = remedy { Some((item, because)) } else { None };
-        self.remedies.iter().filter_map(own).collect()
+        let mut items = Vec::new();
+        for remedy in &self.remedies {
+            if let Remedy::Setup { item, because } = remedy {
+                items.push((item, because));
+            }
+        }
+        items
     }
 
     fn reason_for_dump(&self) -> Option<&Gap> {
@@ -101,6 +116,6 @@ pub fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, Str
         .or_else(|| manifests.into_iter().find_map(|path| read(path, image)))
 }
 
-pub fn starter(project: &Project, starts: &[Start]) -> askama::Result<String> {
-    Starter { starts, foreign: project.foreign.iter().collect() }.render()
+pub fn starter(project: &Project, starts: &[Start], scripts: &[String]) -> askama::Result<String> {
+    Starter { starts, scripts, foreign: project.foreign.iter().collect() }.render()
 }

@@ -5,7 +5,7 @@ use regex::{Captures, NoExpand, Regex, regex};
 use super::Database;
 use super::files::Files;
 use super::migration::{MigrationFile, keep_lines};
-use super::path::{is_sql, normalise};
+use super::path::{is_sql, join, normalise, parent};
 use super::tools::{Direction, Psql};
 use crate::card::name::quote;
 use crate::error::{Result, ResultExt};
@@ -44,6 +44,10 @@ impl Database {
         let own = self.config.placeholders.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in own.chain(self.tool.placeholders.iter().copied()) {
             let spaced = name.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"\s+");
+            if name.starts_with("if ") {
+                text = with_branch_chosen(&text, &spaced, value == "true");
+                continue;
+            }
             let braces =
                 Regex::new(&format!(r"\$\{{\s*{spaced}\s*\}}|\{{\{{-?\s*\.?{spaced}\s*-?\}}\}}|\{{{spaced}\}}"));
             text = braces.expect("an escaped name").replace_all(&text, NoExpand(value)).into_owned();
@@ -93,19 +97,21 @@ impl Database {
     /// For a migration of the history. It has run, so any line for psql in it went to psql.
     pub fn load_applied(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Script> {
         let (up, _) = self.directions(files, migration)?;
-        Ok(self.script(&migration.path, &up, &sidecar(files, migration)?)?.0)
+        Ok(self.script(files, &migration.path, &up, &sidecar(files, migration)?)?.0)
     }
 
     pub fn load(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Migration> {
         let (up_text, down_section) = self.directions(files, migration)?;
         let sidecar = sidecar(files, migration)?;
-        let (mut up, opts_out) = self.script(&migration.path, &up_text, &sidecar)?;
+        let (mut up, opts_out) = self.script(files, &migration.path, &up_text, &sidecar)?;
         let mut down = None;
         if let Some(path) = &migration.down {
-            let script = files.text(path).and_then(|text| self.script(path, &self.fill_placeholders(text), &sidecar));
+            let script =
+                files.text(path).and_then(|text| self.script(files, path, &self.fill_placeholders(text), &sidecar));
             down = Some(script.during(format!("its down migration {path} cannot be read"))?.0);
         } else if let Some(text) = down_section {
-            down = Some(self.script(&migration.path, &text, &sidecar).during("its down section cannot be read")?.0);
+            down =
+                Some(self.script(files, &migration.path, &text, &sidecar).during("its down section cannot be read")?.0);
         }
         if self.tool.psql == Psql::Never {
             send_psql_lines(&mut up);
@@ -122,12 +128,32 @@ impl Database {
     }
 
     /// Also says whether the file gets out of the tool's transaction.
-    fn script(&self, path: &str, text: &str, sidecar: &str) -> Result<(Script, bool)> {
-        let statements = self.split(path, text)?;
+    fn script(&self, files: &dyn Files, path: &str, text: &str, sidecar: &str) -> Result<(Script, bool)> {
+        let statements = self.split_with_included_files(files, path, text)?;
         let opts_out = (self.tool.opts_out)(&Direction { text, sidecar, statements: &statements });
         let mut script = (self.tool.cut)(statements, opts_out);
         script.join_pieces(&(self.tool.piece_ends)(text));
         Ok((script, opts_out))
+    }
+
+    /// The statements of an included file keep that file's path and lines.
+    fn split_with_included_files(&self, files: &dyn Files, path: &str, text: &str) -> Result<Vec<Statement>> {
+        let lines = (1..).zip(text.lines());
+        let included: Vec<(usize, &str)> =
+            lines.filter_map(|(number, line)| Some((number, (self.tool.included_file)(line)?))).collect();
+        if included.is_empty() {
+            return self.split(path, text);
+        }
+        let own = keep_lines(text, |_, line| (self.tool.included_file)(line).is_none().then_some(line));
+        let mut placed: Vec<(usize, Statement)> =
+            self.split(path, &own)?.into_iter().map(|statement| (statement.line, statement)).collect();
+        for (line, name) in included {
+            let other = normalise(&join(parent(path), name));
+            let statements = files.text(&other).and_then(|text| self.statements(&other, &text));
+            placed.extend(statements.during(format!("cannot read {other}"))?.into_iter().map(|one| (line, one)));
+        }
+        placed.sort_by_key(|(line, _)| *line);
+        Ok(placed.into_iter().map(|(_, statement)| statement).collect())
     }
 
     /// Why its tool would refuse a file, or cut one of its statements apart.
@@ -167,6 +193,20 @@ impl Database {
         }
         Ok(scripts)
     }
+}
+
+/// Resolves `{{ CONDITION }} ... {{ else }} ... {{ end }}` of a Go template. Line numbers stay as they are.
+fn with_branch_chosen(text: &str, condition: &str, holds: bool) -> String {
+    let [start, otherwise, end] = [condition, "else", "end"].map(|action| format!(r"\{{\{{-?\s*{action}\s*-?\}}\}}"));
+    let section = Regex::new(&format!("(?s){start}(.*?)(?:{otherwise}(.*?))?{end}")).expect("an escaped name");
+    let chosen = |found: &Captures| {
+        let branch = |number: usize, is_taken: bool| {
+            let text = found.get(number).map_or("", |branch| branch.as_str());
+            if is_taken { text.to_owned() } else { text.matches('\n').collect() }
+        };
+        branch(1, holds) + &branch(2, !holds)
+    };
+    section.replace_all(text, chosen).into_owned()
 }
 
 fn sidecar(files: &dyn Files, migration: &MigrationFile) -> Result<String> {

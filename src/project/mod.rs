@@ -157,7 +157,8 @@ impl Project {
         }
 
         let ignored = globs(config.ignore.iter().chain(config.databases.iter().flat_map(|database| &database.ignore)))?;
-        found.databases.retain(|database| !database.roots().all(|root| ignored.is_match(root)));
+        let scripts = globs(&config.scripts)?;
+        found.databases.retain(|found| !found.roots().all(|root| ignored.is_match(root) || scripts.is_match(root)));
 
         let all = combine(&config.databases, found.databases, base, head)?;
         let is_new = |config: &DatabaseConfig| config.roots().all(|root| !settled.contains(root));

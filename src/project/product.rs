@@ -21,7 +21,11 @@ pub struct Foreign {
     pub is_certain: bool,
 }
 
-const PRODUCTS: [(&str, &str); 14] = [
+const PRODUCTS: [(&str, &str); 18] = [
+    ("h2", "H2"),
+    ("hsqldb", "HSQLDB"),
+    ("db2", "Db2"),
+    ("tidb", "TiDB"),
     ("clickhouse", "ClickHouse"),
     ("mysql", "MySQL"),
     ("mariadb", "MariaDB"),
@@ -48,15 +52,17 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
         let words: Vec<&str> = directory.split(['_', '-', '.']).collect();
         // `oracle-service` and `0007_import_from_mysql` say nothing about the dialect.
         let is_filler = |word: &&str| {
-            ["db", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
+            ["db", "jdbc", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
                 || product_named(word).is_some()
         };
         if words.iter().all(is_filler) {
             return words.iter().find_map(|word| product_named(word));
         }
         // As in `riversqlite`, a driver that is named after its project and its product.
-        let mut distinctive =
-            PRODUCTS.iter().filter(|(_, product)| !ORDINARY_WORDS.contains(product) && words.len() == 1);
+        // A short name is the end of other words too, as `h2` is of `oauth2`.
+        let mut distinctive = PRODUCTS
+            .iter()
+            .filter(|(name, product)| name.len() > 4 && !ORDINARY_WORDS.contains(product) && words.len() == 1);
         distinctive.find(|(name, _)| directory.ends_with(name)).map(|(_, product)| *product)
     };
     let is_postgres = |directory: &&str| POSTGRES.contains(directory);

@@ -217,7 +217,7 @@ impl Sandbox {
     /// What stands in for something that production has, such as `extension pg_cron`.
     pub fn stand_ins(&mut self) -> Result<BTreeSet<String>> {
         let extensions: Answer<Option<BTreeSet<String>>> = self.session.json(
-            "SELECT json_agg('extension ' || extname) FROM pg_catalog.pg_extension WHERE extversion = 'stand-in'",
+            "SELECT json_agg('extension ' || extname) FROM pg_catalog.pg_extension WHERE extversion LIKE '%stand-in'",
         );
         Ok(&self.session.conclude(extensions)?.unwrap_or_default() | &self.left_out)
     }

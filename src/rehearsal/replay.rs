@@ -171,11 +171,11 @@ impl Sandbox {
         const PROVIDERS: [(&str, &[&str]); 7] = [
             ("uuid-ossp", &["uuid_generate_"]),
             ("pgcrypto", &["gen_random_bytes", "digest(", "crypt(", "gen_salt"]),
-            ("citext", &["\"citext\""]),
-            ("hstore", &["\"hstore\""]),
-            ("ltree", &["\"ltree\""]),
+            ("citext", &["\"citext\"", ".citext\""]),
+            ("hstore", &["\"hstore\"", ".hstore\""]),
+            ("ltree", &["\"ltree\"", ".ltree\""]),
             ("pg_trgm", &["_trgm_ops"]),
-            ("vector", &["\"vector\""]),
+            ("vector", &["\"vector\"", ".vector\""]),
         ];
         if let Some(schema) =
             error.message.strip_prefix("schema ").and_then(|rest| rest.strip_suffix(" does not exist"))

@@ -16,7 +16,7 @@ pub mod what_if;
 use crate::error::Result;
 pub use assess::second_opinion;
 pub use export::export_card;
-pub use first_run::start_for;
+pub use first_run::starts_for;
 pub use fix::Fix;
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
 pub use request::{Machine, Request, Scope};

@@ -135,7 +135,8 @@ fn only_a_statement_that_needs_a_stand_ins_behaviour_is_held() {
         CREATE TABLE t (day date) PARTITION BY RANGE (day); SELECT cron.schedule('tidy', '* * * * *', 'SELECT 1');";
     let report = Repo::empty().with("db/1_a.sql", history).check_marked(
         "db/2_b.sql",
-        "SELECT cron.unschedule('tidy');
+        "SET lock_timeout = 500;
+         SELECT cron.unschedule('tidy');
          CREATE EXTENSION IF NOT EXISTS pg_cron;
          SELECT partman.create_parent(p_parent_table := 'public.t', p_control := 'day', p_interval := '1 day'); -- => held
          SELECT cron.something_newer(); -- => held",
@@ -143,4 +144,41 @@ fn only_a_statement_that_needs_a_stand_ins_behaviour_is_held() {
     assert!(
         report.all("assumptions").iter().any(|row| row["kind"] == "stand_in" && row["object"] == "extension pg_cron")
     );
+}
+
+#[test]
+fn init_tells_a_database_from_a_directory_that_runs_on_another() {
+    let repo = Repo::empty()
+        .with("app/migrations/1_a.up.sql", "CREATE TABLE app.t (a int); COMMENT ON TABLE app.schema_migrations IS '';")
+        .with("data/migrations/1_fill.up.sql", "INSERT INTO app.t VALUES (1);")
+        .with("dev/1_seed.sql", "INSERT INTO app.t VALUES (1);")
+        .with("docker/initdb.d/1_schema.sql", "CREATE SCHEMA app;")
+        .with("jdbc-h2/migrations/V1__a.sql", "CREATE ALIAS f FOR \"a.B.f\";")
+        .with("oauth2/migrations/V1__a.sql", "CREATE TABLE clients (a int);");
+    let said = repo.run(&["init"]).out;
+    assert_has(&said, &["2 databases", "app/migrations replays whole", "oauth2/migrations replays whole"]);
+    let lines = [
+        "scripts = [\"dev\", \"docker/initdb.d\"]",
+        "more_migrations = [\"data/migrations\"]",
+        "\"docker/initdb.d/1_schema.sql\",",
+        "CREATE TABLE app.schema_migrations",
+        "is for H2",
+    ];
+    assert_has(&std::fs::read_to_string(repo.path("sqlvouch.toml")).unwrap(), &lines);
+    assert_has(&repo.run(&["backtest"]).out, &["3 migrations: 0 fail, 0 held"]);
+}
+
+#[test]
+fn terns_templates_include_files_and_choose_between_branches() {
+    let first =
+        "{{ template \"shared/t.sql\" }}\n{{ if .sample }}\nnonsense;\n{{ else }}\nALTER TABLE t ADD c int;\n{{ end }}";
+    let repo = Repo::empty()
+        .with("db/tern.conf", "")
+        .with("db/shared/t.sql", TABLE)
+        .with("db/shared/drop.sql", "\nALTER TABLE t DROP c;")
+        .with("db/001_a.sql", first);
+    assert_has(&repo.run(&["init"]).out, &["db replays whole"]);
+    let report = repo.with("db/002_b.sql", "{{ template \"shared/drop.sql\" }}").review(&["db/002_b.sql"]);
+    let statement = &report.is("fail drops-data").statements()[0];
+    assert_eq!((&statement["path"], &statement["line"]), (&"db/shared/drop.sql".into(), &2.into()));
 }

@@ -1,5 +1,5 @@
 //! Flyway has versioned files, `V1.2__name.sql`, and then repeatable ones, `R__name.sql`. A new database starts from the
-//! last baseline, `B5__name.sql`.
+//! last baseline, `B5__name.sql`. What it leaves out of a transaction follows `PostgreSQLParser.java` of flyway/flyway.
 
 use regex::{Regex, regex};
 

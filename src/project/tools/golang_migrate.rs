@@ -1,4 +1,5 @@
-//! golang-migrate opens no transaction, but sends each file as one string.
+//! golang-migrate opens no transaction, but sends each file as one string. This follows `source/parse.go` and
+//! `database/postgres/postgres.go` of golang-migrate/migrate.
 
 use super::layout::by_number;
 use super::write::file_for_each;

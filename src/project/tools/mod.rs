@@ -86,6 +86,8 @@ pub struct Tool {
 
     /// Divides a file's text into its up and its down, and keeps the line numbers of both.
     pub directions: fn(&str) -> Result<UpAndDown>,
+    /// The file that a line stands for, by its path from the migration's own directory.
+    pub included_file: fn(&str) -> Option<&str>,
     /// Whether a file gets out of the tool's transaction.
     pub opts_out: fn(&Direction) -> bool,
     /// The lines after which it cuts, if it goes by lines and not by SQL. Each piece is sent as one string.
@@ -168,6 +170,7 @@ const USUAL: Tool = Tool {
     has_colon_placeholders: false,
     caution_about_concurrent_builds: None,
     directions: |text| Ok((text.to_owned(), None)),
+    included_file: |_| None,
     opts_out: |_| false,
     cut: one_by_one,
     joins_files: false,

@@ -1,4 +1,5 @@
-//! Prisma has a directory for each migration, with `migration.sql` in it.
+//! Prisma has a directory for each migration, with `migration.sql` in it. It sends the file with no transaction, as in
+//! `sql-schema-connector/src/apply_migration.rs` of prisma/prisma-engines, whose pull request 5767 began to split it.
 
 use regex::regex;
 

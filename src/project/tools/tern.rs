@@ -21,6 +21,9 @@ pub const TOOL: Tool = Tool {
         is_empty.then_some("it has no SQL above its down migration")
     },
     directions: |text| Ok(directions(text)),
+    included_file: |line| {
+        Some(regex!(r#"^\s*\{\{-?\s*template\s+"([^"]+)"\s*\.?\s*-?\}\}\s*$"#).captures(line)?.get(1)?.as_str())
+    },
     opts_out: |direction| regex!(r"(?m)^---- tern: disable-tx ----$").is_match(direction.text),
     way_out_of_transaction: "Give it a migration of its own, marked `---- tern: disable-tx ----`.",
     write: |migration, original, steps| {

@@ -12,7 +12,9 @@ BEGIN
     EXECUTE format('CREATE SCHEMA %I', target);
   END IF;
   INSERT INTO pg_extension (oid, extname, extowner, extnamespace, extrelocatable, extversion)
-    VALUES (own, extension, 'postgres'::regrole, to_regnamespace(quote_ident(target)), true, 'stand-in');
+    VALUES (own, extension, 'postgres'::regrole, to_regnamespace(quote_ident(target)), true,
+            -- Histories choose between the calls of pg_partman 4 and 5 by its version.
+            CASE extension WHEN 'pg_partman' THEN '5.0.0 stand-in' ELSE 'stand-in' END);
   EXECUTE replace(script, '@schema@', quote_ident(target));
   -- Object ids count up, so all that came after the extension is its own.
   FOR member IN

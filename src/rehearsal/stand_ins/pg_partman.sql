@@ -8,6 +8,16 @@ CREATE FUNCTION @schema@.create_parent(
   p_parent_table text, p_control text, p_interval text = NULL, p_type text = NULL, p_epoch text = NULL, p_premake integer = NULL,
   p_start_partition text = NULL, p_default_table boolean = NULL, p_automatic_maintenance text = NULL, p_constraint_cols text[] = NULL,
   p_template_table text = NULL, p_jobmon boolean = NULL) RETURNS boolean
-  LANGUAGE plpgsql AS 'BEGIN RAISE NOTICE ''sqlvouch stand-in: pg_partman''; RETURN true; END';
+  LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE NOTICE 'sqlvouch stand-in: pg_partman';
+  -- The real one makes a default partition too. Without any, a table has no rows for later work to show on.
+  IF NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = to_regclass(p_parent_table))
+     AND EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = to_regclass(p_parent_table)) THEN
+    EXECUTE (SELECT format('CREATE TABLE %s.%I PARTITION OF %s DEFAULT', relnamespace::regnamespace, relname || '_default', oid::regclass)
+             FROM pg_class WHERE oid = to_regclass(p_parent_table));
+  END IF;
+  RETURN true;
+END $$;
 CREATE FUNCTION @schema@.run_maintenance(p_parent_table text = NULL, p_analyze boolean = NULL, p_jobmon boolean = NULL) RETURNS void
   LANGUAGE plpgsql AS 'BEGIN RAISE NOTICE ''sqlvouch stand-in: pg_partman''; END';

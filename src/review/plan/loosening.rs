@@ -128,7 +128,7 @@ fn loosens(key: &str, value: &str) -> bool {
         "mode" => value.contains("advisory"),
         "deploy" => value.contains("offline"),
         "profile" => value.contains("application"),
-        "ignore" | "unreleased" | "accept_gaps" | "small_table_rows" | "max_block_seconds" | "setup" => {
+        "ignore" | "scripts" | "unreleased" | "accept_gaps" | "small_table_rows" | "max_block_seconds" | "setup" => {
             value != "false"
         }
         _ if key.contains("rules.") => !value.contains("blocking"),

@@ -4,54 +4,87 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::postgres::Postgres;
+use super::postgres::{Postgres, rows};
 use super::tool;
 use crate::support::{Repo, block_on};
 use crate::tools::{BUILD, MAKE};
 
-const USE: &str = "TABLE t;";
+pub const USE: &str = "TABLE t;";
 /// The server refuses a new label until the transaction that added it has committed.
-const LABEL: [&str; 3] = ["CREATE TYPE e AS ENUM ('a');", "ALTER TYPE e ADD VALUE 'b';", "SELECT 'b'::e;"];
+pub const LABEL: [&str; 3] = ["CREATE TYPE e AS ENUM ('a');", "ALTER TYPE e ADD VALUE 'b';", "SELECT 'b'::e;"];
+
+/// Each has a name and its SQL.
+pub type Migrations<'a> = &'a [(&'a str, &'a str)];
+
+/// A repository whose base branch has these migrations, which the tool has applied.
+fn with_history(
+    history: Migrations,
+    url: &str,
+    write: impl Fn(&Repo, Migrations),
+    apply: impl Fn(&Repo, &str) -> Result<(), String>,
+) -> Repo {
+    let repo = Repo::empty().env("SQLVOUCH_POSTGRES_BIN", tool("pg18/bin")).with("README", "");
+    if !history.is_empty() {
+        write(&repo, history);
+        apply(&repo, url).unwrap();
+    }
+    repo.branched()
+}
 
 /// Each case is a series of files, whose first is the history. `write` lays them out, and `apply` runs the tool.
-fn agrees(
-    cases: &[(&[(&str, &str)], bool)],
-    write: impl Fn(&Repo, &[(&str, &str)]) -> Vec<String>,
+pub fn agrees(
+    cases: &[(Migrations, bool)],
+    write: impl Fn(&Repo, Migrations),
     apply: impl Fn(&Repo, &str) -> Result<(), String>,
 ) {
     let server = Postgres::start();
     for (number, (files, succeeds)) in cases.iter().enumerate() {
-        let (repo, url) =
-            (Repo::empty().env("SQLVOUCH_POSTGRES_BIN", tool("pg18/bin")), server.database(&format!("case{number}")));
+        let url = server.database(&format!("case{number}"));
         // Files that test the order are all pending at once.
         let history = usize::from(!files.iter().any(|(_, sql)| sql.contains(USE)));
-        if history > 0 {
-            write(&repo, &files[..history]);
-            apply(&repo, &url).unwrap();
-        }
-        let paths = write(&repo, files);
+        let repo = with_history(&files[..history], &url, &write, &apply);
+        write(&repo, files);
+        let summary = repo.review(&[]).summary();
         let applied = apply(&repo, &url);
-        let report = repo.review(&paths[history..].iter().map(String::as_str).collect::<Vec<_>>());
         assert_eq!(applied.is_ok(), *succeeds, "the tool on {files:?}: {applied:?}");
-        let summary = report.summary();
-        assert!(
-            if *succeeds { summary.starts_with("pass") } else { summary.contains("statement-fails") },
-            "{files:?}: {summary}"
-        );
+        let fails = ["statement-fails", "tool-refuses", "out-of-order"].iter().any(|rule| summary.contains(rule));
+        assert!(if *succeeds { summary.starts_with("pass") } else { fails }, "{files:?}: {summary}");
     }
 }
 
-fn write_each(repo: &Repo, directory: &str, files: &[(&str, &str)], head: impl Fn(&str) -> String) -> Vec<String> {
-    let write = |(name, sql): &(&str, &str)| {
-        let path = format!("{directory}/{name}.sql");
-        repo.write(&path, head(sql));
-        path
-    };
-    files.iter().map(write).collect()
+/// The fix of a blocking index build and a blocking check has several transactions, and a statement outside any.
+pub fn accepts_the_fix(
+    names: [&str; 2],
+    write: impl Fn(&Repo, Migrations),
+    apply: impl Fn(&Repo, &str) -> Result<(), String>,
+) {
+    let server = Postgres::start();
+    let url = server.database("fixed");
+    let files =
+        [(names[0], MAKE), (names[1], "CREATE INDEX i ON t (a);\nALTER TABLE t ADD CONSTRAINT c CHECK (a > 0);")];
+    let repo = with_history(&files[..1], &url, &write, &apply);
+    write(&repo, &files);
+    let fixed = repo.run(&["fix"]);
+    assert_eq!(fixed.code, 0, "{}{}", fixed.out, fixed.err);
+    apply(&repo, &url).unwrap();
+    let made = "SELECT indisvalid FROM pg_index WHERE indexrelid = 'i'::regclass
+        UNION ALL SELECT convalidated FROM pg_constraint WHERE conname = 'c'";
+    assert_eq!(rows(&url, made), ["t", "t"]);
 }
 
-fn run(repo: &Repo, program: &str, arguments: &[&str]) -> Result<(), String> {
-    let output = Command::new(program).current_dir(repo.path("")).args(arguments).output().unwrap();
+pub fn write_each(repo: &Repo, directory: &str, files: Migrations, head: impl Fn(&str) -> String) {
+    for (name, sql) in files {
+        repo.write(&format!("{directory}/{name}.sql"), head(sql));
+    }
+}
+
+pub fn run(repo: &Repo, program: &str, arguments: &[&str]) -> Result<(), String> {
+    // Several of these tools would otherwise report to their makers, or ask them for updates.
+    let quiet =
+        ["ATLAS_NO_UPDATE_NOTIFIER", "DO_NOT_TRACK", "SUPABASE_NO_UPDATE_NOTIFIER", "SUPABASE_TELEMETRY_DISABLED"];
+    let mut command = Command::new(program);
+    let output =
+        command.current_dir(repo.path("")).args(arguments).envs(quiet.map(|name| (name, "1"))).output().unwrap();
     if output.status.success() { Ok(()) } else { Err(format!("{output:?}")) }
 }
 

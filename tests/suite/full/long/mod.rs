@@ -1,6 +1,7 @@
 //! Whole sets of cases on every engine. They do not fit in CI's time, so `.ci/run` runs them only with `--long`.
 
 mod data;
+mod migration_tools;
 
 use super::tool;
 use crate::support::engine::EMBEDDED;
