@@ -39,13 +39,13 @@ pub fn run(repo: &Path) -> Result<()> {
 
 /// The last migration, where git shows that the team goes on editing each one for a long while.
 fn file_that_is_appended_to(database: &Database, files: &dyn Files, repo: &Path) -> Option<String> {
-    const MANY_COMMITS: usize = 4;
+    const MANY_COMMITS: usize = 3;
     let history = database.history(files).ok()?;
     let recent = history.iter().rev().filter(|file| !file.is_repeatable && file.lines.is_none()).take(5);
     let is_much_edited = |file: &&MigrationFile| {
         log::last_commits(repo, &[&file.path], MANY_COMMITS).is_ok_and(|commits| commits.len() == MANY_COMMITS)
     };
-    (recent.clone().filter(is_much_edited).count() >= 2).then(|| recent.map(|file| file.path.clone()).next())?
+    (recent.clone().filter(is_much_edited).count() >= 3).then(|| recent.map(|file| file.path.clone()).next())?
 }
 
 fn what_remains(start: &Start) -> String {

@@ -1,5 +1,7 @@
 //! Tells SQL for another database product by its path, its tool's settings or its words.
 
+use regex::regex;
+
 use super::files::Files;
 use super::path::{ancestors, file_name, is_sql, join, parent};
 use super::tools;
@@ -82,11 +84,19 @@ pub fn foreign_directory(files: &dyn Files, directory: &str) -> Option<Foreign> 
     }
     let mut ups = files.under(directory).filter(|path| is_sql(path) && !path.contains("down.")).peekable();
     let first = *ups.peek()?;
-    let Some(named) = product_in_path(&join(directory, file_name(first))) else {
-        return certain(product_in_words(&words(files, first))?);
-    };
     let words: Vec<Token> = ups.take(SAMPLES).flat_map(|path| words(files, path)).collect();
+    let named = product_in_path(&join(directory, file_name(first))).or_else(|| product_of_crate(files, directory));
+    let Some(named) = named else { return certain(product_in_words(&self::words(files, first))?) };
     weigh_name(files, directory, named, &words)
+}
+
+/// sqlx and Diesel serve several products, and a crate names its own among their features.
+fn product_of_crate(files: &dyn Files, directory: &str) -> Option<&'static str> {
+    let manifest = ancestors(directory).find_map(|above| files.sample(&join(above, "Cargo.toml")))?;
+    if manifest.contains("postgres") {
+        return None;
+    }
+    product_named(&regex!(r#"(?m)^(?:sqlx|diesel)\s*=\s*\{[^}]*"(sqlite|mysql)""#).captures(&manifest)?[1])
 }
 
 /// For a file that is in no history.
@@ -133,6 +143,7 @@ fn product_in_words(words: &[Token]) -> Option<&'static str> {
         "auto_increment" if token::starts_with(run, "not null") || token::starts_with(run, "primary key") => {
             Some("MySQL")
         }
+        "(" if run[1].is("strftime") => Some("SQLite"),
         "(" if run[1].is("varchar2") => Some("Oracle"),
         _ => None,
     })

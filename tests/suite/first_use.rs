@@ -182,3 +182,17 @@ fn terns_templates_include_files_and_choose_between_branches() {
     let statement = &report.is("fail drops-data").statements()[0];
     assert_eq!((&statement["path"], &statement["line"]), (&"db/shared/drop.sql".into(), &2.into()));
 }
+
+#[test]
+fn init_gives_a_history_the_queries_of_a_dump_that_no_server_loads() {
+    let sqlc = "version: '2'\nsql: [{ engine: postgresql, schema: db/schema.sql, queries: q.sql }]";
+    let repo = Repo::empty()
+        .with("db/migrations/1_t.sql", TABLE)
+        .with("db/schema.sql", "CREATE TABLE t (a int DEFAULT nextval('s'), b int);")
+        .with("sqlc.yaml", sqlc)
+        .with("q.sql", "-- name: One :one\nSELECT b FROM t LIMIT 1;")
+        .with("client/Cargo.toml", "[dependencies]\nsqlx = { workspace = true, features = [\"sqlite\"] }")
+        .with("client/migrations/1_a.sql", "CREATE TABLE a (id blob);");
+    assert_has(&repo.run(&["init"]).out, &["with 1 database", "db/migrations replays whole"]);
+    repo.review(&["q.sql"]).is("pass");
+}

@@ -145,7 +145,8 @@ fn liquibase() {
 #[test]
 fn supabase() {
     let write = |repo: &Repo, files: Migrations| write_each(repo, "supabase/migrations", files, str::to_owned);
-    let apply = |repo: &Repo, url: &str| run(repo, &node_tool(".bin/supabase"), &["migration", "up", "--yes", "--db-url", url]);
+    let apply =
+        |repo: &Repo, url: &str| run(repo, &node_tool(".bin/supabase"), &["migration", "up", "--yes", "--db-url", url]);
     let among_others = format!("SELECT 1;\n{BUILD}");
     let cases: &[(Migrations, bool)] = &[
         (&[("2_a", MAKE), ("10_b", USE)], false),

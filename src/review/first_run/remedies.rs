@@ -1,11 +1,9 @@
-//! `init`: replays a repository's history, and finds the settings under which it does.
+//! Replays one history, and finds the settings under which it does.
 
 use std::collections::BTreeSet;
 
 use regex::regex;
 
-use super::plan::Schema;
-use super::{Machine, Request, baseline};
 use crate::card::name::{last_part, quote_unless_plain};
 use crate::error::{Result, ResultExt};
 use crate::observation::Gap;
@@ -14,61 +12,24 @@ use crate::project::files::Files;
 use crate::project::init::{Pin, Remedy, Start, shown_version};
 use crate::project::path::{extension, file_name, is_sql, is_test_like, is_under, parent};
 use crate::project::{Database, Project, is_dump};
+use crate::review::plan::Schema;
+use crate::review::{Machine, Request, baseline};
 
 /// Each costs a replay.
 const MOST_TRIES: usize = 10;
 /// With more, a list of names says less than `true`.
 const MOST_NAMED_GAPS: usize = 8;
 
-/// Also gives the directories that look like a history and are none.
-pub fn starts_for(project: &Project, files: &dyn Files, machine: Machine) -> Result<(Vec<Start>, Vec<String>)> {
-    let start = |database| start_for(project, database, files, machine);
-    let all = project.databases.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let hosts: Vec<Option<usize>> = all.iter().map(|start| host_of(start, &all)).collect();
-    let mut starts: Vec<Option<Start>> = all.into_iter().map(Some).collect();
-    let mut scripts = Vec::new();
-    for (position, host) in hosts.into_iter().enumerate() {
-        let Some(host) = host else { continue };
-        let Some(guest) = starts[position].take() else { continue };
-        let directory = guest.database.name().to_owned();
-        if let Some(host) = &mut starts[host]
-            && host.database.tool.name == guest.database.tool.name
-        {
-            let mut joined = host.database.clone();
-            joined.config.more_migrations =
-                List::Many([&joined.config.more_migrations[..], std::slice::from_ref(&directory)].concat());
-            if replay(project, &joined, files, machine)?.gaps.len() <= host.remaining.len() {
-                host.database = joined;
-                continue;
-            }
-        }
-        scripts.push(directory);
-    }
-    Ok((starts.into_iter().flatten().collect(), scripts))
-}
-
-/// A directory runs on another history's database if it misses a table of that one, or prepares a container for it.
-fn host_of(guest: &Start, all: &[Start]) -> Option<usize> {
-    guest.database.config.migrations.as_ref()?;
-    let missed = guest.remaining.first().and_then(missing_relation);
-    let has_what_is_missed =
-        |host: &Start| missed.is_some_and(|name| host.tables.contains(name.rsplit('.').next().unwrap_or(name)));
-    all.iter().position(|host| {
-        let is_larger = host.tables.len() > guest.tables.len() && host.database.config.migrations.is_some();
-        is_larger && (has_what_is_missed(host) || prepares_a_container(guest.database.name()))
-    })
-}
-
-fn missing_relation(gap: &Gap) -> Option<&str> {
+pub fn missing_relation(gap: &Gap) -> Option<&str> {
     Some(regex!(r#"^relation "(.+)" does not exist"#).captures(&gap.cause)?.get(1)?.as_str())
 }
 
 /// PostgreSQL's image runs `docker-entrypoint-initdb.d` once, before any migration.
-fn prepares_a_container(directory: &str) -> bool {
+pub fn prepares_a_container(directory: &str) -> bool {
     file_name(directory).contains("initdb")
 }
 
-fn start_for(project: &Project, database: &Database, files: &dyn Files, machine: Machine) -> Result<Start> {
+pub fn start_for(project: &Project, database: &Database, files: &dyn Files, machine: Machine) -> Result<Start> {
     let version = shown_version(files, database);
     let replay = |database: &Database| replay(project, database, files, machine);
     let mut start = Start {
@@ -118,14 +79,14 @@ fn start_for(project: &Project, database: &Database, files: &dyn Files, machine:
     Ok(Start { remaining: best.gaps, tables: best.tables, ..start })
 }
 
-struct Replayed {
-    gaps: Vec<Gap>,
+pub struct Replayed {
+    pub gaps: Vec<Gap>,
     /// Without their schemas.
     tables: BTreeSet<String>,
 }
 
 /// Whatever keeps a history from being read or replayed counts as one gap.
-fn replay(project: &Project, database: &Database, files: &dyn Files, machine: Machine) -> Result<Replayed> {
+pub fn replay(project: &Project, database: &Database, files: &dyn Files, machine: Machine) -> Result<Replayed> {
     let unchanged = BTreeSet::new();
     let request = Request::of_paths(files, &unchanged, machine);
     let schema = database.history(files).and_then(|history| Schema::read(&request, project, database, history, None));
@@ -164,10 +125,12 @@ fn ideas(database: &Database, gaps: &[Gap], files: &dyn Files) -> Vec<Vec<Remedy
     let near = || files.paths().iter().filter(is_near);
     let prepares =
         |path: &&String| regex!(r"(?i)^(after_?reset|bootstrap|init|setup|extensions|roles)").is_match(file_name(path));
-    let for_a_container = files
-        .paths()
-        .iter()
-        .filter(|path| is_sql(path) && prepares_a_container(parent(path)) && !is_under(path, database.name()));
+    let for_a_container = files.paths().iter().filter(|path| {
+        is_sql(path)
+            && prepares_a_container(parent(path))
+            && !is_under(path, database.name())
+            && database.config.schema.is_empty()
+    });
     let scripts = near().filter(prepares).chain(for_a_container);
     let mut items: Vec<(String, &Gap)> = scripts.map(|path| (path.clone(), first)).collect();
     for gap in gaps {
@@ -196,13 +159,15 @@ fn bookkeeping_in_another_schema(database: &Database, gap: &Gap) -> Option<Strin
     Some(format!("CREATE TABLE {}.{table} {columns}", quote_unless_plain(schema)))
 }
 
-/// A condition is false, a prefix is empty and a schema is the usual one. Anything else is taken for the name of a role, which is then stubbed.
+/// A condition is false, a prefix is empty, an amount is 1 and a schema is the usual one. Anything else is taken for the name of a role, which is then stubbed.
 fn likely_value(placeholder: &str) -> String {
     let name = placeholder.to_lowercase();
     if name.starts_with("if ") {
         "false".into()
     } else if name.contains("prefix") {
         String::new()
+    } else if regex!(r"^(max|min)|(count|days|limit|rows|seconds|size)$").is_match(&name) {
+        "1".into()
     } else if name.contains("schema") || name.contains("namespace") {
         "public".into()
     } else {
