@@ -7,6 +7,8 @@ mod support;
 
 #[path = "compare/estimates.rs"]
 mod estimates;
+#[path = "compare/stalls.rs"]
+mod stalls;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -52,6 +54,14 @@ fn review(repo: &Repo, path: &str, is_cached: bool) -> f64 {
         count += 1;
         run(&if is_cached { "warm".into() } else { format!("cold{count}") });
     })
+}
+
+/// A line of the kernel's status of a process, such as `VmRSS:`.
+fn megabytes(process: u32, label: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<f64>().ok());
+    kilobytes.unwrap() / 1024.0
 }
 
 fn report(work: &str, ours: f64, other: f64, target: &str) {
@@ -253,18 +263,13 @@ fn growth() {
 
 fn service() {
     let app = App::start(&[("SQLVOUCH_POSTGRES_BIN", &setting("POSTGRES_BIN"))]);
-    let megabytes = || {
+    let when_idle = || {
         app.settle();
-        let status = std::fs::read_to_string(format!("/proc/{}/status", app.process.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok())
-            .unwrap()
-            / 1024.0
+        megabytes(app.process.id(), "VmRSS:")
     };
     let names: Vec<String> = (0..400).map(|number| format!("m/{number}_t.sql")).collect();
     let texts: Vec<String> = (0..400).map(|number| format!("CREATE TYPE t{number} AS ();")).collect();
-    let mut sizes = vec![megabytes()];
+    let mut sizes = vec![when_idle()];
     let pull = app
         .install(
             "acme/long",
@@ -284,7 +289,7 @@ fn service() {
         if count == 1 {
             webhooks(&app);
         }
-        sizes.push(megabytes());
+        sizes.push(when_idle());
     }
     println!("Megabytes of the idle service, at its start and after each 100 reviews: {sizes:.0?}");
 }
@@ -317,7 +322,7 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("history", history),
         ("statements", statements),
         ("queries", queries),
@@ -325,6 +330,7 @@ fn main() {
         ("estimates", estimates::run),
         ("growth", growth),
         ("service", service),
+        ("stalls", stalls::run),
     ];
     groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, group)| group());
 }

@@ -25,7 +25,7 @@ spec:
             - { name: SQLVOUCH_STORE, valueFrom: { secretKeyRef: { name: sqlvouch, key: SQLVOUCH_STORE } } }
           ports: [{ name: http, containerPort: 3000 }]
           livenessProbe: { httpGet: { path: /healthz, port: http } }
-          readinessProbe: { httpGet: { path: /readyz, port: http } }
+          readinessProbe: { httpGet: { path: /readyz, port: http }, timeoutSeconds: 5 }
           resources: { requests: { cpu: "1", memory: 1Gi }, limits: { memory: 5Gi } }
           securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
           volumeMounts:

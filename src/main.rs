@@ -29,7 +29,7 @@ fn main() -> ExitCode {
         _ => cli::run(),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        cli::warn(&format!("error: {error:#}"));
         ExitCode::from(cli::ERROR)
     })
 }

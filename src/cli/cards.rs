@@ -56,7 +56,7 @@ pub fn run(command: CardCommand) -> Result<()> {
             let (card, gaps) =
                 environment::on_this_machine(|machine| Ok(review::export_card(&files, database.as_deref(), machine)?))?;
             for gap in gaps {
-                eprintln!("warning: the card lacks an accepted gap: {}: {}", gap.path, gap.cause);
+                super::warn(&format!("warning: the card lacks an accepted gap: {}: {}", gap.path, gap.cause));
             }
             (card, format)
         }

@@ -101,9 +101,9 @@ fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Resul
         review.not_reviewed.push(Unreviewed { path: path.clone(), reason, effect: Effect::None });
     }
     if review.is_empty() {
-        eprintln!(
+        super::warn(&format!(
             "note: There is nothing to review against {base}. For what is already there, use --base or `sqlvouch backtest`."
-        );
+        ));
     }
     Ok(review.concluded())
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
 
 use crate::model::{Endpoint, Model};
@@ -30,16 +30,17 @@ pub fn engines() -> Result<Engines> {
 
 pub fn endpoint() -> Result<Option<Endpoint>> {
     let Some(url) = setting("MODEL_URL") else { return Ok(None) };
-    ensure!(
-        url.starts_with("http://") || url.starts_with("https://"),
-        "SQLVOUCH_MODEL_URL must start with http:// or https://"
-    );
+    let url = reqwest::Url::parse(&url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let mut url = url.context("SQLVOUCH_MODEL_URL must start with http:// or https://")?;
+    // A query, such as Azure's `api-version`, stays at the end.
+    url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
     Ok(Some(Endpoint {
         url,
         name: setting("MODEL_NAME").context("SQLVOUCH_MODEL_NAME must be set along with SQLVOUCH_MODEL_URL")?,
         key: setting("MODEL_KEY").map(|key| key.trim().into()),
         timeout: Duration::from_secs(parsed("MODEL_TIMEOUT", 30, "a number of seconds")?),
         most_calls: parsed("MODEL_MAX_CALLS", 100, "a number")?,
+        most_tokens: parsed("MODEL_MAX_TOKENS", 8192, "a number")?,
     }))
 }
 

@@ -31,14 +31,11 @@ pub fn run(Arguments { change, dry_run }: &Arguments) -> Result<ExitCode> {
     let mut review = change.review(&InMemory::default(), None)?;
     let fixes = not_on_the_base_branch(std::mem::take(&mut review.fixes), &root, change.base.as_deref())?;
     if fixes.is_empty() {
-        eprintln!(
-            "{}",
-            if review.verdict == Verdict::Pass {
-                "There is nothing to fix."
-            } else {
-                "No fix was written. The manual's page on fixes lists where there is none."
-            }
-        );
+        super::warn(if review.verdict == Verdict::Pass {
+            "There is nothing to fix."
+        } else {
+            "No fix was written. The manual's page on fixes lists where there is none."
+        });
     } else {
         let edits = fixes.iter().flat_map(|fix| &fix.edits).map(|edit| (edit.path.clone(), edit.text.clone()));
         review = change.review(&edits.collect(), None)?;
@@ -48,7 +45,7 @@ pub fn run(Arguments { change, dry_run }: &Arguments) -> Result<ExitCode> {
     }
     // With `--dry-run`, standard output is a patch and nothing else.
     if *dry_run {
-        eprintln!("With that, the review says: {}.", headline(&review));
+        super::warn(&format!("With that, the review says: {}.", headline(&review)));
     } else {
         print(&report::text::render(&review))?;
     }
@@ -61,7 +58,7 @@ fn not_on_the_base_branch(mut fixes: Vec<Fix>, root: &Path, base: Option<&str>) 
     let Ok(checkout) = (if base.is_some() { Ok(checkout?) } else { checkout.readable()? }) else { return Ok(fixes) };
     for fix in fixes.extract_if(.., |fix| checkout.tip.paths().contains(&fix.replaces)) {
         let (path, base) = (one_line(&fix.replaces), one_line(&checkout.base.name));
-        eprintln!("{path} is left alone: it is on the base branch, {base}, and may have been applied.");
+        super::warn(&format!("{path} is left alone: it is on the base branch, {base}, and may have been applied."));
     }
     Ok(fixes)
 }
@@ -86,7 +83,7 @@ fn apply(fix: &Fix, root: &Path, dry_run: bool) -> Result<()> {
         }
     }
     for caution in fix.cautions.iter().map(|caution| format!("note: {}", one_line(caution))) {
-        if dry_run { eprintln!("{caution}") } else { print(&caution)? }
+        if dry_run { super::warn(&caution) } else { print(&caution)? }
     }
     Ok(())
 }

@@ -152,6 +152,11 @@ fn print(text: &str) -> Result<()> {
     }
 }
 
+/// For standard error.
+pub fn warn(text: &str) {
+    eprintln!("{}", crate::report::escape::lines(text));
+}
+
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }

@@ -15,6 +15,7 @@ const ANNOTATIONS_PER_REQUEST: usize = 50;
 pub struct CheckRun {
     pub id: CheckRunId,
     status: String,
+    pub conclusion: Option<String>,
     external_id: Option<String>,
     app: Option<Owner>,
     output: Option<Output>,
@@ -44,11 +45,22 @@ impl CheckRun {
     pub fn is_completed(&self) -> bool {
         self.status == "completed"
     }
+
+    pub fn is_for(&self, external_id: &str) -> bool {
+        self.external_id.as_deref() == Some(external_id)
+    }
 }
 
 impl Repository {
-    /// Oldest first.
+    /// Those of one pull request or merge group, oldest first.
     pub async fn own_checks(&self, head_sha: &str, external_id: &str) -> Result<Vec<CheckRun>> {
+        let mut runs = self.checks_on(head_sha).await?;
+        runs.retain(|run| run.is_for(external_id));
+        Ok(runs)
+    }
+
+    /// Ours, oldest first.
+    pub async fn checks_on(&self, head_sha: &str) -> Result<Vec<CheckRun>> {
         #[derive(Deserialize)]
         struct Listed {
             check_runs: Vec<CheckRun>,
@@ -59,9 +71,7 @@ impl Repository {
             url_path(head_sha)
         );
         let mut runs = self.client.get::<Listed>(&path).await?.check_runs;
-        runs.retain(|run| {
-            run.external_id.as_deref() == Some(external_id) && run.app.as_ref().is_none_or(|app| app.id == self.app.id)
-        });
+        runs.retain(|run| run.app.as_ref().is_none_or(|app| app.id == self.app.id));
         runs.sort_by_key(|run| run.id.0);
         Ok(runs)
     }

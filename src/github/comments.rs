@@ -72,8 +72,19 @@ impl Repository {
         Ok(own)
     }
 
-    /// Leaves one comment with this body, given those that `own_comments` found.
-    pub async fn set_comment(&self, number: PullNumber, existing: &[Comment], body: &str) -> Result<()> {
+    /// Leaves one comment with this body, given those that `own_comments` found. Returns whether GitHub took it: a locked
+    /// conversation takes none, and the check must still have its verdict.
+    pub async fn set_comment(&self, number: PullNumber, existing: &[Comment], body: &str) -> Result<bool> {
+        match self.write_comment(number, existing, body).await {
+            Err(error) if error.status() == Some(403) => {
+                tracing::warn!(error = format!("{error:#}"), "cannot comment");
+                Ok(false)
+            }
+            other => other.map(|()| true),
+        }
+    }
+
+    async fn write_comment(&self, number: PullNumber, existing: &[Comment], body: &str) -> Result<()> {
         let path = |comment: &Comment| format!("{}/issues/comments/{}", self.path, comment.id);
         let Some((kept, extra)) = existing.split_first() else {
             return self

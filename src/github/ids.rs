@@ -15,3 +15,8 @@ macro_rules! ids {
 }
 
 ids!(InstallationId, RepositoryId, PullNumber, CommentId, CheckRunId);
+
+impl PullNumber {
+    /// What the store writes where there is no pull request.
+    pub const NONE: Self = Self(0);
+}

@@ -5,6 +5,8 @@ mod client;
 mod comments;
 mod error;
 pub mod ids;
+mod listing;
+mod objects;
 mod tree;
 
 use std::collections::HashMap;
@@ -23,6 +25,8 @@ use client::Client;
 pub use comments::FileComment;
 pub use error::{Error, Result};
 use ids::{CommentId, InstallationId, PullNumber};
+pub use listing::Listing;
+pub use objects::Objects;
 pub use tree::Tree;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -75,6 +79,8 @@ pub struct Delivery {
     pub id: u64,
     pub guid: String,
     pub status_code: u16,
+    pub event: Option<String>,
+    pub action: Option<String>,
     pub delivered_at: chrono::DateTime<chrono::Utc>,
 }
 

@@ -16,7 +16,6 @@ use crate::sql::sha256;
 const ATTEMPTS: u32 = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_REPLY: usize = 1 << 20;
-const MOST_TOKENS: u32 = 700;
 /// What some endpoints refuse, in the order in which it is given up.
 const OPTIONAL: [(&str, &[&str]); 5] = [
     ("temperature", &["temperature"]),
@@ -29,11 +28,14 @@ const OPTIONAL: [(&str, &[&str]); 5] = [
 /// Set by the operator, never by a repository.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub url: String,
+    /// That of `/chat/completions`.
+    pub url: reqwest::Url,
     pub name: String,
     pub key: Option<SecretString>,
     pub timeout: Duration,
     pub most_calls: usize,
+    /// For one reply, with what a model thinks before it answers.
+    pub most_tokens: u32,
 }
 
 /// Why there is no answer. None of these holds a word that the endpoint sent.
@@ -43,6 +45,7 @@ pub enum Trouble {
     TimedOut,
     Status(u16),
     Unusable,
+    Cut,
     TooLong,
     CapReached,
 }
@@ -84,6 +87,9 @@ impl fmt::Display for Trouble {
             Self::Status(429) => formatter.write_str("the endpoint is rate-limiting us (HTTP 429)"),
             Self::Status(status) => write!(formatter, "the endpoint answered with HTTP {status}"),
             Self::Unusable => formatter.write_str("the reply was not of the form that was asked for"),
+            Self::Cut => {
+                formatter.write_str("the reply was cut at its limit of tokens; raise SQLVOUCH_MODEL_MAX_TOKENS")
+            }
             Self::TooLong => formatter.write_str("the statement is too long for a prompt"),
             Self::CapReached => formatter.write_str("this review has made as many model calls as it may"),
         }
@@ -97,7 +103,7 @@ impl Model {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let builder = reqwest::Client::builder().timeout(endpoint.timeout).redirect(reqwest::redirect::Policy::none());
         // Plain HTTP must work on a machine that has no certificates.
-        let builder = if endpoint.url.starts_with("http://") { builder.tls_certs_only([]) } else { builder };
+        let builder = if endpoint.url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
         let http = builder.build().context("cannot make the model's HTTP client")?;
         Ok(Self {
             endpoint,
@@ -132,8 +138,9 @@ impl Model {
     ) -> Result<T, Trouble> {
         let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": data }]);
         let path = self.cache.as_ref().map(|directory| {
-            directory
-                .join(sha256(&json!([self.endpoint.url, self.endpoint.name, messages, schema, repeat]).to_string()))
+            directory.join(sha256(
+                &json!([self.endpoint.url.as_str(), self.endpoint.name, messages, schema, repeat]).to_string(),
+            ))
         });
         let cached = path
             .as_ref()
@@ -167,7 +174,7 @@ impl Model {
         loop {
             let response = self.runtime.block_on(self.post(self.body(messages, schema)));
             let (trouble, wait) = match &response {
-                Ok(Response { status: 200, body, .. }) => return Ok(self.content(body).unwrap_or_default()),
+                Ok(Response { status: 200, body, .. }) => return self.content(body),
                 Ok(Response { status: 400 | 422, body, .. }) if self.give_up_option(body) => continue,
                 Ok(Response { status: status @ (400 | 413 | 422), .. }) => return Err(Trouble::Status(*status)),
                 Ok(Response { status, retry_after, body }) => {
@@ -202,7 +209,7 @@ impl Model {
             body[option] = json!(0);
         }
         if let Some(option) = first_kept(&["max_tokens", "max_completion_tokens"]) {
-            body[option] = json!(MOST_TOKENS);
+            body[option] = json!(self.endpoint.most_tokens);
         }
         match first_kept(&["json_schema", "json_object"]).zip(schema) {
             Some(("json_schema", schema)) => {
@@ -224,8 +231,7 @@ impl Model {
 
     async fn post(&self, body: Value) -> Result<Response, Trouble> {
         let trouble = |error: reqwest::Error| if error.is_timeout() { Trouble::TimedOut } else { Trouble::Unreachable };
-        let mut request =
-            self.http.post(format!("{}/chat/completions", self.endpoint.url.trim_end_matches('/'))).json(&body);
+        let mut request = self.http.post(self.endpoint.url.clone()).json(&body);
         if let Some(key) = &self.endpoint.key {
             request = request.bearer_auth(key.expose_secret());
         }
@@ -249,9 +255,12 @@ impl Model {
     }
 
     /// An endpoint may echo the key, and replies are stored.
-    fn content(&self, body: &str) -> Option<String> {
-        let body: Value = serde_json::from_str(body).ok()?;
-        let content = body["choices"][0]["message"]["content"].as_str()?;
-        Some(self.endpoint.key.as_ref().map_or(content.to_owned(), |key| content.replace(key.expose_secret(), "[key]")))
+    fn content(&self, body: &str) -> Result<String, Trouble> {
+        let choice = &serde_json::from_str::<Value>(body).unwrap_or_default()["choices"][0];
+        if choice["finish_reason"] == "length" {
+            return Err(Trouble::Cut);
+        }
+        let content = choice["message"]["content"].as_str().unwrap_or_default();
+        Ok(self.endpoint.key.as_ref().map_or(content.to_owned(), |key| content.replace(key.expose_secret(), "[key]")))
     }
 }

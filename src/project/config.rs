@@ -221,6 +221,15 @@ impl Config {
 
 impl DatabaseConfig {
     /// The places that the schema comes from.
+    /// The paths and patterns that it names. Items of `setup` that are SQL come along, and match no file.
+    pub fn places(&self) -> impl Iterator<Item = &String> {
+        self.roots()
+            .chain(&self.facts)
+            .chain(self.queries.iter())
+            .chain(self.query_schema.iter())
+            .chain(self.setup.iter())
+    }
+
     pub fn roots(&self) -> impl Iterator<Item = &String> {
         self.migrations.iter().chain(self.schema.iter()).chain(&self.card).chain(self.more_migrations.iter())
     }

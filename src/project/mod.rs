@@ -183,6 +183,17 @@ impl Project {
         Ok(foreign.map(Exemption::Foreign))
     }
 
+    /// Whether a file can change what a review finds: SQL, a tool's own files, the configuration or the facts.
+    pub fn rests_on(&self, path: &str) -> bool {
+        let is_own = |database: &Database| {
+            database.facts_file() == path || database.config.roots().any(|root| is_under(path, root))
+        };
+        may_hold_sql(path)
+            || [config::FILE, config::FACTS_FILE].contains(&path)
+            || file_name(path).starts_with("sqlc.")
+            || self.databases.iter().any(is_own)
+    }
+
     /// Another product's directory may lie inside a database's own.
     fn belongs_to(&self, database: &Database, path: &str) -> bool {
         let is_in_foreign_part = |root: &String| {
@@ -298,4 +309,9 @@ pub fn is_dump(path: &str) -> bool {
 /// The directories of migrations, as far as they show without the configuration.
 pub fn evident_histories(files: &dyn Files) -> Vec<String> {
     discover::databases(files).databases.into_iter().filter_map(|database| database.migrations).collect()
+}
+
+/// Whether a file is SQL, or may be a migration in another language.
+pub fn may_hold_sql(path: &str) -> bool {
+    is_sql(path) || code::may_be_migration(path)
 }

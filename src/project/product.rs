@@ -9,7 +9,7 @@ use crate::sql::token::{self, Token};
 
 const POSTGRES: [&str; 3] = ["postgres", "postgresql", "pg"];
 /// Services are called this too, whatever their database.
-const ORDINARY_WORDS: [&str; 4] = ["Oracle", "Cassandra", "Snowflake", "Spanner"];
+const ORDINARY_WORDS: [&str; 5] = ["H2", "Oracle", "Cassandra", "Snowflake", "Spanner"];
 /// How many of a directory's files are read.
 const SAMPLES: usize = 3;
 
@@ -23,10 +23,9 @@ pub struct Foreign {
     pub is_certain: bool,
 }
 
-const PRODUCTS: [(&str, &str); 18] = [
+const PRODUCTS: [(&str, &str); 17] = [
     ("h2", "H2"),
     ("hsqldb", "HSQLDB"),
-    ("db2", "Db2"),
     ("tidb", "TiDB"),
     ("clickhouse", "ClickHouse"),
     ("mysql", "MySQL"),

@@ -3,6 +3,7 @@
 //! Each public method of `Sandbox` fails with `Error::Machine` if the machine got in its way. What a statement does to
 //! the engine is no error: it is in that statement's observation.
 
+pub mod abandon;
 mod activity;
 mod awkward;
 mod cache;
@@ -103,6 +104,11 @@ fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) {
 /// A copy that does not start is passed over. If the machine is to blame, the fresh start that follows says so.
 fn resume_session(setup: Setup, key: &str) -> Option<Session> {
     Session::resume(setup.engine, setup.cache?.find(setup.engine, key)?).ok()
+}
+
+/// Starts an engine, sets it up and ends it.
+pub fn try_engine(kind: &EngineKind) -> Result<()> {
+    Session::start(kind, &catalog::set_up()).map(drop).map_err(Error::machine)
 }
 
 impl Sandbox {

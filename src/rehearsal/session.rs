@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
@@ -13,7 +13,7 @@ use tokio_postgres::error::{DbError, ErrorPosition};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::engine::{ADMINISTRATOR, Engine, EngineKind};
-use super::stand_ins;
+use super::{abandon, stand_ins};
 use crate::card::name;
 use crate::error::Error;
 use crate::observation::{ServerError, SqlState};
@@ -134,6 +134,7 @@ impl Session {
     }
 
     fn open(kind: &EngineKind, copy: Option<PathBuf>, user: &str) -> Result<Self> {
+        ensure!(!abandon::has_happened(), abandon::REASON);
         let engine = Engine::start(kind, copy)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let notices = Arc::default();
@@ -206,7 +207,15 @@ impl Session {
         } else if self.started.elapsed() > LIFETIME {
             return Err(self.lose(format!("the review ran for more than {} minutes", LIFETIME.as_secs() / 60)));
         }
-        match self.runtime.block_on(async { tokio::time::timeout(deadline, request(&self.client)).await }) {
+        let answer = self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                () = abandon::happens() => None,
+                answer = tokio::time::timeout(deadline, request(&self.client)) => Some(answer),
+            }
+        });
+        let Some(answer) = answer else { return Err(self.lose_to_the_machine(abandon::REASON.into())) };
+        match answer {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) => Err(self.sort_out(error.as_db_error())),
             Err(_) if deadline == DRAFT_DEADLINE => {

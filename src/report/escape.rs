@@ -27,6 +27,11 @@ pub fn one_line(text: &str) -> String {
     text.replace(is_special, " ")
 }
 
+/// For a message on a terminal, which may quote a file or a path.
+pub fn lines(text: &str) -> String {
+    text.lines().map(one_line).collect::<Vec<_>>().join("\n")
+}
+
 fn inline(text: &str) -> String {
     let mut escaped = String::new();
     for (index, part) in one_line(text).split('`').enumerate() {

@@ -1,4 +1,4 @@
-//! What the accepted commands on a pull request add up to: its assumed facts and its overrides.
+//! What the accepted commands on a pull request add up to: its assumed facts.
 
 use super::command::{self, Command};
 use crate::card::name;
@@ -9,15 +9,7 @@ use crate::store::{CommandState, StoredCommand};
 #[derive(Default)]
 pub struct Declarations {
     pub facts: Vec<Fact>,
-    /// The digest of the SQL that each is for, and who said it and why.
-    overrides: Vec<(String, String)>,
     pub notes: Vec<String>,
-}
-
-impl Declarations {
-    pub fn override_of(&self, sql_digest: &str) -> Option<String> {
-        self.overrides.iter().rfind(|(digest, _)| digest == sql_digest).map(|(_, by)| by.clone())
-    }
 }
 
 pub fn origin(stored: &StoredCommand) -> String {
@@ -49,9 +41,6 @@ pub fn declarations(commands: &[StoredCommand], ignored: Option<&str>) -> Declar
                 declared.facts.push(fact);
             }
             Ok(Command::Forget(kind, object)) => declared.facts.retain(|fact| !is_about(fact, kind, &object)),
-            Ok(Command::Override(reason)) => declared
-                .overrides
-                .push((stored.sql_digest.clone(), format!("{}: {}", code(origin(stored)), code(reason)))),
             _ => {}
         }
     }

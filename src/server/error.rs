@@ -6,6 +6,8 @@ use crate::github;
 pub enum JobError {
     #[error("the lease has passed to another worker")]
     LeaseLost,
+    #[error("the worker is needed for another installation")]
+    MadeWay,
     #[error(transparent)]
     GitHub(#[from] github::Error),
     /// The machine's fault, or ours.

@@ -13,7 +13,10 @@ pub enum Event {
     Uninstalled(InstallationId),
     RepositoriesRemoved(InstallationId, Vec<RepositoryId>),
     /// A pull request or a merge group has something new to review.
-    Changed(Target),
+    /// With the commit that the payload names, or nothing.
+    Changed(Target, String),
+    /// With the name of the branch.
+    Pushed(Origin, String),
     Commanded(Target, Vec<StoredCommand>),
     /// Someone has pressed "Re-run".
     CheckRequestedAgain(Origin, Check),
@@ -63,8 +66,26 @@ struct InstallationPayload {
 #[derive(Deserialize)]
 struct PullRequestPayload {
     number: Option<PullNumber>,
-    pull_request: Option<Numbered>,
+    pull_request: Option<Pull>,
     changes: Option<Changes>,
+}
+
+#[derive(Deserialize)]
+struct Pull {
+    number: PullNumber,
+    head: Option<Head>,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    #[serde(default)]
+    sha: String,
+}
+
+#[derive(Deserialize)]
+struct PushPayload {
+    #[serde(rename = "ref")]
+    reference: String,
 }
 
 #[derive(Deserialize)]
@@ -117,16 +138,44 @@ struct Action {
     action: Option<String>,
 }
 
+/// The events and actions that mean something to us.
+pub enum EventKind {
+    Uninstall,
+    RemovalOfRepositories,
+    PullRequest,
+    Push,
+    MergeGroup,
+    Comment,
+    RequestForAnotherCheck,
+}
+
+impl EventKind {
+    /// `name` is GitHub's for the event.
+    pub fn of(name: &str, action: &str) -> Option<Self> {
+        Some(match (name, action) {
+            ("installation", "deleted") => Self::Uninstall,
+            ("installation_repositories", "removed") => Self::RemovalOfRepositories,
+            ("pull_request", "opened" | "synchronize" | "reopened" | "ready_for_review" | "closed" | "edited") => {
+                Self::PullRequest
+            }
+            ("push", _) => Self::Push,
+            ("merge_group", "checks_requested") => Self::MergeGroup,
+            ("issue_comment", "created") => Self::Comment,
+            ("check_run" | "check_suite", "rerequested" | "requested_action") => Self::RequestForAnotherCheck,
+            _ => return None,
+        })
+    }
+}
+
 impl Event {
-    /// `name` is GitHub's for the event. `None` for an event or an action that means nothing to us.
+    /// `None` for a delivery that means nothing to us.
     pub fn read(name: &str, payload: &Value) -> serde_json::Result<Option<Self>> {
         let action = Action::deserialize(payload)?.action.unwrap_or_default();
+        let Some(kind) = EventKind::of(name, &action) else { return Ok(None) };
         let target = |subject| Origin::deserialize(payload).map(|origin| origin.target(subject));
-        let event = match (name, action.as_str()) {
-            ("installation", "deleted") => {
-                Self::Uninstalled(InstallationPayload::deserialize(payload)?.installation.id)
-            }
-            ("installation_repositories", "removed") => {
+        let event = match kind {
+            EventKind::Uninstall => Self::Uninstalled(InstallationPayload::deserialize(payload)?.installation.id),
+            EventKind::RemovalOfRepositories => {
                 let InstallationPayload { installation, repositories_removed } =
                     InstallationPayload::deserialize(payload)?;
                 Self::RepositoriesRemoved(
@@ -134,19 +183,29 @@ impl Event {
                     repositories_removed.iter().map(|removed| removed.id).collect(),
                 )
             }
-            ("pull_request", "opened" | "synchronize" | "reopened" | "ready_for_review" | "closed" | "edited") => {
+            EventKind::PullRequest => {
                 let PullRequestPayload { number, pull_request, changes } = PullRequestPayload::deserialize(payload)?;
                 if action == "edited" && changes.is_none_or(|changes| changes.base.is_none()) {
                     return Ok(None);
                 }
-                let number = pull_request.map(|pull| pull.number).or(number).ok_or(Error::missing_field("number"))?;
-                Self::Changed(target(Subject::PullRequest(number))?)
+                let number =
+                    number.or(pull_request.as_ref().map(|pull| pull.number)).ok_or(Error::missing_field("number"))?;
+                let head = pull_request.and_then(|pull| pull.head).map(|head| head.sha);
+                Self::Changed(target(Subject::PullRequest(number))?, head.unwrap_or_default())
             }
-            ("merge_group", "checks_requested") => {
+            EventKind::Push => {
+                let PushPayload { reference } = PushPayload::deserialize(payload)?;
+                let Some(branch) = reference.strip_prefix("refs/heads/") else { return Ok(None) };
+                Self::Pushed(Origin::deserialize(payload)?, branch.to_owned())
+            }
+            EventKind::MergeGroup => {
                 let group = MergeGroupPayload::deserialize(payload)?.merge_group;
-                Self::Changed(target(Subject::MergeGroup(group.commits, pull_request_in(&group.head_ref)))?)
+                Self::Changed(
+                    target(Subject::MergeGroup(group.commits, pull_request_in(&group.head_ref)))?,
+                    String::new(),
+                )
             }
-            ("issue_comment", "created") => {
+            EventKind::Comment => {
                 let CommentPayload { issue, comment } = CommentPayload::deserialize(payload)?;
                 let commands = comment.commands();
                 if issue.pull_request.is_none() || commands.is_empty() {
@@ -155,10 +214,9 @@ impl Event {
                 Self::Commanded(target(Subject::PullRequest(issue.number))?, commands)
             }
             // The check is under the key that has the event's name.
-            ("check_run" | "check_suite", "rerequested" | "requested_action") => {
+            EventKind::RequestForAnotherCheck => {
                 Self::CheckRequestedAgain(Origin::deserialize(payload)?, Check::deserialize(&payload[name])?)
             }
-            _ => return Ok(None),
         };
         Ok(Some(event))
     }
@@ -182,7 +240,9 @@ impl Comment {
             return Vec::new();
         }
         // GitHub gives whole seconds. The end of that second keeps a command after the review that it answers.
-        let written = self.created_at.map_or(i64::MAX, |time| time.timestamp_millis() + 999);
+        let latest =
+            |time: DateTime<Utc>| time.timestamp_millis() + if time.timestamp_subsec_nanos() == 0 { 999 } else { 0 };
+        let written = self.created_at.map_or(i64::MAX, latest);
         let said_at = written.min(store::now());
         let pending = |(position, line)| StoredCommand {
             comment_id: self.id,
@@ -192,6 +252,7 @@ impl Comment {
             said_at,
             state: CommandState::Pending,
             sql_digest: String::new(),
+            objections: String::new(),
         };
         (0..).zip(command::lines_in(&self.body)).map(pending).collect()
     }

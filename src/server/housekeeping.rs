@@ -7,6 +7,8 @@ use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Service;
+use super::event::EventKind;
+use crate::github::Delivery;
 use crate::github::ids::InstallationId;
 use crate::rehearsal::Cache;
 
@@ -41,7 +43,11 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
         .filter(|delivery| (200..300).contains(&delivery.status_code))
         .map(|delivery| &delivery.guid)
         .collect();
-    for delivery in deliveries.iter().rev() {
+    let means_something = |delivery: &&Delivery| {
+        let action = delivery.action.as_deref().unwrap_or_default();
+        delivery.event.as_ref().is_none_or(|name| EventKind::of(name, action).is_some())
+    };
+    for delivery in deliveries.iter().rev().filter(means_something) {
         // One that has failed this often will fail again.
         let attempts = || deliveries.iter().filter(|other| other.guid == delivery.guid).count();
         if settled.insert(&delivery.guid) && attempts() < 4 && !service.store.has_delivery(&delivery.guid).await? {

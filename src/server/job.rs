@@ -1,14 +1,19 @@
 //! One attempt at a job: read the current state, review it, and publish. Any step may be cut off and repeated.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::error::{JobError, Result};
-use super::reviewer::{self, Input};
-use super::{Service, run_commands};
-use crate::github::{CheckRun, Completion, Repository};
+use super::reviewer::{self, Input, Output};
+use super::trees::Trees;
+use super::twins::lets_it_merge;
+use super::{Service, moved_base, run_commands};
+use crate::github::{CheckRun, Completion, Objects, Repository};
 use crate::sql::sha256;
-use crate::store::{CommandState, Job, StoredCommand, Subject, Target};
+use crate::store::{CommandState, Job, OpenPull, StoredCommand, StoredReview, Subject, Target};
+
+/// How often a running review looks whether it is still wanted.
+const WATCH_INTERVAL: Duration = Duration::from_millis(150);
 
 /// The commit that is to be judged, and what it is judged against.
 #[derive(Default)]
@@ -55,7 +60,7 @@ impl<'a> Attempt<'a> {
     pub fn external_id(&self) -> String {
         match self.target.subject {
             Subject::PullRequest(number) => number.to_string(),
-            Subject::MergeGroup(..) => "merge-group".into(),
+            Subject::MergeGroup(..) | Subject::Base(_) => "merge-group".into(),
         }
     }
 
@@ -86,84 +91,143 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn run(&self) -> Result<()> {
-        let store = &self.service.store;
-        let target = self.target;
         let state = self.state().await?;
-        let cancelled = superseded(&state);
-        for head in store.open_checks(target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
-            self.close_checks(head, &cancelled).await?;
+        self.leave_old_commits(&state).await?;
+        if let Subject::PullRequest(number) = self.target.subject {
+            run_commands::pending(self.service, &self.repository, self.target, number, state.author.as_deref()).await?;
         }
-        if let Subject::PullRequest(number) = target.subject {
-            run_commands::pending(self.service, &self.repository, target, number, state.author.as_deref()).await?;
+        if state.is_open {
+            self.review_unless_published(&state).await?;
         }
-        if !state.is_open {
+        self.wake_twins_that_disagree().await
+    }
+
+    /// Ends the checks of commits that are no longer the head, and notes where the pull request is now.
+    pub async fn leave_old_commits(&self, state: &State) -> Result<()> {
+        let store = &self.service.store;
+        for head in store.open_checks(self.target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
+            self.close_checks(head, &superseded(state)).await?;
+        }
+        if self.target.merge_group().is_some() {
             return Ok(());
         }
+        if state.is_open {
+            self.wake_twins_left_behind(Some(&state.head)).await?;
+            return Ok(store.note_open_pull(self.target, &state.head, &state.base).await?);
+        }
+        self.wake_twins_left_behind(None).await?;
+        // It may have been merged, and an App that was registered without the `push` event hears of that only here.
+        self.service.queue(moved_base::work(self.service, self.target, &state.base)).await?;
+        Ok(store.note_closed_pull(self.target).await?)
+    }
 
+    async fn review_unless_published(&self, state: &State) -> Result<()> {
+        let store = &self.service.store;
+        let target = self.target;
         let base = match target.merge_group() {
             Some(group) => group.base_sha.clone(),
             None => self.repository.tip(&state.base).await?,
         };
         let mut commands = store.commands(target).await?;
-        let last = store.last_review(target, i64::MAX).await?;
-        let follows_refusal = commands.last().is_some_and(|command| {
-            command.state == CommandState::Refused
-                && last.as_ref().is_some_and(|last| last.created_at <= command.said_at)
-        });
+        let last_refusal =
+            commands.last().filter(|command| command.state == CommandState::Refused).map(|command| command.said_at);
         commands.retain(bears_on_the_review);
         let places: Vec<_> = commands.iter().map(|command| (command.comment_id.0, command.position)).collect();
         let own_inputs = sha256(&format!("{} {} {places:?}", state.head, state.base));
         let inputs = format!("{own_inputs} {base}");
-        // A refused command starts no review, even though the base branch has moved.
-        let unchanged = if follows_refusal { &own_inputs } else { &inputs };
 
-        let mut checks = self.repository.own_checks(&state.head, &self.external_id()).await?;
-
-        let is_published = last.is_some_and(|last| {
-            last.inputs.starts_with(unchanged)
-                && checks.last().is_some_and(|check| check.id == last.check_run && check.is_completed())
-        });
+        let mut checks = self.repository.checks_on(&state.head).await?;
+        let mut published = None;
+        if let Some(last) = store.last_review(target).await? {
+            // A refused command starts no review. If the base has moved, the job that follows it decides.
+            let follows_refusal =
+                last_refusal.is_some_and(|said_at| last.created_at <= said_at) && !self.job.is_background();
+            let is_current = last.inputs == inputs || follows_refusal && last.inputs.starts_with(&own_inputs);
+            if is_current && self.is_on_show(&last, &checks).await? {
+                published = Some(last);
+            }
+        }
+        checks.retain(|check| check.is_for(&self.external_id()));
         // A completed run cannot be opened again.
         let current = checks.pop_if(|check| !check.is_completed());
         for stray in checks.iter().filter(|check| !check.is_completed()) {
-            self.repository.complete_check(stray, &cancelled, async || self.hold_lease().await).await?;
+            self.repository.complete_check(stray, &superseded(state), async || self.hold_lease().await).await?;
         }
-        if is_published {
+        if let Some(last) = published {
+            if last.inputs != inputs {
+                self.service.queue(moved_base::work(self.service, target, &state.base)).await?;
+            }
+            store.note_shown(&last.id).await?;
+            store.note_conclusion(target, &last.conclusion).await?;
             return Ok(store.note_closed_check(target, &state.head).await?);
         }
         let check = self.open_check(&state.head, current).await?;
-
-        let began = Instant::now();
-        let output = reviewer::review(self.service.clone(), self.input(&state, &base, commands).await?).await?;
-        self.service.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
-        if target.merge_group().is_none() {
-            let now = self.state().await?;
-            if now.head != state.head || now.base != state.base || !now.is_open {
-                return Ok(store.enqueue(target).await?);
-            }
+        match self.review(state, &base, commands).await? {
+            Some(output) => self.publish(&state.head, &check, inputs, &output).await,
+            None => Ok(store.enqueue(target).await?),
         }
-        self.publish(&state.head, &check, inputs, &output).await
     }
 
-    /// The changed files come from the trees, since the lists that GitHub makes of them are cut short.
-    async fn input(&self, state: &State, base: &str, commands: Vec<StoredCommand>) -> Result<Input> {
+    /// Whether the commit's checks show this review, held for the twin that it must be held for and no other.
+    async fn is_on_show(&self, review: &StoredReview, checks: &[CheckRun]) -> Result<bool> {
+        let own = checks.iter().rfind(|check| check.is_for(&self.external_id()));
+        if !own.is_some_and(|check| check.id == review.check_run && check.is_completed()) {
+            return Ok(false);
+        }
+        let twin = self.twin_to_hold_for(&review.head_sha, &review.conclusion).await?;
+        let pulls = self.service.store.open_pulls(self.target).await?;
+        let held_for = pulls.iter().find(|pull| self.is_about(pull)).and_then(OpenPull::held_for);
+        // GitHub goes by the commit's last check, which may be that of a twin.
+        let may_merge = lets_it_merge(&review.conclusion) && twin.is_none();
+        let last = checks.last().and_then(|check| check.conclusion.as_deref());
+        Ok(twin == held_for && last.is_none_or(|conclusion| lets_it_merge(conclusion) == may_merge))
+    }
+
+    /// `None` if the pull request has become another meanwhile.
+    async fn review(&self, state: &State, base: &str, commands: Vec<StoredCommand>) -> Result<Option<Output>> {
+        let store = &self.service.store;
+        let began = Instant::now();
         let cache = self.service.cache(self.target);
+        // From here on, a move of the base branch is compared with what is being reviewed.
+        store.note_base(self.target, base, true).await?;
         let fork = self.repository.merge_base(base, &state.head).await?;
-        let base_tree = Arc::new(self.repository.tree(base, &cache).await?);
-        let head = self.repository.tree(&state.head, &cache).await?;
-        let fork = if fork == base { base_tree.clone() } else { Arc::new(self.repository.tree(&fork, &cache).await?) };
-        let mut changed = head.changed_from(&fork);
-        changed.retain(|path| head.blob_id(path) != base_tree.blob_id(path));
-        Ok(Input {
-            base: base_tree,
-            fork,
-            head,
-            branch: state.base.clone(),
-            changed,
-            commands,
-            author: state.author.clone(),
-            cache,
-        })
+        let trees = Trees::read(&Objects::new(&self.repository, &cache), [base, &fork, &state.head]).await?;
+        let has_sql = trees.has_sql;
+        let input = Input { trees, branch: state.base.clone(), commands, author: state.author.clone(), cache };
+        let output = tokio::select! {
+            output = reviewer::review(self.service.clone(), input) => output?,
+            ended = self.until_superseded(state) => return ended.map(|()| None),
+        };
+        self.service.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
+        if !has_sql && output.review.is_empty() {
+            store.note_base(self.target, base, false).await?;
+        }
+        Ok(if self.is_superseded(state).await? { None } else { Some(output) })
+    }
+
+    async fn is_superseded(&self, state: &State) -> Result<bool> {
+        if self.target.merge_group().is_some() {
+            return Ok(false);
+        }
+        let now = self.state().await?;
+        Ok(now.head != state.head || now.base != state.base || !now.is_open)
+    }
+
+    /// Asks GitHub after each new event for this job. It fails when the worker is needed for another installation.
+    async fn until_superseded(&self, state: &State) -> Result<()> {
+        let store = &self.service.store;
+        let mut seen = Some(self.job.generation);
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            if store.must_make_way(self.job).await? {
+                return Err(JobError::MadeWay);
+            }
+            let generation = store.generation(self.job).await?;
+            if generation != seen && self.is_superseded(state).await? {
+                return Ok(());
+            }
+            seen = generation;
+        }
     }
 
     pub async fn open_check(&self, head: &str, in_progress: Option<CheckRun>) -> Result<CheckRun> {

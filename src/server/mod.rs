@@ -1,6 +1,8 @@
 //! The GitHub App: routes that store jobs, and workers that run them.
 
+mod bodies;
 mod command;
+mod connections;
 mod declarations;
 mod error;
 mod event;
@@ -8,10 +10,15 @@ mod explain;
 mod housekeeping;
 mod job;
 mod metrics;
+mod moved_base;
+mod overrides;
 mod publish;
+mod readiness;
 mod reviewer;
 mod run_commands;
 pub mod setup;
+mod trees;
+mod twins;
 mod webhook;
 mod worker;
 
@@ -22,7 +29,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
@@ -34,10 +41,8 @@ use crate::github::App;
 use crate::github::ids::InstallationId;
 use crate::model::Endpoint;
 use crate::rehearsal::engine::Engines;
-use crate::store::{Store, Target};
+use crate::store::{Store, Target, Work};
 use metrics::Metrics;
-
-const LARGEST_DELIVERY: usize = 26 << 20;
 
 pub struct Settings {
     pub app_id: u64,
@@ -63,6 +68,8 @@ struct Service {
     store: Store,
     app: Arc<App>,
     metrics: Metrics,
+    bodies: bodies::Bodies,
+    engine_trial: readiness::EngineTrial,
     /// Spares a worker its next poll.
     work_arrived: Notify,
     stopping: watch::Sender<bool>,
@@ -76,6 +83,12 @@ impl Service {
     /// No repository is ever served from another's cache.
     fn cache(&self, target: &Target) -> PathBuf {
         self.installation_cache(target.installation).join(target.repository_id.to_string())
+    }
+
+    async fn queue(&self, work: Work) -> Result<()> {
+        self.store.accept(work).await?;
+        self.work_arrived.notify_one();
+        Ok(())
     }
 
     async fn stopped(&self) {
@@ -104,13 +117,15 @@ pub async fn serve(settings: Settings) -> Result<()> {
         store,
         app,
         metrics: Metrics::new(),
+        bodies: Default::default(),
+        engine_trial: Default::default(),
         work_arrived: Notify::new(),
         stopping: watch::Sender::new(false),
     });
     let router = Router::new()
-        .route("/webhook", post(webhook::receive).layer(DefaultBodyLimit::max(LARGEST_DELIVERY)))
+        .route("/webhook", post(webhook::receive))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
+        .route("/readyz", get(readiness::show))
         .route("/metrics", get(metrics::show))
         .route("/reviews/{token}", get(page))
         .with_state(service.clone());
@@ -119,20 +134,10 @@ pub async fn serve(settings: Settings) -> Result<()> {
         tracing::info!("stopping");
         service.stopping.send_replace(true);
     };
-    let for_shutdown = service.clone();
-    let routes =
-        axum::serve(listener, router).with_graceful_shutdown(async move { for_shutdown.stopped().await }).into_future();
+    let routes = connections::serve(listener, router, service.clone());
     let workers = futures_util::future::join_all((0..service.settings.workers).map(|_| worker::work(&service)));
     let (routes, ..) = tokio::join!(tokio::spawn(routes), workers, housekeeping::run(&service), stop);
-    Ok(routes??)
-}
-
-async fn readiness(State(service): State<Arc<Service>>) -> (StatusCode, &'static str) {
-    match service.store.queue_length().await {
-        Ok(_) if *service.stopping.borrow() => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-        Ok(_) => (StatusCode::OK, "ready\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer\n"),
-    }
+    Ok(routes?)
 }
 
 /// The address is the only key to a page, so nothing may pass it on.

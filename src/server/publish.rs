@@ -1,12 +1,12 @@
 //! The end of an attempt: store the review, write the comment, and complete the check.
 
 use askama::Template;
+use serde_json::json;
 
-use super::declarations::declarations;
 use super::error::Result;
 use super::job::Attempt;
+use super::overrides;
 use super::reviewer::Output;
-use crate::github::ids::PullNumber;
 use crate::github::{CheckRun, Completion, FileComment};
 use crate::ledger::code;
 use crate::project::config::Mode;
@@ -40,12 +40,12 @@ impl Attempt<'_> {
     /// The check is completed last, so a completed one means that all is done.
     pub(super) async fn publish(&self, head: &str, check: &CheckRun, inputs: String, output: &Output) -> Result<()> {
         let review = &output.review;
-        let overridden = output.overridden.as_deref();
-        let mut completion = self.store(head, check, inputs, output).await?;
+        let (mut completion, overridden) = self.store(head, check, inputs, output).await?;
+        let overridden = overridden.as_deref();
         if review.is_empty() {
-            self.comment(&NoSql.to_string(), Commenting::OnlyToUpdate).await?;
+            self.comment(review, &NoSql.to_string(), Commenting::OnlyToUpdate).await?;
         } else {
-            self.comment(&comment::render(review, overridden), Commenting::Always).await?;
+            self.comment(review, &comment::render(review, overridden), Commenting::Always).await?;
             self.suggest(head, &review.fixes).await?;
         }
 
@@ -53,7 +53,7 @@ impl Attempt<'_> {
         completion.title = if overridden.is_some() { format!("Overridden. {title}") } else { title };
         completion.summary = check_run::summary(review, overridden);
         completion.annotations = check_run::annotations(review);
-        self.complete(head, check, completion).await?;
+        self.complete(review, head, check, completion).await?;
         tracing::info!(
             job = self.target.key(),
             review = review.review_id,
@@ -71,6 +71,7 @@ impl Attempt<'_> {
         let title = "The review could not be made";
         // Reading the pull request may be the very thing that fails.
         if let Some(state) = self.state().await.ok().filter(|state| state.is_open) {
+            self.leave_old_commits(&state).await?;
             let mut checks = self.repository.own_checks(&state.head, &self.external_id()).await?;
             let check = self.open_check(&state.head, checks.pop_if(|check| !check.is_completed())).await?;
             // It is stored as a review of this one commit, so that it can be overridden.
@@ -81,14 +82,19 @@ impl Attempt<'_> {
                 reason: reason.clone(),
                 effect: Effect::Holds,
             });
-            let overridden =
-                declarations(&self.service.store.commands(self.target).await?, None).override_of(&sql_digest);
-            let summary = GaveUp { reason: &reason, overridden: overridden.as_deref() }.to_string();
             let output =
-                Output { review: review.concluded(), exchanges: serde_json::json!([]), sql_digest, overridden };
-            let completion = self.store(&state.head, &check, String::new(), &output).await?;
-            let _ = self.comment(&format!("{MARKER}\n{summary}"), Commenting::OnlyToUpdate).await;
-            self.complete(&state.head, &check, Completion { title: title.into(), summary, ..completion }).await?;
+                Output { review: review.concluded(), exchanges: json!([]), sql_digest, tool_files: String::new() };
+            let (completion, overridden) = self.store(&state.head, &check, String::new(), &output).await?;
+            let summary = GaveUp { reason: &reason, overridden: overridden.as_deref() }.to_string();
+            let _ = self.comment(&output.review, &format!("{MARKER}\n{summary}"), Commenting::OnlyToUpdate).await;
+            self.complete(
+                &output.review,
+                &state.head,
+                &check,
+                Completion { title: title.into(), summary, ..completion },
+            )
+            .await?;
+            self.wake_twins_that_disagree().await?;
         }
         let summary = GaveUp { reason: &reason, overridden: None }.to_string();
         let completion = Completion {
@@ -103,10 +109,22 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Returns the conclusion, and the link to the page.
-    async fn store(&self, head: &str, check: &CheckRun, inputs: String, output: &Output) -> Result<Completion> {
+    /// Returns the conclusion with the link to the page, and who has overridden it.
+    async fn store(
+        &self,
+        head: &str,
+        check: &CheckRun,
+        inputs: String,
+        output: &Output,
+    ) -> Result<(Completion, Option<String>)> {
         let review = &output.review;
-        let conclusion = if output.overridden.is_some() { Conclusion::Neutral } else { review.conclusion() }.name();
+        let report = json!(review);
+        let objections = overrides::fingerprints(&report, &output.tool_files);
+        let mut overridden = None;
+        if review.conclusion() != Conclusion::Success {
+            overridden = self.override_of(&report, &output.sql_digest, &objections).await?;
+        }
+        let conclusion = if overridden.is_some() { Conclusion::Neutral } else { review.conclusion() }.name();
         let stored = StoredReview {
             id: review.review_id.clone(),
             target: self.target.clone(),
@@ -115,51 +133,38 @@ impl Attempt<'_> {
             sql_digest: output.sql_digest.clone(),
             check_run: check.id,
             conclusion: conclusion.into(),
-            overridden: output.overridden.clone().unwrap_or_default(),
+            overridden: overridden.clone().unwrap_or_default(),
             created_at: store::now(),
-            report: serde_json::json!(review),
+            report,
+            objections: json!(objections).to_string(),
             exchanges: output.exchanges.clone(),
             page_token: [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|half| half.simple().to_string()).concat(),
         };
         self.hold_lease().await?;
         self.service.store.add_review(&stored, &page::render(review)).await?;
+        self.service.store.note_conclusion(self.target, conclusion).await?;
         let details_url =
             self.service.settings.public_url.as_ref().map(|url| format!("{url}/reviews/{}", stored.page_token));
-        Ok(Completion { conclusion, details_url, ..Completion::default() })
+        Ok((Completion { conclusion, details_url, ..Completion::default() }, overridden))
     }
 
-    async fn complete(&self, head: &str, check: &CheckRun, mut completion: Completion) -> Result<()> {
+    async fn complete(&self, review: &Review, head: &str, check: &CheckRun, mut completion: Completion) -> Result<()> {
+        let store = &self.service.store;
         let conclusion = completion.conclusion;
-        if !blocks(conclusion)
-            && let Some(number) = self.blocked_twin(head).await?
-        {
+        let twin = self.twin_to_hold_for(head, conclusion).await?;
+        let is_news = store.note_hold(self.target, twin).await?;
+        if let Some(number) = twin {
             completion.conclusion = Conclusion::ActionRequired.name();
-            completion.title = format!(
-                "Held: pull request {number} has this commit too and is blocked. Settle or close it, then re-run"
-            );
+            completion.title = format!("Held: pull request {number} has this commit too, and has not passed");
+            if is_news {
+                // It may have passed just now, before it could know that we wait for it.
+                store.enqueue(self.target).await?;
+            }
         }
         self.repository.complete_check(check, &completion, async || self.hold_lease().await).await?;
         self.service.metrics.reviews.get_or_create(&[("conclusion", conclusion)]).inc();
-        Ok(self.service.store.note_closed_check(self.target, head).await?)
-    }
-
-    /// GitHub goes by a commit's latest check, so our green would also open another pull request of this commit.
-    async fn blocked_twin(&self, head: &str) -> Result<Option<PullNumber>> {
-        let store = &self.service.store;
-        for other in store.targets_at(self.target.installation, self.target.repository_id, head).await? {
-            if let Some(number) = other.pull_request()
-                && self.target.pull_request() != Some(number)
-                && let Some(last) = store.last_review(&other, i64::MAX).await?
-                && last.head_sha == head
-                && blocks(&last.conclusion)
-            {
-                let pull = self.repository.pull_request(number).await?;
-                if pull.state == "open" && pull.head.sha == head {
-                    return Ok(Some(number));
-                }
-            }
-        }
-        Ok(None)
+        store.note_shown(&review.review_id).await?;
+        Ok(store.note_closed_check(self.target, head).await?)
     }
 
     /// A suggested change can only replace lines of one file.
@@ -179,24 +184,16 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    async fn comment(&self, body: &str, commenting: Commenting) -> Result<()> {
+    async fn comment(&self, review: &Review, body: &str, commenting: Commenting) -> Result<()> {
         let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
         let existing = self.repository.own_comments(number, MARKER).await?;
         self.hold_lease().await?;
         if existing.is_empty() && commenting == Commenting::OnlyToUpdate {
             return Ok(());
         }
-        match self.repository.set_comment(number, &existing, body).await {
-            // A locked conversation takes no comment, and the check must still have its verdict.
-            Err(error) if error.status() == Some(403) => {
-                tracing::warn!(error = format!("{error:#}"), "cannot comment")
-            }
-            other => other?,
+        if self.repository.set_comment(number, &existing, body).await? {
+            self.service.store.note_shown(&review.review_id).await?;
         }
         Ok(())
     }
-}
-
-fn blocks(conclusion: &str) -> bool {
-    [Conclusion::Failure, Conclusion::ActionRequired].map(Conclusion::name).contains(&conclusion)
 }

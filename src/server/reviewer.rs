@@ -1,6 +1,5 @@
 //! Runs the pipeline on a pull request's trees, on a thread of its own.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,28 +8,25 @@ use serde_json::{Value, json};
 use super::Service;
 use super::declarations::declarations;
 use super::error::Result;
+use super::trees::Trees;
 use crate::error::{Error, ResultExt};
-use crate::github::Tree;
 use crate::ledger::facts::Fact;
 use crate::ledger::{Kind, code};
 use crate::model::Model;
-use crate::project;
 use crate::project::code::may_be_migration;
 use crate::project::config::{self, Config, Mode};
 use crate::project::files::Merged;
 use crate::project::path::{is_sql, is_under};
-use crate::rehearsal::Cache;
-use crate::review::{self, Conclusion, Effect, Machine, Request, Review, Scope, Unreviewed};
+use crate::project::{self, Project};
+use crate::rehearsal::{Cache, abandon};
+use crate::review::{self, Effect, Machine, Request, Review, Scope, Unreviewed};
 use crate::sql::sha256;
 use crate::store::StoredCommand;
 
 pub struct Input {
-    pub base: Arc<Tree>,
-    pub fork: Arc<Tree>,
-    pub head: Tree,
+    pub trees: Trees,
     /// The name of the base branch.
     pub branch: String,
-    pub changed: BTreeSet<String>,
     pub commands: Vec<StoredCommand>,
     pub author: Option<String>,
     pub cache: PathBuf,
@@ -41,18 +37,19 @@ pub struct Output {
     pub exchanges: Value,
     /// Changes when the SQL or the base branch's name does, and with it an override lapses.
     pub sql_digest: String,
-    pub overridden: Option<String>,
+    /// The same for the files that say which SQL runs and how, such as a journal, a plan or a changelog.
+    pub tool_files: String,
 }
 
-/// A panic fails this job and no other.
+/// A panic fails this job and no other. If the caller stops waiting, the review and its engines end.
 pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
+    let (_interest, watched) = tokio::sync::watch::channel(());
     let thread = std::thread::Builder::new().stack_size(review::STACK_SIZE);
     let work = move || {
+        abandon::when_closed(watched);
         let output = run(&service, &input);
-        // GitHub's own error comes first, since it says how long to wait.
-        let reads = input.base.check_reads().and(input.fork.check_reads()).and(input.head.check_reads());
-        sender.send(reads.map(|()| output)).is_ok()
+        sender.send(input.trees.check_reads().map(|()| output)).is_ok()
     };
     thread.spawn(work).map_err(Error::machine)?;
     let output = receiver.await.map_err(|_| Error::Internal("the review ended in a panic".into()))??;
@@ -60,10 +57,10 @@ pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output
 }
 
 fn run(service: &Service, input: &Input) -> Result<Output, Error> {
-    let Input { base, fork, head, changed, .. } = input;
+    let Trees { base, fork, head, changed, .. } = &input.trees;
     let settings = &service.settings;
     // If it is not valid, the review says so.
-    let config = Config::read(&**base).readable()?.unwrap_or_default();
+    let config = Config::read(base).readable()?.unwrap_or_default();
     let ignored_author = if config.second_person { input.author.as_deref() } else { None };
     let declared = declarations(&input.commands, ignored_author);
     let mut model = None;
@@ -74,25 +71,35 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
     let cache = Cache { directory: input.cache.join("histories"), most_bytes: settings.cache_bytes };
     let machine = Machine { engines: &settings.engines, cache: Some(&cache), progress: &|_| {} };
     let request = Request {
-        head: &Merged::new(&**base, head, changed).since(&**fork),
+        head: &Merged::new(base, head, changed).since(fork),
         scope: Scope::Branch,
         assumed: &declared.facts,
         model: model.as_ref(),
-        ..Request::of_paths(&**base, changed, machine)
+        ..Request::of_paths(base, changed, machine)
     };
     let mut review = match review::run(&request).readable()? {
         Ok(review) => review,
         // The base branch's own files are at fault, and another attempt would not help.
         Err(cause) => unusable_base(&request, config.mode, &cause),
     };
+    let mut tool_files = String::new();
     if !review.is_empty() {
         review.notes.extend(declared.notes.clone());
         review.notes.extend(declared.facts.iter().map(how_to_keep));
+        if base.unlisted_directories() > 0 && config.databases.is_empty() {
+            review.notes.push(format!(
+                "GitHub does not list a repository of this size whole, and {} of its directories were not searched for \
+                 SQL. Name your migrations and queries in `{}`.",
+                base.unlisted_directories(),
+                config::FILE
+            ));
+        }
+        let project = Project::read(request.base, request.head).readable()?.ok();
+        tool_files = digest(input, |path| project.as_ref().is_some_and(|project| project.rests_on(path)));
     }
     let sql_digest = sql_digest(input, &review);
-    let overridden = if review.conclusion() == Conclusion::Success { None } else { declared.override_of(&sql_digest) };
     let exchanges = model.map_or(json!([]), |model| json!(model.exchanges.take()));
-    Ok(Output { review, exchanges, sql_digest, overridden })
+    Ok(Output { review, exchanges, sql_digest, tool_files })
 }
 
 fn how_to_keep(fact: &Fact) -> String {
@@ -121,14 +128,19 @@ fn unusable_base(request: &Request, mode: Mode, cause: &str) -> Review {
     review.concluded()
 }
 
+/// Stored overrides hold this, so what it covers stays as it is.
 fn sql_digest(input: &Input, review: &Review) -> String {
-    let is_about_sql = |path: &&String| {
+    digest(input, |path| {
         is_sql(path)
             || path.ends_with("metadata.toml")
             || path.ends_with(".sql.conf")
-            || review.not_reviewed.iter().any(|file| file.path == **path)
-    };
-    let blobs: Vec<_> =
-        input.changed.iter().filter(is_about_sql).map(|path| (path, input.head.blob_id(path))).collect();
+            || review.not_reviewed.iter().any(|file| file.path == path)
+    })
+}
+
+/// Of the base branch's name and some of the changed files.
+fn digest(input: &Input, counts: impl Fn(&str) -> bool) -> String {
+    let Trees { head, changed, .. } = &input.trees;
+    let blobs: Vec<_> = changed.iter().filter(|path| counts(path)).map(|path| (path, head.blob_id(path))).collect();
     sha256(&json!([input.branch, blobs]).to_string())
 }

@@ -80,8 +80,6 @@ async fn carry_out(
         page: None,
         shows_help: false,
     };
-    // The review that its author had in front of them.
-    let seen = service.store.last_review(target, stored.said_at).await?;
     let mut refusal = None;
     match command::parse(&stored.line, &origin(stored)) {
         Err(error) => {
@@ -103,15 +101,17 @@ async fn carry_out(
         Ok(Command::Override(_)) if !may_override => {
             refusal = Some("an override must come from a writer who is not the author, or from an admin".into())
         }
-        Ok(Command::Override(_)) => match seen.or(service.store.last_review(target, i64::MAX).await?) {
-            Some(review) => stored.sql_digest = review.sql_digest,
+        Ok(Command::Override(_)) => match service.store.review_on_show(target, stored.said_at).await? {
+            Some(review) => {
+                stored.sql_digest = review.sql_digest;
+                stored.objections = review.objections;
+            }
             None => {
-                refusal = Some("there is no review to override yet; say it again when the check has finished".into())
+                refusal = Some("there was no review to override yet; say it again when the check has finished".into())
             }
         },
         Ok(Command::Explain(id)) => {
-            let report =
-                service.store.last_review(target, i64::MAX).await?.map(|review| review.report).unwrap_or_default();
+            let report = service.store.last_review(target).await?.map(|review| review.report).unwrap_or_default();
             let explanation = explain(&report, &id);
             if explanation.lines.is_empty() && explanation.page.is_none() {
                 refusal = Some(format!("{} is no id in the last review, and no rule", code(&id)));

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use axum::body::Bytes;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -14,8 +13,8 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use sha2::Sha256;
 
-use super::Service;
 use super::event::{Check, Event, Origin};
+use super::{Service, moved_base};
 use crate::github::ids::PullNumber;
 use crate::store::{Subject, Target, Work};
 
@@ -31,9 +30,17 @@ impl FromRequest<Arc<Service>> for Delivery {
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Response> {
         let headers = request.headers().clone();
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let body = Bytes::from_request(request, service).await.map_err(IntoResponse::into_response)?;
-        if !is_signed(service.settings.webhook_secret.expose_secret(), header("x-hub-signature-256"), &body) {
-            return Err(answer(service, StatusCode::UNAUTHORIZED, "bad signature"));
+        let bad_signature = || answer(service, StatusCode::UNAUTHORIZED, "bad signature");
+        let signature =
+            header("x-hub-signature-256").strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok());
+        let signature = signature.ok_or_else(bad_signature)?;
+        let body = service
+            .bodies
+            .read(request.into_body())
+            .await
+            .map_err(|(status, result)| answer(service, status, result))?;
+        if !is_signed(service.settings.webhook_secret.expose_secret(), &signature, &body) {
+            return Err(bad_signature());
         }
         let Some(payload) = payload(header("content-type"), &body) else {
             return Err(answer(service, StatusCode::BAD_REQUEST, "not JSON"));
@@ -65,10 +72,9 @@ fn answer(service: &Service, status: StatusCode, result: &'static str) -> Respon
 }
 
 /// `verify_slice` compares in constant time.
-fn is_signed(secret: &str, signature: &str, body: &[u8]) -> bool {
-    let Some(Ok(given)) = signature.strip_prefix("sha256=").map(hex::decode) else { return false };
+fn is_signed(secret: &str, signature: &[u8], body: &[u8]) -> bool {
     Hmac::<Sha256>::new_from_slice(secret.as_bytes())
-        .is_ok_and(|mac| mac.chain_update(body).verify_slice(&given).is_ok())
+        .is_ok_and(|mac| mac.chain_update(body).verify_slice(signature).is_ok())
 }
 
 fn payload(content_type: &str, body: &[u8]) -> Option<Value> {
@@ -92,7 +98,17 @@ async fn store(service: &Service, delivery: Delivery) -> Result<&'static str> {
                 remove_cache(service.installation_cache(installation).join(repository.to_string())).await?;
             }
         }
-        Event::Changed(target) => work.targets.push(target),
+        Event::Changed(target, head_sha) => {
+            work.targets.push(target);
+            work.head_sha = head_sha;
+        }
+        Event::Pushed(origin, branch) => {
+            let target = origin.target(Subject::Base(branch.clone()));
+            if !service.store.open_pulls(&target).await?.iter().any(|pull| pull.may_be_based_on(&branch)) {
+                return Ok("ignored");
+            }
+            work = Work { delivery: work.delivery, ..moved_base::work(service, &target, &branch) };
+        }
         Event::Commanded(target, commands) => {
             work.targets.push(target);
             work.commands = commands;
@@ -105,8 +121,7 @@ async fn store(service: &Service, delivery: Delivery) -> Result<&'static str> {
             }
         }
     }
-    service.store.accept(work).await?;
-    service.work_arrived.notify_one();
+    service.queue(work).await?;
     Ok("accepted")
 }
 

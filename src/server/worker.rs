@@ -9,7 +9,7 @@ use super::Service;
 use super::error::JobError;
 use super::job::Attempt;
 use crate::github;
-use crate::store::{Job, Work};
+use crate::store::{Job, Subject, Work};
 
 const POLL: Duration = Duration::from_millis(500);
 /// After these, only the check is still completed, with the reason.
@@ -43,7 +43,9 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     let term = service.settings.lease;
     let attempt = async {
         let attempt = Attempt::new(service, job)?;
-        if job.attempts > REVIEW_ATTEMPTS || job.starts > MOST_STARTS {
+        if let Subject::Base(branch) = &job.target.subject {
+            attempt.follow_base(branch).await
+        } else if job.attempts > REVIEW_ATTEMPTS || job.starts > MOST_STARTS {
             attempt.give_up().await
         } else {
             attempt.run().await
@@ -64,7 +66,7 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     if !store.renew(job, term).await? {
         // We may have written after the next worker did, so the job runs once more and puts that right.
         let has_written =
-            !matches!(result, Err(JobError::LeaseLost)) || store.last_review(&job.target, i64::MAX).await?.is_some();
+            !matches!(result, Err(JobError::LeaseLost)) || store.last_review(&job.target).await?.is_some();
         if has_written && store.knows_installation(job.target.installation).await? {
             store.accept(Work { targets: vec![job.target.clone()], asks_again: true, ..Work::default() }).await?;
         }
@@ -72,6 +74,7 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     }
     match result {
         Ok(()) => store.finish(job).await,
+        Err(JobError::MadeWay) => store.release(job, Duration::ZERO, None).await,
         Err(error) => after_failure(service, job, &error).await,
     }
 }
@@ -81,6 +84,9 @@ async fn after_failure(service: &Service, job: &Job, error: &JobError) -> Result
     let text = error.to_string();
     let count = |next| service.metrics.failures.get_or_create(&[("next", next)]).inc();
     tracing::warn!(job = job.target.key(), attempt = job.attempts, error = text, "attempt failed");
+    if matches!(error, JobError::Review(_)) {
+        service.engine_trial.doubt();
+    }
     let is_outage = matches!(error, JobError::GitHub(error) if error.may_pass());
     let most_attempts = if is_outage { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS };
     if let JobError::GitHub(github::Error::RateLimited(wait)) = error {

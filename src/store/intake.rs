@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use sqlx::{AnyConnection, AnyPool};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Store, StoredCommand, Target, commands, now, queue, reviews};
+use super::{Priority, Store, StoredCommand, Target, commands, now, queue, reviews};
 
 const MOST_PER_COMMIT: usize = 100;
 
@@ -18,6 +18,9 @@ pub struct Work {
     pub commands: Vec<StoredCommand>,
     /// Whether the targets are reviewed again even if nothing has changed.
     pub asks_again: bool,
+    /// The commit that the targets are expected to be at, or empty.
+    pub head_sha: String,
+    pub priority: Priority,
 }
 
 type Waiting = (Work, oneshot::Sender<Result<(), String>>);
@@ -76,7 +79,7 @@ async fn write(connection: &mut AnyConnection, work: &Work) -> Result<()> {
         query.bind(guid).bind(now()).execute(&mut *connection).await?;
     }
     for target in &work.targets {
-        queue::add(connection, target).await?;
+        queue::add(connection, target, &work.head_sha, work.priority).await?;
         for command in &work.commands {
             commands::add(connection, target, command).await?;
         }

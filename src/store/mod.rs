@@ -2,6 +2,7 @@
 
 mod commands;
 mod intake;
+mod pull_requests;
 mod queue;
 mod reviews;
 mod target;
@@ -17,14 +18,15 @@ use crate::github::ids::{InstallationId, RepositoryId};
 pub use commands::{CommandState, StoredCommand};
 use intake::GroupCommit;
 pub use intake::Work;
-pub use queue::Job;
+pub use pull_requests::OpenPull;
+pub use queue::{Job, Priority};
 pub use reviews::StoredReview;
 pub use target::{MergeGroup, Subject, Target};
 
 /// Each brings the store from the version before it to its own. A released one never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 const SQLITE_FILE: &str = "sqlvouch.db";
-const OWNED_TABLES: [&str; 4] = ["jobs", "open_checks", "commands", "reviews"];
+const OWNED_TABLES: [&str; 5] = ["jobs", "open_checks", "commands", "reviews", "pull_requests"];
 const DAY: i64 = 86_400_000;
 
 #[derive(Clone)]
@@ -132,6 +134,12 @@ impl Store {
                 .execute(&self.pool)
                 .await?;
         }
+        Ok(())
+    }
+
+    /// A store that is read-only, full or locked still answers a query.
+    pub async fn try_a_write(&self) -> Result<()> {
+        sqlx::query("UPDATE last_write SET written_at = $1").bind(now()).execute(&self.pool).await?;
         Ok(())
     }
 

@@ -8,6 +8,18 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::{Store, Target, now};
 use crate::github::ids::InstallationId;
 
+/// After this wait a job of the background is like any other, so that a busy service still gets to it.
+const LONGEST_WAIT_IN_THE_BACKGROUND: i64 = 300_000;
+
+#[derive(Clone, Copy, Default)]
+pub enum Priority {
+    /// Someone is waiting for it.
+    #[default]
+    Foreground,
+    /// It starts no sooner than this, so that the rest of a burst can join it.
+    Background(Duration),
+}
+
 #[derive(Clone, sqlx::FromRow)]
 pub struct Job {
     #[sqlx(try_from = "String")]
@@ -18,34 +30,74 @@ pub struct Job {
     pub starts: i64,
     pub last_error: String,
     /// Rises with each event, so that one that comes during the review is not lost.
-    generation: i64,
+    pub generation: i64,
+    is_background: i64,
     lease: String,
+}
+
+/// A job that waits or runs.
+#[derive(sqlx::FromRow)]
+pub struct Queued {
+    #[sqlx(try_from = "String")]
+    pub target: Target,
+    /// The commit that it is expected to find, or empty.
+    pub head_sha: String,
+    pub generation: i64,
+}
+
+impl Job {
+    pub fn is_background(&self) -> bool {
+        self.is_background != 0
+    }
 }
 
 fn after(duration: Duration) -> i64 {
     now() + duration.as_millis() as i64
 }
 
-pub(super) async fn add(connection: &mut AnyConnection, target: &Target) -> Result<()> {
+pub(super) async fn add(
+    connection: &mut AnyConnection,
+    target: &Target,
+    head_sha: &str,
+    priority: Priority,
+) -> Result<()> {
     let query = sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING");
     query.bind(target.installation).execute(&mut *connection).await?;
-    let upsert = "INSERT INTO jobs (job, installation, repository_id, target, due_at) VALUES ($1, $2, $3, $4, $5) \
-        ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, attempts = 0, starts = 0, \
-        target = excluded.target, due_at = excluded.due_at";
-    let query = sqlx::query(upsert).bind(target.key()).bind(target.installation).bind(target.repository_id);
-    query.bind(serde_json::to_string(target)?).bind(now()).execute(connection).await?;
+    let (is_background, due_at, changes) = match priority {
+        Priority::Foreground => (
+            0i64,
+            now(),
+            ", attempts = 0, starts = 0, due_at = excluded.due_at, is_background = 0, head_sha = excluded.head_sha",
+        ),
+        Priority::Background(delay) => (1, after(delay), ""),
+    };
+    let upsert = format!(
+        "INSERT INTO jobs (job, installation, repository_id, target, due_at, is_background, head_sha) \
+         VALUES ($1, $2, $3, $4, $5, $6, $7) \
+         ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, target = excluded.target {changes}"
+    );
+    let query =
+        sqlx::query(AssertSqlSafe(upsert)).bind(target.key()).bind(target.installation).bind(target.repository_id);
+    query
+        .bind(serde_json::to_string(target)?)
+        .bind(due_at)
+        .bind(is_background)
+        .bind(head_sha)
+        .execute(connection)
+        .await?;
     Ok(())
 }
 
 impl Store {
-    /// Takes a due job of the installation that has waited longest for its turn.
+    /// Takes a due job of the installation that has the fewest running, and then of the one that has waited longest.
     pub async fn claim(&self, term: Duration) -> Result<Option<Job>> {
         let skip_locked = if self.is_postgres { "FOR UPDATE OF jobs SKIP LOCKED" } else { "" };
         let sql = format!(
-            "UPDATE jobs SET lease = $1, lease_until = $2, starts = starts + 1 WHERE job = (\
+            "UPDATE jobs SET lease = $1, lease_until = $2, started_at = $3, starts = starts + 1 WHERE job = (\
                SELECT job FROM jobs JOIN installations ON id = installation WHERE due_at <= $3 AND lease_until < $3 AND paused_until <= $3 \
-               ORDER BY served_at, due_at LIMIT 1 {skip_locked}) \
-             RETURNING target, attempts + 1 AS attempts, starts, last_error, generation, lease"
+               ORDER BY (SELECT count(*) FROM jobs running WHERE running.installation = id AND running.lease_until >= $3), \
+                 is_background = 1 AND due_at > $3 - {LONGEST_WAIT_IN_THE_BACKGROUND}, served_at, due_at LIMIT 1 {skip_locked}) \
+             RETURNING target, attempts + 1 AS attempts, starts, last_error, generation, is_background, lease"
         );
         let lease = uuid::Uuid::new_v4().to_string();
         let claimed: Option<Job> = sqlx::query_as(AssertSqlSafe(sql))
@@ -61,6 +113,39 @@ impl Store {
             .execute(&self.pool)
             .await?;
         Ok(Some(job))
+    }
+
+    /// Whether another installation waits while this one has at least two workers more. Only its newest job makes way,
+    /// so each installation's oldest always runs to its end.
+    pub async fn must_make_way(&self, job: &Job) -> Result<bool> {
+        let sql = "WITH running AS (SELECT job, installation, started_at FROM jobs WHERE lease_until >= $1) \
+            SELECT count(*) FROM installations WHERE paused_until <= $1 \
+              AND $2 = (SELECT job FROM running WHERE installation = $3 ORDER BY started_at DESC, job LIMIT 1) \
+              AND EXISTS (SELECT 1 FROM jobs WHERE installation = id AND lease_until < $1 AND due_at <= $1 AND is_background = 0) \
+              AND (SELECT count(*) FROM running WHERE installation = id) + 2 <= (SELECT count(*) FROM running WHERE installation = $3)";
+        let query = sqlx::query_scalar::<_, i64>(sql).bind(now()).bind(job.target.key()).bind(job.target.installation);
+        Ok(query.fetch_one(&self.pool).await? > 0)
+    }
+
+    pub async fn generation(&self, job: &Job) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar("SELECT generation FROM jobs WHERE job = $1").bind(job.target.key());
+        Ok(query.fetch_optional(&self.pool).await?)
+    }
+
+    /// The other pull requests of the target's repository whose jobs may find this commit.
+    pub async fn queued_at(&self, target: &Target, head_sha: &str) -> Result<Vec<Queued>> {
+        let sql = "SELECT target, head_sha, generation FROM jobs \
+            WHERE installation = $1 AND repository_id = $2 AND job <> $3 AND job LIKE $4 AND head_sha IN ('', $5)";
+        let pull_requests = format!("{}/{}/pull/%", target.installation, target.repository_id);
+        let query = sqlx::query_as(sql).bind(target.installation).bind(target.repository_id).bind(target.key());
+        Ok(query.bind(pull_requests).bind(head_sha).fetch_all(&self.pool).await?)
+    }
+
+    /// An event that has come since may be about another commit.
+    pub async fn note_queued_head(&self, queued: &Queued, head_sha: &str) -> Result<()> {
+        let query = sqlx::query("UPDATE jobs SET head_sha = $1 WHERE job = $2 AND generation = $3");
+        query.bind(head_sha).bind(queued.target.key()).bind(queued.generation).execute(&self.pool).await?;
+        Ok(())
     }
 
     /// Returns whether the job is still ours.

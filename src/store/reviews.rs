@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde_json::Value;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::{Store, Target};
+use super::{Store, Target, now};
 use crate::github::ids::{CheckRunId, InstallationId, PullNumber, RepositoryId};
 
-const COLUMNS: &str = "id, target, head_sha, inputs, sql_digest, check_run, conclusion, overridden, created_at, report, exchanges, page_token";
+const COLUMNS: &str = "id, target, head_sha, inputs, sql_digest, check_run, conclusion, overridden, created_at, report, exchanges, page_token, objections";
 
 #[derive(sqlx::FromRow)]
 pub struct StoredReview {
@@ -29,6 +29,8 @@ pub struct StoredReview {
     #[sqlx(try_from = "JsonText")]
     pub exchanges: Value,
     pub page_token: String,
+    /// What an override of it covers. It is empty in a review of store version 1.
+    pub objections: String,
 }
 
 /// The type that SQLite and PostgreSQL share for JSON is text.
@@ -55,7 +57,7 @@ pub(super) async fn outdate(connection: &mut AnyConnection, target: &Target) -> 
 
 impl Store {
     pub async fn add_review(&self, review: &StoredReview, page: &str) -> Result<()> {
-        let places: Vec<String> = (1..=18).map(|number| format!("${number}")).collect();
+        let places: Vec<String> = (1..=19).map(|number| format!("${number}")).collect();
         let sql = format!(
             "INSERT INTO reviews ({COLUMNS}, page, job, installation, repository_id, repository, number) VALUES ({})",
             places.join(", ")
@@ -76,6 +78,7 @@ impl Store {
             .bind(review.report.to_string())
             .bind(review.exchanges.to_string())
             .bind(&review.page_token)
+            .bind(&review.objections)
             .bind(page.replace('\0', ""));
         query
             .bind(target.key())
@@ -88,12 +91,27 @@ impl Store {
         Ok(())
     }
 
-    /// The last one made before a time.
-    pub async fn last_review(&self, target: &Target, before: i64) -> Result<Option<StoredReview>> {
+    pub async fn last_review(&self, target: &Target) -> Result<Option<StoredReview>> {
+        let sql = format!("SELECT {COLUMNS} FROM reviews WHERE job = $1 ORDER BY created_at DESC LIMIT 1");
+        Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(target.key()).fetch_optional(&self.pool).await?)
+    }
+
+    /// The pull request's review that people could see at a time.
+    pub async fn review_on_show(&self, target: &Target, time: i64) -> Result<Option<StoredReview>> {
         let sql = format!(
-            "SELECT {COLUMNS} FROM reviews WHERE job = $1 AND created_at <= $2 ORDER BY created_at DESC LIMIT 1"
+            "SELECT {COLUMNS} FROM reviews WHERE job = $1 AND shown_at BETWEEN 1 AND $2 ORDER BY shown_at DESC LIMIT 1"
         );
-        Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(target.key()).bind(before).fetch_optional(&self.pool).await?)
+        Ok(sqlx::query_as(AssertSqlSafe(sql))
+            .bind(target.pull_request_key())
+            .bind(time)
+            .fetch_optional(&self.pool)
+            .await?)
+    }
+
+    pub async fn note_shown(&self, review_id: &str) -> Result<()> {
+        let query = sqlx::query("UPDATE reviews SET shown_at = $1 WHERE id = $2 AND shown_at = 0");
+        query.bind(now()).bind(review_id).execute(&self.pool).await?;
+        Ok(())
     }
 
     /// Oldest first.

@@ -4,9 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::github::ids::{InstallationId, PullNumber, RepositoryId};
 
-/// Store version 1 writes this number for a merge group that names no pull request.
-const NO_PULL_REQUEST: PullNumber = PullNumber(0);
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "StoredTarget", into = "StoredTarget")]
 pub struct Target {
@@ -22,6 +19,8 @@ pub enum Subject {
     PullRequest(PullNumber),
     /// With the pull request that its branch is named for. It inherits that one's commands.
     MergeGroup(MergeGroup, Option<PullNumber>),
+    /// A branch that has moved, and with it the base of some pull requests.
+    Base(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +37,8 @@ struct StoredTarget {
     repository: String,
     number: PullNumber,
     merge_group: Option<MergeGroup>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    base: Option<String>,
 }
 
 impl Target {
@@ -45,7 +46,13 @@ impl Target {
         match self.subject {
             Subject::PullRequest(number) => Some(number),
             Subject::MergeGroup(_, number) => number,
+            Subject::Base(_) => None,
         }
+    }
+
+    /// Another in the same repository.
+    pub fn about(&self, subject: Subject) -> Self {
+        Self { subject, ..self.clone() }
     }
 
     pub fn merge_group(&self) -> Option<&MergeGroup> {
@@ -53,9 +60,11 @@ impl Target {
     }
 
     pub fn key(&self) -> String {
-        match self.merge_group() {
-            Some(group) => format!("{}/{}/group/{}", self.installation, self.repository_id, group.head_sha),
-            None => self.pull_request_key(),
+        let (installation, repository) = (self.installation, self.repository_id);
+        match &self.subject {
+            Subject::MergeGroup(group, _) => format!("{installation}/{repository}/group/{}", group.head_sha),
+            Subject::Base(branch) => format!("{installation}/{repository}/base/{branch}"),
+            Subject::PullRequest(_) => self.pull_request_key(),
         }
     }
 
@@ -64,16 +73,16 @@ impl Target {
     }
 
     pub(super) fn stored_number(&self) -> PullNumber {
-        self.pull_request().unwrap_or(NO_PULL_REQUEST)
+        self.pull_request().unwrap_or(PullNumber::NONE)
     }
 }
 
 impl From<StoredTarget> for Target {
-    fn from(StoredTarget { installation, repository_id, repository, number, merge_group }: StoredTarget) -> Self {
+    fn from(StoredTarget { installation, repository_id, repository, number, merge_group, base }: StoredTarget) -> Self {
         let subject = match merge_group {
-            Some(group) if number == NO_PULL_REQUEST => Subject::MergeGroup(group, None),
+            Some(group) if number == PullNumber::NONE => Subject::MergeGroup(group, None),
             Some(group) => Subject::MergeGroup(group, Some(number)),
-            None => Subject::PullRequest(number),
+            None => base.map_or(Subject::PullRequest(number), Subject::Base),
         };
         Self { installation, repository_id, repository, subject }
     }
@@ -86,6 +95,7 @@ impl From<Target> for StoredTarget {
             repository_id: target.repository_id,
             number: target.stored_number(),
             merge_group: target.merge_group().cloned(),
+            base: if let Subject::Base(branch) = target.subject { Some(branch) } else { None },
             repository: target.repository,
         }
     }

@@ -3,18 +3,14 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::app::{App, FAILING, HELD, SAFE, home};
+use crate::support::app::{App, FAILING, HELD, Pull, SAFE, home};
 use crate::support::github::{APP_ID, KEYS, SECRET, signed};
-use crate::support::{HTTP, Repo, assert_has, assert_lacks, list, send, text, wait_for};
+use crate::support::{HTTP, Repo, assert_has, assert_lacks, list, send, text};
 
 const README: (&str, &str) = ("README.md", "words");
 
 fn slow() -> (&'static str, &'static str) {
     (SAFE.0, "SELECT pg_sleep(1.5);")
-}
-
-fn wait_for_check(pull: &crate::support::app::Pull) {
-    wait_for("a check run", || pull.remote.checks_at(&pull.head()).pop());
 }
 
 #[test]
@@ -109,7 +105,7 @@ fn a_pull_request_without_sql_gets_a_successful_check_and_no_comment() {
 #[test]
 fn the_last_of_350_files_is_reviewed_in_a_truncated_tree_behind_a_forged_marker() {
     let app = App::start(&[("SQLVOUCH_WORKERS", "1")]);
-    app.github.state().truncates_trees = true;
+    app.github.state().longest_listing = Some(1);
     let remote = app.shop(&[]);
     let forged =
         json!({ "id": 0, "number": 1, "user": { "login": "reader" }, "body": "<!-- sqlvouch -->\n## ✅ Passes" });
@@ -155,7 +151,7 @@ fn a_force_push_or_a_close_during_a_review_leaves_no_check_spinning() {
     let app = App::start(&[]);
     let remote = app.shop(&[]);
     let (pushed, closed) = (remote.open(&[slow()]), remote.open(&[slow()]));
-    [&pushed, &closed].into_iter().for_each(wait_for_check);
+    [&pushed, &closed].into_iter().for_each(Pull::wait_for_check);
     let old = pushed.head();
     pushed.set("/head/sha", &remote.branch("change", &[FAILING]));
     pushed.event("synchronize");
@@ -189,11 +185,11 @@ fn a_killed_service_finishes_its_job_and_asks_for_what_it_missed() {
     let mut app = App::start(&[]);
     let remote = app.shop(&[]);
     let interrupted = remote.open(&[slow()]);
-    wait_for_check(&interrupted);
+    interrupted.wait_for_check();
     app.kill();
     let missed = remote.open(&[FAILING]);
     app.restart();
-    wait_for_check(&missed);
+    missed.wait_for_check();
     app.settle();
     assert_eq!([interrupted.conclusion(), missed.conclusion()], ["success", "failure"]);
     assert_eq!(remote.checks_at(&interrupted.head()).len(), 1);
@@ -204,7 +200,7 @@ fn a_signal_to_stop_lets_the_running_review_end() {
     let mut app = App::start(&[]);
     assert_eq!([app.get("/healthz").0, app.get("/readyz").0], [200, 200]);
     let pull = app.shop(&[]).open(&[slow()]);
-    wait_for_check(&pull);
+    pull.wait_for_check();
     app.signal(Signal::TERM);
     assert!(app.process.wait().unwrap().success());
     assert!(
@@ -253,26 +249,6 @@ fn the_start_up_check_names_every_bad_setting() {
     let message = bad.error(&["serve"]);
     assert_has(&message, &["SQLVOUCH_GITHUB_URL", "not an RSA private key", "SQLVOUCH_WORKERS", "SQLVOUCH_STORE"]);
     assert_lacks(&message, &["hunter2"]);
-}
-
-#[test]
-fn a_green_check_never_opens_another_pull_request_of_the_same_commit() {
-    let app = App::start(&[]);
-    let remote = app.shop(&[]);
-    let (blocked, twin) = (remote.open(&[FAILING]), remote.open(&[README]));
-    app.settle();
-    remote.edit(|repository| {
-        repository.branches.insert("stacked".into(), text(&repository.pulls[&1]["head"]["sha"]).into())
-    });
-    twin.set("/head/sha", &blocked.head());
-    twin.set("/base/ref", "stacked");
-    twin.event("synchronize");
-    app.settle();
-    assert_eq!(blocked.conclusion(), "action_required");
-    blocked.set("/state", "closed");
-    twin.say("author", "/sqlvouch review");
-    app.settle();
-    assert_eq!(twin.conclusion(), "success");
 }
 
 #[test]

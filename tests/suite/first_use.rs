@@ -92,7 +92,7 @@ fn init_writes_what_makes_the_history_replay_and_pins_no_version_without_an_engi
     let repo = Repo::empty()
         .with("db/1_a.sql", "CREATE TABLE {{ schema }}.t (a citext);")
         .with("db/2_b.go", "package migrations")
-        .with("db/3_c.sql", "ALTER TABLE t ADD b int;")
+        .with("db/3_c.sql", "${switch} ALTER TABLE t ADD b int;")
         .with("compose.yaml", "services: { db: { image: 'postgres:12' } }");
     assert_has(&repo.run(&["init"]).out, &["db replays with 1 gap.", "db/2_b.go"]);
     let written = std::fs::read_to_string(repo.path("sqlvouch.toml")).unwrap();

@@ -262,3 +262,17 @@ fn free_form_is_marked_unverified_and_refused_with_the_reason() {
     assert_has(&repo.env("CI", "true").error(&arguments), &["in CI"]);
     assert_eq!(text(&model.requests.lock().unwrap()[0]["model"]), "fake");
 }
+
+#[test]
+fn a_reply_has_room_for_reasoning_and_one_that_is_cut_says_so() {
+    let cut = json!({ "choices": [{ "finish_reason": "length", "message": { "content": null } }] });
+    let model = FakeModel::new(move |_| (200, cut.to_string()));
+    let repo =
+        model.serving(shop("", BY_KEY)).env("SQLVOUCH_MODEL_URL", format!("{}/?api-version=1", model.settings()[0].1));
+    assert_has(&repo.review(&[PATH]).is("pass").notes(), &["was cut", "SQLVOUCH_MODEL_MAX_TOKENS"]);
+    repo.env("SQLVOUCH_MODEL_MAX_TOKENS", 50).review(&[PATH]);
+    let mut limits: Vec<_> =
+        model.requests.lock().unwrap().iter().map(|request| request["max_tokens"].clone()).collect();
+    limits.dedup();
+    assert_eq!(limits, [8192, 50]);
+}

@@ -8,6 +8,8 @@ use crate::support::github::signed;
 use crate::support::{Repo, assert_has, block_on, list, text, wait_for};
 
 const VERSION_1: &str = include_str!("../released/store-1.sql");
+/// With an override, a queued job and a pending command.
+const VERSION_1_AT_WORK: &str = include_str!("../released/store-1-at-work.sql");
 
 fn url(home: &Repo, postgres: Option<&str>) -> String {
     postgres.map_or(format!("sqlite://{}?mode=rwc", home.path("sqlvouch-data/sqlvouch.db").display()), str::to_owned)
@@ -33,8 +35,7 @@ pub fn conforms(postgres: Option<&str>) {
     (0..5).for_each(|_| assert_eq!(pulls[0].event("synchronize"), 202));
     let last = quiet.open(&[("b", "b")]);
     assert_has(&app.get("/metrics").1, &["sqlvouch_queued_jobs 5\n"]);
-    app.home = std::mem::replace(&mut app.home, Repo::empty()).env("SQLVOUCH_WORKERS", 1);
-    app.restart();
+    app.restart_with("SQLVOUCH_WORKERS", 1);
     app.settle();
     assert_eq!(pulls.iter().filter(|pull| pull.check()["id"].as_i64() > last.check()["id"].as_i64()).count(), 3);
     assert_eq!(stored(&app, "acme/shop", "1"), 1);
@@ -110,6 +111,31 @@ pub fn opens_each_released_version(postgres: Option<&str>) {
 
     execute(&url(&home, postgres), "INSERT INTO store_versions SELECT version + 100 FROM store_versions");
     assert_has(&home.error(&["log", "acme/shop", "1"]), &["a later release wrote"]);
+}
+
+/// The override in it still holds, its queued job and pending command run, and its pull request follows the base.
+pub fn carries_on_from_version_1(postgres: Option<&str>) {
+    let mut app = App::start(&[("SQLVOUCH_WORKERS", "0")]);
+    let remote = app.shop(&[]);
+    let [overridden, queued] = [(); 2].map(|()| remote.open(&[FAILING]));
+    app.kill();
+    std::fs::remove_dir_all(app.home.path("sqlvouch-data")).unwrap();
+    app.home.write("sqlvouch-data/keep", "");
+    execute(&url(&app.home, postgres), VERSION_1_AT_WORK);
+    app.restart_with("SQLVOUCH_STORE", postgres.unwrap_or("sqlite"));
+    app.restart_with("SQLVOUCH_WORKERS", 1);
+    app.settle();
+    assert_eq!(queued.conclusion(), "failure");
+    assert_has(text(&queued.bot_comments()[0]["body"]), &["/sqlvouch assume KIND"]);
+    remote.push("main", &[("sqlvouch.facts", "hot_table orders false")]);
+    app.settle();
+    assert_eq!(overridden.conclusion(), "neutral");
+    assert_has(&overridden.comment(), &["agreed in the incident"]);
+}
+
+#[test]
+fn sqlite_carries_on_from_version_1() {
+    carries_on_from_version_1(None);
 }
 
 #[test]

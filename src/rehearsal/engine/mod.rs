@@ -92,6 +92,10 @@ impl Engines {
         ))
     }
 
+    pub fn all(&self) -> &[EngineKind] {
+        &self.0
+    }
+
     pub fn choose(&self, pin: Option<u32>) -> Option<&EngineKind> {
         self.0.iter().find(|kind| pin.is_none_or(|pin| kind.major() == pin))
     }

@@ -141,7 +141,13 @@ fn ideas(database: &Database, gaps: &[Gap], files: &dyn Files) -> Vec<Vec<Remedy
     }
     items.retain(|(item, _)| !database.config.setup.contains(item));
 
-    let mut ideas = vec![placeholders(gaps)];
+    // A placeholder where no name can stand is a switch, which is filled with a comment mark or with nothing.
+    let is_misplaced =
+        |value: &String| gaps.iter().any(|gap| gap.cause.starts_with(&format!("syntax error at or near \"{value}\"")));
+    let switches = database.config.placeholders.iter().filter(|(_, value)| is_misplaced(value));
+    let emptied = switches.map(|(name, _)| Remedy::Placeholder { name: name.clone(), value: String::new() });
+
+    let mut ideas = vec![placeholders(gaps), emptied.collect()];
     ideas.extend(items.into_iter().map(|(item, gap)| vec![Remedy::Setup { item, because: gap.clone() }]));
     ideas.extend(
         near()

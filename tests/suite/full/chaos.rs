@@ -51,6 +51,7 @@ fn survives(apps: &mut [App], mut disturb: impl FnMut(&mut [App], usize)) {
             pull.remote.checks_at(&pull.head()).iter().any(|check| check["status"] == "completed").then_some(())
         });
     }
+    wait_for("the store", || (apps[0].get("/readyz").0 == 200).then_some(()));
     apps[0].settle();
 
     for (pull, kind) in &pulls {

@@ -80,6 +80,11 @@ impl App {
         self.process = spawn(&self.home).0;
     }
 
+    pub fn restart_with(&mut self, setting: &str, value: impl ToString) {
+        self.home = std::mem::replace(&mut self.home, Repo::empty()).env(setting, value);
+        self.restart();
+    }
+
     pub fn signal(&self, signal: rustix::process::Signal) {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.process), signal).unwrap();
     }
@@ -92,11 +97,13 @@ impl App {
         std::fs::read_to_string(self.home.path("log")).unwrap()
     }
 
+    fn is_idle(&self) -> bool {
+        self.get("/metrics").1.contains("sqlvouch_queued_jobs 0\n")
+    }
+
     /// Returns when the queue is empty.
     pub fn settle(&self) {
-        wait_for("an empty queue", || {
-            (self.get("/readyz").0 == 200 && self.get("/metrics").1.contains("sqlvouch_queued_jobs 0\n")).then_some(())
-        });
+        wait_for("an empty queue", || self.is_idle().then_some(()));
         assert_eq!(self.github.state().violations, [""; 0]);
     }
 
@@ -109,7 +116,7 @@ impl App {
         let mut state = self.github.state();
         let mut repository =
             Repository { id: 100 + state.repositories.len() as i64, installation, ..Repository::default() };
-        let first = repository.commit(None, files);
+        let first = repository.git.commit(None, files);
         repository.branches.insert("main".into(), first);
         state.repositories.insert(name.into(), repository);
         Remote { github: self.github.clone(), name: name.into() }
@@ -140,19 +147,35 @@ impl Remote {
     /// Commits on top of `main`, and moves this branch there.
     pub fn branch(&self, name: &str, files: &[(&str, &str)]) -> String {
         self.edit(|repository| {
-            let sha = repository.commit(Some(repository.branches["main"].clone()), files);
+            let sha = repository.git.commit(Some(repository.branches["main"].clone()), files);
             repository.branches.insert(name.into(), sha.clone());
             sha
         })
     }
 
-    /// It is a draft from a deleted fork, with a stale `base.sha`. None of that may matter.
+    /// Commits on a branch, and tells the App as it would one that gets the `push` event.
+    pub fn push(&self, branch: &str, files: &[(&str, &str)]) {
+        self.commit_on(branch, files);
+        self.event("push", json!({ "ref": format!("refs/heads/{branch}") }));
+    }
+
+    pub fn commit_on(&self, branch: &str, files: &[(&str, &str)]) {
+        self.edit(|repository| {
+            let sha = repository.git.commit(Some(repository.branches[branch].clone()), files);
+            repository.branches.insert(branch.into(), sha);
+        });
+    }
+
     pub fn open(&self, files: &[(&str, &str)]) -> Pull {
-        let sha = self.branch("change", files);
+        self.open_at(&self.branch("change", files), "main")
+    }
+
+    /// It is a draft from a deleted fork, with a stale `base.sha`. None of that may matter.
+    pub fn open_at(&self, sha: &str, base: &str) -> Pull {
         let number = self.edit(|repository| {
             let number = repository.pulls.len() as i64 + 1;
             let (head, base) =
-                (json!({ "ref": "change", "sha": sha, "repo": null }), json!({ "ref": "main", "sha": "0".repeat(40) }));
+                (json!({ "ref": "change", "sha": sha, "repo": null }), json!({ "ref": base, "sha": "0".repeat(40) }));
             repository.pulls.insert(
                 number,
                 json!({ "state": "open", "draft": true, "user": { "login": "author" }, "head": head, "base": base }),
@@ -189,8 +212,36 @@ impl Pull {
 
     pub fn push(&self, files: &[(&str, &str)]) {
         let parent = self.head();
-        self.set("/head/sha", &self.remote.edit(|repository| repository.commit(Some(parent), files)));
+        self.set("/head/sha", &self.remote.edit(|repository| repository.git.commit(Some(parent), files)));
         self.event("synchronize");
+    }
+
+    /// The files that it adds or edits, each with its text.
+    pub fn changes(&self) -> Vec<(String, String)> {
+        let (head, base) = (self.head(), self.base());
+        self.remote.edit(|Repository { git, branches, .. }| {
+            let files = |commit: &str| &git.commits[commit].1;
+            let (fork, base) = (files(&git.merge_base(&branches[&base], &head).unwrap()), files(&branches[&base]));
+            let changed =
+                files(&head).iter().filter(|(path, id)| ![fork.get(*path), base.get(*path)].contains(&Some(id)));
+            changed.map(|(path, id)| (path.clone(), git.blobs[id].clone())).collect()
+        })
+    }
+
+    pub fn base(&self) -> String {
+        self.remote.edit(|repository| text(&repository.pulls[&self.number]["base"]["ref"]).to_owned())
+    }
+
+    /// Squashes it. The App hears only that it is closed.
+    pub fn merge(&self) {
+        let changes = self.changes();
+        self.remote.commit_on(&self.base(), &changes.iter().map(|(path, text)| (&**path, &**text)).collect::<Vec<_>>());
+        self.set("/state", "closed");
+        self.event("closed");
+    }
+
+    pub fn wait_for_check(&self) {
+        wait_for("a check run", || self.remote.checks_at(&self.head()).pop());
     }
 
     /// Returns the comment's id.

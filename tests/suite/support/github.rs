@@ -8,8 +8,8 @@ use axum::response::IntoResponse;
 use hmac::Mac;
 use rsa::pkcs1::{EncodeRsaPrivateKey, EncodeRsaPublicKey, LineEnding};
 use serde_json::{Value, json};
-use sha2::Digest;
 
+use super::git_objects::Objects;
 use super::{HTTP, Random};
 
 pub const APP_ID: u64 = 29310;
@@ -42,7 +42,12 @@ pub struct State {
     pub failing_percent: usize,
     /// Requests with this in their path get a 500.
     pub broken_path: Option<&'static str>,
-    pub truncates_trees: bool,
+    /// The most entries in a recursive listing, if that is not GitHub's 100,000.
+    pub longest_listing: Option<usize>,
+    /// How many of the next blobs are answered with no content.
+    pub empty_blobs: usize,
+    /// While it is there, events wait in it and are not delivered.
+    pub delayed: Option<Vec<(String, Value)>>,
     pub random: Random,
     pub last_id: i64,
 }
@@ -51,9 +56,7 @@ pub struct State {
 pub struct Repository {
     pub id: i64,
     pub installation: i64,
-    /// Each commit's parent, and its files' blob ids.
-    pub commits: HashMap<String, (Option<String>, BTreeMap<String, String>)>,
-    pub blobs: HashMap<String, String>,
+    pub git: Objects,
     pub branches: HashMap<String, String>,
     pub pulls: BTreeMap<i64, Value>,
     pub comments: Vec<Value>,
@@ -61,31 +64,14 @@ pub struct Repository {
     pub file_comments: Vec<Value>,
     pub checks: Vec<Value>,
     pub reactions: Vec<(i64, String)>,
-}
-
-pub fn object_id(content: &str) -> String {
-    hex::encode(&sha2::Sha256::digest(content)[..20])
+    /// Its conversations take no comment and no reaction.
+    pub is_locked: bool,
 }
 
 pub fn signed(url: &str, event: &str, guid: &str, body: String) -> reqwest::RequestBuilder {
     let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(SECRET.as_bytes()).unwrap().chain_update(&body).finalize();
     let request = HTTP.post(url).header("x-github-event", event).header("x-github-delivery", guid);
     request.header("x-hub-signature-256", format!("sha256={}", hex::encode(mac.into_bytes()))).body(body)
-}
-
-impl Repository {
-    /// An empty text removes the file.
-    pub fn commit(&mut self, parent: Option<String>, changes: &[(&str, &str)]) -> String {
-        let mut files = parent.as_ref().map(|parent| self.commits[parent].1.clone()).unwrap_or_default();
-        for (path, content) in changes {
-            self.blobs.insert(object_id(content), content.to_string());
-            files.insert(path.to_string(), object_id(content));
-        }
-        files.retain(|_, blob| *blob != object_id(""));
-        let sha = object_id(&format!("{} {}", self.id, self.commits.len()));
-        self.commits.insert(sha.clone(), (parent, files));
-        sha
-    }
 }
 
 impl GitHub {
@@ -110,10 +96,14 @@ impl GitHub {
 
     /// Returns the status of the answer, which is 0 if the service is down.
     pub fn deliver(&self, event: &str, payload: &Value) -> u16 {
+        if let Some(delayed) = &mut self.state().delayed {
+            delayed.push((event.to_owned(), payload.clone()));
+            return 0;
+        }
         let (guid, url) = (uuid::Uuid::new_v4().to_string(), self.state().hook_url.clone());
         let (status, _) = super::send(signed(&url, event, &guid, payload.to_string()));
         let mut state = self.state();
-        let listed = json!({ "id": state.deliveries.len(), "guid": guid, "status_code": status, "delivered_at": chrono::Utc::now() });
+        let listed = json!({ "id": state.deliveries.len(), "guid": guid, "status_code": status, "event": event, "action": payload["action"], "delivered_at": chrono::Utc::now() });
         state.deliveries.push((listed, event.to_owned(), payload.to_string()));
         status
     }

@@ -1,6 +1,6 @@
 //! The fake GitHub's routes, with the limits of the real ones. An `Err` is a request that we must never make.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use base64::Engine;
 use serde_json::{Value, json};
@@ -65,7 +65,14 @@ pub fn route(state: &mut State, request: &Request, parts: &[&str]) -> Answer {
             let Some(repository) = state.repositories.get_mut(&format!("{owner}/{name}")) else { return found(None) };
             require(request.token == token_of(repository.installation), "another installation's token")?;
             match request.method {
-                "GET" => read(repository, request, rest, state.truncates_trees),
+                "GET" if rest.starts_with(&["git", "blobs"]) && state.empty_blobs > 0 => {
+                    state.empty_blobs -= 1;
+                    Ok((200, json!({ "encoding": "base64", "content": "" })))
+                }
+                "GET" => read(repository, request, rest, state.longest_listing.unwrap_or(100_000)),
+                _ if repository.is_locked && rest[0] != "check-runs" => {
+                    Ok((403, json!({ "message": "Unable to create comment because issue is locked." })))
+                }
                 _ => write(repository, request, rest, state.last_id),
             }
         }
@@ -73,10 +80,8 @@ pub fn route(state: &mut State, request: &Request, parts: &[&str]) -> Answer {
     }
 }
 
-fn read(repository: &Repository, request: &Request, parts: &[&str], truncates_trees: bool) -> Answer {
+fn read(repository: &Repository, request: &Request, parts: &[&str], longest_listing: usize) -> Answer {
     let number = |name: &str, default: usize| request.query.get(name).map_or(default, |value| value.parse().unwrap());
-    let ancestors =
-        |sha: &str| std::iter::successors(Some(sha.to_owned()), |sha| repository.commits.get(sha)?.0.clone());
     require(number("per_page", 30) <= 100, "a page holds 100 at most")?;
     let page =
         |items: Vec<&Value>| json!(items.chunks(number("per_page", 30)).nth(number("page", 1) - 1).unwrap_or_default());
@@ -87,12 +92,10 @@ fn read(repository: &Repository, request: &Request, parts: &[&str], truncates_tr
         }
         ["compare", range] => {
             let (base, head) = range.split_once("...").unwrap();
-            ancestors(head)
-                .find(|sha| ancestors(base).any(|other| other == *sha))
-                .map(|sha| json!({ "merge_base_commit": { "sha": sha } }))
+            repository.git.merge_base(base, head).map(|sha| json!({ "merge_base_commit": { "sha": sha } }))
         }
-        ["git", "trees", id] => tree(repository, id, request.query.contains_key("recursive"), truncates_trees),
-        ["git", "blobs", sha] => repository.blobs.get(*sha).map(|content| {
+        ["git", "trees", id] => repository.git.listing(id, request.query.contains_key("recursive"), longest_listing),
+        ["git", "blobs", sha] => repository.git.blobs.get(*sha).map(|content| {
             let encoded = base64::engine::general_purpose::STANDARD.encode(content);
             let lines: Vec<_> = encoded.as_bytes().chunks(60).map(String::from_utf8_lossy).collect();
             json!({ "encoding": "base64", "content": lines.join("\n") + "\n" })
@@ -114,32 +117,6 @@ fn read(repository: &Repository, request: &Request, parts: &[&str], truncates_tr
     })
 }
 
-/// A subtree's id is its commit's and its path in hex.
-fn tree(repository: &Repository, id: &str, is_recursive: bool, truncates: bool) -> Option<Value> {
-    let (commit, directory) = id.split_at_checked(40)?;
-    let directory = String::from_utf8(hex::decode(directory).ok()?).ok()?;
-    let mut entries = BTreeMap::new();
-    for (path, blob) in &repository.commits.get(commit)?.1 {
-        let Some(path) = path.strip_prefix(&directory) else { continue };
-        let entry = match path.split_once('/').filter(|_| !is_recursive) {
-            Some((name, _)) => {
-                json!({ "path": name, "mode": "040000", "type": "tree", "sha": format!("{commit}{}", hex::encode(format!("{directory}{name}/"))) })
-            }
-            None if repository.blobs[blob].starts_with(super::github::SUBMODULE) => {
-                json!({ "path": path, "mode": "160000", "type": "commit", "sha": blob })
-            }
-            None => {
-                json!({ "path": path, "mode": "100644", "type": "blob", "sha": blob, "size": repository.blobs[blob].len() })
-            }
-        };
-        entries.insert(text(&entry["path"]).to_owned(), entry);
-    }
-    let truncated = truncates && is_recursive && entries.len() > 1;
-    Some(
-        json!({ "truncated": truncated, "tree": entries.values().take(if truncated { 1 } else { usize::MAX }).collect::<Vec<_>>() }),
-    )
-}
-
 fn write(repository: &mut Repository, request: &Request, parts: &[&str], id: i64) -> Answer {
     let body = &request.body;
     let position = |items: &[Value], id: &str| items.iter().position(|item| item["id"].as_i64() == id.parse().ok());
@@ -156,12 +133,14 @@ fn write(repository: &mut Repository, request: &Request, parts: &[&str], id: i64
         ("PATCH" | "DELETE", ["issues", "comments", id]) => {
             let Some(at) = position(&repository.comments, id) else { return found(None) };
             require(repository.comments[at]["user"]["login"] == BOT, "someone else's comment")?;
-            repository.comments[at]["body"] = body["body"].clone();
+            repository.comments[at]["body_before"] =
+                std::mem::replace(&mut repository.comments[at]["body"], body["body"].clone());
             Ok((200, if request.method == "DELETE" { repository.comments.remove(at) } else { json!({}) }))
         }
         ("POST", ["pulls", _, "comments"]) => {
-            let (_, files) = repository.commits.get(text(&body["commit_id"])).ok_or("no such commit")?;
-            let lines = repository.blobs[files.get(text(&body["path"])).ok_or("no such file")?].lines().count() as u64;
+            let (_, files) = repository.git.commits.get(text(&body["commit_id"])).ok_or("no such commit")?;
+            let lines =
+                repository.git.blobs[files.get(text(&body["path"])).ok_or("no such file")?].lines().count() as u64;
             let (start, end) = (body["start_line"].as_u64(), body["line"].as_u64());
             require(start < end && end <= Some(lines), "the lines must be in the diff, and in order")?;
             let mut comment = body.clone();
@@ -174,7 +153,7 @@ fn write(repository: &mut Repository, request: &Request, parts: &[&str], id: i64
         }
         ("POST", ["check-runs"]) => {
             require(
-                repository.commits.contains_key(text(&body["head_sha"])) && body["name"] == "sqlvouch",
+                repository.git.commits.contains_key(text(&body["head_sha"])) && body["name"] == "sqlvouch",
                 "no such commit, or another name",
             )?;
             let mut check = body.clone();

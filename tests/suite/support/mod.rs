@@ -1,5 +1,6 @@
 pub mod app;
 pub mod engine;
+mod git_objects;
 pub mod github;
 mod github_routes;
 pub mod model;

@@ -5,7 +5,8 @@ mod migration_tools;
 
 use super::tool;
 use crate::support::engine::EMBEDDED;
-use crate::{cases, hazards};
+use crate::support::postgres::Postgres;
+use crate::{cases, hazards, histories};
 
 #[test]
 fn hazards_on_14() {
@@ -25,4 +26,15 @@ fn hazards_on_17() {
 #[test]
 fn tools_and_platforms_on_the_embedded_engine() {
     cases::all_are_right(cases::REPOSITORIES, 36, EMBEDDED);
+}
+
+#[test]
+fn a_thousand_histories_on_sqlite() {
+    histories::hold(0..1000, "sqlite");
+}
+
+#[test]
+fn a_thousand_histories_on_postgres() {
+    let server = Postgres::start();
+    histories::hold(1000..2000, &server.database("store"));
 }
