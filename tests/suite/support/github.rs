@@ -119,7 +119,9 @@ fn respond(
 ) -> (axum::response::Response, Option<reqwest::RequestBuilder>) {
     let failure = |status, message| (status, axum::Json(json!({ "message": message })));
     let fault = (state.random.below(100) < state.failing_percent).then(|| state.random.below(3));
-    if fault == Some(0) || state.broken_path.is_some_and(|part| uri.path().contains(part)) {
+    // The client library hides the headers of an answer about a token, so a limit there would cost a whole minute.
+    let is_server_error = fault == Some(0) || fault == Some(1) && uri.path().ends_with("/access_tokens");
+    if is_server_error || state.broken_path.is_some_and(|part| uri.path().contains(part)) {
         return (failure(StatusCode::INTERNAL_SERVER_ERROR, "Server Error").into_response(), None);
     } else if fault == Some(1) {
         let status = state.random.pick(&[StatusCode::FORBIDDEN, StatusCode::TOO_MANY_REQUESTS]);
