@@ -7,6 +7,7 @@ hook_attributes:
   active: true
 public: false
 default_permissions:
+  actions: read
   checks: write
   contents: read
   issues: read
@@ -20,3 +21,4 @@ default_events:
   - merge_group
   - pull_request
   - push
+  - workflow_run

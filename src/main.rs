@@ -1,6 +1,7 @@
 //! sqlvouch reviews the SQL in pull requests, and says nothing that it cannot back with a fact.
 //! `docs/architecture.md` has the map of these modules.
 
+mod capture;
 mod card;
 mod cli;
 mod error;
@@ -25,6 +26,9 @@ fn main() -> ExitCode {
     let result = match &std::env::args_os().collect::<Vec<_>>()[..] {
         [_, command, argument] if command == rehearsal::engine::CHILD_COMMAND => {
             rehearsal::engine::run_child(&argument.to_string_lossy()).map(|()| ExitCode::SUCCESS)
+        }
+        [_, command, port, program, arguments @ ..] if command == capture::keeper::CHILD_COMMAND => {
+            capture::keeper::run_child(&port.to_string_lossy(), program, arguments)
         }
         _ => cli::run(),
     };

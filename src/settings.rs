@@ -48,8 +48,30 @@ pub struct Platform {
     pub schemas: &'static [&'static str],
 }
 
+/// A framework's own words for what we advise. Each is one or more whole sentences.
+#[derive(Debug)]
+pub struct Idiom {
+    pub concurrent_index: &'static str,
+    pub way_out_of_transaction: &'static str,
+    /// How it adds a constraint without checking the rows, where it has words for that.
+    pub unchecked_constraint: Option<&'static str>,
+    /// The call that sends SQL, with `SQL` in it.
+    pub execute: &'static str,
+}
+
+/// What differs for migrations in code.
+#[derive(Clone, Debug)]
+pub struct InCode {
+    pub idiom: Option<&'static Idiom>,
+    /// What starts a comment in their language.
+    pub comment_mark: &'static str,
+    /// The framework's own tables, without their schemas. They get no invented rows.
+    pub bookkeeping: Vec<String>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub in_code: Option<InCode>,
     pub platform: Option<&'static Platform>,
     pub profile: Profile,
     pub role: Option<String>,
@@ -69,6 +91,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             profile: Profile::default(),
+            in_code: None,
             role: None,
             platform: None,
             search_path: vec!["public".into()],

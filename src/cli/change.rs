@@ -22,9 +22,16 @@ use crate::review::{self, Effect, Request, Review, Scope, Unreviewed};
 pub struct Change {
     /// The changed files, relative to --repo. A directory means that all its files are new. Without any, git says what changed
     pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+/// Where a change is, and what is assumed about it.
+#[derive(Args)]
+pub struct Place {
     /// The repository, or one project in it [default: this directory or, without paths, the project that it is part of]
     #[arg(long, value_name = "DIR")]
-    repo: Option<PathBuf>,
+    pub repo: Option<PathBuf>,
     /// The base branch [default: origin/HEAD, else main or master]
     #[arg(long, value_name = "REV")]
     pub base: Option<String>,
@@ -33,21 +40,24 @@ pub struct Change {
     assume: Vec<String>,
 }
 
+impl Place {
+    pub fn root_in_git(&self) -> Result<PathBuf> {
+        self.repo.clone().map_or_else(enclosing_project, Ok)
+    }
+
+    pub fn assumed(&self) -> Result<Vec<Fact>> {
+        self.assume.iter().map(|fact| Fact::parse(fact, "--assume", true).context("--assume")).collect()
+    }
+}
+
 impl Change {
     pub fn root(&self) -> Result<PathBuf> {
-        match &self.repo {
-            Some(root) => Ok(root.clone()),
-            None if self.paths.is_empty() => enclosing_project(),
-            None => Ok(".".into()),
-        }
+        if self.paths.is_empty() { self.place.root_in_git() } else { Ok(self.place.repo.clone().unwrap_or(".".into())) }
     }
 
     /// `edits` take the place of the files that are there, or are added to them.
     pub fn review(&self, edits: &InMemory, model: Option<&Model>) -> Result<Review> {
-        let mut assumed = Vec::new();
-        for fact in &self.assume {
-            assumed.push(Fact::parse(fact, "--assume", true).context("--assume")?);
-        }
+        let assumed = self.place.assumed()?;
         let run = |base: &dyn Files, head: &dyn Files, changed: &BTreeSet<String>, scope| {
             let changed = changed | edits.paths();
             environment::on_this_machine(|machine| {
@@ -56,7 +66,7 @@ impl Change {
             })
         };
         if self.paths.is_empty() {
-            let checkout = git::checkout(&self.root()?, self.base.as_deref())?;
+            let checkout = git::checkout(&self.root()?, self.place.base.as_deref())?;
             let merged = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
             let edited = Merged::new(&merged, edits, edits.paths());
             return with_what_was_left_out(run(&checkout.tip, &edited, &checkout.changed, Scope::Branch)?, &checkout);
@@ -89,7 +99,7 @@ fn enclosing_project() -> Result<PathBuf> {
     Ok(way_up.swap_remove(top))
 }
 
-fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Result<Review> {
+pub fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Result<Review> {
     let base = one_line(&checkout.base.name);
     if checkout.base.may_be_own_branch {
         let doubt = format!("The base is {}, which seems to be the branch under review", code(&base));

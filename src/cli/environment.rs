@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Once;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -68,8 +69,12 @@ pub fn on_this_machine<T>(work: impl FnOnce(Machine) -> Result<T>) -> Result<T> 
     let engines = engines()?;
     let cache = cache()?;
     let spinner = ProgressBar::new_spinner();
-    spinner.enable_steady_tick(Duration::from_millis(120));
-    let progress = &|step: &str| spinner.set_message(one_line(step));
+    // It starts with the first step, so that it does not cross the output of a command that runs before that.
+    let ticking = Once::new();
+    let progress = &|step: &str| {
+        ticking.call_once(|| spinner.enable_steady_tick(Duration::from_millis(120)));
+        spinner.set_message(one_line(step));
+    };
     let result = work(Machine { engines: &engines, cache: cache.as_ref(), progress });
     spinner.finish_and_clear();
     result

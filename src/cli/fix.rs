@@ -29,7 +29,7 @@ pub struct Arguments {
 pub fn run(Arguments { change, dry_run }: &Arguments) -> Result<ExitCode> {
     let root = change.root()?;
     let mut review = change.review(&InMemory::default(), None)?;
-    let fixes = not_on_the_base_branch(std::mem::take(&mut review.fixes), &root, change.base.as_deref())?;
+    let fixes = not_on_the_base_branch(std::mem::take(&mut review.fixes), &root, change.place.base.as_deref())?;
     if fixes.is_empty() {
         super::warn(if review.verdict == Verdict::Pass {
             "There is nothing to fix."

@@ -11,7 +11,7 @@ use crate::project::files::Files;
 use crate::project::git::log;
 use crate::project::init::{self, Start};
 use crate::project::migration::MigrationFile;
-use crate::project::{Database, Project, config};
+use crate::project::{Database, Project, config, frameworks};
 use crate::report::counted;
 use crate::report::escape::one_line;
 use crate::review;
@@ -28,13 +28,16 @@ pub fn run(repo: &Path) -> Result<()> {
     let text = init::starter(&project, &starts, &scripts)?.trim_end().to_owned() + "\n";
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))?;
-    let next = if starts.is_empty() { "Name your migrations in it, and merge it" } else { "Merge it" };
+    let framework = frameworks::of_repository(&files);
+    let next =
+        if starts.is_empty() && framework.is_none() { "Name your migrations in it, and merge it" } else { "Merge it" };
     print(&format!(
         "Wrote {}, with {}. {next}: a branch is reviewed with the base branch's configuration.",
         path.display(),
         counted(starts.len(), "database")
     ))?;
-    starts.iter().try_for_each(|start| print(&what_remains(start)))
+    starts.iter().try_for_each(|start| print(&what_remains(start)))?;
+    framework.map_or(Ok(()), |framework| print(&init::HowToCapture { framework }.to_string()))
 }
 
 /// The last migration, where git shows that the team goes on editing each one for a long while.

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod backtest;
+mod capture;
 mod cards;
 mod change;
 mod environment;
@@ -34,6 +35,10 @@ enum Command {
     ///
     /// Exits 0 for pass or in advisory mode, 1 for fail, 3 for held and 2 for an error.
     Review(review::Arguments),
+    /// Run your migrate command against a throwaway database, and review what it sends
+    ///
+    /// For migrations that are written in code. It reports and exits as review does.
+    Capture(capture::Arguments),
     /// Write the rehearsed fixes into the working tree
     ///
     /// Exits 0 when nothing blocking is left, and otherwise as review does.
@@ -122,6 +127,7 @@ pub fn run() -> Result<ExitCode> {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Review(arguments) => return review::run(&arguments),
+        Command::Capture(arguments) => return capture::run(&arguments),
         Command::Fix(arguments) => return fix::run(&arguments),
         Command::Check { ledger, strict } => return check_ledger(&ledger, strict),
         Command::Card(command) => cards::run(command)?,

@@ -1,14 +1,17 @@
 //! `sqlvouch review`.
 
+use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
 use super::change::Change;
 use super::{environment, free_form, print, print_json};
 use crate::project::config::Mode;
 use crate::project::files::InMemory;
+use crate::project::git;
 use crate::report;
 use crate::review::{Review, Verdict};
 
@@ -28,7 +31,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum Format {
+pub enum Format {
     #[default]
     Text,
     /// The pull request comment
@@ -36,6 +39,10 @@ enum Format {
     Json,
     Sarif,
     Html,
+    /// Annotations for GitHub Actions, and the job's summary
+    Github,
+    /// A Code Quality report
+    Gitlab,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -49,15 +56,36 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         model = Some(environment::model(endpoint)?);
     }
     let review = arguments.change.review(&InMemory::default(), model.as_ref())?;
-    match arguments.format {
-        _ if arguments.free_form => return free_form::run(&review).map(|()| ExitCode::SUCCESS),
-        Format::Text => print(&report::text::render(&review)),
-        Format::Markdown => print(&report::comment::render(&review, None)),
-        Format::Json => print_json(&review),
-        Format::Sarif => print_json(&report::sarif::render(&review)),
-        Format::Html => print(&report::page::render(&review)),
-    }?;
+    if arguments.free_form {
+        return free_form::run(&review).map(|()| ExitCode::SUCCESS);
+    }
+    show(&review, arguments.format, &arguments.change.root()?)?;
     Ok(exit_code(&review))
+}
+
+/// `root` is the directory that was reviewed.
+pub fn show(review: &Review, format: Format, root: &Path) -> Result<()> {
+    // Without git, the paths stay as they are.
+    let prefix = || git::prefix(root).unwrap_or_default();
+    match format {
+        Format::Text => print(&report::text::render(review)),
+        Format::Markdown => print(&report::comment::render(review, None)),
+        Format::Json => print_json(review),
+        Format::Sarif => print_json(&report::sarif::render(review)),
+        Format::Html => print(&report::page::render(review)),
+        Format::Github => {
+            print(&report::marks::for_github(review, &prefix()))?;
+            add_to_job_summary(review)
+        }
+        Format::Gitlab => print_json(&report::marks::for_gitlab(review, &prefix())),
+    }
+}
+
+fn add_to_job_summary(review: &Review) -> Result<()> {
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return Ok(()) };
+    let file = std::fs::File::options().create(true).append(true).open(path);
+    file.and_then(|mut file| writeln!(file, "{}", report::comment::render(review, None)))
+        .context("cannot write GITHUB_STEP_SUMMARY")
 }
 
 pub fn exit_code(review: &Review) -> ExitCode {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderMap, Method, Request};
 use backon::{ExponentialBuilder, Retryable};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use octocrab::Octocrab;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -50,6 +51,25 @@ impl Client {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         Ok(self.get_page(path).await?.0)
+    }
+
+    /// `None` if there is more than `limit`.
+    pub async fn download(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>> {
+        let response =
+            self.octocrab.execute(self.octocrab.build_request(Request::builder().uri(path), None::<&()>)?).await?;
+        if !response.status().is_success() {
+            return Err(Error::of_response(
+                &format!("GET {path}"),
+                response.status().as_u16(),
+                response.headers(),
+                String::new(),
+            ));
+        }
+        match Limited::new(response.into_body(), limit).collect().await {
+            Ok(body) => Ok(Some(body.to_bytes().into())),
+            Err(error) if error.is::<LengthLimitError>() => Ok(None),
+            Err(error) => Err(Error::Unreachable(error.to_string().lines().next().unwrap_or_default().to_owned())),
+        }
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: Option<&Value>) -> Result<T> {

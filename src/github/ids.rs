@@ -14,7 +14,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(InstallationId, RepositoryId, PullNumber, CommentId, CheckRunId);
+ids!(InstallationId, RepositoryId, PullNumber, CommentId, CheckRunId, RunId, ArtifactId);
 
 impl PullNumber {
     /// What the store writes where there is no pull request.

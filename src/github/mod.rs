@@ -1,5 +1,6 @@
 //! GitHub, through octocrab's authentication and transport, with small types of our own.
 
+mod artifacts;
 mod checks;
 mod client;
 mod comments;

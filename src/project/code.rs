@@ -57,7 +57,7 @@ fn is_among_migrations(path: &str) -> bool {
 }
 
 /// As in `0002_drop.py`, `m20240101_000001_users.rs`, `Version20240101.php`, `V2__Users.java` and `1a2b3c4d5e6f_drop.py`.
-fn has_version(path: &str) -> bool {
+pub fn has_version(path: &str) -> bool {
     regex!(r"^((?i:m|v|version|migration)?_?\d+[_.T-]|[0-9a-f]{12}_)").is_match(file_name(path))
 }
 

@@ -39,6 +39,8 @@ pub struct Config {
     pub ignore: Vec<String>,
     /// Directories that look like a history and are none.
     pub scripts: Vec<String>,
+    /// For `capture`: the table in which the framework notes each migration, if it has a name of its own.
+    pub bookkeeping_table: Option<String>,
     pub rules: BTreeMap<RuleName, RuleSetting>,
     pub model: Option<bool>,
     pub judge: Option<bool>,
@@ -204,6 +206,7 @@ impl Config {
         let search_path: Vec<&str> =
             if database.search_path.is_empty() { tool.search_path.to_vec() } else { written.collect() };
         Settings {
+            in_code: None,
             profile: database.profile,
             role: database.role.clone(),
             search_path: search_path.into_iter().map(str::to_owned).collect(),

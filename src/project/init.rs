@@ -7,6 +7,7 @@ use regex::{Regex, regex};
 
 use super::config::AcceptedGaps;
 use super::files::Files;
+use super::frameworks::Framework;
 use super::path::{file_name, join, parent};
 use super::product::Foreign;
 use super::{Database, Project};
@@ -18,6 +19,12 @@ struct Starter<'a> {
     starts: &'a [Start],
     scripts: &'a [String],
     foreign: BTreeSet<&'a Foreign>,
+}
+
+#[derive(Template)]
+#[template(path = "how_to_capture.txt", escape = "none")]
+pub struct HowToCapture {
+    pub framework: &'static Framework,
 }
 
 /// One database, with what makes its history replay.

@@ -5,6 +5,7 @@ pub mod config;
 pub mod directory;
 mod discover;
 pub mod files;
+pub mod frameworks;
 pub mod git;
 pub mod init;
 pub mod load;
@@ -12,6 +13,7 @@ pub mod migration;
 pub mod path;
 mod product;
 mod queries;
+pub mod recording;
 pub mod tools;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
@@ -181,6 +183,21 @@ impl Project {
         let foreign = product::foreign_file(&files, path);
         files.check_reads()?;
         Ok(foreign.map(Exemption::Foreign))
+    }
+
+    /// The database of a recording. It has the settings of the one that holds this migration, or of any database.
+    pub fn recorded_database(&self, path: &str, files: &dyn Files) -> Result<Database> {
+        let holds_it = |config: &&DatabaseConfig| config.migrations.as_ref().is_some_and(|own| is_under(path, own));
+        let configured = self.databases.iter().map(|database| &database.config).find(holds_it);
+        let shared = self.config.databases.iter().find(|config| config.roots().next().is_none());
+        let config = DatabaseConfig {
+            more_migrations: List::default(),
+            schema: List::default(),
+            card: None,
+            tool: Some(config::ToolName(tools::RECORDED)),
+            ..configured.or(shared).cloned().unwrap_or_default()
+        };
+        Database::new(false, config, files)
     }
 
     /// Whether a file can change what a review finds: SQL, a tool's own files, the configuration or the facts.

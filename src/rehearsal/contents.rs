@@ -52,7 +52,12 @@ impl Sandbox {
     pub fn seed(&mut self, tables: &BTreeSet<QualifiedName>, settings: &Settings) -> Result<()> {
         let empty = settings.facts.iter().filter(|fact| fact.kind == Kind::RowEstimate && fact.rows() == Some(0));
         self.left_empty = empty.map(|fact| fact.object.clone()).collect();
-        let seeded = self.seed_in_batches(tables);
+        let bookkeeping = settings.in_code.as_ref().map_or(&[][..], |in_code| &in_code.bookkeeping);
+        self.left_empty.extend(tables.iter().filter(|table| bookkeeping.contains(&name::last_part(table))).cloned());
+        let mut seeded = self.seed_in_batches(tables);
+        if settings.in_code.is_some() {
+            seeded = seeded.and_then(|()| self.session.batch(include_str!("queries/advance_sequences.sql")));
+        }
         self.session.conclude(seeded)
     }
 

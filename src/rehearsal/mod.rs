@@ -13,6 +13,7 @@ mod diagnose;
 mod down;
 pub mod engine;
 pub mod export;
+pub mod guest;
 mod maintenance;
 mod observe;
 mod planner;
@@ -45,6 +46,7 @@ use engine::EngineKind;
 use session::{Answer, Session, SessionError};
 
 pub use cache::Cache;
+pub use rows::ROWS as INVENTED_ROWS;
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";

@@ -10,6 +10,7 @@ use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::{DbError, ErrorPosition};
+use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::engine::{ADMINISTRATOR, Engine, EngineKind};
@@ -152,11 +153,16 @@ impl Session {
         })
     }
 
-    /// The session's settings are gone after this.
-    pub fn reconnect(&mut self) -> Answer<()> {
-        // The embedded engine takes one connection at a time, and a new runtime closes the old one.
+    /// The embedded engine takes one connection at a time, and a new runtime closes the old one.
+    pub fn hang_up(&mut self) -> Answer<()> {
         let fresh = tokio::runtime::Builder::new_current_thread().enable_all().build();
         self.runtime = fresh.map_err(|error| self.lose_to_the_machine(error.to_string()))?;
+        Ok(())
+    }
+
+    /// The session's settings are gone after this.
+    pub fn reconnect(&mut self) -> Answer<()> {
+        self.hang_up()?;
         let client = connect(&self.runtime, &self.engine, "postgres", &self.notices);
         self.client = client.map_err(|error| self.lose_to_the_machine(format!("{error:#}")))?;
         self.errors = 0;
@@ -259,6 +265,10 @@ impl Session {
         self.text_within(BATCH_DEADLINE, sql)
     }
 
+    pub fn text_with_parameter(&mut self, sql: &str, value: &(dyn ToSql + Sync), kind: Type) -> Answer<String> {
+        self.send(BATCH_DEADLINE, async |client| client.query_typed_one(sql, &[(value, kind)]).await?.try_get(0))
+    }
+
     /// For a query of ours that holds a statement which the server has taken as one.
     pub fn draft_text(&mut self, sql: &str) -> Answer<String> {
         self.text_within(DRAFT_DEADLINE, sql)
@@ -303,6 +313,9 @@ impl Session {
     }
 
     fn run_within(&mut self, deadline: Duration, statement: &Statement) -> Answer<()> {
+        if let Some(key) = statement.recorded.as_ref().and_then(|recorded| recorded.first_key.as_ref()) {
+            self.batch(&key.setting())?;
+        }
         let adapted = stand_ins::adapted(statement);
         let sql = adapted.as_deref().unwrap_or(&statement.text);
         if let Some(data) = statement.copy_data.clone() {

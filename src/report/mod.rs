@@ -4,6 +4,7 @@ pub mod backtest;
 pub mod check_run;
 pub mod comment;
 pub mod escape;
+pub mod marks;
 pub mod page;
 pub mod sarif;
 pub mod suggestion;

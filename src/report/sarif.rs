@@ -5,41 +5,28 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::escape::url_path;
-use super::{findings, questions};
+use super::marks::{self, Mark};
 use crate::ledger::Severity;
-use crate::review::{Effect, Review};
+use crate::review::Review;
 use crate::rules;
 
-fn result(rule: &str, level: &str, text: &str, path: &str, (start, end): (usize, usize)) -> Value {
-    let location =
-        json!({ "artifactLocation": { "uri": url_path(path) }, "region": { "startLine": start, "endLine": end } });
-    json!({ "ruleId": rule, "level": level, "message": { "text": text }, "locations": [{ "physicalLocation": location }] })
+fn result(mark: &Mark) -> Value {
+    let level = match mark.severity {
+        Severity::Blocking => "error",
+        Severity::Warning => "warning",
+        Severity::Note => "note",
+    };
+    let region = json!({ "startLine": mark.lines.0, "endLine": mark.lines.1 });
+    let location = json!({ "artifactLocation": { "uri": url_path(mark.path) }, "region": region });
+    let mut result = json!({ "ruleId": mark.rule, "level": level, "message": { "text": mark.text }, "locations": [{ "physicalLocation": location }] });
+    if let Some(finding) = mark.finding {
+        result["properties"] = json!({ "id": finding.id, "depends_on": finding.depends_on });
+    }
+    result
 }
 
 pub fn render(review: &Review) -> Value {
-    let mut results = Vec::new();
-    for (subject, finding) in findings(review) {
-        let level = match finding.severity {
-            Severity::Blocking => "error",
-            Severity::Warning => "warning",
-            Severity::Note => "note",
-        };
-        let mut one = result(finding.claim.0, level, &finding.message, subject.path, subject.lines(finding.span));
-        one["properties"] = json!({ "id": finding.id, "depends_on": finding.depends_on });
-        results.push(one);
-    }
-    for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
-        results.extend(
-            asked
-                .subjects
-                .iter()
-                .map(|subject| result("held", "error", &asked.question.text, subject.path, subject.lines(None))),
-        );
-    }
-    for file in review.not_reviewed.iter().filter(|file| file.effect != Effect::None) {
-        let level = if file.effect == Effect::Holds { "error" } else { "note" };
-        results.push(result("not-reviewed", level, &format!("Not reviewed: {}.", file.reason), &file.path, (1, 1)));
-    }
+    let results: Vec<Value> = marks::all(review).iter().map(result).collect();
     let describe = |name: &str| {
         let page = rules::named(name)
             .map_or("sqlvouch cannot vouch for this. The result's message says why.", |rule| rule.page);

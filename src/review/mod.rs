@@ -6,6 +6,7 @@ mod baseline;
 mod export;
 mod first_run;
 mod fix;
+mod for_capture;
 mod observe;
 mod outcome;
 mod plan;
@@ -18,6 +19,7 @@ pub use assess::second_opinion;
 pub use export::export_card;
 pub use first_run::starts_for;
 pub use fix::Fix;
+pub use for_capture::{Rows, database_for_capture};
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
 pub use request::{Machine, Request, Scope};
 
@@ -45,6 +47,10 @@ pub fn run(request: &Request) -> Result<Review> {
     } else {
         let mut first = 0;
         for ((database, baseline), observed) in plan.databases.iter().zip(&mut baselines).zip(&observed) {
+            // We write no code, and a recorded database comes last.
+            if database.schema.settings.in_code.is_some() {
+                break;
+            }
             let reviewed = &mut review.statements[first..first + observed.statements.len()];
             first += reviewed.len();
             for fix in fix::find(database, baseline, observed, reviewed)? {

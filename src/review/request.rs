@@ -7,6 +7,7 @@ use chrono::NaiveDate;
 use crate::ledger::facts::Fact;
 use crate::model::Model;
 use crate::project::files::Files;
+use crate::project::recording::Recording;
 use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
 
@@ -30,6 +31,8 @@ pub struct Request<'a> {
     /// Then no fix is looked for, and what other settings would have made of it is.
     pub is_of_the_past: bool,
     pub assumed: &'a [Fact],
+    /// What the migrations in code were seen to send.
+    pub recording: Option<&'a Recording>,
     pub today: NaiveDate,
     pub model: Option<&'a Model>,
     pub machine: Machine<'a>,
@@ -55,6 +58,7 @@ impl<'a> Request<'a> {
             scope: Scope::Paths,
             is_of_the_past: false,
             assumed: &[],
+            recording: None,
             today: chrono::Utc::now().date_naive(),
             model: None,
             machine,

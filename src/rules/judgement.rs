@@ -7,11 +7,12 @@ use super::context::{CitedClaim, Conclusion, Context, FileContext, overview};
 use super::input::{FileInput, StatementInput};
 use super::wait::SharedFinding;
 use super::waiver::{self, Waiver};
-use super::{ALL, Check, Rule};
+use super::{ALL, Check, Rule, idiom};
 use crate::ledger::estimate::Estimate;
 use crate::ledger::{Entry, Finding, Ids, Ledger, Question, RuleId, Severity, code};
 use crate::observation::Outcome;
-use crate::settings::{Deploy, RuleSetting, Settings};
+use crate::settings::{Deploy, InCode, RuleSetting, Settings};
+use crate::sql::Statement;
 use crate::sql::script::Purpose;
 
 /// What the rules make of one statement or file, before anything has an id.
@@ -73,6 +74,9 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
             }
             judgement.enter(rule, context.into_conclusions(), &waivers, input.settings, is_offline);
         }
+    }
+    if let Some(in_code) = &input.settings.in_code {
+        judgement.put_in_the_words_of(in_code, input.statement);
     }
     judgement
 }
@@ -184,6 +188,23 @@ impl Judgement {
                     self.questions.push(question);
                 }
             }
+        }
+    }
+
+    fn put_in_the_words_of(&mut self, in_code: &InCode, statement: &Statement) {
+        for Ruling { rule, cited: CitedClaim { claim, .. }, advice, .. } in &mut self.rulings {
+            let general = claim.advice.take().or(advice.take());
+            let own = in_code.idiom.and_then(|idiom| idiom::advice(idiom, *rule, statement));
+            claim.advice = general.into_iter().chain(own).reduce(|general, own| format!("{general} {own}"));
+            let snippets = claim.snippets.iter_mut().map(|snippet| &mut snippet.text);
+            claim.advice.iter_mut().chain(snippets).for_each(|text| idiom::with_comment_mark(in_code, text));
+        }
+        for question in &mut self.questions {
+            question
+                .line
+                .iter_mut()
+                .chain([&mut question.text])
+                .for_each(|text| idiom::with_comment_mark(in_code, text));
         }
     }
 

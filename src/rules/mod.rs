@@ -3,6 +3,7 @@
 
 mod checks;
 mod context;
+mod idiom;
 mod input;
 mod judgement;
 mod long_work;

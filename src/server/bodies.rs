@@ -14,8 +14,11 @@ use tokio::sync::oneshot;
 const LARGEST_BODY: usize = 26 << 20;
 const DEADLINE: Duration = Duration::from_secs(12);
 const BUDGET: usize = 64 << 20;
+/// What a piece costs beside its bytes, so that a body sent a byte at a time counts for what it takes.
+const COST_OF_A_PIECE: usize = 64;
 
 pub type Refusal = (StatusCode, &'static str);
+const NO_ROOM: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "no room");
 
 #[derive(Default)]
 pub struct Bodies {
@@ -25,6 +28,8 @@ pub struct Bodies {
 }
 
 struct Reader {
+    /// They are here and not with the request, so that dropping a reader frees them at once.
+    pieces: Vec<Box<[u8]>>,
     bytes: usize,
     /// Dropping it ends the reading.
     _permission: oneshot::Sender<()>,
@@ -44,31 +49,29 @@ impl Drop for Ticket<'_> {
 
 impl Ticket<'_> {
     /// Past the budget the oldest bodies are dropped. GitHub sends its own at once, so slow ones cannot keep those out.
-    fn note_size(&self, bytes: usize) {
+    fn add(&self, piece: &[u8]) -> Result<(), Refusal> {
         let mut readers = self.bodies.readers();
-        if let Some(own) = readers.get_mut(&self.number) {
-            own.bytes = bytes;
+        let own = readers.get_mut(&self.number).ok_or(NO_ROOM)?;
+        own.bytes += piece.len() + COST_OF_A_PIECE;
+        if own.bytes > LARGEST_BODY {
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, "too large"));
         }
+        own.pieces.push(piece.into());
         let mut total: usize = readers.values().map(|reader| reader.bytes).sum();
         while total > BUDGET
             && let Some((_, oldest)) = readers.pop_first()
         {
             total -= oldest.bytes;
         }
+        Ok(())
     }
 
     async fn read(&self, body: Body) -> Result<Vec<u8>, Refusal> {
-        let mut bytes = Vec::new();
-        let mut chunks = body.into_data_stream();
-        while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "cut short"))?;
-            if bytes.len() + chunk.len() > LARGEST_BODY {
-                return Err((StatusCode::PAYLOAD_TOO_LARGE, "too large"));
-            }
-            bytes.extend_from_slice(&chunk);
-            self.note_size(bytes.capacity().min(LARGEST_BODY));
+        let mut pieces = body.into_data_stream();
+        while let Some(piece) = pieces.next().await {
+            self.add(&piece.map_err(|_| (StatusCode::BAD_REQUEST, "cut short"))?)?;
         }
-        Ok(bytes)
+        Ok(self.bodies.readers().get(&self.number).ok_or(NO_ROOM)?.pieces.concat())
     }
 }
 
@@ -80,10 +83,10 @@ impl Bodies {
     pub async fn read(&self, body: Body) -> Result<Vec<u8>, Refusal> {
         let (permission, withdrawn) = oneshot::channel();
         let ticket = Ticket { bodies: self, number: self.last_ticket.fetch_add(1, Ordering::Relaxed) };
-        self.readers().insert(ticket.number, Reader { bytes: 0, _permission: permission });
+        self.readers().insert(ticket.number, Reader { pieces: Vec::new(), bytes: 0, _permission: permission });
         tokio::select! {
             biased;
-            _ = withdrawn => Err((StatusCode::SERVICE_UNAVAILABLE, "no room")),
+            _ = withdrawn => Err(NO_ROOM),
             read = tokio::time::timeout(DEADLINE, ticket.read(body)) => read.unwrap_or(Err((StatusCode::REQUEST_TIMEOUT, "too slow"))),
         }
     }

@@ -6,7 +6,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde_json::{Error, Value};
 
 use super::command;
-use crate::github::ids::{CommentId, InstallationId, PullNumber, RepositoryId};
+use crate::github::ids::{CommentId, InstallationId, PullNumber, RepositoryId, RunId};
 use crate::store::{self, CommandState, MergeGroup, StoredCommand, Subject, Target};
 
 pub enum Event {
@@ -17,6 +17,7 @@ pub enum Event {
     Changed(Target, String),
     /// With the name of the branch.
     Pushed(Origin, String),
+    WorkflowEnded(Origin, WorkflowRun),
     Commanded(Target, Vec<StoredCommand>),
     /// Someone has pressed "Re-run".
     CheckRequestedAgain(Origin, Check),
@@ -49,6 +50,13 @@ pub struct Check {
     pub head_sha: String,
     #[serde(default)]
     pub pull_requests: Vec<Numbered>,
+}
+
+/// Its list of pull requests is empty for a fork, so we go by its commit.
+#[derive(Deserialize)]
+pub struct WorkflowRun {
+    pub id: RunId,
+    pub head_sha: String,
 }
 
 #[derive(Deserialize)]
@@ -144,6 +152,7 @@ pub enum EventKind {
     RemovalOfRepositories,
     PullRequest,
     Push,
+    EndOfAWorkflow,
     MergeGroup,
     Comment,
     RequestForAnotherCheck,
@@ -159,6 +168,7 @@ impl EventKind {
                 Self::PullRequest
             }
             ("push", _) => Self::Push,
+            ("workflow_run", "completed") => Self::EndOfAWorkflow,
             ("merge_group", "checks_requested") => Self::MergeGroup,
             ("issue_comment", "created") => Self::Comment,
             ("check_run" | "check_suite", "rerequested" | "requested_action") => Self::RequestForAnotherCheck,
@@ -197,6 +207,9 @@ impl Event {
                 let PushPayload { reference } = PushPayload::deserialize(payload)?;
                 let Some(branch) = reference.strip_prefix("refs/heads/") else { return Ok(None) };
                 Self::Pushed(Origin::deserialize(payload)?, branch.to_owned())
+            }
+            EventKind::EndOfAWorkflow => {
+                Self::WorkflowEnded(Origin::deserialize(payload)?, WorkflowRun::deserialize(&payload[name])?)
             }
             EventKind::MergeGroup => {
                 let group = MergeGroupPayload::deserialize(payload)?.merge_group;

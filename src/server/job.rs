@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::error::{JobError, Result};
+use super::recordings::Upload;
 use super::reviewer::{self, Input, Output};
 use super::trees::Trees;
 use super::twins::lets_it_merge;
@@ -22,6 +23,8 @@ pub struct State {
     /// The name of the base branch.
     pub base: String,
     author: Option<String>,
+    /// The pull request's own head. A merge group goes by what CI has recorded for that.
+    recorded_head: String,
     pub is_open: bool,
 }
 
@@ -76,7 +79,13 @@ impl<'a> Attempt<'a> {
             match self.repository.pull_request(number).await {
                 Ok(pull) => {
                     let author = pull.user.map(|user| user.login);
-                    state = State { head: pull.head.sha, base: pull.base.name, author, is_open: pull.state == "open" };
+                    state = State {
+                        recorded_head: pull.head.sha.clone(),
+                        head: pull.head.sha,
+                        base: pull.base.name,
+                        author,
+                        is_open: pull.state == "open",
+                    };
                 }
                 // A merge group's name need not lead to a pull request.
                 Err(error) if group.is_some() && error.status() == Some(404) => {}
@@ -133,7 +142,8 @@ impl<'a> Attempt<'a> {
             commands.last().filter(|command| command.state == CommandState::Refused).map(|command| command.said_at);
         commands.retain(bears_on_the_review);
         let places: Vec<_> = commands.iter().map(|command| (command.comment_id.0, command.position)).collect();
-        let own_inputs = sha256(&format!("{} {} {places:?}", state.head, state.base));
+        let upload = self.upload_for(&state.recorded_head).await?;
+        let own_inputs = sha256(&format!("{} {} {places:?}{}", state.head, state.base, upload.as_input()));
         let inputs = format!("{own_inputs} {base}");
 
         let mut checks = self.repository.checks_on(&state.head).await?;
@@ -162,7 +172,7 @@ impl<'a> Attempt<'a> {
             return Ok(store.note_closed_check(target, &state.head).await?);
         }
         let check = self.open_check(&state.head, current).await?;
-        match self.review(state, &base, commands).await? {
+        match self.review(state, &base, commands, upload).await? {
             Some(output) => self.publish(&state.head, &check, inputs, &output).await,
             None => Ok(store.enqueue(target).await?),
         }
@@ -184,7 +194,13 @@ impl<'a> Attempt<'a> {
     }
 
     /// `None` if the pull request has become another meanwhile.
-    async fn review(&self, state: &State, base: &str, commands: Vec<StoredCommand>) -> Result<Option<Output>> {
+    async fn review(
+        &self,
+        state: &State,
+        base: &str,
+        commands: Vec<StoredCommand>,
+        upload: Upload,
+    ) -> Result<Option<Output>> {
         let store = &self.service.store;
         let began = Instant::now();
         let cache = self.service.cache(self.target);
@@ -193,7 +209,8 @@ impl<'a> Attempt<'a> {
         let fork = self.repository.merge_base(base, &state.head).await?;
         let trees = Trees::read(&Objects::new(&self.repository, &cache), [base, &fork, &state.head]).await?;
         let has_sql = trees.has_sql;
-        let input = Input { trees, branch: state.base.clone(), commands, author: state.author.clone(), cache };
+        let from_ci = self.fetch(upload, &state.recorded_head).await?;
+        let input = Input { trees, branch: state.base.clone(), commands, from_ci, author: state.author.clone(), cache };
         let output = tokio::select! {
             output = reviewer::review(self.service.clone(), input) => output?,
             ended = self.until_superseded(state) => return ended.map(|()| None),

@@ -14,6 +14,7 @@ mod moved_base;
 mod overrides;
 mod publish;
 mod readiness;
+mod recordings;
 mod reviewer;
 mod run_commands;
 pub mod setup;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Service;
 use super::declarations::declarations;
 use super::error::Result;
+use super::recordings::FromCi;
 use super::trees::Trees;
 use crate::error::{Error, ResultExt};
 use crate::ledger::facts::Fact;
@@ -28,6 +29,7 @@ pub struct Input {
     /// The name of the base branch.
     pub branch: String,
     pub commands: Vec<StoredCommand>,
+    pub from_ci: FromCi,
     pub author: Option<String>,
     pub cache: PathBuf,
 }
@@ -74,6 +76,7 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
         head: &Merged::new(base, head, changed).since(fork),
         scope: Scope::Branch,
         assumed: &declared.facts,
+        recording: input.from_ci.recording(),
         model: model.as_ref(),
         ..Request::of_paths(base, changed, machine)
     };
@@ -84,6 +87,7 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
     };
     let mut tool_files = String::new();
     if !review.is_empty() {
+        input.from_ci.remark_on(&mut review);
         review.notes.extend(declared.notes.clone());
         review.notes.extend(declared.facts.iter().map(how_to_keep));
         if base.unlisted_directories() > 0 && config.databases.is_empty() {

@@ -109,6 +109,17 @@ async fn store(service: &Service, delivery: Delivery) -> Result<&'static str> {
             }
             work = Work { delivery: work.delivery, ..moved_base::work(service, &target, &branch) };
         }
+        Event::WorkflowEnded(origin, run) => {
+            // It is noted first. A pull request that is not known yet finds it when its own job runs.
+            service
+                .store
+                .note_workflow_run(origin.installation.id, origin.repository.id, &run.head_sha, run.id)
+                .await?;
+            let pulls = service.store.open_pulls(&origin.target(Subject::Base(String::new()))).await?;
+            let waiting = pulls.iter().filter(|pull| pull.head_sha == run.head_sha && pull.has_sql());
+            work.targets = waiting.map(|pull| origin.target(Subject::PullRequest(pull.number))).collect();
+            work.head_sha = run.head_sha;
+        }
         Event::Commanded(target, commands) => {
             work.targets.push(target);
             work.commands = commands;

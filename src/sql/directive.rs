@@ -64,3 +64,17 @@ pub fn in_file(text: &str) -> Vec<Directive> {
     let numbered = (1..).zip(text.lines());
     numbered.filter_map(|(number, line)| parse(line.trim_start().strip_prefix("--")?, number)).collect()
 }
+
+/// Those in the comments of a migration in code. Its statements have no lines of their own, so each waiver covers the file.
+pub fn in_code(text: &str) -> Vec<Directive> {
+    let directive = |(number, line): (usize, &str)| {
+        let comment =
+            regex::regex!(r"(?i)(?:^|\s)(?:#|//|/\*|\*|--)\s*(sqlvouch\s*:.*?)(?:\*/)?\s*$").captures(line)?;
+        let mut directive = parse(&comment[1], number)?;
+        if let Instruction::Allow { covers_file, .. } = &mut directive.instruction {
+            *covers_file = true;
+        }
+        Some(directive)
+    };
+    (1..).zip(text.lines()).filter_map(directive).collect()
+}

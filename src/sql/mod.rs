@@ -8,6 +8,7 @@ pub mod counting;
 pub mod directive;
 pub mod matching;
 pub mod parameters;
+pub mod recorded;
 pub mod retype;
 pub mod script;
 pub mod server_access;
@@ -39,6 +40,8 @@ pub struct Statement {
     pub copy_data: Option<String>,
     /// Whether its tool, or psql, fills in `:variables`.
     pub has_colon_placeholders: bool,
+    /// With it, `path` and `line` are those of the code that sent it.
+    pub recorded: Option<recorded::Recorded>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +65,9 @@ impl Statement {
     }
 
     pub fn line_at(&self, offset: usize) -> usize {
+        if self.recorded.is_some() {
+            return self.line;
+        }
         self.line + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }
 
@@ -72,6 +78,10 @@ impl Statement {
 
     pub fn last_line(&self) -> usize {
         self.line_at(self.text.len())
+    }
+
+    pub fn repetition(&self) -> Option<recorded::Repetition> {
+        self.recorded.as_ref()?.repetition
     }
 
     /// Whether it opens with these space-separated keywords.

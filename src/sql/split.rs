@@ -210,6 +210,7 @@ impl Splitter<'_> {
             comments: std::mem::take(&mut self.comments),
             copy_data: None,
             has_colon_placeholders: false,
+            recorded: None,
         });
     }
 

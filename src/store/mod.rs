@@ -6,6 +6,7 @@ mod pull_requests;
 mod queue;
 mod reviews;
 mod target;
+mod workflow_runs;
 
 use std::path::Path;
 use std::time::Duration;
@@ -26,7 +27,7 @@ pub use target::{MergeGroup, Subject, Target};
 /// Each brings the store from the version before it to its own. A released one never changes.
 const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 const SQLITE_FILE: &str = "sqlvouch.db";
-const OWNED_TABLES: [&str; 5] = ["jobs", "open_checks", "commands", "reviews", "pull_requests"];
+const OWNED_TABLES: [&str; 6] = ["jobs", "open_checks", "commands", "reviews", "pull_requests", "workflow_runs"];
 const DAY: i64 = 86_400_000;
 
 #[derive(Clone)]
@@ -129,6 +130,7 @@ impl Store {
         if days > 0 {
             let oldest = now() - i64::from(days) * DAY;
             sqlx::query("DELETE FROM reviews WHERE created_at < $1").bind(oldest).execute(&self.pool).await?;
+            sqlx::query("DELETE FROM workflow_runs WHERE ended_at < $1").bind(oldest).execute(&self.pool).await?;
             sqlx::query("DELETE FROM commands WHERE said_at < $1 AND job NOT IN (SELECT job FROM reviews)")
                 .bind(oldest)
                 .execute(&self.pool)

@@ -87,3 +87,27 @@ pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
         base,
     })
 }
+
+/// The path of a directory from the top of its repository, with a slash at its end unless it is empty.
+pub fn prefix(directory: &Path) -> Result<String> {
+    Ok(ask(directory, &["rev-parse", "--show-prefix"])?.unwrap_or_default())
+}
+
+/// The commit that is checked out. CI checks a pull request out as a merge, so the parents of one come too.
+pub fn head_commits(root: &Path) -> Result<Vec<String>> {
+    let listed = ask(root, &["rev-parse", "HEAD", "HEAD^@"])?.unwrap_or_default();
+    let mut commits: Vec<String> = listed.lines().map(str::to_owned).collect();
+    if commits.len() == 2 {
+        commits.pop();
+    }
+    Ok(commits)
+}
+
+/// Writes the files of the merge base into a new directory, and leaves the repository as it is.
+pub fn write_merge_base(root: &Path, base: &Base, destination: &Path) -> Result<()> {
+    let fork = ask(root, &["merge-base", &base.commit, "HEAD"])?.unwrap_or_default();
+    let top = ask(root, &["rev-parse", "--show-toplevel"])?.unwrap_or_default();
+    let destination = destination.to_string_lossy();
+    git(root, &["clone", "--quiet", "--shared", "--no-checkout", "--", &top, &destination])?;
+    git(Path::new(&*destination), &["checkout", "--quiet", "--detach", &fork]).map(drop)
+}

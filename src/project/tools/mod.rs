@@ -34,6 +34,9 @@ pub use write::{NewFile, Step};
 
 pub const PLAIN: &Tool = &plain::TOOL;
 
+/// A recording spells out its own transactions.
+pub const RECORDED: &Tool = &Tool { name: "capture", cut: |statements, _| Script::unwrapped(statements), ..USUAL };
+
 /// A directory belongs to the first that recognises it.
 pub const ALL: [&Tool; 18] = [
     &sqitch::TOOL,

@@ -95,7 +95,11 @@ fn write(database: &JudgedDatabase, ledgers: &mut Ledgers, review: &mut Review, 
         remarks.note("The judge is on, but no model endpoint is set, so it did not run.");
     }
     review.knows_sizes |= schema.settings.facts.iter().any(|fact| fact.kind == Kind::RowEstimate);
-    for statement in &database.statements {
+    // The first turn of a recorded loop speaks for the others.
+    let is_a_repeat = |judged: &&JudgedStatement| {
+        judged.observed.was_reviewed_before && judged.observed.statement.recorded.is_some() && judged.stops.is_empty()
+    };
+    for statement in database.statements.iter().filter(|judged| !is_a_repeat(judged)) {
         let reviewed = ledgers.of_statement(statement, database.plan.model_use, remarks);
         review.on_the_word_of.extend(waivers_and_assumptions_used(&reviewed.ledger, &schema.settings));
         review.statements.push(reviewed);

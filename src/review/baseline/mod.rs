@@ -125,7 +125,9 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
         }
         unused = Some(sandbox);
     }
-    Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table: false, schema, unused })
+    // A recording names rows of any table by their invented keys.
+    let fills_every_table = schema.settings.in_code.is_some();
+    Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table, schema, unused })
 }
 
 fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {

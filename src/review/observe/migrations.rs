@@ -10,6 +10,7 @@ use crate::project::tools::Checksum;
 use crate::review::baseline::Baseline;
 use crate::review::plan::{DatabasePlan, NewMigration, Novelty, Pending};
 use crate::rules::{EditOutcome, FileEvent};
+use crate::sql::recorded::Repetition;
 use crate::sql::script::{Purpose, Script};
 
 pub fn record_edits(plan: &DatabasePlan, baseline: &Baseline, observed: &mut Observed) {
@@ -56,7 +57,7 @@ pub fn rehearse(
             Pending::New(_) => {
                 let new =
                     run.iter().filter_map(|pending| if let Pending::New(new) = pending { Some(&**new) } else { None });
-                rehearse_new(plan, &new.collect::<Vec<_>>(), baseline, rehearsal, observed)?;
+                rehearse_new(&new.collect::<Vec<_>>(), baseline, rehearsal, observed)?;
             }
         }
     }
@@ -65,7 +66,6 @@ pub fn rehearse(
 
 /// Migrations that follow each other are probed and tried on awkward rows as one change.
 fn rehearse_new(
-    plan: &DatabasePlan,
     migrations: &[&NewMigration],
     baseline: &mut Baseline,
     rehearsal: &mut Rehearsal,
@@ -83,7 +83,7 @@ fn rehearse_new(
         record_file(migration, rehearsal, observed);
         joined.certainty = migration.up.script.certainty;
         joined.join(migration.up.script.clone());
-        if plan.schema.database.tool.joins_files && number < migrations.len() {
+        if migration.stays_open && number < migrations.len() {
             continue;
         }
         let before = rehearsal.card();
@@ -107,7 +107,8 @@ fn rehearse_new(
         positions.map(|position| matches!(&migration.novelty, Novelty::AllBut(old) if old.contains(&position)))
     });
     for (one, was_there) in observed.statements[first..].iter_mut().zip(were_there) {
-        one.was_reviewed_before = was_there && matches!(one.observation.outcome, Outcome::Ran);
+        let is_a_repeat = one.statement.repetition() == Some(Repetition::Again);
+        one.was_reviewed_before = (was_there || is_a_repeat) && matches!(one.observation.outcome, Outcome::Ran);
     }
     for (one, trials) in observed.statements[first..].iter_mut().zip(trials) {
         one.observation.row_trials = trials;

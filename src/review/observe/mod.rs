@@ -50,7 +50,7 @@ pub struct ObservedStatement {
     pub route: Route,
     /// The same number for statements that commit together. A query has none.
     pub transaction: Option<usize>,
-    /// It is an unchanged statement of an unreleased migration, and still runs.
+    /// It is an unchanged statement of an unreleased migration, or a later turn of a recorded loop, and still runs.
     pub was_reviewed_before: bool,
     pub observation: Observation,
     /// The base branch's queries that no longer work because of it.

@@ -37,6 +37,8 @@ pub struct NewMigration {
     /// What its tool has against it, or against its place in the order.
     pub objections: Vec<FileEvent>,
     pub novelty: Novelty,
+    /// Whether the next migration goes on in its last transaction.
+    pub stays_open: bool,
 }
 
 /// How much of a migration the change brings.
@@ -300,6 +302,7 @@ impl Histories {
             down: None,
             objections: Vec::new(),
             novelty: Novelty::Additions { is_last_applied },
+            stays_open: migration.stays_open,
             file: file.clone(),
         };
         Ok((!additions.up.script.transactions.is_empty()).then(|| Pending::New(Box::new(additions))))
@@ -341,6 +344,7 @@ impl Histories {
             down: migration.down.map(|script| submission(down_path, script)).transpose()?,
             objections: objections::to_migration(request, database, self, file)?,
             novelty: Novelty::Whole,
+            stays_open: database.tool.joins_files,
             file: file.clone(),
         })))
     }

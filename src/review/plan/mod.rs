@@ -9,6 +9,7 @@ mod loosening;
 mod migrations;
 mod objections;
 mod queries;
+pub(super) mod recorded;
 mod schema;
 mod unused;
 
@@ -101,7 +102,11 @@ pub fn make<'a>(request: &Request<'a>) -> Result<Plan<'a>> {
         project => project?,
     };
 
-    let considered = without_exempt_files(request, &project, &mut remarks)?;
+    let mut considered = without_exempt_files(request, &project, &mut remarks)?;
+    let mut recorded = None;
+    if let Some(recording) = request.recording {
+        recorded = recorded::plan(request, &project, recording, &mut considered, &mut remarks)?;
+    }
     let count = considered.iter().filter(|path| is_sql(path)).count();
     let mut databases = Vec::new();
     if count > MOST_FILES {
@@ -112,6 +117,7 @@ pub fn make<'a>(request: &Request<'a>) -> Result<Plan<'a>> {
             databases.extend(read_claim(request, &project, claim, &mut remarks)?);
         }
     }
+    databases.extend(recorded);
     // A pull request that has nothing to do with a database gets no comment, whatever is amiss on the base branch.
     if !databases.is_empty() || !remarks.is_empty() {
         unused::report(request, &project, &mut remarks)?;

@@ -70,8 +70,14 @@ fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -
     };
     let takes_all = |term: &&Term| is_new_and_null(term) || is_always_true(context, executed, term);
     let is_upsert = write.verb == Verb::Insert;
-    let rows = if !is_upsert && filter.iter().all(takes_all) {
+    let recorded_loop = context.recorded_loop();
+    let rows = if !is_upsert && filter.iter().all(takes_all) || recorded_loop.is_some_and(|it| it.is_for_every_row) {
         Rows::All
+    } else if recorded_loop.is_some() {
+        match context.selectivity(table) {
+            Some(answer) => Rows::About(answer.rows),
+            None => Rows::Unknown("The migration's code sends it once for each row that it finds".into()),
+        }
     } else if let Some(rows) = context.rows_matched(bound, block, target) {
         Rows::About(rows)
     } else if context.repeats_without_bound(executed) {
@@ -88,6 +94,10 @@ fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -
             _ => Rows::Unknown(format!("No key, limit or fact bounds {}", its_filter(&filtered_columns))),
         }
     };
+    if recorded_loop.is_some() {
+        // Its filter is the key of one row, and says nothing of how many the code finds.
+        return Some(of_unknown_filter(table, rows));
+    }
     let count = if matches!(rows, Rows::Unknown(_)) { context.count_of_written_rows(executed) } else { None };
     Some(Write { table, rows, filtered_columns, through: executed.through(), count })
 }
@@ -223,6 +233,15 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
         ));
     };
     match &write.rows {
+        Rows::All if context.recorded_loop().is_some_and(|it| it.commits_each) => {
+            let message = format!(
+                "The migration's code sends it once for every row of {}. Each commits alone, and the deploy waits for them all.",
+                with_size(context, write.table)
+            );
+            let severity = if is_tolerable { Severity::Note } else { Severity::Blocking };
+            context.report(Claim::new(severity, [write.table], message));
+            context.ask_for_size_if_unknown(write.table);
+        }
         Rows::All => {
             report("writes to every row");
             context.ask_for_size_if_unknown(write.table);

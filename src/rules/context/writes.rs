@@ -10,6 +10,7 @@ use crate::rules::waiver;
 use crate::sql::bind::extent::{Extent, Extents, Sizes};
 use crate::sql::bind::inner::{Inner, Repetition};
 use crate::sql::bind::{Block, Bound, ColumnRef, SourceId, Verb, Write};
+use crate::sql::recorded::{self, Loop};
 use crate::sql::script::Purpose;
 use crate::sql::split;
 
@@ -113,6 +114,14 @@ impl<'a> Context<'a> {
                 self.extent(Executed { bound, ..executed }, |extents| extents.of_block(bound.root)) == Extent::Unbounded
             }
         })
+    }
+
+    /// The loop in a migration's code that sent this statement again and again.
+    pub fn recorded_loop(&self) -> Option<Loop> {
+        let Some(recorded::Repetition::First(found)) = self.input.statement.repetition() else { return None };
+        let rows = if found.is_for_every_row { "every invented row" } else { "some of the invented rows" };
+        self.note(rows::observed(Kind::StatementShape, self.input.statement.place(), format!("sent once for {rows}")));
+        Some(found)
     }
 
     /// Whether the pull request has added a column without a default, and has not written to it before this statement.

@@ -1,4 +1,5 @@
--- Version 2: open pull requests, so that they follow their base branch and one another, and what an override covers.
+-- Version 2: open pull requests, so that they follow their base branch and one another, what an override covers,
+-- and the workflow runs that may have a recording.
 ALTER TABLE jobs ADD COLUMN is_background BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD COLUMN started_at BIGINT NOT NULL DEFAULT 0;
 -- The commit that the job is expected to find, or empty.
@@ -32,6 +33,17 @@ CREATE INDEX pull_requests_by_repository ON pull_requests (installation, reposit
 INSERT INTO pull_requests (job, installation, repository_id, number, head_sha, conclusion)
   SELECT job, installation, repository_id, number, head_sha, conclusion FROM reviews
   WHERE job LIKE '%/pull/%' AND id = (SELECT id FROM reviews own WHERE own.job = reviews.job ORDER BY created_at DESC LIMIT 1);
+
+CREATE TABLE workflow_runs (
+  installation BIGINT NOT NULL,
+  repository_id BIGINT NOT NULL,
+  head_sha TEXT NOT NULL,
+  run BIGINT NOT NULL,
+  ended_at BIGINT NOT NULL,
+  -- Its recording. This is null until we have looked, and zero if it has none.
+  artifact BIGINT,
+  PRIMARY KEY (installation, repository_id, head_sha, run)
+);
 
 CREATE TABLE last_write (written_at BIGINT NOT NULL);
 INSERT INTO last_write VALUES (0);

@@ -1,0 +1,99 @@
+//! What a review has to say about each place in a file, for the formats that other tools show beside the code.
+
+use serde_json::{Value, json};
+
+use super::escape::one_line;
+use super::{findings, headline, questions};
+use crate::ledger::{Finding, Severity};
+use crate::review::{Effect, Review};
+use crate::sql::sha256;
+
+pub struct Mark<'a> {
+    pub rule: &'a str,
+    /// What holds the review counts as blocking.
+    pub severity: Severity,
+    pub text: String,
+    pub path: &'a str,
+    pub lines: (usize, usize),
+    pub finding: Option<&'a Finding>,
+}
+
+pub fn all(review: &Review) -> Vec<Mark<'_>> {
+    let mut marks = Vec::new();
+    for (subject, finding) in findings(review) {
+        let (text, lines) = (finding.message.clone(), subject.lines(finding.span));
+        marks.push(Mark {
+            rule: finding.claim.0,
+            severity: finding.severity,
+            text,
+            path: subject.path,
+            lines,
+            finding: Some(finding),
+        });
+    }
+    for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
+        for subject in &asked.subjects {
+            let (text, lines) = (asked.question.text.clone(), subject.lines(None));
+            marks.push(Mark {
+                rule: "held",
+                severity: Severity::Blocking,
+                text,
+                path: subject.path,
+                lines,
+                finding: None,
+            });
+        }
+    }
+    for file in review.not_reviewed.iter().filter(|file| file.effect != Effect::None) {
+        let severity = if file.effect == Effect::Holds { Severity::Blocking } else { Severity::Note };
+        let text = format!("Not reviewed: {}.", file.reason);
+        marks.push(Mark { rule: "not-reviewed", severity, text, path: &file.path, lines: (1, 1), finding: None });
+    }
+    marks
+}
+
+impl Mark<'_> {
+    fn with_advice(&self) -> String {
+        let advice = self.finding.and_then(|finding| finding.fix.as_ref());
+        one_line(&advice.map_or(self.text.clone(), |advice| format!("{} {advice}", self.text)))
+    }
+}
+
+/// GitHub's workflow commands. `prefix` is the way from the top of the repository to what was reviewed.
+pub fn for_github(review: &Review, prefix: &str) -> String {
+    let data = |text: &str| one_line(text).replace('%', "%25");
+    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
+    let mut lines = String::new();
+    for mark in all(review) {
+        let command = match mark.severity {
+            Severity::Blocking => "error",
+            Severity::Warning => "warning",
+            Severity::Note => "notice",
+        };
+        let (file, (start, end)) = (property(&format!("{prefix}{}", mark.path)), mark.lines);
+        lines += &format!(
+            "::{command} file={file},line={start},endLine={end},title={}::{}\n",
+            mark.rule,
+            data(&mark.with_advice())
+        );
+    }
+    lines + &format!("sqlvouch: {}.", one_line(&headline(review)))
+}
+
+/// GitLab's Code Quality report.
+pub fn for_gitlab(review: &Review, prefix: &str) -> Value {
+    let mut issues: Vec<Value> = Vec::new();
+    for mark in all(review) {
+        let severity = match mark.severity {
+            Severity::Blocking => "blocker",
+            Severity::Warning => "minor",
+            Severity::Note => "info",
+        };
+        let path = format!("{prefix}{}", mark.path);
+        let fingerprint = sha256(&json!([path, mark.lines, mark.rule, mark.text]).to_string());
+        let location = json!({ "path": path, "lines": { "begin": mark.lines.0 } });
+        issues.push(json!({ "description": mark.with_advice(), "check_name": mark.rule, "fingerprint": fingerprint, "severity": severity, "location": location }));
+    }
+    issues.dedup();
+    issues.into()
+}
