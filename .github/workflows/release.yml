@@ -25,3 +25,5 @@ jobs:
           archive="sqlvouch-$GITHUB_REF_NAME-$(uname -s)-$(uname -m).tar.gz"
           tar -czf "$archive" LICENSE -C target/release sqlvouch
           gh release upload "$GITHUB_REF_NAME" "$archive"
+      - run: pipx run maturin build --release --out wheels
+      - run: gh release upload "$GITHUB_REF_NAME" wheels/*.whl

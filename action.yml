@@ -1,0 +1,48 @@
+name: sqlvouch
+description: Reviews the SQL in a pull request, or what its migrations in code send, on a throwaway PostgreSQL.
+inputs:
+  command:
+    description: Your migrate command, for migrations in code. Without one, the SQL files are reviewed.
+    default: ""
+  before:
+    description: A command that builds the base branch's schema, for a migrate command that only stamps.
+    default: ""
+  base:
+    description: The base branch.
+    default: origin/${{ github.base_ref || github.event.repository.default_branch }}
+  working-directory:
+    description: Where the command runs.
+    default: .
+runs:
+  using: composite
+  steps:
+    - name: Install sqlvouch, unless it is there
+      shell: bash
+      env:
+        RELEASES: https://github.com/${{ github.action_repository }}/releases/download
+        TAG: ${{ github.action_ref }}
+      run: |
+        command -v sqlvouch >/dev/null && exit
+        mkdir -p "$RUNNER_TEMP/sqlvouch"
+        curl --fail --silent --show-error --location "$RELEASES/$TAG/sqlvouch-$TAG-$(uname -s)-$(uname -m).tar.gz" |
+          tar -xz -C "$RUNNER_TEMP/sqlvouch" sqlvouch
+        echo "$RUNNER_TEMP/sqlvouch" >>"$GITHUB_PATH"
+    - name: Review
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        BASE: ${{ inputs.base }}
+        BEFORE: ${{ inputs.before }}
+        COMMAND: ${{ inputs.command }}
+      run: |
+        [ -n "$COMMAND" ] || exec sqlvouch review --base "$BASE" --format github
+        sqlvouch capture --base "$BASE" --format github --record "$RUNNER_TEMP/sqlvouch-recording.json" \
+          ${BEFORE:+--before "$BEFORE"} -- bash -e -c "$COMMAND"
+    - name: Upload the recording for the App
+      if: always() && inputs.command != ''
+      uses: actions/upload-artifact@v4
+      with:
+        name: sqlvouch-recording
+        path: ${{ runner.temp }}/sqlvouch-recording.json
+        if-no-files-found: ignore
+        overwrite: true
