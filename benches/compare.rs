@@ -5,6 +5,8 @@
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
+#[path = "compare/capture.rs"]
+mod capture;
 #[path = "compare/estimates.rs"]
 mod estimates;
 #[path = "compare/stalls.rs"]
@@ -56,12 +58,12 @@ fn review(repo: &Repo, path: &str, is_cached: bool) -> f64 {
     })
 }
 
-/// A line of the kernel's status of a process, such as `VmRSS:`.
-fn megabytes(process: u32, label: &str) -> f64 {
+/// A line of the kernel's status of a process, such as `VmRSS:`. `None` once the process has ended.
+fn megabytes(process: u32, label: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let kilobytes =
         status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<f64>().ok());
-    kilobytes.unwrap() / 1024.0
+    Some(kilobytes? / 1024.0)
 }
 
 fn report(work: &str, ours: f64, other: f64, target: &str) {
@@ -265,7 +267,7 @@ fn service() {
     let app = App::start(&[("SQLVOUCH_POSTGRES_BIN", &setting("POSTGRES_BIN"))]);
     let when_idle = || {
         app.settle();
-        megabytes(app.process.id(), "VmRSS:")
+        megabytes(app.process.id(), "VmRSS:").unwrap()
     };
     let names: Vec<String> = (0..400).map(|number| format!("m/{number}_t.sql")).collect();
     let texts: Vec<String> = (0..400).map(|number| format!("CREATE TYPE t{number} AS ();")).collect();
@@ -322,7 +324,7 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 9] = [
         ("history", history),
         ("statements", statements),
         ("queries", queries),
@@ -331,6 +333,7 @@ fn main() {
         ("growth", growth),
         ("service", service),
         ("stalls", stalls::run),
+        ("capture", capture::run),
     ];
     groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, group)| group());
 }

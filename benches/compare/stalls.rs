@@ -91,6 +91,6 @@ fn slow_requests() {
     println!(
         "200 slow requests: ended after {:.0?}, at most {:.0} MB; the slowest of 20 deliveries took {beside:.0?}, and {alone:.0?} without them",
         began.elapsed(),
-        crate::megabytes(app.process.id(), "VmHWM:")
+        crate::megabytes(app.process.id(), "VmHWM:").unwrap()
     );
 }

@@ -22,6 +22,7 @@ mod markdown;
 mod migration_rules;
 mod models;
 mod query_rules;
+mod recordings;
 mod released;
 mod reported;
 mod score;

@@ -2,9 +2,11 @@
 //! `.ci/install` installs all but the data. A test here fails when what it needs is missing.
 
 mod browser;
+mod capture;
 mod chaos;
 mod contracts;
 mod export;
+mod frameworks;
 mod large;
 mod llama;
 mod long;

@@ -187,6 +187,23 @@ impl Remote {
         pull
     }
 
+    /// As for a fork, the event lists no pull request.
+    pub fn finish_workflow(&self, commit: &str, upload: Option<&[u8]>) {
+        let archive = upload.map(|content| {
+            let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+            archive.start_file("sqlvouch-recording.json", zip::write::SimpleFileOptions::default()).unwrap();
+            std::io::Write::write_all(&mut archive, content).unwrap();
+            archive.finish().unwrap().into_inner()
+        });
+        let id = self.edit(|repository| {
+            repository.uploads.push(archive);
+            repository.uploads.len() - 1
+        });
+        let run =
+            json!({ "id": id, "run_attempt": 1, "event": "pull_request", "head_sha": commit, "pull_requests": [] });
+        assert_eq!(self.event("workflow_run", json!({ "action": "completed", "workflow_run": run })), 202);
+    }
+
     pub fn checks_at(&self, sha: &str) -> Vec<Value> {
         self.edit(|repository| repository.checks.iter().filter(|check| check["head_sha"] == sha).cloned().collect())
     }

@@ -27,19 +27,26 @@ pub fn tools() -> PathBuf {
     std::env::var("SQLVOUCH_TEST_TOOLS").unwrap_or("/var/tmp/sqlvouch-tools".into()).into()
 }
 
-/// Starts it, from a tar file of its directory if one is given, and lends one connection to `work`.
-pub fn on_embedded<T>(copy: Option<&Path>, work: impl AsyncFnOnce(&Client) -> T) -> T {
+/// Starts it, from a tar file of its directory if one is given, and tells `work` the directory of its socket.
+pub fn with_embedded_at<T>(copy: Option<&Path>, work: impl FnOnce(&str) -> T) -> T {
     let part = json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir(), "copy": copy } });
     let mut command = Repo::empty().command(&["__engine", &part.to_string()]);
     let mut engine = command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let answer = BufReader::new(engine.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let directory: Result<String, String> = serde_json::from_str(&answer).unwrap();
-    let result = block_on(async {
-        let mut config = tokio_postgres::Config::new();
-        let (client, connection) = config.host(directory.unwrap()).user("postgres").connect(NoTls).await.unwrap();
-        tokio::spawn(connection);
-        work(&client).await
-    });
+    let result = work(&directory.unwrap());
     engine.wait().unwrap();
     result
+}
+
+/// The same with one connection.
+pub fn on_embedded<T>(copy: Option<&Path>, work: impl AsyncFnOnce(&Client) -> T) -> T {
+    with_embedded_at(copy, |directory| {
+        block_on(async {
+            let mut config = tokio_postgres::Config::new();
+            let (client, connection) = config.host(directory).user("postgres").connect(NoTls).await.unwrap();
+            tokio::spawn(connection);
+            work(&client).await
+        })
+    })
 }

@@ -66,6 +66,10 @@ pub struct Repository {
     pub reactions: Vec<(i64, String)>,
     /// Its conversations take no comment and no reaction.
     pub is_locked: bool,
+    /// For each workflow run, the archive that it uploaded. An artifact has the id of its run.
+    pub uploads: Vec<Option<Vec<u8>>>,
+    /// The installation lacks `actions: read`.
+    pub hides_actions: bool,
 }
 
 pub fn signed(url: &str, event: &str, guid: &str, body: String) -> reqwest::RequestBuilder {
@@ -130,6 +134,13 @@ fn respond(
             None,
         );
     }
+    if let Some(download) = uri.path().strip_prefix("/storage/") {
+        let (repository, id) = download.rsplit_once('/').unwrap();
+        return (
+            state.repositories[repository].uploads[id.parse::<usize>().unwrap()].clone().unwrap().into_response(),
+            None,
+        );
+    }
     let body: Value = serde_json::from_str(body).unwrap_or_default();
     let path = uri.path().strip_prefix("/api/v3").unwrap_or("/outside-the-api");
     state.requests.push((method.to_string(), path.to_owned(), body.clone()));
@@ -142,6 +153,9 @@ fn respond(
         state.violations.push(format!("{method} {uri}: {violation}"));
         (422, json!({ "message": violation }))
     });
+    if let (302, ["repos", owner, name, "actions", "artifacts", id, "zip"]) = (status, &parts[..]) {
+        return ((StatusCode::FOUND, [("location", format!("/storage/{owner}/{name}/{id}"))]).into_response(), None);
+    }
     let resent = if let ["app", "hook", "deliveries", id, "attempts"] = parts[..] {
         let (listed, event, body) = &state.deliveries[id.parse::<usize>().unwrap()];
         Some(signed(&state.hook_url, event, super::text(&listed["guid"]), body.clone()))

@@ -69,6 +69,7 @@ pub fn route(state: &mut State, request: &Request, parts: &[&str]) -> Answer {
                     state.empty_blobs -= 1;
                     Ok((200, json!({ "encoding": "base64", "content": "" })))
                 }
+                "GET" if rest[0] == "actions" => read_actions(repository, &rest[1..]),
                 "GET" => read(repository, request, rest, state.longest_listing.unwrap_or(100_000)),
                 _ if repository.is_locked && rest[0] != "check-runs" => {
                     Ok((403, json!({ "message": "Unable to create comment because issue is locked." })))
@@ -115,6 +116,19 @@ fn read(repository: &Repository, request: &Request, parts: &[&str], longest_list
         }
         _ => return Err("no such route".into()),
     })
+}
+
+fn read_actions(repository: &Repository, parts: &[&str]) -> Answer {
+    match parts {
+        _ if repository.hides_actions => Ok((403, json!({ "message": "Resource not accessible by integration" }))),
+        ["runs", run, "artifacts"] => {
+            let id: usize = run.parse().unwrap();
+            let artifacts = repository.uploads[id].iter().map(|_| json!({ "id": id, "name": "sqlvouch-recording" }));
+            Ok((200, json!({ "artifacts": artifacts.collect::<Vec<_>>() })))
+        }
+        ["artifacts", _, "zip"] => Ok((302, Value::Null)),
+        _ => Err("no such route".into()),
+    }
 }
 
 fn write(repository: &mut Repository, request: &Request, parts: &[&str], id: i64) -> Answer {

@@ -26,13 +26,17 @@ pub struct Run {
 
 pub struct Report(pub Value);
 
+/// The built binary comes first.
+fn search_path() -> String {
+    format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap())
+}
+
 /// With none of the developer's settings, and one history cache for all tests.
 fn isolated(program: &str) -> Command {
-    let built = Path::new(BINARY).parent().unwrap().display();
     let mut command = Command::new(program);
     command
         .env_clear()
-        .env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()))
+        .env("PATH", search_path())
         .env("SQLVOUCH_POSTGRES_BIN", &*POSTGRES_BIN)
         .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
@@ -61,6 +65,11 @@ impl Repo {
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.settings.push((name.to_owned(), value.to_string()));
         self
+    }
+
+    pub fn first_on_path(self, directories: &str) -> Self {
+        let path = format!("{directories}:{}", search_path());
+        self.env("PATH", path)
     }
 
     /// For a test of that engine, or of output that names the server's version.

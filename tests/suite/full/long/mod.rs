@@ -1,7 +1,9 @@
 //! Whole sets of cases on every engine. They do not fit in CI's time, so `.ci/run` runs them only with `--long`.
 
 mod data;
+mod frameworks;
 mod migration_tools;
+mod packages;
 
 use super::tool;
 use crate::support::engine::EMBEDDED;

@@ -1,0 +1,180 @@
+//! How `capture` fails, what it lets a command reach, and its ways to a pull request.
+
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::frameworks::{DJANGO, capture, with_tools};
+use crate::support::app::App;
+use crate::support::{Repo, assert_has, assert_lacks, list, text, wait_for};
+
+/// A framework in a dozen lines, with a bookkeeping table that only `sqlvouch.toml` names.
+const MIGRATE: &str = r#"import pathlib, sys, psycopg
+db = psycopg.connect(autocommit=True)
+db.execute("CREATE TABLE IF NOT EXISTS applied (name text)")
+done = {name for name, in db.execute("SELECT name FROM applied")}
+stamps = "--stamp" in sys.argv and not done
+for file in sorted(pathlib.Path("migrations").glob("[0-9]*.py")):
+    if file.stem not in done and "skipped" not in file.stem:
+        with db.transaction():
+            stamps or exec(file.read_text())
+            db.execute("INSERT INTO applied VALUES (%s)", [file.stem])
+"#;
+const COMMAND: &str = "python migrate.py";
+const NEW: &str = "migrations/0002_change.py";
+const INDEX: &str = "db.execute('CREATE INDEX ON orders (note)')";
+
+fn project(migration: &str) -> Repo {
+    let repo = Repo::empty()
+        .with("sqlvouch.toml", "bookkeeping_table = \"applied\"\n")
+        .with("migrate.py", MIGRATE)
+        .with("migrations/0001_orders.py", "db.execute('CREATE TABLE orders (id serial PRIMARY KEY, note text)')");
+    with_tools(repo, "python").branched().with(NEW, migration)
+}
+
+#[test]
+fn a_command_that_fails_hangs_or_never_connects_is_an_error_that_keeps_its_output() {
+    let repo = project(INDEX);
+    let error = |command| repo.error(&["capture", "--timeout", "3", "--", "sh", "-c", command]);
+    assert_has(&error("echo in order; true"), &["in order", "never connected"]);
+    assert_has(
+        &error("python -c 'import psycopg; psycopg.connect()'; echo broken >&2; exit 4"),
+        &["broken", "failed", "4"],
+    );
+    assert_has(&error("sleep 600"), &["hangs", "--timeout"]);
+    assert_has(&repo.error(&["capture", "--", "no-such-program"]), &["cannot run \"no-such-program\""]);
+}
+
+#[test]
+fn a_migration_that_the_run_does_not_show_is_held() {
+    let repo = project("db.execute('CREATE TABLE coupons ()')").with("migrations/0003_skipped.py", INDEX);
+    assert_has(&capture(&repo, &[], COMMAND).is("held").unreviewed(), &["0003_skipped.py", "did not run it"]);
+}
+
+#[test]
+fn a_command_that_only_stamps_is_held_until_the_base_is_built() {
+    let repo = project(INDEX);
+    assert_has(&capture(&repo, &[], "python migrate.py --stamp").is("held").unreviewed(), &["only stamps"]);
+    capture(&repo, &["--before", COMMAND], "python migrate.py --stamp").is("fail blocks-writes");
+}
+
+#[test]
+fn what_the_server_refuses_is_the_migrations_fault() {
+    let report = capture(&project("db.execute('ALTER TABLE orders DROP nope')"), &[], COMMAND);
+    assert_has(report.message("statement-fails"), &["42703"]);
+    assert_eq!(report.0["findings"][0]["path"], NEW);
+}
+
+#[test]
+fn code_that_crashes_on_invented_rows_is_recorded_without_them() {
+    let migration = format!("assert not db.execute('SELECT * FROM orders').fetchall()\n{INDEX}");
+    assert_has(&capture(&project(&migration), &[], COMMAND).is("fail blocks-writes").notes(), &["empty tables"]);
+}
+
+#[test]
+fn binary_values_keys_and_copies_are_sent_again_as_they_were() {
+    let migration = r#"import datetime
+db.execute("CREATE TABLE tags (id serial PRIMARY KEY, name text, day date CHECK (day = '2026-01-31'))")
+db.execute("CREATE TABLE uses (tag int PRIMARY KEY REFERENCES tags)")
+with db.transaction(force_rollback=True):
+    db.execute("INSERT INTO tags DEFAULT VALUES")
+tag, = db.execute("INSERT INTO tags (name, day) VALUES (%b, %b) RETURNING id", ["it's", datetime.date(2026, 1, 31)]).fetchone()
+with db.cursor().copy("COPY uses FROM STDIN") as copy:
+    copy.write_row([tag])
+"#;
+    let report = capture(&project(migration).on_embedded(), &[], COMMAND);
+    assert_eq!((report.is("pass").statements().len(), report.questions().as_str()), (4, ""));
+}
+
+#[test]
+fn two_open_transactions_need_the_native_engine() {
+    let repo = project("psycopg.connect().execute('SELECT 1')").on_embedded();
+    assert_has(&repo.error(&["capture", "--", "sh", "-c", COMMAND]), &["second connection", "SQLVOUCH_POSTGRES_BIN"]);
+}
+
+#[test]
+fn the_command_gets_our_database_and_no_other() {
+    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = other.local_addr().unwrap().port();
+    let migration = format!(
+        r#"import os, socket
+print("service:", os.environ.get("PGSERVICE"), "other port:", socket.socket().connect_ex(("127.0.0.1", {port})))
+try: psycopg.connect(password="guess")
+except psycopg.OperationalError as error: print(error)
+"#
+    );
+    let repo = project(&migration).env("PGSERVICE", "production").env("PGPORT", port);
+    let output = repo.run(&["capture", "--", "sh", "-c", COMMAND]).err;
+    assert_has(&output, &["service: None", "password authentication failed"]);
+    let is_enforced = !output.contains("cannot keep the command from reaching another database");
+    assert_has(&output, &[if is_enforced { "other port: 13" } else { "other port: 0" }]);
+}
+
+#[test]
+fn nothing_is_left_behind_after_ctrl_c() {
+    let temporary = crate::support::open_directory();
+    let repo = project(INDEX).env("TMPDIR", temporary.path().display());
+    let command = "setsid sh -c 'echo $$ >escaped; exec sleep 600' & echo $$ >shell; sleep 600";
+    let mut capture = repo.command(&["capture", "--", "sh", "-c", command]).stderr(Stdio::null()).spawn().unwrap();
+    let process = |name| wait_for(name, || std::fs::read_to_string(repo.path(name)).ok()?.trim().parse::<u32>().ok());
+    let processes = ["escaped", "shell"].map(process);
+    assert_ne!(std::fs::read_dir(&temporary).unwrap().count(), 0);
+    kill_process(Pid::from_child(&capture), Signal::INT).unwrap();
+    capture.wait().unwrap();
+    for process in processes {
+        wait_for("the command to end", || std::fs::metadata(format!("/proc/{process}")).err());
+    }
+    wait_for("the engine's directory to go", || (std::fs::read_dir(&temporary).unwrap().count() == 0).then_some(()));
+}
+
+/// Runs the shell steps of `action.yml` as a runner would, and returns the last one's exit code and output.
+fn run_action(repo: &Repo, runner: &Repo, inputs: &[(&str, &str)]) -> (Option<i32>, String) {
+    let action: Value = serde_saphyr::from_str(include_str!("../../../action.yml")).unwrap();
+    let mut last = None;
+    for step in list(&action["runs"]["steps"]).iter().filter(|step| step["run"].is_string()) {
+        let mut shell = repo.shell(&format!("set -eo pipefail\n{}", text(&step["run"])));
+        shell.env("RUNNER_TEMP", runner.path("")).env("GITHUB_STEP_SUMMARY", runner.path("summary"));
+        for (name, expression) in step["env"].as_object().unwrap() {
+            let given = inputs.iter().find(|(input, _)| *expression == format!("${{{{ inputs.{input} }}}}"));
+            shell.env(name, given.map_or("", |(_, value)| value));
+        }
+        let output = shell.output().unwrap();
+        last = Some((output.status.code(), String::from_utf8(output.stdout).unwrap()));
+    }
+    last.unwrap()
+}
+
+#[test]
+fn the_action_reviews_sql_files() {
+    let (repo, runner) = (Repo::shop().branched(), Repo::empty());
+    repo.write("migrations/0002_a,b.sql", "\nDROP TABLE refunds;");
+    let (code, annotations) = run_action(&repo, &runner, &[("base", "main")]);
+    assert_eq!(code, Some(1));
+    assert_has(&annotations, &["::error file=migrations/0002_a%2Cb.sql,line=2", "drops-data"]);
+    assert_has(&std::fs::read_to_string(runner.path("summary")).unwrap(), &["Do not merge yet"]);
+    let quality = &serde_json::from_str::<Value>(&repo.run(&["review", "--format", "gitlab"]).out).unwrap()[0];
+    assert_eq!((&quality["check_name"], &quality["location"]["lines"]["begin"]), (&"drops-data".into(), &2.into()));
+}
+
+#[test]
+fn a_forks_migration_goes_from_the_actions_upload_to_a_comment_and_a_check() {
+    let (repo, runner) = (DJANGO.project().with(DJANGO.path, DJANGO.plain_index), Repo::empty());
+    ["add -A", "commit -q -m change"].iter().for_each(|step| repo.git(step));
+    let (code, annotations) = run_action(&repo, &runner, &[("base", "main"), ("command", DJANGO.command)]);
+    assert_eq!(code, Some(1));
+    assert_has(&annotations, &[&format!("::error file={},line=4", DJANGO.path)]);
+
+    let app = App::start(&[]);
+    let pull = app.install("acme/shop", 7, DJANGO.files).open(&[(DJANGO.path, DJANGO.plain_index)]);
+    app.settle();
+    assert_has(&pull.comment(), &["waits for CI"]);
+    // The fake GitHub gives the same files another commit id than git does.
+    let head = String::from_utf8(repo.shell("git rev-parse HEAD").output().unwrap().stdout).unwrap();
+    let recording = std::fs::read_to_string(runner.path("sqlvouch-recording.json")).unwrap();
+    pull.remote.finish_workflow(&pull.head(), Some(recording.replace(head.trim(), &pull.head()).as_bytes()));
+    app.settle();
+    assert_eq!(pull.conclusion(), "failure");
+    assert_has(&pull.comment(), &["blocks-writes", "as recorded by CI", "AddIndexConcurrently"]);
+    assert_lacks(&pull.comment(), &["waits for CI"]);
+}

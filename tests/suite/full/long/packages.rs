@@ -1,0 +1,78 @@
+//! `capture` on real histories, and from the wheel.
+
+use std::process::Command;
+
+use crate::full::frameworks::{DJANGO, capture};
+use crate::full::tool;
+use crate::support::packages::{self, Package};
+use crate::support::{Repo, assert_has, assert_lacks};
+
+fn replays_whole_and_nothing_is_refused(package: &Package) {
+    let (repo, new) = package.with_last_ten_as_new();
+    let report = capture(&repo, &[], package.command);
+    assert_eq!((new.len(), report.unreviewed().as_str()), (10, ""));
+    assert!(report.statements().len() >= 5, "{}", report.0);
+    let gaps: Vec<_> = report.all("assumptions").into_iter().filter(|row| row["kind"] == "catalog_gap").collect();
+    assert!(gaps.is_empty(), "{gaps:?}");
+    assert_lacks(&report.0["findings"].to_string(), &["statement-fails"]);
+    println!("{}\n{}", report.summary(), report.notes());
+}
+
+#[test]
+fn django_oauth_toolkit() {
+    replays_whole_and_nothing_is_refused(&packages::OAUTH_TOOLKIT);
+}
+
+#[test]
+fn wagtail() {
+    replays_whole_and_nothing_is_refused(&packages::WAGTAIL);
+}
+
+#[test]
+fn backstage() {
+    replays_whole_and_nothing_is_refused(&packages::BACKSTAGE);
+}
+
+#[test]
+fn mlflow() {
+    replays_whole_and_nothing_is_refused(&packages::MLFLOW);
+}
+
+#[test]
+fn prefect() {
+    replays_whole_and_nothing_is_refused(&packages::PREFECT);
+}
+
+#[test]
+fn optuna_only_stamps_and_is_held() {
+    let (repo, _) = packages::OPTUNA.with_last_ten_as_new();
+    assert_has(&capture(&repo, &[], packages::OPTUNA.command).is("held").unreviewed(), &["only stamps", "--before"]);
+}
+
+/// The release workflow builds the same wheel with optimisation, which would take half an hour here.
+#[test]
+fn the_wheel_captures_a_django_project_in_a_fresh_environment() {
+    let outside = Repo::empty();
+    let mut maturin = Command::new(tool("long-python/bin/maturin"));
+    maturin.current_dir(env!("CARGO_MANIFEST_DIR")).args([
+        "build",
+        "--profile",
+        "dev",
+        "--auditwheel",
+        "skip",
+        "--out",
+    ]);
+    let built = maturin.arg(outside.path("")).output().unwrap();
+    assert!(built.status.success(), "{built:?}");
+    let install =
+        "python3 -m venv fresh && fresh/bin/pip install --quiet sqlvouch-*.whl 'django==5.2.*' 'psycopg[binary]'";
+    let installed = Command::new("sh").current_dir(outside.path("")).args(["-c", install]).output().unwrap();
+    assert!(installed.status.success(), "{installed:?}");
+
+    let repo = DJANGO.project().with(DJANGO.path, DJANGO.plain_index);
+    let mut command = repo.shell(&format!("sqlvouch capture -- {}", DJANGO.command));
+    let output =
+        command.env("PATH", format!("{}:/usr/bin:/bin", outside.path("fresh/bin").display())).output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert_has(&String::from_utf8_lossy(&output.stdout), &["blocks-writes", DJANGO.path]);
+}
