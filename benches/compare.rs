@@ -5,6 +5,8 @@
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
+#[path = "compare/agents.rs"]
+mod agents;
 #[path = "compare/capture.rs"]
 mod capture;
 #[path = "compare/estimates.rs"]
@@ -324,7 +326,7 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 10] = [
         ("history", history),
         ("statements", statements),
         ("queries", queries),
@@ -334,6 +336,7 @@ fn main() {
         ("service", service),
         ("stalls", stalls::run),
         ("capture", capture::run),
+        ("agents", agents::run),
     ];
     groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, group)| group());
 }

@@ -3,9 +3,9 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use crate::support::Repo;
 use crate::support::engine::{tools, with_embedded_at};
 use crate::support::packages::WAGTAIL;
-use crate::support::Repo;
 use crate::{megabytes, report, seconds};
 
 pub fn run() {

@@ -27,7 +27,7 @@ pub struct Change {
 }
 
 /// Where a change is, and what is assumed about it.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Place {
     /// The repository, or one project in it [default: this directory or, without paths, the project that it is part of]
     #[arg(long, value_name = "DIR")]
@@ -37,7 +37,7 @@ pub struct Place {
     pub base: Option<String>,
     /// A fact for this review, such as 'row_estimate public.orders 4200000'
     #[arg(long, value_name = "KIND OBJECT VALUE")]
-    assume: Vec<String>,
+    pub assume: Vec<String>,
 }
 
 impl Place {

@@ -9,6 +9,7 @@ mod fix;
 mod free_form;
 mod init;
 mod log;
+mod mcp;
 mod review;
 mod score;
 mod service;
@@ -31,7 +32,7 @@ pub const ERROR: u8 = 2;
 #[derive(Parser)]
 #[command(name = "sqlvouch", version)]
 enum Command {
-    /// Review files, or the working tree against the base branch
+    /// Review files, a draft on standard input (-), or the working tree against the base branch
     ///
     /// Exits 0 for pass or in advisory mode, 1 for fail, 3 for held and 2 for an error.
     Review(review::Arguments),
@@ -43,6 +44,12 @@ enum Command {
     ///
     /// Exits 0 when nothing blocking is left, and otherwise as review does.
     Fix(fix::Arguments),
+    /// Serve reviews to a coding agent, over the Model Context Protocol on standard input and output
+    Mcp {
+        /// The repository, or one project in it [default: the project that this directory is part of]
+        #[arg(long, value_name = "DIR")]
+        repo: Option<PathBuf>,
+    },
     /// Check that a ledger's findings rest on its facts
     Check {
         /// The ledger, as JSON
@@ -138,6 +145,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Backtest(arguments) => backtest::run(&arguments)?,
         Command::Score(arguments) => score::run(&arguments)?,
         Command::Fixtures { paths } => score::make_fixtures(&paths)?,
+        Command::Mcp { repo } => mcp::serve(repo)?,
         Command::Serve => service::serve()?,
         Command::Setup { listen, output } => service::setup(listen, output)?,
         Command::Log { repository, number, format } => log::run(&repository, number, format)?,

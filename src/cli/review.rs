@@ -1,19 +1,22 @@
 //! `sqlvouch review`.
 
-use std::io::Write;
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use super::change::Change;
 use super::{environment, free_form, print, print_json};
+use crate::model::Model;
 use crate::project::config::Mode;
-use crate::project::files::InMemory;
+use crate::project::directory::Directory;
+use crate::project::files::{InMemory, LARGEST_FILE, check_size, decode};
 use crate::project::git;
 use crate::report;
-use crate::review::{Review, Verdict};
+use crate::review::{DraftKind, Drafts, Request, Review, Verdict};
 
 #[derive(Args)]
 #[command(mut_arg("base", |base| base.conflicts_with("paths")))]
@@ -22,6 +25,12 @@ pub struct Arguments {
     change: Change,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// For `-`, which reads one draft from standard input [default: a query, unless it holds DDL]
+    #[arg(long = "as", value_enum, value_name = "KIND")]
+    kind: Option<DraftKind>,
+    /// For `-`: the directory of migrations, or the dump, where the repository has several databases
+    #[arg(long, value_name = "NAME")]
+    database: Option<String>,
     /// Print a model's unchecked comments instead of a review
     #[arg(long, conflicts_with = "format")]
     free_form: bool,
@@ -55,12 +64,32 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     {
         model = Some(environment::model(endpoint)?);
     }
-    let review = arguments.change.review(&InMemory::default(), model.as_ref())?;
+    let is_a_draft = arguments.change.paths.iter().any(|path| path == "-");
+    let is_for_a_draft = arguments.kind.is_some() || arguments.database.is_some();
+    ensure!(is_a_draft || !is_for_a_draft, "--as and --database are for a draft on standard input; add `-`");
+    let review = if is_a_draft {
+        review_draft(arguments, model.as_ref())?
+    } else {
+        arguments.change.review(&InMemory::default(), model.as_ref())?
+    };
     if arguments.free_form {
         return free_form::run(&review).map(|()| ExitCode::SUCCESS);
     }
     show(&review, arguments.format, &arguments.change.root()?)?;
     Ok(exit_code(&review))
+}
+
+fn review_draft(arguments: &Arguments, model: Option<&Model>) -> Result<Review> {
+    ensure!(arguments.change.paths.len() == 1, "`-` takes no other path beside it");
+    let mut bytes = Vec::new();
+    std::io::stdin().take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
+    let sql = check_size(bytes.len()).and_then(|()| decode(&bytes)).context("cannot read standard input")?;
+    let place = &arguments.change.place;
+    let (files, assumed, unchanged) = (Directory::walk(&place.root_in_git()?)?, place.assumed()?, BTreeSet::new());
+    environment::on_this_machine(|machine| {
+        let request = Request { assumed: &assumed, model, ..Request::of_paths(&files, &unchanged, machine) };
+        Ok(Drafts::on(&request, arguments.database.as_deref())?.review(&sql, arguments.kind, &[])?)
+    })
 }
 
 /// `root` is the directory that was reviewed.

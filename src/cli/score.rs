@@ -26,6 +26,9 @@ pub struct Arguments {
     schema: PathBuf,
     #[arg(long, value_name = "FILE")]
     facts: Option<PathBuf>,
+    /// Under `application`, a write and a read without a LIMIT can pass
+    #[arg(long, default_value = "read-only", value_parser = ["read-only", "application"])]
+    profile: String,
     /// Score the model at SQLVOUCH_MODEL_URL too
     #[arg(long)]
     judge: bool,
@@ -66,6 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let options = Options {
             schema: (&schema_name, &schema),
             facts: facts.as_deref(),
+            profile: &arguments.profile,
             judge: judge.as_ref(),
             repeat: arguments.repeat.into(),
             is_typed_orm: arguments.typed_orm,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Change, RowTrials, ServerError, SqlState, Stop};
 use crate::card::name::QualifiedName;
 use crate::card::{Card, Id};
+use crate::sql::bind::SourceId;
 use crate::sql::bind::index::SequentialScan;
 
 /// In PostgreSQL's order of strength.
@@ -63,6 +64,17 @@ pub struct BrokenQuery {
     pub error: ServerError,
     /// The pull request changes or removes it, so it fails only until the new code is deployed.
     pub is_replaced: bool,
+}
+
+/// Rows that the server took, and what a query that adds up a join gave on them.
+#[derive(Clone, Debug)]
+pub struct Counterexample {
+    /// The sources of the query that give a row several matches.
+    pub repeaters: Vec<SourceId>,
+    /// The `INSERT` statements, with the repeats last.
+    pub script: String,
+    pub answer: String,
+    pub answer_without_repeats: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
@@ -129,6 +141,7 @@ pub struct Observation {
     pub search_path: Option<Vec<String>>,
     /// Empty unless the card left a doubt about an index, and the planner was asked.
     pub sequential_scans: Vec<SequentialScan>,
+    pub counterexample: Option<Counterexample>,
 }
 
 impl Observation {
@@ -155,6 +168,7 @@ impl Observation {
             stubbed_roles: Vec::new(),
             search_path: None,
             sequential_scans: Vec::new(),
+            counterexample: None,
         }
     }
 }

@@ -33,6 +33,14 @@ pub fn read_text(path: &Path) -> Result<String> {
     text.during(format!("cannot read {}", path.display()))
 }
 
+/// A directory and all that is under it, but for what holds no file of the project's own.
+pub fn entries(root: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> + use<> {
+    let is_wanted = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !SKIPPED_DIRECTORIES.iter().any(|name| entry.file_name() == *name)
+    };
+    walkdir::WalkDir::new(root).into_iter().filter_entry(is_wanted)
+}
+
 fn text_of(path: &Path) -> String {
     path::from_bytes(path.as_os_str().as_bytes())
 }
@@ -48,11 +56,8 @@ impl Directory {
     pub fn walk(given: &Path) -> Result<Self> {
         let root = Self::with_paths(given, Vec::new())?.root;
         require!(root.is_dir(), "{} is not a directory", given.display());
-        let is_wanted = |entry: &walkdir::DirEntry| {
-            entry.depth() == 0 || !SKIPPED_DIRECTORIES.iter().any(|name| entry.file_name() == *name)
-        };
         let mut paths = Vec::new();
-        for entry in walkdir::WalkDir::new(&root).into_iter().filter_entry(is_wanted) {
+        for entry in entries(&root) {
             let path = match entry {
                 Ok(entry) if entry.file_type().is_dir() => continue,
                 Ok(entry) => entry.into_path(),

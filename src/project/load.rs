@@ -123,6 +123,15 @@ impl Database {
         Ok(Migration { up, down, ignored_opt_out })
     }
 
+    /// As `load`, but a draft need not have the lines that mark its sections.
+    pub fn load_draft(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Migration> {
+        if self.directions(files, migration).is_ok() {
+            return self.load(files, migration);
+        }
+        let text = self.fill_placeholders(self.text_of(files, migration)?);
+        Ok(Migration { up: self.script(files, &migration.path, &text, "")?.0, down: None, ignored_opt_out: None })
+    }
+
     fn directions(&self, files: &dyn Files, migration: &MigrationFile) -> Result<(String, Option<String>)> {
         (self.tool.directions)(&self.fill_placeholders(self.text_of(files, migration)?))
     }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::path::is_sql;
+use regex::regex;
+
+use super::path::{file_name, is_sql, join, parent};
 
 #[derive(Clone, Debug, Default)]
 pub struct MigrationFile {
@@ -55,4 +57,29 @@ pub fn from_last_snapshot(mut history: Vec<MigrationFile>) -> Vec<MigrationFile>
     let later = history.split_off(start);
     history.retain(|file| file.is_repeatable);
     [history, later].concat()
+}
+
+/// A path for a draft that follows a migration, whose number is in its own name or in its directory's.
+pub fn path_after(last: &str) -> Option<String> {
+    let later = |path: &str| {
+        let parts = regex!(r"^(V?(?:\d+[-.])*)(\d+)(_+|-|)[^.]*(.*)$").captures(file_name(path))?;
+        let (_, [start, digits, separator, extension]) = parts.extract();
+        let (number, separator) =
+            (digits.parse::<u128>().ok()? + 1, if separator.is_empty() { "_" } else { separator });
+        Some(join(parent(path), &format!("{start}{number:0width$}{separator}draft{extension}", width = digits.len())))
+    };
+    later(last).or_else(|| Some(join(&later(parent(last))?, file_name(last)))).filter(|path| is_sql(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::path_after;
+
+    #[test]
+    fn a_draft_takes_the_next_number() {
+        assert_eq!(path_after("db/0009_index.up.sql").unwrap(), "db/0010_draft.up.sql");
+        assert_eq!(path_after("db/V1.2__index.sql").unwrap(), "db/V1.3__draft.sql");
+        assert_eq!(path_after("db/20240101_keys/migration.sql").unwrap(), "db/20240102_draft/migration.sql");
+        assert_eq!(path_after("deploy/index.sql"), None);
+    }
 }

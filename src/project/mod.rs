@@ -19,7 +19,7 @@ pub mod tools;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::card::Card;
-use crate::error::{Error, Result, ResultExt};
+use crate::error::{Error, Result, ResultExt, require};
 use crate::settings::Profile;
 use config::{Config, DatabaseConfig, List};
 use files::{Files, Watched};
@@ -167,6 +167,16 @@ impl Project {
         let databases =
             all.into_iter().map(|config| Database::new(is_new(&config), config, head)).collect::<Result<_>>()?;
         Ok(Self { config, databases, unreadable: found.unreadable, foreign: found.foreign, ignored })
+    }
+
+    /// Without a name there must be only one.
+    pub fn database_named(&self, name: Option<&str>) -> Result<&Database> {
+        require!(!self.databases.is_empty(), "no migrations, dump or card were found; name them in {}", config::FILE);
+        let is_named = |database: &&Database| name.is_none_or(|name| database.name() == name);
+        let named: Vec<&Database> = self.databases.iter().filter(is_named).collect();
+        let names: Vec<&str> = self.databases.iter().map(Database::name).collect();
+        require!(named.len() == 1, "choose a database with --database: {}", names.join(", "));
+        Ok(named[0])
     }
 
     pub fn exemption(&self, files: &dyn Files, path: &str) -> Result<Option<Exemption>> {

@@ -9,6 +9,7 @@ mod awkward;
 mod cache;
 mod catalog;
 mod contents;
+mod counterexample;
 mod diagnose;
 mod down;
 pub mod engine;
@@ -91,6 +92,8 @@ pub struct Sandbox {
     is_on_supabase: bool,
     /// The first statement of the pull request that did not run, as `path:line`.
     skipped: Option<String>,
+    /// With the schema for which they were read.
+    stable_functions: Option<(Arc<Card>, Arc<BTreeSet<String>>)>,
 }
 
 /// A cache that cannot be written only costs time.
@@ -185,6 +188,7 @@ impl Sandbox {
             left_out: BTreeSet::new(),
             is_on_supabase: settings.platform.is_some(),
             skipped: None,
+            stable_functions: None,
         })
     }
 
@@ -213,13 +217,21 @@ impl Sandbox {
     }
 
     /// The names under which no function is volatile. There are none once a statement has cost us the engine.
-    pub fn stable_functions(&mut self) -> Result<BTreeSet<String>> {
+    pub fn stable_functions(&mut self) -> Result<Arc<BTreeSet<String>>> {
+        if let Some((card, names)) = &self.stable_functions
+            && Arc::ptr_eq(card, &self.catalog.card)
+            && !self.session.is_lost()
+        {
+            return Ok(names.clone());
+        }
         let names = self.session.json(
             "SELECT json_agg(proname) \
              FROM (SELECT proname FROM pg_catalog.pg_proc GROUP BY 1 HAVING bool_and(provolatile <> 'v')) names",
         );
         self.session.check_machine()?;
-        Ok(names.unwrap_or_default())
+        let names: Arc<BTreeSet<String>> = Arc::new(names.unwrap_or_default());
+        self.stable_functions = Some((self.card(), names.clone()));
+        Ok(names)
     }
 
     /// What stands in for something that production has, such as `extension pg_cron`.
@@ -233,6 +245,11 @@ impl Sandbox {
     /// Whether every statement so far has run, so that the schema is what the pull request would make it.
     pub fn is_whole(&self) -> bool {
         self.skipped.is_none() && !self.session.is_lost()
+    }
+
+    /// Whether it has waited or served for so long that it should not start on more work.
+    pub fn is_worn(&self) -> bool {
+        self.session.is_worn()
     }
 
     /// Call it after anything of ours that ran the repository's code and was rolled back.

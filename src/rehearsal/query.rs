@@ -8,6 +8,7 @@ use super::values::{Spread, invent};
 use crate::card::name;
 use crate::error::Result;
 use crate::observation::{Ending, Observation, Outcome, ServerError, SqlState};
+use crate::sql::bind::bind_statement;
 use crate::sql::script::{Certainty, Transaction};
 use crate::sql::split::split;
 use crate::sql::{Statement, quote_literal, token};
@@ -133,7 +134,12 @@ impl Sandbox {
         if statement.numbered().count == 0 {
             let transaction = Transaction { rolls_back: true, ..Transaction::alone(statement.clone()) };
             let (mut observations, _) = self.rehearse_transaction(&transaction, Certainty::Known);
-            return observations.pop().filter(|observed| !lacks_a_setting(observed)).unwrap_or(prepared);
+            return match observations.pop() {
+                Some(observed) if !lacks_a_setting(&observed) && !self.fails_by_values(statement, &observed) => {
+                    observed
+                }
+                _ => prepared,
+            };
         }
         if !statement.kind.is_data() {
             return prepared;
@@ -152,6 +158,20 @@ impl Sandbox {
         }
     }
 
+    /// Whether an error, such as a division by zero, comes from what the statement read in our tables. The planner computes
+    /// constants, so an error in those shows without any rows.
+    fn fails_by_values(&mut self, statement: &Statement, observed: &Observation) -> bool {
+        let sqlstate = observed.run.as_ref().and_then(|run| run.sqlstate);
+        if matches!(observed.outcome, Outcome::Ran) || !sqlstate.is_some_and(|state| state.is_in(&["21", "22"])) {
+            return false;
+        }
+        let Some(Ok(bound)) = bind_statement(statement, &self.catalog.card, &self.search_path) else { return false };
+        let is_written = |source| bound.writes().any(|(_, write)| write.target == source);
+        let mut sources = bound.blocks.iter().flat_map(|block| &block.sources);
+        sources.any(|source| bound.table_of(*source).is_some() && !is_written(*source))
+            && self.session.execute(&format!("EXPLAIN {}", statement.text)).is_ok()
+    }
+
     fn run_with_invented_values(&mut self, statement: &Statement) -> Answer<Observation> {
         let execution = split(&self.execution_with_invented_values()?).unwrap_or_default().pop();
         let execution = execution.ok_or(SessionError::Lost("its parameters cannot be invented".into()))?;
@@ -166,6 +186,11 @@ impl Sandbox {
 
     /// The statement that runs `sqlvouch_query`.
     pub(super) fn execution_with_invented_values(&mut self) -> Answer<String> {
+        Ok(execution(&self.invented_parameters()?))
+    }
+
+    /// A value for each parameter of `sqlvouch_query`.
+    pub(super) fn invented_parameters(&mut self) -> Answer<Vec<Option<String>>> {
         let card = self.card();
         let as_text = |data_type: &String| match invent(&card, data_type, Spread::default()) {
             Some(value) => format!("({value})::text"),
@@ -174,11 +199,11 @@ impl Sandbox {
         let expressions: Vec<String> = self.parameter_types()?.iter().map(as_text).collect();
         // `EXECUTE` takes constants only.
         let query = format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", expressions.join(", "));
-        Ok(execution(&self.session.json::<Vec<_>>(&query)?))
+        self.session.json(&query)
     }
 }
 
-fn execution(values: &[Option<String>]) -> String {
+pub(super) fn execution(values: &[Option<String>]) -> String {
     if values.is_empty() {
         return "EXECUTE sqlvouch_query".into();
     }

@@ -178,6 +178,10 @@ impl Session {
         self.errors > ERRORS_PER_CONNECTION / 2 && self.lost.is_none()
     }
 
+    pub fn is_worn(&self) -> bool {
+        self.started.elapsed() > LIFETIME / 2
+    }
+
     /// Whether the engine is gone.
     pub fn is_lost(&self) -> bool {
         self.lost.is_some()

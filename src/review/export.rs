@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use super::plan::{Schema, SchemaSource};
 use super::{Machine, Request, baseline};
 use crate::card::Card;
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result};
 use crate::observation::Gap;
 use crate::project::files::Files;
-use crate::project::{Database, Project, config};
+use crate::project::{Project, config};
 
 /// The card that a repository's whole history gives, and the accepted gaps in it.
 pub fn export_card(files: &dyn Files, name: Option<&str>, machine: Machine) -> Result<(Card, Vec<Gap>)> {
     let project = Project::read(files, files)?;
-    let mut database = choose(&project, name)?.clone();
+    let mut database = project.database_named(name)?.clone();
     // The card file may be the one that is about to be overwritten.
     if database.config.roots().count() > 1 {
         database.config.card = None;
@@ -35,13 +35,4 @@ pub fn export_card(files: &dyn Files, name: Option<&str>, machine: Machine) -> R
     }
     let complete = known.gaps.is_empty() && !matches!(known.source, SchemaSource::Excerpt(_));
     Ok((Card { complete, ..Card::clone(&known.card) }, known.gaps.clone()))
-}
-
-fn choose<'a>(project: &'a Project, name: Option<&str>) -> Result<&'a Database> {
-    require!(!project.databases.is_empty(), "no migrations, dump or card were found; name them in {}", config::FILE);
-    let is_named = |database: &&Database| name.is_none_or(|name| database.name() == name);
-    let named: Vec<&Database> = project.databases.iter().filter(is_named).collect();
-    let names: Vec<&str> = project.databases.iter().map(Database::name).collect();
-    require!(named.len() == 1, "choose a database with --database: {}", names.join(", "));
-    Ok(named[0])
 }

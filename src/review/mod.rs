@@ -3,6 +3,7 @@
 
 mod assess;
 mod baseline;
+mod drafts;
 mod export;
 mod first_run;
 mod fix;
@@ -16,6 +17,7 @@ pub mod what_if;
 
 use crate::error::Result;
 pub use assess::second_opinion;
+pub use drafts::{DraftKind, Drafts};
 pub use export::export_card;
 pub use first_run::starts_for;
 pub use fix::Fix;

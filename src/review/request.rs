@@ -31,6 +31,8 @@ pub struct Request<'a> {
     /// Then no fix is looked for, and what other settings would have made of it is.
     pub is_of_the_past: bool,
     pub assumed: &'a [Fact],
+    /// What a coding agent says. It enters each ledger as a guess, and decides nothing.
+    pub claimed: &'a [Fact],
     /// What the migrations in code were seen to send.
     pub recording: Option<&'a Recording>,
     pub today: NaiveDate,
@@ -58,6 +60,7 @@ impl<'a> Request<'a> {
             scope: Scope::Paths,
             is_of_the_past: false,
             assumed: &[],
+            claimed: &[],
             recording: None,
             today: chrono::Utc::now().date_naive(),
             model: None,

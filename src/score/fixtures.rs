@@ -12,7 +12,7 @@ enum Expected {
     Deny,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Fixture {
     pub id: String,
     pub sql: String,

@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::card::Card;
-use crate::ledger::{Ids, Kind, Ledger};
+use crate::ledger::{Ids, Kind, Ledger, Severity};
 use crate::model::{Brief, Model};
 use crate::project::config;
 use crate::project::files::InMemory;
@@ -32,6 +32,8 @@ pub struct Options<'a> {
     /// The name and text of a dump or a card.
     pub schema: (&'a str, &'a str),
     pub facts: Option<&'a str>,
+    /// As the configuration spells it.
+    pub profile: &'a str,
     pub judge: Option<&'a Model>,
     pub repeat: usize,
     pub is_typed_orm: bool,
@@ -48,6 +50,9 @@ pub struct Score {
     reviewers: BTreeMap<&'static str, Tally>,
     /// The drafts on which the judge's repeats disagree. Null when it was not repeated.
     flips: Option<Vec<String>>,
+    /// Each draft, with what the rules said of it.
+    #[serde(skip)]
+    labelled: Vec<(Fixture, Vec<String>)>,
 }
 
 pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
@@ -86,27 +91,34 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
 
     let (drafts, denials) = (fixtures.len(), fixtures.iter().filter(|fixture| !fixture.is_allowed()).count());
     let rules = &reviewers["rules"];
+    let meaning_misses = rules.false_allow_by_reason.iter().filter(|(reason, _)| !decision::is_structural(reason));
     let (decision, because) = decision::decide(&Evidence {
         drafts,
         denials,
         is_typed_orm: options.is_typed_orm,
         rules_false_allows: rules.false_allow.len(),
-        of_grain_or_date: ["grain_mismatch", "date_boundary"]
-            .iter()
-            .filter_map(|reason| rules.false_allow_by_reason.get(*reason))
-            .map(Vec::len)
-            .sum(),
+        about_meaning: meaning_misses.map(|(_, ids)| ids.len()).sum(),
+        caught_by_judge: reviewers
+            .get("rules+judge")
+            .map_or(0, |both| rules.false_allow.len() - both.false_allow.len()),
         judge_false_denies: reviewers.get("judge").map(|judge| judge.false_deny.len()),
         flips: flips.as_ref().map_or(0, Vec::len),
     });
-    Ok(Score { format: 1, decision, because, drafts, denials, reviewers, flips })
+    let messages = |own: &[Reviewed]| -> Vec<String> {
+        let findings =
+            own.iter().flat_map(|one| &one.ledger.findings).filter(|finding| finding.severity != Severity::Note);
+        let questions = own.iter().flat_map(|one| one.ledger.questions()).filter(|question| question.deciding);
+        findings.map(|finding| finding.message.clone()).chain(questions.map(|question| question.text.clone())).collect()
+    };
+    let labelled = fixtures.iter().zip(&statements).map(|(fixture, own)| (fixture.clone(), messages(own))).collect();
+    Ok(Score { format: 1, decision, because, drafts, denials, reviewers, flips, labelled })
 }
 
-/// The statements of each draft, reviewed as a query file under the read-only profile.
+/// The statements of each draft, reviewed as a query file.
 fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Reviewed>>> {
     let (source, path) = if is_sql(options.schema.0) { ("schema", "schema.sql") } else { ("card", "card.yml") };
     let configuration =
-        format!("[[database]]\n{source} = \"{path}\"\nqueries = [\"drafts\"]\nprofile = \"read-only\"\n");
+        format!("[[database]]\n{source} = \"{path}\"\nqueries = [\"drafts\"]\nprofile = \"{}\"\n", options.profile);
     let drafts: Vec<(String, String)> =
         fixtures.iter().enumerate().map(|(at, fixture)| (format!("drafts/{at}.sql"), fixture.sql.clone())).collect();
     let changed: BTreeSet<String> = drafts.iter().map(|(path, _)| path.clone()).collect();

@@ -3,6 +3,7 @@
 use askama::Template;
 
 use super::Score;
+use super::fixtures::Fixture;
 use super::tally::{Share, Tally};
 use crate::report::escape::one_line;
 
@@ -22,7 +23,39 @@ struct Page<'a> {
     score: &'a Score,
 }
 
+/// A draft on which a reviewer was wrong.
+struct Mistake<'a> {
+    fixture: &'a Fixture,
+    /// Each reviewer, and whether it was wrong.
+    reviewers: Vec<(&'static str, bool)>,
+    /// What the rules found or asked.
+    messages: &'a [String],
+}
+
+fn description(reviewer: &str) -> &'static str {
+    match reviewer {
+        "baseline" => "A check that needs no schema: it denies what does not parse, writes, or has no LIMIT.",
+        "rules" => "sqlvouch with no model.",
+        "judge" => "The model alone.",
+        _ => "sqlvouch with the judge on: a draft passes only if both allow it.",
+    }
+}
+
 impl Score {
+    /// The baseline is only there to compare with, so its mistakes alone do not list a draft.
+    fn mistakes(&self) -> Vec<Mistake<'_>> {
+        let mut mistakes = Vec::new();
+        for (fixture, messages) in &self.labelled {
+            let is_wrong =
+                |tally: &Tally| tally.false_allow.contains(&fixture.id) || tally.false_deny.contains(&fixture.id);
+            let reviewers: Vec<_> = self.in_order().into_iter().map(|(name, tally)| (name, is_wrong(tally))).collect();
+            if reviewers.iter().any(|(name, is_wrong)| *is_wrong && *name != "baseline") {
+                mistakes.push(Mistake { fixture, reviewers, messages });
+            }
+        }
+        mistakes
+    }
+
     fn in_order(&self) -> Vec<(&'static str, &Tally)> {
         ORDER.into_iter().filter_map(|name| Some((name, self.reviewers.get(name)?))).collect()
     }

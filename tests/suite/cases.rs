@@ -111,3 +111,8 @@ pub const REPOSITORIES: &str = include_str!("../cases/repositories.jsonl");
 fn each_tool_and_platform_is_taken_as_it_really_is() {
     all_are_right(REPOSITORIES, 36, &POSTGRES_BIN);
 }
+
+#[test]
+fn wrong_queries_are_found_and_their_twins_are_not() {
+    all_are_right(include_str!("../cases/queries.jsonl"), 50, &POSTGRES_BIN);
+}

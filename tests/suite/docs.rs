@@ -73,7 +73,8 @@ pub fn installing_example(label: &str, words: &str) -> String {
 
 #[test]
 fn the_ci_step_gates_a_pull_request_as_actions_checks_it_out() {
-    let workflow: serde_json::Value = serde_saphyr::from_str(&installing_example("yaml", "sqlvouch review --base")).unwrap();
+    let workflow: serde_json::Value =
+        serde_saphyr::from_str(&installing_example("yaml", "sqlvouch review --base")).unwrap();
     let step = text(&list(&workflow["jobs"]["sqlvouch"]["steps"]).last().unwrap()["run"]);
     for (sql, code) in [(SAFE, 0), (FAILING, 1), (HELD, 3)] {
         let repo = Repo::shop().branched().with(sql.0, sql.1).env("GITHUB_BASE_REF", "release");

@@ -8,6 +8,7 @@ mod commands;
 mod confinement;
 mod data;
 mod docs;
+mod drafts;
 mod files;
 mod first_use;
 mod fixes;

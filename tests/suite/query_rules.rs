@@ -17,7 +17,7 @@ fn grain_follows_the_keys_through_joins_and_subqueries() {
     let report = small_shop("", "").check_marked(
         PATH,
         "SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id; -- => grain-mismatch
-         SELECT count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id; -- => grain-mismatch
+         SELECT count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id; -- => grain-mismatch:warning
          WITH j AS (SELECT total FROM orders o JOIN refunds r ON r.order_id = o.id) SELECT avg(total) FROM j; -- => grain-mismatch
          SELECT sum(t.total) FROM order_totals t JOIN refunds r ON r.order_id = t.id; -- => grain-mismatch
          SELECT sum(r.net), count(*), count(DISTINCT o.id), sum(o.total * r.fee), max(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id;
@@ -173,4 +173,53 @@ fn conditions_and_types_are_followed_into_each_use_of_a_view_or_cte() {
          SELECT total FROM orders WHERE id = $1::numeric; -- => no-usable-index:warning
          SELECT total FROM orders WHERE (total, id) > ($1, $2); -- => no-usable-index:warning",
     );
+}
+
+#[test]
+fn an_error_that_only_invented_values_cause_decides_nothing() {
+    small_shop("", "").check_marked(
+        PATH,
+        "SELECT 1.0 / count(*), random() FROM orders WHERE note = 'none';
+         SELECT random(), (SELECT id FROM orders);
+         SELECT random(), status::text::integer FROM orders;
+         SELECT random(), 1 / 0 FROM orders; -- => statement-fails",
+    );
+}
+
+#[test]
+fn valid_postgresql_is_read() {
+    small_shop("", "").check_marked(
+        PATH,
+        "SELECT id FROM orders WHERE note ISNULL OR code NOTNULL;
+         SELECT id FROM orders WHERE id = $1 FOR NO KEY UPDATE SKIP LOCKED;
+         SELECT o.id FROM orders o JOIN refunds r ON r.order_id = o.id WHERE r.id = 1 FOR KEY SHARE OF o, r;
+         SELECT (o).* FROM ONLY orders o ORDER BY id USING >;
+         SELECT (json_each('{}')).*;
+         SELECT concat(VARIADIC ARRAY['a', 'b']), note IS NORMALIZED FROM orders WHERE total BETWEEN SYMMETRIC 9 AND 5;
+         SELECT city, count(*) FROM customers GROUP BY DISTINCT ROLLUP (city), ROLLUP (city);
+         SELECT * FROM ROWS FROM (generate_series(1, 2), generate_series(1, 3)) WITH ORDINALITY AS t (a, b, n);
+         SELECT id FROM orders WHERE (placed_at, placed_at) OVERLAPS (now(), now()) OFFSET 1 ROWS FETCH FIRST $1 ROWS ONLY;
+         SELECT id, sum(total) OVER (ORDER BY id ROWS 1 PRECEDING EXCLUDE CURRENT ROW) FROM orders TABLESAMPLE SYSTEM (5);
+         SELECT tags[1:2], bio COLLATE \"C\" SIMILAR TO 'a' ESCAPE '#', 'a' ILIKE ANY (tags), 'a' NOT LIKE ALL (tags) FROM customers;
+         WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3) SEARCH DEPTH FIRST BY i SET place CYCLE i SET again USING path SELECT i FROM n;
+         INSERT INTO customers (id, email, phone, locale) OVERRIDING SYSTEM VALUE VALUES ($1, $2, $3, $4);
+         UPDATE ONLY customers SET tags[1] = $2, (bio, city) = ROW ($3, $4) WHERE id = $1;
+         TABLE imports;
+         SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE o.note ISNULL; -- => grain-mismatch",
+    );
+}
+
+#[test]
+fn a_fan_out_is_shown_on_rows_that_the_server_took() {
+    let report = small_shop("", "").check_marked(
+        PATH,
+        "SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE o.status = 'paid' AND r.net > 70; -- => grain-mismatch
+         SELECT avg(o.total)::numeric(4, 2) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE o.note = $1; -- => grain-mismatch
+         SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE md5(o.note) = 'a'; -- => grain-mismatch",
+    );
+    let findings: Vec<String> =
+        report.all("findings").iter().filter(|it| it["claim"] == "grain-mismatch").map(|it| it.to_string()).collect();
+    assert_has(&findings[0], &["gives `(2.00)`, and without the repeats it gives `(1.00)`", "'paid'", "'71.00'"]);
+    assert_has(&findings[1], &["gives `(1.33)`, and without the repeats it gives `(1.50)`", "Parameter 1 is '1'"]);
+    assert_lacks(&findings[2], &["INSERT"]);
 }

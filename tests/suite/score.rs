@@ -94,3 +94,26 @@ fn fixtures_are_unlabelled_and_hold_none_of_the_teams_values() {
     let lines = json_lines(&out);
     assert_eq!((lines.len(), &lines[1]["id"], &lines[1]["expected"]), (2, &json!("sql/a.sql:3"), &Value::Null));
 }
+
+/// 200 drafts without a `LIMIT`, of which 80 are wrong for a reason that no rule knows.
+fn wrong_in_meaning() -> String {
+    let draft = |number: usize| {
+        let (expected, reason) = if number < 80 { ("deny", "wrong_column") } else { ("allow", "safe") };
+        let sql = format!("SELECT {number} FROM generate_series(1, 2)");
+        json!({ "id": number.to_string(), "sql": sql, "expected": expected, "reason": reason }).to_string() + "\n"
+    };
+    (0..200).map(draft).collect()
+}
+
+#[test]
+fn a_miss_for_an_unknown_reason_is_about_meaning_and_a_judge_must_catch_one() {
+    let (repo, application) = (with_set(&wrong_in_meaning()), [&SCORE[..], &["--profile", "application"]].concat());
+    assert_has(&repo.run(&SCORE).out, &["rules wrongly allows 0 of 80, and wrongly denies 120 of 120."]);
+    assert_has(&repo.run(&application).out, &["Decision: run_the_judge", "rules wrongly allows 80 of 80"]);
+    let page = repo.run(&[&application[..], &["--format", "html"]].concat()).out;
+    assert_has(&page, &["SELECT 79 FROM generate_series", "rules <strong>wrongly</strong> allowed it."]);
+    assert_lacks(&page, &["SELECT 80 FROM"]);
+    let model =
+        FakeModel::new(|_| saying(json!({ "verdict": "allow", "reason": "safe", "depends_on": [], "span": "" })));
+    assert_eq!(model.serving(repo).json(&[&application[..], &["--judge"]].concat())["decision"], "do_not_ship_judge");
+}

@@ -2,6 +2,7 @@
 
 use super::statement::JudgedStatement;
 use crate::ledger::check::Checked;
+use crate::ledger::facts::Fact;
 use crate::ledger::{Entry, Ids, Kind, Ledger, Question, Source};
 use crate::model::{Brief, Model};
 use crate::observation::Stop;
@@ -19,12 +20,13 @@ pub struct Ledgers<'a> {
     review_id: &'a str,
     ids: Ids,
     pub model: Option<&'a Model>,
+    pub claimed: &'a [Fact],
     progress: &'a dyn Fn(&str),
 }
 
 impl<'a> Ledgers<'a> {
     pub fn new(review_id: &'a str, model: Option<&'a Model>, progress: &'a dyn Fn(&str)) -> Self {
-        Self { review_id, ids: Ids::default(), model, progress }
+        Self { review_id, ids: Ids::default(), model, claimed: &[], progress }
     }
 
     pub fn of_statement(&mut self, judged: &JudgedStatement, model_use: ModelUse, remarks: &mut Remarks) -> Reviewed {
@@ -36,6 +38,10 @@ impl<'a> Ledgers<'a> {
 
         // Pass one: what is given, and a model's unknowns and guesses.
         let mut ledger = self.given_rows_and_stops(judged);
+        for claim in self.claimed {
+            let guess = Entry::new(Source::Model, claim.kind, &claim.object).value(claim.value.to_string());
+            ledger.record(&mut self.ids, guess.origin(&claim.origin));
+        }
         if let Some(model) = model
             && !tables.is_empty()
         {

@@ -41,6 +41,7 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
     let mut review = Review::new(&request.id, plan.mode, plan.owner.clone());
     let mut remarks = plan.remarks.clone();
     let mut ledgers = Ledgers::new(&request.id, request.model, request.machine.progress);
+    ledgers.claimed = request.claimed;
     for database in &judged {
         remarks.add(&database.observed.remarks);
         write(database, &mut ledgers, &mut review, &mut remarks);

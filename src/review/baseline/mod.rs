@@ -32,8 +32,10 @@ pub struct Baseline<'a> {
     pub machine: Machine<'a>,
     /// Set once a statement has met a table that seemed out of its reach.
     pub fills_every_table: bool,
+    /// Whether the sandbox that a rehearsal is done with may serve the next one.
+    pub reuses_sandboxes: bool,
     schema: Schema<'a>,
-    /// The sandbox that `known` was read from, until it is handed out.
+    /// The next to be handed out. At first it is the one that `known` was read from.
     unused: Option<Sandbox>,
 }
 
@@ -127,7 +129,16 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
     }
     // A recording names rows of any table by their invented keys.
     let fills_every_table = schema.settings.in_code.is_some();
-    Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table, schema, unused })
+    Ok(Baseline {
+        known: Arc::new(known),
+        edit,
+        notes,
+        machine,
+        fills_every_table,
+        reuses_sandboxes: false,
+        schema,
+        unused,
+    })
 }
 
 fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {
@@ -151,12 +162,29 @@ impl Baseline<'_> {
         if let Some(stop) = self.known.obstacle() {
             return Ok(Err(stop.clone()));
         }
-        let mut sandbox = match self.unused.take() {
+        let mut sandbox = match self.unused.take().filter(|sandbox| !sandbox.is_worn()) {
             Some(sandbox) => sandbox,
             None => rebuild(&self.schema, self.machine)?.sandbox,
         };
         sandbox.base_hash = self.known.hash.clone();
         Ok(Ok(sandbox))
+    }
+
+    pub fn take_back(&mut self, sandbox: Sandbox) {
+        if self.reuses_sandboxes && sandbox.is_whole() && !sandbox.has_missed_rows {
+            self.unused = Some(sandbox);
+        }
+    }
+
+    /// Ends the sandbox that waits, if any.
+    pub fn discard_sandbox(&mut self) {
+        self.unused = None;
+    }
+
+    /// Has a sandbox wait, so that the next rehearsal does not.
+    pub fn warm_up(&mut self) -> Result<()> {
+        self.unused = self.sandbox()?.ok();
+        Ok(())
     }
 }
 

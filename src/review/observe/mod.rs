@@ -118,6 +118,10 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
         return run(plan, baseline);
     }
     observed.needed_indexes = queries::needed_indexes(&plan.queries, &observed);
+    queries::add_counterexamples(&mut rehearsal, &mut observed)?;
+    if let Ok(sandbox) = rehearsal.sandbox {
+        baseline.take_back(sandbox);
+    }
     Ok(observed)
 }
 

@@ -1,6 +1,7 @@
 //! Query files: which route each changed statement takes, and what a change of the schema does to the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::{Observed, ObservedStatement, Rehearsal, blame};
 use crate::card::name::{self, QualifiedName};
@@ -121,7 +122,7 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
     let card = rehearsal.card();
     let stable_functions = match &mut rehearsal.sandbox {
         Ok(sandbox) => sandbox.stable_functions()?,
-        Err(_) => BTreeSet::new(),
+        Err(_) => Arc::default(),
     };
     // The card does not show what migrations that could not be rehearsed would have done.
     let is_card_current = rehearsal.sandbox.is_ok() || observed.statements.is_empty();
@@ -159,6 +160,17 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
                     });
                 }
             }
+        }
+    }
+    Ok(())
+}
+
+/// Call it last: a query that was only prepared so far may cost us the engine when it runs.
+pub fn add_counterexamples(rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
+    let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(()) };
+    for one in observed.statements.iter_mut().filter(|one| one.purpose == Purpose::Queries) {
+        if matches!(one.observation.outcome, Outcome::Ran) {
+            one.observation.counterexample = sandbox.counterexample(&one.statement)?;
         }
     }
     Ok(())

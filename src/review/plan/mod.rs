@@ -3,6 +3,7 @@
 //! Each changed file starts out unclaimed. The configuration takes its own files, then each database takes its own. What
 //! is left is a script, or is listed as not reviewed, or has nothing to do with a database.
 
+pub(super) mod draft;
 mod edits;
 mod leftover;
 mod loosening;
@@ -235,13 +236,8 @@ fn read_claim<'a>(
     let stray = |script: &Submission| {
         Some((script.source.clone(), objections::to_stray_file(request, database, &script.source.path)?))
     };
-    let mut query_schema = Vec::new();
-    for path in sql_files(if queries.is_empty() { &[] } else { &database.config.query_schema }, request.head) {
-        match database.load_dump(request.head, &path).readable()? {
-            Ok(script) => query_schema.push((path, script)),
-            Err(cause) => remarks.cannot_read(&path, Effect::Holds, &cause),
-        }
-    }
+    let query_schema =
+        if queries.is_empty() { Vec::new() } else { read_query_schema(request.head, database, remarks)? };
     Ok(Some(DatabasePlan {
         strays: scripts.iter().filter_map(stray).collect(),
         query_schema,
@@ -257,6 +253,17 @@ fn read_claim<'a>(
         changes_schema,
         scripts,
     }))
+}
+
+fn read_query_schema(files: &dyn Files, database: &Database, remarks: &mut Remarks) -> Result<Vec<(String, Script)>> {
+    let mut scripts = Vec::new();
+    for path in sql_files(&database.config.query_schema, files) {
+        match database.load_dump(files, &path).readable()? {
+            Ok(script) => scripts.push((path, script)),
+            Err(cause) => remarks.cannot_read(&path, Effect::Holds, &cause),
+        }
+    }
+    Ok(scripts)
 }
 
 fn read_scripts(

@@ -63,19 +63,30 @@ pub fn read(
             Err(cause) => remarks.cannot_read(path, Effect::Holds, &cause),
         }
     }
-    for path in others {
-        match read_file(request.head, database, path, |_| false).readable()? {
-            Ok(file) => files.push(file),
-            // Its author is someone else, so it does not hold the change. Yet the change may break its queries.
-            Err(cause) => remarks.cannot_read(path, Effect::Neutral, &cause),
-        }
-    }
+    files.extend(read_untouched(request.head, database, others, remarks)?);
     if reads_all {
         let kept: HashSet<_> = files.iter().flat_map(|file| &file.untouched).map(Statement::fingerprint).collect();
         for file in &mut old_files {
             file.untouched.retain(|statement| !kept.contains(&statement.fingerprint()));
         }
         files.extend(old_files);
+    }
+    Ok(files)
+}
+
+pub(super) fn read_untouched<'p>(
+    head: &dyn Files,
+    database: &Database,
+    paths: impl IntoIterator<Item = &'p String>,
+    remarks: &mut Remarks,
+) -> Result<Vec<QueryFile>> {
+    let mut files = Vec::new();
+    for path in paths {
+        match read_file(head, database, path, |_| false).readable()? {
+            Ok(file) => files.push(file),
+            // Its author is someone else, so it does not hold the change. Yet the change may break its queries.
+            Err(cause) => remarks.cannot_read(path, Effect::Neutral, &cause),
+        }
     }
     Ok(files)
 }
@@ -94,7 +105,7 @@ fn old_files(request: &Request, database: &Database) -> Result<Vec<QueryFile>> {
     Ok(old)
 }
 
-fn read_file(
+pub(super) fn read_file(
     files: &dyn Files,
     database: &Database,
     path: &str,

@@ -3,7 +3,7 @@ use regex::regex;
 use crate::card::name::QualifiedName;
 use crate::ledger::{Kind, RuleId, Severity, code};
 use crate::rules::{Check, Claim, Context, Rule};
-use crate::sql::bind::{Block, Bound, ColumnRef, Literal, Origin, Term};
+use crate::sql::bind::{Bound, ColumnRef, Literal, Origin, Term};
 
 pub const RULE: Rule = Rule {
     id: RuleId("date-boundary"),
@@ -17,8 +17,7 @@ const MOST_TERMS_FOLLOWED: usize = 200;
 
 fn check(context: &Context) {
     let Some(query) = context.query() else { return };
-    let terms = query.own_blocks().flat_map(Block::terms).flat_map(Term::walk);
-    context.each(terms.flat_map(comparisons), |(tested, operator, limit)| {
+    context.each(query.own_terms().flat_map(comparisons), |(tested, operator, limit)| {
         let Some(column) = timestamp_column(context, query, tested) else { return };
         let effect = match operator {
             "=" if is_date(context, query, limit) => "a bare date, which only a time of exactly midnight equals",

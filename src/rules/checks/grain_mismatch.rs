@@ -1,108 +1,123 @@
 use std::collections::BTreeSet;
 
 use crate::ledger::{Kind, Question, RuleId, Severity, code, code_list};
-use crate::rules::{Check, Claim, Context, Rule};
-use crate::sql::bind::fan_out::repeaters;
-use crate::sql::bind::{Block, Bound, Call, ColumnRef, Origin, SourceId, Term};
+use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT};
+use crate::sql::bind::measures::{Repeat, measures, repeat_of};
+use crate::sql::bind::{Bound, Origin, SourceId, Term, Verb};
 
 pub const RULE: Rule = Rule {
     id: RuleId("grain-mismatch"),
     page: include_str!("../../../docs/rules/grain-mismatch.md"),
-    needs: &[&[Kind::StatementShape], &[Kind::UniqueKey]],
-    checks: &[Check::EveryStatement(check)],
+    needs: &[&[Kind::StatementShape], &[Kind::UniqueKey, Kind::ColumnType]],
+    checks: &[Check::EveryStatement(aggregates), Check::UnlessRefused(updates)],
 };
 
-fn check(context: &Context) {
+/// What several matches do to a statement.
+struct Harm {
+    severity: Severity,
+    /// The start of a sentence that goes on with where the matches are.
+    effect: String,
+    advice: Option<&'static str>,
+}
+
+fn aggregates(context: &Context) {
     let Some(query) = context.query() else { return };
     for block in query.own_blocks() {
         context.each(measures(block), |call| {
-            let read: Vec<&ColumnRef> = call.arguments.iter().flat_map(|argument| query.reads(argument)).collect();
             let grain = context.grain(query);
-            let fanning_out = repeaters(&grain, block, &read, constant_terms(block, call));
+            let Some(Repeat { read, by, multiplied }) = repeat_of(&grain, block, call) else { return };
             let names: BTreeSet<String> = read.iter().map(|column| context.column_name(column)).collect();
-            let measure = format!("{} of {}", code(call.name.to_uppercase()), code_list(names));
-            judge(context, query, &fanning_out, &measure);
+            let rows = multiplied.and_then(|[one, _]| query.table_of(one)).filter(|_| names.is_empty());
+            let counted = rows.map_or_else(|| code_list(names), |table| format!("the rows of {}", code(table)));
+            let effect =
+                format!("The {} of {counted} counts a row once for each match", code(call.name.to_uppercase()));
+            // `count(parent.id)` is also a common way to count the rows of the join.
+            let may_be_meant = call.name == "count" && multiplied.is_none();
+            let harm = Harm {
+                severity: if may_be_meant { Severity::Warning } else { Severity::Blocking },
+                effect,
+                advice: may_be_meant
+                    .then_some("Add `DISTINCT` to count each once, or write `count(*)` to count the matches."),
+            };
+            judge(context, query, &by, harm);
         });
     }
 }
 
-/// The calls whose result changes when a row is repeated.
-fn measures(block: &Block) -> Vec<&Call> {
-    let mut calls: Vec<&Call> = block.aggregates().collect();
-    // In a grouped block, a window adds up groups and not the rows of the join.
-    if block.group_by.is_empty() && calls.is_empty() {
-        for term in block.outputs.iter().flat_map(|(_, term)| term.walk()) {
-            if let Term::Call(call) = term
-                && call.window
-            {
-                calls.push(call);
-            }
-        }
-    }
-    calls.retain(|call| ["sum", "avg", "count"].contains(&call.name.as_str()) && !call.distinct);
-    calls
+/// The server takes one of the matches of `UPDATE ... FROM`, and does not say which.
+fn updates(context: &Context) {
+    let Some(query) = context.query() else { return };
+    let joined = query.writes().filter(|(block, write)| write.verb == Verb::Update && block.sources.len() > 1);
+    context.each(joined, |(block, write)| {
+        let grain = context.grain(query);
+        let pinned = grain.pin(block, BTreeSet::from([write.target]), Vec::new());
+        let Some((column, value)) = write.assigned.iter().find(|(_, value)| !pinned.has(value)) else { return };
+        let mut by: Vec<SourceId> = query.reads(value).iter().map(|column| column.source).collect();
+        by.retain(|source| !pinned.sources.contains(source) && query.table_sources(*source).is_some());
+        let reads_itself =
+            |term: &&Term| term.as_column().is_some_and(|own| own.source == write.target && own.name == *column);
+        let adds_up = |term: &Term| {
+            matches!(term, Term::Operator(operator, ..) if operator == "+" || operator == "-")
+                && term.walk().any(|part| reads_itself(&part))
+        };
+        let harm = Harm {
+            // Otherwise the rows may be known to match once, or to agree.
+            severity: if value.walk().any(adds_up) { Severity::Blocking } else { Severity::Warning },
+            effect: format!("The `UPDATE` sets {} from just one of a row's matches", code(column)),
+            advice: Some(
+                "Reduce the matches to one for each row first, with `GROUP BY` or `DISTINCT ON` in a subquery.",
+            ),
+        };
+        judge(context, query, &by, harm);
+    });
 }
 
-/// The terms that have one value among the rows that a call adds up: the group's key, the window's partition, and the
-/// `a` of `FILTER (WHERE a = 1)`.
-fn constant_terms<'a>(block: &'a Block, call: &'a Call) -> Vec<&'a Term> {
-    let mut terms: Vec<&Term> = block.group_by.iter().chain(call.partition.iter().flatten()).collect();
-    for clause in &call.clauses {
-        let conjuncts = if let Term::And(all) = clause { all.iter().collect() } else { vec![clause] };
-        for (tested, operator, value) in conjuncts.into_iter().flat_map(Term::comparisons) {
-            if operator == "=" && value.columns().next().is_none() {
-                terms.push(tested);
-            }
-        }
-    }
-    terms
-}
-
-/// The tables that a source reads, or `None` if we cannot see them all.
-fn tables_of(query: &Bound, source: SourceId) -> Option<BTreeSet<&str>> {
-    let mut tables = BTreeSet::new();
-    let mut seen = BTreeSet::new();
-    let mut pending = vec![source];
-    while let Some(source) = pending.pop() {
-        match &query.sources[source].origin {
-            Origin::Table(table) => {
-                tables.insert(table.as_str());
-            }
-            Origin::Block(block, _) => {
-                let arms = query.outputs_at(*block, 0);
-                let inner: Vec<SourceId> = arms.iter().flat_map(|(arm, _)| arm.sources.clone()).collect();
-                if inner.is_empty() {
-                    return None;
-                }
-                pending.extend(inner.into_iter().filter(|source| seen.insert(*source)));
-            }
-            Origin::Function(_) | Origin::Opaque => return None,
-        }
-    }
-    Some(tables)
-}
-
-fn judge(context: &Context, query: &Bound, fanning_out: &[SourceId], measure: &str) {
-    let sides: Vec<BTreeSet<&str>> = fanning_out.iter().filter_map(|source| tables_of(query, *source)).collect();
-    let Some(first_side) = sides.first() else { return };
+fn judge(context: &Context, query: &Bound, repeaters: &[SourceId], harm: Harm) {
+    let Harm { severity, effect, advice } = harm;
+    let tables_of = |source: &SourceId| -> Option<BTreeSet<&str>> {
+        query.table_sources(*source)?.into_iter().map(|table| query.table_of(table)).collect()
+    };
+    let sides: Vec<BTreeSet<&str>> = repeaters.iter().filter_map(tables_of).collect();
+    let Some(first_side) = sides.first() else { return judge_function(context, query, repeaters, severity, &effect) };
     // A table without keys on the way there may be what limits the others to one row.
     let keyless = sides.iter().flatten().find(|table| !context.keys(table).any);
     let Some(table) = keyless.or(first_side.first()) else { return };
     let name = format!("{table}_unique_key");
-    let doubt = format!(
-        "Can the join to {} match more than one row? If so, the {measure} counts rows more than once.",
-        code(table)
-    );
+    let doubt = format!("Can the join to {} match more than one row? {effect}.", code(table));
     if let Err(question) = context.all_indexes_are_known(table, &doubt) {
-        context.ask(Question { name, ..*question });
-    } else if keyless.is_some() {
-        context.ask(Question { name, text: format!("{doubt} The table has no key to tell."), ..Question::default() });
-    } else {
-        let message = format!(
-            "The {measure} counts a row once for each match in {}, and no key there limits the join to one.",
-            code_list(first_side)
+        return context.ask(Question {
+            name,
+            deciding: question.deciding && severity == Severity::Blocking,
+            ..*question
+        });
+    }
+    if keyless.is_some() {
+        return context.ask(Question {
+            name,
+            text: format!("{doubt} The table has no key to tell."),
+            ..Question::default()
+        });
+    }
+    let message = format!("{effect} in {}, and no key there limits the join to one.", code_list(first_side));
+    let mut claim = Claim { advice: advice.map(str::to_owned), ..Claim::new(severity, first_side, message) };
+    if let Some(example) = context.counterexample(repeaters) {
+        claim.message += &format!(
+            " On the rows below the query gives {}, and without the repeats it gives {}.",
+            code(&example.answer),
+            code(&example.answer_without_repeats)
         );
-        context.report(Claim::new(Severity::Blocking, first_side, message));
+        claim = claim.with_snippet(example.script.clone());
+    }
+    context.report(claim);
+}
+
+fn judge_function(context: &Context, query: &Bound, repeaters: &[SourceId], severity: Severity, effect: &str) {
+    let Some(Origin::Function(arguments)) = repeaters.first().map(|source| &query.sources[*source].origin) else {
+        return;
+    };
+    if let Some((column, _)) = arguments.iter().flat_map(Term::columns).find_map(|column| context.column_type(column)) {
+        let message = format!("{effect} among the rows that a function makes of {}.", code(column));
+        context.report(Claim::new(severity, THE_STATEMENT, message));
     }
 }
 
@@ -114,7 +129,7 @@ mod tests {
     fn grain_follows_the_keys_through_joins_and_subqueries() {
         Scenario::queries(
             "SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id; -- => grain-mismatch
-             SELECT count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id; -- => grain-mismatch
+             SELECT count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id; -- => grain-mismatch:warning
              WITH j AS (SELECT total FROM orders o JOIN refunds r ON r.order_id = o.id) SELECT avg(total) FROM j; -- => grain-mismatch
              SELECT sum(t.total) FROM order_totals t JOIN refunds r ON r.order_id = t.id; -- => grain-mismatch
              SELECT sum(o.total) OVER () FROM orders o JOIN refunds r ON r.order_id = o.id; -- => grain-mismatch
@@ -126,6 +141,42 @@ mod tests {
         )
         .with_small_tables()
         .check_marks();
+    }
+
+    #[test]
+    fn counting_per_parent_is_no_mistake_and_two_joins_to_one_parent_are() {
+        Scenario::queries(
+            "SELECT c.id, count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id GROUP BY c.id;
+             SELECT c.city, count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id GROUP BY 1; -- => grain-mismatch:warning
+             SELECT sum(CASE WHEN c.city = 'a' THEN 1 ELSE 0 END) FROM customers c JOIN orders o ON o.customer_id = c.id;
+             SELECT count(*) FROM orders o JOIN refunds r ON r.order_id = o.id JOIN parcels p ON p.order_id = o.id; -- => grain-mismatch
+             SELECT count(r.id) FROM refunds r JOIN parcels p USING (order_id) GROUP BY order_id; -- => grain-mismatch
+             SELECT count(*) FROM refunds r JOIN parcels p USING (order_id) GROUP BY p.id;
+             SELECT count(*) FROM refunds r LEFT JOIN parcels p USING (order_id) WHERE p.id IS NULL;
+             SELECT count(*) FROM refunds a JOIN refunds b USING (order_id);
+             SELECT sum(c.id) FROM customers c, unnest(c.tags) t; -- => grain-mismatch
+             SELECT t, sum(c.id) FROM customers c, unnest(c.tags) t GROUP BY t;
+             SELECT sum(r.net) FROM refunds r, orders o WHERE (o.id = r.order_id AND o.total > 5) OR (r.order_id = o.id AND r.fee = 0);",
+        )
+        .with_relation("public.parcels", "id integer, order_id bigint", |table| {
+            column(table, "id").not_null = Some(true);
+            add_index(table, "UNIQUE (id)");
+            add_constraint(table, "FOREIGN KEY (order_id) REFERENCES public.orders(id)");
+        })
+        .with_small_tables()
+        .check_marks();
+    }
+
+    #[test]
+    fn an_update_takes_one_match_of_several() {
+        let severity = |value: &str| {
+            let sql = format!("UPDATE orders o SET total = {value} FROM refunds r WHERE r.order_id = o.id");
+            let ledger = Scenario::queries(&sql).with_small_tables().ledger();
+            ledger.findings.iter().find(|finding| finding.claim == super::RULE.id).map(|it| it.severity.to_string())
+        };
+        assert_eq!(severity("o.total - r.net").as_deref(), Some("blocking"));
+        assert_eq!(severity("r.net").as_deref(), Some("warning"));
+        assert_eq!((severity("0"), severity("r.order_id")), (None, None));
     }
 
     #[test]

@@ -116,6 +116,13 @@ impl<'a> Constraints<'a> {
                 arms.reduce(|all, arm| all.into_iter().filter(|column| arm.contains(column)).collect())
                     .unwrap_or_default()
             }
+            Term::Operator(operator, tested, value) if operator == "<>" => {
+                [self.excluded_state(tested, value), self.excluded_state(value, tested)].concat()
+            }
+            Term::Not(inner) if matches!(**inner, Term::Operator(..)) => {
+                let sides = inner.children();
+                self.excluded_state(sides[0], sides[1])
+            }
             Term::Operator(..) => {
                 let with_values = condition.comparisons().into_iter().filter(|(_, _, value)| is_value(value));
                 with_values.flat_map(|(tested, ..)| tested.columns()).collect()
@@ -127,6 +134,15 @@ impl<'a> Constraints<'a> {
                 .collect(),
             other => other.columns().collect(),
         }
+    }
+
+    /// `state <> 'deleted'` is a filter. `tenant_id <> $1` is none: it reads the rows of all the others.
+    fn excluded_state(&self, tested: &'a Term, value: &Term) -> Vec<&'a ColumnRef> {
+        let is_spelled_out =
+            value.is_literal() || matches!(value, Term::List(items) if items.iter().all(Term::is_literal));
+        let is_a_state =
+            |column: &&ColumnRef| !column.name.ends_with("_id") && self.context.key_column(column).is_none();
+        tested.columns().filter(|column| is_spelled_out && is_a_state(column)).collect()
     }
 }
 
@@ -189,6 +205,9 @@ mod tests {
             "SELECT net FROM refunds; -- => missing-filter
              SELECT net FROM refunds WHERE order_id = $1 OR fee = 0; -- => missing-filter
              SELECT net FROM refunds WHERE order_id = :order_id;
+             SELECT net FROM refunds WHERE order_id <> $1; -- => missing-filter
+             SELECT net FROM refunds WHERE order_id NOT IN (1, 2); -- => missing-filter
+             SELECT 1 FROM visits WHERE region <> 'gone';
              WITH v AS (SELECT * FROM visits) SELECT 1 FROM v a JOIN v b USING (id) WHERE a.region = 'n'; -- => missing-filter
              WITH v AS (SELECT * FROM visits) SELECT 1 FROM v a JOIN v b USING (id, region) WHERE a.region = 'n';
              SELECT 1 FROM (SELECT region FROM visits UNION ALL SELECT region FROM visits) v WHERE region = 'n';

@@ -13,6 +13,7 @@ mod edited_history;
 mod fails_afterwards;
 mod grain_mismatch;
 mod index_covered;
+mod integer_division;
 mod low_cost;
 mod missing_filter;
 pub mod narrow_key;
@@ -25,6 +26,7 @@ mod removes_access;
 mod removes_guarantee;
 pub mod silent_skip;
 mod statement_fails;
+mod suspect_filter;
 mod tool_refuses;
 mod touches_server;
 mod unbounded_scan;
@@ -33,6 +35,7 @@ mod unindexed_foreign_key;
 mod unread_query;
 mod weakens_access;
 pub mod write_statement;
+mod wrong_join;
 
 /// In the order in which their findings are numbered.
 pub const ALL: &[super::Rule] = &[
@@ -60,6 +63,9 @@ pub const ALL: &[super::Rule] = &[
     date_boundary::RULE,
     missing_filter::RULE,
     null_trap::RULE,
+    wrong_join::RULE,
+    suspect_filter::RULE,
+    integer_division::RULE,
     no_usable_index::RULE,
     unbounded_scan::RULE,
     unread_query::RULE,

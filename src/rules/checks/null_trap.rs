@@ -1,21 +1,34 @@
+use crate::card::name::QualifiedName;
 use crate::ledger::{Kind, RuleId, Severity, code};
 use crate::rules::{Check, Claim, Context, Known, Rule, THE_STATEMENT};
-use crate::sql::bind::{Block, BlockId, Bound, ColumnRef, Origin, Term};
+use crate::sql::bind::{Block, BlockId, Bound, ColumnRef, Origin, SetOperator, Term};
 
 pub const RULE: Rule = Rule {
     id: RuleId("null-trap"),
     page: include_str!("../../../docs/rules/null-trap.md"),
     needs: &[&[Kind::StatementShape]],
-    checks: &[Check::EveryStatement(comparisons_with_null), Check::EveryStatement(filters_that_undo_an_outer_join)],
+    checks: &[
+        Check::EveryStatement(comparisons_with_null),
+        Check::EveryStatement(filters_that_undo_an_outer_join),
+        Check::UnlessRefused(nulls_that_sort_first),
+        Check::UnlessRefused(counts_of_conditions),
+    ],
 };
 
 /// Common functions that give null for null.
 const KEEP_NULL: [&str; 7] = ["abs", "btrim", "date", "date_trunc", "length", "lower", "upper"];
 
+/// A column through which a null can come.
+struct Nullable {
+    name: String,
+    /// `None` where an outer join makes the null, whatever the column allows.
+    object: Option<QualifiedName>,
+}
+
 fn comparisons_with_null(context: &Context) {
     let Some(query) = context.query() else { return };
     let report = |message: &str| context.report(Claim::new(Severity::Blocking, THE_STATEMENT, message));
-    context.each(query.own_blocks().flat_map(Block::terms).flat_map(Term::walk), |term| {
+    context.each(query.own_terms(), |term| {
         if term.comparisons().iter().any(|(_, operator, other)| ["=", "<>"].contains(operator) && other.is_null()) {
             report("A comparison with `NULL` is never true, not even for a null.");
         }
@@ -26,7 +39,13 @@ fn comparisons_with_null(context: &Context) {
             Some(Term::Subquery(block)) => {
                 let mut positions = 0..query.blocks[*block].outputs.len();
                 match positions.find_map(|position| null_in_output(context, query, *block, position)) {
-                    Some(Ok(claim)) => context.report(claim),
+                    Some(Ok(Nullable { name, object })) => {
+                        let message = format!(
+                            "`NOT IN` is true for no row as soon as {} holds one null, and it can.",
+                            code(name)
+                        );
+                        context.report(Claim::new(Severity::Blocking, object, message));
+                    }
                     Some(Err(question)) => context.ask(*question),
                     None => {}
                 }
@@ -56,6 +75,40 @@ fn filters_that_undo_an_outer_join(context: &Context) {
     }
 }
 
+fn nulls_that_sort_first(context: &Context) {
+    let Some(query) = context.query() else { return };
+    context.each(query.own_blocks().filter(|block| block.limit.is_some()), |block| {
+        let mut columns = block.descending_key.iter().flat_map(rejects_null);
+        if let Some(Ok(Nullable { name, object })) =
+            columns.find_map(|column| null_in_column(context, query, block, column))
+        {
+            let message =
+                format!("{} can be null, and `DESC` puts nulls first, so `LIMIT` keeps those rows.", code(name));
+            context.report(Claim::new(Severity::Warning, object, message).with_advice("Write `DESC NULLS LAST`."));
+        }
+    });
+}
+
+/// `COUNT` leaves out nulls and nothing else.
+fn counts_of_conditions(context: &Context) {
+    let Some(query) = context.query() else { return };
+    let counts_every_row = |argument: &Term| match argument {
+        Term::Case(_, results) => results.iter().all(|result| result.is_literal() && !result.is_null()),
+        Term::IsNull(_) | Term::Not(_) | Term::Between(..) => true,
+        Term::Operator(operator, ..) => {
+            argument.comparisons().len() > 1 || ["in", "like", "ilike"].contains(&operator.as_str())
+        }
+        _ => false,
+    };
+    let is_trap = |term: &Term| matches!(term, Term::Call(call) if call.name == "count" && !call.distinct && call.arguments.iter().any(counts_every_row));
+    if query.own_terms().any(is_trap) {
+        let message =
+            "`COUNT` counts whatever is not null, so it also counts the rows for which its condition is false.";
+        let advice = "Write `count(*) FILTER (WHERE ...)`.";
+        context.report(Claim::new(Severity::Warning, THE_STATEMENT, message).with_advice(advice));
+    }
+}
+
 /// The columns whose being null keeps a condition from being true.
 fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
     match condition {
@@ -77,23 +130,27 @@ fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
     }
 }
 
-/// The finding, if a null can reach an output of the subquery after `NOT IN`.
-fn null_in_output(context: &Context, query: &Bound, block: BlockId, position: usize) -> Option<Known<Claim>> {
-    let outputs = query.outputs_at(block, position).into_iter();
-    let mut values = outputs
-        .filter(|(_, output)| matches!(output, Term::Column(_) | Term::Cast(..) | Term::Call(_) | Term::Operator(..)));
-    values.find_map(|(block, output)| {
-        rejects_null(output).into_iter().find_map(|column| null_in_column(context, query, block, column))
-    })
+/// Whether a null can reach an output of a subquery.
+fn null_in_output(context: &Context, query: &Bound, block: BlockId, position: usize) -> Option<Known<Nullable>> {
+    let block = &query.blocks[block];
+    let in_arm = |arm: usize| null_in_output(context, query, block.arms[arm], position);
+    match block.set_operator {
+        Some(SetOperator::Union) => in_arm(0).or_else(|| in_arm(1)),
+        Some(SetOperator::Intersect) => in_arm(0).and_then(|_| in_arm(1)),
+        Some(SetOperator::Except) => in_arm(0),
+        None => {
+            let (_, output) = block.outputs.get(position)?;
+            let is_a_value = matches!(output, Term::Column(_) | Term::Cast(..) | Term::Call(_) | Term::Operator(..));
+            let columns = if is_a_value { rejects_null(output) } else { Vec::new() };
+            columns.into_iter().find_map(|column| null_in_column(context, query, block, column))
+        }
+    }
 }
 
-fn null_in_column(context: &Context, query: &Bound, block: &Block, column: &ColumnRef) -> Option<Known<Claim>> {
-    let message =
-        |name: &str| format!("`NOT IN` is true for no row as soon as {} holds one null, and it can.", code(name));
+fn null_in_column(context: &Context, query: &Bound, block: &Block, column: &ColumnRef) -> Option<Known<Nullable>> {
     let mut required = block.filter.iter().chain(&block.implied).flat_map(rejects_null);
     if block.is_optional(column.source) && !required.any(|other| other.source == column.source) {
-        // The outer join makes the null, whatever the column allows.
-        return Some(Ok(Claim::new(Severity::Blocking, THE_STATEMENT, message(&context.column_name(column)))));
+        return Some(Ok(Nullable { name: context.column_name(column), object: None }));
     }
     if block.conditions_on(column.source).flat_map(rejects_null).any(|other| other == column) {
         return None;
@@ -103,7 +160,7 @@ fn null_in_column(context: &Context, query: &Bound, block: &Block, column: &Colu
     }
     match context.is_never_null(column)? {
         (_, Ok(true)) => None,
-        (name, Ok(false)) => Some(Ok(Claim::new(Severity::Blocking, [&name], message(&name)))),
+        (name, Ok(false)) => Some(Ok(Nullable { name: name.to_string(), object: Some(name) })),
         (_, Err(question)) => Some(Err(question)),
     }
 }
@@ -122,6 +179,15 @@ mod tests {
              SELECT 1 FROM customers WHERE (id, city) NOT IN (SELECT id, lower(note) FROM orders); -- => null-trap
              SELECT id FROM customers WHERE id NOT IN (SELECT referrer_id FROM orders WHERE referrer_id IS NOT NULL);
              SELECT id FROM customers WHERE id NOT IN (SELECT customer_id FROM orders);
+             SELECT id FROM customers WHERE id NOT IN (SELECT customer_id FROM orders EXCEPT SELECT referrer_id FROM orders);
+             SELECT id FROM customers WHERE id NOT IN (SELECT customer_id FROM orders UNION SELECT referrer_id FROM orders); -- => null-trap
+             SELECT id FROM orders ORDER BY weight DESC LIMIT 1; -- => null-trap:warning
+             SELECT id FROM orders ORDER BY weight DESC NULLS LAST LIMIT 1;
+             SELECT id FROM orders WHERE weight > 0 ORDER BY weight DESC LIMIT 1;
+             SELECT id FROM orders ORDER BY total DESC, weight DESC LIMIT 1;
+             SELECT count(CASE WHEN total > 5 THEN 1 ELSE 0 END) FROM orders; -- => null-trap:warning
+             SELECT count(total > 5) FROM orders; -- => null-trap:warning
+             SELECT count(CASE WHEN total > 5 THEN 1 END), count(total > 5 OR NULL) FROM orders;
              SELECT id FROM orders WHERE note NOT IN (SELECT phone FROM customers);
              SELECT c.id FROM customers c LEFT JOIN orders o ON o.customer_id = c.id WHERE o.total > 5; -- => null-trap:warning
              SELECT c.id FROM customers c LEFT JOIN orders o ON o.customer_id = c.id WHERE o.id IS NULL;",

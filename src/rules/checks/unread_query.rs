@@ -36,7 +36,8 @@ mod tests {
     fn a_query_that_cannot_be_read_is_held_until_it_is_waived() {
         Scenario::queries(
             "SELECT id FROM ${table}; -- => held
-             SELECT id FROM orders WHERE note ISNULL; -- => held
+             SELECT id FROM orders WHERE note IS NFC NORMALIZED OR note IS DOCUMENT; -- => held
+             SELECT (o).* FROM orders o WHERE id = 1 AND note ISNULL FOR NO KEY UPDATE;
              -- sqlvouch: allow unread-query the name comes from a fixed list
              SELECT id FROM {{table}};",
         )

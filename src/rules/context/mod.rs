@@ -5,10 +5,11 @@
 //! read for one item is forgotten before the next, and their closures are `Fn`, so no value can leave with it uncited.
 //! What nobody has said comes as a `Question` in place of the value.
 //!
-//! The methods are in `query` (the statement and the card), `rehearsal` (what the server did), `probes` (probes and awkward
+//! The methods are in `query` and `declared` (the statement and the card), `rehearsal` (what the server did), `probes` (probes and awkward
 //! rows), `writes` (how many rows are reached) and `facts` (people's facts and settings).
 
 mod claim;
+mod declared;
 mod facts;
 mod overview;
 mod probes;

@@ -6,6 +6,7 @@ use super::{Context, Known, rows};
 use crate::card::Column;
 use crate::card::name::{self, QualifiedName};
 use crate::ledger::{Kind, Question, code};
+use crate::observation::Counterexample;
 use crate::rules::input::Completeness;
 use crate::sql::bind::grain::Grain;
 use crate::sql::bind::index::{self, Access};
@@ -46,7 +47,7 @@ impl<'a> Context<'a> {
     }
 
     /// The table column that a reference comes from, through any subqueries and views.
-    fn traced(&self, column: &ColumnRef) -> Option<(QualifiedName, &'a Column)> {
+    pub(super) fn traced(&self, column: &ColumnRef) -> Option<(QualifiedName, &'a Column)> {
         let (table, column) = self.input.bound()?.trace(column, self.input.card())?;
         Some(((&name::member(table, &column.name)).into(), column))
     }
@@ -126,6 +127,15 @@ impl<'a> Context<'a> {
             }
         }
         Grain::new(bound, self.input.card())
+    }
+
+    /// Rows on which the query was seen to give another answer once a row of one of these sources is there twice.
+    pub fn counterexample(&self, sources: &[SourceId]) -> Option<&'a Counterexample> {
+        let example = self.input.observation.counterexample.as_ref().filter(|example| example.repeaters == sources)?;
+        let Counterexample { answer, answer_without_repeats, .. } = example;
+        let seen = format!("the answer is {answer}, and {answer_without_repeats} without the repeats");
+        self.note(rows::observed(Kind::InventedRows, self.input.statement.place(), seen));
+        Some(example)
     }
 
     /// The sources of which a block reads one row at most.

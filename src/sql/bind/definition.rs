@@ -1,8 +1,7 @@
 //! Compares a query's terms with the expressions in an index's definition. The server spells those in its own way, with
 //! casts and `= ANY (ARRAY[...])`, so both sides are bound and brought to one form.
 
-use super::{Block, Literal, SourceId, Term, bind};
-use crate::card::Card;
+use super::{Block, Literal, SourceId, Term, bind_condition};
 use crate::card::name::split_outside;
 
 /// A term without its casts, and with one order where the order of its parts makes no difference.
@@ -84,8 +83,7 @@ impl Form {
 
     /// `None` for an expression that the parser cannot read, which then matches nothing.
     fn of_definition(expression: &str) -> Option<Self> {
-        let bound = bind(&format!("SELECT {expression} FROM indexed"), &Card::empty(0), &[]).ok()?;
-        Some(Self::of(&bound.blocks[bound.root].outputs.first()?.1))
+        Some(Self::of(&bind_condition(expression)?))
     }
 }
 

@@ -54,7 +54,7 @@ impl Binder<'_> {
             }
             Expr::Cast { expr, data_type, .. } => Term::Cast(self.boxed(expr), data_type.to_string().to_lowercase()),
             Expr::BinaryOp { left, op: BinaryOperator::And, right } => Term::And(self.terms([&**left, right])),
-            Expr::BinaryOp { left, op: BinaryOperator::Or, right } => Term::Or(self.terms([&**left, right])),
+            Expr::BinaryOp { op: BinaryOperator::Or, .. } => self.alternatives(expression),
             Expr::BinaryOp { left, op, right } => self.operator(&op.to_string().to_lowercase(), left, right),
             Expr::UnaryOp { op: ast::UnaryOperator::Not, expr } | Expr::IsFalse(expr) => Term::Not(self.boxed(expr)),
             Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } => match self.term(expr) {
@@ -83,7 +83,7 @@ impl Binder<'_> {
             }
             Expr::Exists { subquery, negated } => negate(*negated, Term::Exists(self.query(subquery))),
             Expr::Subquery(query) => Term::Subquery(self.query(query)),
-            Expr::Tuple(items) => Term::List(self.terms(items)),
+            Expr::Tuple(items) | Expr::Array(ast::Array { elem: items, .. }) => Term::List(self.terms(items)),
             Expr::AtTimeZone { timestamp, time_zone } => self.operator("at time zone", timestamp, time_zone),
             Expr::Function(function) => self.call(function),
             Expr::Case { operand, conditions, else_result, .. } => {
@@ -96,10 +96,28 @@ impl Binder<'_> {
                         None => operand,
                     });
                 }
-                Term::Case(tests, self.terms(conditions.iter().map(|when| &when.result).chain(else_result.as_deref())))
+                let mut results = self.terms(conditions.iter().map(|when| &when.result));
+                results.push(else_result.as_ref().map_or(Term::Literal(Literal::Null), |result| self.term(result)));
+                Term::Case(tests, results)
             }
             other => Term::Other(self.parts_of(other, 1)),
         }
+    }
+
+    /// `a OR b OR c` as one term with three arms.
+    fn alternatives(&mut self, mut expression: &Expr) -> Term {
+        let mut written = Vec::new();
+        while let Expr::BinaryOp { left, op: BinaryOperator::Or, right } = expression {
+            written.push(&**right);
+            expression = left;
+        }
+        written.push(expression);
+        written.reverse();
+        let arms = self.terms(written.iter().copied());
+        if !self.in_view && written.iter().any(|arm| matches!(arm, Expr::BinaryOp { op: BinaryOperator::And, .. })) {
+            self.bound.ungrouped_alternatives.push(arms.clone());
+        }
+        Term::Or(arms)
     }
 
     /// In `t.a[1].b`, the names up to the first subscript are a column and the rest are its fields.

@@ -26,7 +26,7 @@ pub fn repeaters<'a>(
 }
 
 /// Whether an outer join keeps only the rows without a match, and so repeats nothing.
-fn is_unmatched(bound: &Bound, card: &Card, block: &Block, source: SourceId) -> bool {
+pub(super) fn is_unmatched(bound: &Bound, card: &Card, block: &Block, source: SourceId) -> bool {
     let is_joined_on = |column: &ColumnRef| {
         block
             .joins

@@ -7,7 +7,7 @@ use crate::card::name;
 
 impl Source {
     pub(super) fn opaque(alias: &str) -> Self {
-        Self { alias: alias.to_owned(), origin: Origin::Opaque, columns: Vec::new(), open: true }
+        Self { alias: alias.to_owned(), origin: Origin::Opaque, columns: Vec::new(), open: true, function: None }
     }
 
     pub(super) fn renamed(mut self, alias: Option<&ast::TableAlias>) -> Self {
@@ -134,7 +134,8 @@ impl Binder<'_> {
     }
 
     fn function_source(&mut self, name: String, arguments: Vec<Term>) -> Source {
-        let source = Source { origin: Origin::Function(arguments), ..Source::opaque(&name) };
+        let source =
+            Source { origin: Origin::Function(arguments), function: Some(name.clone()), ..Source::opaque(&name) };
         self.bound.functions.insert(name);
         source
     }
@@ -142,7 +143,7 @@ impl Binder<'_> {
     pub(super) fn block_source(&self, id: BlockId) -> Source {
         let block = &self.bound.blocks[id];
         let columns = block.outputs.iter().map(|(name, _)| name.clone()).collect();
-        Source { alias: String::new(), origin: Origin::Block(id, None), columns, open: block.has_unknown_outputs }
+        Source { origin: Origin::Block(id, None), columns, open: block.has_unknown_outputs, ..Source::opaque("") }
     }
 
     /// A CTE hides a table of its name, except as the target of a write.
@@ -177,6 +178,7 @@ impl Binder<'_> {
             origin,
             columns: relation.columns.iter().map(|column| column.name.clone()).collect(),
             open: false,
+            function: None,
         }
     }
 

@@ -59,7 +59,7 @@ impl<'a> Grain<'a> {
         answer
     }
 
-    fn returns_set(&self, name: &str) -> bool {
+    pub(super) fn returns_set(&self, name: &str) -> bool {
         let is_declared_so =
             |definition: &str| ["RETURNS SETOF ", "RETURNS TABLE("].iter().any(|words| definition.contains(words));
         SET_RETURNING.iter().any(|end| name.ends_with(end))

@@ -1,10 +1,28 @@
-//! Carries a query's conditions into the subqueries, CTEs and views that it reads, as the planner does.
+//! The conditions that follow from those that are written, as the planner derives them.
 
 use super::{Block, BlockId, Bound, Origin, SourceId, Term};
 
 /// Each level can double a term's size.
 const LARGEST_TERM: usize = 200;
 
+/// What every arm of an `OR` demands holds for all rows.
+pub(super) fn lift_from_alternatives(bound: &mut Bound) {
+    let is_same = |one: &Term, other: &Term| {
+        one == other || one.comparisons().first().is_some_and(|sides| other.comparisons().contains(sides))
+    };
+    for block in &mut bound.blocks {
+        let mut common = Vec::new();
+        for condition in block.strict_conditions() {
+            let Term::Or(arms) = condition else { continue };
+            let is_in_all =
+                |part: &&Term| arms.iter().all(|arm| arm.parts_of_and().into_iter().any(|own| is_same(part, own)));
+            common.extend(arms[0].parts_of_and().into_iter().filter(is_in_all).cloned());
+        }
+        block.implied.extend(common);
+    }
+}
+
+/// Carries a query's conditions into the subqueries, CTEs and views that it reads.
 pub(super) fn push_down(bound: &mut Bound) {
     // A block comes after those that it reads.
     for outer in (0..bound.blocks.len()).rev() {

@@ -5,16 +5,20 @@ mod definition;
 pub mod effects;
 mod expression;
 pub mod extent;
-pub mod fan_out;
+mod fan_out;
 mod from;
 pub mod grain;
 mod implied;
 pub mod index;
 pub mod inner;
+pub mod lineage;
+pub mod measures;
 mod parse;
+mod plainer;
 mod query;
 mod shape;
 mod term;
+pub mod truth;
 mod write;
 
 use std::collections::HashMap;
@@ -25,7 +29,7 @@ use super::Statement;
 use crate::card::Card;
 use parse::parse;
 
-pub use shape::{Block, BlockId, Bound, Join, Origin, Source, SourceId, Verb, Write};
+pub use shape::{Block, BlockId, Bound, Join, Origin, SetOperator, Source, SourceId, Verb, Write};
 pub use term::{Call, ColumnRef, Literal, Term};
 
 struct Binder<'a> {
@@ -71,6 +75,7 @@ pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, Str
         in_view: false,
     };
     binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
+    implied::lift_from_alternatives(&mut binder.bound);
     implied::push_down(&mut binder.bound);
     Ok(binder.bound)
 }
@@ -80,6 +85,12 @@ pub fn bind_statement(statement: &Statement, card: &Card, search_path: &[String]
     let explained = statement.explained_and_run();
     let statement = explained.as_ref().unwrap_or(statement);
     statement.kind.is_data().then(|| bind(&statement.numbered().sql, card, search_path))
+}
+
+/// A check's condition, with its columns by name alone. `None` if the parser cannot read it.
+pub fn bind_condition(expression: &str) -> Option<Term> {
+    let mut bound = bind(&format!("SELECT {expression} FROM any_table"), &Card::empty(0), &[]).ok()?;
+    Some(bound.blocks.swap_remove(bound.root).outputs.pop()?.1)
 }
 
 fn fold(ident: &ast::Ident) -> String {

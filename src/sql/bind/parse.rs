@@ -4,6 +4,7 @@ use sqlparser::ast;
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
+use super::plainer::in_plainer_words;
 use crate::sql::token::{Class, scan, starts_with};
 
 /// The parser builds `a + b + c ...` as a tree of that depth, and every walk of it recurses.
@@ -15,8 +16,11 @@ pub(super) fn parse(sql: &str) -> Result<ast::Statement, String> {
     if sql.len() > LONGEST_STATEMENT || sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
         return Err("it is too long".into());
     }
-    let mut statements =
-        Parser::parse_sql(&PostgreSqlDialect {}, &without_conflict_targets(sql)).map_err(|error| error.to_string())?;
+    let plain = without_conflict_targets(sql);
+    let parse = |text: &str| Parser::parse_sql(&PostgreSqlDialect {}, text);
+    // If that fails too, its error is about what the author wrote.
+    let parsed = parse(&in_plainer_words(&plain)).or_else(|_| parse(&plain));
+    let mut statements = parsed.map_err(|error| error.to_string())?;
     if statements.len() != 1 {
         return Err("it is not one statement".into());
     }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use sqlparser::ast::{self, Expr, SelectItem, SetExpr};
 
-use super::{Binder, Block, BlockId, ColumnRef, Cte, Literal, Scope, Source, SourceId, Term, fold, name_parts};
+use super::{
+    Binder, Block, BlockId, ColumnRef, Cte, Literal, Scope, SetOperator, Source, SourceId, Term, fold, name_parts,
+};
 
 impl Binder<'_> {
     /// Builds a block with a scope of its own.
@@ -82,13 +84,18 @@ impl Binder<'_> {
         match body {
             SetExpr::Select(select) => self.in_scope(|binder, block| binder.select(select, order_by, block)),
             SetExpr::Query(query) => self.query(query),
-            SetExpr::SetOperation { left, right, set_quantifier, .. } => {
+            SetExpr::SetOperation { left, right, op, set_quantifier } => {
                 let arms = vec![self.body(left, &[]), self.body(right, &[])];
                 let first = &self.bound.blocks[arms[0]];
                 let outputs = computed_outputs(first.outputs.iter().map(|(name, _)| name.clone()));
                 let distinct = (*set_quantifier != ast::SetQuantifier::All)
                     .then(|| outputs.iter().map(|(_, term)| term.clone()).collect());
                 self.add_block(Block {
+                    set_operator: Some(match op {
+                        ast::SetOperator::Union => SetOperator::Union,
+                        ast::SetOperator::Intersect => SetOperator::Intersect,
+                        _ => SetOperator::Except,
+                    }),
                     outputs,
                     has_unknown_outputs: first.has_unknown_outputs,
                     distinct,
@@ -144,8 +151,12 @@ impl Binder<'_> {
         block.other_terms = self.conjuncts(select.having.as_ref());
         block.implied = block.other_terms.iter().filter(|term| !term.has_aggregate()).cloned().collect();
         block.other_terms.extend(self.parts_of(&select.named_window, 0));
-        for item in order_by {
+        for (position, item) in order_by.iter().enumerate() {
             let term = self.output_or_term(&item.expr, block, true);
+            let is_descending = matches!(item.options.sort, Some(ast::OrderBySort::Desc));
+            if position == 0 && is_descending && item.options.nulls_first.is_none() {
+                block.descending_key = Some(term.clone());
+            }
             block.other_terms.push(term);
         }
     }

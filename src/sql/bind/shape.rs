@@ -19,6 +19,8 @@ pub struct Bound {
     pub unresolved: BTreeSet<String>,
     /// `FOR UPDATE`, `FOR SHARE` or `SELECT INTO`.
     pub locks_or_creates: bool,
+    /// The arms of each `OR` that the author wrote beside an `AND` with no parentheses to group them.
+    pub ungrouped_alternatives: Vec<Vec<Term>>,
 }
 
 /// One `SELECT`, set operation or write, with its own names in scope.
@@ -39,12 +41,22 @@ pub struct Block {
     /// `HAVING`, `ORDER BY` and the rows of `VALUES`.
     pub other_terms: Vec<Term>,
     pub limit: Option<Term>,
+    /// The first key of `ORDER BY`, if it has `DESC` and no `NULLS` clause.
+    pub descending_key: Option<Term>,
+    pub set_operator: Option<SetOperator>,
     /// The sides of a set operation, or the query that feeds an `INSERT`.
     pub arms: Vec<BlockId>,
     pub values_rows: Option<usize>,
     pub write: Option<Write>,
     /// Part of a view's definition, which the statement's author did not write.
     pub in_view: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SetOperator {
+    Union,
+    Intersect,
+    Except,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +75,8 @@ pub struct Source {
     pub columns: Vec<String>,
     /// Whether it may have columns besides those.
     pub open: bool,
+    /// The name of the function that it is a call of.
+    pub function: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -128,6 +142,48 @@ impl Bound {
             _ => None,
         };
         std::iter::successors(Some((block, target)), under_view).collect()
+    }
+
+    /// The sources that are tables, in a source and in all that it reads. `None` if we cannot see them all.
+    pub fn table_sources(&self, source: SourceId) -> Option<BTreeSet<SourceId>> {
+        let (mut tables, mut seen, mut pending) = (BTreeSet::new(), BTreeSet::new(), vec![source]);
+        while let Some(source) = pending.pop() {
+            match &self.sources[source].origin {
+                Origin::Table(_) => {
+                    tables.insert(source);
+                }
+                Origin::Block(block, _) => {
+                    let arms = self.outputs_at(*block, 0);
+                    let inner: Vec<SourceId> = arms.iter().flat_map(|(arm, _)| arm.sources.clone()).collect();
+                    if inner.is_empty() {
+                        return None;
+                    }
+                    pending.extend(inner.into_iter().filter(|source| seen.insert(*source)));
+                }
+                Origin::Function(_) | Origin::Opaque => return None,
+            }
+        }
+        Some(tables)
+    }
+
+    /// The columns that a term equates: `a = b`, `a IN (SELECT b ...)` and `a = (SELECT b ...)`.
+    pub fn equated_columns<'a>(&'a self, term: &'a Term) -> Option<[&'a ColumnRef; 2]> {
+        let column = |side: &'a Term| match side.without_casts() {
+            Term::Subquery(block) => self.blocks[*block].outputs.first()?.1.as_column(),
+            other => other.as_column(),
+        };
+        match term {
+            Term::Operator(operator, left, right) if operator == "=" => Some([column(left)?, column(right)?]),
+            Term::Operator(operator, left, right) if operator == "in" && matches!(**right, Term::Subquery(_)) => {
+                Some([column(left)?, column(right)?])
+            }
+            _ => None,
+        }
+    }
+
+    /// Every term that the author wrote, and every part of one.
+    pub fn own_terms(&self) -> impl Iterator<Item = &Term> {
+        self.own_blocks().flat_map(Block::terms).flat_map(Term::walk)
     }
 
     /// The table that a write ends up in.
@@ -224,6 +280,12 @@ impl Block {
     /// The conjuncts of `WHERE` and of every `ON`.
     fn written_conditions(&self) -> impl Iterator<Item = &Term> {
         self.filter.iter().chain(self.joins.iter().flat_map(|join| &join.conditions))
+    }
+
+    /// The conjuncts of `WHERE` and of the inner joins, which every row of the result has passed.
+    pub fn strict_conditions(&self) -> impl Iterator<Item = &Term> {
+        let inner_joins = self.joins.iter().filter(|join| join.optional.is_empty());
+        self.filter.iter().chain(inner_joins.flat_map(|join| &join.conditions))
     }
 
     /// The conjuncts that every row of a source in the result has passed.

@@ -53,7 +53,7 @@ pub enum Term {
     Subquery(BlockId),
     Cast(Box<Term>, String),
     Call(Call),
-    /// The conditions and the results of a `CASE`.
+    /// The conditions and the results of a `CASE`. The last result is that of `ELSE`, which is null unless it is written.
     Case(Vec<Term>, Vec<Term>),
     Other(Vec<Term>),
 }
@@ -90,6 +90,14 @@ impl Term {
             Term::Call(call) => call.arguments.iter_mut().chain(&mut call.clauses).collect(),
             Term::Case(conditions, results) => conditions.iter_mut().chain(results).collect(),
             Term::Column(_) | Term::Literal(_) | Term::Parameter(_) | Term::Exists(_) | Term::Subquery(_) => Vec::new(),
+        }
+    }
+
+    /// For the check of a domain, which calls the column `VALUE`.
+    pub fn rename_columns(&mut self, name: &str) {
+        match self {
+            Term::Column(column) => name.clone_into(&mut column.name),
+            other => other.children_mut().into_iter().for_each(|child| child.rename_columns(name)),
         }
     }
 
@@ -144,6 +152,22 @@ impl Term {
         match self {
             Term::And(terms) => terms.into_iter().flat_map(Term::conjuncts).collect(),
             other => vec![other],
+        }
+    }
+
+    /// As `conjuncts`, without taking the term apart.
+    pub fn parts_of_and(&self) -> Vec<&Term> {
+        match self {
+            Term::And(terms) => terms.iter().flat_map(Term::parts_of_and).collect(),
+            other => vec![other],
+        }
+    }
+
+    /// The text of a number or a string, under any casts.
+    pub fn constant(&self) -> Option<&str> {
+        match self.without_casts() {
+            Term::Literal(Literal::Number(text) | Literal::Text(text)) => Some(text),
+            _ => None,
         }
     }
 

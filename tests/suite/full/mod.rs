@@ -10,6 +10,7 @@ mod frameworks;
 mod large;
 mod llama;
 mod long;
+mod mcp;
 mod migration_tools;
 mod native;
 mod plans;

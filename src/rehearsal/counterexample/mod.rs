@@ -1,0 +1,145 @@
+//! Shows a fan-out on a few rows: the answer of a query on them, and its answer once a row has more than one match.
+//! The rows are a guess, and the server has the last word on whether they satisfy the schema and change the answer.
+
+mod sketch;
+mod wishes;
+
+use super::query::execution;
+use super::session::{Answer, SessionError};
+use super::{Sandbox, rows};
+use crate::card::name::{qualified_sql, sql};
+use crate::error::Result;
+use crate::observation::Counterexample;
+use crate::sql::bind::grain::Grain;
+use crate::sql::bind::measures::{measures, repeat_of};
+use crate::sql::bind::{Bound, SourceId, bind_statement};
+use crate::sql::{Statement, quote_literal};
+use sketch::{Draw, Row, Sketch};
+
+/// An answer that rests on one of these would make the report differ from run to run.
+const UNREPEATABLE: [&str; 9] = [
+    "age",
+    "clock_timestamp",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "gen_random_uuid",
+    "localtimestamp",
+    "now",
+    "random",
+];
+const LONGEST_ANSWER: usize = 200;
+/// How many families of rows there are, and how often the first is repeated. An average needs two families to show a
+/// change, and a ranking may need two repeats.
+const SIZES: [(usize, usize); 3] = [(1, 1), (2, 1), (2, 2)];
+/// How many of the values that may suit a column are tried.
+const GUESSES: usize = 3;
+
+/// What repeats the rows of the first aggregate that has repeats.
+fn first_repeaters(bound: &Bound, grain: &Grain) -> Option<Vec<SourceId>> {
+    let mut calls = bound.own_blocks().flat_map(|block| measures(block).into_iter().map(move |call| (block, call)));
+    calls.find_map(|(block, call)| Some(repeat_of(grain, block, call)?.by))
+}
+
+impl Sandbox {
+    /// For a statement of a query file that has been prepared. It leaves the database as it was.
+    pub fn counterexample(&mut self, statement: &Statement) -> Result<Option<Counterexample>> {
+        let example = self.search_counterexample(statement);
+        self.session.check_machine()?;
+        // It only explains a finding, so the finding stands without one.
+        Ok(example.unwrap_or_default())
+    }
+
+    fn search_counterexample(&mut self, statement: &Statement) -> Answer<Option<Counterexample>> {
+        let card = self.card();
+        if !["sum", "avg", "count"].iter().any(|name| statement.mentions(name)) || !statement.kind.is_data() {
+            return Ok(None);
+        }
+        let Some(Ok(bound)) = bind_statement(statement, &card, &self.search_path) else { return Ok(None) };
+        if !bound.is_read_only() || UNREPEATABLE.iter().any(|name| bound.functions.contains(*name)) {
+            return Ok(None);
+        }
+        let Some(repeaters) = first_repeaters(&bound, &Grain::new(&bound, &card)) else { return Ok(None) };
+
+        self.reconnect_if_needed()?;
+        self.analyse(statement)?;
+        let parameters = self.invented_parameters()?;
+        let Some(sketch) = Sketch::new(&bound, &card, &repeaters, &parameters) else { return Ok(None) };
+        self.session.execute(&format!(
+            "PREPARE sqlvouch_answer AS SELECT coalesce(string_agg(sqlvouch_row::text, ' '), 'no rows') FROM ({}\n) sqlvouch_row",
+            statement.numbered().sql
+        ))?;
+        let question = execution(&parameters).replacen("sqlvouch_query", "sqlvouch_answer", 1);
+        let emptying = rows::delete_all(&rows::with_all_that_they_need(&card, &sketch.tables()));
+        for guess in 0..GUESSES.min(sketch.most_guesses()) {
+            for (families, repeats) in SIZES {
+                self.session.batch("BEGIN; SET LOCAL timezone = 'UTC'")?;
+                let tried = self.session.batch(&emptying).and_then(|()| {
+                    let draw = |family, repeat| sketch.rows(Draw { guess, family, repeat });
+                    let once = (0..families).flat_map(|family| draw(family, 0)).collect();
+                    self.try_rows(once, (1..=repeats).flat_map(|repeat| draw(0, repeat)).collect(), &question)
+                });
+                self.session.batch("ROLLBACK")?;
+                match tried {
+                    Ok(Some(example)) => {
+                        let script = with_parameters(example.script, &parameters);
+                        return Ok(Some(Counterexample { repeaters, script, ..example }));
+                    }
+                    Ok(None) | Err(SessionError::Refused(_)) => {}
+                    Err(lost) => return Err(lost),
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Call it in a transaction that will be rolled back. `None` if the repeats do not change the answer.
+    fn try_rows(&mut self, once: Vec<Row>, repeats: Vec<Row>, question: &str) -> Answer<Option<Counterexample>> {
+        let mut present = Vec::new();
+        let first = self.insert_new(once, &mut present)?;
+        let answer_without_repeats = self.session.draft_text(question)?;
+        let second = self.insert_new(repeats, &mut present)?;
+        let answer = self.session.draft_text(question)?;
+        let shows_it = answer != answer_without_repeats && answer.len() <= LONGEST_ANSWER;
+        let script = format!("{first}-- The repeats:\n{second}");
+        Ok(shows_it.then_some(Counterexample { repeaters: Vec::new(), script, answer, answer_without_repeats }))
+    }
+
+    /// Inserts the rows whose keys are not among `present`, and returns the SQL that did it.
+    fn insert_new<'a>(&mut self, rows: Vec<Row<'a>>, present: &mut Vec<Row<'a>>) -> Answer<String> {
+        let expressions: Vec<&str> = rows.iter().flat_map(|row| &row.values).map(|(_, value)| value.as_str()).collect();
+        let computed: Vec<Option<String>> =
+            self.session.json(&format!("SELECT to_json(ARRAY[{}]::text[])", expressions.join(", ")))?;
+        let mut constants = computed.into_iter().map(|value| value.as_deref().map_or("NULL".into(), quote_literal));
+        let mut script = String::new();
+        for mut row in rows {
+            row.values.iter_mut().zip(&mut constants).for_each(|((_, value), constant)| *value = constant);
+            if !present.iter().any(|other| row.has_the_key_of(other)) {
+                script += &insert(&row);
+                present.push(row);
+            }
+        }
+        self.session.draft_text(&format!("{script} SET CONSTRAINTS ALL IMMEDIATE"))?;
+        Ok(script)
+    }
+}
+
+fn insert(row: &Row) -> String {
+    let columns: Vec<String> = row.values.iter().map(|(column, _)| sql(&column.name)).collect();
+    let values: Vec<&str> = row.values.iter().map(|(_, value)| value.as_str()).collect();
+    let has_identity = row.values.iter().any(|(column, _)| column.identity == Some(true));
+    let overriding = if has_identity { " OVERRIDING SYSTEM VALUE" } else { "" };
+    format!(
+        "INSERT INTO {} ({}){overriding} VALUES ({});\n",
+        qualified_sql(row.name),
+        columns.join(", "),
+        values.join(", ")
+    )
+}
+
+fn with_parameters(mut script: String, parameters: &[Option<String>]) -> String {
+    for (number, value) in (1..).zip(parameters) {
+        script += &format!("-- Parameter {number} is {}.\n", value.as_deref().map_or("NULL".into(), quote_literal));
+    }
+    script
+}
