@@ -267,7 +267,7 @@ mod tests {
 
     /// Each with whether the client sends it.
     fn exchange() -> Vec<(bool, Message)> {
-        let messages: [(bool, u8, &[u8]); 18] = [
+        let messages: [(bool, u8, &[u8]); 20] = [
             (true, b'P', b"a\0INSERT INTO t VALUES ($1) RETURNING id\0\0\0"),
             (true, b'D', b"Sa\0"),
             (true, b'B', b"\0a\0\0\x01\0\x01\0\x01\0\0\0\x02\0\x07\0\x01\0\x01"),
@@ -279,11 +279,13 @@ mod tests {
             (false, b'D', b"\0\x01\0\0\0\x04\0\0\0\x09"),
             (false, b'C', b"INSERT 0 1\0"),
             (false, b'Z', b"I"),
-            (true, b'Q', b"COPY t FROM STDIN; nonsense\0"),
+            (true, b'Q', b"COPY t FROM STDIN\0"),
             (false, b'G', b"\0\0\0"),
             (true, b'd', b"1\n"),
             (true, b'c', b""),
             (false, b'C', b"COPY 1\0"),
+            (false, b'Z', b"I"),
+            (true, b'Q', b"nonsense\0"),
             (false, b'E', b"C42601\0Mno\0\0"),
             (false, b'Z', b"I"),
         ];
@@ -300,7 +302,7 @@ mod tests {
         exchange()
             .iter()
             .for_each(|(is_of_client, message)| follow(&mut conversation, *is_of_client, message).unwrap());
-        let [Event::Sent(insert), Event::Idle, Event::Sent(copy), Event::Sent(wrong), Event::Idle] =
+        let [Event::Sent(insert), Event::Idle, Event::Sent(copy), Event::Idle, Event::Sent(wrong), Event::Idle] =
             &conversation.events[..]
         else {
             panic!("{} events", conversation.events.len())

@@ -141,7 +141,7 @@ pub struct Observation {
     pub search_path: Option<Vec<String>>,
     /// Empty unless the card left a doubt about an index, and the planner was asked.
     pub sequential_scans: Vec<SequentialScan>,
-    pub counterexample: Option<Counterexample>,
+    pub counterexamples: Vec<Counterexample>,
 }
 
 impl Observation {
@@ -168,7 +168,7 @@ impl Observation {
             stubbed_roles: Vec::new(),
             search_path: None,
             sequential_scans: Vec::new(),
-            counterexample: None,
+            counterexamples: Vec::new(),
         }
     }
 }

@@ -131,9 +131,15 @@ impl Sandbox {
         if !matches!(prepared.outcome, Outcome::Ran) || prepared.run.is_none() || statement.is_maintenance() {
             return prepared;
         }
-        if statement.numbered().count == 0 {
+        let numbered = statement.numbered();
+        if numbered.count == 0 && numbered.sql == statement.text {
+            let skipped = self.skipped.clone();
             let transaction = Transaction { rolls_back: true, ..Transaction::alone(statement.clone()) };
             let (mut observations, _) = self.rehearse_transaction(&transaction, Certainty::Known);
+            // It would have been rolled back, so no later query can miss what it would have done.
+            if statement.kind.is_data() && !statement.creates_temporary_table() {
+                self.skipped = skipped;
+            }
             return match observations.pop() {
                 Some(observed) if !lacks_a_setting(&observed) && !self.fails_by_values(statement, &observed) => {
                     observed

@@ -4,6 +4,8 @@
 mod sketch;
 mod wishes;
 
+use std::collections::BTreeSet;
+
 use super::query::execution;
 use super::session::{Answer, SessionError};
 use super::{Sandbox, rows};
@@ -34,37 +36,41 @@ const LONGEST_ANSWER: usize = 200;
 const SIZES: [(usize, usize); 3] = [(1, 1), (2, 1), (2, 2)];
 /// How many of the values that may suit a column are tried.
 const GUESSES: usize = 3;
+/// Each finding has its own, and a query seldom has more.
+const MOST_EXAMPLES: usize = 3;
 
-/// What repeats the rows of the first aggregate that has repeats.
-fn first_repeaters(bound: &Bound, grain: &Grain) -> Option<Vec<SourceId>> {
-    let mut calls = bound.own_blocks().flat_map(|block| measures(block).into_iter().map(move |call| (block, call)));
-    calls.find_map(|(block, call)| Some(repeat_of(grain, block, call)?.by))
+/// What repeats rows, for each aggregate that has repeats.
+fn all_repeaters(bound: &Bound, grain: &Grain) -> BTreeSet<Vec<SourceId>> {
+    let calls = bound.own_blocks().flat_map(|block| measures(block).into_iter().map(move |call| (block, call)));
+    calls.filter_map(|(block, call)| Some(repeat_of(grain, block, call)?.by)).collect()
 }
 
 impl Sandbox {
     /// For a statement of a query file that has been prepared. It leaves the database as it was.
-    pub fn counterexample(&mut self, statement: &Statement) -> Result<Option<Counterexample>> {
-        let example = self.search_counterexample(statement);
+    pub fn counterexamples(&mut self, statement: &Statement) -> Result<Vec<Counterexample>> {
+        let card = self.card();
+        let mut examples = Vec::new();
+        if ["sum", "avg", "count"].iter().any(|name| statement.mentions(name))
+            && statement.kind.is_data()
+            && let Some(Ok(bound)) = bind_statement(statement, &card, &self.search_path)
+            && bound.is_read_only()
+            && !UNREPEATABLE.iter().any(|name| bound.functions.contains(*name))
+        {
+            for repeaters in all_repeaters(&bound, &Grain::new(&bound, &card)).into_iter().take(MOST_EXAMPLES) {
+                // It only explains a finding, so the finding stands without one.
+                examples.extend(self.search_counterexample(statement, &bound, repeaters).unwrap_or_default());
+            }
+        }
         self.session.check_machine()?;
-        // It only explains a finding, so the finding stands without one.
-        Ok(example.unwrap_or_default())
+        Ok(examples)
     }
 
-    fn search_counterexample(&mut self, statement: &Statement) -> Answer<Option<Counterexample>> {
+    fn search_counterexample(&mut self, statement: &Statement, bound: &Bound, repeaters: Vec<SourceId>) -> Answer<Option<Counterexample>> {
         let card = self.card();
-        if !["sum", "avg", "count"].iter().any(|name| statement.mentions(name)) || !statement.kind.is_data() {
-            return Ok(None);
-        }
-        let Some(Ok(bound)) = bind_statement(statement, &card, &self.search_path) else { return Ok(None) };
-        if !bound.is_read_only() || UNREPEATABLE.iter().any(|name| bound.functions.contains(*name)) {
-            return Ok(None);
-        }
-        let Some(repeaters) = first_repeaters(&bound, &Grain::new(&bound, &card)) else { return Ok(None) };
-
         self.reconnect_if_needed()?;
         self.analyse(statement)?;
         let parameters = self.invented_parameters()?;
-        let Some(sketch) = Sketch::new(&bound, &card, &repeaters, &parameters) else { return Ok(None) };
+        let Some(sketch) = Sketch::new(bound, &card, &repeaters, &parameters) else { return Ok(None) };
         self.session.execute(&format!(
             "PREPARE sqlvouch_answer AS SELECT coalesce(string_agg(sqlvouch_row::text, ' '), 'no rows') FROM ({}\n) sqlvouch_row",
             statement.numbered().sql

@@ -30,7 +30,7 @@ struct Tie<'a> {
     cells: BTreeSet<Cell<'a>>,
     /// What the filters and the checks ask for.
     needed: Vec<Wish>,
-    /// What other conditions, such as those of a `CASE`, ask for. Only the first family has it, so that the two differ.
+    /// What other conditions, such as those of a `CASE`, ask for. Each is granted once, so that the families differ.
     optional: Vec<Wish>,
     is_grouped_by: bool,
 }
@@ -171,13 +171,26 @@ impl<'a> Sketch<'a> {
         let others = block.outputs.iter().map(|(_, term)| term).chain(&block.other_terms).flat_map(Term::walk);
         for (column, wish) in others.flat_map(|term| wishes(term, parameters)) {
             if let Some(cell) = self.cell(bound, column) {
-                self.tie(cell).optional.push(wish);
+                let optional = &mut self.tie(cell).optional;
+                if !optional.contains(&wish) {
+                    optional.push(wish);
+                }
             }
         }
     }
 
     fn follow_constraints(&mut self, position: usize) -> Option<()> {
         let table = self.places[position].table;
+        let checks: Vec<Term> =
+            table.constraints.values().filter_map(|constraint| bind_condition(constraint.check_expression()?)).collect();
+        for part in checks.iter().flat_map(Term::parts_of_and) {
+            if let Term::Not(inner) = part
+                && let Term::IsNull(tested) = &**inner
+                && let Some(column) = tested.as_column().and_then(|column| table.column(&column.name))
+            {
+                self.tie((position, &column.name));
+            }
+        }
         for key in table.foreign_keys() {
             if key.columns.iter().any(|column| self.position_of((position, column)).is_none()) {
                 continue;
@@ -200,7 +213,6 @@ impl<'a> Sketch<'a> {
                 self.join((position, &table.column(own)?.name), (other, &parent.column(its)?.name));
             }
         }
-        let checks = table.constraints.values().filter_map(|constraint| bind_condition(constraint.check_expression()?));
         for check in checks {
             for (column, wish) in wishes(&check, &[]) {
                 if let Some(tie) = self.position_of((position, &column.name))
@@ -219,8 +231,7 @@ impl<'a> Sketch<'a> {
 
     pub fn most_guesses(&self) -> usize {
         let counts = self.ties.iter().flat_map(|tie| [&tie.needed, &tie.optional]).map(Vec::len);
-        // A wish has more than one spelling.
-        counts.max().unwrap_or(0) * 2 + 1
+        counts.max().unwrap_or(0) + 1
     }
 
     /// Parents come first.
@@ -248,21 +259,23 @@ impl<'a> Sketch<'a> {
         let place = &self.places[position];
         let Some(column) = place.table.column(name) else { return String::new() };
         let data_type = self.card.base_type(&column.data_type);
-        let wanted = if tie.needed.is_empty() && draw.family == 0 { &tie.optional } else { &tie.needed };
-        // A later guess takes the other spellings first, and then the other wishes.
-        let mut suitable: Vec<Option<String>> = wanted.iter().flat_map(|wish| wish.values(data_type)).collect();
-        if !suitable.is_empty() {
-            let chosen = suitable.swap_remove(draw.guess.min(suitable.len() - 1));
-            return chosen.map_or("NULL".into(), |text| format!("{}::{data_type}::text", quote_literal(&text)));
-        }
         let is_in_a_key = |&(position, name): &Cell| {
             self.places[position].table.unique_keys().iter().any(|(_, columns)| columns.iter().any(|own| own == name))
         };
         let is_new_in_a_repeat = !tie.is_grouped_by
             && tie.cells.iter().all(|(position, _)| self.places[*position].may_repeat)
             && tie.cells.iter().any(is_in_a_key);
+        let turn = if draw.repeat > 0 && is_new_in_a_repeat { 1 + draw.repeat } else { draw.family };
+        let wish = match tie.needed.len() {
+            0 => tie.optional.get(draw.guess + turn),
+            count => tie.needed.get((draw.guess + turn) % count),
+        };
+        if let Some(wish) = wish {
+            let value = wish.value(data_type, turn);
+            return value.map_or("NULL".into(), |text| format!("{}::{data_type}::text", quote_literal(&text)));
+        }
         let twins = self.places[..position].iter().filter(|other| other.name == place.name).count();
-        let number = 1 + twins * 10 + if draw.repeat > 0 && is_new_in_a_repeat { 1 + draw.repeat } else { draw.family };
+        let number = 1 + twins * 10 + turn;
         let invented = invent(self.card, data_type, Spread::default()).unwrap_or("NULL".into());
         format!("(SELECT ({invented})::text FROM (SELECT {number} AS n) invented)")
     }

@@ -54,8 +54,8 @@ pub fn start_for(project: &Project, database: &Database, files: &dyn Files, mach
             }
         }
     }
-    let mut tried = Vec::new();
-    while tried.len() < MOST_TRIES
+    let (mut tried, mut tries) = (Vec::new(), 0);
+    while tries < MOST_TRIES
         && let Some(remedies) = ideas(&start.database, &best.gaps, files).into_iter().find(|idea| !tried.contains(idea))
     {
         let mut changed = start.database.clone();
@@ -70,7 +70,10 @@ pub fn start_for(project: &Project, database: &Database, files: &dyn Files, mach
         if is_better(&left.gaps, &best.gaps) {
             (start.database, best) = (changed, left);
             start.remedies.extend(remedies.iter().cloned().chain(more));
+            // An idea that did not help may have met the gap that is now closed.
+            tried.retain(|idea: &Vec<Remedy>| idea.iter().all(|remedy| start.remedies.contains(remedy)));
         }
+        tries += 1;
         tried.push(remedies);
     }
     if !best.gaps.is_empty() {

@@ -170,7 +170,7 @@ pub fn add_counterexamples(rehearsal: &mut Rehearsal, observed: &mut Observed) -
     let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(()) };
     for one in observed.statements.iter_mut().filter(|one| one.purpose == Purpose::Queries) {
         if matches!(one.observation.outcome, Outcome::Ran) {
-            one.observation.counterexample = sandbox.counterexample(&one.statement)?;
+            one.observation.counterexamples = sandbox.counterexamples(&one.statement)?;
         }
     }
     Ok(())

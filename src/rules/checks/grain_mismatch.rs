@@ -32,9 +32,15 @@ fn aggregates(context: &Context) {
             let effect =
                 format!("The {} of {counted} counts a row once for each match", code(call.name.to_uppercase()));
             // `count(parent.id)` is also a common way to count the rows of the join.
-            let may_be_meant = call.name == "count" && multiplied.is_none();
+            let is_multiplied = multiplied.is_some_and(|pair| read.iter().all(|column| pair.contains(&column.source)));
+            // A filter on each side may leave one row of each, though no key says so.
+            let is_picked = |source: &SourceId| {
+                block.conditions().any(|condition| query.matches_by_value(condition, &|column| column.source == *source))
+            };
+            let may_be_single = read.is_empty() && multiplied.is_some_and(|pair| pair.iter().all(is_picked));
+            let may_be_meant = call.name == "count" && !is_multiplied;
             let harm = Harm {
-                severity: if may_be_meant { Severity::Warning } else { Severity::Blocking },
+                severity: if may_be_meant || may_be_single { Severity::Warning } else { Severity::Blocking },
                 effect,
                 advice: may_be_meant
                     .then_some("Add `DISTINCT` to count each once, or write `count(*)` to count the matches."),
@@ -147,6 +153,8 @@ mod tests {
     fn counting_per_parent_is_no_mistake_and_two_joins_to_one_parent_are() {
         Scenario::queries(
             "SELECT c.id, count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id GROUP BY c.id;
+             SELECT o.id, avg(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id GROUP BY o.id;
+             SELECT count(*) FROM refunds r JOIN parcels p USING (order_id) WHERE r.fee = 0 AND p.kind = 'a'; -- => grain-mismatch:warning
              SELECT c.city, count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id GROUP BY 1; -- => grain-mismatch:warning
              SELECT sum(CASE WHEN c.city = 'a' THEN 1 ELSE 0 END) FROM customers c JOIN orders o ON o.customer_id = c.id;
              SELECT count(*) FROM orders o JOIN refunds r ON r.order_id = o.id JOIN parcels p ON p.order_id = o.id; -- => grain-mismatch
@@ -158,7 +166,7 @@ mod tests {
              SELECT t, sum(c.id) FROM customers c, unnest(c.tags) t GROUP BY t;
              SELECT sum(r.net) FROM refunds r, orders o WHERE (o.id = r.order_id AND o.total > 5) OR (r.order_id = o.id AND r.fee = 0);",
         )
-        .with_relation("public.parcels", "id integer, order_id bigint", |table| {
+        .with_relation("public.parcels", "id integer, order_id bigint, kind text", |table| {
             column(table, "id").not_null = Some(true);
             add_index(table, "UNIQUE (id)");
             add_constraint(table, "FOREIGN KEY (order_id) REFERENCES public.orders(id)");

@@ -46,9 +46,22 @@ fn unjoined_tables(context: &Context) {
                 code_list(apart.iter().map(|source| query.table_of(*source).unwrap_or(&query.sources[*source].alias)));
             let message =
                 format!("No condition joins {names}, so every row of one is paired with every row of the other.");
-            context.report(Claim::new(Severity::Blocking, THE_STATEMENT, message));
+            let severity = if compares_picked_rows(query, block, &apart) { Severity::Warning } else { Severity::Blocking };
+            context.report(Claim::new(severity, THE_STATEMENT, message));
         }
     });
+}
+
+/// `cards a, cards b WHERE a.name = 'x' AND b.name = 'y'` sets two rows side by side, if the names happen to be unique.
+fn compares_picked_rows(query: &Bound, block: &Block, apart: &[SourceId]) -> bool {
+    let tables = |source: &SourceId| -> BTreeSet<&str> {
+        query.table_sources(*source).into_iter().flatten().filter_map(|table| query.table_of(table)).collect()
+    };
+    let is_picked = |source: &SourceId| match query.sources[*source].origin {
+        Origin::Block(inner, _) if !query.blocks[inner].filter.is_empty() => true,
+        _ => block.conditions().any(|condition| query.matches_by_value(condition, &|column| column.source == *source)),
+    };
+    apart.iter().all(|source| tables(source) == tables(&apart[0]) && is_picked(source))
 }
 
 /// A column is constrained by a value, or by being equal to one that is.
@@ -226,6 +239,8 @@ mod tests {
         Scenario::queries(
             "SELECT 1 FROM orders, customers; -- => missing-filter
              SELECT 1 FROM orders CROSS JOIN customers;
+             SELECT 1 FROM customers a, customers b WHERE a.city = 'a' AND b.city = 'b'; -- => missing-filter:warning
+             SELECT 1 FROM customers a, customers b WHERE a.city = 'a'; -- => missing-filter
              SELECT 1 FROM orders, customers c WHERE c.id = $1;",
         )
         .check_marks();

@@ -298,13 +298,13 @@ mod tests {
              UPDATE orders SET note = '' WHERE id = ANY ((SELECT array_agg(id) FROM orders)::bigint[]); -- => held
              UPDATE orders SET note = '' WHERE ctid = ANY (ARRAY(SELECT ctid FROM orders LIMIT 50));
              UPDATE orders o SET note = v.note FROM (VALUES (1, 'a'), (2, 'b')) v (id, note) WHERE o.id = v.id;
-             UPDATE orders o SET note = c.bio FROM customers c WHERE o.id = c.id; -- => held
-             UPDATE orders o SET note = '' WHERE EXISTS (SELECT FROM customers c WHERE c.id = o.id AND c.email = 'a');
+             UPDATE orders o SET note = c.bio FROM customers c WHERE o.id = c.id; -- => held wrong-join
+             UPDATE orders o SET note = '' WHERE EXISTS (SELECT FROM customers c WHERE c.id = o.id AND c.email = 'a'); -- => wrong-join
              UPDATE orders SET note = '' WHERE id IN (SELECT ref::bigint FROM imports);
              UPDATE orders SET note = '' WHERE weight IS NULL;
              INSERT INTO customers (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET bio = '';
              INSERT INTO customers (id) SELECT id FROM orders ON CONFLICT (id) DO UPDATE SET bio = ''; -- => held
-             MERGE INTO customers c USING orders o ON c.id = o.id WHEN MATCHED THEN UPDATE SET bio = ''; -- => held",
+             MERGE INTO customers c USING orders o ON c.id = o.id WHEN MATCHED THEN UPDATE SET bio = ''; -- => held wrong-join",
         )
         .facts("row_estimate public.imports 300\nnull_rows public.orders.weight 40")
         .check_marks();

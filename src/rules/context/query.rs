@@ -131,7 +131,7 @@ impl<'a> Context<'a> {
 
     /// Rows on which the query was seen to give another answer once a row of one of these sources is there twice.
     pub fn counterexample(&self, sources: &[SourceId]) -> Option<&'a Counterexample> {
-        let example = self.input.observation.counterexample.as_ref().filter(|example| example.repeaters == sources)?;
+        let example = self.input.observation.counterexamples.iter().find(|example| example.repeaters == sources)?;
         let Counterexample { answer, answer_without_repeats, .. } = example;
         let seen = format!("the answer is {answer}, and {answer_without_repeats} without the repeats");
         self.note(rows::observed(Kind::InventedRows, self.input.statement.place(), seen));

@@ -41,7 +41,8 @@ pub fn repeat_of<'a>(grain: &'a Grain<'a>, block: &'a Block, call: &'a Call) -> 
         return Some(Repeat { read: Vec::new(), by: vec![multiplied?[1]], multiplied });
     }
     let read: Vec<&ColumnRef> = call.arguments.iter().flat_map(|argument| grain.bound.reads(argument)).collect();
-    if call.name == "count" && multiplied.is_none() && is_per_parent(grain, block, &read, &constant) {
+    let is_no_matter = call.name == "avg" || call.name == "count" && multiplied.is_none();
+    if is_no_matter && is_per_parent(grain, block, &read, &constant) {
         return None;
     }
     let mut by = repeaters(grain, block, &read, constant.clone());
@@ -71,7 +72,8 @@ fn constant_terms<'a>(block: &'a Block, call: &'a Call) -> Vec<&'a Term> {
     terms
 }
 
-/// Where all the rows of a group have the same value, a count of that value can only mean the group's rows.
+/// Where all the rows of a group have the same value, repeats leave its average as it is, and a count of it can
+/// only mean the group's rows.
 fn is_per_parent<'a>(grain: &'a Grain<'a>, block: &'a Block, read: &[&ColumnRef], constant: &[&'a Term]) -> bool {
     let pinned = grain.pin(block, BTreeSet::new(), constant.to_vec());
     read.iter().all(|column| pinned.has(&Term::Column((*column).clone())))

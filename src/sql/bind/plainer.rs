@@ -5,11 +5,9 @@ use std::ops::Range;
 use crate::card::name::quote;
 use crate::sql::token::{Class, Token, scan, starts_with};
 
-const SYNONYMS: [(&str, &str); 14] = [
+const SYNONYMS: &[(&str, &str)] = &[
     ("isnull", "IS NULL"),
     ("notnull", "IS NOT NULL"),
-    ("for no key update", "FOR UPDATE"),
-    ("for key share", "FOR SHARE"),
     ("overriding system value", ""),
     ("overriding user value", ""),
     ("between asymmetric", "BETWEEN"),
@@ -20,7 +18,17 @@ const SYNONYMS: [(&str, &str); 14] = [
     ("using <", "ASC"),
     ("using >", "DESC"),
     ("variadic", ""),
+    // Either end may be the lower one, so that end must not pass for a constant.
+    ("between symmetric", "BETWEEN 0 +"),
+    ("rows from (", "rows_from("),
+    (") . *", ")"),
+    ("exclude current row", ""),
+    ("exclude no others", ""),
+    ("exclude group", ""),
+    ("exclude ties", ""),
 ];
+
+const LOCKS: [&str; 4] = ["for update", "for share", "for no key update", "for key share"];
 
 pub(super) fn in_plainer_words(sql: &str) -> String {
     let mut tokens = scan(sql).tokens;
@@ -28,7 +36,7 @@ pub(super) fn in_plainer_words(sql: &str) -> String {
     let (mut text, mut copied, mut at) = (String::new(), 0, 0);
     while at < tokens.len() {
         let is_a_name = at > 0 && tokens[at - 1].is_one_of(&[".", "as"]);
-        let Some((replaced, words)) = replacement(&tokens[at..]).filter(|_| !is_a_name) else {
+        let Some((replaced, words)) = replacement(&tokens[..at], &tokens[at..]).filter(|_| !is_a_name) else {
             at += 1;
             continue;
         };
@@ -40,9 +48,23 @@ pub(super) fn in_plainer_words(sql: &str) -> String {
 }
 
 /// Which of the next tokens to replace, and with what.
-fn replacement(tokens: &[Token]) -> Option<(Range<usize>, String)> {
+fn replacement(before: &[Token], tokens: &[Token]) -> Option<(Range<usize>, String)> {
     if let Some((words, plainer)) = SYNONYMS.iter().find(|(words, _)| starts_with(tokens, words)) {
         return Some((0..words.split(' ').count(), (*plainer).to_owned()));
+    }
+    if let Some(lock) = LOCKS.iter().find(|lock| starts_with(tokens, lock)) {
+        let mut end = lock.split(' ').count();
+        while tokens.get(end).is_some_and(|next| next.is_one_of(&["of", ","])) {
+            end += 2;
+        }
+        return Some((0..end.min(tokens.len()), "FOR UPDATE".into()));
+    }
+    if before.is_empty() && starts_with(tokens, "table") {
+        return Some((0..1, "SELECT * FROM".into()));
+    }
+    // After a list of outputs, the parser takes `ON` for an alias.
+    if starts_with(tokens, "on conflict") && last_clause(before) == Some("select") {
+        return Some((0..1, "WHERE true ON".into()));
     }
     let length_to = |word: &str| tokens.iter().position(|token| token.is(word));
     if let [open, row, rest @ ..] = tokens
@@ -51,12 +73,33 @@ fn replacement(tokens: &[Token]) -> Option<(Range<usize>, String)> {
     {
         return Some((0..5, format!("{}.*", quote(row.identifier()?))));
     }
+    // `SET tags[1] = ...` writes to `tags`.
+    if let [.., start, _] = before
+        && start.is_one_of(&["set", ","])
+        && starts_with(tokens, "[")
+        && last_clause(before) == Some("set")
+        && starts_with(&tokens[length_to("]")?..], "] =")
+    {
+        return Some((0..length_to("]")? + 1, String::new()));
+    }
     if starts_with(tokens, ") search breadth") || starts_with(tokens, ") search depth") {
         // The columns that these clauses add are then unknown, and so the statement is rehearsed.
         return Some((1..end_of_cycle_clause(tokens, length_to("set")? + 2)?, String::new()));
     }
     if starts_with(tokens, ") cycle") {
         return Some((1..end_of_cycle_clause(tokens, 1)?, String::new()));
+    }
+    None
+}
+
+/// The keyword of the clause in which these tokens end.
+fn last_clause(tokens: &[Token]) -> Option<&str> {
+    let mut depth = 0;
+    for token in tokens.iter().rev() {
+        depth += i32::from(token.is(")")) - i32::from(token.is("("));
+        if depth == 0 && token.is_one_of(&["select", "from", "where", "values", "set", "group", "order", "limit", "returning"]) {
+            return Some(&token.value);
+        }
     }
     None
 }
