@@ -11,6 +11,8 @@ mod agents;
 mod capture;
 #[path = "compare/estimates.rs"]
 mod estimates;
+#[path = "compare/scale.rs"]
+mod scale;
 #[path = "compare/stalls.rs"]
 mod stalls;
 
@@ -326,8 +328,11 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 13] = [
         ("history", history),
+        ("engines", scale::engines),
+        ("backtest", scale::backtest),
+        ("tenfold", scale::tenfold),
         ("statements", statements),
         ("queries", queries),
         ("data", data),

@@ -1,6 +1,7 @@
 //! `sqlvouch backtest`.
 
 use std::collections::BTreeSet;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +16,9 @@ use crate::project::path::is_sql;
 use crate::project::{Project, config};
 use crate::report::backtest::{Backtest, Past};
 use crate::review::{self, Machine, Request, Review, Scope};
+
+/// Each takes a few hundred megabytes.
+const MOST_ENGINES: usize = 4;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -73,18 +77,40 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 impl Run<'_> {
-    fn migrations(&mut self, project: &Project, files: &dyn Files) -> Result<()> {
+    fn migrations(&mut self, project: &Project, files: &Directory) -> Result<()> {
         let mut paths = Vec::new();
         for database in &project.databases {
             let mut own: Vec<String> = database.history(files)?.into_iter().map(|file| file.path).collect();
             own.dedup();
             paths.extend(own.split_off(own.len().saturating_sub(self.arguments.last)));
         }
-        for path in &paths {
-            let review = self.review([files, files], &BTreeSet::from([path.clone()]), Scope::Backtest, paths.len())?;
-            self.add(Past { path: path.clone(), commit: None, subject: None, review })?;
+        // The first one caches the history for the others, which then need not wait for one another.
+        let (first, rest) = paths.split_at(paths.len().min(1));
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENGINES);
+        for some in [first].into_iter().chain(rest.chunks(threads)) {
+            let reviews = self.review_side_by_side(files, some, paths.len())?;
+            for (path, review) in some.iter().zip(reviews) {
+                self.add(Past { path: path.clone(), commit: None, subject: None, review })?;
+            }
         }
         Ok(())
+    }
+
+    fn review_side_by_side(&self, files: &Directory, paths: &[String], total: usize) -> Result<Vec<Review>> {
+        let review =
+            |path: &String, total| self.review([files, files], &BTreeSet::from([path.clone()]), Scope::Backtest, total);
+        let Some((own, others)) = paths.split_first() else { return Ok(Vec::new()) };
+        std::thread::scope(|scope| {
+            let spawn = |path| {
+                std::thread::Builder::new()
+                    .stack_size(review::STACK_SIZE)
+                    .spawn_scoped(scope, move || review(path, None))
+            };
+            let threads = others.iter().map(spawn).collect::<Result<Vec<_>, _>>()?;
+            let first = review(own, Some(total));
+            let rest = threads.into_iter().map(|thread| thread.join().unwrap_or_else(|fault| resume_unwind(fault)));
+            [first].into_iter().chain(rest).collect()
+        })
     }
 
     fn commits(&mut self, project: &Project, files: &dyn Files) -> Result<()> {
@@ -111,7 +137,7 @@ impl Run<'_> {
             let change = commit.change(&self.arguments.repo)?;
             let [base, head] = [&change.before, &change.after].map(|then| Merged::new(then, files, &settings));
             let changed = &change.changed - &settings;
-            let review = self.review([&base, &head], &changed, Scope::Branch, commits.len());
+            let review = self.review([&base, &head], &changed, Scope::Branch, Some(commits.len()));
             let review = review.with_context(|| format!("cannot review the commit {}", commit.id))?;
             let path = changed.iter().find(|path| is_sql(path)).cloned().unwrap_or_default();
             self.add(Past { path, commit: Some(commit.id.clone()), subject: Some(commit.subject.clone()), review })?;
@@ -119,15 +145,20 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Its progress is shown only with the `total` number of reviews.
     fn review(
         &self,
         [base, head]: [&dyn Files; 2],
         changed: &BTreeSet<String>,
         scope: Scope,
-        total: usize,
+        total: Option<usize>,
     ) -> Result<Review> {
         environment::on_this_machine(|machine| {
-            let progress = &|step: &str| (machine.progress)(&format!("[{}/{total}] {step}", self.done.len() + 1));
+            let progress = &|step: &str| {
+                if let Some(total) = total {
+                    (machine.progress)(&format!("[{}/{total}] {step}", self.done.len() + 1));
+                }
+            };
             let plain = Request::of_paths(base, changed, Machine { progress, ..machine });
             Ok(review::run(&Request { head, scope, is_of_the_past: true, assumed: &self.assumed, ..plain })?)
         })

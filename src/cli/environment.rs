@@ -57,7 +57,8 @@ fn cache_directory(name: &str) -> Option<PathBuf> {
 
 fn cache() -> Result<Option<Cache>> {
     let most_bytes = cache_bytes()?;
-    Ok(cache_directory("history-cache").map(|directory| Cache { directory, most_bytes }))
+    let directories = cache_directory("history-cache").zip(cache_directory("engine"));
+    Ok(directories.map(|(directory, engine_directory)| Cache { directory, most_bytes, engine_directory }))
 }
 
 pub fn model(endpoint: Endpoint) -> Result<Model> {

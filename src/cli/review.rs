@@ -101,7 +101,7 @@ pub fn show(review: &Review, format: Format, root: &Path) -> Result<()> {
         Format::Markdown => print(&report::comment::render(review, None)),
         Format::Json => print_json(review),
         Format::Sarif => print_json(&report::sarif::render(review)),
-        Format::Html => print(&report::page::render(review)),
+        Format::Html => print(&report::page::render(review, None)),
         Format::Github => {
             print(&report::marks::for_github(review, &prefix()))?;
             add_to_job_summary(review)

@@ -108,9 +108,36 @@ impl Question {
     }
 }
 
-/// Marks users' text in a message. The renderers show what stands between backticks as code.
+/// Marks users' text in a message, as Markdown does: between more backticks than it holds in a row.
 pub fn code(text: impl std::fmt::Display) -> String {
-    format!("`{}`", text.to_string().replace('`', "'"))
+    let text = text.to_string();
+    match longest_run_of_backticks(&text) {
+        0 => format!("`{text}`"),
+        longest => format!("{fence} {text} {fence}", fence = "`".repeat(longest + 1)),
+    }
+}
+
+pub fn longest_run_of_backticks(text: &str) -> usize {
+    text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
+}
+
+/// A message in parts, each with whether `code` has marked it.
+pub fn parts(message: &str) -> Vec<(bool, &str)> {
+    let (mut parts, mut rest) = (Vec::new(), message);
+    while let Some((words, opened)) = rest.split_once('`') {
+        let inside = opened.trim_start_matches('`');
+        let closing = format!(" {}", "`".repeat(1 + opened.len() - inside.len()));
+        let with_backticks = inside.strip_prefix(' ').filter(|_| inside.len() < opened.len());
+        // A message that was cut for its length ends inside the code.
+        let (code, after) = with_backticks
+            .and_then(|inside| inside.split_once(&closing))
+            .or(opened.split_once('`'))
+            .unwrap_or((opened, ""));
+        parts.extend([(false, words), (true, code)]);
+        rest = after;
+    }
+    parts.push((false, rest));
+    parts
 }
 
 /// The first few items as code, and how many more there are.
@@ -171,5 +198,18 @@ impl Ledger {
     /// The rows that a finding may rest on. Guesses are never among them.
     pub fn given(&self, kind: Kind) -> impl Iterator<Item = &Row> {
         self.assumptions.iter().filter(move |row| row.entry.kind == kind && !row.entry.is_guessed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{code, parts};
+
+    #[test]
+    fn marked_text_comes_back_exactly() {
+        for text in ["a", "", "`", "a`b", "`` a ``", " ` ", "a ```"] {
+            let message = format!("At {}, and {}.", code(text), code("z"));
+            assert_eq!(parts(&message), [(false, "At "), (true, text), (false, ", and "), (true, "z"), (false, ".")]);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Finds a repository's databases, and the tool of each, from its files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::regex;
 
@@ -59,9 +59,7 @@ pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
 
 pub fn databases(files: &dyn Files) -> Found {
     let candidates = || files.paths().iter().filter(|path| !is_test_like(path));
-    let directories: BTreeSet<&str> = candidates()
-        .filter_map(|path| tools::ALL.iter().find_map(|tool| (tool.shown_directory)(files, path)))
-        .collect();
+    let directories = shown_directories(files, candidates());
     let mut found = Found::default();
     let mut whole_trees: Vec<&str> = Vec::new();
     let mut declarative: Vec<String> = Vec::new();
@@ -108,6 +106,23 @@ pub fn databases(files: &dyn Files) -> Found {
     }
     queries::add_named_queries(files, candidates(), &mut found);
     found
+}
+
+fn shown_directories<'a>(files: &dyn Files, paths: impl Iterator<Item = &'a String>) -> BTreeSet<&'a str> {
+    // A tool may look at a whole directory to answer, so it is asked once for each.
+    let mut answers = BTreeMap::new();
+    for path in paths {
+        for (number, tool) in tools::ALL.iter().enumerate() {
+            if answers.contains_key(&(number, parent(path))) {
+                break;
+            }
+            if let Some(directory) = (tool.shown_directory)(files, path) {
+                answers.insert((number, parent(path)), directory);
+                break;
+            }
+        }
+    }
+    answers.into_values().collect()
 }
 
 /// A history that does not begin by making anything, such as `data_migrations`, runs on the database of its neighbour.

@@ -48,10 +48,10 @@ pub struct Work {
 
 impl Activity {
     pub fn read(session: &mut Session) -> Answer<Self> {
-        Self::read_within(session, Reach::All)
+        Self::read_within(session, &Reach::All)
     }
 
-    pub fn read_within(session: &mut Session, reach: Reach) -> Answer<Self> {
+    pub fn read_within(session: &mut Session, reach: &Reach) -> Answer<Self> {
         session.json(&format!("{}, pg_catalog.current_schemas(false))", reach.call("activity")))
     }
 

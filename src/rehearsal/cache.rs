@@ -21,6 +21,8 @@ const CHECKSUM_BYTES: usize = 32;
 pub struct Cache {
     pub directory: PathBuf,
     pub most_bytes: u64,
+    /// For the embedded engine's own files. They hold nothing of a repository's, so all caches may share it.
+    pub engine_directory: PathBuf,
 }
 
 /// Of the first bytes of a file, after which it is left open for reading or writing.
@@ -39,6 +41,11 @@ fn is_intact(mut file: &File) -> io::Result<bool> {
 }
 
 impl Cache {
+    pub(super) fn runtime(&self) -> Option<PathBuf> {
+        let directory = std::path::absolute(&self.engine_directory).ok().filter(|_| self.most_bytes > 0)?;
+        Some(directory.join(env!("CARGO_PKG_VERSION")))
+    }
+
     /// Another build of this program or of the server may replay differently, so neither reads the other's copies.
     pub(super) fn path(&self, kind: &EngineKind, key: &str) -> Option<PathBuf> {
         if self.most_bytes == 0 {

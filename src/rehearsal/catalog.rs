@@ -6,7 +6,7 @@ use std::sync::Arc;
 use regex::{Captures, regex};
 
 use super::session::{Answer, Session, SessionError};
-use crate::card::{Card, Id, Objects};
+use crate::card::{Card, Id, Objects, name};
 use crate::observation::{Transition, changes};
 use crate::sql::{Statement, StatementKind, quote_literal};
 
@@ -34,28 +34,57 @@ pub struct Catalog {
 }
 
 /// How much to read again after a statement, so that its cost does not grow with the schema.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Reach {
     All,
-    /// What the open transaction has locked.
-    Locked,
+    /// What the open transaction has locked, but for these objects.
+    Locked {
+        except: Vec<Id>,
+    },
 }
 
 impl Reach {
-    /// A `GRANT` locks nothing, and a block of code can give its locks back.
-    pub fn of(statement: &Statement) -> Self {
+    /// `base` is the schema before the pull request, and `card` the one that the statement meets.
+    pub fn of(statement: &Statement, base: &Card, card: &Card) -> Self {
         use StatementKind::{Alter, Comment, Create, Delete, Drop, Insert, Update};
-        let keeps_its_locks = matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete);
-        if keeps_its_locks { Self::Locked } else { Self::All }
+        // A `GRANT` locks nothing, and a block of code can give its locks back.
+        if !matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete) {
+            return Self::All;
+        }
+        let mut except = Vec::new();
+        // A transaction keeps its lock on all that it has made, and these touch nothing that they do not name.
+        let only_makes =
+            ["create table", "create index", "create unique index"].iter().any(|it| statement.starts_with(it));
+        if only_makes && !runs_a_query(statement) {
+            let names: HashSet<&str> = statement.tokens.iter().filter_map(|token| token.identifier()).collect();
+            let is_aside = |table: &str| !names.contains(name::last_part(table).as_str());
+            let tables = card.tables.iter().filter(|(name, table)| {
+                table.partition_of.is_none() && !base.tables.contains_key(*name) && is_aside(name)
+            });
+            except.extend(tables.map(|(_, table)| table.id));
+            except.extend(card.sequences.values().map(|sequence| sequence.id));
+        }
+        Self::Locked { except }
     }
 
     /// The start of a call to one of our paired functions.
-    pub fn call(self, function: &str) -> String {
+    pub fn call(&self, function: &str) -> String {
         match self {
             Self::All => format!("SELECT __sqlvouch.{function}_of_all('{{}}'"),
-            Self::Locked => format!("SELECT __sqlvouch.{function}_of(__sqlvouch.locked()::pg_catalog.oid[]"),
+            Self::Locked { except } => {
+                format!("SELECT __sqlvouch.{function}_of(__sqlvouch.locked({})::pg_catalog.oid[]", id_list(except))
+            }
         }
     }
+}
+
+/// `CREATE TABLE ... AS` runs one, and `GENERATED ... AS` does not.
+fn runs_a_query(statement: &Statement) -> bool {
+    statement.tokens.iter().skip(2).any(|token| token.is_one_of(&["select", "execute", "table", "values"]))
+}
+
+fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
+    format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
 }
 
 /// As functions, our queries keep their plans and their settings whatever a draft does to the session.
@@ -65,7 +94,7 @@ pub fn set_up() -> String {
     let with_indexes = "= ANY ($1 || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY ($1)))";
     let queries = [
         ("card(oid[], text, boolean)", CARD_QUERY),
-        ("locked()", include_str!("queries/locked.sql")),
+        ("locked(oid[])", include_str!("queries/locked.sql")),
         ("fingerprints_of_all(oid[])", &fingerprints.replace("IN_SCOPE", ">= 16384")),
         ("fingerprints_of(oid[])", &fingerprints.replace("IN_SCOPE", "= ANY ($1)")),
         ("activity_of_all(oid[], name[])", &activity.replace("WITH_INDEXES", ">= 16384")),
@@ -104,22 +133,21 @@ impl Catalog {
     }
 
     fn objects(&self, session: &mut Session, ids: Option<&HashSet<Id>>, all_privileges: bool) -> Answer<Card> {
-        let list = |ids: &HashSet<Id>| {
-            format!("'{{{}}}'", ids.iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
-        };
         let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
-        let json = session
-            .text(&format!("SELECT __sqlvouch.card({}, {role}, {all_privileges})", ids.map_or("NULL".into(), list)))?;
+        let json = session.text(&format!(
+            "SELECT __sqlvouch.card({}, {role}, {all_privileges})",
+            ids.map_or("NULL".into(), id_list)
+        ))?;
         parse_card(&json).map_err(|error| SessionError::Lost(format!("the engine's catalog cannot be read: {error}")))
     }
 
     pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
-        self.refresh_within(session, Reach::All)
+        self.refresh_within(session, &Reach::All)
     }
 
-    pub fn refresh_within(&mut self, session: &mut Session, reach: Reach) -> Answer<()> {
+    pub fn refresh_within(&mut self, session: &mut Session, reach: &Reach) -> Answer<()> {
         let mut fingerprints: HashMap<Id, Option<i64>> = session.json(&format!("{})", reach.call("fingerprints")))?;
-        if reach == Reach::All {
+        if *reach == Reach::All {
             // What the server no longer lists has been dropped.
             for id in self.fingerprints.keys() {
                 fingerprints.entry(*id).or_default();

@@ -38,7 +38,7 @@ impl Sandbox {
             Err(SessionError::Refused(error)) if error.may_depend_on_rows() => Some(*error),
             Err(error) => return Ok(self.refused(statement, &error, Ending::Discarded)),
         };
-        let observation = self.record(statement, BTreeMap::new(), Reach::All, Ending::Discarded)?;
+        let observation = self.record(statement, BTreeMap::new(), &Reach::All, Ending::Discarded)?;
         let inner = inner_statements(statement, None, &self.catalog.card, &self.search_path);
         let tables: Vec<String> = inner.all.iter().flat_map(|inner| inner.bound.tables()).map(str::to_owned).collect();
         self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &tables)?);
@@ -84,7 +84,7 @@ impl Sandbox {
         let mut observation = Observation {
             notices,
             lock_timeout: after.lock_timeout,
-            ..self.record(statement, work, Reach::All, Ending::Discarded)?
+            ..self.record(statement, work, &Reach::All, Ending::Discarded)?
         };
 
         // The one place where we take a lock level from the manual: it is released before we could look.

@@ -43,7 +43,7 @@ use crate::settings::Settings;
 use crate::sql::quote_literal;
 use catalog::Catalog;
 use contents::Contents;
-use engine::EngineKind;
+use engine::{EngineKind, Origin};
 use session::{Answer, Session, SessionError};
 
 pub use cache::Cache;
@@ -108,12 +108,13 @@ fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) {
 
 /// A copy that does not start is passed over. If the machine is to blame, the fresh start that follows says so.
 fn resume_session(setup: Setup, key: &str) -> Option<Session> {
-    Session::resume(setup.engine, setup.cache?.find(setup.engine, key)?).ok()
+    let cache = setup.cache?;
+    Session::resume(setup.engine, Origin { copy: Some(cache.find(setup.engine, key)?), runtime: cache.runtime() }).ok()
 }
 
 /// Starts an engine, sets it up and ends it.
 pub fn try_engine(kind: &EngineKind) -> Result<()> {
-    Session::start(kind, &catalog::set_up()).map(drop).map_err(Error::machine)
+    Session::start(kind, None, &catalog::set_up()).map(drop).map_err(Error::machine)
 }
 
 impl Sandbox {
@@ -121,7 +122,8 @@ impl Sandbox {
         if let Some(session) = resume_session(setup, BLANK) {
             return Self::on(session, setup);
         }
-        let mut session = Session::start(setup.engine, &catalog::set_up()).map_err(Error::machine)?;
+        let mut session = Session::start(setup.engine, setup.cache.and_then(Cache::runtime), &catalog::set_up())
+            .map_err(Error::machine)?;
         if let Some(cache) = setup.cache {
             keep(&mut session, cache, BLANK, "");
         }

@@ -44,11 +44,12 @@ impl Sandbox {
         self.session.run(statement)?;
         let notices = self.session.take_notices();
         self.session.batch("SET LOCAL statement_timeout = 0")?;
-        let after = Activity::read_within(&mut self.session, Reach::of(statement))?;
+        let reach = Reach::of(statement, &self.base, &self.catalog.card);
+        let after = Activity::read_within(&mut self.session, &reach)?;
         let work = self.work(statement, &before, &after);
         watch.met_invented_rows |= self.meets_invented_rows(&work);
 
-        let mut observation = self.record(statement, work, Reach::of(statement), Ending::RolledBack)?;
+        let mut observation = self.record(statement, work, &reach, Ending::RolledBack)?;
         observation.is_watched = true;
         observation.notices = notices;
         observation.untaken_steps = untaken_steps.unwrap_or_default();
@@ -107,7 +108,7 @@ impl Sandbox {
         &mut self,
         statement: &Statement,
         work: BTreeMap<Id, Work>,
-        reach: Reach,
+        reach: &Reach,
         ended: Ending,
     ) -> Answer<Observation> {
         let builds = work.values().any(|work| work.usage.rewritten || !work.usage.indexes_built.is_empty());

@@ -13,7 +13,7 @@ use tokio_postgres::error::{DbError, ErrorPosition};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
-use super::engine::{ADMINISTRATOR, Engine, EngineKind};
+use super::engine::{ADMINISTRATOR, Engine, EngineKind, Origin};
 use super::{abandon, stand_ins};
 use crate::card::name;
 use crate::error::Error;
@@ -112,9 +112,10 @@ fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<V
 
 impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
-    pub fn start(kind: &EngineKind, set_up: &str) -> Result<Self> {
+    pub fn start(kind: &EngineKind, runtime: Option<PathBuf>, set_up: &str) -> Result<Self> {
         let is_native = *kind != EngineKind::Embedded;
-        let mut session = Self::open(kind, None, if is_native { ADMINISTRATOR } else { "postgres" })?;
+        let mut session =
+            Self::open(kind, Origin { copy: None, runtime }, if is_native { ADMINISTRATOR } else { "postgres" })?;
         if is_native {
             session.batch(include_str!("queries/owner.sql"))?;
         }
@@ -130,13 +131,13 @@ impl Session {
     }
 
     /// On a copy of an engine that `start` has set up.
-    pub fn resume(kind: &EngineKind, copy: PathBuf) -> Result<Self> {
-        Self::open(kind, Some(copy), "postgres")
+    pub fn resume(kind: &EngineKind, origin: Origin) -> Result<Self> {
+        Self::open(kind, origin, "postgres")
     }
 
-    fn open(kind: &EngineKind, copy: Option<PathBuf>, user: &str) -> Result<Self> {
+    fn open(kind: &EngineKind, origin: Origin, user: &str) -> Result<Self> {
         ensure!(!abandon::has_happened(), abandon::REASON);
-        let engine = Engine::start(kind, copy)?;
+        let engine = Engine::start(kind, origin)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let notices = Arc::default();
         let client = connect(&runtime, &engine, user, &notices)?;

@@ -6,7 +6,6 @@ use askama::Template;
 use serde::Serialize;
 
 use super::escape::one_line;
-use super::page::parts;
 use super::{counted, findings, questions};
 use crate::ledger::Severity;
 use crate::review::{Effect, Review, Verdict, what_if};

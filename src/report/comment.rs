@@ -1,14 +1,14 @@
-//! The pull request comment, in its two shapes.
+//! The pull request comment.
 
 use askama::Template;
 
 use super::escape::{cell, fenced};
-use super::{Asked, Subject, counted, findings, gist, headline, questions, shortened, subjects, totals};
-use crate::ledger::{Finding, Row, Severity, Snippet, code, code_list};
+use super::summary::{Summary, in_order_of_ids};
+use super::{Asked, Subject, counted, gist, icon, shortened, totals};
+use crate::ledger::{Finding, Row, Snippet, code, code_list};
 use crate::observation::SqlState;
-use crate::project::config::Mode;
 use crate::project::path::is_sql;
-use crate::review::{Effect, Review, Reviewed, Route, Unreviewed, Verdict};
+use crate::review::{Conclusion, Effect, Review, Reviewed, Route, Verdict};
 
 /// Ours is the comment by the App that starts with this.
 pub const MARKER: &str = "<!-- sqlvouch -->";
@@ -17,45 +17,27 @@ const MOST_BYTES: usize = 56_000;
 const MOST_ITEMS: usize = 128;
 const LONGEST_SNIPPET: usize = 12_000;
 
-/// A review with at most `limit` items in each list.
-struct View<'a> {
-    review: &'a Review,
+/// A summary with at most `limit` items in each list.
+#[derive(Template)]
+#[template(path = "comment.md")]
+struct Comment<'a> {
+    summary: &'a Summary<'a>,
     limit: usize,
-    findings: &'a [(Subject<'a>, &'a Finding)],
-    questions: &'a [Asked<'a>],
-    overridden: Option<&'a str>,
-}
-
-#[derive(Template)]
-#[template(path = "findings.md")]
-struct FindingsComment<'a> {
-    view: &'a View<'a>,
-}
-
-#[derive(Template)]
-#[template(path = "unknowns.md")]
-struct UnknownsComment<'a> {
-    view: &'a View<'a>,
 }
 
 /// `overridden` says who overrode the check, and why.
 pub fn render(review: &Review, overridden: Option<&str>) -> String {
-    let (findings, questions) = (findings(review), questions(review));
-    let mut view = View { review, limit: MOST_ITEMS, findings: &findings, questions: &questions, overridden };
+    let mut comment = Comment { summary: &Summary::of(review, overridden), limit: MOST_ITEMS };
     loop {
-        let text = if review.verdict == Verdict::Held {
-            UnknownsComment { view: &view }.to_string()
-        } else {
-            FindingsComment { view: &view }.to_string()
-        };
-        if text.len() <= MOST_BYTES || view.limit == 0 {
+        let text = comment.to_string();
+        if text.len() <= MOST_BYTES || comment.limit == 0 {
             return text.trim_end().to_owned() + "\n";
         }
-        view.limit = view.limit * 2 / 3;
+        comment.limit = comment.limit * 2 / 3;
     }
 }
 
-impl<'a> View<'a> {
+impl Comment<'_> {
     fn first<'b, T>(&self, items: &'b [T]) -> &'b [T] {
         &items[..items.len().min(self.limit)]
     }
@@ -69,23 +51,14 @@ impl<'a> View<'a> {
         })
     }
 
-    fn headline(&self) -> String {
-        let word: Vec<&str> = self.review.on_the_word_of.iter().take(2).map(String::as_str).collect();
-        let more = if self.review.on_the_word_of.len() > 2 { ", and others" } else { "" };
-        let on_word = if word.is_empty() || self.review.verdict != Verdict::Pass {
-            String::new()
-        } else {
-            format!(", on the word of {}{more}", shortened(&word.join(" and "), 400))
-        };
-        headline(self.review) + &on_word
-    }
-
-    fn is_advisory(&self) -> bool {
-        self.review.mode == Mode::Advisory && self.review.verdict != Verdict::Pass
-    }
-
-    fn has_unread(&self) -> bool {
-        self.review.not_reviewed.iter().any(|file| file.effect != Effect::None)
+    fn mark(&self) -> &'static str {
+        match self.summary.review.verdict {
+            _ if self.summary.overridden.is_some() => "⚪",
+            Verdict::Fail => "❌",
+            Verdict::Held => "⏸️",
+            Verdict::Pass if self.summary.conclusion() == Conclusion::Neutral => "⚪",
+            Verdict::Pass => "✅",
+        }
     }
 
     /// The one mention that is live. It comes from the base branch's configuration.
@@ -100,84 +73,27 @@ impl<'a> View<'a> {
                 || one.verdict == Verdict::Fail
                     && one.run.as_ref().is_some_and(|run| run.sqlstate == Some(SqlState::INSUFFICIENT_PRIVILEGE))
         };
-        if !self.review.statements.iter().any(is_needed) {
+        if !self.summary.review.statements.iter().any(is_needed) {
             return None;
         }
-        self.review.owner.as_deref().filter(is_handle)
-    }
-
-    fn deciding(&self, deciding: bool) -> Vec<&Asked<'a>> {
-        self.questions
-            .iter()
-            .filter(|asked| asked.question.deciding == deciding && !asked.is_about_all_sizes())
-            .collect()
-    }
-
-    fn all_sizes(&self) -> Option<&Asked<'a>> {
-        self.questions.iter().find(|asked| asked.is_about_all_sizes())
-    }
-
-    fn unreviewed(&self) -> &[Unreviewed] {
-        &self.review.not_reviewed
+        self.summary.review.owner.as_deref().filter(is_handle)
     }
 
     fn notes(&self) -> Vec<String> {
-        let word = self.review.on_the_word_of.iter().map(|word| format!("It rests on {word}."));
-        self.review
-            .notes
-            .iter()
-            .cloned()
-            .chain(word)
-            .take(self.limit.max(2))
-            .map(|note| shortened(&note, 1500))
-            .collect()
+        self.summary.notes().iter().take(self.limit.max(2)).map(|note| shortened(note, 1500)).collect()
     }
 
-    /// Rows that a shown finding cites come first, then those of the worst statements.
+    /// With how many there are in all.
     fn rows(&self) -> (Vec<&Row>, usize) {
-        let cited = self.first(self.findings).iter().flat_map(|(subject, finding)| {
-            subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id))
-        });
-        let mut worst_first: Vec<Subject> = subjects(self.review).collect();
-        worst_first.sort_by_key(|subject| subject.verdict);
-        let mut seen = std::collections::HashSet::new();
-        let mut rows: Vec<&Row> = cited
-            .chain(worst_first.into_iter().flat_map(|subject| &subject.ledger.assumptions))
-            .filter(|row| seen.insert(&row.id))
-            .collect();
+        let mut rows = self.summary.rows(self.limit);
         let total = rows.len();
         rows.truncate(self.limit * 3);
-        rows.sort_by_key(|row| (row.id.len(), &row.id));
-        (rows, total)
-    }
-
-    fn statements(&self, keep: fn(&Reviewed) -> bool) -> Vec<&Reviewed> {
-        self.review.statements.iter().filter(|one| keep(one)).collect()
-    }
-
-    fn runs(&self) -> Vec<&Reviewed> {
-        self.statements(|one| one.run.is_some())
-    }
-
-    fn passing(&self) -> Vec<&Reviewed> {
-        self.statements(|one| one.verdict == Verdict::Pass)
-    }
-}
-
-fn icon(severity: &Severity) -> &'static str {
-    match severity {
-        Severity::Blocking => "❌",
-        Severity::Warning => "⚠️",
-        Severity::Note => "ℹ️",
+        (in_order_of_ids(rows), total)
     }
 }
 
 fn place_of(subject: &Subject, finding: &Finding) -> String {
-    code(
-        subject
-            .statement
-            .map_or(subject.path.to_owned(), |_| format!("{}:{}", subject.path, subject.lines(finding.span).0)),
-    )
+    code(subject.place_of(finding))
 }
 
 fn places(asked: &Asked) -> String {

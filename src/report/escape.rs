@@ -4,7 +4,7 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::ledger::code;
+use crate::ledger::{code, longest_run_of_backticks, parts};
 
 /// After `@` or `#`, it keeps GitHub from making a mention or a link.
 const ZERO_WIDTH_SPACE: char = '\u{200B}';
@@ -34,12 +34,12 @@ pub fn lines(text: &str) -> String {
 
 fn inline(text: &str) -> String {
     let mut escaped = String::new();
-    for (index, part) in one_line(text).split('`').enumerate() {
-        if index % 2 == 0 {
+    for (is_code, part) in parts(&one_line(text)) {
+        if !is_code {
             escape_words(part, &mut escaped);
         } else if !part.trim().is_empty() {
             // Two spans that touch would be read as one longer delimiter.
-            escaped += &format!("{}`{part}`", if escaped.ends_with('`') { " " } else { "" });
+            escaped += &format!("{}{}", if escaped.ends_with('`') { " " } else { "" }, code(part));
         }
     }
     escaped
@@ -66,8 +66,7 @@ pub fn cell(text: &str) -> String {
 
 /// A block whose fence is longer than any that the text holds. It must start at the left margin.
 pub fn fenced(language: &str, text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(3.max(longest + 1));
+    let fence = "`".repeat(3.max(longest_run_of_backticks(text) + 1));
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 

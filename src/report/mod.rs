@@ -8,6 +8,7 @@ pub mod marks;
 pub mod page;
 pub mod sarif;
 pub mod suggestion;
+mod summary;
 pub mod text;
 
 use std::collections::HashMap;
@@ -36,6 +37,10 @@ pub struct Asked<'a> {
 impl Subject<'_> {
     pub fn place(&self) -> String {
         self.statement.map_or(self.path.to_owned(), Statement::place)
+    }
+
+    pub fn place_of(&self, finding: &Finding) -> String {
+        self.statement.map_or(self.path.to_owned(), |_| format!("{}:{}", self.path, self.lines(finding.span).0))
     }
 
     /// The first and last line that a finding is about.
@@ -119,6 +124,19 @@ pub fn questions(review: &Review) -> Vec<Asked<'_>> {
     }
     all.sort_by_key(|asked| !asked.question.deciding);
     all
+}
+
+fn icon(severity: &Severity) -> &'static str {
+    match severity {
+        Severity::Blocking => "❌",
+        Severity::Warning => "⚠️",
+        Severity::Note => "ℹ️",
+    }
+}
+
+/// How an answer is given on the command line.
+fn assume_option(fact: &str) -> String {
+    format!("--assume '{}'", fact.replace('\'', r"'\''"))
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Message, Origin, Renderer, Snippet};
 
 use super::escape::one_line;
-use super::{Asked, Subject, findings, gist, headline, questions, totals};
+use super::{Asked, Subject, assume_option, findings, gist, headline, questions, totals};
 use crate::ledger::{Finding, Row, Severity};
 use crate::project::config::Mode;
 use crate::review::{Effect, Review, Verdict};
@@ -65,7 +65,7 @@ fn of_question<'a>(asked: &Asked<'a>) -> Group<'a> {
             .elements(first.ledger.assumptions.iter().map(|row| aside("ledger", row_line(row))));
         group = group.elements(asked.subjects[1..].iter().map(|other| aside("also", one_line(&other.place()))));
     }
-    let command = question.assume.as_ref().map(|fact| format!("--assume '{}'", fact.replace('\'', r"'\''")));
+    let command = question.assume.as_deref().map(assume_option);
     let ways = [("query", question.query.clone()), ("answer", command), ("add", question.line.clone())];
     group.elements(ways.into_iter().filter_map(|(name, text)| Some(aside(name, lines(&text?)))))
 }

@@ -50,7 +50,7 @@ pub struct Score {
     reviewers: BTreeMap<&'static str, Tally>,
     /// The drafts on which the judge's repeats disagree. Null when it was not repeated.
     flips: Option<Vec<String>>,
-    /// Each draft, with what the rules said of it.
+    /// Each draft, with why the rules denied it.
     #[serde(skip)]
     labelled: Vec<(Fixture, Vec<String>)>,
 }
@@ -106,7 +106,7 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
     });
     let messages = |own: &[Reviewed]| -> Vec<String> {
         let findings =
-            own.iter().flat_map(|one| &one.ledger.findings).filter(|finding| finding.severity != Severity::Note);
+            own.iter().flat_map(|one| &one.ledger.findings).filter(|finding| finding.severity == Severity::Blocking);
         let questions = own.iter().flat_map(|one| one.ledger.questions()).filter(|question| question.deciding);
         findings.map(|finding| finding.message.clone()).chain(questions.map(|question| question.text.clone())).collect()
     };

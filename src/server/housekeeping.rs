@@ -10,7 +10,6 @@ use super::Service;
 use super::event::EventKind;
 use crate::github::Delivery;
 use crate::github::ids::InstallationId;
-use crate::rehearsal::Cache;
 
 const INTERVAL: Duration = Duration::from_secs(300);
 /// GitHub keeps deliveries for this long.
@@ -65,8 +64,7 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
 
 async fn tidy(service: &Service) -> Result<()> {
     service.store.expire(service.settings.retention_days).await?;
-    let cache =
-        Cache { directory: service.settings.data_directory.join("cache"), most_bytes: service.settings.cache_bytes };
+    let cache = service.settings.cache_in(service.settings.data_directory.join("cache"));
     // An uninstall reaches one replica, and the others learn of it here.
     for directory in std::fs::read_dir(&cache.directory).into_iter().flatten().flatten() {
         if let Some(installation) =

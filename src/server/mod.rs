@@ -41,7 +41,9 @@ use tokio::sync::{Notify, watch};
 use crate::github::App;
 use crate::github::ids::InstallationId;
 use crate::model::Endpoint;
+use crate::rehearsal::Cache;
 use crate::rehearsal::engine::Engines;
+use crate::report::page;
 use crate::store::{Store, Target, Work};
 use metrics::Metrics;
 
@@ -62,6 +64,12 @@ pub struct Settings {
     pub cache_bytes: u64,
     pub engines: Engines,
     pub endpoint: Option<Endpoint>,
+}
+
+impl Settings {
+    fn cache_in(&self, directory: PathBuf) -> Cache {
+        Cache { directory, most_bytes: self.cache_bytes, engine_directory: self.data_directory.join("engine") }
+    }
 }
 
 struct Service {
@@ -128,7 +136,7 @@ pub async fn serve(settings: Settings) -> Result<()> {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness::show))
         .route("/metrics", get(metrics::show))
-        .route("/reviews/{token}", get(page))
+        .route("/reviews/{token}", get(show_page))
         .with_state(service.clone());
     let stop = async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
@@ -142,12 +150,13 @@ pub async fn serve(settings: Settings) -> Result<()> {
 }
 
 /// The address is the only key to a page, so nothing may pass it on.
-async fn page(State(service): State<Arc<Service>>, Path(token): Path<String>) -> Response {
+async fn show_page(State(service): State<Arc<Service>>, Path(token): Path<String>) -> Response {
+    let policy = format!(
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'; script-src '{}'",
+        page::script_hash()
+    );
     let headers = [
-        (
-            "content-security-policy",
-            "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
-        ),
+        ("content-security-policy", policy.as_str()),
         ("referrer-policy", "no-referrer"),
         ("x-robots-tag", "noindex"),
         ("cache-control", "private, no-store"),
@@ -156,7 +165,8 @@ async fn page(State(service): State<Arc<Service>>, Path(token): Path<String>) ->
         return StatusCode::NOT_FOUND.into_response();
     }
     match service.store.page(&token).await {
-        Ok(Some(page)) => (headers, Html(page)).into_response(),
+        Ok(Some((page, 0))) => (headers, Html(page)).into_response(),
+        Ok(Some((page, _))) => (headers, Html(page::marked_as_outdated(&page))).into_response(),
         Ok(None) => (StatusCode::NOT_FOUND, "There is no such review. It may have expired.\n").into_response(),
         Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }

@@ -11,6 +11,7 @@ use crate::github::{CheckRun, Completion, FileComment};
 use crate::ledger::code;
 use crate::project::config::Mode;
 use crate::report::comment::{self, MARKER};
+use crate::report::page::Served;
 use crate::report::{self, check_run, page, suggestion};
 use crate::review::{Conclusion, Effect, Fix, Review, Unreviewed};
 use crate::store::{self, StoredReview, Subject};
@@ -141,7 +142,8 @@ impl Attempt<'_> {
             page_token: [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|half| half.simple().to_string()).concat(),
         };
         self.hold_lease().await?;
-        self.service.store.add_review(&stored, &page::render(review)).await?;
+        let served = Served { change: self.target.in_words(), commit: head, overridden: overridden.as_deref() };
+        self.service.store.add_review(&stored, &page::render(review, Some(served))).await?;
         self.service.store.note_conclusion(self.target, conclusion).await?;
         let details_url =
             self.service.settings.public_url.as_ref().map(|url| format!("{url}/reviews/{}", stored.page_token));

@@ -19,7 +19,7 @@ use crate::project::config::{self, Config, Mode};
 use crate::project::files::Merged;
 use crate::project::path::{is_sql, is_under};
 use crate::project::{self, Project};
-use crate::rehearsal::{Cache, abandon};
+use crate::rehearsal::abandon;
 use crate::review::{self, Effect, Machine, Request, Review, Scope, Unreviewed};
 use crate::sql::sha256;
 use crate::store::StoredCommand;
@@ -70,7 +70,7 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
         model = Some(Model::new(endpoint.clone(), Some(input.cache.join("model"))).map_err(Error::machine)?);
     }
 
-    let cache = Cache { directory: input.cache.join("histories"), most_bytes: settings.cache_bytes };
+    let cache = settings.cache_in(input.cache.join("histories"));
     let machine = Machine { engines: &settings.engines, cache: Some(&cache), progress: &|_| {} };
     let request = Request {
         head: &Merged::new(base, head, changed).since(fork),

@@ -143,10 +143,12 @@ impl Store {
         outdate(&mut *self.pool.acquire().await?, target).await
     }
 
-    pub async fn page(&self, token: &str) -> Result<Option<String>> {
-        Ok(sqlx::query_scalar("SELECT page FROM reviews WHERE page_token = $1")
-            .bind(token)
-            .fetch_optional(&self.pool)
-            .await?)
+    /// With how many later reviews of the same change there are.
+    pub async fn page(&self, token: &str) -> Result<Option<(String, i64)>> {
+        let query = sqlx::query_as(
+            "SELECT page, (SELECT count(*) FROM reviews later WHERE later.job = own.job AND later.created_at > own.created_at) \
+             FROM reviews own WHERE page_token = $1",
+        );
+        Ok(query.bind(token).fetch_optional(&self.pool).await?)
     }
 }

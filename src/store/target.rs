@@ -59,6 +59,14 @@ impl Target {
         if let Subject::MergeGroup(group, _) = &self.subject { Some(group) } else { None }
     }
 
+    pub fn in_words(&self) -> String {
+        match &self.subject {
+            Subject::PullRequest(number) => format!("{}, pull request {number}", self.repository),
+            Subject::MergeGroup(..) => format!("{}, merge queue", self.repository),
+            Subject::Base(branch) => format!("{}, branch {branch}", self.repository),
+        }
+    }
+
     pub fn key(&self) -> String {
         let (installation, repository) = (self.installation, self.repository_id);
         match &self.subject {

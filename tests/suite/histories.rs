@@ -208,7 +208,8 @@ impl History {
             let context =
                 format!("seed {}, pull request {}, after {:?}: {checks:#?}", self.seed, pull.number, self.steps);
             assert!(checks.iter().all(|check| check["status"] == "completed"), "{context}");
-            let own = checks.iter().rfind(|check| text(&check["external_id"]) == pull.number.to_string()).expect(&context);
+            let own =
+                checks.iter().rfind(|check| text(&check["external_id"]) == pull.number.to_string()).expect(&context);
             let twins = self.open.iter().filter(|other| other.number != pull.number && other.head() == pull.head());
             let of_twins: Vec<Vec<&str>> = twins.map(|twin| self.allowed(twin)).collect();
             let mut allowed = self.allowed(pull);

@@ -1,6 +1,8 @@
 //! Flyway has versioned files, `V1.2__name.sql`, and then repeatable ones, `R__name.sql`. A new database starts from the
 //! last baseline, `B5__name.sql`. What it leaves out of a transaction follows `PostgreSQLParser.java` of flyway/flyway.
 
+use std::collections::HashMap;
+
 use regex::{Regex, regex};
 
 use super::layout::by_rank;
@@ -59,14 +61,16 @@ fn shown_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str> {
     Some(root.filter(|root| !names_a_product(root)).unwrap_or(parent(path)))
 }
 
-fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
+fn list<'a>(files: &'a dyn Files, directory: &str) -> Vec<MigrationFile> {
     let mut paths: Vec<&String> = files.under(directory).filter(|path| is_sql(path) || is_code(path)).collect();
     // Java migrations are in the same module, on the class path.
     if let Some((module, _)) = directory.split_once("src/main/resources") {
         let sources = files.under(&format!("{module}src/main"));
         paths.extend(sources.filter(|path| is_code(path) && !path.starts_with(directory)));
     }
-    let mut migrations = by_rank(paths.iter().filter_map(|path| migration(files, directory, path)).collect());
+    let undo_of = |path: &'a String| Some((file_name(path).strip_prefix('U')?.split_once("__")?.0, path));
+    let undos: HashMap<&str, &String> = files.under(directory).filter_map(undo_of).collect();
+    let mut migrations = by_rank(paths.iter().filter_map(|path| migration(files, &undos, path)).collect());
     migrations.sort_by_key(|file| (file.is_repeatable, file.rank.clone(), file.is_snapshot));
     // A callback runs with every migration, so an edit of it is new SQL, as that of a repeatable one is.
     let callbacks = |event: &str| {
@@ -76,14 +80,14 @@ fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
     [callbacks("beforeMigrate"), migrations, callbacks("afterMigrate")].concat()
 }
 
-fn migration(files: &dyn Files, directory: &str, path: &str) -> Option<MigrationFile> {
+/// `undos` has the path of each undo migration, by its version.
+fn migration(files: &dyn Files, undos: &HashMap<&str, &String>, path: &str) -> Option<MigrationFile> {
     let version = name_pattern().captures(file_name(path))?.get(1).map(|version| version.as_str());
     let mut migration = MigrationFile::new(path, version.unwrap_or(file_name(path)));
     migration.sidecar = Some(settings_beside(path)).filter(|sidecar| files.has(sidecar));
     let Some(version) = version else { return Some(MigrationFile { is_repeatable: true, ..migration }) };
     migration.is_snapshot = file_name(path).starts_with('B');
-    let undo = format!("U{version}__");
-    migration.down = files.under(directory).find(|path| file_name(path).starts_with(&undo)).cloned();
+    migration.down = undos.get(version).map(|path| (*path).clone());
     // `V1.0` and `V1` are the same version.
     while migration.rank.len() > 1 && migration.rank.last() == Some(&0) {
         migration.rank.pop();

@@ -65,7 +65,12 @@ impl Sandbox {
         Ok(examples)
     }
 
-    fn search_counterexample(&mut self, statement: &Statement, bound: &Bound, repeaters: Vec<SourceId>) -> Answer<Option<Counterexample>> {
+    fn search_counterexample(
+        &mut self,
+        statement: &Statement,
+        bound: &Bound,
+        repeaters: Vec<SourceId>,
+    ) -> Answer<Option<Counterexample>> {
         let card = self.card();
         self.reconnect_if_needed()?;
         self.analyse(statement)?;

@@ -181,8 +181,11 @@ impl<'a> Sketch<'a> {
 
     fn follow_constraints(&mut self, position: usize) -> Option<()> {
         let table = self.places[position].table;
-        let checks: Vec<Term> =
-            table.constraints.values().filter_map(|constraint| bind_condition(constraint.check_expression()?)).collect();
+        let checks: Vec<Term> = table
+            .constraints
+            .values()
+            .filter_map(|constraint| bind_condition(constraint.check_expression()?))
+            .collect();
         for part in checks.iter().flat_map(Term::parts_of_and) {
             if let Term::Not(inner) = part
                 && let Term::IsNull(tested) = &**inner
@@ -231,7 +234,7 @@ impl<'a> Sketch<'a> {
 
     pub fn most_guesses(&self) -> usize {
         let counts = self.ties.iter().flat_map(|tie| [&tie.needed, &tie.optional]).map(Vec::len);
-        counts.max().unwrap_or(0) + 1
+        counts.max().unwrap_or(0).max(1) + 1
     }
 
     /// Parents come first.
@@ -266,6 +269,8 @@ impl<'a> Sketch<'a> {
             && tie.cells.iter().all(|(position, _)| self.places[*position].may_repeat)
             && tie.cells.iter().any(is_in_a_key);
         let turn = if draw.repeat > 0 && is_new_in_a_repeat { 1 + draw.repeat } else { draw.family };
+        // An average within a group needs both families in one group, and a ranking of groups needs them apart.
+        let turn = if tie.is_grouped_by && draw.guess == 1 { 0 } else { turn };
         let wish = match tie.needed.len() {
             0 => tie.optional.get(draw.guess + turn),
             count => tie.needed.get((draw.guess + turn) % count),

@@ -9,7 +9,11 @@ use crate::sql::bind::{ColumnRef, Literal, Term};
 pub enum Wish {
     Null,
     /// A constant, the first step away from it that suits, and the direction of further steps that do.
-    Near { constant: String, first: i64, onwards: i64 },
+    Near {
+        constant: String,
+        first: i64,
+        onwards: i64,
+    },
 }
 
 impl Wish {

@@ -1,6 +1,6 @@
 //! PostgreSQL 18 compiled to WebAssembly. Everything that knows the `oliphaunt` crates is in this file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oliphaunt_pgwire_server::{OliphauntServer, ServerListen};
@@ -18,9 +18,10 @@ const BUNDLED: &str = "bloom btree_gin btree_gist citext cube earthdistance fuzz
 /// The template databases are dropped at the start, and this engine would leave their files behind.
 const TEMPLATES: [&str; 2] = ["base/1", "base/4"];
 
-pub fn serve(directory: &Path) -> Result<()> {
+/// It may read what is under `readable`.
+pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
     confine::die_with_parent(Signal::KILL)?;
-    confine::confine(directory, &[], &[])?;
+    confine::confine(directory, readable, &[])?;
     let _ = tempfile::env::override_temp_dir(directory);
     let data = directory.join(super::DATA);
     if !data.exists() {

@@ -7,6 +7,7 @@ mod confine;
 #[cfg(feature = "embedded")]
 mod embedded;
 mod native;
+mod runtime;
 mod supervisor;
 
 use std::io::{BufRead, BufReader, Write};
@@ -57,10 +58,19 @@ pub struct Engine {
     pub directory: PathBuf,
 }
 
+/// What an engine can start from, in place of making it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Origin {
+    /// A cached copy of a data directory.
+    pub copy: Option<PathBuf>,
+    /// Where the embedded engine's own files are kept, or are to be.
+    pub runtime: Option<PathBuf>,
+}
+
 #[derive(Serialize, Deserialize)]
 enum Part {
-    Supervisor { kind: EngineKind, under: PathBuf, copy: Option<PathBuf> },
-    Server { kind: EngineKind, directory: PathBuf },
+    Supervisor { kind: EngineKind, under: PathBuf, origin: Origin },
+    Server { kind: EngineKind, directory: PathBuf, runtime: Option<PathBuf> },
 }
 
 impl EngineKind {
@@ -123,9 +133,8 @@ impl Part {
 }
 
 impl Engine {
-    /// From a cached copy of a data directory, or else from nothing.
-    pub fn start(kind: &EngineKind, copy: Option<PathBuf>) -> Result<Self> {
-        let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())?, copy };
+    pub fn start(kind: &EngineKind, origin: Origin) -> Result<Self> {
+        let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())?, origin };
         let mut supervisor = part
             .command()?
             .stdin(Stdio::piped())
@@ -176,10 +185,12 @@ impl Drop for Engine {
 /// The entry point of the processes that `Engine::start` begins.
 pub fn run_child(argument: &str) -> Result<()> {
     match serde_json::from_str(argument)? {
-        Part::Supervisor { kind, under, copy } => supervisor::run(&kind, &under, copy.as_deref()),
-        Part::Server { kind: EngineKind::Native { bin, major }, directory } => native::serve(&bin, major, &directory),
+        Part::Supervisor { kind, under, origin } => supervisor::run(&kind, &under, &origin),
+        Part::Server { kind: EngineKind::Native { bin, major }, directory, .. } => {
+            native::serve(&bin, major, &directory)
+        }
         #[cfg(feature = "embedded")]
-        Part::Server { directory, .. } => embedded::serve(&directory),
+        Part::Server { directory, runtime, .. } => embedded::serve(&directory, runtime.as_slice()),
         #[cfg(not(feature = "embedded"))]
         Part::Server { .. } => bail!("this build has no embedded engine"),
     }

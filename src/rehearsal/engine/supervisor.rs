@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{EngineKind, Part, native};
+use super::{EngineKind, Origin, Part, native, runtime};
 
 const START_DEADLINE: Duration = Duration::from_secs(120);
 /// A connection breaks a moment before its process is seen to have ended.
@@ -56,7 +56,7 @@ impl Drop for Server {
     }
 }
 
-pub fn run(kind: &EngineKind, under: &Path, copy: Option<&Path>) -> Result<()> {
+pub fn run(kind: &EngineKind, under: &Path, origin: &Origin) -> Result<()> {
     // When our input ends, this carries whether the parent wrote to it, which asks how the server ended.
     let (sender, parent_gone) = mpsc::channel::<bool>();
     std::thread::spawn(move || sender.send(io::copy(&mut io::stdin(), &mut io::sink()).is_ok_and(|bytes| bytes > 0)));
@@ -64,7 +64,7 @@ pub fn run(kind: &EngineKind, under: &Path, copy: Option<&Path>) -> Result<()> {
     builder.prefix("sqlvouch-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let mut started = builder.tempdir_in(under).context("cannot make its directory").and_then(|directory| {
         // Listed first, so that the server ends before its directory is removed.
-        Ok((start(kind, directory.path(), copy, &parent_gone)?, directory))
+        Ok((start(kind, directory.path(), origin, &parent_gone)?, directory))
     });
     let answer = started.as_ref().map(|(_, directory)| directory.path()).map_err(|error| format!("{error:#}"));
     writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
@@ -76,8 +76,8 @@ pub fn run(kind: &EngineKind, under: &Path, copy: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: &Receiver<bool>) -> Result<Server> {
-    if let Some(copy) = copy {
+fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Receiver<bool>) -> Result<Server> {
+    if let Some(copy) = &origin.copy {
         let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
         archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
         archive.set_preserve_mtime(false);
@@ -86,8 +86,15 @@ fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: 
     if let EngineKind::Native { bin, .. } = kind {
         native::initialise(bin, directory)?;
     }
+    let place_for_runtime = origin.runtime.as_deref().filter(|_| *kind == EngineKind::Embedded);
+    let lent = place_for_runtime.filter(|kept| kept.is_dir());
+    if let Some(kept) = lent {
+        runtime::lend(kept, directory).with_context(|| format!("cannot read {}", kept.display()))?;
+    }
     let log = directory.join(LOG);
-    let mut command = Part::Server { kind: kind.clone(), directory: directory.to_owned() }.command()?;
+    let mut command =
+        Part::Server { kind: kind.clone(), directory: directory.to_owned(), runtime: lent.map(Path::to_owned) }
+            .command()?;
     command
         .env("HOME", directory)
         .current_dir(directory)
@@ -105,6 +112,10 @@ fn start(kind: &EngineKind, directory: &Path, copy: Option<&Path>, parent_gone: 
         }
         ensure!(parent_gone.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout), "nobody is waiting for it");
         ensure!(began.elapsed() < START_DEADLINE, "it was not ready after {START_DEADLINE:?}");
+    }
+    if let Some(kept) = place_for_runtime.filter(|_| lent.is_none() && origin.copy.is_none()) {
+        // If another engine was quicker, or there is no room, later ones only take longer to start.
+        let _ = runtime::keep(directory, kept);
     }
     Ok(server)
 }

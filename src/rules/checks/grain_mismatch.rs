@@ -35,7 +35,9 @@ fn aggregates(context: &Context) {
             let is_multiplied = multiplied.is_some_and(|pair| read.iter().all(|column| pair.contains(&column.source)));
             // A filter on each side may leave one row of each, though no key says so.
             let is_picked = |source: &SourceId| {
-                block.conditions().any(|condition| query.matches_by_value(condition, &|column| column.source == *source))
+                block
+                    .conditions()
+                    .any(|condition| query.matches_by_value(condition, &|column| column.source == *source))
             };
             let may_be_single = read.is_empty() && multiplied.is_some_and(|pair| pair.iter().all(is_picked));
             let may_be_meant = call.name == "count" && !is_multiplied;

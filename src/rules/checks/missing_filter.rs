@@ -46,7 +46,8 @@ fn unjoined_tables(context: &Context) {
                 code_list(apart.iter().map(|source| query.table_of(*source).unwrap_or(&query.sources[*source].alias)));
             let message =
                 format!("No condition joins {names}, so every row of one is paired with every row of the other.");
-            let severity = if compares_picked_rows(query, block, &apart) { Severity::Warning } else { Severity::Blocking };
+            let severity =
+                if compares_picked_rows(query, block, &apart) { Severity::Warning } else { Severity::Blocking };
             context.report(Claim::new(severity, THE_STATEMENT, message));
         }
     });

@@ -97,7 +97,9 @@ fn last_clause(tokens: &[Token]) -> Option<&str> {
     let mut depth = 0;
     for token in tokens.iter().rev() {
         depth += i32::from(token.is(")")) - i32::from(token.is("("));
-        if depth == 0 && token.is_one_of(&["select", "from", "where", "values", "set", "group", "order", "limit", "returning"]) {
+        if depth == 0
+            && token.is_one_of(&["select", "from", "where", "values", "set", "group", "order", "limit", "returning"])
+        {
             return Some(&token.value);
         }
     }

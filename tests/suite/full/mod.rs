@@ -13,9 +13,11 @@ mod long;
 mod mcp;
 mod migration_tools;
 mod native;
+mod pages;
 mod plans;
 mod pre_commit;
 mod rows;
+mod setup;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};

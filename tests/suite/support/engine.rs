@@ -29,7 +29,8 @@ pub fn tools() -> PathBuf {
 
 /// Starts it, from a tar file of its directory if one is given, and tells `work` the directory of its socket.
 pub fn with_embedded_at<T>(copy: Option<&Path>, work: impl FnOnce(&str) -> T) -> T {
-    let part = json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir(), "copy": copy } });
+    let part =
+        json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir(), "origin": { "copy": copy } } });
     let mut command = Repo::empty().command(&["__engine", &part.to_string()]);
     let mut engine = command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let answer = BufReader::new(engine.stdout.take().unwrap()).lines().next().unwrap().unwrap();

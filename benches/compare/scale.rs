@@ -1,0 +1,84 @@
+//! The embedded engine beside the native one, `backtest` beside one review, and ten times as much of one kind of thing.
+
+use crate::support::Repo;
+use crate::{NEW, dokploy, new_columns, on, report, review, seconds};
+
+const CHANGE: &str = "m/V99999__new.sql";
+const TABLE: &str = "CREATE TABLE t (id bigint, name text) PARTITION BY LIST (id);";
+
+pub fn engines() {
+    let [embedded, native] =
+        ["embedded", "native"].map(|engine| review(&on(engine, dokploy(&new_columns(1)).0), NEW, true));
+    report("A cached review, embedded against native", embedded, native, "3");
+}
+
+pub fn backtest() {
+    for engine in crate::ENGINES {
+        let repo = on(engine, dokploy(&new_columns(1)).0);
+        let mut count = 0;
+        let mut run = |is_cached: bool| {
+            count += 1;
+            let cache = if is_cached { "backtest".into() } else { format!("backtest{count}") };
+            assert!(repo.command(&["backtest"]).env("SQLVOUCH_DATA_DIR", cache).output().unwrap().status.success());
+        };
+        run(true);
+        for (is_cached, cache) in [(false, "nothing cached"), (true, "cached")] {
+            let work = format!("`backtest` of 20 against one review, {engine}, {cache}");
+            report(&work, seconds(|| run(is_cached)), review(&repo, NEW, is_cached), "5");
+        }
+    }
+}
+
+fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|number| line(number) + "\n").collect()
+}
+
+fn with_history(first: &str) -> Repo {
+    on("native", Repo::empty()).with("m/V1__first.sql", first)
+}
+
+fn new_tables(count: usize) -> (Repo, &'static str) {
+    let table = |number| format!("CREATE TABLE n{number} (id bigserial PRIMARY KEY, name text NOT NULL);");
+    (with_history(TABLE).with(CHANGE, lines(count, table)), CHANGE)
+}
+
+fn flyway_files(count: usize) -> (Repo, &'static str) {
+    let repo = with_history(TABLE);
+    (2..=count)
+        .for_each(|number| repo.write(&format!("m/V{number}__note.sql"), format!("COMMENT ON TABLE t IS '{number}';")));
+    (repo.with(CHANGE, "ALTER TABLE t ADD added integer;"), CHANGE)
+}
+
+fn partitions(count: usize) -> (Repo, &'static str) {
+    let partition = |number| format!("CREATE TABLE p{number} PARTITION OF t FOR VALUES IN ({number});");
+    (
+        with_history(&format!("{TABLE}{}", lines(count, partition))).with(CHANGE, "ALTER TABLE t ADD added integer;"),
+        CHANGE,
+    )
+}
+
+fn inserts(count: usize) -> (Repo, &'static str) {
+    let insert = |number| format!("INSERT INTO t VALUES ({}, 'a');", 100 + number);
+    (with_history("CREATE TABLE t (id bigint PRIMARY KEY, name text);").with(CHANGE, lines(count, insert)), CHANGE)
+}
+
+fn query_files(count: usize) -> (Repo, &'static str) {
+    let repo = with_history(TABLE).with("sqlvouch.toml", "[[database]]\nmigrations = \"m\"\nqueries = \"q\"");
+    (0..count).for_each(|number| repo.write(&format!("q/{number}.sql"), format!("SELECT name, {number} FROM t;")));
+    (repo, "q")
+}
+
+pub fn tenfold() {
+    type Input = fn(usize) -> (Repo, &'static str);
+    let inputs: [(&str, usize, Input); 5] = [
+        ("new tables", 30, new_tables),
+        ("Flyway files", 800, flyway_files),
+        ("partitions", 50, partitions),
+        ("`INSERT` statements", 200, inserts),
+        ("query files", 400, query_files),
+    ];
+    for (what, count, input) in inputs {
+        let [many, few] = [count * 10, count].map(input).map(|(repo, path)| review(&repo, path, true));
+        report(&format!("{} {what} against {count}, cached, native", count * 10), many, few, "12");
+    }
+}
