@@ -11,6 +11,8 @@ mod agents;
 mod capture;
 #[path = "compare/estimates.rs"]
 mod estimates;
+#[path = "compare/peers.rs"]
+mod peers;
 #[path = "compare/scale.rs"]
 mod scale;
 #[path = "compare/stalls.rs"]
@@ -328,7 +330,7 @@ fn webhooks(app: &App) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
-    let groups: [(&str, fn()); 13] = [
+    let groups: [(&str, fn()); 14] = [
         ("history", history),
         ("engines", scale::engines),
         ("backtest", scale::backtest),
@@ -342,6 +344,7 @@ fn main() {
         ("stalls", stalls::run),
         ("capture", capture::run),
         ("agents", agents::run),
+        ("peers", peers::run),
     ];
     groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, group)| group());
 }

@@ -114,10 +114,15 @@ impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
     pub fn start(kind: &EngineKind, runtime: Option<PathBuf>, set_up: &str) -> Result<Self> {
         let is_native = *kind != EngineKind::Embedded;
-        let mut session =
-            Self::open(kind, Origin { copy: None, runtime }, if is_native { ADMINISTRATOR } else { "postgres" })?;
+        let mut session = Self::open(
+            kind,
+            Origin { copy: None, runtime: runtime.clone() },
+            if is_native { ADMINISTRATOR } else { "postgres" },
+        )?;
         if is_native {
             session.batch(include_str!("queries/owner.sql"))?;
+        } else if let Some(place) = runtime {
+            session.engine.keep_runtime(&place);
         }
         session.batch(set_up).context("cannot set the engine up")?;
         // They would be two thirds of each cached copy.

@@ -149,3 +149,14 @@ fn every_link_leads_to_a_file() {
         }
     }
 }
+
+#[test]
+fn the_walk_through_works_in_an_empty_directory() {
+    let steps = blocks(&page("docs/walkthrough.md"), "sh").concat().replace("   # exits 1", " && exit 9; test $? = 1");
+    let identity = "git config --global user.name t; git config --global user.email t@example.com";
+    let home = Repo::empty();
+    let output = home.shell(&format!("set -e; {identity}\n{steps}")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_has(&String::from_utf8_lossy(&output.stdout), &["blocking[blocks-writes]", "nothing has read it since May"]);
+    assert_has(&std::fs::read_to_string(home.path("shop/migrations/0002_email.sql")).unwrap(), &["CONCURRENTLY"]);
+}

@@ -1,4 +1,4 @@
-//! The 132 hazard cases. `full::native` runs all of them on the embedded engine and on other servers.
+//! The 132 hazard cases. `full::long` runs all of them on the embedded engine and on other servers.
 
 use serde_json::Value;
 

@@ -12,7 +12,7 @@ mod supervisor;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
@@ -59,11 +59,11 @@ pub struct Engine {
 }
 
 /// What an engine can start from, in place of making it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Origin {
     /// A cached copy of a data directory.
     pub copy: Option<PathBuf>,
-    /// Where the embedded engine's own files are kept, or are to be.
+    /// Where the embedded engine's own files are kept, if they are.
     pub runtime: Option<PathBuf>,
 }
 
@@ -152,6 +152,13 @@ impl Engine {
             Err(_) => bail!("the {} engine ended before it was ready", kind.name()),
         }
         Ok(engine)
+    }
+
+    /// See `runtime::keep`. If another engine was quicker, or there is no room, later ones only take longer to start.
+    pub fn keep_runtime(&self, place: &Path) {
+        if !place.exists() {
+            let _ = runtime::keep(&self.directory, place);
+        }
     }
 
     pub fn is_out_of_space(&self) -> bool {

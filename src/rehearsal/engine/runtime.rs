@@ -32,7 +32,7 @@ pub fn lend(kept: &Path, home: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Call it when an engine on an empty database is ready, and before anyone has connected.
+/// Call it when an engine on an empty database has taken its first connection, and before any SQL of a repository's.
 pub fn keep(home: &Path, kept: &Path) -> io::Result<()> {
     let (unpacked, parent) = (home.join(UNPACKED), kept.parent().unwrap_or(kept));
     fs::create_dir_all(parent)?;

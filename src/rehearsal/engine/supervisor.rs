@@ -86,8 +86,7 @@ fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Rec
     if let EngineKind::Native { bin, .. } = kind {
         native::initialise(bin, directory)?;
     }
-    let place_for_runtime = origin.runtime.as_deref().filter(|_| *kind == EngineKind::Embedded);
-    let lent = place_for_runtime.filter(|kept| kept.is_dir());
+    let lent = origin.runtime.as_deref().filter(|kept| *kind == EngineKind::Embedded && kept.is_dir());
     if let Some(kept) = lent {
         runtime::lend(kept, directory).with_context(|| format!("cannot read {}", kept.display()))?;
     }
@@ -112,10 +111,6 @@ fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Rec
         }
         ensure!(parent_gone.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout), "nobody is waiting for it");
         ensure!(began.elapsed() < START_DEADLINE, "it was not ready after {START_DEADLINE:?}");
-    }
-    if let Some(kept) = place_for_runtime.filter(|_| lent.is_none() && origin.copy.is_none()) {
-        // If another engine was quicker, or there is no room, later ones only take longer to start.
-        let _ = runtime::keep(directory, kept);
     }
     Ok(server)
 }

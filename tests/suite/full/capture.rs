@@ -116,12 +116,14 @@ fn nothing_is_left_behind_after_ctrl_c() {
     let temporary = crate::support::open_directory();
     let repo = project(INDEX).env("TMPDIR", temporary.path().display());
     let command = "setsid sh -c 'echo $$ >escaped; exec sleep 600' & echo $$ >shell; sleep 600";
-    let mut capture = repo.command(&["capture", "--", "sh", "-c", command]).stderr(Stdio::null()).spawn().unwrap();
+    // Tests that run in a shell's background inherit that this signal is ignored.
+    let mut capture = repo.shell(r#"exec env --default-signal=INT sqlvouch capture -- sh -c "$COMMAND""#);
+    let mut capture = capture.env("COMMAND", command).stderr(Stdio::null()).spawn().unwrap();
     let process = |name| wait_for(name, || std::fs::read_to_string(repo.path(name)).ok()?.trim().parse::<u32>().ok());
     let processes = ["escaped", "shell"].map(process);
     assert_ne!(std::fs::read_dir(&temporary).unwrap().count(), 0);
     kill_process(Pid::from_child(&capture), Signal::INT).unwrap();
-    capture.wait().unwrap();
+    assert_eq!(capture.wait().unwrap().code(), None);
     for process in processes {
         wait_for("the command to end", || std::fs::metadata(format!("/proc/{process}")).err());
     }

@@ -48,7 +48,7 @@ fn our_write_requests_pass_githubs_openapi_description() {
     let description =
         std::fs::read_to_string(tool("node/node_modules/@octokit/openapi/generated/api.github.com.json")).unwrap();
     let mut description: Value = serde_json::from_str(&description).unwrap();
-    let is_ours = regex::Regex::new(r"^/app/(installations|hook/deliveries)|^/repos/\{owner\}/\{repo\}/(check-runs|issues/(comments|\{issue_number\}/comments))").unwrap();
+    let is_ours = regex::Regex::new(r"^/app/(installations|hook/deliveries)|^/repos/\{owner\}/\{repo\}/(check-runs|pulls/\{pull_number\}/comments|issues/(comments|\{issue_number\}/comments))").unwrap();
     description["paths"].as_object_mut().unwrap().retain(|path, _| is_ours.is_match(path));
     // Prism would take minutes over the responses, which are not ours to get right.
     for operation in description["paths"]
@@ -80,7 +80,7 @@ fn our_write_requests_pass_githubs_openapi_description() {
         assert_eq!(replay(method, path, body), (204, String::new()), "{method} {path} {body}");
         kinds.insert(format!("{method} {}", path.replace(char::is_numeric, "")));
     }
-    assert_eq!(kinds.len(), 8, "{kinds:?}");
+    assert_eq!(kinds.len(), 9, "{kinds:?}");
     assert_eq!(replay("PATCH", "/repos/a/b/check-runs/1", &json!({ "conclusion": "fine" })).0, 422);
 }
 

@@ -7,19 +7,8 @@ use serde_json::json;
 use super::postgres::{Postgres, rows};
 use super::tool;
 use crate::cards::{MORE, hash};
-use crate::support::engine::EMBEDDED;
 use crate::support::{Repo, SCHEMA, assert_has, open_directory, wait_for};
-use crate::{confinement, hazards, store};
-
-#[test]
-fn hazards_on_15() {
-    hazards::all_are_right_and_their_fixes_pass(&tool("pg15/bin"));
-}
-
-#[test]
-fn hazards_on_the_embedded_engine() {
-    hazards::all_are_right_and_their_fixes_pass(EMBEDDED);
-}
+use crate::{confinement, store};
 
 #[test]
 fn confinement_on_each_version() {
@@ -32,7 +21,7 @@ fn confinement_on_each_version() {
 fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
     let engines = open_directory();
     let kind = json!({ "Native": { "bin": tool("pg18/bin"), "major": 18 } });
-    let part = json!({ "Supervisor": { "kind": kind, "under": engines.path() } }).to_string();
+    let part = json!({ "Supervisor": { "kind": kind, "under": engines.path(), "origin": {} } }).to_string();
     // As under a shell's `&`. With no input, the supervisor stops the server as soon as it has started it.
     let script = [
         "-c",

@@ -22,7 +22,13 @@ const LEAVE_OUT_OTHER_COLUMNS: &str =
     "SET session_replication_role = replica; UPDATE pg_attribute SET attnotnull = false WHERE attrelid >= 16384;";
 
 #[rustfmt::skip]
-const WITNESSES: [Witness; 9] = [
+const WITNESSES: [Witness; 11] = [
+    Witness { schema: "academic", id: "questions_gen-7", claim: "null-trap", is_true: true,
+        rows: "INSERT INTO publication (pid, title, reference_num) VALUES (1, 'a', 5), (2, 'b', NULL)",
+        correction: ("DESC", "DESC NULLS LAST") },
+    Witness { schema: "academic", id: "questions_gen-8", claim: "null-trap", is_true: true,
+        rows: "INSERT INTO publication (pid, title, citation_num) VALUES (1, 'a', 5), (2, 'b', NULL)",
+        correction: ("DESC", "DESC NULLS LAST") },
     Witness { schema: "academic", id: "questions_gen-10", claim: "missing-filter", is_true: false,
         rows: "INSERT INTO publication (pid) VALUES (1), (2), (3); INSERT INTO author (aid) VALUES (1), (2)",
         correction: ("COUNT(DISTINCT author.aid), 0) AS publication_to_author_ratio FROM publication, author", "(SELECT count(*) FROM author), 0) FROM publication") },

@@ -16,6 +16,16 @@ fn hazards_on_14() {
 }
 
 #[test]
+fn hazards_on_the_embedded_engine() {
+    hazards::all_are_right_and_their_fixes_pass(EMBEDDED);
+}
+
+#[test]
+fn hazards_on_15() {
+    hazards::all_are_right_and_their_fixes_pass(&tool("pg15/bin"));
+}
+
+#[test]
 fn hazards_on_16() {
     hazards::all_are_right_and_their_fixes_pass(&tool("pg16/bin"));
 }
