@@ -240,6 +240,7 @@ mod tests {
         Scenario::queries(
             "SELECT 1 FROM orders, customers; -- => missing-filter
              SELECT 1 FROM orders CROSS JOIN customers;
+             WITH one AS (INSERT INTO imports (ref) VALUES ($1) RETURNING ref) SELECT 1 FROM orders, one;
              SELECT 1 FROM customers a, customers b WHERE a.city = 'a' AND b.city = 'b'; -- => missing-filter:warning
              SELECT 1 FROM customers a, customers b WHERE a.city = 'a'; -- => missing-filter
              SELECT 1 FROM orders, customers c WHERE c.id = $1;",

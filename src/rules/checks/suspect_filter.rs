@@ -190,6 +190,7 @@ mod tests {
              SELECT 1 FROM orders WHERE note IN ('day', 'annual'); -- => suspect-filter:warning
              SELECT count(*) FILTER (WHERE note = 'annual') FROM orders; -- => suspect-filter:warning
              SELECT 1 FROM orders WHERE note = 'year' AND status = 'paid';
+             SELECT 1 FROM orders WHERE status = ANY ('{new, paid}'::order_status[]);
              SELECT 1 FROM customers WHERE handle = 'a';",
         ))
         .check_marks();

@@ -70,6 +70,10 @@ impl<'a> Grain<'a> {
         if matches!(&block.limit, Some(Term::Literal(Literal::Number(rows))) if rows == "1" || rows == "0") {
             return true;
         }
+        // An `INSERT` returns no more rows than it is given.
+        if let (Some(_), [rows]) = (&block.write, &block.arms[..]) {
+            return self.is_one_row(*rows, Vec::new());
+        }
         let given: Vec<&Term> =
             outputs.iter().filter_map(|position| block.outputs.get(*position)).map(|(_, term)| term).collect();
         if !block.arms.is_empty() || block.values_rows.is_some() {

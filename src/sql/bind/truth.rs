@@ -80,9 +80,11 @@ impl Subject<'_> {
         {
             operands.extend([&**low, &**high]);
         }
-        for (_, _, operand) in term.comparisons().into_iter().filter(|(tested, ..)| self.is(tested)) {
+        for (_, operator, operand) in term.comparisons().into_iter().filter(|(tested, ..)| self.is(tested)) {
             match operand.without_casts() {
                 Term::List(items) => operands.extend(items),
+                // `= ANY ('{a, b}')` spells a whole array.
+                _ if operator == "in" => {}
                 _ => operands.push(operand),
             }
         }

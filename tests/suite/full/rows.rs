@@ -24,10 +24,10 @@ const LEAVE_OUT_OTHER_COLUMNS: &str =
 #[rustfmt::skip]
 const WITNESSES: [Witness; 11] = [
     Witness { schema: "academic", id: "questions_gen-7", claim: "null-trap", is_true: true,
-        rows: "INSERT INTO publication (pid, title, reference_num) VALUES (1, 'a', 5), (2, 'b', NULL)",
+        rows: "INSERT INTO publication (pid, title, reference_num) VALUES (1, 'a', 5), (2, 'b', 6), (3, 'c', 7), (4, 'd', NULL)",
         correction: ("DESC", "DESC NULLS LAST") },
     Witness { schema: "academic", id: "questions_gen-8", claim: "null-trap", is_true: true,
-        rows: "INSERT INTO publication (pid, title, citation_num) VALUES (1, 'a', 5), (2, 'b', NULL)",
+        rows: "INSERT INTO publication (pid, title, citation_num) VALUES (1, 'a', 5), (2, 'b', 6), (3, 'c', 7), (4, 'd', NULL)",
         correction: ("DESC", "DESC NULLS LAST") },
     Witness { schema: "academic", id: "questions_gen-10", claim: "missing-filter", is_true: false,
         rows: "INSERT INTO publication (pid) VALUES (1), (2), (3); INSERT INTO author (aid) VALUES (1), (2)",

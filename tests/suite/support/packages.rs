@@ -37,7 +37,8 @@ pub const PREFECT: Package = Package {
     copy: r#"tar -c -C "$SITE" --exclude 'ui*/assets' --exclude __pycache__ prefect | tar -x
         ls prefect/server/database/_migrations/versions/postgresql/2*"#,
     command: r#"PREFECT_API_DATABASE_CONNECTION_URL="postgresql+asyncpg:${DATABASE_URL#*:}" \
-        python -c 'from prefect.server.database.alembic_commands import alembic_upgrade; alembic_upgrade()'"#,
+        python -c 'import anyio.to_thread, prefect.server.database.alembic_commands as it
+anyio.run(anyio.to_thread.run_sync, it.alembic_upgrade)'"#,
 };
 
 pub const OPTUNA: Package = Package {
@@ -48,7 +49,7 @@ pub const OPTUNA: Package = Package {
 const HELPERS: &str = r#"set -e
     SITE=$(python -c 'import site; print(site.getsitepackages()[0])')
     django_settings() {
-      echo "SECRET_KEY = 'k'; INSTALLED_APPS = ['django.contrib.contenttypes', 'django.contrib.auth', $1]" >settings.py
+      echo "SECRET_KEY = 'k'; STATIC_URL = '/s/'; INSTALLED_APPS = ['django.contrib.contenttypes', 'django.contrib.auth', $1]" >settings.py
       echo "DATABASES = {'default': {'ENGINE': 'django.db.backends.postgresql', 'NAME': 'postgres'}}" >>settings.py
     }
     alembic_order() {

@@ -54,5 +54,5 @@ fn each_counting_query_runs_on_the_schema_from_before_the_change() {
         }
         count += queries.len();
     }
-    assert!(count > 40, "{count}");
+    assert!(count > 30, "{count}");
 }

@@ -46,6 +46,8 @@ fn prefect() {
 #[test]
 fn optuna_only_stamps_and_is_held() {
     let (repo, _) = packages::OPTUNA.with_last_ten_as_new();
+    // It keeps two transactions open.
+    let repo = repo.env("SQLVOUCH_POSTGRES_BIN", tool("pg18/bin"));
     assert_has(&capture(&repo, &[], packages::OPTUNA.command).is("held").unreviewed(), &["only stamps", "--before"]);
 }
 
