@@ -175,6 +175,12 @@ impl Project {
         let is_named = |database: &&Database| name.is_none_or(|name| database.name() == name);
         let named: Vec<&Database> = self.databases.iter().filter(is_named).collect();
         let names: Vec<&str> = self.databases.iter().map(Database::name).collect();
+        require!(
+            !named.is_empty(),
+            "there is no database `{}`; choose one of {}",
+            name.unwrap_or_default(),
+            names.join(", ")
+        );
         require!(named.len() == 1, "choose a database with --database: {}", names.join(", "));
         Ok(named[0])
     }

@@ -6,7 +6,7 @@ use super::wishes::{Wish, wishes};
 use crate::card::{Card, Column, Relation};
 use crate::rehearsal::rows::parents_first;
 use crate::rehearsal::values::{Spread, invent};
-use crate::sql::bind::{Block, Bound, ColumnRef, SourceId, Term, bind_condition};
+use crate::sql::bind::{Block, Bound, ColumnRef, SourceId, Term, bind_checks};
 use crate::sql::quote_literal;
 
 /// More would not explain anything.
@@ -181,11 +181,7 @@ impl<'a> Sketch<'a> {
 
     fn follow_constraints(&mut self, position: usize) -> Option<()> {
         let table = self.places[position].table;
-        let checks: Vec<Term> = table
-            .constraints
-            .values()
-            .filter_map(|constraint| bind_condition(constraint.check_expression()?))
-            .collect();
+        let checks: Vec<Term> = bind_checks(self.card, table).into_iter().map(|(.., check)| check).collect();
         for part in checks.iter().flat_map(Term::parts_of_and) {
             if let Term::Not(inner) = part
                 && let Term::IsNull(tested) = &**inner

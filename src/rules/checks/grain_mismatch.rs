@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use crate::ledger::{Kind, Question, RuleId, Severity, code, code_list};
 use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT};
-use crate::sql::bind::measures::{Repeat, measures, repeat_of};
+use crate::sql::bind::measures::{Repeat, may_pick_among_its_own, measures, repeat_of};
 use crate::sql::bind::{Bound, Origin, SourceId, Term, Verb};
 
 pub const RULE: Rule = Rule {
@@ -39,7 +39,8 @@ fn aggregates(context: &Context) {
                     .conditions()
                     .any(|condition| query.matches_by_value(condition, &|column| column.source == *source))
             };
-            let may_be_single = read.is_empty() && multiplied.is_some_and(|pair| pair.iter().all(is_picked));
+            let may_be_single = read.is_empty() && multiplied.is_some_and(|pair| pair.iter().all(is_picked))
+                || by.iter().all(|source| may_pick_among_its_own(&grain, block, *source));
             let may_be_meant = call.name == "count" && !is_multiplied;
             let harm = Harm {
                 severity: if may_be_meant || may_be_single { Severity::Warning } else { Severity::Blocking },
@@ -157,6 +158,8 @@ mod tests {
             "SELECT c.id, count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id GROUP BY c.id;
              SELECT o.id, avg(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id GROUP BY o.id;
              SELECT count(*) FROM refunds r JOIN parcels p USING (order_id) WHERE r.fee = 0 AND p.kind = 'a'; -- => grain-mismatch:warning
+             SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE r.id IN (SELECT max(id) FROM refunds GROUP BY order_id); -- => grain-mismatch:warning
+             SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id LEFT JOIN refunds q ON q.order_id = o.id AND q.id > r.id WHERE q.id IS NULL; -- => grain-mismatch:warning
              SELECT c.city, count(c.id) FROM customers c JOIN orders o ON o.customer_id = c.id GROUP BY 1; -- => grain-mismatch:warning
              SELECT sum(CASE WHEN c.city = 'a' THEN 1 ELSE 0 END) FROM customers c JOIN orders o ON o.customer_id = c.id;
              SELECT count(*) FROM orders o JOIN refunds r ON r.order_id = o.id JOIN parcels p ON p.order_id = o.id; -- => grain-mismatch

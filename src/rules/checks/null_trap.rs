@@ -78,12 +78,19 @@ fn filters_that_undo_an_outer_join(context: &Context) {
 fn nulls_that_sort_first(context: &Context) {
     let Some(query) = context.query() else { return };
     context.each(query.own_blocks().filter(|block| block.limit.is_some()), |block| {
-        let mut columns = block.descending_key.iter().flat_map(rejects_null);
+        // A group for which an outer join found no row adds up to null.
+        let mut columns = block.descending_key.iter().flat_map(|key| match key {
+            Term::Call(call) if ["avg", "max", "min", "sum"].contains(&call.name.as_str()) => {
+                call.arguments.iter().flat_map(rejects_null).filter(|it| block.is_optional(it.source)).collect()
+            }
+            other => rejects_null(other),
+        });
         if let Some(Ok(Nullable { name, object })) =
             columns.find_map(|column| null_in_column(context, query, block, column))
         {
+            let cause = if object.is_none() { " after the outer join" } else { "" };
             let message =
-                format!("{} can be null, and `DESC` puts nulls first, so `LIMIT` keeps those rows.", code(name));
+                format!("{} can be null{cause}, and `DESC` puts nulls first, so `LIMIT` keeps those rows.", code(name));
             context.report(Claim::new(Severity::Warning, object, message).with_advice("Write `DESC NULLS LAST`."));
         }
     });
@@ -117,8 +124,14 @@ fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
         Term::Call(call) if KEEP_NULL.contains(&call.name.as_str()) => {
             call.arguments.iter().flat_map(rejects_null).collect()
         }
-        Term::Operator(operator, left, right) if !operator.starts_with("is ") => {
-            [rejects_null(left), rejects_null(right)].concat()
+        Term::Operator(operator, left, right) if !operator.starts_with("is ") => match &**left {
+            // Rows are compared by their first fields first.
+            Term::List(row) if operator != "<>" => row.first().map(rejects_null).unwrap_or_default(),
+            _ => [rejects_null(left), rejects_null(right)].concat(),
+        },
+        Term::Or(arms) => {
+            let in_all_arms = |column: &&ColumnRef| arms[1..].iter().all(|arm| rejects_null(arm).contains(column));
+            rejects_null(&arms[0]).into_iter().filter(in_all_arms).collect()
         }
         Term::And(terms) => terms.iter().flat_map(rejects_null).collect(),
         Term::Not(inner) => match &**inner {
@@ -184,6 +197,9 @@ mod tests {
              SELECT id FROM orders ORDER BY weight DESC LIMIT 1; -- => null-trap:warning
              SELECT id FROM orders ORDER BY weight DESC NULLS LAST LIMIT 1;
              SELECT id FROM orders WHERE weight > 0 ORDER BY weight DESC LIMIT 1;
+             SELECT id FROM orders WHERE (weight, id) < ($1, $2) ORDER BY weight DESC LIMIT 9;
+             SELECT id FROM orders WHERE weight < $1 OR (weight = $1 AND id < $2) ORDER BY weight DESC LIMIT 9;
+             SELECT c.id, sum(o.total) FROM customers c LEFT JOIN orders o ON o.customer_id = c.id GROUP BY 1 ORDER BY 2 DESC LIMIT 5; -- => null-trap:warning
              SELECT id FROM orders ORDER BY total DESC, weight DESC LIMIT 1;
              SELECT count(CASE WHEN total > 5 THEN 1 ELSE 0 END) FROM orders; -- => null-trap:warning
              SELECT count(total > 5) FROM orders; -- => null-trap:warning

@@ -51,7 +51,8 @@ fn judge_constants(context: &Context, block: &Block, column: &ColumnRef) -> Opti
         return Some(Claim::new(Severity::Blocking, [name], message));
     }
     if filter.iter().any(|condition| is_always_true(subject, condition, &samples)) {
-        let message = format!("The `OR` on {} is true for every value, so it keeps no row out.", code(&name));
+        let message =
+            format!("The `OR` on {} is true for every value, so it keeps out nothing but nulls.", code(&name));
         return Some(Claim::new(Severity::Blocking, [name], message));
     }
 

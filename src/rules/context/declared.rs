@@ -5,7 +5,7 @@ use crate::card::name::{self, QualifiedName};
 use crate::ledger::Kind;
 use crate::sql::bind::lineage::Lineage;
 use crate::sql::bind::truth::Scale;
-use crate::sql::bind::{ColumnRef, Literal, Term, bind_condition};
+use crate::sql::bind::{ColumnRef, Literal, Term, bind_checks, bind_condition};
 
 impl<'a> Context<'a> {
     /// The column's name, and what it is a key of. `None` where the schema declares no key for it.
@@ -35,7 +35,7 @@ impl<'a> Context<'a> {
         self.note(if lineage.is_a_reference() {
             rows::from_card(Kind::ForeignKey, column, format!("refers to {things}"))
         } else {
-            rows::from_card(Kind::UniqueKey, column, "unique, and refers to nothing")
+            rows::from_card(Kind::UniqueKey, column, "a key of its own table, which refers to nothing")
         });
     }
 
@@ -53,24 +53,12 @@ impl<'a> Context<'a> {
         let card = self.input.card();
         let Some((name, column)) = self.traced(column) else { return Vec::new() };
         let (table, quoted) = (name.relation(), name::quote(&column.name));
-        let own_type = card.types.get(&column.data_type);
-        let of_table = card.relation(&table).into_iter().flat_map(|table| &table.constraints);
-        let of_domain = own_type.into_iter().flat_map(|domain| &domain.constraints);
         let mut limits = Vec::new();
-        for ((check, constraint), is_of_domain) in of_table.map(|it| (it, false)).chain(of_domain.map(|it| (it, true)))
-        {
-            if constraint.validated
-                && !constraint.definition.ends_with("NO INHERIT")
-                && let Some(expression) = constraint.check_expression()
-                && let Some(mut limit) = bind_condition(expression)
-            {
-                if is_of_domain {
-                    limit.rename_columns(&column.name);
-                }
-                if limit.columns().any(|own| own.name == column.name) {
-                    self.note(rows::from_card(Kind::Definition, name::member(&table, check), &constraint.definition));
-                    limits.push(limit);
-                }
+        for (check, constraint, limit) in card.relation(&table).into_iter().flat_map(|table| bind_checks(card, table)) {
+            let holds_for_all_rows = constraint.validated && !constraint.definition.ends_with("NO INHERIT");
+            if holds_for_all_rows && limit.columns().any(|own| own.name == column.name) {
+                self.note(rows::from_card(Kind::Definition, name::member(&table, check), &constraint.definition));
+                limits.push(limit);
             }
         }
         let labels = card.types.get(card.base_type(&column.data_type)).and_then(|own| own.labels.as_ref());

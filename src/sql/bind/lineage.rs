@@ -11,7 +11,7 @@ pub type TableColumn = (String, String);
 pub struct Lineage {
     /// The column itself, and each that it refers to, directly or in turn.
     pub columns: BTreeSet<TableColumn>,
-    /// The tables whose rows one of those columns tells apart by itself, and beyond which no foreign key leads.
+    /// The tables whose rows one of those columns tells apart, and beyond which no foreign key leads.
     pub things: BTreeSet<String>,
 }
 
@@ -26,9 +26,9 @@ impl Lineage {
             }
             let parents = referred_to(card, &table, &column);
             if parents.is_empty() {
-                // A part of a longer key, such as a tenant's id, may well be shared with other tables.
-                let keys = card.relation(&table)?.unique_keys();
-                keys.iter().find(|(_, columns)| *columns == [column.as_str()])?;
+                // Any other part of a longer key, such as a tenant's id, may well be shared with other tables.
+                let tells_apart = |key: &[String]| key.contains(&column) && (key.len() == 1 || column == "id");
+                card.relation(&table)?.unique_keys().iter().find(|(_, key)| tells_apart(key))?;
                 lineage.things.insert(table);
             }
             pending.extend(parents);

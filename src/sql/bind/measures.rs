@@ -49,7 +49,24 @@ pub fn repeat_of<'a>(grain: &'a Grain<'a>, block: &'a Block, call: &'a Call) -> 
     by.retain(|source| {
         grain.bound.table_sources(*source).is_some() || spreads_a_column(grain, block, *source, &constant)
     });
+    // The source that is joined to what is read is the one to name first.
+    let joins: Vec<_> = block.conditions().filter_map(|condition| grain.bound.equated_columns(condition)).collect();
+    let is_read = |column: &&ColumnRef| read.iter().any(|own| own.source == column.source);
+    by.sort_by_key(|source| {
+        !joins.iter().any(|pair| pair.iter().any(is_read) && pair.iter().any(|it| it.source == *source))
+    });
     (!by.is_empty()).then_some(Repeat { read, by, multiplied })
+}
+
+/// Whether a source's rows are compared with others of their own table, as in picking the latest one of each parent.
+pub fn may_pick_among_its_own(grain: &Grain, block: &Block, source: SourceId) -> bool {
+    let bound = grain.bound;
+    let is_a_twin = |other: &SourceId| {
+        *other != source && bound.table_of(*other).is_some_and(|it| Some(it) == bound.table_of(source))
+    };
+    let about_it = block.conditions().filter(|condition| bound.reads(condition).iter().any(|it| it.source == source));
+    about_it.flat_map(Term::subqueries).any(|inner| bound.blocks[inner].sources.iter().any(is_a_twin))
+        || block.sources.iter().any(|other| is_a_twin(other) && is_unmatched(bound, grain.card, block, *other))
 }
 
 /// The terms that a value can come from: its own, or the results of its `CASE`.

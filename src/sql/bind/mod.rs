@@ -26,7 +26,7 @@ use std::collections::HashMap;
 use sqlparser::ast;
 
 use super::Statement;
-use crate::card::Card;
+use crate::card::{Card, Constraint, Relation};
 use parse::parse;
 
 pub use shape::{Block, BlockId, Bound, Join, Origin, SetOperator, Source, SourceId, Verb, Write};
@@ -91,6 +91,21 @@ pub fn bind_statement(statement: &Statement, card: &Card, search_path: &[String]
 pub fn bind_condition(expression: &str) -> Option<Term> {
     let mut bound = bind(&format!("SELECT {expression} FROM any_table"), &Card::empty(0), &[]).ok()?;
     Some(bound.blocks.swap_remove(bound.root).outputs.pop()?.1)
+}
+
+/// The checks of a table and of its columns' domains, each with its name and its condition on the table's columns.
+pub fn bind_checks<'a>(card: &'a Card, table: &'a Relation) -> Vec<(&'a String, &'a Constraint, Term)> {
+    let bound =
+        |(name, check): (&'a String, &'a Constraint)| Some((name, check, bind_condition(check.check_expression()?)?));
+    let mut checks: Vec<_> = table.constraints.iter().filter_map(bound).collect();
+    for column in &table.columns {
+        let of_domain = card.types.get(&column.data_type).into_iter().flat_map(|domain| &domain.constraints);
+        for (name, check, mut condition) in of_domain.filter_map(bound) {
+            condition.rename_columns(&column.name);
+            checks.push((name, check, condition));
+        }
+    }
+    checks
 }
 
 fn fold(ident: &ast::Ident) -> String {

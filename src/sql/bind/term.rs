@@ -94,7 +94,7 @@ impl Term {
     }
 
     /// For the check of a domain, which calls the column `VALUE`.
-    pub fn rename_columns(&mut self, name: &str) {
+    pub(super) fn rename_columns(&mut self, name: &str) {
         match self {
             Term::Column(column) => name.clone_into(&mut column.name),
             other => other.children_mut().into_iter().for_each(|child| child.rename_columns(name)),
