@@ -15,7 +15,7 @@ const CHANGE: &str = "migrations/0002_change.sql";
 /// Rules about timeouts, style, and what a migration means for clients or data. The labels say nothing of those.
 const BESIDE_THE_POINT: &str = "require-lock-timeout require-statement-timeout require-timeout-settings prefer-robust-stmts \
     prefer-bigint-over-int prefer-bigint-over-smallint prefer-identity prefer-text-field prefer-timestamp-tz ban-char-field \
-    ban-drop-column ban-drop-table ban-drop-not-null renaming-column renaming-table E3 E9 E11 W12 W13 W14 \
+    ban-drop-column ban-drop-table ban-drop-not-null renaming-column renaming-table E3 E9 E15 W12 W13 W14 \
     DS101 DS102 DS103 BC101 BC102";
 
 /// Changes that lose data or break a running application.

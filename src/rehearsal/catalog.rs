@@ -48,7 +48,8 @@ impl Reach {
     pub fn of(statement: &Statement, base: &Card, card: &Card) -> Self {
         use StatementKind::{Alter, Comment, Create, Delete, Drop, Insert, Update};
         // A `GRANT` locks nothing, and a block of code can give its locks back.
-        if !matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete) {
+        let keeps_its_locks = matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete);
+        if !keeps_its_locks && !is_plain_read(statement, card) {
             return Self::All;
         }
         let mut except = Vec::new();
@@ -76,6 +77,14 @@ impl Reach {
             }
         }
     }
+}
+
+/// Whether a statement is a `SELECT` that makes no table and calls none of the schema's own functions.
+pub fn is_plain_read(statement: &Statement, card: &Card) -> bool {
+    let calls = statement.tokens.windows(2).filter(|pair| pair[1].is("(")).filter_map(|pair| pair[0].identifier());
+    statement.starts_with("select")
+        && !statement.contains("into")
+        && calls.flat_map(|name| card.functions_named(name)).next().is_none()
 }
 
 /// `CREATE TABLE ... AS` runs one, and `GENERATED ... AS` does not.

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::activity::Activity;
+use super::catalog::is_plain_read;
 use super::diagnose::{Detour, Diagnosis};
 use super::observe::Watch;
 use super::refusal::{class_unknown, not_sent};
@@ -119,8 +120,14 @@ impl Sandbox {
             flow = self.force_deferred_constraints(rehearsal)?;
         }
 
-        self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()")?;
-        self.catalog.refresh(&mut self.session)?;
+        let only_read =
+            self.catalog.card == start && rehearsal.transaction.statements.iter().all(|it| is_plain_read(it, &start));
+        if only_read {
+            self.session.batch("ROLLBACK")?;
+        } else {
+            self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()")?;
+            self.catalog.refresh(&mut self.session)?;
+        }
         if self.catalog.card != start {
             let difference = diff::describe(&diff::cards(&start, &self.catalog.card), "before", "after");
             let text = format!(

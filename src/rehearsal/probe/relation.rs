@@ -64,9 +64,15 @@ impl Sandbox {
         self.run_errands(name, of_rows, &migrator, &subject.writes_into_branches_of_triggers(&card), survey)?;
 
         let literal = quote_literal(&subject.sql_name);
-        let has_a_grant = format!(
-            "has_any_column_privilege(role, {literal}, 'SELECT, INSERT, UPDATE') OR has_table_privilege(role, {literal}, 'DELETE')"
+        let mut has_a_grant = format!(
+            "(has_any_column_privilege(role, {literal}, 'SELECT, INSERT, UPDATE') OR has_table_privilege(role, {literal}, 'DELETE'))"
         );
+        // The stand-in speaks for the owner, whom only the embedded engine takes over from the history.
+        if subject.has_row_security_for_everyone() {
+            has_a_grant += &format!(
+                " AND role <> (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = {literal}::regclass)"
+            );
+        }
         let mut senders: Vec<_> = self.roles_where(&survey.roles, &has_a_grant)?.into_iter().map(as_role).collect();
         if platform.is_none() {
             senders.extend(subject.stand_in_for_owner());
@@ -184,11 +190,14 @@ impl Subject<'_> {
         errands
     }
 
+    fn has_row_security_for_everyone(&self) -> bool {
+        self.relation.row_security && self.relation.policies.values().all(|policy| policy.contains(" TO PUBLIC"))
+    }
+
     /// Row security cannot hold the migrator back, so a table on which it is forced gets another owner. That one would
     /// miss a policy that is meant for the real owner.
     fn stand_in_for_owner(&self) -> Option<(Sender, String)> {
-        let is_for_everyone = self.relation.policies.values().all(|policy| policy.contains(" TO PUBLIC"));
-        if !(self.relation.row_security && self.relation.force_row_security && is_for_everyone) {
+        if !(self.has_row_security_for_everyone() && self.relation.force_row_security) {
             return None;
         }
         let schema = name::sql(&name::parts(self.name)[0]);

@@ -10,9 +10,9 @@ const MORE_DATA: &str = include_str!("../../../cases/more-data.jsonl");
 
 fn both_engines_say_the_same(lines: &str, count: usize) {
     let native = cases::all_are_right(lines, count, &tool("pg18/bin"));
-    for (embedded, native) in cases::all_are_right(lines, count, EMBEDDED).iter().zip(&native) {
-        assert_eq!(embedded, native);
-    }
+    let embedded = cases::all_are_right(lines, count, EMBEDDED);
+    let different: Vec<_> = embedded.iter().zip(&native).filter(|(embedded, native)| embedded != native).collect();
+    assert!(different.is_empty(), "{different:#?}");
 }
 
 #[test]

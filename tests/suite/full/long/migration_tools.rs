@@ -211,17 +211,19 @@ fn graphile_migrate() {
 #[test]
 fn drizzle_1() {
     let write = |repo: &Repo, files: Migrations| {
+        // It refuses two snapshots with the same parent.
+        let mut parent = "00000000-0000-0000-0000-000000000000";
         for (name, sql) in files {
             repo.write(&format!("drizzle/{name}/migration.sql"), sql);
-            let snapshot =
-                json!({ "version": "8", "dialect": "postgres", "id": name, "prevIds": [], "ddl": [], "renames": [] });
+            let snapshot = json!({ "type": "base", "version": "10", "footprints": [], "dialect": "postgres", "id": name, "prevIds": [parent], "ddl": [], "renames": [] });
             repo.write(&format!("drizzle/{name}/snapshot.json"), snapshot.to_string());
+            parent = name;
         }
     };
     let apply = |repo: &Repo, url: &str| {
         let settings = json!({ "dialect": "postgresql", "out": "drizzle", "dbCredentials": { "url": url } });
         repo.write("drizzle.config.js", format!("module.exports = {settings};"));
-        run(repo, &node_tool(".bin/drizzle-kit"), &["migrate", "--ignore-conflicts"])
+        run(repo, &node_tool(".bin/drizzle-kit"), &["migrate"])
     };
     let [first, second, third] = ["20200101000000_z", "20200102000000_a", "20200103000000_b"];
     let cases: &[(Migrations, bool)] = &[
