@@ -215,7 +215,10 @@ fn drizzle_1() {
         let mut parent = "00000000-0000-0000-0000-000000000000";
         for (name, sql) in files {
             repo.write(&format!("drizzle/{name}/migration.sql"), sql);
-            let snapshot = json!({ "type": "base", "version": "10", "footprints": [], "dialect": "postgres", "id": name, "prevIds": [parent], "ddl": [], "renames": [] });
+            let (kind, list) = if *name == files[0].0 { ("base", "ddl") } else { ("diff", "deltas") };
+            let snapshot = json!({
+                "type": kind, "version": "10", "dialect": "postgres", "id": name, "prevIds": [parent], "footprints": [], list: [],
+            });
             repo.write(&format!("drizzle/{name}/snapshot.json"), snapshot.to_string());
             parent = name;
         }
