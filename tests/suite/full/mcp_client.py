@@ -13,7 +13,10 @@ from mcp.client.stdio import stdio_client
 async def main():
     entry, steps = json.loads(sys.argv[1]), json.loads(Path(sys.argv[2]).read_text())
     server = StdioServerParameters(**entry, env=dict(os.environ))
-    async with stdio_client(server) as (reader, writer), ClientSession(reader, writer) as session:
+    async with (
+        stdio_client(server) as (reader, writer),
+        ClientSession(reader, writer) as session,
+    ):
         await session.initialize()
         print(json.dumps([tool.name for tool in (await session.list_tools()).tools]))
         for name, arguments in steps:
