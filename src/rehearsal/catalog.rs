@@ -8,6 +8,7 @@ use regex::{Captures, regex};
 use super::session::{Answer, Session, SessionError};
 use crate::card::{Card, Id, Objects, name};
 use crate::observation::{Transition, changes};
+use crate::sql::bind::effects::first_writer;
 use crate::sql::{Statement, StatementKind, quote_literal};
 
 pub const CARD_QUERY: &str = include_str!("queries/card.sql");
@@ -79,12 +80,13 @@ impl Reach {
     }
 }
 
-/// Whether a statement is a `SELECT` that makes no table and calls none of the schema's own functions.
+/// Whether a statement is a `SELECT` that makes no table, and calls no function of the schema's and none with effects.
 pub fn is_plain_read(statement: &Statement, card: &Card) -> bool {
-    let calls = statement.tokens.windows(2).filter(|pair| pair[1].is("(")).filter_map(|pair| pair[0].identifier());
+    let calls = statement.tokens.windows(2).filter(|pair| pair[1].is("(")).map(|pair| &pair[0].value);
     statement.starts_with("select")
         && !statement.contains("into")
-        && calls.flat_map(|name| card.functions_named(name)).next().is_none()
+        && calls.clone().all(|name| card.functions_named(name).next().is_none())
+        && first_writer(calls, card).is_none()
 }
 
 /// `CREATE TABLE ... AS` runs one, and `GENERATED ... AS` does not.
