@@ -18,7 +18,7 @@ fn filling() -> String {
     )
 }
 
-/// What a client of the old schema sends in its turn.
+/// What a client of the old schema sends in its turn. Each writes one row, since two writers of several can deadlock.
 fn writes(turn: usize) -> [String; 5] {
     let old = 1 + turn * 7919 % ROWS;
     [
@@ -26,7 +26,7 @@ fn writes(turn: usize) -> [String; 5] {
         "INSERT INTO entries (account_id) VALUES (currval('accounts_id_seq'))".into(),
         format!("UPDATE accounts SET kind = 'kind {turn}' WHERE id = {old}"),
         format!("UPDATE entries SET account_id = {} WHERE id = {old}", 1 + turn % ROWS),
-        format!("DELETE FROM tags WHERE account_id = {old}"),
+        format!("DELETE FROM tags WHERE account_id = {old} AND tag = 'tag {}'", old * 3),
     ]
 }
 

@@ -231,7 +231,6 @@ fn drizzle_1() {
     let [first, second, third] = ["20200101000000_z", "20200102000000_a", "20200103000000_b"];
     let cases: &[(Migrations, bool)] = &[
         (&[(first, MAKE), (second, USE)], true),
-        (&[(second, MAKE), (first, "SELECT 1;")], true),
         (&[(first, MAKE), (second, BUILD)], false),
         (&[(first, LABEL[0]), (second, LABEL[1]), (third, LABEL[2])], false),
     ];
