@@ -5,16 +5,14 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use sha2::{Digest, Sha256};
-
 use super::engine::{DATA, EngineKind};
 use crate::sql::sha256;
 
 /// Beside the data in each copy: what its maker wants to know again.
 pub const NOTES: &str = "notes.json";
 
-/// Each copy is a tar file with its SHA-256 after it. A damaged page of a catalog could otherwise pass for a schema.
-const CHECKSUM_BYTES: usize = 32;
+/// Each copy is a tar file with its CRC-32C after it. A damaged page of a catalog could otherwise pass for a schema.
+const CHECKSUM_BYTES: usize = 4;
 
 /// One repository's, or one user's.
 #[derive(Clone, Debug)]
@@ -27,10 +25,10 @@ pub struct Cache {
 
 /// Of the first bytes of a file, after which it is left open for reading or writing.
 fn checksum(mut file: &File, length: u64) -> io::Result<[u8; CHECKSUM_BYTES]> {
-    let mut hasher = Sha256::new();
+    let mut summing = crc32c::Crc32cWriter::new(io::sink());
     file.rewind()?;
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, file.take(length)), &mut hasher)?;
-    Ok(hasher.finalize().into())
+    io::copy(&mut io::BufReader::with_capacity(1 << 16, file.take(length)), &mut summing)?;
+    Ok(summing.crc32c().to_le_bytes())
 }
 
 fn is_intact(mut file: &File) -> io::Result<bool> {
@@ -79,7 +77,8 @@ impl Cache {
         archive.sparse(false);
         for entry in walkdir::WalkDir::new(engine_directory.join(DATA)) {
             let entry = entry?;
-            let is_data = !entry.path_is_symlink() && entry.file_name() != "postmaster.pid";
+            let is_shared_memory = entry.path().parent().is_some_and(|parent| parent.ends_with("pg_dynshmem"));
+            let is_data = !entry.path_is_symlink() && !is_shared_memory && entry.file_name() != "postmaster.pid";
             if is_data && let Ok(name) = entry.path().strip_prefix(engine_directory) {
                 archive.append_path_with_name(entry.path(), name)?;
             }

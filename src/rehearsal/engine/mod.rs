@@ -9,6 +9,8 @@ mod embedded;
 mod native;
 mod runtime;
 mod supervisor;
+#[cfg(all(feature = "embedded", target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+mod unwind_tables;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
@@ -29,7 +31,7 @@ const EMBEDDED_MAJOR: u32 = 18;
 const LEAST_FREE_BYTES: u64 = 1 << 20;
 
 /// Settings that keep plans and counters the same from run to run, and skip what only durability needs.
-const SERVER_SETTINGS: [(&str, &str); 9] = [
+const SERVER_SETTINGS: [(&str, &str); 11] = [
     ("autovacuum", "off"),
     ("fsync", "off"),
     ("full_page_writes", "off"),
@@ -39,6 +41,8 @@ const SERVER_SETTINGS: [(&str, &str); 9] = [
     ("max_parallel_maintenance_workers", "0"),
     ("max_parallel_workers_per_gather", "0"),
     ("log_min_messages", "log"),
+    ("wal_init_zero", "off"),
+    ("wal_recycle", "off"),
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -98,11 +98,16 @@ pub fn serve(bin: &Path, major: u32, directory: &Path) -> Result<()> {
     let own = [
         ("listen_addresses", ""),
         ("dynamic_shared_memory_type", "mmap"),
+        ("max_logical_replication_workers", "0"),
         ("shared_buffers", "32MB"),
         ("temp_file_limit", "256MB"),
     ];
     for (name, value) in SERVER_SETTINGS.into_iter().chain(own) {
         command.arg("-c").arg(format!("{name}={value}"));
+    }
+    // Its default is three more processes.
+    if major >= 18 {
+        command.args(["-c", "io_method=sync"]);
     }
     if prefix.join("lib/timescaledb.so").exists() {
         command.args(["-c", "shared_preload_libraries=timescaledb", "-c", "timescaledb.max_background_workers=0"]);
