@@ -150,8 +150,8 @@ impl<'a> Capture<'a> {
         let has_run = |path: &str| first.paths.contains(&Some(path));
         let was_next =
             |path: &&&str| !has_run(path) && self.older_migrations_in(parent(path)).iter().all(|older| has_run(older));
-        let failed = added.iter().find(was_next).filter(|_| first.run.fatal_error.is_some());
-        let Some(path) = failed else { bail!(first.run.failure()) };
+        ensure!(first.run.fatal_error.is_some(), first.run.failure());
+        let Some(path) = added.iter().find(was_next) else { bail!(first.run.failure()) };
         first.paths.pop();
         first.paths.push(Some(path));
         Ok(())
@@ -213,8 +213,8 @@ impl<'a> Capture<'a> {
         let last = second.segments.len() - 1;
         if !second.run.status.success() {
             let mut in_order = first.paths.iter().flatten().filter(|path| added.contains(**path));
-            let failed =
-                in_order.find(|path| !second.paths.contains(&Some(path))).filter(|_| second.run.fatal_error.is_some());
+            ensure!(second.run.fatal_error.is_some(), second.run.failure());
+            let failed = in_order.find(|path| !second.paths.contains(&Some(path)));
             let Some(path) = failed else { bail!(second.run.failure()) };
             second.paths[last] = Some(path);
         } else if last > 0 {
@@ -230,13 +230,12 @@ impl<'a> Capture<'a> {
             let nearest = || {
                 second.paths[position..].iter().flatten().find(is_new).or(second.paths.iter().flatten().rfind(is_new))
             };
-            let Some(path) = own.or_else(|| nearest().filter(|_| segment.has_work())) else { continue };
-            let mut cut_short = second
-                .run
-                .fatal_error
-                .as_ref()
-                .filter(|_| position == last)
-                .map(|error| format!("the command failed with: {}", error.message));
+            let owner = if segment.has_work() { own.or_else(nearest) } else { own };
+            let Some(path) = owner else { continue };
+            let mut cut_short = match &second.run.fatal_error {
+                Some(error) if position == last => Some(format!("the command failed with: {}", error.message)),
+                _ => None,
+            };
             if segment.steps.iter().any(|step| transcript::is_binary_copy(&step.statement)) {
                 cut_short = Some("a COPY in binary form is not recorded".into());
             }

@@ -134,7 +134,9 @@ impl Run {
                 (_, None) => {}
             }
         }
-        if let Some((sent, error)) = failed.filter(|_| !self.status.success()) {
+        if let Some((sent, error)) = failed
+            && !self.status.success()
+        {
             self.transactions.push(sent);
             self.fatal_error = Some(error);
         }

@@ -61,7 +61,7 @@ impl<'a> Speller<'a> {
         }
         let Parameter { oid, is_binary, value } = parameter;
         let mut text = value.as_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        if let Some(bytes) = value.as_ref().filter(|_| *is_binary) {
+        if *is_binary && let Some(bytes) = value {
             // Clients send only bytes without a type. The binary form of an enum that is gone again is its label.
             text = if *oid == 0 {
                 Some(format!("\\x{}", hex::encode(bytes)))

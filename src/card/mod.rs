@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result, require};
 
+pub const INTEGER_TYPES: [&str; 3] = ["smallint", "integer", "bigint"];
 pub const FORMAT: u32 = 1;
 
 /// Objects are shared between the cards before and after a statement, so a copy is cheap.

@@ -91,6 +91,19 @@ pub fn last_part(name: &str) -> String {
     parts(name).pop().unwrap_or_default()
 }
 
+/// The name whose last part is most like one of these words, if any could be a misspelling of it.
+pub fn nearest(words: &[String], names: impl Iterator<Item = String>) -> Option<String> {
+    /// From 0 to 1.
+    const LEAST_SIMILARITY: f64 = 0.6;
+    let similarity = |name: &str| {
+        let own = last_part(name).to_lowercase();
+        let words = words.iter().filter(|word| *word != "public");
+        words.map(|word| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &own)).fold(0.0, f64::max)
+    };
+    let scored = names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= LEAST_SIMILARITY);
+    scored.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
+}
+
 /// Splits a dotted name as the server would: unquoted parts are folded to lower case.
 pub fn parts(name: &str) -> Vec<String> {
     let unquote = |part: &str| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {

@@ -76,7 +76,7 @@ pub fn on_this_machine<T>(work: impl FnOnce(Machine) -> Result<T>) -> Result<T> 
         ticking.call_once(|| spinner.enable_steady_tick(Duration::from_millis(120)));
         spinner.set_message(one_line(step));
     };
-    let result = work(Machine { engines: &engines, cache: cache.as_ref(), progress });
+    let result = work(Machine { engines: &engines, cache: cache.as_ref(), relay: None, progress });
     spinner.finish_and_clear();
     result
 }

@@ -127,7 +127,7 @@ pub fn parts(message: &str) -> Vec<(bool, &str)> {
     while let Some((words, opened)) = rest.split_once('`') {
         let inside = opened.trim_start_matches('`');
         let closing = format!(" {}", "`".repeat(1 + opened.len() - inside.len()));
-        let with_backticks = inside.strip_prefix(' ').filter(|_| inside.len() < opened.len());
+        let with_backticks = if inside.len() < opened.len() { inside.strip_prefix(' ') } else { None };
         // A message that was cut for its length ends inside the code.
         let (code, after) = with_backticks
             .and_then(|inside| inside.split_once(&closing))

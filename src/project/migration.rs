@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use chrono::{NaiveDateTime, TimeDelta};
 use regex::regex;
 
 use super::path::{file_name, is_sql, join, parent};
@@ -59,14 +60,37 @@ pub fn from_last_snapshot(mut history: Vec<MigrationFile>) -> Vec<MigrationFile>
     [history, later].concat()
 }
 
+/// The name of a file or a directory that starts with a version, in its parts.
+pub struct VersionedName<'a> {
+    pub version: String,
+    /// With the mark that sets it off from the version.
+    pub title: &'a str,
+    pub extension: &'a str,
+}
+
+impl<'a> VersionedName<'a> {
+    /// With the version that comes `by` places after the path's own. A number keeps its leading zeros, and a time stays one.
+    pub fn later_than(path: &'a str, by: usize) -> Option<Self> {
+        let parts = regex!(r"^(V?(?:\d+[-.])*)(\d+)([^.]*)(.*)$").captures(file_name(path))?;
+        let (_, [start, digits, title, extension]) = parts.extract();
+        let own = format!("{start}{digits}");
+        let as_time = ["%Y%m%d%H%M%S", "%Y-%m-%d-%H%M%S"].into_iter().find_map(|format| {
+            let time = NaiveDateTime::parse_from_str(&own, format).ok()?;
+            let is_written_in_full = time.format(format).to_string() == own;
+            is_written_in_full.then(|| (time + TimeDelta::seconds(by as i64)).format(format).to_string())
+        });
+        let number = digits.parse::<u128>().ok()?.checked_add(by as u128)?;
+        let version = as_time.unwrap_or(format!("{start}{number:0width$}", width = digits.len()));
+        Some(Self { version, title, extension })
+    }
+}
+
 /// A path for a draft that follows a migration, whose number is in its own name or in its directory's.
 pub fn path_after(last: &str) -> Option<String> {
     let later = |path: &str| {
-        let parts = regex!(r"^(V?(?:\d+[-.])*)(\d+)(_+|-|)[^.]*(.*)$").captures(file_name(path))?;
-        let (_, [start, digits, separator, extension]) = parts.extract();
-        let (number, separator) =
-            (digits.parse::<u128>().ok()? + 1, if separator.is_empty() { "_" } else { separator });
-        Some(join(parent(path), &format!("{start}{number:0width$}{separator}draft{extension}", width = digits.len())))
+        let VersionedName { version, title, extension } = VersionedName::later_than(path, 1)?;
+        let separator = regex!("^(_+|-)").find(title).map_or("_", |found| found.as_str());
+        Some(join(parent(path), &format!("{version}{separator}draft{extension}")))
     };
     later(last).or_else(|| Some(join(&later(parent(last))?, file_name(last)))).filter(|path| is_sql(path))
 }

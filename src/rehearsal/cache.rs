@@ -40,7 +40,10 @@ fn is_intact(mut file: &File) -> io::Result<bool> {
 
 impl Cache {
     pub(super) fn runtime(&self) -> Option<PathBuf> {
-        let directory = std::path::absolute(&self.engine_directory).ok().filter(|_| self.most_bytes > 0)?;
+        if self.most_bytes == 0 {
+            return None;
+        }
+        let directory = std::path::absolute(&self.engine_directory).ok()?;
         Some(directory.join(env!("CARGO_PKG_VERSION")))
     }
 

@@ -21,7 +21,7 @@ pub struct Contents {
     /// Tables for which no row could be invented.
     pub unfilled: BTreeSet<Id>,
     /// Tables that have had their turn to get rows.
-    seeded: BTreeSet<Id>,
+    pub seeded: BTreeSet<Id>,
     /// A transaction id. Older rows are the history's own.
     pub seeded_since: Option<u32>,
     /// Whether invented values have reached a table that the pull request creates.

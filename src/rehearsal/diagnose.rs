@@ -70,11 +70,7 @@ impl Sandbox {
         if error.sqlstate == SqlState::UNIQUE_VIOLATION
             && let Some(since) = self.contents.seeded_since
         {
-            let newer = |table: &String| {
-                format!("DELETE FROM ONLY {} WHERE age(xmin) <= age('{since}'::xid);", name::qualified_sql(table))
-            };
-            let on_own_rows =
-                self.trial(statement, &rows::with_triggers_off(&card.tables.keys().map(newer).collect::<String>()))?;
+            let on_own_rows = self.trial(statement, &rows::delete_since(since, card.tables.keys()))?;
             if on_own_rows
                 .error
                 .is_some_and(|again| again.sqlstate == error.sqlstate && again.constraint == error.constraint)

@@ -42,7 +42,7 @@ impl Sandbox {
 
     pub fn lend<T>(&mut self, work: impl FnOnce(&Door) -> T) -> Result<T> {
         let door = Door {
-            socket: self.directory().join(".s.PGSQL.5432"),
+            socket: self.session.engine.socket(),
             takes_one_connection: self.session.kind == EngineKind::Embedded,
         };
         let reset = self.session.batch("RESET ALL").and_then(|()| self.session.hang_up());

@@ -27,6 +27,7 @@ mod session;
 pub mod snapshot;
 mod stand_ins;
 mod transaction;
+mod unseed;
 mod values;
 mod within_reach;
 
@@ -92,18 +93,18 @@ pub struct Sandbox {
     is_on_supabase: bool,
     /// The first statement of the pull request that did not run, as `path:line`.
     skipped: Option<String>,
+    /// How the rows and the sequences were before any row was invented, if that was noted.
+    untouched: Option<unseed::Untouched>,
     /// With the schema for which they were read.
     stable_functions: Option<(Arc<Card>, Arc<BTreeSet<String>>)>,
 }
 
-/// A cache that cannot be written only costs time.
-fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) {
-    if let Some(path) = cache.path(&session.kind, key)
-        && session.json("SELECT to_json(__sqlvouch.flush())").unwrap_or(false)
-        && session.check_machine().is_ok()
-    {
-        let _ = cache.keep(&path, &session.engine.directory, notes);
-    }
+fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) -> Result<()> {
+    let Some(path) = cache.path(&session.kind, key) else { return Ok(()) };
+    session.check_machine()?;
+    // A cache that cannot be written only costs time.
+    let _ = session.while_at_rest(|engine| drop(cache.keep(&path, &engine.directory, notes)));
+    session.check_machine()
 }
 
 /// A copy that does not start is passed over. If the machine is to blame, the fresh start that follows says so.
@@ -125,7 +126,7 @@ impl Sandbox {
         let mut session = Session::start(setup.engine, setup.cache.and_then(Cache::runtime), &catalog::set_up())
             .map_err(Error::machine)?;
         if let Some(cache) = setup.cache {
-            keep(&mut session, cache, BLANK, "");
+            keep(&mut session, cache, BLANK, "")?;
         }
         Self::on(session, setup)
     }
@@ -139,15 +140,14 @@ impl Sandbox {
     }
 
     /// A gap that came from a limit may not be there on another day, so such a database is not kept.
-    pub fn keep(&mut self, cache: &Cache, key: &str, gaps: &[Gap]) {
-        if !gaps.iter().any(|gap| gap.may_pass) {
-            keep(
-                &mut self.session,
-                cache,
-                key,
-                &serde_json::json!([self.stubbed_roles, self.left_out, gaps]).to_string(),
-            );
+    pub fn keep(&mut self, cache: &Cache, key: &str, gaps: &[Gap]) -> Result<()> {
+        if gaps.iter().any(|gap| gap.may_pass) {
+            return Ok(());
         }
+        let notes = serde_json::json!([self.stubbed_roles, self.left_out, gaps]).to_string();
+        keep(&mut self.session, cache, key, &notes)?;
+        let reset = self.reset_session();
+        self.session.conclude(reset)
     }
 
     fn on(mut session: Session, Setup { settings, pin, .. }: Setup) -> Result<Self> {
@@ -190,6 +190,7 @@ impl Sandbox {
             left_out: BTreeSet::new(),
             is_on_supabase: settings.platform.is_some(),
             skipped: None,
+            untouched: None,
             stable_functions: None,
         })
     }

@@ -13,6 +13,9 @@ use crate::sql::script::{Certainty, Transaction};
 use crate::sql::split::split;
 use crate::sql::{Statement, quote_literal, token};
 
+/// The name under which `analyse` prepares a statement.
+const PREPARED: &str = "sqlvouch_query";
+
 impl Sandbox {
     /// Applies what a query file sets up for its other queries, such as a temporary table.
     pub fn begin_query_file<'a>(&mut self, statements: impl Iterator<Item = &'a Statement>) -> Result<()> {
@@ -84,7 +87,7 @@ impl Sandbox {
         }
         self.session.batch("DEALLOCATE ALL")?;
         let mut types = vec!["unknown"; numbered.count];
-        let mut prefix = "PREPARE sqlvouch_query AS ".to_owned();
+        let mut prefix = format!("PREPARE {PREPARED} AS ");
         loop {
             let mut error = match self.session.execute(&format!("{prefix}{}", numbered.sql)) {
                 Err(SessionError::Refused(error)) => error,
@@ -95,7 +98,7 @@ impl Sandbox {
                 && *parameter != "text"
             {
                 *parameter = "text";
-                prefix = format!("PREPARE sqlvouch_query ({}) AS ", types.join(", "));
+                prefix = format!("PREPARE {PREPARED} ({}) AS ", types.join(", "));
                 continue;
             }
             let is_sent_as_written = numbered.sql == statement.text;
@@ -115,7 +118,7 @@ impl Sandbox {
         }
         let nulls = vec![None; self.parameter_types()?.len()];
         let begun = self.session.batch(&format!("BEGIN; {}", set_role.unwrap_or_default()));
-        let planned = begun.and_then(|()| self.session.execute(&format!("EXPLAIN {}", execution(&nulls))));
+        let planned = begun.and_then(|()| self.session.execute(&format!("EXPLAIN {}", execution(PREPARED, &nulls))));
         self.session.batch("ROLLBACK")?;
         let looked_for = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::INVALID_COLUMN_REFERENCE];
         match planned {
@@ -133,13 +136,8 @@ impl Sandbox {
         }
         let numbered = statement.numbered();
         if numbered.count == 0 && numbered.sql == statement.text {
-            let skipped = self.skipped.clone();
             let transaction = Transaction { rolls_back: true, ..Transaction::alone(statement.clone()) };
             let (mut observations, _) = self.rehearse_transaction(&transaction, Certainty::Known);
-            // It would have been rolled back, so no later query can miss what it would have done.
-            if statement.kind.is_data() && !statement.creates_temporary_table() {
-                self.skipped = skipped;
-            }
             return match observations.pop() {
                 Some(observed) if !lacks_a_setting(&observed) && !self.fails_by_values(statement, &observed) => {
                     observed
@@ -192,7 +190,7 @@ impl Sandbox {
 
     /// The statement that runs `sqlvouch_query`.
     pub(super) fn execution_with_invented_values(&mut self) -> Answer<String> {
-        Ok(execution(&self.invented_parameters()?))
+        Ok(execution(PREPARED, &self.invented_parameters()?))
     }
 
     /// A value for each parameter of `sqlvouch_query`.
@@ -209,13 +207,13 @@ impl Sandbox {
     }
 }
 
-pub(super) fn execution(values: &[Option<String>]) -> String {
+pub(super) fn execution(prepared: &str, values: &[Option<String>]) -> String {
     if values.is_empty() {
-        return "EXECUTE sqlvouch_query".into();
+        return format!("EXECUTE {prepared}");
     }
     let constants: Vec<String> =
         values.iter().map(|value| value.as_deref().map_or("NULL".into(), quote_literal)).collect();
-    format!("EXECUTE sqlvouch_query ({})", constants.join(", "))
+    format!("EXECUTE {prepared} ({})", constants.join(", "))
 }
 
 /// Its index from zero, read from "could not determine data type of parameter $2".

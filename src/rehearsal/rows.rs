@@ -6,7 +6,7 @@ use super::session::{Answer, Session};
 use super::values::{Spread, alternatives, invent};
 use crate::card::keys::{ForeignKey, parenthesised};
 use crate::card::name::{self, qualified_sql, quote, split_outside};
-use crate::card::{Card, Column, Id, Relation};
+use crate::card::{Card, Column, INTEGER_TYPES, Id, Relation};
 use crate::sql::{quote_literal, token};
 
 pub const ROWS: i64 = 20;
@@ -24,6 +24,14 @@ pub fn delete_all(tables: &[String]) -> String {
     with_triggers_off(
         &tables.iter().map(|table| format!("DELETE FROM ONLY {};", qualified_sql(table))).collect::<String>(),
     )
+}
+
+/// Deletes the rows that this transaction or a later one wrote.
+pub fn delete_since<'a>(transaction: u32, tables: impl IntoIterator<Item = &'a String>) -> String {
+    let delete = |table: &String| {
+        format!("DELETE FROM ONLY {} WHERE age(xmin) <= age('{transaction}'::xid);", qualified_sql(table))
+    };
+    with_triggers_off(&tables.into_iter().map(delete).collect::<String>())
 }
 
 pub fn count(session: &mut Session, card: &Card, tables: &[String]) -> Answer<BTreeMap<Id, i64>> {
@@ -170,7 +178,7 @@ impl<'a> Filler<'a> {
                 column.default.as_deref().and_then(|default| default.strip_prefix("nextval(")?.strip_suffix(')'));
             let sequence = by_default.map(str::to_owned).or_else(|| (column.identity == Some(true)).then(own_sequence));
             if let Some(sequence) = sequence
-                && ["smallint", "integer", "bigint"].contains(&column.data_type.as_str())
+                && INTEGER_TYPES.contains(&column.data_type.as_str())
             {
                 sql += &format!(
                     "SELECT setval(seqrelid, top) FROM pg_sequence, (SELECT max({}) AS top FROM {}) used \

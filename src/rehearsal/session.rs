@@ -1,5 +1,7 @@
 //! One connection to one engine, with a wall clock on everything that is sent.
 
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -110,6 +112,14 @@ fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<V
     Ok(client)
 }
 
+/// The embedded engine turns to a connection only when it is done with the last, and closes one that says nothing.
+fn wait_until_unused(engine: &Engine) -> io::Result<()> {
+    let mut connection = UnixStream::connect(engine.socket())?;
+    connection.set_read_timeout(Some(BATCH_DEADLINE))?;
+    connection.shutdown(std::net::Shutdown::Write)?;
+    connection.read_to_end(&mut Vec::new()).map(drop)
+}
+
 impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
     pub fn start(kind: &EngineKind, runtime: Option<PathBuf>, set_up: &str) -> Result<Self> {
@@ -164,6 +174,23 @@ impl Session {
         let fresh = tokio::runtime::Builder::new_current_thread().enable_all().build();
         self.runtime = fresh.map_err(|error| self.lose_to_the_machine(error.to_string()))?;
         Ok(())
+    }
+
+    /// Lends the engine's files while nothing changes them. The session's settings may be gone after this.
+    pub fn while_at_rest(&mut self, read_files: impl FnOnce(&Engine)) -> Answer<()> {
+        if !self.json("SELECT to_json(__sqlvouch.flush())")? {
+            return Ok(());
+        }
+        if self.kind != EngineKind::Embedded {
+            read_files(&self.engine);
+            return Ok(());
+        }
+        // That engine shuts its database down when a connection ends. A copy from before then would start with a
+        // recovery, which there takes time in the square of the number of files.
+        self.hang_up()?;
+        wait_until_unused(&self.engine).map_err(|error| self.lose_to_the_machine(error.to_string()))?;
+        read_files(&self.engine);
+        self.reconnect()
     }
 
     /// The session's settings are gone after this.

@@ -202,7 +202,7 @@ impl Sandbox {
                 );
                 // A plain write changes no schema, so what follows can still be trusted.
                 let is_plain_write = statement.kind.is_plain_write();
-                if !is_plain_write {
+                if !is_plain_write && !rehearsal.transaction.rolls_back {
                     self.mark_skipped(&statement.place());
                 }
                 self.contents.uniform.clear();

@@ -4,9 +4,10 @@ use askama::Template;
 use serde::Serialize;
 
 use super::escape::one_line;
-use super::{findings, headline, questions, shortened, totals};
+use super::summary::Summary;
+use super::{questions, shortened, totals};
 use crate::ledger::Severity;
-use crate::review::{Effect, Review, Verdict};
+use crate::review::{Effect, Review};
 
 /// Each fifty cost a request.
 const MOST_ANNOTATIONS: usize = 200;
@@ -23,13 +24,21 @@ pub struct Annotation {
 
 #[derive(Template)]
 #[template(path = "check_summary.md")]
-struct Summary<'a> {
+struct Text<'a> {
+    title: String,
     review: &'a Review,
     overridden: Option<&'a str>,
 }
 
+pub fn title(review: &Review, overridden: Option<&str>) -> String {
+    if review.is_empty() && overridden.is_none() {
+        return "No SQL in this change".into();
+    }
+    Summary::of(review, overridden).title()
+}
+
 pub fn summary(review: &Review, overridden: Option<&str>) -> String {
-    Summary { review, overridden }.to_string()
+    Text { title: title(review, overridden), review, overridden }.to_string()
 }
 
 /// GitHub shows these as plain text.
@@ -43,8 +52,7 @@ pub fn annotations(review: &Review) -> Vec<Annotation> {
         message: shortened(&one_line(&message), 4000),
     };
     let mut all = Vec::new();
-    let shown = if review.verdict == Verdict::Held { Vec::new() } else { findings(review) };
-    for (subject, finding) in shown {
+    for (subject, finding) in Summary::of(review, None).findings {
         let level = match finding.severity {
             Severity::Blocking => "failure",
             Severity::Warning => "warning",

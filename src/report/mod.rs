@@ -136,7 +136,7 @@ fn icon(severity: &Severity) -> &'static str {
 
 /// How an answer is given on the command line.
 fn assume_option(fact: &str) -> String {
-    format!("--assume '{}'", fact.replace('\'', r"'\''"))
+    format!("--assume {}", escape::shell_word(fact))
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
@@ -145,6 +145,17 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// The verdict in one line, which holds no text of a user's.
 pub fn headline(review: &Review) -> String {
+    let verdict = match (review.verdict, review.mode) {
+        (Verdict::Fail, Mode::Gate) => "Do not merge yet",
+        (Verdict::Fail, Mode::Advisory) => "Would fail",
+        (Verdict::Held, _) => "Held",
+        (Verdict::Pass, _) if review.statements.is_empty() && review.files.is_empty() => "No SQL was reviewed",
+        (Verdict::Pass, _) => "Passes",
+    };
+    with_counts(verdict, review)
+}
+
+fn with_counts(verdict: &str, review: &Review) -> String {
     let findings = findings(review);
     let of = |severity| findings.iter().filter(|(_, finding)| finding.severity == severity).count();
     let open = questions(review).iter().filter(|asked| asked.question.deciding).count();
@@ -161,13 +172,6 @@ pub fn headline(review: &Review) -> String {
         .filter(|(count, ..)| *count > 0)
         .map(|(count, noun, rest)| counted(count, noun) + rest)
         .collect();
-    let verdict = match (review.verdict, review.mode) {
-        (Verdict::Fail, Mode::Gate) => "Do not merge yet",
-        (Verdict::Fail, Mode::Advisory) => "Would fail",
-        (Verdict::Held, _) => "Held",
-        (Verdict::Pass, _) if review.statements.is_empty() && review.files.is_empty() => "No SQL was reviewed",
-        (Verdict::Pass, _) => "Passes",
-    };
     if counts.is_empty() { verdict.to_owned() } else { format!("{verdict}: {}", counts.join(", ")) }
 }
 

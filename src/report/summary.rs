@@ -1,8 +1,8 @@
-//! What a review comes to. The comment and the page are both made from this, so that they cannot disagree.
+//! What a review comes to. The comment, the page and the check are all made from this, so that they cannot disagree.
 
 use std::collections::HashSet;
 
-use super::{Asked, Subject, findings, headline, questions, shortened, subjects};
+use super::{Asked, Subject, findings, headline, questions, shortened, subjects, with_counts};
 use crate::ledger::{Finding, Row};
 use crate::project::config::Mode;
 use crate::review::{Conclusion, Review, Reviewed, Verdict};
@@ -27,13 +27,15 @@ impl<'a> Summary<'a> {
         if self.overridden.is_some() { Conclusion::Neutral } else { self.review.conclusion() }
     }
 
+    /// It holds no text of a user's.
+    pub fn title(&self) -> String {
+        if self.overridden.is_some() { with_counts("Overridden", self.review) } else { headline(self.review) }
+    }
+
     pub fn headline(&self) -> String {
-        let headline = headline(self.review);
-        if self.overridden.is_some() {
-            return headline.split_once(':').map_or("Overridden".into(), |(_, counts)| format!("Overridden:{counts}"));
-        }
+        let headline = self.title();
         let words: Vec<&str> = self.review.on_the_word_of.iter().take(2).map(String::as_str).collect();
-        if words.is_empty() || self.review.verdict != Verdict::Pass {
+        if words.is_empty() || self.overridden.is_some() || self.review.verdict != Verdict::Pass {
             return headline;
         }
         let more = if self.review.on_the_word_of.len() > 2 { ", and others" } else { "" };

@@ -76,22 +76,24 @@ impl<'a> Drafts<'a> {
         // What cannot be split is reported when it is read.
         let statements = split(sql).unwrap_or_default();
         let kind = kind.unwrap_or_else(|| DraftKind::of(&statements));
-        let next = self.history.last().and_then(|last| path_after(&last.path));
-        let path = next.filter(|_| kind == DraftKind::Migration).unwrap_or(PLAIN_PATH.into());
+        let path = match self.history.last() {
+            Some(last) if kind == DraftKind::Migration => path_after(&last.path).unwrap_or(PLAIN_PATH.into()),
+            _ => PLAIN_PATH.into(),
+        };
         let draft: InMemory = [(path.clone(), sql.to_owned())].into_iter().collect();
         let head = Merged::new(self.request.base, &draft, draft.paths());
         let plan = plan::draft::make(&self.config, &self.schema, &self.history, &head, (&path, kind))?;
         let database = &plan.databases[0];
 
-        // A rollback does not undo all that a write does, such as drawing from a sequence. And a migration must not meet
-        // the rows and views that were made for earlier queries.
+        // A rollback does not undo all that a write does, such as drawing from a sequence.
         let only_reads = kind == DraftKind::Query && statements.iter().all(|statement| self.only_reads(statement));
-        if self.baseline.reuses_sandboxes && !only_reads {
-            self.baseline.discard_sandbox();
+        self.baseline.begin_another_change(only_reads);
+        let (observed, used) = observe::run(database, &mut self.baseline)?;
+        let observed = [observed];
+        match used {
+            Some(sandbox) if only_reads => self.baseline.take_back(sandbox),
+            ended => drop(ended),
         }
-        self.baseline.reuses_sandboxes = only_reads;
-        self.baseline.fills_every_table = false;
-        let observed = [observe::run(database, &mut self.baseline)?];
 
         let request = Request { id: uuid::Uuid::new_v4().to_string(), claimed, ..*self.request };
         let mut review = assess::run(&request, &plan, &observed);

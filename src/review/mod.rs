@@ -17,6 +17,7 @@ pub mod what_if;
 
 use crate::error::Result;
 pub use assess::second_opinion;
+pub use baseline::Relay;
 pub use drafts::{DraftKind, Drafts};
 pub use export::export_card;
 pub use first_run::starts_for;
@@ -35,7 +36,15 @@ pub fn run(request: &Request) -> Result<Review> {
     let mut observed = Vec::new();
     for database in &plan.databases {
         let mut baseline = baseline::build(&database.schema, database.edits.as_ref(), request.machine)?;
-        observed.push(observe::run(database, &mut baseline)?);
+        let (seen, used) = observe::run(database, &mut baseline)?;
+        if let Some(sandbox) = used {
+            baseline.hand_on(
+                database,
+                seen.statements.iter().map(|one| (&one.statement, &one.observation)),
+                sandbox,
+            )?;
+        }
+        observed.push(seen);
         baselines.push(baseline);
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use chrono::NaiveDate;
 
+use super::Relay;
 use crate::ledger::facts::Fact;
 use crate::model::Model;
 use crate::project::files::Files;
@@ -45,6 +46,8 @@ pub struct Request<'a> {
 pub struct Machine<'a> {
     pub engines: &'a Engines,
     pub cache: Option<&'a Cache>,
+    /// For reviews that follow one another along a history.
+    pub relay: Option<&'a Relay>,
     /// It is told of each step that may take a while.
     pub progress: &'a dyn Fn(&str),
 }

@@ -12,7 +12,7 @@ use crate::ledger::code;
 use crate::project::config::Mode;
 use crate::report::comment::{self, MARKER};
 use crate::report::page::Served;
-use crate::report::{self, check_run, page, suggestion};
+use crate::report::{check_run, page, suggestion};
 use crate::review::{Conclusion, Effect, Fix, Review, Unreviewed};
 use crate::store::{self, StoredReview, Subject};
 
@@ -50,8 +50,7 @@ impl Attempt<'_> {
             self.suggest(head, &review.fixes).await?;
         }
 
-        let title = if review.is_empty() { "No SQL in this change".into() } else { report::headline(review) };
-        completion.title = if overridden.is_some() { format!("Overridden. {title}") } else { title };
+        completion.title = check_run::title(review, overridden);
         completion.summary = check_run::summary(review, overridden);
         completion.annotations = check_run::annotations(review);
         self.complete(review, head, check, completion).await?;

@@ -71,7 +71,7 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
     }
 
     let cache = settings.cache_in(input.cache.join("histories"));
-    let machine = Machine { engines: &settings.engines, cache: Some(&cache), progress: &|_| {} };
+    let machine = Machine { engines: &settings.engines, cache: Some(&cache), relay: None, progress: &|_| {} };
     let request = Request {
         head: &Merged::new(base, head, changed).since(fork),
         scope: Scope::Branch,

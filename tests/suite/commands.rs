@@ -91,6 +91,7 @@ fn an_override_needs_another_person_and_lapses_when_the_sql_changes() {
     app.settle();
     assert_eq!(pull.conclusion(), "neutral");
     assert_has(&pull.comment(), &["Overridden", "agreed in the incident", "428C9"]);
+    assert_eq!(pull.check()["output"]["title"], "Overridden: 1 blocking finding");
     assert_has(&app.home.run(&["log", "acme/shop", "1"]).out, &["overridden by `writer"]);
     pull.remote.branch("release", &[]);
     for (branch, conclusion) in [("release", "failure"), ("main", "neutral")] {

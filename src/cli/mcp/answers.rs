@@ -86,7 +86,7 @@ fn find<'a>(card: &'a Card, written: &str) -> Result<(&'a String, &'a Relation)>
     let canonical = name::canonical(written, 2);
     let by_last_part = || card.relations().find(|(name, _)| name::last_part(name) == written);
     card.relations().find(|(name, _)| **name == canonical).or_else(by_last_part).with_context(|| {
-        let nearest = card.relations().map(|(name, _)| name).min_by_key(|name| strsim::levenshtein(name, &canonical));
+        let nearest = name::nearest(&name::parts(&canonical), card.relations().map(|(name, _)| name.clone()));
         format!(
             "there is no table `{written}`{}",
             nearest.map_or(String::new(), |name| format!("; the nearest is `{name}`"))

@@ -32,15 +32,16 @@ fn differ(stamps: &BTreeMap<PathBuf, Stamp>) -> bool {
 }
 
 impl Stamps {
-    /// Call it before the files are read, so that a change in between is not missed.
-    pub fn take(root: &Path) -> Result<Self> {
+    /// Also returns the files. They are read only later, so a change in between is not missed.
+    pub fn take(root: &Path) -> Result<(Self, Directory)> {
         let directories = entries(root).flatten().filter(|entry| entry.file_type().is_dir());
         let directories = stamped(directories.map(walkdir::DirEntry::into_path));
         let files = Directory::walk(root)?;
         // While the configuration cannot be read, any file may be the one that mends it.
         let project = Project::read(&files, &files).readable()?.ok();
         let watched = files.paths().iter().filter(|path| project.as_ref().is_none_or(|project| project.rests_on(path)));
-        Ok(Self { root: root.to_owned(), directories, files: stamped(watched.map(|path| root.join(path))) })
+        let stamps = Self { root: root.to_owned(), directories, files: stamped(watched.map(|path| root.join(path))) };
+        Ok((stamps, files))
     }
 
     pub fn have_changed(&mut self) -> Result<bool> {
@@ -50,7 +51,7 @@ impl Stamps {
         if !differ(&self.directories) {
             return Ok(false);
         }
-        let current = Self::take(&self.root)?;
+        let (current, _) = Self::take(&self.root)?;
         let earlier = std::mem::replace(self, current);
         Ok(earlier.files != self.files)
     }

@@ -16,7 +16,6 @@ use super::stamps::Stamps;
 use crate::cli::change::{Change, Place};
 use crate::cli::environment;
 use crate::ledger::facts::Fact;
-use crate::project::directory::Directory;
 use crate::project::files::{InMemory, check_size, decode};
 use crate::review::{DraftKind, Drafts, Request};
 use crate::rules;
@@ -80,8 +79,8 @@ pub fn run(root: &Path, queue: &Receiver<Job>) {
 
 /// Starts with the job in `next`, and leaves there the first one that finds the repository changed.
 fn serve_until_a_change(root: &Path, queue: &Receiver<Job>, next: &mut Option<Job>) -> Result<()> {
-    let mut stamps = Stamps::take(root)?;
-    let (files, unchanged) = (Directory::walk(root)?, BTreeSet::new());
+    let (mut stamps, files) = Stamps::take(root)?;
+    let unchanged = BTreeSet::new();
     environment::on_this_machine(|machine| {
         let request = Request::of_paths(&files, &unchanged, machine);
         let mut desk = Desk { root, request: &request, drafts: HashMap::new() };

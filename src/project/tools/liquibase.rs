@@ -199,7 +199,7 @@ fn xml_changeset(changeset: roxmltree::Node) -> ChangeSet {
     let changes: Vec<_> = changeset.children().filter(is_a_change).collect();
     let attributes = changes.iter().chain([&changeset]).flat_map(roxmltree::Node::attributes);
     let sql_file = |change: &roxmltree::Node| {
-        change.attribute("path").filter(|_| change.has_tag_name("sqlFile")).map(str::to_owned)
+        if change.has_tag_name("sqlFile") { change.attribute("path").map(str::to_owned) } else { None }
     };
     ChangeSet {
         sql_files: changes.iter().map(sql_file).collect(),

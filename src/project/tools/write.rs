@@ -1,9 +1,6 @@
 //! What the tools share in writing a series of transactions as files.
 
-use chrono::{NaiveDateTime, TimeDelta};
-use regex::regex;
-
-use crate::project::migration::MigrationFile;
+use crate::project::migration::{MigrationFile, VersionedName};
 use crate::project::path::{file_name, join, parent};
 
 const EMPTY_DOWN: &str = "-- The down migration of the first step undoes this step too.\n";
@@ -85,25 +82,13 @@ pub fn directory_for_each(migration: &MigrationFile, steps: &[Step]) -> Option<V
     Some(files)
 }
 
-/// The path of the migration that comes `by` places after this one. Its number keeps its leading zeros.
+/// The path of the migration that comes `by` places after this one.
 fn later_path(path: &str, by: usize) -> Option<String> {
     if by == 0 {
         return Some(path.to_owned());
     }
-    let parts = regex!(r"^((?:\d+-)*)(\d+)(_[^.]*|-[^.]*|)(.*)$").captures(file_name(path))?;
-    let (_, [date, digits, title, extension]) = parts.extract();
-    let version = format!("{date}{digits}");
-    let as_time = [("%Y%m%d%H%M%S", 14), ("%Y-%m-%d-%H%M%S", 17)].into_iter().find_map(|(format, length)| {
-        let time = NaiveDateTime::parse_from_str(&version, format).ok()?;
-        if version.len() != length {
-            return None;
-        }
-        Some((time + TimeDelta::seconds(by as i64)).format(format).to_string())
-    });
-    let number = digits.parse::<u128>().ok()? + by as u128;
-    let later = as_time.unwrap_or(format!("{date}{number:0width$}", width = digits.len()));
-    let name = format!("{later}{title}_{}{extension}", by + 1);
-    Some(join(parent(path), &name))
+    let VersionedName { version, title, extension } = VersionedName::later_than(path, by)?;
+    Some(join(parent(path), &format!("{version}{title}_{}{extension}", by + 1)))
 }
 
 #[cfg(test)]

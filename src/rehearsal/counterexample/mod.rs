@@ -39,6 +39,13 @@ const GUESSES: usize = 3;
 /// Each finding has its own, and a query seldom has more.
 const MOST_EXAMPLES: usize = 3;
 
+/// What the repeats did to the answer, with the SQL that made the rows.
+struct Difference {
+    script: String,
+    answer: String,
+    answer_without_repeats: String,
+}
+
 /// What repeats rows, for each aggregate that has repeats.
 fn all_repeaters(bound: &Bound, grain: &Grain) -> BTreeSet<Vec<SourceId>> {
     let calls = bound.own_blocks().flat_map(|block| measures(block).into_iter().map(move |call| (block, call)));
@@ -80,7 +87,7 @@ impl Sandbox {
             "PREPARE sqlvouch_answer AS SELECT coalesce(string_agg(sqlvouch_row::text, ' '), 'no rows') FROM ({}\n) sqlvouch_row",
             statement.numbered().sql
         ))?;
-        let question = execution(&parameters).replacen("sqlvouch_query", "sqlvouch_answer", 1);
+        let question = execution("sqlvouch_answer", &parameters);
         let emptying = rows::delete_all(&rows::with_all_that_they_need(&card, &sketch.tables()));
         for guess in 0..GUESSES.min(sketch.most_guesses()) {
             for (families, repeats) in SIZES {
@@ -92,9 +99,9 @@ impl Sandbox {
                 });
                 self.session.batch("ROLLBACK")?;
                 match tried {
-                    Ok(Some(example)) => {
-                        let script = with_parameters(example.script, &parameters);
-                        return Ok(Some(Counterexample { repeaters, script, ..example }));
+                    Ok(Some(Difference { script, answer, answer_without_repeats })) => {
+                        let script = with_parameters(script, &parameters);
+                        return Ok(Some(Counterexample { repeaters, script, answer, answer_without_repeats }));
                     }
                     Ok(None) | Err(SessionError::Refused(_)) => {}
                     Err(lost) => return Err(lost),
@@ -105,7 +112,7 @@ impl Sandbox {
     }
 
     /// Call it in a transaction that will be rolled back. `None` if the repeats do not change the answer.
-    fn try_rows(&mut self, once: Vec<Row>, repeats: Vec<Row>, question: &str) -> Answer<Option<Counterexample>> {
+    fn try_rows(&mut self, once: Vec<Row>, repeats: Vec<Row>, question: &str) -> Answer<Option<Difference>> {
         let mut present = Vec::new();
         let first = self.insert_new(once, &mut present)?;
         let answer_without_repeats = self.session.draft_text(question)?;
@@ -113,7 +120,7 @@ impl Sandbox {
         let answer = self.session.draft_text(question)?;
         let shows_it = answer != answer_without_repeats && answer.len() <= LONGEST_ANSWER;
         let script = format!("{first}-- The repeats:\n{second}");
-        Ok(shows_it.then_some(Counterexample { repeaters: Vec::new(), script, answer, answer_without_repeats }))
+        Ok(shows_it.then_some(Difference { script, answer, answer_without_repeats }))
     }
 
     /// Inserts the rows whose keys are not among `present`, and returns the SQL that did it.

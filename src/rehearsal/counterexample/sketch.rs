@@ -182,7 +182,7 @@ impl<'a> Sketch<'a> {
     fn follow_constraints(&mut self, position: usize) -> Option<()> {
         let table = self.places[position].table;
         let checks: Vec<Term> = bind_checks(self.card, table).into_iter().map(|(.., check)| check).collect();
-        for part in checks.iter().flat_map(Term::parts_of_and) {
+        for part in checks.iter().flat_map(Term::conjuncts) {
             if let Term::Not(inner) = part
                 && let Term::IsNull(tested) = &**inner
                 && let Some(column) = tested.as_column().and_then(|column| table.column(&column.name))

@@ -74,7 +74,8 @@ pub fn wishes<'a>(condition: &'a Term, parameters: &[Option<String>]) -> Vec<(&'
 /// The value of `lower(name)` or of a date's year is a good guess for the column itself.
 fn only_column(term: &Term) -> Option<&ColumnRef> {
     let mut columns = term.columns();
-    columns.next().filter(|_| columns.next().is_none() && !term.has_aggregate())
+    let first = columns.next();
+    if columns.next().is_some() || term.has_aggregate() { None } else { first }
 }
 
 fn constant(term: &Term, parameters: &[Option<String>]) -> Option<String> {

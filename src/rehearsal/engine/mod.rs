@@ -30,8 +30,9 @@ const EMBEDDED_MAJOR: u32 = 18;
 /// With less free space than this, an error may have come from a failed write.
 const LEAST_FREE_BYTES: u64 = 1 << 20;
 
-/// Settings that keep plans and counters the same from run to run, and skip what only durability needs.
-const SERVER_SETTINGS: [(&str, &str); 11] = [
+/// Settings that keep plans and counters the same from run to run, and skip what only durability or a large
+/// database needs.
+const SERVER_SETTINGS: [(&str, &str); 12] = [
     ("autovacuum", "off"),
     ("fsync", "off"),
     ("full_page_writes", "off"),
@@ -41,6 +42,7 @@ const SERVER_SETTINGS: [(&str, &str); 11] = [
     ("max_parallel_maintenance_workers", "0"),
     ("max_parallel_workers_per_gather", "0"),
     ("log_min_messages", "log"),
+    ("shared_buffers", "32MB"),
     ("wal_init_zero", "off"),
     ("wal_recycle", "off"),
 ];
@@ -163,6 +165,10 @@ impl Engine {
         if !place.exists() {
             let _ = runtime::keep(&self.directory, place);
         }
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory.join(".s.PGSQL.5432")
     }
 
     pub fn is_out_of_space(&self) -> bool {

@@ -99,7 +99,6 @@ pub fn serve(bin: &Path, major: u32, directory: &Path) -> Result<()> {
         ("listen_addresses", ""),
         ("dynamic_shared_memory_type", "mmap"),
         ("max_logical_replication_workers", "0"),
-        ("shared_buffers", "32MB"),
         ("temp_file_limit", "256MB"),
     ];
     for (name, value) in SERVER_SETTINGS.into_iter().chain(own) {

@@ -12,8 +12,6 @@ use crate::review::plan::Schema;
 
 /// A file that was exported from production may name many tables that no migration makes.
 const MOST_NOTES: usize = 5;
-/// From 0 to 1. Below it, a name is no misspelling of another.
-const LEAST_SIMILARITY: f64 = 0.6;
 
 pub struct Resolved {
     /// With their objects in the card's spelling.
@@ -136,25 +134,14 @@ fn missing_object(fact: &Fact, card: &Card) -> Option<Missing> {
     let Some(table) = card.relation(&table_name) else {
         // The schema may be what is wrong, or may be left out, as in `ordres.status`.
         let names = card.relations().map(|(name, _)| name.clone());
-        return Some(Missing { noun: "table", nearest: nearest(&name::parts(&table_name), names) });
+        return Some(Missing { noun: "table", nearest: name::nearest(&name::parts(&table_name), names) });
     };
     let column = fact.object.column().or(fact.required_column())?;
     if table.column(&column).is_some() {
         return None;
     }
     let names = table.columns.iter().map(|column| name::member(&table_name, &column.name));
-    Some(Missing { noun: "column", nearest: nearest(&[column], names) })
-}
-
-/// The name whose last part is most like one of these words.
-fn nearest(words: &[String], names: impl Iterator<Item = String>) -> Option<String> {
-    let similarity = |name: &str| {
-        let own = name::last_part(name).to_lowercase();
-        let words = words.iter().filter(|word| *word != "public");
-        words.map(|word| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &own)).fold(0.0, f64::max)
-    };
-    let scored = names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= LEAST_SIMILARITY);
-    scored.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
+    Some(Missing { noun: "column", nearest: name::nearest(&[column], names) })
 }
 
 impl Missing {

@@ -6,6 +6,7 @@ mod edits;
 mod facts;
 mod patterns;
 mod rebuild;
+mod relay;
 mod resume;
 mod stops;
 
@@ -22,6 +23,7 @@ use crate::rehearsal::Sandbox;
 use crate::rules::{Completeness, EditOutcome};
 use crate::settings::Settings;
 use rebuild::{Rebuilt, rebuild};
+pub use relay::Relay;
 pub use stops::{WITHOUT_THE_DUMP, describe_gaps, gap_line};
 
 pub struct Baseline<'a> {
@@ -32,11 +34,11 @@ pub struct Baseline<'a> {
     pub machine: Machine<'a>,
     /// Set once a statement has met a table that seemed out of its reach.
     pub fills_every_table: bool,
-    /// Whether the sandbox that a rehearsal is done with may serve the next one.
-    pub reuses_sandboxes: bool,
     schema: Schema<'a>,
     /// The next to be handed out. At first it is the one that `known` was read from.
-    unused: Option<Sandbox>,
+    waiting: Option<Sandbox>,
+    /// Whether that one has been read from, and so has invented rows.
+    has_waiting_served: bool,
 }
 
 /// What is known of a baseline. It needs no server.
@@ -135,9 +137,9 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
         notes,
         machine,
         fills_every_table,
-        reuses_sandboxes: false,
         schema,
-        unused,
+        waiting: unused,
+        has_waiting_served: false,
     })
 }
 
@@ -162,7 +164,7 @@ impl Baseline<'_> {
         if let Some(stop) = self.known.obstacle() {
             return Ok(Err(stop.clone()));
         }
-        let mut sandbox = match self.unused.take().filter(|sandbox| !sandbox.is_worn()) {
+        let mut sandbox = match self.waiting.take().filter(|sandbox| !sandbox.is_worn()) {
             Some(sandbox) => sandbox,
             None => rebuild(&self.schema, self.machine)?.sandbox,
         };
@@ -170,20 +172,26 @@ impl Baseline<'_> {
         Ok(Ok(sandbox))
     }
 
-    pub fn take_back(&mut self, sandbox: Sandbox) {
-        if self.reuses_sandboxes && sandbox.is_whole() && !sandbox.has_missed_rows {
-            self.unused = Some(sandbox);
+    /// Forgets what the last change needed. A change that writes must not meet what was made for earlier queries.
+    pub fn begin_another_change(&mut self, only_reads: bool) {
+        self.fills_every_table = false;
+        if self.has_waiting_served && !only_reads {
+            self.waiting = None;
         }
+        self.has_waiting_served = false;
     }
 
-    /// Ends the sandbox that waits, if any.
-    pub fn discard_sandbox(&mut self) {
-        self.unused = None;
+    /// For a sandbox that has only been read from. It may serve another change that only reads.
+    pub fn take_back(&mut self, sandbox: Sandbox) {
+        if sandbox.is_whole() && !sandbox.has_missed_rows {
+            self.waiting = Some(sandbox);
+            self.has_waiting_served = true;
+        }
     }
 
     /// Has a sandbox wait, so that the next rehearsal does not.
     pub fn warm_up(&mut self) -> Result<()> {
-        self.unused = self.sandbox()?.ok();
+        self.waiting = self.sandbox()?.ok();
         Ok(())
     }
 }

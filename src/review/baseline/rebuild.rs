@@ -44,6 +44,9 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
     }
     rebuilt.gaps.splice(..0, schema.gap.clone());
     rebuilt.sandbox.mark_as_base()?;
+    if machine.relay.is_some() {
+        rebuilt.sandbox.note_untouched()?;
+    }
     Ok(rebuilt)
 }
 

@@ -17,6 +17,9 @@ const WORTH_KEEPING: Duration = Duration::from_millis(200);
 
 pub fn replay_through_cache(schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<Rebuilt> {
     let keys = keys(schema, files)?;
+    if let Some(rebuilt) = machine.relay.zip(keys.last()).and_then(|(relay, key)| relay.take(key)) {
+        return Ok(rebuilt);
+    }
     let setup = setup(schema, machine)?;
     let resumed = keys.iter().enumerate().rev().find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
     let (done, mut rebuilt) = match resumed {
@@ -29,7 +32,7 @@ pub fn replay_through_cache(schema: &Schema, files: &[MigrationFile], machine: M
         && let Some(key) = keys.last()
         && began.elapsed() > WORTH_KEEPING
     {
-        rebuilt.sandbox.keep(cache, key, &rebuilt.gaps);
+        rebuilt.sandbox.keep(cache, key, &rebuilt.gaps)?;
     }
     Ok(rebuilt)
 }
@@ -43,7 +46,7 @@ fn inputs(file: &MigrationFile) -> Vec<&str> {
 }
 
 /// For each file, a hash of all that the database depends on once that file has run.
-fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
+pub fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
     schema.files.prefetch(&files.iter().flat_map(inputs).collect::<Vec<_>>());
     let Schema { database, settings, foundation, .. } = schema;
     let is_dump = matches!(schema.source, SchemaSource::Dump(_));

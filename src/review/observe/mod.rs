@@ -21,6 +21,7 @@ use crate::card::name::QualifiedName;
 use crate::error::Result;
 use crate::ledger::code;
 use crate::observation::{BrokenQuery, Observation, ProbeResult};
+use crate::rehearsal::Sandbox;
 use crate::rules::FileEvent;
 use crate::sql::Statement;
 use crate::sql::script::{Purpose, Source};
@@ -63,7 +64,8 @@ pub struct ObservedFile {
     pub broken_queries: Vec<BrokenQuery>,
 }
 
-pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
+/// Also returns the sandbox as the plan has left it, if there was one.
+pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<(Observed, Option<Sandbox>)> {
     let mut observed = Observed::nothing_on(&baseline.known);
     observed.remarks.notes.clone_from(&baseline.notes);
     let mut rehearsal = Rehearsal::on(baseline)?;
@@ -119,10 +121,7 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<Observed> {
     }
     observed.needed_indexes = queries::needed_indexes(&plan.queries, &observed);
     queries::add_counterexamples(&mut rehearsal, &mut observed)?;
-    if let Ok(sandbox) = rehearsal.sandbox {
-        baseline.take_back(sandbox);
-    }
-    Ok(observed)
+    Ok((observed, rehearsal.sandbox.ok()))
 }
 
 impl Observed {

@@ -27,18 +27,16 @@ fn aggregates(context: &Context) {
             let grain = context.grain(query);
             let Some(Repeat { read, by, multiplied }) = repeat_of(&grain, block, call) else { return };
             let names: BTreeSet<String> = read.iter().map(|column| context.column_name(column)).collect();
-            let rows = multiplied.and_then(|[one, _]| query.table_of(one)).filter(|_| names.is_empty());
-            let counted = rows.map_or_else(|| code_list(names), |table| format!("the rows of {}", code(table)));
+            let counted = match multiplied.and_then(|[one, _]| query.table_of(one)) {
+                Some(table) if names.is_empty() => format!("the rows of {}", code(table)),
+                _ => code_list(names),
+            };
             let effect =
                 format!("The {} of {counted} counts a row once for each match", code(call.name.to_uppercase()));
             // `count(parent.id)` is also a common way to count the rows of the join.
             let is_multiplied = multiplied.is_some_and(|pair| read.iter().all(|column| pair.contains(&column.source)));
             // A filter on each side may leave one row of each, though no key says so.
-            let is_picked = |source: &SourceId| {
-                block
-                    .conditions()
-                    .any(|condition| query.matches_by_value(condition, &|column| column.source == *source))
-            };
+            let is_picked = |source: &SourceId| query.picks_by_value(block, *source);
             let may_be_single = read.is_empty() && multiplied.is_some_and(|pair| pair.iter().all(is_picked))
                 || by.iter().all(|source| may_pick_among_its_own(&grain, block, *source));
             let may_be_meant = call.name == "count" && !is_multiplied;
@@ -83,10 +81,7 @@ fn updates(context: &Context) {
 
 fn judge(context: &Context, query: &Bound, repeaters: &[SourceId], harm: Harm) {
     let Harm { severity, effect, advice } = harm;
-    let tables_of = |source: &SourceId| -> Option<BTreeSet<&str>> {
-        query.table_sources(*source)?.into_iter().map(|table| query.table_of(table)).collect()
-    };
-    let sides: Vec<BTreeSet<&str>> = repeaters.iter().filter_map(tables_of).collect();
+    let sides: Vec<BTreeSet<&str>> = repeaters.iter().filter_map(|source| query.tables_in(*source)).collect();
     let Some(first_side) = sides.first() else { return judge_function(context, query, repeaters, severity, &effect) };
     // A table without keys on the way there may be what limits the others to one row.
     let keyless = sides.iter().flatten().find(|table| !context.keys(table).any);

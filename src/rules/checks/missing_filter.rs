@@ -55,14 +55,11 @@ fn unjoined_tables(context: &Context) {
 
 /// `cards a, cards b WHERE a.name = 'x' AND b.name = 'y'` sets two rows side by side, if the names happen to be unique.
 fn compares_picked_rows(query: &Bound, block: &Block, apart: &[SourceId]) -> bool {
-    let tables = |source: &SourceId| -> BTreeSet<&str> {
-        query.table_sources(*source).into_iter().flatten().filter_map(|table| query.table_of(table)).collect()
-    };
     let is_picked = |source: &SourceId| match query.sources[*source].origin {
         Origin::Block(inner, _) if !query.blocks[inner].filter.is_empty() => true,
-        _ => block.conditions().any(|condition| query.matches_by_value(condition, &|column| column.source == *source)),
+        _ => query.picks_by_value(block, *source),
     };
-    apart.iter().all(|source| tables(source) == tables(&apart[0]) && is_picked(source))
+    apart.iter().all(|source| query.tables_in(*source) == query.tables_in(apart[0]) && is_picked(source))
 }
 
 /// A column is constrained by a value, or by being equal to one that is.

@@ -123,7 +123,7 @@ fn columns_that_meet_themselves(context: &Context) {
 fn escaping_arms(context: &Context) {
     let Some(query) = context.query() else { return };
     for arms in &query.ungrouped_alternatives {
-        let (first, last) = (arms[0].parts_of_and(), arms[arms.len() - 1].parts_of_and());
+        let (first, last) = (arms[0].conjuncts(), arms[arms.len() - 1].conjuncts());
         // The mirror image, `c OR b AND a`, is also how a page of results is continued, and there `b` and `c` differ.
         let escaped = match (&first[..], &last[..]) {
             ([common @ .., _], [_]) => common,

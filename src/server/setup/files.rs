@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Options;
 use crate::github::Credentials;
+use crate::report::escape::shell_word;
 
 const SETTINGS_FILE: &str = "sqlvouch.env";
 const KEY_FILE: &str = "sqlvouch.pem";
@@ -17,13 +18,6 @@ pub fn check_room(directory: &Path) -> Result<()> {
         ensure!(!path.exists(), "{} is already there; move it away to register another App", path.display());
     }
     tempfile::tempfile_in(directory).map(drop).with_context(|| format!("cannot write to {}", directory.display()))
-}
-
-pub fn quoted_for_a_shell(value: &str) -> String {
-    if value.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c)) {
-        return value.to_owned();
-    }
-    format!("'{}'", value.replace('\'', r"'\''"))
 }
 
 /// Only its owner can read the file. It is there whole or not at all, so a second try finds nothing in its way.
@@ -51,8 +45,7 @@ pub fn save(options: &Options, public_url: Option<String>, credentials: &Credent
         ("GITHUB_URL", Some(options.github_url.clone())),
         ("PUBLIC_URL", public_url),
     ];
-    let line =
-        |(name, value): (&str, Option<String>)| Some(format!("SQLVOUCH_{name}={}\n", quoted_for_a_shell(&value?)));
+    let line = |(name, value): (&str, Option<String>)| Some(format!("SQLVOUCH_{name}={}\n", shell_word(&value?)));
     write_private(&directory, SETTINGS_FILE, &settings.into_iter().filter_map(line).collect::<String>())?;
     Ok(directory.join(SETTINGS_FILE))
 }

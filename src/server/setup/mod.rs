@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, Notify};
 
 use crate::github::{self, Credentials};
-use crate::report::escape::url_path;
+use crate::report::escape::{shell_word, url_path};
 
 const FOREIGN: &str = "This request does not belong to the page that sqlvouch served.";
 
@@ -168,7 +168,7 @@ impl Setup {
         };
         let credentials = progress.credentials.insert(credentials);
         let settings_file = files::save(&self.options, address, credentials)?.display().to_string();
-        let command = format!("set -a; . {}; sqlvouch serve", files::quoted_for_a_shell(&settings_file));
+        let command = format!("set -a; . {}; sqlvouch serve", shell_word(&settings_file));
         let app_url = credentials.html_url.clone();
         println!(
             "Wrote {settings_file}. Install the App at {app_url}/installations/new and start the service:\n{command}"

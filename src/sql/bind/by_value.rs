@@ -1,8 +1,12 @@
 //! Whether a condition picks rows by the value of a column, as `email = $1` does and `email <> $1` does not.
 
-use super::{Bound, ColumnRef, Term};
+use super::{Block, Bound, ColumnRef, SourceId, Term};
 
 impl Bound {
+    pub fn picks_by_value(&self, block: &Block, source: SourceId) -> bool {
+        block.conditions().any(|condition| self.matches_by_value(condition, &|column| column.source == source))
+    }
+
     pub fn matches_by_value(&self, condition: &Term, is_wanted: &dyn Fn(&ColumnRef) -> bool) -> bool {
         match condition {
             Term::And(terms) => terms.iter().any(|term| self.matches_by_value(term, is_wanted)),

@@ -23,7 +23,8 @@ impl Binder<'_> {
     }
 
     pub(super) fn conjuncts(&mut self, condition: Option<&Expr>) -> Vec<Term> {
-        condition.map(|condition| self.term(condition).conjuncts()).unwrap_or_default()
+        let whole = condition.map(|condition| self.term(condition));
+        whole.iter().flat_map(Term::conjuncts).cloned().collect()
     }
 
     fn boxed(&mut self, expression: &Expr) -> Box<Term> {

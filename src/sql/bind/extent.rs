@@ -7,7 +7,7 @@ use super::definition::{implies, is_expression};
 use super::term::SAME;
 use super::{Block, BlockId, Bound, Literal, Origin, SourceId, Term, Verb};
 use crate::card::keys::key_column;
-use crate::card::{Card, Relation};
+use crate::card::{Card, INTEGER_TYPES, Relation};
 
 /// Fewest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -174,10 +174,7 @@ impl<'a> Extents<'a> {
         {
             return Extent::Few;
         }
-        let of_arm = |arm: &Term| {
-            let own = arm.clone().conjuncts();
-            self.by_conditions(scanned, &own.iter().chain(plain.iter().copied()).collect::<Vec<_>>(), solution)
-        };
+        let of_arm = |arm: &Term| self.by_conditions(scanned, &[arm.conjuncts(), plain.clone()].concat(), solution);
         let by_alternatives = alternatives.iter().filter_map(|either| either.children().into_iter().map(of_arm).max());
         by_alternatives.fold(self.by_keys(scanned, &plain, solution), Extent::min)
     }
@@ -193,11 +190,7 @@ impl<'a> Extents<'a> {
             };
             match tested {
                 Term::List(row) => matched.extend(row.iter().map(|part| (part, extent))),
-                // A cast to text loses nothing; one to a date or an integer would.
-                Term::Cast(inner, to) if ["text", "uuid", "bigint"].contains(&to.as_str()) => {
-                    matched.push((inner, extent))
-                }
-                plain => matched.push((plain, extent)),
+                single => matched.push((single.without_lossless_cast(), extent)),
             }
         }
         matched
@@ -264,9 +257,7 @@ impl<'a> Extents<'a> {
         };
         let is_integer = |key: &str| {
             let column = scanned.table.column(key);
-            column.is_some_and(|column| {
-                ["smallint", "integer", "bigint"].contains(&self.card.base_type(&column.data_type))
-            })
+            column.is_some_and(|column| INTEGER_TYPES.contains(&self.card.base_type(&column.data_type)))
         };
         !ends.is_empty()
             && scanned

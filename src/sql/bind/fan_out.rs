@@ -137,11 +137,7 @@ impl<'a> Reading<'a, '_> {
     /// A `UNION` does, and so may a condition on a window function.
     fn may_keep_one_row_of_each(self, inner: BlockId) -> bool {
         let (bound, block) = (self.grain.bound, self.block);
-        let is_window = |column: &ColumnRef| {
-            bound
-                .defining_term(column)
-                .is_some_and(|(_, term)| term.walk().any(|term| matches!(term, Term::Call(call) if call.window)))
-        };
+        let is_window = |column: &ColumnRef| bound.defining_term(column).is_some_and(|(_, term)| term.has_window());
         let is_few = |limit: &Term| matches!(limit, Term::Literal(Literal::Number(rows)) if rows.parse::<u64>().is_ok_and(|rows| rows > 2));
         let picks_one = |condition: &Term| {
             condition.columns().any(is_window)

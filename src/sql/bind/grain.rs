@@ -131,11 +131,7 @@ impl<'a> Pinned<'a> {
                 }
             }
             for (one, other) in equalities {
-                // A cast to text loses nothing; one to a date or an integer would.
-                let one = match one {
-                    Term::Cast(inner, to) if to == "text" || to == "uuid" || to == "bigint" => inner,
-                    plain => plain,
-                };
+                let one = one.without_lossless_cast();
                 if !self.has(one) && self.has(other) && self.applies(condition, one) {
                     self.terms.push(one);
                 }

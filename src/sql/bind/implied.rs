@@ -15,8 +15,8 @@ pub(super) fn lift_from_alternatives(bound: &mut Bound) {
         for condition in block.strict_conditions() {
             let Term::Or(arms) = condition else { continue };
             let is_in_all =
-                |part: &&Term| arms.iter().all(|arm| arm.parts_of_and().into_iter().any(|own| is_same(part, own)));
-            common.extend(arms[0].parts_of_and().into_iter().filter(is_in_all).cloned());
+                |part: &&Term| arms.iter().all(|arm| arm.conjuncts().into_iter().any(|own| is_same(part, own)));
+            common.extend(arms[0].conjuncts().into_iter().filter(is_in_all).cloned());
         }
         block.implied.extend(common);
     }
@@ -44,7 +44,7 @@ pub(super) fn push_down(bound: &mut Bound) {
 
 fn push_into(bound: &mut Bound, id: BlockId, source: SourceId, conditions: &[Term]) {
     let block = &mut bound.blocks[id];
-    let has_window = block.terms().flat_map(Term::walk).any(|term| matches!(term, Term::Call(call) if call.window));
+    let has_window = block.terms().any(Term::has_window);
     // These choose among the rows before the condition sees them.
     if block.limit.is_some() || block.write.is_some() || block.values_rows.is_some() || has_window {
         return;

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::definition::{implies, is_expression};
 use super::term::SAME;
 use super::{Block, Bound, Literal, SourceId, Term};
-use crate::card::Card;
 use crate::card::keys::{IndexShape, key_column};
 use crate::card::name::{self, QualifiedName};
+use crate::card::{Card, INTEGER_TYPES};
 use crate::sql::token::mentions;
 
 const ORDERED: [&str; 6] = ["=", "in", "<", "<=", ">", ">="];
@@ -117,7 +117,7 @@ fn widens_column(bound: &Bound, card: &Card, condition: &Term) -> bool {
     let is_integer = |key: &Term| {
         key.as_column()
             .and_then(|column| bound.trace(column, card))
-            .is_some_and(|(_, column)| ["smallint", "integer", "bigint"].contains(&column.data_type.as_str()))
+            .is_some_and(|(_, column)| INTEGER_TYPES.contains(&column.data_type.as_str()))
     };
     condition.comparisons().into_iter().any(|(key, _, value)| is_integer(key) && is_fraction(value))
 }

@@ -81,7 +81,7 @@ fn results(term: &Term) -> Vec<&Term> {
 /// `a` of `FILTER (WHERE a = 1)`.
 fn constant_terms<'a>(block: &'a Block, call: &'a Call) -> Vec<&'a Term> {
     let mut terms: Vec<&Term> = block.group_by.iter().chain(call.partition.iter().flatten()).collect();
-    for (tested, operator, value) in call.clauses.iter().flat_map(Term::parts_of_and).flat_map(Term::comparisons) {
+    for (tested, operator, value) in call.clauses.iter().flat_map(Term::conjuncts).flat_map(Term::comparisons) {
         if operator == "=" && value.columns().next().is_none() {
             terms.push(tested);
         }

@@ -36,7 +36,8 @@ pub(super) fn in_plainer_words(sql: &str) -> String {
     let (mut text, mut copied, mut at) = (String::new(), 0, 0);
     while at < tokens.len() {
         let is_a_name = at > 0 && tokens[at - 1].is_one_of(&[".", "as"]);
-        let Some((replaced, words)) = replacement(&tokens[..at], &tokens[at..]).filter(|_| !is_a_name) else {
+        let found = if is_a_name { None } else { replacement(&tokens[..at], &tokens[at..]) };
+        let Some((replaced, words)) = found else {
             at += 1;
             continue;
         };

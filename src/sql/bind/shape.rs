@@ -166,6 +166,11 @@ impl Bound {
         Some(tables)
     }
 
+    /// The names of those tables.
+    pub fn tables_in(&self, source: SourceId) -> Option<BTreeSet<&str>> {
+        self.table_sources(source)?.into_iter().map(|table| self.table_of(table)).collect()
+    }
+
     /// The columns that a term equates: `a = b`, `a IN (SELECT b ...)` and `a = (SELECT b ...)`.
     pub fn equated_columns<'a>(&'a self, term: &'a Term) -> Option<[&'a ColumnRef; 2]> {
         let column = |side: &'a Term| match side.without_casts() {

@@ -105,6 +105,10 @@ impl Term {
         self.walk().any(|term| matches!(term, Term::Call(call) if call.is_aggregate()))
     }
 
+    pub fn has_window(&self) -> bool {
+        self.walk().any(|term| matches!(term, Term::Call(call) if call.window))
+    }
+
     /// Itself and everything in it, short of entering subqueries.
     pub fn walk(&self) -> impl Iterator<Item = &Term> {
         let mut pending = vec![self];
@@ -140,6 +144,14 @@ impl Term {
         }
     }
 
+    /// A cast to text keeps values apart, and one to a date or an integer may not.
+    pub fn without_lossless_cast(&self) -> &Term {
+        match self {
+            Term::Cast(inner, to) if ["text", "uuid", "bigint"].contains(&to.as_str()) => inner,
+            other => other,
+        }
+    }
+
     pub fn is_literal(&self) -> bool {
         matches!(self.without_casts(), Term::Literal(_))
     }
@@ -148,17 +160,10 @@ impl Term {
         *self.without_casts() == Term::Literal(Literal::Null)
     }
 
-    pub fn conjuncts(self) -> Vec<Term> {
+    /// The parts that `AND` joins, however they nest.
+    pub fn conjuncts(&self) -> Vec<&Term> {
         match self {
-            Term::And(terms) => terms.into_iter().flat_map(Term::conjuncts).collect(),
-            other => vec![other],
-        }
-    }
-
-    /// As `conjuncts`, without taking the term apart.
-    pub fn parts_of_and(&self) -> Vec<&Term> {
-        match self {
-            Term::And(terms) => terms.iter().flat_map(Term::parts_of_and).collect(),
+            Term::And(terms) => terms.iter().flat_map(Term::conjuncts).collect(),
             other => vec![other],
         }
     }

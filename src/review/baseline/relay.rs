@@ -1,0 +1,74 @@
+//! Hands the database of one review to the next, when that one's history is this one's with the reviewed migrations.
+//! It is only ever a saving: where the result might differ from a replay, the next review starts its own engine.
+
+use std::cell::RefCell;
+
+use super::Baseline;
+use super::rebuild::Rebuilt;
+use super::resume::keys;
+use crate::error::Result;
+use crate::observation::{Observation, Outcome};
+use crate::rehearsal::Sandbox;
+use crate::review::plan::{DatabasePlan, Novelty, Pending, Schema, SchemaSource};
+use crate::sql::{Statement, StatementKind};
+
+/// It holds at most one database, with the cache's key for it.
+#[derive(Default)]
+pub struct Relay(RefCell<Option<(String, Rebuilt)>>);
+
+impl Relay {
+    /// One that has another key is ended.
+    pub(super) fn take(&self, wanted: &str) -> Option<Rebuilt> {
+        let (key, rebuilt) = self.0.take()?;
+        (key == wanted && !rebuilt.sandbox.is_worn()).then_some(rebuilt)
+    }
+}
+
+/// Whether a statement that met invented rows has left what it would have left without them, once they are deleted.
+fn is_indifferent_to_rows(statement: &Statement, observation: &Observation, sandbox: &Sandbox) -> bool {
+    use StatementKind::{Alter, Comment, Create, Delete, Drop, Privileges, Reindex, Setting, Update};
+    let spares_the_historys_rows = match statement.kind {
+        Alter | Comment | Create | Drop | Privileges | Reindex | Setting => true,
+        // Its filter may have passed over one of them for what it found in ours.
+        Update | Delete => !sandbox.has_mixed_rows(),
+        _ => false,
+    };
+    // Each sequence is put back where it was, and the rows of a materialized view are not counted.
+    let moves_a_sequence = statement.kind == Alter && (statement.contains("restart") || statement.contains("start"));
+    let ran_as_written = matches!(observation.outcome, Outcome::Ran)
+        && observation.data_fault.is_none()
+        && observation.stubbed_roles.is_empty();
+    spares_the_historys_rows && ran_as_written && !moves_a_sequence && !statement.contains("materialized")
+}
+
+impl Baseline<'_> {
+    /// `sandbox` is the one on which the plan ran, and `statements` are those of the plan with what they did.
+    pub fn hand_on<'s>(
+        &self,
+        plan: &DatabasePlan,
+        mut statements: impl Iterator<Item = (&'s Statement, &'s Observation)>,
+        mut sandbox: Sandbox,
+    ) -> Result<()> {
+        let Some(relay) = self.machine.relay else { return Ok(()) };
+        let (SchemaSource::History(history) | SchemaSource::PartialHistory(history)) = &self.schema.source else {
+            return Ok(());
+        };
+        let mut history = history.clone();
+        for pending in &plan.pending {
+            match pending {
+                Pending::New(migration) if migration.novelty == Novelty::Whole => history.push(migration.file.clone()),
+                _ => return Ok(()),
+            }
+        }
+        let has_only_migrations =
+            plan.edits.is_none() && plan.scripts.is_empty() && plan.queries.is_empty() && self.schema.gap.is_none();
+        if has_only_migrations
+            && statements.all(|(statement, observation)| is_indifferent_to_rows(statement, observation, &sandbox))
+            && sandbox.unseed()?
+            && let Some(key) = keys(&Schema { files: plan.head, ..self.schema.clone() }, &history)?.pop()
+        {
+            relay.0.replace(Some((key, Rebuilt { sandbox, gaps: self.known.gaps.clone() })));
+        }
+        Ok(())
+    }
+}
