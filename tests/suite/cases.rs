@@ -7,8 +7,6 @@ use serde::Deserialize;
 use crate::support::engine::POSTGRES_BIN;
 use crate::support::{Repo, Report, list, text};
 
-pub const DATA: &str = include_str!("../cases/data.jsonl");
-
 #[derive(Deserialize)]
 pub struct Case {
     pub id: String,
@@ -91,28 +89,4 @@ pub fn all_are_right(lines: &str, count: usize, postgres_bin: &str) -> Vec<Strin
 #[test]
 fn what_was_not_understood_is_never_harmless() {
     all_are_right(include_str!("../cases/fail-closed.jsonl"), 17, &POSTGRES_BIN);
-}
-
-/// `full::data` runs all of them.
-#[test]
-fn a_sample_of_what_breaks_on_real_rows_or_afterwards_is_seen() {
-    let sample: Vec<&str> = DATA.lines().step_by(3).collect();
-    all_are_right(&sample.join("\n"), 28, &POSTGRES_BIN);
-}
-
-#[test]
-fn what_would_not_hurt_is_not_stopped() {
-    all_are_right(include_str!("../cases/noise.jsonl"), 7, &POSTGRES_BIN);
-}
-
-pub const REPOSITORIES: &str = include_str!("../cases/repositories.jsonl");
-
-#[test]
-fn each_tool_and_platform_is_taken_as_it_really_is() {
-    all_are_right(REPOSITORIES, 36, &POSTGRES_BIN);
-}
-
-#[test]
-fn wrong_queries_are_found_and_their_twins_are_not() {
-    all_are_right(include_str!("../cases/queries.jsonl"), 50, &POSTGRES_BIN);
 }

@@ -1,4 +1,4 @@
-//! What both stores must do. `full::stores` runs the same on PostgreSQL.
+//! What both stores must do. `full::native` runs the same on PostgreSQL.
 
 use futures_util::future::try_join_all;
 use serde_json::json;

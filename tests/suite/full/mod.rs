@@ -1,12 +1,16 @@
-//! Tests that need a native server, a browser, a model, other tools, or the reference data in `../shared`.
-//! `.ci/install` installs all but the data. A test here fails when what it needs is missing.
+//! Tests that need a native server, a browser, a model, other tools, or the reference data in `../shared`, and
+//! those that take many reviews each. `.ci/install` installs all but the data. A test fails when what it needs is missing.
 
 mod browser;
 mod capture;
+mod cases;
 mod chaos;
 mod contracts;
+mod data;
 mod export;
+mod fixes;
 mod frameworks;
+mod histories;
 mod large;
 mod llama;
 mod long;
@@ -16,8 +20,11 @@ mod native;
 mod pages;
 mod plans;
 mod pre_commit;
+mod recordings;
 mod rows;
 mod setup;
+mod stalls;
+mod true_checks;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};

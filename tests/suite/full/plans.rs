@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio_postgres::NoTls;
 
+use super::fixes::{self, HISTORY};
 use super::postgres::{Postgres, rows};
-use crate::fixes::{self, HISTORY};
 use crate::support::block_on;
 
 const ROWS: usize = 60_000;

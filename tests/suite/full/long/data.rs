@@ -1,7 +1,8 @@
 //! The cases about real rows and about what breaks afterwards, on both engines.
 
 use super::tool;
-use crate::cases::{self, DATA};
+use crate::cases;
+use crate::full::cases::DATA;
 use crate::support::engine::EMBEDDED;
 use crate::support::{Report, list, text};
 

@@ -5,10 +5,11 @@ mod frameworks;
 mod migration_tools;
 mod packages;
 
-use super::tool;
+use super::cases::REPOSITORIES;
+use super::{histories, tool};
 use crate::support::engine::EMBEDDED;
 use crate::support::postgres::Postgres;
-use crate::{cases, hazards, histories};
+use crate::{cases, hazards};
 
 #[test]
 fn hazards_on_14() {
@@ -37,7 +38,7 @@ fn hazards_on_17() {
 
 #[test]
 fn tools_and_platforms_on_the_embedded_engine() {
-    cases::all_are_right(cases::REPOSITORIES, 36, EMBEDDED);
+    cases::all_are_right(REPOSITORIES, 36, EMBEDDED);
 }
 
 #[test]

@@ -148,6 +148,6 @@ fn an_escape_sequence_in_a_fact_or_a_path_does_not_reach_the_terminal() {
 
 #[test]
 fn the_release_and_the_image_use_nothing_that_is_gone_or_asks_a_question() {
-    assert!(!include_str!("../../.github/workflows/release.yml").contains("macos-14"));
-    assert!(!include_str!("../../deploy/Dockerfile").contains("createcluster.conf"));
+    assert!(!include_str!("../../../.github/workflows/release.yml").contains("macos-14"));
+    assert!(!include_str!("../../../deploy/Dockerfile").contains("createcluster.conf"));
 }
