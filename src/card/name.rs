@@ -1,6 +1,8 @@
 //! Identifiers. The card's spelling is ours, so it does not vary with a version's list of keywords.
 
+use std::collections::HashSet;
 use std::ops::Deref;
+use std::sync::LazyLock;
 
 use serde::Serialize;
 
@@ -65,11 +67,9 @@ pub fn quote(name: &str) -> String {
 
 /// The spelling for SQL that people read, where a reserved word needs quotes too.
 pub fn sql(name: &str) -> String {
-    if include_str!("reserved_words.txt").split_whitespace().any(|word| word == name) {
-        quote(name)
-    } else {
-        quote_unless_plain(name)
-    }
+    static RESERVED: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| include_str!("reserved_words.txt").split_whitespace().collect());
+    if RESERVED.contains(name) { quote(name) } else { quote_unless_plain(name) }
 }
 
 /// A qualified name as SQL.

@@ -43,6 +43,10 @@ impl Database {
     fn fill_placeholders(&self, mut text: String) -> String {
         let own = self.config.placeholders.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in own.chain(self.tool.placeholders.iter().copied()) {
+            // Making the patterns costs far more than this, and a repository may have thousands of files.
+            if !name.trim_start_matches(':').split_whitespace().all(|word| text.contains(word)) {
+                continue;
+            }
             let spaced = name.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"\s+");
             if name.starts_with("if ") {
                 text = with_branch_chosen(&text, &spaced, value == "true");

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
-use super::catalog::Reach;
+use super::reach::Reach;
 use super::session::{Answer, Session};
 use crate::card::Id;
 use crate::observation::{LockMode, TableUse};

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use regex::{Captures, regex};
 
+use super::reach::Reach;
 use super::session::{Answer, Session, SessionError};
-use crate::card::{Card, Id, Objects, name};
+use crate::card::{Card, Id, Objects};
 use crate::observation::{Transition, changes};
-use crate::sql::bind::effects::first_writer;
-use crate::sql::{Statement, StatementKind, quote_literal};
+use crate::sql::quote_literal;
 
 pub const CARD_QUERY: &str = include_str!("queries/card.sql");
 
@@ -34,67 +34,7 @@ pub struct Catalog {
     pub role: Option<String>,
 }
 
-/// How much to read again after a statement, so that its cost does not grow with the schema.
-#[derive(Clone, PartialEq)]
-pub enum Reach {
-    All,
-    /// What the open transaction has locked, but for these objects.
-    Locked {
-        except: Vec<Id>,
-    },
-}
-
-impl Reach {
-    /// `base` is the schema before the pull request, and `card` the one that the statement meets.
-    pub fn of(statement: &Statement, base: &Card, card: &Card) -> Self {
-        use StatementKind::{Alter, Comment, Create, Delete, Drop, Insert, Update};
-        // A `GRANT` locks nothing, and a block of code can give its locks back.
-        let keeps_its_locks = matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete);
-        if !keeps_its_locks && !is_plain_read(statement, card) {
-            return Self::All;
-        }
-        let mut except = Vec::new();
-        // A transaction keeps its lock on all that it has made, and these touch nothing that they do not name.
-        let only_makes =
-            ["create table", "create index", "create unique index"].iter().any(|it| statement.starts_with(it));
-        if only_makes && !runs_a_query(statement) {
-            let names: HashSet<&str> = statement.tokens.iter().filter_map(|token| token.identifier()).collect();
-            let is_aside = |table: &str| !names.contains(name::last_part(table).as_str());
-            let tables = card.tables.iter().filter(|(name, table)| {
-                table.partition_of.is_none() && !base.tables.contains_key(*name) && is_aside(name)
-            });
-            except.extend(tables.map(|(_, table)| table.id));
-            except.extend(card.sequences.values().map(|sequence| sequence.id));
-        }
-        Self::Locked { except }
-    }
-
-    /// The start of a call to one of our paired functions.
-    pub fn call(&self, function: &str) -> String {
-        match self {
-            Self::All => format!("SELECT __sqlvouch.{function}_of_all('{{}}'"),
-            Self::Locked { except } => {
-                format!("SELECT __sqlvouch.{function}_of(__sqlvouch.locked({})::pg_catalog.oid[]", id_list(except))
-            }
-        }
-    }
-}
-
-/// Whether a statement is a `SELECT` that makes no table, and calls no function of the schema's and none with effects.
-pub fn is_plain_read(statement: &Statement, card: &Card) -> bool {
-    let calls = statement.tokens.windows(2).filter(|pair| pair[1].is("(")).map(|pair| &pair[0].value);
-    statement.starts_with("select")
-        && !statement.contains("into")
-        && calls.clone().all(|name| card.functions_named(name).next().is_none())
-        && first_writer(calls, card).is_none()
-}
-
-/// `CREATE TABLE ... AS` runs one, and `GENERATED ... AS` does not.
-fn runs_a_query(statement: &Statement) -> bool {
-    statement.tokens.iter().skip(2).any(|token| token.is_one_of(&["select", "execute", "table", "values"]))
-}
-
-fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
+pub fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
     format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
 }
 
@@ -105,7 +45,7 @@ pub fn set_up() -> String {
     let with_indexes = "= ANY ($1 || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY ($1)))";
     let queries = [
         ("card(oid[], text, boolean)", CARD_QUERY),
-        ("locked(oid[])", include_str!("queries/locked.sql")),
+        ("locked(oid, oid, oid[])", include_str!("queries/locked.sql")),
         ("fingerprints_of_all(oid[])", &fingerprints.replace("IN_SCOPE", ">= 16384")),
         ("fingerprints_of(oid[])", &fingerprints.replace("IN_SCOPE", "= ANY ($1)")),
         ("activity_of_all(oid[], name[])", &activity.replace("WITH_INDEXES", ">= 16384")),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::activity::Activity;
-use super::catalog::Reach;
 use super::diagnose::Diagnosis;
+use super::reach::Reach;
 use super::session::{Answer, SessionError};
 use super::{Sandbox, rows};
 use crate::card::name;

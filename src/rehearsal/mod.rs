@@ -20,6 +20,7 @@ mod observe;
 mod planner;
 pub mod probe;
 mod query;
+mod reach;
 mod refusal;
 mod replay;
 mod rows;

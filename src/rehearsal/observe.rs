@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Sandbox;
 use super::activity::{Activity, Work};
-use super::catalog::Reach;
+use super::reach::Reach;
 use super::refusal::class_unknown;
 use super::session::{Answer, STATEMENT_TIMEOUT};
 use crate::card::Id;

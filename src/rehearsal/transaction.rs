@@ -3,9 +3,9 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::activity::Activity;
-use super::catalog::is_plain_read;
 use super::diagnose::{Detour, Diagnosis};
 use super::observe::Watch;
+use super::reach::is_plain_read;
 use super::refusal::{class_unknown, not_sent};
 use super::replay::NEEDS_OWN_TRANSACTION;
 use super::session::{Answer, SessionError};

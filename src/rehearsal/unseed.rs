@@ -67,7 +67,7 @@ impl Sandbox {
             self.session.batch(&rows::delete_since(since, &seeded))?;
             // The planner goes by the size of a table's file.
             let names: Vec<String> = seeded.iter().map(|table| qualified_sql(table)).collect();
-            self.session.batch(&format!("VACUUM {}", names.join(", ")))?;
+            self.session.batch(&format!("VACUUM (PROCESS_TOAST false) {}", names.join(", ")))?;
             self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
         }
         self.session.batch(&format!(

@@ -158,6 +158,11 @@ impl Statement {
         self.contains("concurrently") && !is_off && !self.starts_with("refresh")
     }
 
+    pub fn only_adds_a_foreign_key(&self) -> bool {
+        let has_one_action = token::until_next_action(&self.tokens).len() == self.tokens.len();
+        self.starts_with("alter table") && self.contains("foreign key") && has_one_action
+    }
+
     pub fn creates_temporary_table(&self) -> bool {
         self.starts_with("create temp") || self.starts_with("create temporary")
     }

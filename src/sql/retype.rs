@@ -26,7 +26,7 @@ impl Statement {
             } else if let Some((column, action)) = skipping(rest, &["column"]).split_first()
                 && token::starts_with(skipping(action, &["set", "data"]), "type")
             {
-                let clause = until_next_action(action);
+                let clause = token::until_next_action(action);
                 let expression = clause.iter().position(|token| token.is("using")).map(|using| &clause[using + 1..]);
                 let names =
                     |expression: &[Token]| expression.iter().filter_map(Token::identifier).map(str::to_owned).collect();
@@ -48,15 +48,6 @@ impl Statement {
 
 fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
     &tokens[tokens.iter().take_while(|token| token.is_one_of(keywords)).count()..]
-}
-
-fn until_next_action(tokens: &[Token]) -> &[Token] {
-    let mut depth = 0;
-    let end = tokens.iter().position(|token| {
-        depth += i32::from(token.is_one_of(&["(", "["])) - i32::from(token.is_one_of(&[")", "]"]));
-        depth == 0 && token.is_one_of(&[",", ";"])
-    });
-    &tokens[..end.unwrap_or(tokens.len())]
 }
 
 #[cfg(test)]

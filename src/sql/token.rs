@@ -74,6 +74,16 @@ pub fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])>
     })
 }
 
+/// In an `ALTER TABLE`: up to the first comma that is outside any brackets.
+pub fn until_next_action(tokens: &[Token]) -> &[Token] {
+    let mut depth = 0;
+    let end = tokens.iter().position(|token| {
+        depth += i32::from(token.is_one_of(&["(", "["])) - i32::from(token.is_one_of(&[")", "]"]));
+        depth == 0 && token.is_one_of(&[",", ";"])
+    });
+    &tokens[..end.unwrap_or(tokens.len())]
+}
+
 /// For tokens that start with a name: the same without the schema or the table before that name.
 pub fn without_qualifier(mut tokens: &[Token]) -> &[Token] {
     while tokens.len() > 2 && tokens[1].is(".") {

@@ -1,6 +1,6 @@
 //! The rules that rest on rehearsal. Each test has the harmless twins beside the hazards.
 
-use crate::support::{Repo, SCHEMA, assert_has, assert_lacks, text};
+use crate::support::{Repo, SCHEMA, assert_has, assert_lacks, list, text};
 
 const PATH: &str = "migrations/0002_change.sql";
 
@@ -324,4 +324,27 @@ fn a_statement_that_cannot_be_in_a_transaction_is_told_its_tools_way_out() {
         let repo = Repo::shop().configured(&format!("tool = \"{tool}\""));
         assert_has(repo.migrate("CREATE INDEX CONCURRENTLY ON orders (note)").message("statement-fails"), &[way_out]);
     }
+}
+
+/// After each of these, the catalog is read again for only some of the new tables.
+#[test]
+fn what_is_added_to_an_early_one_of_many_new_tables_is_seen() {
+    let tables = "SET lock_timeout = '1s';
+        CREATE TABLE a (id int PRIMARY KEY, b_id int, c_id int);
+        CREATE TABLE b (id int PRIMARY KEY);
+        CREATE TABLE c (id int PRIMARY KEY);
+        CREATE INDEX ON a (b_id);
+        ALTER TABLE a ADD FOREIGN KEY (b_id) REFERENCES b;
+        ALTER TABLE a ADD FOREIGN KEY (c_id) REFERENCES c;
+        CREATE INDEX ON orders (note);";
+    let report = Repo::shop().migrate(tables);
+    let rules_of = |statement: &serde_json::Value| {
+        list(&statement["ledger"]["findings"])
+            .iter()
+            .map(|finding| text(&finding["claim"]))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let found: Vec<String> = report.statements()[5..].iter().map(rules_of).collect();
+    assert_eq!(found, ["", "unindexed-foreign-key", "blocks-writes"]);
 }

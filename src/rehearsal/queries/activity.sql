@@ -5,7 +5,7 @@ SELECT json_build_object(
   'search_path', $2,
   'locks', (
     SELECT coalesce(json_agg(json_build_array(relation::bigint, left(mode, -4))), '[]') FROM pg_locks
-    WHERE locktype = 'relation' AND pid = pg_backend_pid() AND relation >= 16384 AND mode <> 'SIReadLock'),
+    WHERE relation WITH_INDEXES AND locktype = 'relation' AND pid = pg_backend_pid() AND mode <> 'SIReadLock'),
   'stores', (
     SELECT coalesce(json_agg(json_build_array(
       c.oid::bigint, indrelid::bigint, relname, relfilenode::bigint,

@@ -1,6 +1,7 @@
--- The objects that this transaction has locked, and the tables of the indexes among them, but for those in $1.
+-- The objects that this transaction has locked, and the tables of the indexes among them. Ids from $1 to $2 are left out,
+-- unless they are in $3.
 SELECT ARRAY(
-  SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = object), object) FROM (
-    SELECT DISTINCT coalesce(relation, objid) AS object FROM pg_locks
-    WHERE pid = pg_backend_pid() AND locktype IN ('relation', 'object') AND coalesce(relation, objid) >= 16384) locked
-  EXCEPT SELECT unnest($1))::text
+  SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = object), object)
+  FROM (SELECT coalesce(relation, objid) AS object, pid, locktype FROM pg_locks) locked
+  WHERE (object NOT BETWEEN $1 AND $2 OR object = ANY ($3)) AND object >= 16384
+    AND pid = pg_backend_pid() AND locktype IN ('relation', 'object'))::text

@@ -1,5 +1,7 @@
 //! Which statement most likely made a query or a probe go otherwise. Its findings go there, and so must a waiver.
 
+use std::collections::BTreeSet;
+
 use super::ObservedStatement;
 use crate::card::Card;
 use crate::observation::{Action, Noun, Probe, Sender, ServerError, Transition};
@@ -30,32 +32,50 @@ pub fn for_query(error: &ServerError, statements: &[ObservedStatement]) -> Optio
     Some(still_under_review(culprit, statements))
 }
 
-pub fn for_probe(
-    probe: &Probe,
-    error: Option<&ServerError>,
-    statements: &[ObservedStatement],
-    base: &Card,
-    end: &Card,
-) -> usize {
-    let own_name = plain_name(&probe.subject);
-    let mut texts: Vec<&str> = Vec::new();
-    for card in [base, end] {
-        texts.extend(card.relation(&probe.subject).into_iter().flat_map(definitions));
-        texts.extend(card.functions.get(&*probe.subject).map(|function| function.definition.as_str()));
+/// The statements of the migrations, with what each one names.
+pub struct Suspects<'a> {
+    statements: &'a [ObservedStatement],
+    /// The schema before them, and after them.
+    cards: [&'a Card; 2],
+    names: Vec<BTreeSet<String>>,
+    /// Those of the names that belong to a function or a sequence, which a definition may use.
+    parts: BTreeSet<String>,
+}
+
+impl<'a> Suspects<'a> {
+    pub fn new(statements: &'a [ObservedStatement], base: &'a Card, end: &'a Card) -> Self {
+        let names: Vec<BTreeSet<String>> = statements.iter().map(|one| names_in(&one.statement)).collect();
+        let sequences: BTreeSet<String> = end.sequences.keys().map(|sequence| plain_name(sequence)).collect();
+        let is_a_part = |name: &&String| sequences.contains(*name) || end.functions_named(name).next().is_some();
+        let parts = names.iter().flatten().filter(is_a_part).cloned().collect();
+        Self { statements, cards: [base, end], names, parts }
     }
-    let is_an_object = |name: &str| {
-        end.functions_named(name).next().is_some() || end.sequences.keys().any(|key| plain_name(key) == name)
-    };
-    let is_about_it = |one: &ObservedStatement| {
-        let is_a_part = |name: &String| texts.iter().any(|text| token::mentions(text, name)) && is_an_object(name);
-        names_in(&one.statement).iter().any(|name| *name == own_name || is_a_part(name))
+
+    /// The positions of those that name the subject, or something that its definition uses.
+    fn about(&self, subject: &str) -> Vec<usize> {
+        let mut texts: Vec<&str> = Vec::new();
+        for card in self.cards {
+            texts.extend(card.relation(subject).into_iter().flat_map(definitions));
+            texts.extend(card.functions.get(subject).map(|function| function.definition.as_str()));
+        }
+        let is_used = |part: &&String| texts.iter().any(|text| token::mentions(text, part));
+        let mut wanted: BTreeSet<String> = self.parts.iter().filter(is_used).cloned().collect();
+        wanted.insert(plain_name(subject));
+        (0..self.names.len()).filter(|position| !self.names[*position].is_disjoint(&wanted)).collect()
+    }
+}
+
+pub fn for_probe(probe: &Probe, error: Option<&ServerError>, suspects: &Suspects) -> usize {
+    let (statements, about_it) = (suspects.statements, suspects.about(&probe.subject));
+    let last_about_it = |test: &dyn Fn(&ObservedStatement) -> bool| {
+        about_it.iter().copied().rfind(|position| test(&statements[*position]))
     };
     let is_about_rights = |one: &ObservedStatement| {
         one.statement.kind == StatementKind::Privileges
             || ["policy", "security", "owner"].iter().any(|word| one.statement.executes(word))
     };
     let is_of_a_role = probe.sender != Sender::Migrator;
-    let by_rights = || statements.iter().rposition(|one| is_of_a_role && is_about_rights(one) && is_about_it(one));
+    let by_rights = || last_about_it(&|one| is_of_a_role && is_about_rights(one));
     // Rows put a sequence behind its column. Any other probe more likely differs for a definition.
     let by_definition = || {
         let defines = |one: &ObservedStatement| match &probe.action {
@@ -63,12 +83,9 @@ pub fn for_probe(
             Action::Filter(column) => one.observation.changes.iter().any(|change| change.member() == column),
             _ => one.observation.changes.iter().any(|change| change.noun != Noun::Index),
         };
-        statements
-            .iter()
-            .rposition(|one| one.statement.kind != StatementKind::Privileges && defines(one) && is_about_it(one))
+        last_about_it(&|one| one.statement.kind != StatementKind::Privileges && defines(one))
     };
-    let by_name =
-        || statements.iter().rposition(|one| one.statement.kind != StatementKind::Privileges && is_about_it(one));
+    let by_name = || last_about_it(&|one| one.statement.kind != StatementKind::Privileges);
     let by_wide_grant = || statements.iter().rposition(|one| is_of_a_role && is_about_rights(one));
     let by_error = || by_error(error?, statements);
     let culprit = by_rights()

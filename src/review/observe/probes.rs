@@ -51,6 +51,7 @@ pub fn after(
         earlier = rehearsal.before_migrations(baseline)?.survey(subjects, &touched, baseline)?;
     }
 
+    let suspects = blame::Suspects::new(&observed.statements, &base, &end);
     let mut probes: BTreeSet<&Probe> = later.attempts.keys().collect();
     probes.extend(earlier.attempts.keys());
     for probe in probes {
@@ -68,7 +69,7 @@ pub fn after(
             None => is_new,
         };
         if is_kept {
-            let culprit = blame::for_probe(probe, after.reply.error(), &observed.statements, &base, &end);
+            let culprit = blame::for_probe(probe, after.reply.error(), &suspects);
             observed.probes.push(ProbeResult { probe: probe.clone(), before, after, culprit });
         }
     }

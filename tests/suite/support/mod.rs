@@ -4,9 +4,7 @@ mod git_objects;
 pub mod github;
 mod github_routes;
 pub mod model;
-#[cfg_attr(not(feature = "full-tests"), allow(dead_code, reason = "for the long group and the benchmarks"))]
 pub mod packages;
-#[cfg_attr(not(feature = "full-tests"), allow(dead_code, reason = "for the long group and the benchmarks"))]
 pub mod postgres;
 mod repo;
 

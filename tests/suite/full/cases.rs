@@ -1,0 +1,29 @@
+//! The larger sets of cases in `tests/cases`.
+
+use crate::cases::all_are_right;
+use crate::support::engine::POSTGRES_BIN;
+
+pub const DATA: &str = include_str!("../../cases/data.jsonl");
+pub const REPOSITORIES: &str = include_str!("../../cases/repositories.jsonl");
+
+/// `long::data` runs all of them.
+#[test]
+fn a_sample_of_what_breaks_on_real_rows_or_afterwards_is_seen() {
+    let sample: Vec<&str> = DATA.lines().step_by(3).collect();
+    all_are_right(&sample.join("\n"), 28, &POSTGRES_BIN);
+}
+
+#[test]
+fn what_would_not_hurt_is_not_stopped() {
+    all_are_right(include_str!("../../cases/noise.jsonl"), 7, &POSTGRES_BIN);
+}
+
+#[test]
+fn each_tool_and_platform_is_taken_as_it_really_is() {
+    all_are_right(REPOSITORIES, 36, &POSTGRES_BIN);
+}
+
+#[test]
+fn wrong_queries_are_found_and_their_twins_are_not() {
+    all_are_right(include_str!("../../cases/queries.jsonl"), 50, &POSTGRES_BIN);
+}
