@@ -64,20 +64,3 @@ pub fn hostile_drafts_end_with_a_clear_result_and_leave_nothing(postgres_bin: &s
 fn on_the_embedded_engine() {
     hostile_drafts_end_with_a_clear_result_and_leave_nothing("");
 }
-
-#[test]
-fn the_files_that_engines_share_are_never_written_and_need_not_be_whole() {
-    let repo = Repo::shop().on_embedded().env("SQLVOUCH_DATA_DIR", "data");
-    let shared = || -> Vec<_> {
-        let files = walkdir::WalkDir::new(repo.path("data/engine")).sort_by_file_name().into_iter().map(Result::unwrap);
-        files.map(|file| (file.metadata().unwrap().modified().unwrap(), file.into_path())).collect()
-    };
-    repo.migrate("CREATE TABLE t ()").is("pass");
-    let before = shared();
-    repo.migrate("CREATE EXTENSION hstore; CREATE TABLE t (a hstore)").is("pass");
-    assert_eq!(shared(), before);
-    let code: Vec<_> = before.iter().filter(|(_, path)| path.extension().is_some_and(|it| it == "bin")).collect();
-    assert!(code.len() > 2);
-    code.iter().for_each(|(_, path)| std::fs::write(path, "damaged").unwrap());
-    repo.migrate("CREATE TABLE t ()").is("pass");
-}

@@ -7,7 +7,6 @@ mod check;
 mod commands;
 mod confinement;
 mod docs;
-mod drafts;
 mod files;
 mod first_use;
 #[cfg(feature = "full-tests")]
@@ -24,7 +23,6 @@ mod released;
 mod reported;
 mod score;
 mod seed;
-mod sizes;
 mod snapshots;
 mod stops;
 mod store;

@@ -346,5 +346,5 @@ fn what_is_added_to_an_early_one_of_many_new_tables_is_seen() {
             .join(" ")
     };
     let found: Vec<String> = report.statements()[5..].iter().map(rules_of).collect();
-    assert_eq!(found, ["", "unindexed-foreign-key", "blocks-writes"]);
+    assert_eq!(found, ["no-lock-risk", "unindexed-foreign-key no-lock-risk", "blocks-writes"]);
 }

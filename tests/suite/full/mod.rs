@@ -1,12 +1,15 @@
 //! Tests that need a native server, a browser, a model, other tools, or the reference data in `../shared`, and
 //! those that take many reviews each. `.ci/install` installs all but the data. A test fails when what it needs is missing.
 
+mod backtest;
 mod browser;
 mod capture;
 mod cases;
 mod chaos;
 mod contracts;
 mod data;
+mod drafts;
+mod embedded;
 mod export;
 mod fixes;
 mod frameworks;
@@ -23,6 +26,7 @@ mod pre_commit;
 mod recordings;
 mod rows;
 mod setup;
+mod sizes;
 mod stalls;
 mod true_checks;
 

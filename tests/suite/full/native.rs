@@ -34,26 +34,6 @@ fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
     assert_eq!(confinement::left_behind(engines.path()), 0);
 }
 
-/// libgcc keeps unwind records in another way since version 13, and the machine's own may be older.
-#[test]
-fn the_embedded_engine_raises_errors_with_a_current_libgcc_too() {
-    let directory = open_directory();
-    let part = json!({ "Server": { "kind": "Embedded", "directory": directory.path() } }).to_string();
-    let repo =
-        Repo::empty().env("LD_LIBRARY_PATH", tool("libgcc/lib")).env("XDG_CACHE_HOME", directory.path().display());
-    let mut server = repo.command(&["__engine", &part]).spawn().unwrap();
-    wait_for("the engine", || {
-        assert_eq!(server.try_wait().unwrap(), None);
-        directory.path().join("ready").exists().then_some(())
-    });
-    assert_has(&std::fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap(), &["libgcc/lib/libgcc_s"]);
-    let caught = "DO $$ BEGIN PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN NULL; END $$; SELECT 7";
-    let answer = rows(&format!("host={} user=postgres", directory.path().display()), caught);
-    server.kill().unwrap();
-    server.wait().unwrap();
-    assert_eq!(answer, ["7"]);
-}
-
 #[test]
 fn the_pin_chooses_the_engine_and_repository_sql_is_no_superuser() {
     let bins = ["pg14", "pg15", "pg16", "pg17", "pg18"].map(|version| tool(&format!("{version}/bin"))).join(":");
