@@ -11,8 +11,8 @@ use crate::support::{Repo, assert_has, open_directory, wait_for};
 fn the_embedded_engine_raises_errors_with_a_current_libgcc_too() {
     let directory = open_directory();
     let part = json!({ "Server": { "kind": "Embedded", "directory": directory.path() } }).to_string();
-    let repo =
-        Repo::empty().env("LD_LIBRARY_PATH", tool("libgcc/lib")).env("XDG_CACHE_HOME", directory.path().display());
+    let home = directory.path().display();
+    let repo = Repo::empty().env("LD_LIBRARY_PATH", tool("libgcc/lib")).env("HOME", &home).env("XDG_CACHE_HOME", &home);
     let mut server = repo.command(&["__engine", &part]).spawn().unwrap();
     wait_for("the engine", || {
         assert_eq!(server.try_wait().unwrap(), None);
