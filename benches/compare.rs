@@ -130,6 +130,7 @@ fn history() {
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     });
+    let repo = on("embedded", repo);
     let cold = review(&repo, NEW, false);
     report("One migration, nothing cached, embedded, against `eugene trace`", cold, eugene, "0.3");
     report("The same against the floor", cold, floor(&files), "2");
@@ -156,7 +157,7 @@ fn statements() {
 fn queries() {
     let queries: Vec<String> =
         (0..5000).map(|number| format!("SELECT note, total + {number} FROM orders WHERE id = $1;\n")).collect();
-    let repo = Repo::shop().configured("queries = [\"q.sql\"]").with("q.sql", queries.concat());
+    let repo = on("embedded", Repo::shop()).configured("queries = [\"q.sql\"]").with("q.sql", queries.concat());
     let prepared = queries.iter().enumerate().map(|(number, query)| format!("PREPARE p{number} AS {query}"));
     let ours = review(&repo, "q.sql", false);
     report(
