@@ -58,15 +58,16 @@ pub fn key_column(key: &str) -> Option<String> {
 
 impl Constraint {
     pub fn kind(&self) -> ConstraintKind {
-        let word: String = self.definition.chars().take_while(char::is_ascii_alphabetic).collect();
-        match word.to_uppercase().as_str() {
-            "PRIMARY" => ConstraintKind::PrimaryKey,
-            "UNIQUE" => ConstraintKind::Unique,
-            "FOREIGN" => ConstraintKind::ForeignKey,
-            "CHECK" => ConstraintKind::Check,
-            "EXCLUDE" => ConstraintKind::Exclusion,
-            _ => ConstraintKind::Other,
-        }
+        use ConstraintKind::{Check, Exclusion, ForeignKey, Other, PrimaryKey, Unique};
+        let word = self.definition.split(|letter: char| !letter.is_ascii_alphabetic()).next().unwrap_or_default();
+        let kinds = [
+            ("primary", PrimaryKey),
+            ("unique", Unique),
+            ("foreign", ForeignKey),
+            ("check", Check),
+            ("exclude", Exclusion),
+        ];
+        kinds.into_iter().find(|(keyword, _)| word.eq_ignore_ascii_case(keyword)).map_or(Other, |(_, kind)| kind)
     }
 
     pub fn check_expression(&self) -> Option<&str> {

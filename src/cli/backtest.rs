@@ -1,18 +1,18 @@
 //! `sqlvouch backtest`.
 
 use std::collections::BTreeSet;
-use std::panic::resume_unwind;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use super::{environment, print, print_json};
+use super::environment::Host;
+use super::stretches::Stretches;
+use super::{print, print_json};
 use crate::ledger::facts::Fact;
 use crate::project::directory::Directory;
-use crate::project::files::Merged;
+use crate::project::files::{Merged, Remembered};
 use crate::project::git::log;
 use crate::project::path::is_sql;
 use crate::project::{Project, config};
@@ -51,12 +51,16 @@ enum Format {
 struct Run<'a> {
     arguments: &'a Arguments,
     assumed: Vec<Fact>,
-    files: Directory,
+    files: Remembered<Directory>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let assumed: Result<_, _> = arguments.assume.iter().map(|fact| Fact::parse(fact, "--assume", true)).collect();
-    let run = Run { arguments, assumed: assumed.context("--assume")?, files: Directory::walk(&arguments.repo)? };
+    let run = Run {
+        arguments,
+        assumed: assumed.context("--assume")?,
+        files: Remembered::new(Directory::walk(&arguments.repo)?),
+    };
     let project = Project::read(&run.files, &run.files)?;
     let done = if arguments.commits { run.commits(&project)? } else { run.migrations(&project)? };
     ensure!(
@@ -115,51 +119,54 @@ impl Run<'_> {
         Ok(review::run(&Request { is_of_the_past: true, assumed: &self.assumed, ..request })?)
     }
 
-    /// Each core takes one stretch of the history, along which a database goes from review to review.
+    /// Each core takes one stretch of the history after another, and its database goes from review to review.
     fn review_each<T: Sync>(
         &self,
         all: &[T],
         review: impl Fn(&T, Machine) -> Result<Past> + Sync,
     ) -> Result<Vec<Past>> {
+        let host = Host::find()?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENGINES);
-        let mut stretches = all.chunks(all.len().div_ceil(cores).max(1));
-        let Some(first) = stretches.next() else { return Ok(Vec::new()) };
-        let ended = AtomicUsize::new(0);
-        // Only the first stretch can show its results as they come.
-        let review_stretch = &|stretch: &[T], is_shown: bool| -> Result<Vec<Past>> {
+        let queue = Stretches::new(all.len(), cores);
+        let results: Vec<OnceLock<Result<Past>>> = all.iter().map(|_| OnceLock::new()).collect();
+        let work = |is_shown: bool, after_each: &mut dyn FnMut() -> Result<()>| -> Result<()> {
             let relay = Relay::default();
-            let review_one = |one: &T| {
-                let past = environment::on_this_machine(|machine| {
+            for index in std::iter::from_fn(|| queue.take()).flatten() {
+                let result = host.run(|machine| {
                     let progress = &|step: &str| {
                         if is_shown {
-                            (machine.progress)(&format!("[{}/{}] {step}", ended.load(Relaxed) + 1, all.len()));
+                            (machine.progress)(&format!("[{}/{}] {step}", index + 1, all.len()));
                         }
                     };
-                    review(one, Machine { relay: Some(&relay), progress, ..machine })
-                })?;
-                ended.fetch_add(1, Relaxed);
-                if is_shown {
-                    self.show(&past)?;
+                    review(&all[index], Machine { relay: Some(&relay), progress, ..machine })
+                });
+                if results[index].get_or_init(|| result).is_err() {
+                    break;
                 }
-                Ok(past)
-            };
-            stretch.iter().map(review_one).collect()
+                after_each()?;
+            }
+            // Nothing is left in it, unless there was an error.
+            queue.close();
+            Ok(())
+        };
+        let mut shown = 0;
+        let mut show_ready = || {
+            while let Some(Ok(past)) = results.get(shown).and_then(OnceLock::get) {
+                self.show(past)?;
+                shown += 1;
+            }
+            Ok(())
         };
         std::thread::scope(|scope| {
-            let spawn = |stretch| {
+            for _ in 1..cores {
                 let thread = std::thread::Builder::new().stack_size(review::STACK_SIZE);
-                thread.spawn_scoped(scope, move || review_stretch(stretch, false))
-            };
-            let threads = stretches.map(spawn).collect::<Result<Vec<_>, _>>()?;
-            let mut done = review_stretch(first, true)?;
-            for thread in threads {
-                for past in thread.join().unwrap_or_else(|fault| resume_unwind(fault))? {
-                    self.show(&past)?;
-                    done.push(past);
-                }
+                thread.spawn_scoped(scope, || work(false, &mut || Ok(())))?;
             }
-            Ok(done)
-        })
+            // One thread prints, so that no line crosses its spinner.
+            work(true, &mut show_ready).inspect_err(|_| queue.close())
+        })?;
+        show_ready()?;
+        results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
     fn show(&self, past: &Past) -> Result<()> {

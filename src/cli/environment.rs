@@ -65,18 +65,32 @@ pub fn model(endpoint: Endpoint) -> Result<Model> {
     Model::new(endpoint, cache_directory("model-cache"))
 }
 
-/// Runs work with this machine's engines and cache. Its progress is shown on a terminal only, and is cleared at the end.
+/// This machine's engines and cache.
+pub struct Host {
+    engines: Engines,
+    cache: Option<Cache>,
+}
+
+impl Host {
+    pub fn find() -> Result<Self> {
+        Ok(Self { engines: engines()?, cache: cache()? })
+    }
+
+    /// The work's progress is shown on a terminal only, and is cleared at the end.
+    pub fn run<T>(&self, work: impl FnOnce(Machine) -> Result<T>) -> Result<T> {
+        let spinner = ProgressBar::new_spinner();
+        // It starts with the first step, so that it does not cross the output of a command that runs before that.
+        let ticking = Once::new();
+        let progress = &|step: &str| {
+            ticking.call_once(|| spinner.enable_steady_tick(Duration::from_millis(120)));
+            spinner.set_message(one_line(step));
+        };
+        let result = work(Machine { engines: &self.engines, cache: self.cache.as_ref(), relay: None, progress });
+        spinner.finish_and_clear();
+        result
+    }
+}
+
 pub fn on_this_machine<T>(work: impl FnOnce(Machine) -> Result<T>) -> Result<T> {
-    let engines = engines()?;
-    let cache = cache()?;
-    let spinner = ProgressBar::new_spinner();
-    // It starts with the first step, so that it does not cross the output of a command that runs before that.
-    let ticking = Once::new();
-    let progress = &|step: &str| {
-        ticking.call_once(|| spinner.enable_steady_tick(Duration::from_millis(120)));
-        spinner.set_message(one_line(step));
-    };
-    let result = work(Machine { engines: &engines, cache: cache.as_ref(), relay: None, progress });
-    spinner.finish_and_clear();
-    result
+    Host::find()?.run(work)
 }

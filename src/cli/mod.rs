@@ -13,6 +13,7 @@ mod mcp;
 mod review;
 mod score;
 mod service;
+mod stretches;
 
 use std::io::Write;
 use std::path::PathBuf;

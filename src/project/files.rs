@@ -1,7 +1,8 @@
 //! The one way in which a review reads files, whether from a checkout, from git or from GitHub.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Mutex, PoisonError};
 
 use super::path::{ancestors, join};
 use crate::error::{Error, Result, ResultExt, require};
@@ -101,6 +102,36 @@ impl Files for Watched<'_> {
             self.trouble.get_or_init(|| error.clone());
         }
         bytes
+    }
+}
+
+/// Reads each file once, for many reviews of the same files.
+pub struct Remembered<F> {
+    files: F,
+    read: Mutex<HashMap<String, Vec<u8>>>,
+}
+
+impl<F> Remembered<F> {
+    pub fn new(files: F) -> Self {
+        Self { files, read: Mutex::default() }
+    }
+}
+
+impl<F: Files> Files for Remembered<F> {
+    fn paths(&self) -> &BTreeSet<String> {
+        self.files.paths()
+    }
+
+    fn bytes(&self, path: &str) -> Result<Vec<u8>> {
+        let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
+        if !read.contains_key(path) {
+            read.insert(path.to_owned(), self.files.bytes(path)?);
+        }
+        Ok(read[path].clone())
+    }
+
+    fn submodule(&self, path: &str) -> Option<Submodule> {
+        self.files.submodule(path)
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
-use super::reach::Reach;
-use super::session::{Answer, Session};
+use super::catalog::Fingerprints;
+use super::reach::{Bystanders, Reach};
+use super::session::{Answer, Session, id_list};
 use crate::card::Id;
 use crate::observation::{LockMode, TableUse};
 
@@ -18,6 +19,8 @@ pub struct Activity {
     pub counting: bool,
     pub lock_timeout: u64,
     pub search_path: Vec<String>,
+    /// Of what is locked, when only that was read.
+    pub fingerprints: Option<Fingerprints>,
     locks: Vec<(Id, LockMode)>,
     stores: Vec<Store>,
 }
@@ -46,19 +49,33 @@ pub struct Work {
     pub scanned: bool,
 }
 
+fn query(reach: &Reach) -> String {
+    let search_path = "pg_catalog.current_schemas(false)";
+    match reach {
+        Reach::All => format!("SELECT __sqlvouch.activity_of_all({search_path}, NULL, NULL, NULL)"),
+        Reach::Locked { except: Bystanders { first, last, involved } } => format!(
+            "SELECT __sqlvouch.activity_of_locked({search_path}, '{}', '{}', {})",
+            first.0,
+            last.0,
+            id_list(involved)
+        ),
+    }
+}
+
 impl Activity {
     pub fn read(session: &mut Session) -> Answer<Self> {
-        Self::read_within(session, &Reach::All)
+        session.json(&query(&Reach::All))
     }
 
-    pub fn read_within(session: &mut Session, reach: &Reach) -> Answer<Self> {
-        session.json(&format!("{}, pg_catalog.current_schemas(false))", reach.call("activity")))
+    /// It also lifts the limit on time that the statement had.
+    pub fn read_after_a_statement(session: &mut Session, reach: &Reach) -> Answer<Self> {
+        session.json(&format!("SET LOCAL statement_timeout = 0; {}", query(reach)))
     }
 
     /// Keeps what an earlier reading had of the stores that this one left out.
     pub fn on_top_of(mut self, mut earlier: Self) -> Self {
-        let read: HashSet<Id> = self.stores.iter().map(|store| store.id).collect();
-        earlier.stores.retain(|store| !read.contains(&store.id));
+        // The server lists them in the order of their ids.
+        earlier.stores.retain(|old| self.stores.binary_search_by_key(&old.id, |store| store.id).is_err());
         self.stores.append(&mut earlier.stores);
         self
     }

@@ -1,81 +1,60 @@
 //! Reads the card from a server, and after a statement only the objects that it changed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use regex::{Captures, regex};
+use serde::de::DeserializeOwned;
 
-use super::reach::Reach;
-use super::session::{Answer, Session, SessionError};
+use super::card_query::{self, Relations, SETTINGS};
+use super::session::{Answer, Session, SessionError, id_list};
 use crate::card::{Card, Id, Objects};
 use crate::observation::{Transition, changes};
 use crate::sql::quote_literal;
 
-pub const CARD_QUERY: &str = include_str!("queries/card.sql");
+/// What belongs to no object, such as the schemas.
+const NO_OBJECT: Id = Id(0);
+/// The name of the prepared statement whose parameters `parameter_types` reads.
+pub const PREPARED: &str = "sqlvouch_query";
 
-/// Everything that the text of a definition depends on.
-pub const SETTINGS: [&str; 9] = [
-    "search_path = pg_catalog, pg_temp",
-    "timezone = 'UTC'",
-    "datestyle = 'ISO, MDY'",
-    "intervalstyle = 'postgres'",
-    "extra_float_digits = 1",
-    "bytea_output = 'hex'",
-    "quote_all_identifiers = off",
-    "standard_conforming_strings = on",
-    "jit = off",
-];
+/// A hash of the catalog rows of each object that was looked at. One that is gone has none.
+pub type Fingerprints = HashMap<Id, Option<i64>>;
 
 #[derive(Clone)]
 pub struct Catalog {
     pub card: Arc<Card>,
-    /// A hash of the catalog rows of each object. Id 0 stands for what belongs to no object, such as the schemas.
     fingerprints: HashMap<Id, i64>,
     pub role: Option<String>,
-}
-
-pub fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
-    format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
 }
 
 /// As functions, our queries keep their plans and their settings whatever a draft does to the session.
 pub fn set_up() -> String {
     let settings = SETTINGS.map(|setting| format!("SET {setting}")).join(" ");
-    let (fingerprints, activity) = (include_str!("queries/fingerprints.sql"), include_str!("queries/activity.sql"));
-    let with_indexes = "= ANY ($1 || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY ($1)))";
+    let fingerprints = |scope, with_others| {
+        include_str!("queries/fingerprints.sql").replace("IN_SCOPE", scope).replace("WITH_OTHERS", with_others)
+    };
+    let activity = include_str!("queries/activity.sql");
+    let locked = "= ANY ((SELECT objects FROM with_indexes)::oid[])";
+    // The catalogs have no statistics, and the planner would read all of one for a few objects.
+    let by_index = "SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off";
+    let parameter_types =
+        format!("SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = '{PREPARED}'");
     let queries = [
-        ("card(oid[], text, boolean)", CARD_QUERY),
-        ("locked(oid, oid, oid[])", include_str!("queries/locked.sql")),
-        ("fingerprints_of_all(oid[])", &fingerprints.replace("IN_SCOPE", ">= 16384")),
-        ("fingerprints_of(oid[])", &fingerprints.replace("IN_SCOPE", "= ANY ($1)")),
-        ("activity_of_all(oid[], name[])", &activity.replace("WITH_INDEXES", ">= 16384")),
-        ("activity_of(oid[], name[])", &activity.replace("WITH_INDEXES", with_indexes)),
-        (
-            "parameter_types()",
-            "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = 'sqlvouch_query'",
-        ),
+        ("relations(oid[], text, boolean)", "", card_query::RELATIONS),
+        ("others(oid[], text, boolean)", "", card_query::OTHERS),
+        ("fingerprints_of_all(oid[])", "", &fingerprints(">= 16384", "true")),
+        ("fingerprints_of(oid[])", by_index, &fingerprints("= ANY ($1)", "true")),
+        ("fingerprints_of_relations(oid[])", by_index, &fingerprints("= ANY ($1)", "false")),
+        ("activity_of_all(name[], oid, oid, oid[])", "", &activity.replace("IN_SCOPE", ">= 16384")),
+        ("activity_of_locked(name[], oid, oid, oid[])", by_index, &activity.replace("IN_SCOPE", locked)),
+        ("parameter_types()", "", &parameter_types),
     ];
-    let functions = queries.map(|(signature, query)| {
+    let functions = queries.map(|(signature, planning, query)| {
         format!(
-            "CREATE FUNCTION __sqlvouch.{signature} RETURNS text LANGUAGE plpgsql SECURITY DEFINER {settings} \
+            "CREATE FUNCTION __sqlvouch.{signature} RETURNS text LANGUAGE plpgsql SECURITY DEFINER {settings} {planning} \
              SET plan_cache_mode = force_generic_plan AS $body$ BEGIN RETURN (\n{query}); END $body$;"
         )
     });
     format!("{}{}{}", include_str!("queries/helpers.sql"), super::stand_ins::set_up(), functions.concat())
-}
-
-/// The server prints `IN` over `varchar` in one way, and in another after reading that back. We keep the second.
-fn normalise_varchar_lists(json: &str) -> std::borrow::Cow<'_, str> {
-    regex!(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]")
-        .replace_all(json, |list: &Captures| {
-            format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text"))
-        })
-}
-
-pub fn parse_card(json: &str) -> serde_json::Result<Card> {
-    let mut card: Card = serde_json::from_str(&normalise_varchar_lists(json))?;
-    card.normalise_names();
-    Ok(card)
 }
 
 impl Catalog {
@@ -83,47 +62,44 @@ impl Catalog {
         Self { card: Arc::new(Card::empty(major)), fingerprints: HashMap::new(), role: role.map(str::to_owned) }
     }
 
-    fn objects(&self, session: &mut Session, ids: Option<&HashSet<Id>>, all_privileges: bool) -> Answer<Card> {
-        let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
-        let json = session.text(&format!(
-            "SELECT __sqlvouch.card({}, {role}, {all_privileges})",
-            ids.map_or("NULL".into(), id_list)
-        ))?;
-        parse_card(&json).map_err(|error| SessionError::Lost(format!("the engine's catalog cannot be read: {error}")))
-    }
-
     pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
-        self.refresh_within(session, &Reach::All)
+        let mut fingerprints: Fingerprints = session.json("SELECT __sqlvouch.fingerprints_of_all('{}')")?;
+        // What the server no longer lists has been dropped.
+        for id in self.fingerprints.keys() {
+            fingerprints.entry(*id).or_default();
+        }
+        self.refresh_by(session, fingerprints)
     }
 
-    pub fn refresh_within(&mut self, session: &mut Session, reach: &Reach) -> Answer<()> {
-        let mut fingerprints: HashMap<Id, Option<i64>> = session.json(&format!("{})", reach.call("fingerprints")))?;
-        if *reach == Reach::All {
-            // What the server no longer lists has been dropped.
-            for id in self.fingerprints.keys() {
-                fingerprints.entry(*id).or_default();
-            }
-        }
+    pub fn refresh_by(&mut self, session: &mut Session, fingerprints: Fingerprints) -> Answer<()> {
+        let changed = self.note(fingerprints);
+        self.read_again(session, &changed)
+    }
+
+    /// Statistics are in a table's catalog row, so `VACUUM` changes its fingerprint and nothing of the card.
+    pub fn overlook_vacuum(&mut self, session: &mut Session, vacuumed: &BTreeSet<Id>) -> Answer<()> {
+        self.note(session.json(&format!("SELECT __sqlvouch.fingerprints_of_relations({})", id_list(vacuumed)))?);
+        Ok(())
+    }
+
+    /// Returns the objects whose fingerprints have changed.
+    fn note(&mut self, mut fingerprints: Fingerprints) -> HashSet<Id> {
         fingerprints.retain(|id, fingerprint| self.fingerprints.get(id) != fingerprint.as_ref());
-        let changed: HashSet<Id> = fingerprints.keys().copied().collect();
-        for (id, fingerprint) in fingerprints {
+        for (id, fingerprint) in &fingerprints {
             match fingerprint {
-                Some(fingerprint) => self.fingerprints.insert(id, fingerprint),
-                None => self.fingerprints.remove(&id),
+                Some(fingerprint) => self.fingerprints.insert(*id, *fingerprint),
+                None => self.fingerprints.remove(id),
             };
         }
+        fingerprints.into_keys().collect()
+    }
+
+    fn read_again(&mut self, session: &mut Session, changed: &HashSet<Id>) -> Answer<()> {
         if changed.is_empty() {
             return Ok(());
         }
-        if !changed.contains(&Id(0)) {
-            // Most schemas have no privileges but those on the schemas, which are always read.
-            let has_others = self.card.privileges.values().flatten().any(|entry| !entry.contains(" ON SCHEMA "));
-            let mut card = self.objects(session, Some(&changed), has_others)?;
-            keep_unchanged(&mut card.tables, &self.card.tables, &changed, |table| table.id);
-            keep_unchanged(&mut card.views, &self.card.views, &changed, |view| view.id);
-            keep_unchanged(&mut card.types, &self.card.types, &changed, |data_type| data_type.id);
-            keep_unchanged(&mut card.functions, &self.card.functions, &changed, |function| function.id);
-            keep_unchanged(&mut card.sequences, &self.card.sequences, &changed, |sequence| sequence.id);
+        if !changed.contains(&NO_OBJECT) {
+            let card = self.card_with_fresh(session, changed)?;
             // A new name also shows in the definitions of other objects.
             let renames =
                 changes(&self.card, &card).iter().any(|change| matches!(change.transition, Transition::Renamed(_)));
@@ -132,8 +108,49 @@ impl Catalog {
                 return Ok(());
             }
         }
-        self.card = Arc::new(self.objects(session, None, true)?);
+        let relations: Relations = self.read(session, "relations", None, true)?;
+        self.card = Arc::new(relations.beside(self.read(session, "others", None, true)?));
         Ok(())
+    }
+
+    fn card_with_fresh(&self, session: &mut Session, changed: &HashSet<Id>) -> Answer<Card> {
+        let old = &self.card;
+        // Most schemas have no privileges but those on the schemas, which are always read.
+        let had_grants = old.privileges.values().flatten().any(|entry| !entry.contains(" ON SCHEMA "));
+        let relations: Relations = self.read(session, "relations", Some(changed), false)?;
+        let are_all_relations = relations.ids().count() == changed.len();
+        let others = if are_all_relations && !had_grants && !relations.have_grants {
+            Card {
+                schemas: old.schemas.clone(),
+                extensions: old.extensions.clone(),
+                others: old.others.clone(),
+                privileges: old.privileges.clone(),
+                ..Card::empty(old.postgres)
+            }
+        } else {
+            self.read(session, "others", Some(changed), had_grants)?
+        };
+        let mut card = relations.beside(others);
+        keep_unchanged(&mut card.tables, &old.tables, changed, |table| table.id);
+        keep_unchanged(&mut card.views, &old.views, changed, |view| view.id);
+        keep_unchanged(&mut card.types, &old.types, changed, |data_type| data_type.id);
+        keep_unchanged(&mut card.functions, &old.functions, changed, |function| function.id);
+        keep_unchanged(&mut card.sequences, &old.sequences, changed, |sequence| sequence.id);
+        Ok(card)
+    }
+
+    fn read<T: DeserializeOwned>(
+        &self,
+        session: &mut Session,
+        function: &str,
+        ids: Option<&HashSet<Id>>,
+        all_privileges: bool,
+    ) -> Answer<T> {
+        let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
+        let ids = ids.map_or("NULL".into(), id_list);
+        let json = session.text(&format!("SELECT __sqlvouch.{function}({ids}, {role}, {all_privileges})"))?;
+        card_query::parse(&json)
+            .map_err(|error| SessionError::Lost(format!("the engine's catalog cannot be read: {error}")))
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::activity::Activity;
 use super::diagnose::Diagnosis;
-use super::reach::Reach;
 use super::session::{Answer, SessionError};
 use super::{Sandbox, rows};
 use crate::card::name;
@@ -38,7 +37,7 @@ impl Sandbox {
             Err(SessionError::Refused(error)) if error.may_depend_on_rows() => Some(*error),
             Err(error) => return Ok(self.refused(statement, &error, Ending::Discarded)),
         };
-        let observation = self.record(statement, BTreeMap::new(), &Reach::All, Ending::Discarded)?;
+        let observation = self.record(statement, BTreeMap::new(), None, Ending::Discarded)?;
         let inner = inner_statements(statement, None, &self.catalog.card, &self.search_path);
         let tables: Vec<String> = inner.all.iter().flat_map(|inner| inner.bound.tables()).map(str::to_owned).collect();
         self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &tables)?);
@@ -84,7 +83,7 @@ impl Sandbox {
         let mut observation = Observation {
             notices,
             lock_timeout: after.lock_timeout,
-            ..self.record(statement, work, &Reach::All, Ending::Discarded)?
+            ..self.record(statement, work, None, Ending::Discarded)?
         };
 
         // The one place where we take a lock level from the manual: it is released before we could look.

@@ -7,6 +7,7 @@ pub mod abandon;
 mod activity;
 mod awkward;
 mod cache;
+mod card_query;
 mod catalog;
 mod contents;
 mod counterexample;
@@ -45,7 +46,7 @@ use crate::settings::Settings;
 use crate::sql::quote_literal;
 use catalog::Catalog;
 use contents::Contents;
-use engine::{EngineKind, Origin};
+use engine::{Engine, EngineKind, Origin};
 use session::{Answer, Session, SessionError};
 
 pub use cache::Cache;
@@ -87,6 +88,8 @@ pub struct Sandbox {
     contents: Contents,
     /// Whether a statement has worked on a table that was thought out of its reach, and so had no rows.
     pub has_missed_rows: bool,
+    /// Whether an earlier change has read from it, and so may have left invented rows.
+    pub has_served: bool,
     /// Roles that the history needed and did not create.
     pub stubbed_roles: BTreeSet<String>,
     /// What the history made that only a superuser may, and that we left out.
@@ -96,6 +99,8 @@ pub struct Sandbox {
     skipped: Option<String>,
     /// How the rows and the sequences were before any row was invented, if that was noted.
     untouched: Option<unseed::Untouched>,
+    /// How many statements have been prepared only to see whether the server takes them.
+    queries_checked: usize,
     /// With the schema for which they were read.
     stable_functions: Option<(Arc<Card>, Arc<BTreeSet<String>>)>,
 }
@@ -127,7 +132,16 @@ impl Sandbox {
         let mut session = Session::start(setup.engine, setup.cache.and_then(Cache::runtime), &catalog::set_up())
             .map_err(Error::machine)?;
         if let Some(cache) = setup.cache {
-            keep(&mut session, cache, BLANK, "")?;
+            let directory = session.engine.directory.clone();
+            // The scope ends before any SQL of the repository's is sent.
+            std::thread::scope(|scope| {
+                if *setup.engine == EngineKind::Embedded
+                    && let Some(place) = cache.runtime()
+                {
+                    scope.spawn(move || engine::keep_runtime(&directory, &place));
+                }
+                keep(&mut session, cache, BLANK, "")
+            })?;
         }
         Self::on(session, setup)
     }
@@ -187,11 +201,13 @@ impl Sandbox {
             left_empty: BTreeSet::new(),
             contents: Contents::default(),
             has_missed_rows: false,
+            has_served: false,
             stubbed_roles: BTreeSet::new(),
             left_out: BTreeSet::new(),
             is_on_supabase: settings.platform.is_some(),
             skipped: None,
             untouched: None,
+            queries_checked: 0,
             stable_functions: None,
         })
     }
@@ -209,10 +225,15 @@ impl Sandbox {
 
     /// Takes the schema as it is now for the one that production has.
     pub fn mark_as_base(&mut self) -> Result<()> {
-        self.base = self.read_card()?;
+        self.read_card()?;
+        self.take_card_as_base();
+        Ok(())
+    }
+
+    fn take_card_as_base(&mut self) {
+        self.base = self.card();
         self.existing = self.base.relations().map(|(name, relation)| (relation.id, name.into())).collect();
         self.contents = Contents::default();
-        Ok(())
     }
 
     /// After this, a statement that misses something is held, since that may be why.
@@ -249,6 +270,12 @@ impl Sandbox {
     /// Whether every statement so far has run, so that the schema is what the pull request would make it.
     pub fn is_whole(&self) -> bool {
         self.skipped.is_none() && !self.session.is_lost()
+    }
+
+    /// Its engine ends while other work goes on. To drop that waits for the end.
+    pub fn dismiss(mut self) -> Engine {
+        self.session.engine.begin_to_stop();
+        self.session.engine
     }
 
     /// Whether it has waited or served for so long that it should not start on more work.

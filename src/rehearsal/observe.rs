@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Sandbox;
 use super::activity::{Activity, Work};
+use super::catalog::Fingerprints;
 use super::reach::Reach;
 use super::refusal::class_unknown;
 use super::session::{Answer, STATEMENT_TIMEOUT};
@@ -43,13 +44,12 @@ impl Sandbox {
         self.session.take_notices();
         self.session.run(statement)?;
         let notices = self.session.take_notices();
-        self.session.batch("SET LOCAL statement_timeout = 0")?;
         let reach = Reach::of(statement, &self.base, &self.catalog.card);
-        let after = Activity::read_within(&mut self.session, &reach)?;
+        let mut after = Activity::read_after_a_statement(&mut self.session, &reach)?;
         let work = self.work(statement, &before, &after);
         watch.met_invented_rows |= self.meets_invented_rows(&work);
 
-        let mut observation = self.record(statement, work, &reach, Ending::RolledBack)?;
+        let mut observation = self.record(statement, work, after.fingerprints.take(), Ending::RolledBack)?;
         observation.is_watched = true;
         observation.notices = notices;
         observation.untaken_steps = untaken_steps.unwrap_or_default();
@@ -103,12 +103,12 @@ impl Sandbox {
         work
     }
 
-    /// Reads the change to the card, and keeps track of the rows.
+    /// Reads the change to the card, and keeps track of the rows. Without `fingerprints` it looks at every object.
     pub(super) fn record(
         &mut self,
         statement: &Statement,
         work: BTreeMap<Id, Work>,
-        reach: &Reach,
+        fingerprints: Option<Fingerprints>,
         ended: Ending,
     ) -> Answer<Observation> {
         let builds = work.values().any(|work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
@@ -116,7 +116,10 @@ impl Sandbox {
             self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
         }
         let before = self.card();
-        self.catalog.refresh_within(&mut self.session, reach)?;
+        match fingerprints {
+            Some(fingerprints) => self.catalog.refresh_by(&mut self.session, fingerprints)?,
+            None => self.catalog.refresh(&mut self.session)?,
+        }
         let mut observation = Observation { changes: changes(&before, &self.catalog.card), before, ..self.ran(ended) };
         observation.null_columns = &self.contents.uniform & &self.contents.added_as_null;
         observation.copies = self.contents.copies.clone();

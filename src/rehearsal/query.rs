@@ -1,6 +1,7 @@
 //! Statements in query files: prepared always, and run when they write.
 
 use super::Sandbox;
+use super::catalog::PREPARED;
 use super::observe::Watch;
 use super::refusal::not_sent;
 use super::session::{Answer, SessionError};
@@ -13,8 +14,8 @@ use crate::sql::script::{Certainty, Transaction};
 use crate::sql::split::split;
 use crate::sql::{Statement, quote_literal, token};
 
-/// The name under which `analyse` prepares a statement.
-const PREPARED: &str = "sqlvouch_query";
+/// How many prepared statements are dropped at once. To drop each would take as long as to prepare it.
+const CHECKS_PER_BATCH: usize = 200;
 
 impl Sandbox {
     /// Applies what a query file sets up for its other queries, such as a temporary table.
@@ -31,7 +32,8 @@ impl Sandbox {
 
     /// Has the server analyse a statement without running it. With a role, its grants are checked too.
     pub fn prepare(&mut self, statement: &Statement) -> Result<Observation> {
-        let observation = self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement));
+        let explained = statement.explained_and_run();
+        let observation = self.prepare_query(explained.as_ref().unwrap_or(statement), Self::check);
         self.session.check_machine()?;
         Ok(observation)
     }
@@ -61,12 +63,11 @@ impl Sandbox {
         Ok(error)
     }
 
-    fn prepare_query(&mut self, statement: &Statement) -> Observation {
+    fn prepare_query(&mut self, statement: &Statement, send: fn(&mut Self, &Statement) -> Answer<()>) -> Observation {
         if let Some(outcome) = not_sent(statement) {
             return Observation::of(outcome, &self.catalog.card);
         }
-        let analysed = self.reconnect_if_needed().and_then(|()| self.analyse(statement));
-        let Err(error) = analysed.and_then(|()| self.start_plan(statement)) else {
+        let Err(error) = self.reconnect_if_needed().and_then(|()| send(self, statement)) else {
             return self.ran(Ending::RolledBack);
         };
         let mut observation = self.refused(statement, &error, Ending::RolledBack);
@@ -79,15 +80,31 @@ impl Sandbox {
         observation
     }
 
-    /// Leaves a data statement prepared as `sqlvouch_query`.
+    /// For a statement that will not be run.
+    fn check(&mut self, statement: &Statement) -> Answer<()> {
+        if !statement.kind.is_data() || self.needs_a_plan(statement) {
+            return self.analyse_and_start_plan(statement);
+        }
+        if self.queries_checked.is_multiple_of(CHECKS_PER_BATCH) {
+            self.session.batch("DEALLOCATE ALL")?;
+        }
+        self.queries_checked += 1;
+        self.prepare_as(&format!("sqlvouch_check_{}", self.queries_checked), statement)
+    }
+
+    /// Leaves a data statement prepared as `PREPARED`.
     pub(super) fn analyse(&mut self, statement: &Statement) -> Answer<()> {
-        let numbered = statement.numbered();
         if !statement.kind.is_data() {
-            return self.session.parse(&numbered.sql);
+            return self.session.parse(&statement.numbered().sql);
         }
         self.session.batch("DEALLOCATE ALL")?;
+        self.prepare_as(PREPARED, statement)
+    }
+
+    fn prepare_as(&mut self, name: &str, statement: &Statement) -> Answer<()> {
+        let numbered = statement.numbered();
         let mut types = vec!["unknown"; numbered.count];
-        let mut prefix = format!("PREPARE {PREPARED} AS ");
+        let mut prefix = format!("PREPARE {name} AS ");
         loop {
             let mut error = match self.session.execute(&format!("{prefix}{}", numbered.sql)) {
                 Err(SessionError::Refused(error)) => error,
@@ -98,7 +115,7 @@ impl Sandbox {
                 && *parameter != "text"
             {
                 *parameter = "text";
-                prefix = format!("PREPARE {PREPARED} ({}) AS ", types.join(", "));
+                prefix = format!("PREPARE {name} ({}) AS ", types.join(", "));
                 continue;
             }
             let is_sent_as_written = numbered.sql == statement.text;
@@ -111,11 +128,16 @@ impl Sandbox {
     }
 
     /// Grants and the key behind `ON CONFLICT` are checked when a plan starts, which `EXPLAIN` does without running it.
-    fn start_plan(&mut self, statement: &Statement) -> Answer<()> {
-        let set_role = self.catalog.role.as_deref().map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
-        if !statement.kind.is_data() || set_role.is_none() && !statement.contains("on conflict") {
+    fn needs_a_plan(&self, statement: &Statement) -> bool {
+        statement.kind.is_data() && (self.catalog.role.is_some() || statement.contains("on conflict"))
+    }
+
+    fn analyse_and_start_plan(&mut self, statement: &Statement) -> Answer<()> {
+        self.analyse(statement)?;
+        if !self.needs_a_plan(statement) {
             return Ok(());
         }
+        let set_role = self.catalog.role.as_deref().map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
         let nulls = vec![None; self.parameter_types()?.len()];
         let begun = self.session.batch(&format!("BEGIN; {}", set_role.unwrap_or_default()));
         let planned = begun.and_then(|()| self.session.execute(&format!("EXPLAIN {}", execution(PREPARED, &nulls))));
@@ -129,7 +151,7 @@ impl Sandbox {
     }
 
     fn run_query(&mut self, statement: &Statement) -> Observation {
-        let prepared = self.prepare_query(statement);
+        let prepared = self.prepare_query(statement, Self::analyse_and_start_plan);
         // Upkeep cannot be rolled back, and the next query must not see it.
         if !matches!(prepared.outcome, Outcome::Ran) || prepared.run.is_none() || statement.is_maintenance() {
             return prepared;
@@ -188,12 +210,12 @@ impl Sandbox {
         self.session.json("SELECT __sqlvouch.parameter_types()")
     }
 
-    /// The statement that runs `sqlvouch_query`.
+    /// The statement that runs `PREPARED`.
     pub(super) fn execution_with_invented_values(&mut self) -> Answer<String> {
         Ok(execution(PREPARED, &self.invented_parameters()?))
     }
 
-    /// A value for each parameter of `sqlvouch_query`.
+    /// A value for each parameter of `PREPARED`.
     pub(super) fn invented_parameters(&mut self) -> Answer<Vec<Option<String>>> {
         let card = self.card();
         let as_text = |data_type: &String| match invent(&card, data_type, Spread::default()) {

@@ -17,7 +17,7 @@ use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::engine::{ADMINISTRATOR, Engine, EngineKind, Origin};
 use super::{abandon, stand_ins};
-use crate::card::name;
+use crate::card::{Id, name};
 use crate::error::Error;
 use crate::observation::{ServerError, SqlState};
 use crate::sql::{Statement, StatementKind, quote_literal};
@@ -54,6 +54,11 @@ pub struct Session {
     lost: Option<String>,
     /// The first sign of trouble on the machine. Whatever was observed since then is void.
     trouble: Option<String>,
+}
+
+/// As a constant for an array.
+pub fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
+    format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
 }
 
 /// Errors that no statement brings about by its own fault.
@@ -124,15 +129,10 @@ impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
     pub fn start(kind: &EngineKind, runtime: Option<PathBuf>, set_up: &str) -> Result<Self> {
         let is_native = *kind != EngineKind::Embedded;
-        let mut session = Self::open(
-            kind,
-            Origin { copy: None, runtime: runtime.clone() },
-            if is_native { ADMINISTRATOR } else { "postgres" },
-        )?;
+        let mut session =
+            Self::open(kind, Origin { copy: None, runtime }, if is_native { ADMINISTRATOR } else { "postgres" })?;
         if is_native {
             session.batch(include_str!("queries/owner.sql"))?;
-        } else if let Some(place) = runtime {
-            session.engine.keep_runtime(&place);
         }
         session.batch(set_up).context("cannot set the engine up")?;
         // They would be two thirds of each cached copy.

@@ -84,7 +84,7 @@ impl Sandbox {
     }
 
     fn run_and_roll_back(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
-        let (start, contents) = (self.card(), self.contents.clone());
+        let (start, catalog, contents) = (self.card(), self.catalog.clone(), self.contents.clone());
         self.reconnect_if_needed()?;
         self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
         let mut flow = Continue(());
@@ -126,6 +126,8 @@ impl Sandbox {
             self.session.batch("ROLLBACK")?;
         } else {
             self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()")?;
+            // So only an object whose catalog rows are not the ones that it started with is read again.
+            self.catalog = catalog;
             self.catalog.refresh(&mut self.session)?;
         }
         if self.catalog.card != start {

@@ -1,6 +1,6 @@
 //! Takes the invented rows out again, so that a sandbox is what replaying its migrations would have made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::session::Answer;
 use super::{Sandbox, rows};
@@ -30,11 +30,16 @@ impl Sandbox {
         self.untouched.as_ref().is_none_or(is_mixed)
     }
 
-    /// Returns whether each table and sequence is as it was, and each new one empty or unused. If not, discard the sandbox.
+    /// Returns whether each table and sequence is as it was, and each new one empty or unused. Then the schema as it is
+    /// now is the base. If not, discard the sandbox.
     pub fn unseed(&mut self) -> Result<bool> {
         let Some(untouched) = self.untouched.take() else { return Ok(false) };
         let is_restored = self.is_whole() && self.restore(&untouched).unwrap_or(false);
         self.session.check_machine()?;
+        if is_restored {
+            self.untouched = Some(untouched);
+            self.take_card_as_base();
+        }
         Ok(is_restored)
     }
 
@@ -49,7 +54,13 @@ impl Sandbox {
     }
 
     fn count_all_rows(&mut self) -> Answer<BTreeMap<Id, i64>> {
-        let tables: Vec<String> = self.catalog.card.tables.keys().cloned().collect();
+        // Most have an empty file, and to see that is much quicker than to count.
+        let with_pages: BTreeSet<Id> = self.session.json(
+            "SELECT to_json(ARRAY(SELECT oid::bigint FROM pg_catalog.pg_class \
+             WHERE oid >= 16384 AND CASE relkind WHEN 'r' THEN pg_relation_size(oid) > 0 ELSE relkind = 'f' END))",
+        )?;
+        let tables = self.catalog.card.tables.iter().filter(|(_, table)| with_pages.contains(&table.id));
+        let tables: Vec<String> = tables.map(|(name, _)| name.clone()).collect();
         let mut counts = rows::count(&mut self.session, &self.catalog.card, &tables)?;
         counts.retain(|_, rows| *rows > 0);
         Ok(counts)
@@ -69,6 +80,7 @@ impl Sandbox {
             let names: Vec<String> = seeded.iter().map(|table| qualified_sql(table)).collect();
             self.session.batch(&format!("VACUUM (PROCESS_TOAST false) {}", names.join(", ")))?;
             self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
+            self.catalog.overlook_vacuum(&mut self.session, &self.contents.seeded)?;
         }
         self.session.batch(&format!(
             "SELECT setval(seqrelid, coalesce((was ->> 0)::bigint, seqstart), coalesce((was ->> 1)::boolean, false)) \

@@ -25,7 +25,7 @@ pub struct Annotation {
 #[derive(Template)]
 #[template(path = "check_summary.md")]
 struct Text<'a> {
-    title: String,
+    title: &'a str,
     review: &'a Review,
     overridden: Option<&'a str>,
 }
@@ -37,8 +37,8 @@ pub fn title(review: &Review, overridden: Option<&str>) -> String {
     Summary::of(review, overridden).title()
 }
 
-pub fn summary(review: &Review, overridden: Option<&str>) -> String {
-    Text { title: title(review, overridden), review, overridden }.to_string()
+pub fn summary(title: &str, review: &Review, overridden: Option<&str>) -> String {
+    Text { title, review, overridden }.to_string()
 }
 
 /// GitHub shows these as plain text.

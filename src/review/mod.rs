@@ -10,6 +10,7 @@ mod fix;
 mod for_capture;
 mod observe;
 mod outcome;
+mod parallel;
 mod plan;
 mod remarks;
 mod request;
@@ -34,15 +35,17 @@ pub fn run(request: &Request) -> Result<Review> {
 
     let mut baselines = Vec::new();
     let mut observed = Vec::new();
+    let mut ending_engines = Vec::new();
     for database in &plan.databases {
         let mut baseline = baseline::build(&database.schema, database.edits.as_ref(), request.machine)?;
         let (seen, used) = observe::run(database, &mut baseline)?;
         if let Some(sandbox) = used {
-            baseline.hand_on(
-                database,
-                seen.statements.iter().map(|one| (&one.statement, &one.observation)),
-                sandbox,
-            )?;
+            if request.machine.relay.is_some() {
+                let statements = seen.statements.iter().map(|one| (&one.statement, &one.observation));
+                baseline.hand_on(database, statements, sandbox)?;
+            } else {
+                ending_engines.push(sandbox.dismiss());
+            }
         }
         observed.push(seen);
         baselines.push(baseline);

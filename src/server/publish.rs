@@ -51,7 +51,7 @@ impl Attempt<'_> {
         }
 
         completion.title = check_run::title(review, overridden);
-        completion.summary = check_run::summary(review, overridden);
+        completion.summary = check_run::summary(&completion.title, review, overridden);
         completion.annotations = check_run::annotations(review);
         self.complete(review, head, check, completion).await?;
         tracing::info!(

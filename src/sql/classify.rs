@@ -158,9 +158,12 @@ impl Statement {
         self.contains("concurrently") && !is_off && !self.starts_with("refresh")
     }
 
-    pub fn only_adds_a_foreign_key(&self) -> bool {
+    /// Whether it is an `ALTER TABLE` whose one action adds a column or a constraint.
+    pub fn only_adds_to_a_table(&self) -> bool {
         let has_one_action = token::until_next_action(&self.tokens).len() == self.tokens.len();
-        self.starts_with("alter table") && self.contains("foreign key") && has_one_action
+        let from_the_name = token::skipping(&self.tokens, &["alter", "table", "if", "exists", "only"]);
+        let adds = token::without_qualifier(from_the_name).get(1).is_some_and(|action| action.is("add"));
+        self.starts_with("alter table") && adds && has_one_action
     }
 
     pub fn creates_temporary_table(&self) -> bool {

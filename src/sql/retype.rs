@@ -21,10 +21,10 @@ impl Statement {
         for start in (0..tokens.len()).filter(|start| tokens[*start].is("alter")) {
             let rest = &tokens[start + 1..];
             if token::starts_with(rest, "table") {
-                let name = token::without_qualifier(skipping(rest, &["table", "if", "exists", "only"])).first();
+                let name = token::without_qualifier(token::skipping(rest, &["table", "if", "exists", "only"])).first();
                 table = name.and_then(Token::identifier).unwrap_or_default();
-            } else if let Some((column, action)) = skipping(rest, &["column"]).split_first()
-                && token::starts_with(skipping(action, &["set", "data"]), "type")
+            } else if let Some((column, action)) = token::skipping(rest, &["column"]).split_first()
+                && token::starts_with(token::skipping(action, &["set", "data"]), "type")
             {
                 let clause = token::until_next_action(action);
                 let expression = clause.iter().position(|token| token.is("using")).map(|using| &clause[using + 1..]);
@@ -44,10 +44,6 @@ impl Statement {
         }
         found
     }
-}
-
-fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
-    &tokens[tokens.iter().take_while(|token| token.is_one_of(keywords)).count()..]
 }
 
 #[cfg(test)]

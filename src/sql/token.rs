@@ -45,6 +45,10 @@ impl Token {
 }
 
 pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
+    // Most calls end here, and to split the keywords takes longer.
+    if tokens.first().is_none_or(|first| !keywords.starts_with(&first.value)) {
+        return false;
+    }
     let mut tokens = tokens.iter();
     keywords.split(' ').all(|keyword| tokens.next().is_some_and(|token| token.is(keyword)))
 }
@@ -82,6 +86,10 @@ pub fn until_next_action(tokens: &[Token]) -> &[Token] {
         depth == 0 && token.is_one_of(&[",", ";"])
     });
     &tokens[..end.unwrap_or(tokens.len())]
+}
+
+pub fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
+    &tokens[tokens.iter().take_while(|token| token.is_one_of(keywords)).count()..]
 }
 
 /// For tokens that start with a name: the same without the schema or the table before that name.

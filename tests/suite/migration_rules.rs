@@ -348,3 +348,25 @@ fn what_is_added_to_an_early_one_of_many_new_tables_is_seen() {
     let found: Vec<String> = report.statements()[5..].iter().map(rules_of).collect();
     assert_eq!(found, ["no-lock-risk", "unindexed-foreign-key no-lock-risk", "blocks-writes"]);
 }
+
+/// After an addition, the catalog is read again for only some of the tables that the transaction has locked.
+#[test]
+fn an_addition_is_seen_on_each_table_that_it_reaches() {
+    let long = "x".repeat(63);
+    let history = format!(
+        "CREATE TABLE parent (id int); CREATE TABLE heir () INHERITS (parent); CREATE TABLE {long} (id int);
+         CREATE TABLE plain (id int); CREATE TABLE last (id int);"
+    );
+    let change = format!(
+        "SET lock_timeout = '1s';
+         ALTER TABLE heir ADD first int;
+         ALTER TABLE parent ADD second int;
+         ALTER TABLE {long}_and_more ADD third int;
+         ALTER TABLE U&\"pl\\0061in\" ADD fourth int;"
+    );
+    let report = Repo::empty().with("migrations/0001_first.sql", history).migrate(&change);
+    let ledgers: Vec<String> = report.statements().iter().map(|statement| statement["ledger"].to_string()).collect();
+    assert_has(&ledgers[2], &["public.parent.second", "public.heir.second"]);
+    assert_has(&ledgers[3], &[&format!("public.{long}.third")]);
+    assert_has(&ledgers[4], &["public.plain.fourth"]);
+}

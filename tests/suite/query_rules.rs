@@ -223,3 +223,24 @@ fn a_fan_out_is_shown_on_rows_that_the_server_took() {
     assert_has(&findings[1], &["gives `(1.33)`, and without the repeats it gives `(1.50)`", "Parameter 1 is '1'"]);
     assert_lacks(&findings[2], &["INSERT"]);
 }
+
+#[test]
+fn a_query_that_cannot_run_on_invented_rows_does_not_hold_the_fault_of_the_next() {
+    let repo = small_shop("", "").with(
+        PATH,
+        "DO $$ BEGIN RAISE 'there are % orders', (SELECT count(*) FROM orders); END $$;
+         SELECT nothing FROM orders;",
+    );
+    let report = repo.review(&[PATH]);
+    let verdicts: Vec<_> = report.statements().iter().map(|statement| &statement["verdict"]).collect();
+    assert_eq!(verdicts, ["held", "fail"]);
+}
+
+#[test]
+fn each_of_many_queries_is_prepared_and_judged_in_its_place() {
+    let query = |number| match number {
+        3 | 200 | 601 => "SELECT nothing FROM orders WHERE id = $1; -- => statement-fails\n".to_owned(),
+        _ => format!("SELECT total + {number} FROM orders WHERE id = $1;\n"),
+    };
+    shop("", "").check_marked(PATH, &(0..602).map(query).collect::<String>());
+}

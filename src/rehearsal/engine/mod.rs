@@ -124,6 +124,13 @@ impl Engines {
     }
 }
 
+/// See `runtime::keep`. If another engine was quicker, or there is no room, later ones only take longer to start.
+pub fn keep_runtime(engine_directory: &Path, place: &Path) {
+    if !place.exists() {
+        let _ = runtime::keep(engine_directory, place);
+    }
+}
+
 /// On Linux a link that still works after an upgrade has replaced the file.
 pub fn own_program() -> std::io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
@@ -160,13 +167,6 @@ impl Engine {
         Ok(engine)
     }
 
-    /// See `runtime::keep`. If another engine was quicker, or there is no room, later ones only take longer to start.
-    pub fn keep_runtime(&self, place: &Path) {
-        if !place.exists() {
-            let _ = runtime::keep(&self.directory, place);
-        }
-    }
-
     pub fn socket(&self) -> PathBuf {
         self.directory.join(".s.PGSQL.5432")
     }
@@ -186,9 +186,13 @@ impl Engine {
         self.answers.read_line(&mut answer).is_err() || answer.trim() != "false"
     }
 
+    pub fn begin_to_stop(&mut self) {
+        drop(self.supervisor.stdin.take());
+    }
+
     /// Returns when the server and its directory are gone.
     pub fn stop(&mut self) {
-        drop(self.supervisor.stdin.take());
+        self.begin_to_stop();
         let _ = self.supervisor.wait();
     }
 }

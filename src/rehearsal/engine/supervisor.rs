@@ -19,6 +19,10 @@ const TIME_TO_END: Duration = Duration::from_millis(500);
 const LOG: &str = "server.log";
 /// No statement makes a server raise one of these against itself.
 const SENT_FROM_OUTSIDE: [Signal; 5] = [Signal::KILL, Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP];
+/// The embedded engine copies its files through several large buffers as it starts. With these settings glibc uses the
+/// same memory again, in large pages, and spares the kernel many thousands of page faults.
+const ALLOCATOR_SETTINGS: &str =
+    "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=134217728:glibc.malloc.hugetlb=1";
 const POLL: Duration = Duration::from_millis(3);
 
 struct Server {
@@ -73,6 +77,13 @@ pub fn run(kind: &EngineKind, under: &Path, origin: &Origin) -> Result<()> {
     {
         writeln!(io::stdout(), "{}", server.was_killed(directory.path()))?;
     }
+    if let Ok((server, directory)) = &mut started
+        && *kind == EngineKind::Embedded
+    {
+        // The kernel takes as long to free its memory as we take to remove its files. What is left goes when it has ended.
+        let _ = server.process.kill();
+        let _ = fs::remove_dir_all(directory.path());
+    }
     Ok(())
 }
 
@@ -100,6 +111,9 @@ fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Rec
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(File::create(&log)?);
+    if *kind == EngineKind::Embedded {
+        command.env("GLIBC_TUNABLES", ALLOCATOR_SETTINGS);
+    }
     // A native server's backends leave its process group, so it must end them itself.
     let stop_signal = if *kind == EngineKind::Embedded { Signal::KILL } else { Signal::QUIT };
     let mut server = Server { process: command.spawn()?, stop_signal };

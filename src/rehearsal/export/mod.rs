@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
-use super::catalog::{CARD_QUERY, SETTINGS, parse_card};
+use super::card_query::{self, Relations, SETTINGS};
 use crate::card::{Card, name};
 use parameters::Parameters;
 
@@ -48,10 +48,14 @@ async fn read_only(url: &str) -> Result<tokio_postgres::Client> {
 
 pub async fn card(url: &str, role: Option<&str>) -> Result<Card> {
     let client = read_only(url).await?;
-    let row = client
-        .query_typed_one(CARD_QUERY, &[(&None::<Vec<u32>>, Type::OID_ARRAY), (&role, Type::TEXT), (&true, Type::BOOL)])
-        .await?;
-    Ok(parse_card(row.try_get(0)?)?)
+    let read = async |query| {
+        let row = client
+            .query_typed_one(query, &[(&None::<Vec<u32>>, Type::OID_ARRAY), (&role, Type::TEXT), (&true, Type::BOOL)])
+            .await?;
+        row.try_get::<_, String>(0)
+    };
+    let relations: Relations = card_query::parse(&read(card_query::RELATIONS).await?)?;
+    Ok(relations.beside(card_query::parse(&read(card_query::OTHERS).await?)?))
 }
 
 /// The lines of a facts file.

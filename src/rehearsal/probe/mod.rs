@@ -149,6 +149,10 @@ impl Sandbox {
         errands: &[Errand],
         survey: &mut Survey,
     ) -> Answer<()> {
+        if senders.is_empty() || errands.is_empty() {
+            return Ok(());
+        }
+        self.session.batch("SAVEPOINT sqlvouch_probe")?;
         for (number, (sender, become_sender)) in senders.iter().enumerate() {
             for errand in errands {
                 let probe = Probe { subject: subject.into(), sender: sender.clone(), action: errand.action.clone() };
@@ -172,21 +176,22 @@ impl Sandbox {
                 reply?;
             }
         }
-        Ok(())
+        self.session.batch("RELEASE sqlvouch_probe")
     }
 
     fn send_errand(&mut self, errand: &Errand, become_sender: &str) -> Answer<Reply> {
-        let reply =
-            match self.session.draft_text(&format!("SAVEPOINT sqlvouch_probe; {} {become_sender}", errand.preparation))
-            {
-                Ok(_) => match self.reply_to(errand) {
-                    Err(SessionError::Refused(error)) => Reply::Refused(error),
-                    other => other?,
-                },
-                Err(SessionError::Refused(_)) => Reply::Unknown,
-                Err(lost) => return Err(lost),
-            };
-        self.session.batch("ROLLBACK TO sqlvouch_probe; RELEASE sqlvouch_probe")?;
+        let preparation = format!("{} {become_sender}", errand.preparation);
+        let prepared =
+            if preparation.trim().is_empty() { Ok(()) } else { self.session.draft_text(&preparation).map(drop) };
+        let reply = match prepared {
+            Ok(()) => match self.reply_to(errand) {
+                Err(SessionError::Refused(error)) => Reply::Refused(error),
+                other => other?,
+            },
+            Err(SessionError::Refused(_)) => Reply::Unknown,
+            Err(lost) => return Err(lost),
+        };
+        self.session.batch("ROLLBACK TO sqlvouch_probe")?;
         Ok(reply)
     }
 

@@ -1,11 +1,27 @@
--- What this transaction has locked, stored and read so far. $1: the tables, where not all are read. $2: the session's search path.
+-- What this transaction has locked, stored and read so far. $1: the session's search path.
+-- With $2, only the objects that it has locked are read. Ids from $2 to $3 are then left out, and ids up to $3 get no
+-- fingerprint, unless they are in $4.
+WITH held AS (
+  SELECT coalesce(relation, objid) AS object, locktype, mode FROM pg_locks
+  WHERE pid = pg_backend_pid() AND locktype IN ('relation', 'object') AND coalesce(relation, objid) >= 16384
+), locked AS (
+  -- The table of an index stands for it.
+  SELECT ARRAY(
+    SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = object), object)
+    FROM held WHERE object NOT BETWEEN $2 AND $3 OR object = ANY ($4)) AS objects
+), with_indexes AS (
+  SELECT objects || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY (objects)) AS objects FROM locked
+), suspects AS (
+  SELECT ARRAY(SELECT object FROM unnest(objects) object WHERE object > $3 OR object = ANY ($4)) AS objects FROM locked
+)
 SELECT json_build_object(
   'counting', current_setting('track_counts')::boolean,
   'lock_timeout', (extract(epoch FROM current_setting('lock_timeout')::interval) * 1000)::bigint,
-  'search_path', $2,
+  'search_path', $1,
+  'fingerprints', (SELECT __sqlvouch.fingerprints_in_transaction(objects)::json FROM suspects WHERE $2 IS NOT NULL),
   'locks', (
-    SELECT coalesce(json_agg(json_build_array(relation::bigint, left(mode, -4))), '[]') FROM pg_locks
-    WHERE relation WITH_INDEXES AND locktype = 'relation' AND pid = pg_backend_pid() AND mode <> 'SIReadLock'),
+    SELECT coalesce(json_agg(json_build_array(object::bigint, left(mode, -4))), '[]') FROM held
+    WHERE object IN_SCOPE AND locktype = 'relation' AND mode <> 'SIReadLock'),
   'stores', (
     SELECT coalesce(json_agg(json_build_array(
       c.oid::bigint, indrelid::bigint, relname, relfilenode::bigint,
@@ -14,5 +30,5 @@ SELECT json_build_object(
       relkind = 'r' AND relfilenode <> c.oid AND pg_relation_size(c.oid) = 0
     ) ORDER BY c.oid), '[]')
     FROM pg_class c LEFT JOIN pg_index ON indexrelid = c.oid
-    WHERE c.oid WITH_INDEXES AND relkind IN ('r', 'm', 'i') AND relnamespace <> 'pg_toast'::regnamespace)
+    WHERE c.oid IN_SCOPE AND relkind IN ('r', 'm', 'i') AND relnamespace <> 'pg_toast'::regnamespace)
 )::text

@@ -14,15 +14,18 @@ SELECT coalesce(json_object_agg(owner, fingerprint), '{}')::text FROM (
     UNION ALL SELECT polrelid, ctid, xmin FROM pg_policy WHERE polrelid IN_SCOPE
     UNION ALL SELECT inhrelid, ctid, xmin FROM pg_inherits WHERE inhrelid IN_SCOPE
     UNION ALL SELECT seqrelid, ctid, xmin FROM pg_sequence WHERE seqrelid IN_SCOPE
-    UNION ALL SELECT contypid, ctid, xmin FROM pg_constraint WHERE contypid >= 16384
-    UNION ALL SELECT oid, ctid, xmin FROM pg_type WHERE oid >= 16384 AND typtype IN ('e', 'd', 'r')
-    UNION ALL SELECT enumtypid, ctid, xmin FROM pg_enum
-    UNION ALL SELECT oid, ctid, xmin FROM pg_proc WHERE oid >= 16384
-    UNION ALL SELECT 0, ctid, xmin FROM pg_namespace WHERE nspname !~ '^pg_'
-    UNION ALL SELECT 0, ctid, xmin FROM pg_extension
-    UNION ALL SELECT 0, ctid, xmin FROM pg_collation WHERE oid >= 16384
-    UNION ALL SELECT 0, ctid, xmin FROM pg_ts_config WHERE oid >= 16384
-    UNION ALL SELECT 0, ctid, xmin FROM pg_auth_members
+    -- The catalogs that are read here are listed in helpers.sql too.
+    UNION ALL SELECT * FROM (
+      SELECT contypid, ctid, xmin FROM pg_constraint WHERE contypid >= 16384
+      UNION ALL SELECT oid, ctid, xmin FROM pg_type WHERE oid >= 16384 AND typtype IN ('e', 'd', 'r')
+      UNION ALL SELECT enumtypid, ctid, xmin FROM pg_enum
+      UNION ALL SELECT oid, ctid, xmin FROM pg_proc WHERE oid >= 16384
+      UNION ALL SELECT 0, ctid, xmin FROM pg_namespace WHERE nspname !~ '^pg_'
+      UNION ALL SELECT 0, ctid, xmin FROM pg_extension
+      UNION ALL SELECT 0, ctid, xmin FROM pg_collation WHERE oid >= 16384
+      UNION ALL SELECT 0, ctid, xmin FROM pg_ts_config WHERE oid >= 16384
+      UNION ALL SELECT 0, ctid, xmin FROM pg_auth_members
+    ) others WHERE WITH_OTHERS
     UNION ALL SELECT unnest($1), NULL, NULL
   ) catalog_rows GROUP BY owner
 ) objects

@@ -71,3 +71,21 @@ BEGIN
   CHECKPOINT;
   RETURN NOT EXISTS (SELECT FROM pg_class WHERE relpersistence = 'u');
 END $$;
+
+-- Types, functions and schemas change without a lock that names them. All are read, unless the transaction has written to
+-- none of their catalogs.
+CREATE FUNCTION __sqlvouch.fingerprints_in_transaction(objects oid[]) RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  catalog regclass;
+BEGIN
+  FOREACH catalog IN ARRAY
+    '{pg_constraint, pg_type, pg_enum, pg_proc, pg_namespace, pg_extension, pg_collation, pg_ts_config, pg_auth_members}'::regclass[]
+  LOOP
+    IF pg_stat_get_xact_tuples_inserted(catalog) + pg_stat_get_xact_tuples_updated(catalog) + pg_stat_get_xact_tuples_deleted(catalog) > 0
+      OR NOT current_setting('track_counts')::boolean
+    THEN
+      RETURN __sqlvouch.fingerprints_of(objects);
+    END IF;
+  END LOOP;
+  RETURN __sqlvouch.fingerprints_of_relations(objects);
+END $$;

@@ -11,7 +11,7 @@ mod unused;
 use super::observe::{Observed, ObservedFile};
 use super::plan::{DatabasePlan, ModelUse, Plan};
 use super::remarks::Remarks;
-use super::{Request, Review, Reviewed};
+use super::{Request, Review, Reviewed, parallel};
 use crate::ledger::{Kind, Ledger, code};
 use crate::rules::{self, FileInput, Judgement};
 use crate::settings::Settings;
@@ -64,7 +64,8 @@ pub fn of_trial_fix(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
 }
 
 fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<JudgedStatement<'a>> {
-    let mut all: Vec<_> = observed.statements.iter().map(|one| statement::judge(plan, observed, one)).collect();
+    let require_card_hash = plan.schema.database.config.require_card_hash;
+    let mut all = parallel::map(&observed.statements, |one| statement::judge(observed, one, require_card_hash));
     let commit_together = |one: &JudgedStatement, next: &JudgedStatement| {
         one.observed.transaction.is_some() && one.observed.transaction == next.observed.transaction
     };

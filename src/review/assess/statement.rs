@@ -9,7 +9,6 @@ use crate::ledger::Severity;
 use crate::observation::{Observation, Outcome, Stop, StopKind};
 use crate::review::baseline::KnownSchema;
 use crate::review::observe::{Observed, ObservedStatement};
-use crate::review::plan::DatabasePlan;
 use crate::rules::{self, Judgement, StatementInput, waiver};
 use crate::sql::bind::bind_statement;
 use crate::sql::bind::inner::{InnerStatements, inner_statements};
@@ -27,7 +26,7 @@ pub struct JudgedStatement<'a> {
     pub is_read_only: bool,
 }
 
-pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedStatement) -> JudgedStatement<'a> {
+pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_card_hash: bool) -> JudgedStatement<'a> {
     let schema = &*all.schema;
     let ObservedStatement { statement, observation, .. } = observed;
     let card = without_assumed_flags(schema, &observation.before);
@@ -37,7 +36,7 @@ pub fn judge<'a>(plan: &DatabasePlan, all: &'a Observed, observed: &'a ObservedS
     let mut trusted = Observation { before: card, ..observation.clone() };
     let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
     let mut gap = None;
-    if let Some(stop) = stops::discarding_observation(plan, all, statement, bound) {
+    if let Some(stop) = stops::discarding_observation(all, statement, bound, require_card_hash) {
         trusted = Observation { run: trusted.run, ..Observation::of(Outcome::Stopped(stop), &trusted.before) };
     } else {
         if let Outcome::Failed(error) = &trusted.outcome

@@ -6,7 +6,7 @@ use crate::ledger::{Kind, code};
 use crate::observation::{Change, Noun, Observation, ServerError, Stop, StopKind, Transition};
 use crate::review::baseline::{KnownSchema, WITHOUT_THE_DUMP};
 use crate::review::observe::Observed;
-use crate::review::plan::{DatabasePlan, SchemaSource};
+use crate::review::plan::SchemaSource;
 use crate::rules::Completeness;
 use crate::sql::Statement;
 use crate::sql::bind::Bound;
@@ -17,12 +17,12 @@ const SHORTEST_HASH: usize = 12;
 
 /// A stop after which nothing that was seen counts.
 pub fn discarding_observation(
-    plan: &DatabasePlan,
     all: &Observed,
     statement: &Statement,
     bound: Option<&Bound>,
+    require_card_hash: bool,
 ) -> Option<Stop> {
-    let of_file = || wrong_hash(all, &statement.path, plan.schema.database.config.require_card_hash);
+    let of_file = || wrong_hash(all, &statement.path, require_card_hash);
     all.schema.distrust.clone().or_else(of_file).or_else(|| omitted_flags(all.schema.source.card()?, bound?))
 }
 

@@ -35,10 +35,10 @@ pub struct Baseline<'a> {
     /// Set once a statement has met a table that seemed out of its reach.
     pub fills_every_table: bool,
     schema: Schema<'a>,
+    /// The cache's key for its history.
+    key: Option<String>,
     /// The next to be handed out. At first it is the one that `known` was read from.
     waiting: Option<Sandbox>,
-    /// Whether that one has been read from, and so has invented rows.
-    has_waiting_served: bool,
 }
 
 /// What is known of a baseline. It needs no server.
@@ -115,6 +115,7 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
         distrust,
     };
 
+    let key = rebuilt.as_ref().and_then(|rebuilt| rebuilt.key.clone());
     let mut notes = resolved.notes;
     let mut unused = None;
     if let Some(Rebuilt { sandbox, .. }) = rebuilt
@@ -131,16 +132,7 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
     }
     // A recording names rows of any table by their invented keys.
     let fills_every_table = schema.settings.in_code.is_some();
-    Ok(Baseline {
-        known: Arc::new(known),
-        edit,
-        notes,
-        machine,
-        fills_every_table,
-        schema,
-        waiting: unused,
-        has_waiting_served: false,
-    })
+    Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table, schema, key, waiting: unused })
 }
 
 fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {
@@ -175,17 +167,16 @@ impl Baseline<'_> {
     /// Forgets what the last change needed. A change that writes must not meet what was made for earlier queries.
     pub fn begin_another_change(&mut self, only_reads: bool) {
         self.fills_every_table = false;
-        if self.has_waiting_served && !only_reads {
-            self.waiting = None;
+        if !only_reads {
+            self.waiting.take_if(|sandbox| sandbox.has_served);
         }
-        self.has_waiting_served = false;
     }
 
     /// For a sandbox that has only been read from. It may serve another change that only reads.
-    pub fn take_back(&mut self, sandbox: Sandbox) {
+    pub fn take_back(&mut self, mut sandbox: Sandbox) {
         if sandbox.is_whole() && !sandbox.has_missed_rows {
+            sandbox.has_served = true;
             self.waiting = Some(sandbox);
-            self.has_waiting_served = true;
         }
     }
 

@@ -13,6 +13,8 @@ use crate::sql::script::Script;
 pub struct Rebuilt {
     pub sandbox: Sandbox,
     pub gaps: Vec<Gap>,
+    /// The cache's key for the history that it holds.
+    pub key: Option<String>,
 }
 
 /// One of the pinned version, or else the default one.
@@ -33,7 +35,16 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
             rebuilt
         }
         SchemaSource::History(files) | SchemaSource::PartialHistory(files) | SchemaSource::Dump(files) => {
-            resume::replay_through_cache(schema, files, machine)?
+            let keys = resume::keys(schema, files)?;
+            let rebuilt = match machine.relay.and_then(|relay| relay.take(&keys)) {
+                Some((done, handed_on)) if done == files.len() && schema.gap.is_none() => return Ok(handed_on),
+                Some((done, mut handed_on)) => {
+                    handed_on.replay(schema, &files[done..], machine)?;
+                    handed_on
+                }
+                None => resume::replay_through_cache(schema, files, &keys, machine)?,
+            };
+            Rebuilt { key: keys.last().cloned(), ..rebuilt }
         }
     };
     // sqlc only reads its schema, so that need not be in an order that a server takes.
@@ -59,7 +70,7 @@ impl Rebuilt {
         for (name, script) in &schema.foundation {
             gaps.extend(sandbox.replay(name, script)?);
         }
-        Ok(Self { sandbox, gaps })
+        Ok(Self { sandbox, gaps, key: None })
     }
 
     /// Sends the statements that failed again, for as long as that closes a gap.

@@ -1,26 +1,27 @@
-//! Hands the database of one review to the next, when that one's history is this one's with the reviewed migrations.
+//! Hands the database of one review to the next, when that one's history starts with this one's and the reviewed migrations.
 //! It is only ever a saving: where the result might differ from a replay, the next review starts its own engine.
 
 use std::cell::RefCell;
 
 use super::Baseline;
 use super::rebuild::Rebuilt;
-use super::resume::keys;
+use super::resume::key_after;
 use crate::error::Result;
 use crate::observation::{Observation, Outcome};
 use crate::rehearsal::Sandbox;
-use crate::review::plan::{DatabasePlan, Novelty, Pending, Schema, SchemaSource};
+use crate::review::plan::{DatabasePlan, Novelty, Pending, SchemaSource};
 use crate::sql::{Statement, StatementKind};
 
-/// It holds at most one database, with the cache's key for it.
+/// It holds at most one database, which is marked as the base already.
 #[derive(Default)]
-pub struct Relay(RefCell<Option<(String, Rebuilt)>>);
+pub struct Relay(RefCell<Option<Rebuilt>>);
 
 impl Relay {
-    /// One that has another key is ended.
-    pub(super) fn take(&self, wanted: &str) -> Option<Rebuilt> {
-        let (key, rebuilt) = self.0.take()?;
-        (key == wanted && !rebuilt.sandbox.is_worn()).then_some(rebuilt)
+    /// The database, and for how many of the files with these keys it stands. One of another history is ended.
+    pub(super) fn take(&self, keys: &[String]) -> Option<(usize, Rebuilt)> {
+        let rebuilt = self.0.take().filter(|rebuilt| !rebuilt.sandbox.is_worn())?;
+        let last = keys.iter().rposition(|key| Some(key) == rebuilt.key.as_ref())?;
+        Some((last + 1, rebuilt))
     }
 }
 
@@ -49,14 +50,15 @@ impl Baseline<'_> {
         mut statements: impl Iterator<Item = (&'s Statement, &'s Observation)>,
         mut sandbox: Sandbox,
     ) -> Result<()> {
-        let Some(relay) = self.machine.relay else { return Ok(()) };
-        let (SchemaSource::History(history) | SchemaSource::PartialHistory(history)) = &self.schema.source else {
+        let (Some(relay), Some(mut key)) = (self.machine.relay, self.key.clone()) else { return Ok(()) };
+        if !matches!(self.schema.source, SchemaSource::History(_) | SchemaSource::PartialHistory(_)) {
             return Ok(());
-        };
-        let mut history = history.clone();
+        }
         for pending in &plan.pending {
             match pending {
-                Pending::New(migration) if migration.novelty == Novelty::Whole => history.push(migration.file.clone()),
+                Pending::New(migration) if migration.novelty == Novelty::Whole => {
+                    key = key_after(&key, &migration.file, plan.head, &self.schema.database)?;
+                }
                 _ => return Ok(()),
             }
         }
@@ -65,9 +67,8 @@ impl Baseline<'_> {
         if has_only_migrations
             && statements.all(|(statement, observation)| is_indifferent_to_rows(statement, observation, &sandbox))
             && sandbox.unseed()?
-            && let Some(key) = keys(&Schema { files: plan.head, ..self.schema.clone() }, &history)?.pop()
         {
-            relay.0.replace(Some((key, Rebuilt { sandbox, gaps: self.known.gaps.clone() })));
+            relay.0.replace(Some(Rebuilt { sandbox, gaps: self.known.gaps.clone(), key: Some(key) }));
         }
         Ok(())
     }

@@ -6,6 +6,8 @@ use super::rebuild::{Rebuilt, setup};
 use crate::error::{Result, ResultExt};
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
+use crate::project::Database;
+use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
 use crate::rehearsal::Sandbox;
 use crate::review::Machine;
@@ -15,15 +17,17 @@ use crate::sql::sha256;
 /// A history that replays faster than this is not cached, since the copy would cost more.
 const WORTH_KEEPING: Duration = Duration::from_millis(200);
 
-pub fn replay_through_cache(schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<Rebuilt> {
-    let keys = keys(schema, files)?;
-    if let Some(rebuilt) = machine.relay.zip(keys.last()).and_then(|(relay, key)| relay.take(key)) {
-        return Ok(rebuilt);
-    }
+/// `keys` are those of the files.
+pub fn replay_through_cache(
+    schema: &Schema,
+    files: &[MigrationFile],
+    keys: &[String],
+    machine: Machine,
+) -> Result<Rebuilt> {
     let setup = setup(schema, machine)?;
     let resumed = keys.iter().enumerate().rev().find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
     let (done, mut rebuilt) = match resumed {
-        Some((done, (sandbox, gaps))) => (done, Rebuilt { sandbox, gaps }),
+        Some((done, (sandbox, gaps))) => (done, Rebuilt { sandbox, gaps, key: None }),
         None => (0, Rebuilt::start(schema, machine)?),
     };
     let began = Instant::now();
@@ -55,13 +59,18 @@ pub fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
     let mut key = format!("{:?}", (database.tool.name, is_dump, &database.config.placeholders, session, foundation));
     let mut keys = Vec::new();
     for file in files {
-        let mut texts = Vec::new();
-        for path in inputs(file) {
-            texts.push(schema.files.text(path).readable()?.map(|text| sha256(&text)));
-        }
-        let holds_queries = database.is_query_file(&file.path);
-        key = sha256(&format!("{key} {:?}", (&file.path, &file.lines, holds_queries, texts)));
+        key = key_after(&key, file, schema.files, database)?;
         keys.push(key.clone());
     }
     Ok(keys)
+}
+
+/// The key of a database that had `key`, once this file has run.
+pub fn key_after(key: &str, file: &MigrationFile, files: &dyn Files, database: &Database) -> Result<String> {
+    let mut texts = Vec::new();
+    for path in inputs(file) {
+        texts.push(files.text(path).readable()?.map(|text| sha256(&text)));
+    }
+    let holds_queries = database.is_query_file(&file.path);
+    Ok(sha256(&format!("{key} {:?}", (&file.path, &file.lines, holds_queries, texts))))
 }

@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::ledger::Kind;
 use crate::observation::{BrokenQuery, Noun, Observation, Outcome, ServerError, SqlState, Transition, changes};
 use crate::rehearsal::Sandbox;
-use crate::review::Route;
 use crate::review::plan::{DatabasePlan, QueryFile};
+use crate::review::{Route, parallel};
 use crate::settings::Settings;
 use crate::sql::Statement;
 use crate::sql::bind::{Bound, bind_statement, index};
@@ -139,7 +139,8 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
     for file in files.iter().filter(|file| file.has_changes()) {
         (rehearsal.progress)(&format!("Reviewing {}", file.changed.source.path));
         observed.record_sending(&file.changed.source, card.clone());
-        let queries: Vec<Routed> = file.changed.script.statements().map(route).collect();
+        let statements: Vec<&Statement> = file.changed.script.statements().collect();
+        let queries = parallel::map(&statements, |statement| route(*statement));
         let to_run = queries.iter().filter(|query| query.route == Route::Rehearsal);
         rehearsal.invent_rows(to_run.map(|query| query.statement))?;
         match &mut rehearsal.sandbox {

@@ -56,18 +56,19 @@ fn judge_constants(context: &Context, block: &Block, column: &ColumnRef) -> Opti
         return Some(Claim::new(Severity::Blocking, [name], message));
     }
 
+    let is_an_equality =
+        |term: &&Term| matches!(term, Term::Operator(operator, ..) if ["=", "<>", "in"].contains(&operator.as_str()));
+    let equalities = block.terms().flat_map(Term::walk).filter(is_an_equality);
+    let equated: Vec<Value> = equalities.flat_map(|term| subject.constants_of(term)).collect();
+    if equated.is_empty() {
+        return None;
+    }
     let limits = context.limits_on_values(column);
     let own_name = name.column()?;
     let in_limits = Subject { scale, is_it: &|other| other.name == own_name };
     let is_allowed = |value: &Value| limits.iter().all(|limit| in_limits.can_be(true, limit, value));
-    let is_an_equality =
-        |term: &&Term| matches!(term, Term::Operator(operator, ..) if ["=", "<>", "in"].contains(&operator.as_str()));
-    let equalities = block.terms().flat_map(Term::walk).filter(is_an_equality);
-    let forbidden: BTreeSet<String> = equalities
-        .flat_map(|term| subject.constants_of(term))
-        .filter(|value| !is_allowed(value))
-        .filter_map(spell)
-        .collect();
+    let forbidden: BTreeSet<String> =
+        equated.into_iter().filter(|value| !is_allowed(value)).filter_map(spell).collect();
     if forbidden.is_empty() {
         return None;
     }

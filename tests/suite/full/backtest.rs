@@ -26,6 +26,7 @@ fn a_backtest_says_of_each_migration_what_it_says_of_that_one_alone() {
         repo.write(&format!("migrations/{number}_step.sql"), sql);
         alone.push(without_ids(&repo.json(&["backtest", "--last", "1"])["migrations"][0]));
     }
+    // With more than one core, a database also replays the migrations that another has reviewed.
     let together = repo.json(&["backtest"]);
     assert_eq!(list(&together["migrations"]).iter().map(without_ids).collect::<Vec<_>>(), alone);
 }

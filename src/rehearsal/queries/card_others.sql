@@ -1,85 +1,8 @@
--- The card as JSON, from the system catalogs alone. Run with search_path = pg_catalog.
--- $1: the objects to read, or null for all. $2: the role whose privileges are recorded.
--- $3: whether to read the privileges on the other objects too.
-WITH namespaces AS (
-  SELECT oid, nspname, nspowner, nspacl FROM pg_namespace n
-  WHERE nspname !~ '^pg_'
-    AND nspname NOT IN ('information_schema', '__sqlvouch', 'drizzle', 'sqitch', 'supabase_migrations', 'atlas_schema_revisions')
-    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_namespace'::regclass AND objid = n.oid AND deptype = 'e')
-), members AS (
-  SELECT objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
-), relations AS (
-  -- With OR in place of UNION ALL, all of pg_class would be read for each statement.
-  SELECT * FROM (SELECT * FROM pg_class WHERE $3::boolean UNION ALL SELECT * FROM pg_class WHERE NOT $3 AND oid = ANY ($1::oid[])) wanted
-  WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
-    AND relnamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
-    -- The migration tools' own bookkeeping.
-    AND relname !~ '^((__diesel_)?schema_migrations|_(sqlx|prisma|_drizzle)_migrations|goose_db_version|flyway_schema_history|atlas_schema_revisions|databasechangelog(lock)?|ar_internal_metadata)(_id_seq)?$'
-), routines AS (
+-- All of the card but its tables and views. It goes on from card_scope.sql.
+, routines AS (
   SELECT * FROM pg_proc p
   WHERE oid >= 16384 AND ($3 OR oid = ANY ($1)) AND pronamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
     AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'i')
-), described AS (
-  SELECT c.oid::regclass::text AS name, c.relkind, json_build_object(
-    'id', c.oid::bigint,
-    'columns', (
-      SELECT coalesce(json_agg(json_build_object(
-        'id', a.attnum, 'name', a.attname, 'type', format_type(a.atttypid, a.atttypmod),
-        'collation', (SELECT a.attcollation::regcollation::text FROM pg_type WHERE oid = a.atttypid AND typcollation <> a.attcollation),
-        'not_null', a.attnotnull AND NOT EXISTS (
-          SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
-        'generated', a.attgenerated <> '', 'identity', a.attidentity <> '',
-        'default', CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, d.adrelid) END,
-        'generation', CASE
-          WHEN a.attidentity = 'a' THEN 'ALWAYS AS IDENTITY'
-          WHEN a.attidentity = 'd' THEN 'BY DEFAULT AS IDENTITY'
-          WHEN a.attgenerated <> '' THEN format('ALWAYS AS (%s) %s', pg_get_expr(d.adbin, d.adrelid, true),
-            CASE a.attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END
-      ) ORDER BY a.attnum), '[]')
-      FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-      WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
-    'query', CASE WHEN c.relkind IN ('v', 'm') THEN btrim(pg_get_viewdef(c.oid, true), ' ;') END,
-    'materialized', c.relkind = 'm',
-    'constraints', (
-      SELECT coalesce(json_object_agg(conname, json_build_object(
-        'definition', regexp_replace(pg_get_constraintdef(oid, true), ' NOT VALID$', ''), 'validated', convalidated)), '{}')
-      FROM pg_constraint
-      WHERE conrelid = c.oid AND contype <> 't' AND NOT (contype = 'n' AND convalidated) AND NOT (contype = 'f' AND conparentid <> 0)),
-    'indexes', (
-      SELECT coalesce(json_object_agg((SELECT relname FROM pg_class WHERE oid = indexrelid), json_build_object(
-        'definition', pg_get_indexdef(indexrelid, 0, true), 'valid', indisvalid)), '{}')
-      FROM pg_index
-      WHERE indrelid = c.oid
-        AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u', 'x'))),
-    'triggers', (
-      SELECT coalesce(json_object_agg(tgname, json_build_object(
-        'definition', pg_get_triggerdef(oid, true), 'enabled', tgenabled IN ('O', 'A'))), '{}')
-      FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgparentid = 0),
-    'rules', (
-      SELECT coalesce(json_object_agg(rulename, rtrim(pg_get_ruledef(oid, true), ';')), '{}')
-      FROM pg_rewrite WHERE ev_class = c.oid AND rulename <> '_RETURN'),
-    'policies', (
-      SELECT coalesce(json_object_agg(polname, concat_ws(' ',
-        CASE WHEN NOT polpermissive THEN 'AS RESTRICTIVE' END,
-        'FOR', CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
-        'TO', (SELECT string_agg(name, ', ' ORDER BY name COLLATE "C")
-               FROM (SELECT CASE WHEN r = 0 THEN 'PUBLIC' ELSE r::regrole::text END AS name FROM unnest(polroles) r) names),
-        'USING (' || pg_get_expr(polqual, polrelid, true) || ')',
-        'WITH CHECK (' || pg_get_expr(polwithcheck, polrelid, true) || ')')), '{}')
-      FROM pg_policy WHERE polrelid = c.oid),
-    'row_security', c.relrowsecurity,
-    'force_row_security', c.relforcerowsecurity,
-    'replica_identity', CASE WHEN c.relkind IN ('r', 'p') THEN CASE c.relreplident WHEN 'f' THEN 'FULL' WHEN 'n' THEN 'NOTHING'
-      WHEN 'i' THEN coalesce((SELECT 'USING INDEX ' || quote_ident(relname) FROM pg_index JOIN pg_class ON oid = indexrelid
-                              WHERE indrelid = c.oid AND indisreplident), 'NOTHING') END END,
-    'partition_by', CASE WHEN c.relkind = 'p' THEN pg_get_partkeydef(c.oid) END,
-    'partition_of', (SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition),
-    'partition_bound', pg_get_expr(c.relpartbound, c.oid),
-    'inherits', ARRAY(SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = c.oid AND NOT c.relispartition ORDER BY inhseqno),
-    'unlogged', c.relpersistence = 'u',
-    'options', coalesce(c.reloptions, '{}')
-  ) AS value
-  FROM relations c WHERE c.relkind <> 'S' AND ($1::oid[] IS NULL OR c.oid = ANY ($1))
 ), acls AS (
   SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END || oid::regclass AS object, '' AS columns, relowner AS owner,
     relacl AS actual, NULL::aclitem[] AS initial
@@ -157,8 +80,6 @@ SELECT json_build_object(
       'security_definer', prosecdef,
       'fixed_search_path', EXISTS (SELECT FROM unnest(proconfig) setting WHERE setting LIKE 'search\_path=%'))), '{}')
     FROM routines p WHERE $1 IS NULL OR p.oid = ANY ($1)),
-  'tables', (SELECT coalesce(json_object_agg(name, value), '{}') FROM described WHERE relkind NOT IN ('v', 'm')),
-  'views', (SELECT coalesce(json_object_agg(name, value), '{}') FROM described WHERE relkind IN ('v', 'm')),
   -- What was granted beyond the defaults, and with NO what was revoked from them.
   'privileges', (
     SELECT coalesce(json_object_agg(role, entries), '{}') FROM (

@@ -1,0 +1,18 @@
+-- The start of card_relations.sql and of card_others.sql, which read the card as JSON from the system catalogs alone.
+-- Run with search_path = pg_catalog. $1: the objects to read, or null for all. $2: the role whose privileges are recorded.
+-- $3: whether to read the privileges on the other objects too.
+WITH namespaces AS (
+  SELECT oid, nspname, nspowner, nspacl FROM pg_namespace n
+  WHERE nspname !~ '^pg_'
+    AND nspname NOT IN ('information_schema', '__sqlvouch', 'drizzle', 'sqitch', 'supabase_migrations', 'atlas_schema_revisions')
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_namespace'::regclass AND objid = n.oid AND deptype = 'e')
+), members AS (
+  SELECT objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
+), relations AS (
+  -- With OR in place of UNION ALL, all of pg_class would be read for each statement.
+  SELECT * FROM (SELECT * FROM pg_class WHERE $3::boolean UNION ALL SELECT * FROM pg_class WHERE NOT $3 AND oid = ANY ($1::oid[])) wanted
+  WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
+    AND relnamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
+    -- The migration tools' own bookkeeping.
+    AND relname !~ '^((__diesel_)?schema_migrations|_(sqlx|prisma|_drizzle)_migrations|goose_db_version|flyway_schema_history|atlas_schema_revisions|databasechangelog(lock)?|ar_internal_metadata)(_id_seq)?$'
+)
