@@ -40,15 +40,16 @@ fn on(engine: &str, repo: Repo) -> Repo {
     repo.env("SQLVOUCH_POSTGRES_BIN", if engine == "native" { setting("POSTGRES_BIN") } else { String::new() })
 }
 
-/// The median of three runs, in seconds.
+/// The median, in seconds, of three runs or of as many as fill five seconds.
 fn seconds(mut work: impl FnMut()) -> f64 {
-    let mut times = [(); 3].map(|()| {
+    let mut times = Vec::new();
+    while times.len() < 3 || times.iter().sum::<Duration>() < Duration::from_secs(5) {
         let began = Instant::now();
         work();
-        began.elapsed()
-    });
+        times.push(began.elapsed());
+    }
     times.sort();
-    times[1].as_secs_f64()
+    times[times.len() / 2].as_secs_f64()
 }
 
 fn review(repo: &Repo, path: &str, is_cached: bool) -> f64 {

@@ -110,8 +110,9 @@ impl Index {
 
 fn shape(name: &str, definition: &str) -> Option<IndexShape> {
     let (head, keys, rest) = parenthesised(definition)?;
-    let words = split_outside(head, ' ');
-    let method = words.iter().position(|word| word.eq_ignore_ascii_case("using")).and_then(|at| words.get(at + 1));
+    let mut last_words = head.split_whitespace().rev();
+    let (last_word, word_before) = (last_words.next(), last_words.next().unwrap_or_default());
+    let method = if word_before.eq_ignore_ascii_case("using") { last_word } else { None };
     let rest_words = split_outside(rest, ' ');
     let predicate =
         rest_words.iter().position(|word| word.eq_ignore_ascii_case("where")).map(|at| rest_words[at + 1..].join(" "));

@@ -99,8 +99,6 @@ pub struct Sandbox {
     skipped: Option<String>,
     /// How the rows and the sequences were before any row was invented, if that was noted.
     untouched: Option<unseed::Untouched>,
-    /// How many statements have been prepared only to see whether the server takes them.
-    queries_checked: usize,
     /// With the schema for which they were read.
     stable_functions: Option<(Arc<Card>, Arc<BTreeSet<String>>)>,
 }
@@ -126,22 +124,15 @@ pub fn try_engine(kind: &EngineKind) -> Result<()> {
 
 impl Sandbox {
     pub fn start(setup: Setup) -> Result<Self> {
-        if let Some(session) = resume_session(setup, BLANK) {
+        // A copy spares `initdb`. The embedded engine needs none, and would have to shut down for the copy to be made.
+        let cache_for_blank = if *setup.engine == EngineKind::Embedded { None } else { setup.cache };
+        if let Some(session) = resume_session(Setup { cache: cache_for_blank, ..setup }, BLANK) {
             return Self::on(session, setup);
         }
         let mut session = Session::start(setup.engine, setup.cache.and_then(Cache::runtime), &catalog::set_up())
             .map_err(Error::machine)?;
-        if let Some(cache) = setup.cache {
-            let directory = session.engine.directory.clone();
-            // The scope ends before any SQL of the repository's is sent.
-            std::thread::scope(|scope| {
-                if *setup.engine == EngineKind::Embedded
-                    && let Some(place) = cache.runtime()
-                {
-                    scope.spawn(move || engine::keep_runtime(&directory, &place));
-                }
-                keep(&mut session, cache, BLANK, "")
-            })?;
+        if let Some(cache) = cache_for_blank {
+            keep(&mut session, cache, BLANK, "")?;
         }
         Self::on(session, setup)
     }
@@ -207,7 +198,6 @@ impl Sandbox {
             is_on_supabase: settings.platform.is_some(),
             skipped: None,
             untouched: None,
-            queries_checked: 0,
             stable_functions: None,
         })
     }

@@ -37,10 +37,10 @@ impl Sandbox {
             Some(activity) => activity,
             None => Activity::read(&mut self.session)?,
         };
-        self.session.batch(&format!(
+        self.session.send_with_next(&format!(
             "SET LOCAL client_min_messages = notice; SET LOCAL statement_timeout = {}",
             STATEMENT_TIMEOUT.as_millis()
-        ))?;
+        ));
         self.session.take_notices();
         self.session.run(statement)?;
         let notices = self.session.take_notices();

@@ -1,5 +1,7 @@
 //! Statements in query files: prepared always, and run when they write.
 
+use std::collections::BTreeSet;
+
 use super::Sandbox;
 use super::catalog::PREPARED;
 use super::observe::Watch;
@@ -14,8 +16,9 @@ use crate::sql::script::{Certainty, Transaction};
 use crate::sql::split::split;
 use crate::sql::{Statement, quote_literal, token};
 
-/// How many prepared statements are dropped at once. To drop each would take as long as to prepare it.
-const CHECKS_PER_BATCH: usize = 200;
+const PREPARED_AT_ONCE: usize = 100;
+/// A longer statement may nest deeply enough to crash the engine, and then it must be clear which one did.
+const LONGEST_TO_SEND_WITH_OTHERS: usize = 2000;
 
 impl Sandbox {
     /// Applies what a query file sets up for its other queries, such as a temporary table.
@@ -30,12 +33,43 @@ impl Sandbox {
         self.session.check_machine()
     }
 
-    /// Has the server analyse a statement without running it. With a role, its grants are checked too.
-    pub fn prepare(&mut self, statement: &Statement) -> Result<Observation> {
-        let explained = statement.explained_and_run();
-        let observation = self.prepare_query(explained.as_ref().unwrap_or(statement), Self::check);
+    /// Has the server analyse each statement without running it. With a role, its grants are checked too.
+    pub fn prepare(&mut self, statements: &[&Statement]) -> Result<Vec<Observation>> {
+        let mut observations = Vec::new();
+        for some in statements.chunks(PREPARED_AT_ONCE) {
+            // Without an engine, each of them says so below.
+            let taken = self.prepare_together(some).unwrap_or_default();
+            for (position, statement) in some.iter().enumerate() {
+                observations.push(if taken.contains(&position) {
+                    self.ran(Ending::RolledBack)
+                } else {
+                    self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement))
+                });
+            }
+        }
         self.session.check_machine()?;
-        Ok(observation)
+        Ok(observations)
+    }
+
+    /// Sends those that need nothing more, without a wait for each answer. Returns the positions of the ones that were taken.
+    fn prepare_together(&mut self, statements: &[&Statement]) -> Answer<BTreeSet<usize>> {
+        let (mut positions, mut texts) = (Vec::new(), Vec::new());
+        for (position, statement) in statements.iter().enumerate() {
+            let is_plain = statement.kind.is_data() && not_sent(statement).is_none() && !self.needs_a_plan(statement);
+            if is_plain && statement.text.len() <= LONGEST_TO_SEND_WITH_OTHERS {
+                positions.push(position);
+                texts.push(format!("PREPARE {PREPARED}_{position} AS {}", statement.numbered().sql));
+            }
+        }
+        self.reconnect_if_needed()?;
+        self.session.send_with_next("DEALLOCATE ALL");
+        let successes = self.session.execute_each(&texts)?;
+        Ok(positions
+            .into_iter()
+            .zip(successes)
+            .filter(|(_, is_taken)| *is_taken)
+            .map(|(position, _)| position)
+            .collect())
     }
 
     /// Runs a statement of a query file on the invented rows, and rolls it back.
@@ -63,11 +97,12 @@ impl Sandbox {
         Ok(error)
     }
 
-    fn prepare_query(&mut self, statement: &Statement, send: fn(&mut Self, &Statement) -> Answer<()>) -> Observation {
+    fn prepare_query(&mut self, statement: &Statement) -> Observation {
         if let Some(outcome) = not_sent(statement) {
             return Observation::of(outcome, &self.catalog.card);
         }
-        let Err(error) = self.reconnect_if_needed().and_then(|()| send(self, statement)) else {
+        let analysed = self.reconnect_if_needed().and_then(|()| self.analyse(statement));
+        let Err(error) = analysed.and_then(|()| self.start_plan(statement)) else {
             return self.ran(Ending::RolledBack);
         };
         let mut observation = self.refused(statement, &error, Ending::RolledBack);
@@ -80,31 +115,15 @@ impl Sandbox {
         observation
     }
 
-    /// For a statement that will not be run.
-    fn check(&mut self, statement: &Statement) -> Answer<()> {
-        if !statement.kind.is_data() || self.needs_a_plan(statement) {
-            return self.analyse_and_start_plan(statement);
-        }
-        if self.queries_checked.is_multiple_of(CHECKS_PER_BATCH) {
-            self.session.batch("DEALLOCATE ALL")?;
-        }
-        self.queries_checked += 1;
-        self.prepare_as(&format!("sqlvouch_check_{}", self.queries_checked), statement)
-    }
-
     /// Leaves a data statement prepared as `PREPARED`.
     pub(super) fn analyse(&mut self, statement: &Statement) -> Answer<()> {
+        let numbered = statement.numbered();
         if !statement.kind.is_data() {
-            return self.session.parse(&statement.numbered().sql);
+            return self.session.parse(&numbered.sql);
         }
         self.session.batch("DEALLOCATE ALL")?;
-        self.prepare_as(PREPARED, statement)
-    }
-
-    fn prepare_as(&mut self, name: &str, statement: &Statement) -> Answer<()> {
-        let numbered = statement.numbered();
         let mut types = vec!["unknown"; numbered.count];
-        let mut prefix = format!("PREPARE {name} AS ");
+        let mut prefix = format!("PREPARE {PREPARED} AS ");
         loop {
             let mut error = match self.session.execute(&format!("{prefix}{}", numbered.sql)) {
                 Err(SessionError::Refused(error)) => error,
@@ -115,7 +134,7 @@ impl Sandbox {
                 && *parameter != "text"
             {
                 *parameter = "text";
-                prefix = format!("PREPARE {name} ({}) AS ", types.join(", "));
+                prefix = format!("PREPARE {PREPARED} ({}) AS ", types.join(", "));
                 continue;
             }
             let is_sent_as_written = numbered.sql == statement.text;
@@ -132,8 +151,7 @@ impl Sandbox {
         statement.kind.is_data() && (self.catalog.role.is_some() || statement.contains("on conflict"))
     }
 
-    fn analyse_and_start_plan(&mut self, statement: &Statement) -> Answer<()> {
-        self.analyse(statement)?;
+    fn start_plan(&mut self, statement: &Statement) -> Answer<()> {
         if !self.needs_a_plan(statement) {
             return Ok(());
         }
@@ -151,7 +169,7 @@ impl Sandbox {
     }
 
     fn run_query(&mut self, statement: &Statement) -> Observation {
-        let prepared = self.prepare_query(statement, Self::analyse_and_start_plan);
+        let prepared = self.prepare_query(statement);
         // Upkeep cannot be rolled back, and the next query must not see it.
         if !matches!(prepared.outcome, Outcome::Ran) || prepared.run.is_none() || statement.is_maintenance() {
             return prepared;

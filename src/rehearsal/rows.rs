@@ -155,7 +155,7 @@ impl<'a> Filler<'a> {
         format!("SELECT {} FROM {} ORDER BY series.n", values.join(", "), self.source)
     }
 
-    fn insert(&self, filter: &str) -> String {
+    fn insert(&self, filter: Option<&str>) -> String {
         let columns: Vec<String> = self.values.iter().map(|(column, _)| quote(&column.name)).collect();
         let list = if columns.is_empty() { String::new() } else { format!("({})", columns.join(", ")) };
         // The server refuses `ON CONFLICT` beside either of these.
@@ -165,11 +165,11 @@ impl<'a> Filler<'a> {
             .iter()
             .any(|(key, it)| it.index(key).is_some() && it.definition.contains("DEFERRABLE"));
         let conflicts = if has_deferrable_key || !self.table.rules.is_empty() { "" } else { "ON CONFLICT DO NOTHING" };
-        let mut sql = format!(
-            "INSERT INTO {} {list} OVERRIDING SYSTEM VALUE SELECT * FROM ({}) invented WHERE {filter} {conflicts};",
-            self.name,
-            self.select()
-        );
+        let rows = match filter {
+            Some(filter) => format!("SELECT * FROM ({}) invented WHERE {filter}", self.select()),
+            None => self.select(),
+        };
+        let mut sql = format!("INSERT INTO {} {list} OVERRIDING SYSTEM VALUE {rows} {conflicts};", self.name);
         // A later insert must not draw a key that we have used.
         for (column, _) in &self.values {
             let own_sequence =
@@ -193,7 +193,7 @@ impl<'a> Filler<'a> {
 
     /// Returns the SQL that worked, which is empty if none did.
     fn fill(&mut self, session: &mut Session) -> Answer<String> {
-        let plain = self.insert("true");
+        let plain = self.insert(None);
         if session.attempt(&plain)?.is_ok() {
             return Ok(plain);
         }
@@ -201,7 +201,7 @@ impl<'a> Filler<'a> {
         let bound: Option<String> =
             session.json(&format!("SELECT to_json(pg_get_partition_constraintdef({table}::regclass))"))?;
         self.satisfy(session, &self.conditions(bound.as_deref()))?;
-        let in_bounds = self.insert(bound.as_deref().unwrap_or("true"));
+        let in_bounds = self.insert(bound.as_deref());
         // Rows that break a check still show what a statement reads, and that a new column needs a default.
         let forced = format!(
             "SELECT __sqlvouch.enforce_checks({table}, false); {in_bounds} SELECT __sqlvouch.enforce_checks({table}, true);"
@@ -212,7 +212,7 @@ impl<'a> Filler<'a> {
                 *value = format!("NULL::{}", self.card.base_type(&column.data_type));
             }
         }
-        let sparse = self.insert(bound.as_deref().unwrap_or("true"));
+        let sparse = self.insert(bound.as_deref());
         for sql in [in_bounds, one_of_each, forced, sparse] {
             if session.attempt(&sql)?.is_ok() {
                 return Ok(sql);
@@ -236,7 +236,7 @@ impl<'a> Filler<'a> {
         }
         let filler =
             Self { card: self.card, name: self.name.clone(), table: self.table, values, source: self.source.clone() };
-        filler.insert(bound.unwrap_or("true"))
+        filler.insert(bound)
     }
 
     /// Each part of each check, domain and partition bound, as a condition on the columns.

@@ -8,14 +8,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
+use futures_util::future::join_all;
+use futures_util::{FutureExt, SinkExt, StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::{DbError, ErrorPosition};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
-use super::engine::{ADMINISTRATOR, Engine, EngineKind, Origin};
+use super::engine::{ADMINISTRATOR, Engine, EngineKind, Origin, keep_runtime};
 use super::{abandon, stand_ins};
 use crate::card::{Id, name};
 use crate::error::Error;
@@ -129,20 +130,34 @@ impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
     pub fn start(kind: &EngineKind, runtime: Option<PathBuf>, set_up: &str) -> Result<Self> {
         let is_native = *kind != EngineKind::Embedded;
-        let mut session =
-            Self::open(kind, Origin { copy: None, runtime }, if is_native { ADMINISTRATOR } else { "postgres" })?;
+        let mut session = Self::open(
+            kind,
+            Origin { copy: None, runtime: runtime.clone() },
+            if is_native { ADMINISTRATOR } else { "postgres" },
+        )?;
         if is_native {
             session.batch(include_str!("queries/owner.sql"))?;
-        }
-        session.batch(set_up).context("cannot set the engine up")?;
-        // They would be two thirds of each cached copy.
-        session.batch("UPDATE pg_database SET datistemplate = false")?;
-        session.batch("DROP DATABASE template0")?;
-        session.batch("DROP DATABASE template1")?;
-        if is_native {
+            session.set_up(set_up)?;
             session.reconnect()?;
+            return Ok(session);
         }
+        let directory = session.engine.directory.clone();
+        // The copy is complete before any SQL of the repository's is sent.
+        std::thread::scope(|scope| {
+            if let Some(place) = &runtime {
+                scope.spawn(|| keep_runtime(&directory, place));
+            }
+            session.set_up(set_up)
+        })?;
         Ok(session)
+    }
+
+    fn set_up(&mut self, sql: &str) -> Result<()> {
+        self.batch(sql).context("cannot set the engine up")?;
+        // They would be two thirds of each cached copy.
+        self.batch("UPDATE pg_database SET datistemplate = false")?;
+        self.batch("DROP DATABASE template0")?;
+        Ok(self.batch("DROP DATABASE template1")?)
     }
 
     /// On a copy of an engine that `start` has set up.
@@ -292,6 +307,12 @@ impl Session {
         self.send(BATCH_DEADLINE, async |client| client.batch_execute(sql).await)
     }
 
+    /// Spares a batch of ours the wait for its answer. Use it where the next request fails if this one does.
+    pub fn send_with_next(&mut self, sql: &str) {
+        // The first poll queues it.
+        let _ = self.client.batch_execute(sql).now_or_never();
+    }
+
     /// The first column of the last row, which holds JSON.
     pub fn json<T: DeserializeOwned>(&mut self, sql: &str) -> Answer<T> {
         let text = self.text(sql)?;
@@ -323,6 +344,15 @@ impl Session {
     /// The extended protocol takes one statement only, so nothing can hide behind a semicolon that we misread.
     pub fn execute(&mut self, sql: &str) -> Answer<()> {
         self.execute_within(DRAFT_DEADLINE, sql)
+    }
+
+    /// Sends them all at once, and returns whether each succeeded. Send one again to learn why it did not.
+    pub fn execute_each(&mut self, statements: &[String]) -> Answer<Vec<bool>> {
+        let successes = self.send(DRAFT_DEADLINE, async |client| {
+            Ok(join_all(statements.iter().map(async |sql| client.execute_typed(sql, &[]).await.is_ok())).await)
+        })?;
+        self.errors += successes.iter().filter(|has_succeeded| !**has_succeeded).count();
+        Ok(successes)
     }
 
     fn execute_within(&mut self, deadline: Duration, sql: &str) -> Answer<()> {

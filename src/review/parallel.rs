@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use super::STACK_SIZE;
 
 /// Fewer items are not worth a thread.
-const FEWEST_FOR_A_THREAD: usize = 250;
+const FEWEST_FOR_A_THREAD: usize = 50;
 
 /// The results are in the order of the items.
 pub fn map<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
@@ -35,7 +35,7 @@ pub fn map<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R + Syn
 mod tests {
     #[test]
     fn results_keep_the_order_of_the_items() {
-        for count in [0, 3, 251, 2001] {
+        for count in [0, 3, 51, 2001] {
             let items: Vec<usize> = (0..count).collect();
             assert_eq!(super::map(&items, |item| *item), items);
         }

@@ -34,6 +34,8 @@ pub struct Survey {
     /// The subjects that got no probes, or not all: there were too many, or no row could be invented.
     pub passed_over: BTreeSet<String>,
     timeouts: usize,
+    /// Whether the database has a constraint that may wait for the commit.
+    can_defer: bool,
 }
 
 /// A probe with its SQL.
@@ -83,6 +85,8 @@ impl Sandbox {
         self.reset_session()?;
         self.session.batch(&format!("BEGIN; SET LOCAL statement_timeout = {}", STATEMENT_TIMEOUT.as_millis()))?;
         survey.roles = self.join_roles(platform)?;
+        survey.can_defer =
+            self.session.json("SELECT to_json(EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgdeferrable))")?;
         let settings = application_settings(&card, &survey.subjects);
         let _ = self.session.attempt(&format!("{settings} {}", platform.map_or("", |platform| platform.signing_in)))?;
         let existing = survey.subjects.relations.iter().filter(|table| card.relation(table).is_some());
@@ -152,7 +156,7 @@ impl Sandbox {
         if senders.is_empty() || errands.is_empty() {
             return Ok(());
         }
-        self.session.batch("SAVEPOINT sqlvouch_probe")?;
+        self.session.send_with_next("SAVEPOINT sqlvouch_probe");
         for (number, (sender, become_sender)) in senders.iter().enumerate() {
             for errand in errands {
                 let probe = Probe { subject: subject.into(), sender: sender.clone(), action: errand.action.clone() };
@@ -161,7 +165,7 @@ impl Sandbox {
                 }
                 let mut reply = Ok(Reply::Unknown);
                 if number < MOST_ROLES && survey.attempts.len() < MOST_PROBES && survey.timeouts < MOST_TIMEOUTS {
-                    reply = self.send_errand(errand, become_sender);
+                    reply = self.send_errand(errand, become_sender, survey.can_defer);
                 } else {
                     survey.passed_over.insert(subject.to_owned());
                 }
@@ -179,23 +183,23 @@ impl Sandbox {
         self.session.batch("RELEASE sqlvouch_probe")
     }
 
-    fn send_errand(&mut self, errand: &Errand, become_sender: &str) -> Answer<Reply> {
+    fn send_errand(&mut self, errand: &Errand, become_sender: &str, can_defer: bool) -> Answer<Reply> {
         let preparation = format!("{} {become_sender}", errand.preparation);
         let prepared =
             if preparation.trim().is_empty() { Ok(()) } else { self.session.draft_text(&preparation).map(drop) };
         let reply = match prepared {
-            Ok(()) => match self.reply_to(errand) {
+            Ok(()) => match self.reply_to(errand, can_defer) {
                 Err(SessionError::Refused(error)) => Reply::Refused(error),
                 other => other?,
             },
             Err(SessionError::Refused(_)) => Reply::Unknown,
             Err(lost) => return Err(lost),
         };
-        self.session.batch("ROLLBACK TO sqlvouch_probe")?;
+        self.session.send_with_next("ROLLBACK TO sqlvouch_probe");
         Ok(reply)
     }
 
-    fn reply_to(&mut self, errand: &Errand) -> Answer<Reply> {
+    fn reply_to(&mut self, errand: &Errand, can_defer: bool) -> Answer<Reply> {
         match errand.action {
             Action::Read | Action::CountRows | Action::CountValues(_) | Action::Filter(_) => {
                 Ok(self.session.draft_text(&errand.sql)?.parse().map_or(Reply::Unknown, Reply::Rows))
@@ -211,7 +215,9 @@ impl Sandbox {
             Action::Call => self.session.count_rows(&errand.sql).map(|_| Reply::Rows(1)),
             _ => {
                 let rows = self.session.count_rows(&errand.sql)?;
-                self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;
+                if can_defer {
+                    self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;
+                }
                 Ok(Reply::Rows(rows))
             }
         }

@@ -38,10 +38,11 @@ pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Re
     let mut all = Vec::new();
     for file in files.iter().filter(|file| !file.untouched.is_empty()) {
         sandbox.begin_query_file(file.all_in_order())?;
+        let untouched: Vec<&Statement> = file.untouched.iter().collect();
         let mut statements = Vec::new();
-        for statement in &file.untouched {
-            if matches!(sandbox.prepare(statement)?.outcome, Outcome::Ran) {
-                statements.push(statement);
+        for (statement, observation) in untouched.iter().zip(sandbox.prepare(&untouched)?) {
+            if matches!(observation.outcome, Outcome::Ran) {
+                statements.push(*statement);
             }
         }
         all.push(WorkingQueries { file, statements });
@@ -63,8 +64,8 @@ pub fn that_broke(rehearsal: &mut Rehearsal, working: &[WorkingQueries]) -> Resu
     let mut broken = Vec::new();
     for WorkingQueries { file, statements } in working {
         sandbox.begin_query_file(file.all_in_order())?;
-        for statement in statements {
-            let error = match sandbox.prepare(statement)?.outcome {
+        for (statement, observation) in statements.iter().zip(sandbox.prepare(statements)?) {
+            let error = match observation.outcome {
                 Outcome::Failed(error) => Some(error),
                 Outcome::Ran if is_to_be_run(statement) => sandbox
                     .error_of_write(statement)?
@@ -146,8 +147,8 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
         match &mut rehearsal.sandbox {
             Ok(sandbox) => {
                 sandbox.begin_query_file(file.all_in_order())?;
-                for query in &queries {
-                    observed.statements.push(observe(query, sandbox)?);
+                for neighbours in queries.chunk_by(|one, next| one.route == Route::Card && next.route == Route::Card) {
+                    observed.statements.extend(observe(neighbours, sandbox)?);
                 }
             }
             Err(stop) => {
@@ -179,14 +180,20 @@ pub fn add_counterexamples(rehearsal: &mut Rehearsal, observed: &mut Observed) -
 
 const NOT_PREPARED: &str = "Read-only queries were judged from the card alone. No engine could prepare them, so a type error would not be found.";
 
-fn observe(query: &Routed, sandbox: &mut Sandbox) -> Result<ObservedStatement> {
-    let statement = query.statement;
-    let mut observation =
-        if query.route == Route::Card { sandbox.prepare(statement)? } else { sandbox.rehearse_query(statement)? };
-    if query.needs_the_planner && matches!(observation.outcome, Outcome::Ran) {
-        observation.sequential_scans = sandbox.sequential_scans(statement)?;
+/// Either one query to rehearse, or any number that are only prepared.
+fn observe(queries: &[Routed], sandbox: &mut Sandbox) -> Result<Vec<ObservedStatement>> {
+    let observations = match queries {
+        [query] if query.route != Route::Card => vec![sandbox.rehearse_query(query.statement)?],
+        _ => sandbox.prepare(&queries.iter().map(|query| query.statement).collect::<Vec<_>>())?,
+    };
+    let mut observed = Vec::new();
+    for (query, mut observation) in queries.iter().zip(observations) {
+        if query.needs_the_planner && matches!(observation.outcome, Outcome::Ran) {
+            observation.sequential_scans = sandbox.sequential_scans(query.statement)?;
+        }
+        observed.push(ObservedStatement::new(query.statement, Purpose::Queries, query.route, observation));
     }
-    Ok(ObservedStatement::new(statement, Purpose::Queries, query.route, observation))
+    Ok(observed)
 }
 
 fn takes_card_route(bound: &Bound, settings: &Settings, stable_functions: &BTreeSet<String>) -> bool {
