@@ -22,6 +22,9 @@ const TEMPLATES: [&str; 2] = ["base/1", "base/4"];
 pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
     confine::die_with_parent(Signal::KILL)?;
     confine::confine(directory, readable, &[])?;
+    // Where the kernel refuses the filter, the engine is only slower.
+    #[cfg(target_os = "linux")]
+    let _ = ignore_fsync();
     let _ = tempfile::env::override_temp_dir(directory);
     let data = directory.join(super::DATA);
     if !data.exists() {
@@ -39,6 +42,17 @@ pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
     loop {
         std::thread::park();
     }
+}
+
+/// The engine syncs each file that it closes, whatever the setting `fsync` says. Nothing here needs to survive a power cut.
+#[cfg(target_os = "linux")]
+fn ignore_fsync() -> Result<()> {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+    let succeed = SeccompAction::Errno(0);
+    let calls = [(libc::SYS_fsync, Vec::new())].into();
+    let filter = SeccompFilter::new(calls, SeccompAction::Allow, succeed, std::env::consts::ARCH.try_into()?)?;
+    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
 /// The output of `initdb`, which would take three seconds here. The builder's own `seed` takes only one from the very
