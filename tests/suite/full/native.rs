@@ -26,7 +26,7 @@ fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
     let script = [
         "-c",
         "trap '' QUIT; exec \"$0\" __engine \"$1\" </dev/null >/dev/null",
-        env!("CARGO_BIN_EXE_sqlvouch"),
+        crate::support::BINARY.as_str(),
         &part,
     ];
     let mut supervisor = Command::new("sh").args(script).spawn().unwrap();

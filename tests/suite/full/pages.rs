@@ -121,11 +121,11 @@ fn a_scores_page_explains_its_decision_and_shows_the_wrong_drafts() {
 
 #[test]
 fn a_backtests_page_lists_each_migration() {
-    let repo = Repo::shop().with("migrations/0002_a.sql", format!("SELECT '{}'::int;", "x".repeat(400)));
-    repo.write("migrations/0003_b.sql", "CREATE INDEX ON orders (note);");
-    repo.write("migrations/0004_c.sql", "ALTER TABLE orders ADD passes_with_a_warning int;");
+    let repo = Repo::shop().with("migrations/0002_warns.sql", "ALTER TABLE orders ADD rank int;");
+    repo.write("migrations/0003_a.sql", format!("SELECT '{}'::int;", "x".repeat(400)));
+    repo.write("migrations/0004_b.sql", "CREATE INDEX ON orders (note);");
     let shown = page_of(&repo, &["backtest"]).look("backtest");
-    assert_has(&shown, &["would have been stopped", "statement-fails", "0003_b.sql"]);
-    let (latest, _) = shown.split_once("0003_b.sql").unwrap();
-    assert_has(latest, &["0004_c.sql", "with no lock_timeout"]);
+    assert_has(&shown, &["would have been stopped", "statement-fails", "0004_b.sql"]);
+    // A closed row would hide its warning.
+    assert_has(shown.split_once("pass migrations/0002_warns.sql").unwrap().1, &["lock_timeout"]);
 }

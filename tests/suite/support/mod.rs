@@ -11,6 +11,8 @@ mod repo;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "full-tests")]
+pub use repo::BINARY;
 pub use repo::{Repo, Report, SCHEMA};
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
@@ -10,8 +11,18 @@ use super::engine::{EMBEDDED, POSTGRES_BIN};
 use super::{list, text};
 
 pub const SCHEMA: &str = include_str!("../../hazards/schema.sql");
-const BINARY: &str = env!("CARGO_BIN_EXE_sqlvouch");
 const ASSURANCES: [&str; 3] = ["index-covered", "low-cost", "no-lock-risk"];
+
+/// A link of our own to the built binary, which maturin moves away while it packs the wheel.
+pub static BINARY: LazyLock<String> = LazyLock::new(|| {
+    let built = Path::new(env!("CARGO_BIN_EXE_sqlvouch"));
+    let link = built.with_file_name("under-test").join("sqlvouch");
+    std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+    // It is there only after an earlier run.
+    let _ = std::fs::remove_file(&link);
+    std::fs::hard_link(built, &link).unwrap();
+    link.display().to_string()
+});
 
 pub struct Repo {
     directory: tempfile::TempDir,
@@ -28,7 +39,7 @@ pub struct Report(pub Value);
 
 /// The built binary comes first.
 fn search_path() -> String {
-    format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap())
+    format!("{}:{}", Path::new(&*BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap())
 }
 
 /// With none of the developer's settings, and one history cache for all tests.
@@ -111,7 +122,7 @@ impl Repo {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = isolated(BINARY);
+        let mut command = isolated(&BINARY);
         command.current_dir(self.path("")).envs(self.settings.clone()).args(arguments);
         command
     }

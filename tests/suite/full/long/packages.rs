@@ -54,6 +54,8 @@ fn optuna_only_stamps_and_is_held() {
 /// The release workflow builds the same wheel with optimisation, which would take half an hour here.
 #[test]
 fn the_wheel_captures_a_django_project_in_a_fresh_environment() {
+    // Before maturin touches the binary that the other tests run.
+    std::sync::LazyLock::force(&crate::support::BINARY);
     let outside = Repo::empty();
     let mut maturin = Command::new(tool("long-python/bin/maturin"));
     maturin.current_dir(env!("CARGO_MANIFEST_DIR")).args([
