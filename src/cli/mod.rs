@@ -13,7 +13,6 @@ mod mcp;
 mod review;
 mod score;
 mod service;
-mod stretches;
 
 use std::io::Write;
 use std::path::PathBuf;

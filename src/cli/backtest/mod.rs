@@ -1,14 +1,14 @@
 //! `sqlvouch backtest`.
 
+mod stretches;
+mod threads;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use super::environment::Host;
-use super::stretches::Stretches;
 use super::{print, print_json};
 use crate::ledger::facts::Fact;
 use crate::project::directory::Directory;
@@ -17,10 +17,7 @@ use crate::project::git::log;
 use crate::project::path::is_sql;
 use crate::project::{Project, config};
 use crate::report::backtest::{Backtest, Past};
-use crate::review::{self, Machine, Relay, Request, Review, Scope};
-
-/// Each takes a few hundred megabytes.
-const MOST_ENGINES: usize = 4;
+use crate::review::{self, Machine, Request, Review, Scope};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -119,57 +116,12 @@ impl Run<'_> {
         Ok(review::run(&Request { is_of_the_past: true, assumed: &self.assumed, ..request })?)
     }
 
-    /// Each core takes one stretch of the history after another, and its database goes from review to review.
     fn review_each<T: Sync>(
         &self,
         all: &[T],
         review: impl Fn(&T, Machine) -> Result<Past> + Sync,
     ) -> Result<Vec<Past>> {
-        let host = Host::find()?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENGINES);
-        let queue = Stretches::new(all.len(), cores);
-        let results: Vec<OnceLock<Result<Past>>> = all.iter().map(|_| OnceLock::new()).collect();
-        let work = |is_shown: bool, after_each: &mut dyn FnMut() -> Result<()>| -> Result<()> {
-            let relay = Relay::default();
-            for index in std::iter::from_fn(|| queue.take()).flatten() {
-                let result = host.run(|machine| {
-                    let progress = &|step: &str| {
-                        if is_shown {
-                            (machine.progress)(&format!("[{}/{}] {step}", index + 1, all.len()));
-                        }
-                    };
-                    review(&all[index], Machine { relay: Some(&relay), progress, ..machine })
-                });
-                if results[index].get_or_init(|| result).is_err() {
-                    break;
-                }
-                after_each()?;
-            }
-            // Nothing is left in it, unless there was an error.
-            queue.close();
-            Ok(())
-        };
-        let mut shown = 0;
-        let mut show_ready = || {
-            while let Some(Ok(past)) = results.get(shown).and_then(OnceLock::get) {
-                self.show(past)?;
-                shown += 1;
-            }
-            Ok(())
-        };
-        std::thread::scope(|scope| {
-            for _ in 1..cores {
-                let thread = std::thread::Builder::new().stack_size(review::STACK_SIZE);
-                thread.spawn_scoped(scope, || work(false, &mut || Ok(())))?;
-            }
-            // One thread prints, so that no line crosses its spinner.
-            work(true, &mut show_ready).inspect_err(|_| queue.close())
-        })?;
-        show_ready()?;
-        results.into_iter().filter_map(OnceLock::into_inner).collect()
-    }
-
-    fn show(&self, past: &Past) -> Result<()> {
-        if self.arguments.format == Format::Text { print(&past.text()) } else { Ok(()) }
+        let show = |past: &Past| if self.arguments.format == Format::Text { print(&past.text()) } else { Ok(()) };
+        threads::review_each(all, review, show)
     }
 }
