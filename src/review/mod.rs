@@ -40,9 +40,9 @@ pub fn run(request: &Request) -> Result<Review> {
         let mut baseline = baseline::build(&database.schema, database.edits.as_ref(), request.machine)?;
         let (seen, used) = observe::run(database, &mut baseline)?;
         if let Some(sandbox) = used {
-            if request.machine.relay.is_some() {
+            if let Some(relay) = request.machine.relay {
                 let statements = seen.statements.iter().map(|one| (&one.statement, &one.observation));
-                baseline.hand_on(database, statements, sandbox)?;
+                baseline.hand_on(relay, database, statements, sandbox)?;
             } else {
                 ending_engines.push(sandbox.dismiss());
             }

@@ -36,7 +36,7 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
         }
         SchemaSource::History(files) | SchemaSource::PartialHistory(files) | SchemaSource::Dump(files) => {
             let keys = resume::keys(schema, files)?;
-            let rebuilt = match machine.relay.and_then(|relay| relay.take(&keys)) {
+            let rebuilt = match machine.relay.map_or(Ok(None), |relay| relay.take(&keys))? {
                 Some((done, handed_on)) if done == files.len() && schema.gap.is_none() => return Ok(handed_on),
                 Some((done, mut handed_on)) => {
                     handed_on.replay(schema, &files[done..], machine)?;

@@ -12,16 +12,22 @@ use crate::rehearsal::Sandbox;
 use crate::review::plan::{DatabasePlan, Novelty, Pending, SchemaSource};
 use crate::sql::{Statement, StatementKind};
 
-/// It holds at most one database, which is marked as the base already.
+/// It holds at most one database, as its review has left it.
 #[derive(Default)]
 pub struct Relay(RefCell<Option<Rebuilt>>);
 
 impl Relay {
-    /// The database, and for how many of the files with these keys it stands. One of another history is ended.
-    pub(super) fn take(&self, keys: &[String]) -> Option<(usize, Rebuilt)> {
-        let rebuilt = self.0.take().filter(|rebuilt| !rebuilt.sandbox.is_worn())?;
-        let last = keys.iter().rposition(|key| Some(key) == rebuilt.key.as_ref())?;
-        Some((last + 1, rebuilt))
+    /// The database, marked as the base and without the invented rows, and for how many of the files with these keys it
+    /// stands. One of another history is ended.
+    pub(super) fn take(&self, keys: &[String]) -> Result<Option<(usize, Rebuilt)>> {
+        if let Some(mut rebuilt) = self.0.take()
+            && !rebuilt.sandbox.is_worn()
+            && let Some(last) = keys.iter().rposition(|key| Some(key) == rebuilt.key.as_ref())
+            && rebuilt.sandbox.unseed()?
+        {
+            return Ok(Some((last + 1, rebuilt)));
+        }
+        Ok(None)
     }
 }
 
@@ -46,11 +52,12 @@ impl Baseline<'_> {
     /// `sandbox` is the one on which the plan ran, and `statements` are those of the plan with what they did.
     pub fn hand_on<'s>(
         &self,
+        relay: &Relay,
         plan: &DatabasePlan,
         mut statements: impl Iterator<Item = (&'s Statement, &'s Observation)>,
-        mut sandbox: Sandbox,
+        sandbox: Sandbox,
     ) -> Result<()> {
-        let (Some(relay), Some(mut key)) = (self.machine.relay, self.key.clone()) else { return Ok(()) };
+        let Some(mut key) = self.key.clone() else { return Ok(()) };
         if !matches!(self.schema.source, SchemaSource::History(_) | SchemaSource::PartialHistory(_)) {
             return Ok(());
         }
@@ -66,7 +73,6 @@ impl Baseline<'_> {
             plan.edits.is_none() && plan.scripts.is_empty() && plan.queries.is_empty() && self.schema.gap.is_none();
         if has_only_migrations
             && statements.all(|(statement, observation)| is_indifferent_to_rows(statement, observation, &sandbox))
-            && sandbox.unseed()?
         {
             relay.0.replace(Some(Rebuilt { sandbox, gaps: self.known.gaps.clone(), key: Some(key) }));
         }
