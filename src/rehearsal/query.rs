@@ -61,6 +61,9 @@ impl Sandbox {
                 texts.push(format!("PREPARE {PREPARED}_{position} AS {}", statement.numbered().sql));
             }
         }
+        if texts.is_empty() {
+            return Ok(BTreeSet::new());
+        }
         self.reconnect_if_needed()?;
         self.session.send_with_next("DEALLOCATE ALL");
         let successes = self.session.execute_each(&texts)?;

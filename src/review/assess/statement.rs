@@ -31,10 +31,15 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
     let ObservedStatement { statement, observation, .. } = observed;
     let card = without_assumed_flags(schema, &observation.before);
     let search_path = observation.search_path.as_ref().unwrap_or(&schema.settings.search_path);
-    let mut binding = bind_statement(statement, &card, search_path);
+    let bound_now;
+    let mut binding = observed.binding.as_ref();
+    if binding.is_none() || !Arc::ptr_eq(&card, &observation.before) {
+        bound_now = bind_statement(statement, &card, search_path);
+        binding = bound_now.as_ref();
+    }
 
     let mut trusted = Observation { before: card, ..observation.clone() };
-    let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
+    let bound = binding.and_then(|bound| bound.as_ref().ok());
     let mut gap = None;
     if let Some(stop) = stops::discarding_observation(all, statement, bound, require_card_hash) {
         trusted = Observation { run: trusted.run, ..Observation::of(Outcome::Stopped(stop), &trusted.before) };
@@ -62,7 +67,7 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
 
     let mut inner = InnerStatements::default();
     if matches!(trusted.outcome, Outcome::Ran) {
-        let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
+        let bound = binding.and_then(|bound| bound.as_ref().ok());
         inner = inner_statements(statement, bound, &trusted.before, search_path);
     }
     let of_file = all.sent.get(&statement.path).into_iter().flat_map(|(source, _)| &source.directives);
@@ -77,7 +82,7 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
         statement,
         purpose: observed.purpose,
         observation: &trusted,
-        binding: binding.as_ref(),
+        binding,
         base: &all.base,
         end: &all.end,
         completeness: schema.completeness(),

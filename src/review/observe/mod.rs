@@ -24,6 +24,7 @@ use crate::observation::{BrokenQuery, Observation, ProbeResult};
 use crate::rehearsal::Sandbox;
 use crate::rules::FileEvent;
 use crate::sql::Statement;
+use crate::sql::bind::Bound;
 use crate::sql::script::{Purpose, Source};
 pub use rehearsal::Rehearsal;
 
@@ -54,6 +55,8 @@ pub struct ObservedStatement {
     /// It is an unchanged statement of an unreleased migration, or a later turn of a recorded loop, and still runs.
     pub was_reviewed_before: bool,
     pub observation: Observation,
+    /// On the schema that it met, where its route has needed that already.
+    pub binding: Option<Result<Bound, String>>,
     /// The base branch's queries that no longer work because of it.
     pub broken_queries: Vec<BrokenQuery>,
 }
@@ -158,6 +161,7 @@ impl ObservedStatement {
             transaction: None,
             was_reviewed_before: false,
             observation,
+            binding: None,
             broken_queries: Vec::new(),
         }
     }

@@ -31,6 +31,7 @@ struct Routed<'a> {
     statement: &'a Statement,
     route: Route,
     needs_the_planner: bool,
+    binding: Option<Result<Bound, String>>,
 }
 
 pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Result<Vec<WorkingQueries<'a>>> {
@@ -128,26 +129,29 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
     // The card does not show what migrations that could not be rehearsed would have done.
     let is_card_current = rehearsal.sandbox.is_ok() || observed.statements.is_empty();
     let route = |statement| {
-        let bound = bind_statement(statement, &card, &schema.settings.search_path).and_then(Result::ok);
-        let is_on_card =
-            bound.as_ref().is_some_and(|bound| takes_card_route(bound, &schema.settings, &stable_functions));
+        let binding = bind_statement(statement, &card, &schema.settings.search_path);
+        let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
+        let is_on_card = bound.is_some_and(|bound| takes_card_route(bound, &schema.settings, &stable_functions));
         Routed {
             statement,
             route: if is_on_card && is_card_current { Route::Card } else { Route::Rehearsal },
-            needs_the_planner: bound.is_some_and(|bound| index::needs_the_planner(&bound, &card)),
+            needs_the_planner: bound.is_some_and(|bound| index::needs_the_planner(bound, &card)),
+            binding,
         }
     };
     for file in files.iter().filter(|file| file.has_changes()) {
         (rehearsal.progress)(&format!("Reviewing {}", file.changed.source.path));
         observed.record_sending(&file.changed.source, card.clone());
         let statements: Vec<&Statement> = file.changed.script.statements().collect();
-        let queries = parallel::map(&statements, |statement| route(*statement));
+        let mut queries = parallel::map(&statements, |statement| route(*statement));
         let to_run = queries.iter().filter(|query| query.route == Route::Rehearsal);
         rehearsal.invent_rows(to_run.map(|query| query.statement))?;
         match &mut rehearsal.sandbox {
             Ok(sandbox) => {
                 sandbox.begin_query_file(file.all_in_order())?;
-                for neighbours in queries.chunk_by(|one, next| one.route == Route::Card && next.route == Route::Card) {
+                for neighbours in
+                    queries.chunk_by_mut(|one, next| one.route == Route::Card && next.route == Route::Card)
+                {
                     observed.statements.extend(observe(neighbours, sandbox)?);
                 }
             }
@@ -181,17 +185,22 @@ pub fn add_counterexamples(rehearsal: &mut Rehearsal, observed: &mut Observed) -
 const NOT_PREPARED: &str = "Read-only queries were judged from the card alone. No engine could prepare them, so a type error would not be found.";
 
 /// Either one query to rehearse, or any number that are only prepared.
-fn observe(queries: &[Routed], sandbox: &mut Sandbox) -> Result<Vec<ObservedStatement>> {
-    let observations = match queries {
+fn observe(queries: &mut [Routed], sandbox: &mut Sandbox) -> Result<Vec<ObservedStatement>> {
+    let observations = match &*queries {
         [query] if query.route != Route::Card => vec![sandbox.rehearse_query(query.statement)?],
         _ => sandbox.prepare(&queries.iter().map(|query| query.statement).collect::<Vec<_>>())?,
     };
     let mut observed = Vec::new();
-    for (query, mut observation) in queries.iter().zip(observations) {
+    for (query, mut observation) in queries.iter_mut().zip(observations) {
         if query.needs_the_planner && matches!(observation.outcome, Outcome::Ran) {
             observation.sequential_scans = sandbox.sequential_scans(query.statement)?;
         }
-        observed.push(ObservedStatement::new(query.statement, Purpose::Queries, query.route, observation));
+        let mut one = ObservedStatement::new(query.statement, Purpose::Queries, query.route, observation);
+        // One that ran may have met another search path.
+        if query.route == Route::Card {
+            one.binding = query.binding.take();
+        }
+        observed.push(one);
     }
     Ok(observed)
 }
