@@ -275,6 +275,13 @@ impl Card {
         self.relations().find(|(_, relation)| relation.id == id)
     }
 
+    pub fn has_object(&self, id: Id) -> bool {
+        self.relation_by_id(id).is_some()
+            || self.types.values().any(|data_type| data_type.id == id)
+            || self.sequences.values().any(|sequence| sequence.id == id)
+            || self.functions.values().any(|function| function.id == id)
+    }
+
     pub fn to_yaml(&self) -> Result<String> {
         serde_saphyr::to_string(self).map_err(|error| Error::Internal(error.to_string()))
     }

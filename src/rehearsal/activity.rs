@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 
-use super::catalog::Fingerprints;
-use super::reach::{Bystanders, Reach};
-use super::session::{Answer, Session, id_list};
+use super::catalog::{Fingerprints, id_list};
+use super::reach::{Addition, Reach};
+use super::session::{Answer, Session};
 use crate::card::Id;
 use crate::observation::{LockMode, TableUse};
 
@@ -50,16 +50,15 @@ pub struct Work {
 }
 
 fn query(reach: &Reach) -> String {
-    let search_path = "pg_catalog.current_schemas(false)";
-    match reach {
-        Reach::All => format!("SELECT __sqlvouch.activity_of_all({search_path}, NULL, NULL, NULL)"),
-        Reach::Locked { except: Bystanders { first, last, involved } } => format!(
-            "SELECT __sqlvouch.activity_of_locked({search_path}, '{}', '{}', {})",
-            first.0,
-            last.0,
-            id_list(involved)
+    let (function, arguments) = match reach {
+        Reach::All => ("activity_of_all", "NULL, NULL, NULL, NULL".to_owned()),
+        Reach::Locked => ("activity_of_locked", "0, 0, '{}', '{}'".to_owned()),
+        Reach::Addition(Addition { first_new_table, last_table, involved, target }) => (
+            "activity_of_locked",
+            format!("'{}', '{}', {}, {}", first_new_table.0, last_table.0, id_list(involved), id_list(target)),
         ),
-    }
+    };
+    format!("SELECT __sqlvouch.{function}(pg_catalog.current_schemas(false), {arguments})")
 }
 
 impl Activity {
@@ -69,7 +68,13 @@ impl Activity {
 
     /// It also lifts the limit on time that the statement had.
     pub fn read_after_a_statement(session: &mut Session, reach: &Reach) -> Answer<Self> {
-        session.json(&format!("SET LOCAL statement_timeout = 0; {}", query(reach)))
+        let mut activity: Self = session.json(&format!("SET LOCAL statement_timeout = 0; {}", query(reach)))?;
+        if let Reach::Addition(Addition { target: Some(target), .. }) = reach
+            && let Some(fingerprints) = &mut activity.fingerprints
+        {
+            fingerprints.insert(*target, None);
+        }
+        Ok(activity)
     }
 
     /// Keeps what an earlier reading had of the stores that this one left out.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::card_query::{self, Relations, SETTINGS};
-use super::session::{Answer, Session, SessionError, id_list};
+use super::session::{Answer, Session, SessionError};
 use crate::card::{Card, Id, Objects};
 use crate::observation::{Transition, changes};
 use crate::sql::quote_literal;
@@ -16,14 +16,19 @@ const NO_OBJECT: Id = Id(0);
 /// The name of the prepared statement whose parameters `parameter_types` reads.
 pub const PREPARED: &str = "sqlvouch_query";
 
-/// A hash of the catalog rows of each object that was looked at. One that is gone has none.
+/// A hash of the catalog rows of each object that was looked at. One without a hash may be gone, and is read again.
 pub type Fingerprints = HashMap<Id, Option<i64>>;
 
 #[derive(Clone)]
 pub struct Catalog {
     pub card: Arc<Card>,
-    fingerprints: HashMap<Id, i64>,
+    fingerprints: Fingerprints,
     pub role: Option<String>,
+}
+
+/// As a constant for an array.
+pub fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
+    format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
 }
 
 /// As functions, our queries keep their plans and their settings whatever a draft does to the session.
@@ -35,7 +40,8 @@ pub fn set_up() -> String {
     let activity = include_str!("queries/activity.sql");
     let locked = "= ANY ((SELECT objects FROM with_indexes)::oid[])";
     // The catalogs have no statistics, and the planner would read all of one for a few objects.
-    let by_index = "SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off";
+    let by_index =
+        "SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off";
     let parameter_types =
         format!("SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = '{PREPARED}'");
     let queries = [
@@ -44,8 +50,8 @@ pub fn set_up() -> String {
         ("fingerprints_of_all(oid[])", "", &fingerprints(">= 16384", "true")),
         ("fingerprints_of(oid[])", by_index, &fingerprints("= ANY ($1)", "true")),
         ("fingerprints_of_relations(oid[])", by_index, &fingerprints("= ANY ($1)", "false")),
-        ("activity_of_all(name[], oid, oid, oid[])", "", &activity.replace("IN_SCOPE", ">= 16384")),
-        ("activity_of_locked(name[], oid, oid, oid[])", by_index, &activity.replace("IN_SCOPE", locked)),
+        ("activity_of_all(name[], oid, oid, oid[], oid[])", "", &activity.replace("IN_SCOPE", ">= 16384")),
+        ("activity_of_locked(name[], oid, oid, oid[], oid[])", by_index, &activity.replace("IN_SCOPE", locked)),
         ("parameter_types()", "", &parameter_types),
     ];
     let functions = queries.map(|(signature, planning, query)| {
@@ -73,7 +79,13 @@ impl Catalog {
 
     pub fn refresh_by(&mut self, session: &mut Session, fingerprints: Fingerprints) -> Answer<()> {
         let changed = self.note(fingerprints);
-        self.read_again(session, &changed)
+        self.read_again(session, &changed)?;
+        for id in changed {
+            if self.fingerprints[&id].is_none() && !self.card.has_object(id) {
+                self.fingerprints.remove(&id);
+            }
+        }
+        Ok(())
     }
 
     /// Statistics are in a table's catalog row, so `VACUUM` changes its fingerprint and nothing of the card.
@@ -84,13 +96,11 @@ impl Catalog {
 
     /// Returns the objects whose fingerprints have changed.
     fn note(&mut self, mut fingerprints: Fingerprints) -> HashSet<Id> {
-        fingerprints.retain(|id, fingerprint| self.fingerprints.get(id) != fingerprint.as_ref());
-        for (id, fingerprint) in &fingerprints {
-            match fingerprint {
-                Some(fingerprint) => self.fingerprints.insert(*id, *fingerprint),
-                None => self.fingerprints.remove(id),
-            };
-        }
+        fingerprints.retain(|id, fingerprint| match fingerprint {
+            Some(_) => self.fingerprints.get(id) != Some(fingerprint),
+            None => self.fingerprints.contains_key(id),
+        });
+        self.fingerprints.extend(&fingerprints);
         fingerprints.into_keys().collect()
     }
 
@@ -160,4 +170,22 @@ fn keep_unchanged<T>(fresh: &mut Objects<T>, old: &Objects<T>, changed: &HashSet
             .filter(|(_, object)| !changed.contains(&id(object)))
             .map(|(name, object)| (name.clone(), object.clone())),
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    fn catalogs_between<'a>(sql: &'a str, start: &str, end: &str) -> BTreeSet<&'a str> {
+        let (part, _) = sql.split_once(start).unwrap().1.split_once(end).unwrap();
+        regex::regex!(r"\bpg_\w+").find_iter(part).map(|name| name.as_str()).collect()
+    }
+
+    #[test]
+    fn each_catalog_that_is_read_whole_is_watched_for_writes() {
+        let read = catalogs_between(include_str!("queries/fingerprints.sql"), "SELECT * FROM (", "WITH_OTHERS");
+        let watched = catalogs_between(include_str!("queries/helpers.sql"), "FOREACH catalog IN", "LOOP");
+        assert!(read.contains("pg_proc"));
+        assert_eq!(read, watched);
+    }
 }

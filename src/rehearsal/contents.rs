@@ -76,7 +76,8 @@ impl Sandbox {
         }
         for some in rows::parents_first(&card, &tables).chunks(rows::TABLES_PER_TRANSACTION) {
             self.reconnect_if_needed()?;
-            self.session.batch("BEGIN")?;
+            // Each foreign key is a join, and to try their orders takes longer than any order does.
+            self.session.batch("BEGIN; SET LOCAL join_collapse_limit = 1")?;
             self.refill(some)?;
             self.session.batch("COMMIT")?;
         }

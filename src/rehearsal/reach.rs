@@ -11,19 +11,21 @@ const LONGEST_NAME: usize = 63;
 pub enum Reach {
     All,
     /// What the open transaction has locked.
-    Locked {
-        except: Bystanders,
-    },
+    Locked,
+    /// A transaction keeps all its locks, though a new table, index, column or constraint changes only the tables that it
+    /// names and their heirs.
+    Addition(Addition),
 }
 
-/// What a statement leaves alone though the transaction has locked it: the objects with ids up to `last`, but for those
-/// that are `involved`. From `first` on they are new, so their locks and their use do not matter either. The default
-/// stands for none.
-#[derive(Default)]
-pub struct Bystanders {
-    pub first: Id,
-    pub last: Id,
+pub struct Addition {
+    /// The tables that it may have changed.
     pub involved: Vec<Id>,
+    /// The one table that it names, unless it makes one or names several. To ask whether that has changed would be a waste.
+    pub target: Option<Id>,
+    /// Ids rise, so what it makes comes after this one.
+    pub last_table: Id,
+    /// From here to `last_table` all is the pull request's own, so that locks and use there do not matter.
+    pub first_new_table: Id,
 }
 
 impl Reach {
@@ -35,13 +37,11 @@ impl Reach {
         if !keeps_its_locks && !is_plain_read(statement, card) {
             return Self::All;
         }
-        Self::Locked { except: Bystanders::of(statement, base, card).unwrap_or_default() }
+        Addition::of(statement, base, card).map_or(Self::Locked, Self::Addition)
     }
 }
 
-impl Bystanders {
-    /// A transaction keeps all its locks, though a new table, index, column or constraint changes only the tables that it
-    /// names and their heirs. Ids rise, so all between the first new table and the last is new too.
+impl Addition {
     fn of(statement: &Statement, base: &Card, card: &Card) -> Option<Self> {
         let makes_a_table = statement.starts_with("create table") && !runs_a_query(statement);
         let makes_an_index = statement.starts_with("create index") || statement.starts_with("create unique index");
@@ -54,20 +54,24 @@ impl Bystanders {
         if may_hide_a_name || calls_own_function(statement, card) {
             return None;
         }
-        let mut involved = Vec::new();
+        let (mut named, mut involved) = (Vec::new(), Vec::new());
         for (name, table) in &card.tables {
             let is_an_heir = table.partition_of.is_some() || !table.inherits.is_empty();
-            if is_an_heir && !makes_a_table || names.contains(name::last_part(name).as_str()) {
+            if names.contains(name::last_part(name).as_str()) {
+                named.push(table.id);
+            } else if is_an_heir && !makes_a_table {
                 involved.push(table.id);
             }
         }
+        let target = if named.len() == 1 && !makes_a_table { Some(named[0]) } else { None };
+        involved.extend(named);
         // A materialized view can have indexes too.
         involved.extend(card.views.values().filter(|view| view.materialized).map(|view| view.id));
         let last_existing = base.tables.values().map(|table| table.id).max();
         let ids = card.tables.values().map(|table| table.id);
-        let last = ids.clone().max()?;
-        let first = ids.filter(|id| Some(*id) > last_existing).min().unwrap_or(Id(last.0 + 1));
-        Some(Self { first, last, involved })
+        let last_table = ids.clone().max()?;
+        let first_new_table = ids.filter(|id| Some(*id) > last_existing).min().unwrap_or(Id(last_table.0 + 1));
+        Some(Self { involved, target, last_table, first_new_table })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::catalog::id_list;
 use super::session::{Answer, Session};
 use super::values::{Spread, alternatives, invent};
 use crate::card::keys::{ForeignKey, parenthesised};
@@ -35,15 +36,31 @@ pub fn delete_since<'a>(transaction: u32, tables: impl IntoIterator<Item = &'a S
 }
 
 pub fn count(session: &mut Session, card: &Card, tables: &[String]) -> Answer<BTreeMap<Id, i64>> {
+    if tables.is_empty() {
+        return Ok(BTreeMap::new());
+    }
     let counts: Vec<String> =
         tables.iter().map(|table| format!("(SELECT count(*) FROM ONLY {})", qualified_sql(table))).collect();
     let counts: Vec<i64> = session.json(&format!("SELECT to_json(ARRAY[{}]::bigint[])", counts.join(", ")))?;
     Ok(tables.iter().filter_map(|table| Some(card.tables.get(table)?.id)).zip(counts).collect())
 }
 
+/// As `count`, for tables of which most are empty, and without those that are. To see that a file is empty is much quicker
+/// than to count.
+pub fn count_where_any(session: &mut Session, card: &Card, tables: &[String]) -> Answer<BTreeMap<Id, i64>> {
+    let ids = id_list(tables.iter().filter_map(|table| Some(&card.tables.get(table)?.id)));
+    let with_pages: BTreeSet<Id> = session.json(&format!(
+        "SELECT to_json(ARRAY(SELECT id::bigint FROM unnest({ids}::oid[]) id WHERE pg_relation_size(id) > 0))"
+    ))?;
+    let may_have_rows = |table: &&String| card.tables.get(*table).is_some_and(|table| with_pages.contains(&table.id));
+    let mut counts = count(session, card, &tables.iter().filter(may_have_rows).cloned().collect::<Vec<_>>())?;
+    counts.retain(|_, rows| *rows > 0);
+    Ok(counts)
+}
+
 /// Fills tables inside the open transaction, and returns the SQL that did it.
 pub fn seed(session: &mut Session, card: &Card, tables: &[String]) -> Answer<String> {
-    let counts = count(session, card, tables)?;
+    let counts = count_where_any(session, card, tables)?;
     let mut fillers = Vec::new();
     for name in &parents_first(card, tables) {
         let table = &card.tables[name];

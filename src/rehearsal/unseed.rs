@@ -1,6 +1,6 @@
 //! Takes the invented rows out again, so that a sandbox is what replaying its migrations would have made.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::session::Answer;
 use super::{Sandbox, rows};
@@ -54,16 +54,8 @@ impl Sandbox {
     }
 
     fn count_all_rows(&mut self) -> Answer<BTreeMap<Id, i64>> {
-        // Most have an empty file, and to see that is much quicker than to count.
-        let with_pages: BTreeSet<Id> = self.session.json(
-            "SELECT to_json(ARRAY(SELECT oid::bigint FROM pg_catalog.pg_class \
-             WHERE oid >= 16384 AND CASE relkind WHEN 'r' THEN pg_relation_size(oid) > 0 ELSE relkind = 'f' END))",
-        )?;
-        let tables = self.catalog.card.tables.iter().filter(|(_, table)| with_pages.contains(&table.id));
-        let tables: Vec<String> = tables.map(|(name, _)| name.clone()).collect();
-        let mut counts = rows::count(&mut self.session, &self.catalog.card, &tables)?;
-        counts.retain(|_, rows| *rows > 0);
-        Ok(counts)
+        let tables: Vec<String> = self.catalog.card.tables.keys().cloned().collect();
+        rows::count_where_any(&mut self.session, &self.catalog.card, &tables)
     }
 
     fn restore(&mut self, untouched: &Untouched) -> Answer<bool> {

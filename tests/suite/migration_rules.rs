@@ -370,3 +370,33 @@ fn an_addition_is_seen_on_each_table_that_it_reaches() {
     assert_has(&ledgers[3], &[&format!("public.{long}.third")]);
     assert_has(&ledgers[4], &["public.plain.fourth"]);
 }
+
+#[test]
+fn a_drop_is_seen_whatever_the_transaction_did_to_the_object_before() {
+    let history = "CREATE TYPE pair AS (a int); CREATE TABLE one (id int); CREATE TABLE two (id int);";
+    let report = Repo::empty().with("migrations/0001_first.sql", history).migrate(
+        "COMMENT ON TYPE pair IS 'unused';
+         DROP TYPE pair;
+         ALTER TABLE one ADD note text;
+         DROP TABLE one;
+         ALTER TABLE two ADD note text;
+         DO $$ BEGIN DROP TABLE two; END $$;",
+    );
+    for (position, object) in [(1, "public.pair"), (3, "public.one"), (5, "public.two")] {
+        let rows = list(&report.statements()[position]["ledger"]["assumptions"]);
+        assert!(
+            rows.iter().any(|row| row["object"] == object && row["value"].to_string().contains("dropped")),
+            "{rows:?}"
+        );
+    }
+}
+
+/// Only the embedded engine runs a history's event triggers.
+#[test]
+fn an_addition_answers_for_what_an_event_trigger_does_to_another_table() {
+    let history = "CREATE TABLE other (id int, note text); CREATE TABLE plain (id int);
+         CREATE FUNCTION tidy() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN ALTER TABLE other DROP note; END $$;
+         CREATE EVENT TRIGGER tidy ON ddl_command_end WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION tidy();";
+    let repo = Repo::empty().on_embedded().with("migrations/0001_first.sql", history);
+    assert_has(repo.migrate("CREATE INDEX ON plain (id);").message("drops-data"), &["public.other.note"]);
+}

@@ -124,6 +124,11 @@ impl Sandbox {
         let tables: Vec<String> =
             subjects.iter().filter(|subject| card.tables.contains_key(*subject)).cloned().collect();
         let mut empty = rows::with_all_that_they_need(card, &tables);
+        let is_known_to_have_rows = |table: &String| {
+            let id = card.tables[table].id;
+            self.contents.seeded.contains(&id) && self.contents.rows.get(&id).is_some_and(|rows| *rows > 0)
+        };
+        empty.retain(|table| subjects.contains(table) || !is_known_to_have_rows(table));
         let counts = rows::count(&mut self.session, card, &empty)?;
         empty.retain(|table| counts.get(&card.tables[table].id) == Some(&0));
         if !empty.is_empty() {

@@ -1,4 +1,4 @@
--- The tables and views of the card. It goes on from card_scope.sql.
+-- The tables and views of the card. It goes on from card_scope.sql, and reads all of them with $3.
 , described AS MATERIALIZED (
   SELECT c.oid::regclass::text AS name, c.relkind,
     c.relacl IS NOT NULL OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL OFFSET 0) AS has_grants,
@@ -12,7 +12,8 @@
           a.attnotnull AND NOT EXISTS (
             SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum) AS not_null,
           a.attgenerated <> '' AS generated, a.attidentity <> '' AS identity,
-          CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, d.adrelid) END AS default,
+          -- A default names no column. Given the table, the server would list them all for each one.
+          CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, 0) END AS default,
           CASE
             WHEN a.attidentity = 'a' THEN 'ALWAYS AS IDENTITY'
             WHEN a.attidentity = 'd' THEN 'BY DEFAULT AS IDENTITY'
@@ -61,7 +62,7 @@
     'unlogged', c.relpersistence = 'u',
     'options', coalesce(c.reloptions, '{}')
   ) AS value
-  FROM relations c WHERE c.relkind <> 'S' AND ($1::oid[] IS NULL OR c.oid = ANY ($1))
+  FROM relations c WHERE c.relkind <> 'S'
 )
 SELECT json_build_object(
   'tables', coalesce(json_object_agg(name, value) FILTER (WHERE relkind NOT IN ('v', 'm')), '{}'),

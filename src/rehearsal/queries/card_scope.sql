@@ -9,8 +9,13 @@ WITH namespaces AS (
 ), members AS (
   SELECT objid FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND deptype = 'e'
 ), relations AS (
-  -- With OR in place of UNION ALL, all of pg_class would be read for each statement.
-  SELECT * FROM (SELECT * FROM pg_class WHERE $3::boolean UNION ALL SELECT * FROM pg_class WHERE NOT $3 AND oid = ANY ($1::oid[])) wanted
+  -- Each is looked up alone. With a plain condition, all of pg_class would be read for each statement.
+  SELECT c.*
+  FROM unnest(CASE WHEN $3::boolean THEN ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384) ELSE $1::oid[] END) wanted,
+    LATERAL (
+      SELECT oid, relname, relnamespace, relkind, relowner, relacl, relrowsecurity, relforcerowsecurity, relreplident,
+        relispartition, relpartbound, relpersistence, reloptions
+      FROM pg_class WHERE oid = wanted OFFSET 0) c
   WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S')
     AND relnamespace IN (SELECT oid FROM namespaces) AND oid NOT IN (SELECT objid FROM members)
     -- The migration tools' own bookkeeping.

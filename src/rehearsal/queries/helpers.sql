@@ -74,7 +74,7 @@ END $$;
 
 -- Types, functions and schemas change without a lock that names them. All are read, unless the transaction has written to
 -- none of their catalogs.
-CREATE FUNCTION __sqlvouch.fingerprints_in_transaction(objects oid[]) RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION __sqlvouch.fingerprints_in_transaction(relations oid[], others oid[]) RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   catalog regclass;
 BEGIN
@@ -84,8 +84,8 @@ BEGIN
     IF pg_stat_get_xact_tuples_inserted(catalog) + pg_stat_get_xact_tuples_updated(catalog) + pg_stat_get_xact_tuples_deleted(catalog) > 0
       OR NOT current_setting('track_counts')::boolean
     THEN
-      RETURN __sqlvouch.fingerprints_of(objects);
+      RETURN __sqlvouch.fingerprints_of(relations || others);
     END IF;
   END LOOP;
-  RETURN __sqlvouch.fingerprints_of_relations(objects);
+  RETURN __sqlvouch.fingerprints_of_relations(relations);
 END $$;
