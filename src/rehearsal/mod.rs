@@ -54,7 +54,7 @@ pub use rows::ROWS as INVENTED_ROWS;
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
-/// The cache's key for an engine that is set up and holds nothing else.
+/// The cache's key for an engine that is set up and holds nothing else. That copy spares `initdb`.
 const BLANK: &str = "blank";
 
 /// Gives a fresh sandbox in the same state, for when a trial or a probe has cost us the engine.
@@ -124,13 +124,13 @@ pub fn try_engine(kind: &EngineKind) -> Result<()> {
 
 impl Sandbox {
     pub fn start(setup: Setup) -> Result<Self> {
-        // A copy spares `initdb`. The embedded engine needs none, and would have to shut down for the copy to be made.
-        let cache_for_blank = if *setup.engine == EngineKind::Embedded { None } else { setup.cache };
+        let cache_for_blank = if setup.engine.runs_initdb() { setup.cache } else { None };
         if let Some(session) = resume_session(Setup { cache: cache_for_blank, ..setup }, BLANK) {
             return Self::on(session, setup);
         }
-        let mut session = Session::start(setup.engine, setup.cache.and_then(Cache::runtime), &catalog::set_up())
-            .map_err(Error::machine)?;
+        let runtime = setup.cache.and_then(Cache::runtime);
+        let mut session =
+            Session::start(setup.engine, runtime.as_deref(), &catalog::set_up()).map_err(Error::machine)?;
         if let Some(cache) = cache_for_blank {
             keep(&mut session, cache, BLANK, "")?;
         }

@@ -87,6 +87,11 @@ impl EngineKind {
         }
     }
 
+    /// The embedded engine brings a database that is ready.
+    pub fn runs_initdb(&self) -> bool {
+        *self != Self::Embedded
+    }
+
     pub fn name(&self) -> &'static str {
         if *self == Self::Embedded { "embedded" } else { "native" }
     }

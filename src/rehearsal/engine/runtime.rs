@@ -2,8 +2,11 @@
 //! they are taken only from an engine that has met no SQL of a repository's, and no engine can write to them.
 
 use std::fs::{self, File};
-use std::io;
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, thread};
 
 use walkdir::WalkDir;
 
@@ -37,16 +40,29 @@ pub fn keep(home: &Path, kept: &Path) -> io::Result<()> {
     let (unpacked, parent) = (home.join(UNPACKED), kept.parent().unwrap_or(kept));
     fs::create_dir_all(parent)?;
     let partial = tempfile::tempdir_in(parent)?;
+    let mut files = Vec::new();
     for entry in WalkDir::new(&unpacked).into_iter().filter_entry(|entry| entry.file_name() != LOCKS) {
         let entry = entry?;
         let copy = partial.path().join(entry.path().strip_prefix(&unpacked).map_err(io::Error::other)?);
         if entry.file_type().is_dir() {
             fs::create_dir_all(copy)?;
         } else {
-            fs::copy(entry.path(), &copy)?;
+            files.push((entry, copy));
+        }
+    }
+    // The first review waits for this, so two threads share it.
+    let next = AtomicUsize::new(0);
+    let copy_the_rest = || -> io::Result<()> {
+        while let Some((entry, copy)) = files.get(next.fetch_add(1, Relaxed)) {
+            fs::copy(entry.path(), copy)?;
             // The engine knows its files again by their times.
             File::open(copy)?.set_modified(entry.metadata()?.modified()?)?;
         }
-    }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, copy_the_rest)?;
+        copy_the_rest().and(helper.join().unwrap_or_else(|fault| resume_unwind(fault)))
+    })?;
     fs::rename(partial.path(), kept)
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use super::{EngineKind, Origin, Part, native, runtime};
 
@@ -27,16 +28,18 @@ const POLL: Duration = Duration::from_millis(3);
 
 struct Server {
     process: Child,
-    stop_signal: Signal,
+    is_embedded: bool,
+    /// It is removed when the server has ended.
+    directory: TempDir,
 }
 
 impl Server {
-    fn was_killed(&mut self, directory: &Path) -> bool {
+    fn was_killed(&mut self) -> bool {
         let is_from_outside = |signal: i32| SENT_FROM_OUTSIDE.iter().any(|sent| sent.as_raw() == signal);
         let began = Instant::now();
         while began.elapsed() < TIME_TO_END {
             // A native server outlives the process that served the connection, and logs how that one ended.
-            let log = fs::read_to_string(directory.join(LOG)).unwrap_or_default();
+            let log = fs::read_to_string(self.directory.path().join(LOG)).unwrap_or_default();
             if let Some(found) = regex::regex!(r"LOG: .* was terminated by signal (\d+)").captures(&log) {
                 return found[1].parse().is_ok_and(is_from_outside);
             }
@@ -52,9 +55,15 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        if self.is_embedded {
+            // The kernel takes as long to free its memory as we take to remove its files.
+            let _ = self.process.kill();
+            let _ = fs::remove_dir_all(self.directory.path());
+        }
+        // A native server's backends leave its process group, so it must end them itself.
         // Under a shell's `&` the signal is ignored until the server has set its own handler, so once may not do.
         while matches!(self.process.try_wait(), Ok(None)) {
-            let _ = kill_process(Pid::from_child(&self.process), self.stop_signal);
+            let _ = kill_process(Pid::from_child(&self.process), Signal::QUIT);
             std::thread::sleep(POLL);
         }
     }
@@ -64,30 +73,36 @@ pub fn run(kind: &EngineKind, under: &Path, origin: &Origin) -> Result<()> {
     // When our input ends, this carries whether the parent wrote to it, which asks how the server ended.
     let (sender, parent_gone) = mpsc::channel::<bool>();
     std::thread::spawn(move || sender.send(io::copy(&mut io::stdin(), &mut io::sink()).is_ok_and(|bytes| bytes > 0)));
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("sqlvouch-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let mut started = builder.tempdir_in(under).context("cannot make its directory").and_then(|directory| {
-        // Listed first, so that the server ends before its directory is removed.
-        Ok((start(kind, directory.path(), origin, &parent_gone)?, directory))
-    });
-    let answer = started.as_ref().map(|(_, directory)| directory.path()).map_err(|error| format!("{error:#}"));
+    let mut started = start(kind, under, origin, &parent_gone);
+    let answer = started.as_ref().map(|server| server.directory.path()).map_err(|error| format!("{error:#}"));
     writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
-    if let Ok((server, directory)) = &mut started
+    if let Ok(server) = &mut started
         && parent_gone.recv() == Ok(true)
     {
-        writeln!(io::stdout(), "{}", server.was_killed(directory.path()))?;
-    }
-    if let Ok((server, directory)) = &mut started
-        && *kind == EngineKind::Embedded
-    {
-        // The kernel takes as long to free its memory as we take to remove its files. What is left goes when it has ended.
-        let _ = server.process.kill();
-        let _ = fs::remove_dir_all(directory.path());
+        writeln!(io::stdout(), "{}", server.was_killed())?;
     }
     Ok(())
 }
 
-fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Receiver<bool>) -> Result<Server> {
+fn start(kind: &EngineKind, under: &Path, origin: &Origin, parent_gone: &Receiver<bool>) -> Result<Server> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("sqlvouch-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let directory = builder.tempdir_in(under).context("cannot make its directory")?;
+    let process = spawn(kind, directory.path(), origin)?;
+    let mut server = Server { process, is_embedded: *kind == EngineKind::Embedded, directory };
+
+    let began = Instant::now();
+    while !is_ready(kind, server.directory.path()) {
+        if let Some(status) = server.process.try_wait()? {
+            bail!("{status}: {}", fs::read_to_string(server.directory.path().join(LOG)).unwrap_or_default().trim());
+        }
+        ensure!(parent_gone.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout), "nobody is waiting for it");
+        ensure!(began.elapsed() < START_DEADLINE, "it was not ready after {START_DEADLINE:?}");
+    }
+    Ok(server)
+}
+
+fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> {
     if let Some(copy) = &origin.copy {
         let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
         archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
@@ -101,7 +116,6 @@ fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Rec
     if let Some(kept) = lent {
         runtime::lend(kept, directory).with_context(|| format!("cannot read {}", kept.display()))?;
     }
-    let log = directory.join(LOG);
     let mut command =
         Part::Server { kind: kind.clone(), directory: directory.to_owned(), runtime: lent.map(Path::to_owned) }
             .command()?;
@@ -110,23 +124,11 @@ fn start(kind: &EngineKind, directory: &Path, origin: &Origin, parent_gone: &Rec
         .current_dir(directory)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        .stderr(File::create(&log)?);
+        .stderr(File::create(directory.join(LOG))?);
     if *kind == EngineKind::Embedded {
         command.env("GLIBC_TUNABLES", ALLOCATOR_SETTINGS);
     }
-    // A native server's backends leave its process group, so it must end them itself.
-    let stop_signal = if *kind == EngineKind::Embedded { Signal::KILL } else { Signal::QUIT };
-    let mut server = Server { process: command.spawn()?, stop_signal };
-
-    let began = Instant::now();
-    while !is_ready(kind, directory) {
-        if let Some(status) = server.process.try_wait()? {
-            bail!("{status}: {}", fs::read_to_string(&log).unwrap_or_default().trim());
-        }
-        ensure!(parent_gone.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout), "nobody is waiting for it");
-        ensure!(began.elapsed() < START_DEADLINE, "it was not ready after {START_DEADLINE:?}");
-    }
-    Ok(server)
+    Ok(command.spawn()?)
 }
 
 fn is_ready(kind: &EngineKind, directory: &Path) -> bool {

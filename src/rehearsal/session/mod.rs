@@ -4,7 +4,7 @@ mod statements;
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
 use super::abandon;
 use super::engine::{ADMINISTRATOR, Engine, EngineKind, Origin, keep_runtime};
-use crate::card::{Id, name};
+use crate::card::name;
 use crate::error::Error;
 use crate::observation::{ServerError, SqlState};
 
@@ -55,11 +55,6 @@ pub struct Session {
     lost: Option<String>,
     /// The first sign of trouble on the machine. Whatever was observed since then is void.
     trouble: Option<String>,
-}
-
-/// As a constant for an array.
-pub fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
-    format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
 }
 
 /// Errors that no statement brings about by its own fault.
@@ -128,23 +123,20 @@ fn wait_until_unused(engine: &Engine) -> io::Result<()> {
 
 impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
-    pub fn start(kind: &EngineKind, runtime: Option<PathBuf>, set_up: &str) -> Result<Self> {
-        let is_native = *kind != EngineKind::Embedded;
-        let mut session = Self::open(
-            kind,
-            Origin { copy: None, runtime: runtime.clone() },
-            if is_native { ADMINISTRATOR } else { "postgres" },
-        )?;
-        if is_native {
+    pub fn start(kind: &EngineKind, runtime: Option<&Path>, set_up: &str) -> Result<Self> {
+        let origin = Origin { copy: None, runtime: runtime.map(Path::to_owned) };
+        if *kind != EngineKind::Embedded {
+            let mut session = Self::open(kind, origin, ADMINISTRATOR)?;
             session.batch(include_str!("../queries/owner.sql"))?;
             session.set_up(set_up)?;
             session.reconnect()?;
             return Ok(session);
         }
+        let mut session = Self::open(kind, origin, "postgres")?;
         let directory = session.engine.directory.clone();
         // The copy is complete before any SQL of the repository's is sent.
         std::thread::scope(|scope| {
-            if let Some(place) = &runtime {
+            if let Some(place) = runtime {
                 scope.spawn(|| keep_runtime(&directory, place));
             }
             session.set_up(set_up)
