@@ -30,6 +30,7 @@ use support::{Repo, SCHEMA, block_on, list, text};
 
 const ENGINES: [&str; 2] = ["embedded", "native"];
 const NEW: &str = "drizzle/9999_new.sql";
+const REVIEW_NEW: &[&str] = &["review", NEW];
 
 fn setting(name: &str) -> String {
     std::env::var(format!("SQLVOUCH_BENCH_{name}"))
@@ -40,29 +41,32 @@ fn on(engine: &str, repo: Repo) -> Repo {
     repo.env("SQLVOUCH_POSTGRES_BIN", if engine == "native" { setting("POSTGRES_BIN") } else { String::new() })
 }
 
-/// The median, in seconds, of three runs or of as many as fill five seconds.
-fn seconds(mut work: impl FnMut()) -> f64 {
-    let mut times = Vec::new();
-    while times.len() < 3 || times.iter().sum::<Duration>() < Duration::from_secs(5) {
-        let began = Instant::now();
-        work();
-        times.push(began.elapsed());
+/// For each piece of work, the median in seconds of three runs, or of as many as fill five seconds for each. They take
+/// turns, since a shared machine changes its pace from minute to minute.
+fn seconds<const N: usize>(mut works: [&mut dyn FnMut(); N]) -> [f64; N] {
+    let mut times = [const { Vec::new() }; N];
+    let began = Instant::now();
+    while times[0].len() < 3 || began.elapsed() < Duration::from_secs(5 * N as u64) {
+        for (work, times) in works.iter_mut().zip(&mut times) {
+            let began = Instant::now();
+            work();
+            times.push(began.elapsed());
+        }
     }
-    times.sort();
-    times[times.len() / 2].as_secs_f64()
+    times.map(|mut times| {
+        times.sort();
+        times[times.len() / 2].as_secs_f64()
+    })
 }
 
-fn review(repo: &Repo, path: &str, is_cached: bool) -> f64 {
-    let run = |cache: &str| {
-        let output = repo.command(&["review", path]).env("SQLVOUCH_DATA_DIR", cache).output().unwrap();
+/// Runs the command once, and returns what runs it again: with the cache that this has left, or with an empty one each time.
+fn warmed<'a>(repo: &'a Repo, arguments: &'a [&'a str], is_cached: bool) -> impl FnMut() + 'a {
+    let run = move |cache: &str| {
+        let output = repo.command(arguments).env("SQLVOUCH_DATA_DIR", cache).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     };
-    let mut count = 0;
     run("warm");
-    seconds(|| {
-        count += 1;
-        run(&if is_cached { "warm".into() } else { format!("cold{count}") });
-    })
+    move || run(&if is_cached { "warm".into() } else { format!("cold-{}", uuid::Uuid::new_v4()) })
 }
 
 /// A line of the kernel's status of a process, such as `VmRSS:`. `None` once the process has ended.
@@ -78,13 +82,11 @@ fn report(work: &str, ours: f64, other: f64, target: &str) {
 }
 
 /// Starts the embedded engine, and sends it this over one connection.
-fn floor(batches: &[String]) -> f64 {
-    seconds(|| {
-        on_embedded(None, async |client| {
-            for batch in batches {
-                client.batch_execute(batch).await.unwrap();
-            }
-        })
+fn floor(batches: &[String]) {
+    on_embedded(None, async |client| {
+        for batch in batches {
+            client.batch_execute(batch).await.unwrap();
+        }
     })
 }
 
@@ -112,13 +114,13 @@ fn new_columns(count: usize) -> String {
 }
 
 fn history() {
-    let (repo, files) = dokploy(&new_columns(1));
+    let (_, files) = dokploy(&new_columns(1));
     let copy = support::open_directory();
     files
         .iter()
         .enumerate()
         .for_each(|(number, sql)| std::fs::write(copy.path().join(format!("{number:04}_m.sql")), sql).unwrap());
-    let eugene = seconds(|| {
+    let mut trace = || {
         let mut trace = Command::new(setting("EUGENE"));
         if rustix::process::geteuid().is_root() {
             trace.uid(65534).gid(65534);
@@ -130,22 +132,24 @@ fn history() {
             .output()
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    });
-    let repo = on("embedded", repo);
-    let cold = review(&repo, NEW, false);
+    };
+    let [embedded, native] = ENGINES.map(|engine| on(engine, dokploy(&new_columns(1)).0));
+    let [eugene, cold, floor, cached] = seconds([
+        &mut trace,
+        &mut warmed(&embedded, REVIEW_NEW, false),
+        &mut || floor(&files),
+        &mut warmed(&native, REVIEW_NEW, true),
+    ]);
     report("One migration, nothing cached, embedded, against `eugene trace`", cold, eugene, "0.3");
-    report("The same against the floor", cold, floor(&files), "2");
-    report(
-        "One migration, cached, native, against `eugene trace`",
-        review(&on("native", repo), NEW, true),
-        eugene,
-        "0.05",
-    );
+    report("The same against the floor", cold, floor, "2");
+    report("One migration, cached, native, against `eugene trace`", cached, eugene, "0.05");
 }
 
 fn statements() {
     for (engine, is_cached) in ENGINES.into_iter().flat_map(|engine| [(engine, false), (engine, true)]) {
-        let [many, one] = [200, 1].map(|count| review(&on(engine, dokploy(&new_columns(count)).0), NEW, is_cached));
+        let [long, short] = [200, 1].map(|count| on(engine, dokploy(&new_columns(count)).0));
+        let [many, one] =
+            seconds([&mut warmed(&long, REVIEW_NEW, is_cached), &mut warmed(&short, REVIEW_NEW, is_cached)]);
         report(
             &format!("200 statements against one, {engine}, {}", if is_cached { "cached" } else { "nothing cached" }),
             many,
@@ -160,15 +164,12 @@ fn queries() {
         (0..5000).map(|number| format!("SELECT note, total + {number} FROM orders WHERE id = $1;\n")).collect();
     let repo = on("embedded", Repo::shop()).configured("queries = [\"q.sql\"]").with("q.sql", queries.concat());
     let prepared = queries.iter().enumerate().map(|(number, query)| format!("PREPARE p{number} AS {query}"));
-    let ours = review(&repo, "q.sql", false);
-    report(
-        "5,000 queries, nothing cached, embedded, against the floor",
-        ours,
-        floor(&[SCHEMA.to_owned()].into_iter().chain(prepared).collect::<Vec<_>>()),
-        "1.5",
-    );
-    let squawk =
-        seconds(|| assert!(Command::new(setting("SQUAWK")).arg(repo.path("q.sql")).output().unwrap().status.success()));
+    let batches: Vec<String> = [SCHEMA.to_owned()].into_iter().chain(prepared).collect();
+    let [ours, floor, squawk] =
+        seconds([&mut warmed(&repo, &["review", "q.sql"], false), &mut || floor(&batches), &mut || {
+            assert!(Command::new(setting("SQUAWK")).arg(repo.path("q.sql")).output().unwrap().status.success())
+        }]);
+    report("5,000 queries, nothing cached, embedded, against the floor", ours, floor, "1.5");
     report("The same against squawk, which starts no server", ours, squawk, "none");
 }
 
@@ -348,5 +349,9 @@ fn main() {
         ("agents", agents::run),
         ("peers", peers::run),
     ];
-    groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, group)| group());
+    for (_, group) in groups.iter().filter(|(name, _)| name.contains(&wanted)) {
+        // Some groups write gigabytes, and the next must not wait for the disk to take them.
+        rustix::fs::sync();
+        group();
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::{ENGINES, dokploy, megabytes, on, report, review};
+use crate::{ENGINES, dokploy, megabytes, on, report, seconds, warmed};
 
 const CALLS: usize = 5000;
 
@@ -32,7 +32,7 @@ pub fn run() {
         let repo = on(engine, dokploy("SELECT 1;").0)
             .with("sqlvouch.toml", "[[database]]\nmigrations = \"drizzle\"\nqueries = \"q.sql\"")
             .with("q.sql", query(0));
-        let cached = review(&repo, "q.sql", true);
+        let [cached] = seconds([&mut warmed(&repo, &["review", "q.sql"], true)]);
         let mut command = repo.command(&["mcp"]);
         command.env("SQLVOUCH_DATA_DIR", "warm").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut server = command.spawn().unwrap();

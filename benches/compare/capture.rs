@@ -16,19 +16,20 @@ pub fn run() {
 
 fn wagtail() {
     let (repo, _) = WAGTAIL.with_last_ten_as_new();
-    let own = seconds(|| {
+    let mut migrate = || {
         with_embedded_at(None, |directory| {
             let output = repo.shell(WAGTAIL.command).env("PGHOST", directory).env("PGUSER", "postgres").output();
             assert!(output.as_ref().unwrap().status.success(), "{output:?}");
         });
-    });
+    };
     let mut count = 0;
-    let ours = seconds(|| {
+    let mut capture = || {
         count += 1;
         let mut capture = repo.command(&["capture", "--", "sh", "-c", WAGTAIL.command]);
         let output = capture.env("SQLVOUCH_DATA_DIR", repo.path(format!(".git/cache{count}"))).output().unwrap();
         assert_ne!(output.status.code(), Some(2), "{output:?}");
-    });
+    };
+    let [own, ours] = seconds([&mut migrate, &mut capture]);
     report("`capture` on Wagtail, nothing cached, embedded, against its own `migrate`", ours, own, "3");
 }
 

@@ -1,30 +1,26 @@
 //! The embedded engine beside the native one, `backtest` beside one review, and ten times as much of one kind of thing.
 
 use crate::support::Repo;
-use crate::{NEW, dokploy, new_columns, on, report, review, seconds};
+use crate::{ENGINES, REVIEW_NEW, dokploy, new_columns, on, report, seconds, warmed};
 
 const CHANGE: &str = "m/V99999__new.sql";
 const TABLE: &str = "CREATE TABLE t (id bigint, name text) PARTITION BY LIST (id);";
 
 pub fn engines() {
+    let repos = ENGINES.map(|engine| on(engine, dokploy(&new_columns(1)).0));
     let [embedded, native] =
-        ["embedded", "native"].map(|engine| review(&on(engine, dokploy(&new_columns(1)).0), NEW, true));
+        seconds([&mut warmed(&repos[0], REVIEW_NEW, true), &mut warmed(&repos[1], REVIEW_NEW, true)]);
     report("A cached review, embedded against native", embedded, native, "3");
 }
 
 pub fn backtest() {
-    for engine in crate::ENGINES {
-        let repo = on(engine, dokploy(&new_columns(1)).0);
-        let mut count = 0;
-        let mut run = |is_cached: bool| {
-            count += 1;
-            let cache = if is_cached { "backtest".into() } else { format!("backtest{count}") };
-            assert!(repo.command(&["backtest"]).env("SQLVOUCH_DATA_DIR", cache).output().unwrap().status.success());
-        };
-        run(true);
+    for engine in ENGINES {
         for (is_cached, cache) in [(false, "nothing cached"), (true, "cached")] {
-            let work = format!("`backtest` of 20 against one review, {engine}, {cache}");
-            report(&work, seconds(|| run(is_cached)), review(&repo, NEW, is_cached), "5");
+            // Each has its own cache.
+            let [past, new] = [(); 2].map(|()| on(engine, dokploy(&new_columns(1)).0));
+            let [all, one] =
+                seconds([&mut warmed(&past, &["backtest"], is_cached), &mut warmed(&new, REVIEW_NEW, is_cached)]);
+            report(&format!("`backtest` of 20 against one review, {engine}, {cache}"), all, one, "5");
         }
     }
 }
@@ -78,7 +74,9 @@ pub fn tenfold() {
         ("query files", 400, query_files),
     ];
     for (what, count, input) in inputs {
-        let [many, few] = [count * 10, count].map(input).map(|(repo, path)| review(&repo, path, true));
+        let [(large, path), (small, _)] = [count * 10, count].map(input);
+        let review = ["review", path];
+        let [many, few] = seconds([&mut warmed(&large, &review, true), &mut warmed(&small, &review, true)]);
         report(&format!("{} {what} against {count}, cached, native", count * 10), many, few, "12");
     }
 }

@@ -45,7 +45,7 @@ fn slow_tenant() {
     };
     let shop = app.shop(&[]);
     review(&shop);
-    let alone = seconds(|| review(&shop));
+    let [alone] = seconds([&mut || review(&shop)]);
     let busy = app.install("busy/shop", 1, &[("migrations/0001_schema.sql", SCHEMA)]);
     (0..50).for_each(|_| drop(busy.open(&[(SAFE.0, &"SELECT pg_sleep(2);".repeat(10))])));
     let mut beside = [(); 3].map(|()| {
