@@ -61,8 +61,10 @@ fn seconds<const N: usize>(mut works: [&mut dyn FnMut(); N]) -> [f64; N] {
 
 /// Runs the command once, and returns what runs it again: with the cache that this has left, or with an empty one each time.
 fn warmed<'a>(repo: &'a Repo, arguments: &'a [&'a str], is_cached: bool) -> impl FnMut() + 'a {
+    // Inside the repository, their files would be part of what is reviewed.
+    let caches = support::open_directory();
     let run = move |cache: &str| {
-        let output = repo.command(arguments).env("SQLVOUCH_DATA_DIR", cache).output().unwrap();
+        let output = repo.command(arguments).env("SQLVOUCH_DATA_DIR", caches.path().join(cache)).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     };
     run("warm");

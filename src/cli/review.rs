@@ -76,7 +76,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         return free_form::run(&review).map(|()| ExitCode::SUCCESS);
     }
     show(&review, arguments.format, &arguments.change.root()?)?;
-    Ok(exit_code(&review))
+    let code = exit_code(&review);
+    // To free thousands of ledgers takes longer than to end the process.
+    std::mem::forget(review);
+    Ok(code)
 }
 
 fn review_draft(arguments: &Arguments, model: Option<&Model>) -> Result<Review> {

@@ -1,7 +1,5 @@
 //! Statements in query files: prepared always, and run when they write.
 
-use std::collections::BTreeSet;
-
 use super::Sandbox;
 use super::catalog::PREPARED;
 use super::observe::Watch;
@@ -36,43 +34,43 @@ impl Sandbox {
     /// Has the server analyse each statement without running it. With a role, its grants are checked too.
     pub fn prepare(&mut self, statements: &[&Statement]) -> Result<Vec<Observation>> {
         let mut observations = Vec::new();
-        for some in statements.chunks(PREPARED_AT_ONCE) {
-            // Without an engine, each of them says so below.
-            let taken = self.prepare_together(some).unwrap_or_default();
-            for (position, statement) in some.iter().enumerate() {
-                observations.push(if taken.contains(&position) {
-                    self.ran(Ending::RolledBack)
-                } else {
-                    self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement))
-                });
+        for (statement, observation) in statements.iter().zip(self.prepare_together(statements)?) {
+            observations.push(observation.map_or_else(|| self.prepare_alone(statement), Ok)?);
+        }
+        Ok(observations)
+    }
+
+    /// Sends those that need nothing more, without a wait for each answer. One that was not sent, or not taken, has no
+    /// observation: `prepare_alone` gives that.
+    pub fn prepare_together(&mut self, statements: &[&Statement]) -> Result<Vec<Option<Observation>>> {
+        let is_plain = |statement: &Statement| {
+            let is_short = statement.text.len() <= LONGEST_TO_SEND_WITH_OTHERS;
+            statement.kind.is_data() && is_short && not_sent(statement).is_none() && !self.needs_a_plan(statement)
+        };
+        let plain: Vec<usize> = (0..statements.len()).filter(|position| is_plain(statements[*position])).collect();
+        let mut observations = vec![None; statements.len()];
+        for positions in plain.chunks(PREPARED_AT_ONCE) {
+            let text =
+                |position: &usize| format!("PREPARE {PREPARED}_{position} AS {}", statements[*position].numbered().sql);
+            let successes = self.reconnect_if_needed().and_then(|()| {
+                self.session.send_with_next("DEALLOCATE ALL");
+                self.session.execute_each(&positions.iter().map(text).collect::<Vec<_>>())
+            });
+            // Without an engine, each of them says so when it is sent alone.
+            for (position, is_taken) in positions.iter().zip(successes.unwrap_or_default()) {
+                if is_taken {
+                    observations[*position] = Some(self.ran(Ending::RolledBack));
+                }
             }
         }
         self.session.check_machine()?;
         Ok(observations)
     }
 
-    /// Sends those that need nothing more, without a wait for each answer. Returns the positions of the ones that were taken.
-    fn prepare_together(&mut self, statements: &[&Statement]) -> Answer<BTreeSet<usize>> {
-        let (mut positions, mut texts) = (Vec::new(), Vec::new());
-        for (position, statement) in statements.iter().enumerate() {
-            let is_plain = statement.kind.is_data() && not_sent(statement).is_none() && !self.needs_a_plan(statement);
-            if is_plain && statement.text.len() <= LONGEST_TO_SEND_WITH_OTHERS {
-                positions.push(position);
-                texts.push(format!("PREPARE {PREPARED}_{position} AS {}", statement.numbered().sql));
-            }
-        }
-        if texts.is_empty() {
-            return Ok(BTreeSet::new());
-        }
-        self.reconnect_if_needed()?;
-        self.session.send_with_next("DEALLOCATE ALL");
-        let successes = self.session.execute_each(&texts)?;
-        Ok(positions
-            .into_iter()
-            .zip(successes)
-            .filter(|(_, is_taken)| *is_taken)
-            .map(|(position, _)| position)
-            .collect())
+    pub fn prepare_alone(&mut self, statement: &Statement) -> Result<Observation> {
+        let observation = self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement));
+        self.session.check_machine()?;
+        Ok(observation)
     }
 
     /// Runs a statement of a query file on the invented rows, and rolls it back.

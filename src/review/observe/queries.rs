@@ -6,10 +6,9 @@ use std::sync::Arc;
 use super::{Observed, ObservedStatement, Rehearsal, blame};
 use crate::card::name::{self, QualifiedName};
 use crate::card::{Card, Column};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ledger::Kind;
 use crate::observation::{BrokenQuery, Noun, Observation, Outcome, ServerError, SqlState, Transition, changes};
-use crate::rehearsal::Sandbox;
 use crate::review::plan::{DatabasePlan, QueryFile};
 use crate::review::{Route, parallel};
 use crate::settings::Settings;
@@ -116,7 +115,7 @@ pub fn blame(query: BrokenQuery, plan: &DatabasePlan, observed: &mut Observed) {
     }
 }
 
-pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
+pub fn review_changed<'a>(files: &'a [QueryFile], rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
     if !files.iter().any(QueryFile::has_changes) {
         return Ok(());
     }
@@ -128,7 +127,7 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
     };
     // The card does not show what migrations that could not be rehearsed would have done.
     let is_card_current = rehearsal.sandbox.is_ok() || observed.statements.is_empty();
-    let route = |statement| {
+    let route = |&statement: &&'a Statement| {
         let binding = bind_statement(statement, &card, &schema.settings.search_path);
         let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
         let is_on_card = bound.is_some_and(|bound| takes_card_route(bound, &schema.settings, &stable_functions));
@@ -143,21 +142,11 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
         (rehearsal.progress)(&format!("Reviewing {}", file.changed.source.path));
         observed.record_sending(&file.changed.source, card.clone());
         let statements: Vec<&Statement> = file.changed.script.statements().collect();
-        let mut queries = parallel::map(&statements, |statement| route(*statement));
-        let to_run = queries.iter().filter(|query| query.route == Route::Rehearsal);
-        rehearsal.invent_rows(to_run.map(|query| query.statement))?;
-        match &mut rehearsal.sandbox {
-            Ok(sandbox) => {
-                sandbox.begin_query_file(file.all_in_order())?;
-                for neighbours in
-                    queries.chunk_by_mut(|one, next| one.route == Route::Card && next.route == Route::Card)
-                {
-                    observed.statements.extend(observe(neighbours, sandbox)?);
-                }
-            }
+        let sandbox = match &mut rehearsal.sandbox {
+            Ok(sandbox) => sandbox,
             Err(stop) => {
                 let stop = stop.clone();
-                for Routed { statement, route, .. } in queries {
+                for Routed { statement, route, .. } in parallel::map(&statements, route) {
                     observed.statements.push(if route == Route::Card {
                         observed.remarks.note(NOT_PREPARED);
                         ObservedStatement::new(statement, Purpose::Queries, route, Observation::of(Outcome::Ran, &card))
@@ -165,8 +154,12 @@ pub fn review_changed(files: &[QueryFile], rehearsal: &mut Rehearsal, observed: 
                         rehearsal.held(statement, Purpose::Queries, &stop)
                     });
                 }
+                continue;
             }
-        }
+        };
+        sandbox.begin_query_file(file.all_in_order())?;
+        let (queries, prepared) = parallel::map_beside(&statements, route, || sandbox.prepare_together(&statements));
+        observed.statements.extend(observe_file(file, queries, prepared?, rehearsal)?);
     }
     Ok(())
 }
@@ -184,23 +177,37 @@ pub fn add_counterexamples(rehearsal: &mut Rehearsal, observed: &mut Observed) -
 
 const NOT_PREPARED: &str = "Read-only queries were judged from the card alone. No engine could prepare them, so a type error would not be found.";
 
-/// Either one query to rehearse, or any number that are only prepared.
-fn observe(queries: &mut [Routed], sandbox: &mut Sandbox) -> Result<Vec<ObservedStatement>> {
-    let observations = match &*queries {
-        [query] if query.route != Route::Card => vec![sandbox.rehearse_query(query.statement)?],
-        _ => sandbox.prepare(&queries.iter().map(|query| query.statement).collect::<Vec<_>>())?,
-    };
+/// `prepared` has an observation for each query that the server has taken already.
+fn observe_file(
+    file: &QueryFile,
+    queries: Vec<Routed>,
+    prepared: Vec<Option<Observation>>,
+    rehearsal: &mut Rehearsal,
+) -> Result<Vec<ObservedStatement>> {
+    let to_run: Vec<&Statement> =
+        queries.iter().filter(|query| query.route == Route::Rehearsal).map(|query| query.statement).collect();
+    rehearsal.invent_rows(to_run.iter().copied())?;
+    let sandbox = rehearsal.sandbox.as_mut().map_err(|stop| Error::Internal(stop.text.clone()))?;
+    if !to_run.is_empty() {
+        // Inventing rows resets the session.
+        sandbox.begin_query_file(file.all_in_order())?;
+    }
     let mut observed = Vec::new();
-    for (query, mut observation) in queries.iter_mut().zip(observations) {
-        if query.needs_the_planner && matches!(observation.outcome, Outcome::Ran) {
-            observation.sequential_scans = sandbox.sequential_scans(query.statement)?;
+    for (Routed { statement, route, needs_the_planner, binding }, prepared) in queries.into_iter().zip(prepared) {
+        let mut observation = match prepared {
+            _ if route == Route::Rehearsal => sandbox.rehearse_query(statement)?,
+            Some(observation) => observation,
+            None => sandbox.prepare_alone(statement)?,
+        };
+        if needs_the_planner && matches!(observation.outcome, Outcome::Ran) {
+            observation.sequential_scans = sandbox.sequential_scans(statement)?;
         }
-        let mut one = ObservedStatement::new(query.statement, Purpose::Queries, query.route, observation);
         // One that ran may have met another search path.
-        if query.route == Route::Card {
-            one.binding = query.binding.take();
-        }
-        observed.push(one);
+        let binding = if route == Route::Card { binding } else { None };
+        observed.push(ObservedStatement {
+            binding,
+            ..ObservedStatement::new(statement, Purpose::Queries, route, observation)
+        });
     }
     Ok(observed)
 }

@@ -91,8 +91,9 @@ fn candidates(block: &Block, access: &Access, card: &Card, scans: &[SequentialSc
         index.valid && holds_the_rows && !was_passed_over(index)
     });
     let is_filtered = |column: &String| access.filtered.contains(column.as_str());
-    indexes
-        .sort_by_key(|index| (!index.columns().is_some_and(|columns| columns.iter().all(is_filtered)), !index.unique));
+    indexes.sort_by_cached_key(|index| {
+        (!index.columns().is_some_and(|columns| columns.iter().all(is_filtered)), !index.unique)
+    });
     indexes
 }
 
