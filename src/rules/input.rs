@@ -11,6 +11,7 @@ use crate::ledger::facts::Fact;
 use crate::observation::{BrokenQuery, Gap, Observation, ProbeResult};
 use crate::settings::Settings;
 use crate::sql::Statement;
+use crate::sql::bind::index::Access;
 use crate::sql::bind::inner::InnerStatements;
 use crate::sql::bind::{Bound, Verb, Write};
 use crate::sql::script::{Purpose, Source};
@@ -21,6 +22,8 @@ pub struct StatementInput<'a> {
     pub observation: &'a Observation,
     /// For a query or a data statement: its shape, or why the parser cannot read it.
     pub binding: Option<&'a Result<Bound, String>>,
+    /// For each block of its shape. Several rules read them.
+    pub accesses: &'a [Vec<Access<'a>>],
     pub inner: &'a InnerStatements,
     /// The schema before the pull request.
     pub base: &'a Card,

@@ -170,6 +170,7 @@ impl Scenario {
             purpose: self.purpose,
             observation: &self.observation,
             binding: binding.as_ref(),
+            accesses: &bind::index::accesses_by_block(bound, before, &self.observation.sequential_scans),
             base: before,
             end: if self.is_undone_later { before } else { after },
             completeness: self.completeness,

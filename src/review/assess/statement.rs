@@ -11,6 +11,7 @@ use crate::review::baseline::KnownSchema;
 use crate::review::observe::{Observed, ObservedStatement};
 use crate::rules::{self, Judgement, StatementInput, waiver};
 use crate::sql::bind::bind_statement;
+use crate::sql::bind::index::accesses_by_block;
 use crate::sql::bind::inner::{InnerStatements, inner_statements};
 use crate::sql::script::Purpose;
 
@@ -65,9 +66,9 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
     }
     stops.extend(gap);
 
+    let bound = binding.and_then(|bound| bound.as_ref().ok());
     let mut inner = InnerStatements::default();
     if matches!(trusted.outcome, Outcome::Ran) {
-        let bound = binding.and_then(|bound| bound.as_ref().ok());
         inner = inner_statements(statement, bound, &trusted.before, search_path);
     }
     let of_file = all.sent.get(&statement.path).into_iter().flat_map(|(source, _)| &source.directives);
@@ -83,6 +84,7 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
         purpose: observed.purpose,
         observation: &trusted,
         binding,
+        accesses: &accesses_by_block(bound, &trusted.before, &trusted.sequential_scans),
         base: &all.base,
         end: &all.end,
         completeness: schema.completeness(),

@@ -8,7 +8,7 @@ use crate::ledger::{Entry, Kind};
 use crate::observation::{Outcome, TableUse};
 use crate::rules::checks::silent_skip;
 use crate::rules::input::{Completeness, StatementInput};
-use crate::sql::bind::{Bound, index};
+use crate::sql::bind::Bound;
 
 pub fn overview(input: &StatementInput) -> Vec<Entry> {
     let facts = &input.settings.facts;
@@ -47,10 +47,8 @@ fn from_the_card(input: &StatementInput, bound: &Bound) -> Vec<Entry> {
             all.push(rows::index_list(name, &table.all_indexes()));
         }
     }
-    for block in &bound.blocks {
-        for access in index::accesses(bound, block, card, &input.observation.sequential_scans) {
-            all.extend(access.index.map(|index| rows::index_exists(&index, access.table)));
-        }
+    for access in input.accesses.iter().flatten() {
+        all.extend(access.index.as_ref().map(|index| rows::index_exists(index, access.table)));
     }
     // The judge may deny for a date boundary, and must have a row to cite for it.
     for (table, column) in bound.named_columns(card) {

@@ -145,7 +145,10 @@ impl<'a> Context<'a> {
 
     /// How each table of a block is reached.
     pub fn accesses(&self, bound: &'a Bound, block: &'a Block) -> impl Iterator<Item = Access<'a>> {
-        let all = index::accesses(bound, block, self.input.card(), &self.input.observation.sequential_scans);
+        let all = match self.input.bound().and_then(|own| own.blocks.element_offset(block)) {
+            Some(own_block) => self.input.accesses[own_block].clone(),
+            None => index::accesses(bound, block, self.input.card(), &self.input.observation.sequential_scans),
+        };
         all.into_iter().inspect(|access| {
             self.note(rows::table_exists(self.input, access.table));
             match &access.index {

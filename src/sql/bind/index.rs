@@ -15,6 +15,7 @@ const IS_NULL: &str = "is null";
 const PATTERNS: [&str; 4] = ["like", "ilike", "~", "~*"];
 
 /// How one table of a block is reached.
+#[derive(Clone)]
 pub struct Access<'a> {
     pub source: SourceId,
     pub table: &'a str,
@@ -36,6 +37,12 @@ pub struct SequentialScan {
 pub fn needs_the_planner(bound: &Bound, card: &Card) -> bool {
     let mut all = bound.blocks.iter().flat_map(|block| accesses(bound, block, card, &[]));
     all.any(|access| access.index.is_some() && !access.filtered.is_empty() && !access.is_beyond_doubt)
+}
+
+/// The `accesses` of each block of a statement, if it is bound.
+pub fn accesses_by_block<'a>(bound: Option<&'a Bound>, card: &Card, scans: &[SequentialScan]) -> Vec<Vec<Access<'a>>> {
+    let Some(bound) = bound else { return Vec::new() };
+    bound.blocks.iter().map(|block| accesses(bound, block, card, scans)).collect()
 }
 
 /// A condition is served when it compares an index's first key with something known by then:
