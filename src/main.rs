@@ -6,6 +6,7 @@ mod card;
 mod cli;
 mod error;
 mod github;
+mod heap;
 mod ledger;
 mod model;
 mod observation;

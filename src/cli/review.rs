@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 
 use super::change::Change;
 use super::{environment, free_form, print, print_json};
+use crate::heap;
 use crate::model::Model;
 use crate::project::config::Mode;
 use crate::project::directory::Directory;
@@ -55,8 +56,7 @@ pub enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    grow_the_heap_in_large_steps();
+    heap::grow_in_large_steps();
     if arguments.free_form {
         free_form::check_setting(arguments.explained)?;
     }
@@ -82,14 +82,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     // To free thousands of ledgers takes longer than to end the process.
     std::mem::forget(review);
     Ok(code)
-}
-
-/// glibc extends a thread's heap a page at a time, and each step stops the other threads. With thousands of statements that
-/// is an eighth of the review. The service keeps the default, which gives memory back sooner.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn grow_the_heap_in_large_steps() {
-    // SAFETY: it only sets a number of the allocator's.
-    unsafe { libc::mallopt(libc::M_TOP_PAD, 32 << 20) };
 }
 
 fn review_draft(arguments: &Arguments, model: Option<&Model>) -> Result<Review> {

@@ -9,6 +9,7 @@ use super::Service;
 use super::error::JobError;
 use super::job::Attempt;
 use crate::github;
+use crate::heap;
 use crate::store::{Job, Subject, Work};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -26,7 +27,11 @@ const GRACE: Duration = Duration::from_secs(20);
 pub(super) async fn work(service: &Arc<Service>) {
     while !*service.stopping.borrow() {
         let result = match service.store.claim(service.settings.lease).await {
-            Ok(Some(job)) => attend(service, &job).await.map(|()| true),
+            Ok(Some(job)) => {
+                let attended = attend(service, &job).await;
+                heap::give_back_what_is_free();
+                attended.map(|()| true)
+            }
             other => other.map(|_| false),
         };
         if let Err(error) = &result {

@@ -9,7 +9,7 @@ const LAYERS: [&[&str]; 6] = [
     &["rules"],
     &["project", "rehearsal", "model"],
     &["review"],
-    &["capture", "github", "store", "score", "report"],
+    &["capture", "github", "store", "score", "report", "heap"],
     &["cli", "server"],
 ];
 
