@@ -15,11 +15,10 @@ pub fn engines() {
 
 pub fn backtest() {
     for engine in ENGINES {
+        let repo = on(engine, dokploy(&new_columns(1)).0);
         for (is_cached, cache) in [(false, "nothing cached"), (true, "cached")] {
-            // Each has its own cache.
-            let [past, new] = [(); 2].map(|()| on(engine, dokploy(&new_columns(1)).0));
             let [all, one] =
-                seconds([&mut warmed(&past, &["backtest"], is_cached), &mut warmed(&new, REVIEW_NEW, is_cached)]);
+                seconds([&mut warmed(&repo, &["backtest"], is_cached), &mut warmed(&repo, REVIEW_NEW, is_cached)]);
             report(&format!("`backtest` of 20 against one review, {engine}, {cache}"), all, one, "5");
         }
     }
