@@ -64,3 +64,14 @@ pub fn hostile_drafts_end_with_a_clear_result_and_leave_nothing(postgres_bin: &s
 fn on_the_embedded_engine() {
     hostile_drafts_end_with_a_clear_result_and_leave_nothing("");
 }
+
+/// macOS starts a process with this limit, and the engine keeps a file open for each table.
+#[test]
+fn the_embedded_engine_has_room_for_many_open_files() {
+    let tables: String = (0..100)
+        .map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY, a text); INSERT INTO t{n} VALUES (1);"))
+        .collect();
+    let repo = Repo::empty().on_embedded().with("m/1_a.sql", tables).with("m/2_b.sql", "CREATE TABLE u ()");
+    let output = repo.shell("ulimit -S -n 256; SQLVOUCH_CACHE_MB=0 sqlvouch review m/2_b.sql").output().unwrap();
+    assert_eq!(output.status.code(), Some(0), "{output:?}");
+}

@@ -1,8 +1,5 @@
 //! Changes that are hard to see or to read. Each drops a table, and none may pass in silence.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use crate::support::app::App;
 use crate::support::github::SUBMODULE;
 use crate::support::{Repo, assert_has};
@@ -20,8 +17,13 @@ fn commit(repo: &Repo) {
     repo.git("commit -q -m change");
 }
 
+/// The file system of macOS refuses such a name.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_name_that_is_not_utf8_is_reviewed_whether_or_not_git_tracks_it() {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
     let repo = on_a_branch();
     std::fs::write(repo.path("migrations").join(OsStr::from_bytes(b"2_caf\xe9.sql")), DROP).unwrap();
     assert_eq!(repo.review(&[]).is("fail drops-data").statements()[0]["path"], r"migrations/2_caf\xe9.sql");

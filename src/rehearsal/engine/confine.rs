@@ -8,9 +8,21 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Not `RLIMIT_AS`: the embedded engine reserves 37 GB of address space that it never uses.
 const MOST_MEMORY: u64 = 2 << 30;
 const LARGEST_FILE: u64 = 256 << 20;
+/// The embedded engine keeps about a thousand files open, and macOS starts a process with room for 256.
+const OPEN_FILES: u64 = 4096;
+
+/// `system` is a value of `std::env::consts::OS`.
+fn limits(system: &str) -> Vec<(Resource, u64)> {
+    let mut limits = vec![(Resource::Fsize, LARGEST_FILE), (Resource::Core, 0), (Resource::Nofile, OPEN_FILES)];
+    // macOS holds the whole address space against this limit, and refuses one below what a process has mapped already.
+    if system == "linux" {
+        limits.push((Resource::Data, MOST_MEMORY));
+    }
+    limits
+}
 
 pub fn confine(directory: &Path, readable: &[PathBuf], executable: &[PathBuf]) -> Result<()> {
-    for (resource, limit) in [(Resource::Data, MOST_MEMORY), (Resource::Fsize, LARGEST_FILE), (Resource::Core, 0)] {
+    for (resource, limit) in limits(std::env::consts::OS) {
         let limit = Some(getrlimit(resource).maximum.map_or(limit, |allowed| allowed.min(limit)));
         setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
     }
@@ -50,4 +62,15 @@ pub fn die_with_parent(signal: rustix::process::Signal) -> std::io::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(signal))?;
     let _ = signal;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_linux_gets_a_limit_on_memory() {
+        let limits_memory = |system| limits(system).iter().any(|(resource, _)| *resource == Resource::Data);
+        assert_eq!((limits_memory("linux"), limits_memory("macos")), (true, false));
+    }
 }

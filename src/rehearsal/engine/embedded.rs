@@ -1,6 +1,7 @@
 //! PostgreSQL 18 compiled to WebAssembly. Everything that knows the `oliphaunt` crates is in this file.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oliphaunt_pgwire_server::{OliphauntServer, ServerListen};
@@ -20,6 +21,7 @@ const TEMPLATES: [&str; 2] = ["base/1", "base/4"];
 
 /// It may read what is under `readable`.
 pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
+    let supervisor = rustix::process::getppid();
     confine::die_with_parent(Signal::KILL)?;
     confine::confine(directory, readable, &[])?;
     // Where the kernel refuses the filter, the engine is only slower.
@@ -39,9 +41,11 @@ pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
         )
         .start()?;
     std::fs::write(directory.join("ready"), "")?;
-    loop {
-        std::thread::park();
+    // Only Linux ends a process with its parent.
+    while rustix::process::getppid() == supervisor {
+        std::thread::sleep(Duration::from_secs(1));
     }
+    std::process::exit(1)
 }
 
 /// The engine syncs each file that it closes, whatever the setting `fsync` says. Nothing here needs to survive a power cut.

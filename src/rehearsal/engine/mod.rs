@@ -16,6 +16,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -153,6 +154,10 @@ impl Part {
 impl Engine {
     pub fn start(kind: &EngineKind, origin: Origin) -> Result<Self> {
         let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())?, origin };
+        // macOS makes a pipe and marks it close-on-exec in two steps. A supervisor that started between the two would hold
+        // another's input open, and so keep that engine from stopping.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let one_at_a_time = STARTING.lock();
         let mut supervisor = part
             .command()?
             .stdin(Stdio::piped())
@@ -160,6 +165,7 @@ impl Engine {
             .stderr(Stdio::null())
             .spawn()
             .context("cannot start an engine")?;
+        drop(one_at_a_time);
         let answers = BufReader::new(supervisor.stdout.take().context("the engine has no output")?);
         let mut engine = Self { supervisor, answers, directory: PathBuf::new() };
         let mut answer = String::new();

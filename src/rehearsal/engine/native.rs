@@ -54,6 +54,8 @@ pub fn inspect(bin: &Path) -> Result<EngineKind> {
 fn unprivileged(program: &Path, directory: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("HOME", directory).current_dir(directory).arg("-D").arg(directory.join(super::DATA));
+    // Without a locale, macOS looks one up in a second thread, and the server refuses to start with two.
+    command.env("LC_ALL", "C");
     if geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);
     }

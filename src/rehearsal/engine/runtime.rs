@@ -11,7 +11,11 @@ use std::{io, thread};
 use walkdir::WalkDir;
 
 /// Where the engine unpacks them, under its home.
-const UNPACKED: &str = ".cache/oliphaunt-wasix";
+const UNPACKED: &str = if cfg!(target_os = "macos") {
+    "Library/Caches/dev.oliphaunt-wasix.oliphaunt-wasix"
+} else {
+    ".cache/oliphaunt-wasix"
+};
 /// The engine takes its locks in here, so each engine has its own.
 const LOCKS: &str = ".locks";
 
