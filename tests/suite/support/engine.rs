@@ -13,13 +13,12 @@ use super::{Repo, block_on};
 /// The value of `SQLVOUCH_POSTGRES_BIN` that leaves the choice to the binary.
 pub const EMBEDDED: &str = "";
 
-/// An installed server starts in a fraction of the embedded engine's time, so the tests take one if there is one.
+/// The tests expect version 18, so they take no server that the machine happens to have. With `full-tests` they take the
+/// one that `.ci/install` brings, which starts in a fraction of the embedded engine's time.
 pub static POSTGRES_BIN: LazyLock<String> = LazyLock::new(|| {
-    std::env::var("SQLVOUCH_TEST_POSTGRES_BIN").unwrap_or_else(|_| {
-        let of_debian = (14..=18).rev().map(|major| PathBuf::from(format!("/usr/lib/postgresql/{major}/bin")));
-        let found = std::iter::once(tools().join("pg18/bin")).chain(of_debian).find(|bin| bin.join("initdb").exists());
-        found.map_or(EMBEDDED.to_owned(), |bin| bin.display().to_string())
-    })
+    let usual =
+        if cfg!(feature = "full-tests") { tools().join("pg18/bin").display().to_string() } else { EMBEDDED.into() };
+    std::env::var("SQLVOUCH_TEST_POSTGRES_BIN").unwrap_or(usual)
 });
 
 /// Where `.ci/install` puts what it installs.
