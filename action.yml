@@ -7,6 +7,9 @@ inputs:
   before:
     description: A command that builds the base branch's schema, for a migrate command that only stamps.
     default: ""
+  unconfined:
+    description: Whether the command may reach other databases. On a runner that cannot confine it, such as macOS, it runs only with "true".
+    default: "false"
   base:
     description: The base branch.
     default: origin/${{ github.base_ref || github.event.repository.default_branch }}
@@ -34,10 +37,12 @@ runs:
         BASE: ${{ inputs.base }}
         BEFORE: ${{ inputs.before }}
         COMMAND: ${{ inputs.command }}
+        UNCONFINED: ${{ inputs.unconfined }}
       run: |
         [ -n "$COMMAND" ] || exec sqlvouch review --base "$BASE" --format github
+        [ "$UNCONFINED" = true ] || UNCONFINED=
         sqlvouch capture --base "$BASE" --format github --record "$RUNNER_TEMP/sqlvouch-recording.json" \
-          ${BEFORE:+--before "$BEFORE"} -- bash -e -c "$COMMAND"
+          ${BEFORE:+--before "$BEFORE"} ${UNCONFINED:+--unconfined} -- bash -e -c "$COMMAND"
     - name: Upload the recording for the App
       if: always() && inputs.command != ''
       uses: actions/upload-artifact@v4

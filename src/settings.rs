@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::ledger::facts::Fact;
+use crate::ledger::facts::{DATABASE, Fact, Value};
 use crate::ledger::{Kind, RuleId, Severity};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -107,6 +107,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether the migration runner sets `lock_timeout`.
+    pub fn has_lock_timeout(&self) -> bool {
+        let value = self.fact(Kind::LockTimeout, DATABASE).map(|fact| &fact.value);
+        matches!(value, Some(Value::Duration { milliseconds, .. }) if *milliseconds > 0.0)
+    }
+
     pub fn fact(&self, kind: Kind, object: &str) -> Option<&Fact> {
         self.facts.iter().find(|fact| fact.kind == kind && *fact.object == *object)
     }

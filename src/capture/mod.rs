@@ -4,11 +4,14 @@
 //! pending, and a loop sends nothing on an empty table. So the first run, on an empty database, gives the history. The
 //! second finds that history applied and invented rows in its tables, as it would find production.
 
+pub mod confinement;
 mod conversation;
 mod cut;
 pub mod keeper;
+mod masking;
 mod proxy;
 mod run;
+pub mod secrets;
 mod sharing;
 mod sources;
 mod spelling;
@@ -16,20 +19,20 @@ mod transcript;
 mod wire;
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
+use crate::observation::Gap;
 use crate::project::code::{self, may_be_migration};
 use crate::project::config::Config;
 use crate::project::path::parent;
 use crate::project::recording::{self, Applied, RecordedMigration, Recording, Unshown};
 use crate::rehearsal::Sandbox;
-use crate::review::{self, Request, Rows};
-use crate::sql::sha256;
+use crate::review::{self, Machine, Request, Rows};
+use crate::sql::sha256_of_lines;
 use cut::{Cutter, Role, Segment};
+use keeper::Invocation;
 use run::Run;
 use sources::Sources;
 
@@ -38,11 +41,9 @@ const REPLAYED: &[Role] = &[Role::Work, Role::Setting, Role::Housekeeping, Role:
 
 pub struct Capture<'a> {
     pub request: &'a Request<'a>,
-    pub command: &'a [OsString],
-    pub directory: &'a Path,
+    pub invocation: Invocation<'a>,
     /// A shell command that builds the base, and a function that checks the base out under a directory and says where.
     pub before: Option<(&'a str, CheckOut<'a>)>,
-    pub patience: Duration,
     /// It is told of each run.
     pub announce: &'a dyn Fn(&str),
 }
@@ -57,7 +58,17 @@ struct Migrations<'a> {
 }
 
 impl<'a> Capture<'a> {
+    /// Neither the recording nor an error holds a value from the command's environment.
     pub fn record(&self) -> Result<Recording> {
+        let secrets = self.invocation.secrets;
+        let mut recording =
+            self.record_as_sent().map_err(|error| anyhow!(secrets.mask_output(&format!("{error:#}"))))?;
+        let found = masking::secrets_in(&recording, secrets, self.request.head);
+        masking::mask(&mut recording, &found);
+        Ok(recording)
+    }
+
+    fn record_as_sent(&self) -> Result<Recording> {
         let sources = Sources::new(self.request.head);
         let mut cutter = Cutter::new(Config::read(self.request.base)?.bookkeeping_table.as_deref());
         let seen = self.request.head.paths().iter().filter(|path| may_be_migration(path)).cloned().collect();
@@ -66,7 +77,8 @@ impl<'a> Capture<'a> {
             let sandbox = self.database(&recording, Rows::None)?;
             let directory = check_out(&sandbox.directory().join("base"))?;
             (self.announce)("Building the base with --before");
-            let run = run::run(&["sh".into(), "-c".into(), command.into()], &directory, self.patience, sandbox)?;
+            let command = &["sh".into(), "-c".into(), command.into()];
+            let run = run::run(Invocation { command, directory: &directory, ..self.invocation }, sandbox)?;
             ensure!(run.status.success(), "the command of --before failed ({}); its output is above", run.status);
             let history = cutter.cut(&run).iter().map(|segment| applied(segment, None, REPLAYED)).collect();
             recording = with_history(recording, history);
@@ -100,7 +112,7 @@ impl<'a> Capture<'a> {
     }
 
     fn run(&self, sandbox: Sandbox) -> Result<Run> {
-        run::run(self.command, self.directory, self.patience, sandbox)
+        run::run(self.invocation, sandbox)
     }
 
     /// Any new migration tells which database's settings apply.
@@ -110,7 +122,16 @@ impl<'a> Capture<'a> {
     }
 
     fn database(&self, recording: &Recording, rows: Rows) -> Result<Sandbox> {
-        Ok(review::database_for_capture(self.request, recording, self.some_new_migration(), rows)?.0)
+        Ok(self.database_and_gaps(recording, rows)?.0)
+    }
+
+    /// The command must find the history's real values again, and those must not reach the cache.
+    fn database_and_gaps(&self, recording: &Recording, rows: Rows) -> Result<(Sandbox, Vec<Gap>)> {
+        let Request { id, head, machine, .. } = self.request;
+        let may_be_cached = masking::secrets_in(recording, self.invocation.secrets, *head).is_empty();
+        let machine = Machine { cache: machine.cache.filter(|_| may_be_cached), ..*machine };
+        let request = Request { id: id.clone(), machine, ..*self.request };
+        Ok(review::database_for_capture(&request, recording, self.some_new_migration(), rows)?)
     }
 
     fn is_added(&self, path: &str) -> bool {
@@ -194,8 +215,7 @@ impl<'a> Capture<'a> {
                 .collect()
         };
         *recording = with_history(std::mem::take(recording), history(REPLAYED));
-        let (sandbox, gaps) =
-            review::database_for_capture(self.request, recording, self.some_new_migration(), Rows::Invented)?;
+        let (sandbox, gaps) = self.database_and_gaps(recording, Rows::Invented)?;
         if !gaps.iter().any(|gap| gap.path.starts_with(AFTER_THE_LAST)) {
             return Ok(sandbox);
         }
@@ -242,7 +262,7 @@ impl<'a> Capture<'a> {
             let without_rows = first.segments.iter().zip(&first.paths).find(|(_, other)| **other == Some(path));
             migrations.push(RecordedMigration {
                 path: (*path).to_owned(),
-                sha256: sha256(&self.request.head.text(path)?),
+                sha256: sha256_of_lines(&self.request.head.text(path)?),
                 stays_open: transcript::shares_a_transaction(segment, &second.segments[position + 1..]),
                 transactions: transcript::for_review(segment, without_rows.map(|(segment, _)| segment)),
                 cut_short,

@@ -125,13 +125,16 @@ impl<'a> Proxy<'a> {
         }
     }
 
-    /// Returns only with the reason why the recording cannot go on.
-    pub async fn serve(&self, listener: TcpListener) -> anyhow::Error {
+    /// Returns only with the reason why the recording cannot go on. A new client waits while `on_connection` runs.
+    pub async fn serve(&self, listener: TcpListener, on_connection: impl Fn()) -> anyhow::Error {
         let mut connections = FuturesUnordered::new();
         loop {
             tokio::select! {
                 accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => connections.push(self.attend(stream)),
+                    Ok((stream, _)) => {
+                        on_connection();
+                        connections.push(self.attend(stream));
+                    }
                     Err(error) => return anyhow!("the proxy cannot take a connection: {error}"),
                 },
                 Some(ended) = connections.next() => if let Err(error) = ended { return error },
@@ -140,7 +143,8 @@ impl<'a> Proxy<'a> {
     }
 
     async fn attend(&self, stream: TcpStream) -> Result<()> {
-        stream.set_nodelay(true)?;
+        // macOS refuses this once the client has hung up, which the next read finds too.
+        let _ = stream.set_nodelay(true);
         let mut client = Peer::new(stream);
         // Whatever else knocks at the port has no bearing on the recording.
         let Ok(Some(settings)) = self.admit(&mut client).await else { return Ok(()) };

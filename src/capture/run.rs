@@ -1,8 +1,6 @@
 //! One run of a command against one database, and the transactions that it committed.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -10,7 +8,7 @@ use anyhow::{Result, bail};
 use tokio::net::TcpListener;
 
 use super::conversation::{Event, Refusal};
-use super::keeper::Keeper;
+use super::keeper::{Invocation, Keeper, environments_below};
 use super::proxy::Proxy;
 use super::spelling::Speller;
 use crate::card::name::last_part;
@@ -46,11 +44,10 @@ struct Open {
     is_aborted: bool,
 }
 
-/// `patience` is how long the command may neither end nor exchange a message with the database.
-pub fn run(command: &[OsString], directory: &Path, patience: Duration, mut sandbox: Sandbox) -> Result<Run> {
+pub fn run(invocation: Invocation, mut sandbox: Sandbox) -> Result<Run> {
     let before = sandbox.card();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (status, events) = sandbox.lend(move |door| runtime.block_on(record(command, directory, patience, door)))??;
+    let (status, events) = sandbox.lend(move |door| runtime.block_on(record(invocation, door)))??;
     let after = sandbox.read_card()?;
     let mut run = Run {
         status,
@@ -63,15 +60,12 @@ pub fn run(command: &[OsString], directory: &Path, patience: Duration, mut sandb
     Ok(run)
 }
 
-async fn record(
-    command: &[OsString],
-    directory: &Path,
-    patience: Duration,
-    door: &Door,
-) -> Result<(ExitStatus, Vec<(usize, Event)>)> {
+async fn record(invocation: Invocation<'_>, door: &Door) -> Result<(ExitStatus, Vec<(usize, Event)>)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let password = uuid::Uuid::new_v4().simple().to_string();
-    let mut keeper = Keeper::start(command, directory, listener.local_addr()?.port(), &password)?;
+    let mut keeper = Keeper::start(invocation, listener.local_addr()?.port(), &password)?;
+    let (patience, keeper_id) = (invocation.patience, keeper.id());
+    let learn_secrets = || invocation.secrets.learn(environments_below(keeper_id));
     let proxy = Proxy::new(door, &password);
     let ended = async {
         loop {
@@ -87,7 +81,8 @@ async fn record(
             }
         }
     };
-    let status = tokio::select! { status = ended => status?, error = proxy.serve(listener) => return Err(error) };
+    let status =
+        tokio::select! { status = ended => status?, error = proxy.serve(listener, learn_secrets) => return Err(error) };
     if proxy.clients.get() == 0 {
         let end = if status.success() { "ended".into() } else { format!("failed ({status})") };
         bail!(

@@ -52,7 +52,7 @@ impl<'a> Speller<'a> {
         }
         let first_key = call.first_value.and_then(|value| key(&statement, value));
         let copy_data = call.copy_data.as_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        Ok(Some(Statement { copy_data, recorded: Some(Recorded { first_key, repetition: None }), ..statement }))
+        Ok(Some(Statement { copy_data, recorded: Some(Recorded { first_key, ..Recorded::default() }), ..statement }))
     }
 
     fn literal(&mut self, parameter: &Parameter) -> Result<String> {

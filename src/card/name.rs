@@ -87,6 +87,12 @@ pub fn sibling(other: &str, name: &str) -> String {
     member(&quote_unless_plain(parts(other).first().map_or("public", String::as_str)), name)
 }
 
+/// A name made from another, cut so that the server does not cut off the suffix.
+pub fn with_suffix(stem: &str, suffix: &str) -> String {
+    const LONGEST_NAME: usize = 63;
+    format!("{}_{suffix}", &stem[..stem.floor_char_boundary(LONGEST_NAME - suffix.len() - 1)])
+}
+
 pub fn last_part(name: &str) -> String {
     parts(name).pop().unwrap_or_default()
 }

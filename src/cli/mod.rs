@@ -158,9 +158,18 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
 fn print(text: &str) -> Result<()> {
-    match writeln!(anstream::stdout(), "{}", text.trim_end_matches('\n')) {
+    finish_output(writeln!(anstream::stdout(), "{}", text.trim_end_matches('\n')))
+}
+
+/// For output that must reach its reader byte for byte.
+fn print_bytes(bytes: &[u8]) -> Result<()> {
+    finish_output(std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush()))
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn finish_output(written: std::io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
         _ => Ok(()),
     }

@@ -11,6 +11,7 @@ use super::estimate::{Rate, Work};
 use super::{Entry, Kind, Source};
 use crate::card::name::{self, QualifiedName};
 use crate::error::{Error, Result, ResultExt, require};
+use crate::sql::lines;
 
 /// A table grows, so an old estimate is no longer a fact.
 const ESTIMATE_LIFETIME_DAYS: i64 = 90;
@@ -187,7 +188,7 @@ impl fmt::Display for Fact {
 pub fn parse_file(path: &str, text: &str) -> Result<Vec<Fact>> {
     let mut facts: Vec<Fact> = Vec::new();
     let mut first_about = BTreeMap::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(lines::of(text).map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }

@@ -13,6 +13,7 @@ use crate::ledger::RuleId;
 use crate::observation::Gap;
 use crate::rules;
 use crate::settings::{Deploy, Profile, RuleSetting, Settings};
+use crate::sql::lines;
 
 pub const FILE: &str = "sqlvouch.toml";
 pub const FACTS_FILE: &str = "sqlvouch.facts";
@@ -173,7 +174,7 @@ impl Config {
         if !files.has(FILE) {
             return Ok(Self::default());
         }
-        Self::parse(&files.text(FILE).during(format!("cannot read {FILE}"))?)
+        Self::parse(&lines::with_line_feeds(&files.text(FILE).during(format!("cannot read {FILE}"))?))
     }
 
     pub fn parse(text: &str) -> Result<Self> {

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::path::{ancestors, join};
 use crate::error::{Error, Result, ResultExt, require};
+use crate::sql::lines;
 
 pub const LARGEST_FILE: usize = 8 << 20;
 
@@ -54,7 +55,7 @@ impl dyn Files + '_ {
 
     /// For a guess that can do without the file. Read through `Watched`, so that a failed read is not taken for an answer.
     pub fn sample(&self, path: &str) -> Option<String> {
-        self.text(path).ok()
+        Some(lines::with_line_feeds(&self.text(path).ok()?).into_owned())
     }
 }
 
@@ -63,16 +64,30 @@ pub fn check_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark. Every line ends in `\n`.
+/// UTF-8, or UTF-16 with a byte-order mark. Line ends stay as they are, since one may stand inside a literal.
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let line = || text.split('\u{FFFD}').next().unwrap_or_default().matches('\n').count() + 1;
+    let line = || lines::count_ends(text.split('\u{FFFD}').next().unwrap_or_default()) + 1;
     require!(!is_malformed, "line {} is not valid {}; save the file as UTF-8", line(), encoding.name());
     require!(
         !text.contains('\0'),
         "it holds NUL bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8"
     );
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.into_owned())
+}
+
+/// The reverse of `decode`, with the encoding and the byte-order mark that `model` has.
+pub fn encode_like(model: &[u8], text: &str) -> Vec<u8> {
+    let Some((encoding, length)) = encoding_rs::Encoding::for_bom(model) else { return text.into() };
+    let mut bytes = model[..length].to_vec();
+    if encoding == encoding_rs::UTF_16LE {
+        bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes));
+    } else if encoding == encoding_rs::UTF_16BE {
+        bytes.extend(text.encode_utf16().flat_map(u16::to_be_bytes));
+    } else {
+        bytes.extend(text.as_bytes());
+    }
+    bytes
 }
 
 /// Remembers the first read that failed through no fault of the file.
@@ -192,13 +207,13 @@ impl Files for Merged<'_> {
 #[derive(Default)]
 pub struct InMemory {
     paths: BTreeSet<String>,
-    texts: BTreeMap<String, String>,
+    contents: BTreeMap<String, Vec<u8>>,
 }
 
-impl FromIterator<(String, String)> for InMemory {
-    fn from_iter<T: IntoIterator<Item = (String, String)>>(files: T) -> Self {
-        let texts: BTreeMap<String, String> = files.into_iter().collect();
-        Self { paths: texts.keys().cloned().collect(), texts }
+impl<Content: Into<Vec<u8>>> FromIterator<(String, Content)> for InMemory {
+    fn from_iter<T: IntoIterator<Item = (String, Content)>>(files: T) -> Self {
+        let contents: BTreeMap<_, _> = files.into_iter().map(|(path, content)| (path, content.into())).collect();
+        Self { paths: contents.keys().cloned().collect(), contents }
     }
 }
 
@@ -208,6 +223,6 @@ impl Files for InMemory {
     }
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>> {
-        Ok(self.texts.get(path).ok_or(Error::input("there is no such file"))?.clone().into_bytes())
+        self.contents.get(path).cloned().ok_or(Error::input("there is no such file"))
     }
 }

@@ -9,6 +9,7 @@ use super::path::{is_sql, join, normalise, parent};
 use super::tools::{Direction, Psql};
 use crate::card::name::quote;
 use crate::error::{Result, ResultExt};
+use crate::sql::lines;
 use crate::sql::script::Script;
 use crate::sql::split::split_file;
 use crate::sql::{Statement, StatementKind, quote_literal};
@@ -122,7 +123,7 @@ impl Database {
         }
         let mut ignored_opt_out = None;
         if !opts_out {
-            ignored_opt_out = up_text.lines().position(asks_for_no_transaction).map(|index| index + 1);
+            ignored_opt_out = lines::of(&up_text).position(asks_for_no_transaction).map(|index| index + 1);
         }
         Ok(Migration { up, down, ignored_opt_out })
     }
@@ -143,7 +144,8 @@ impl Database {
     /// Also says whether the file gets out of the tool's transaction.
     fn script(&self, files: &dyn Files, path: &str, text: &str, sidecar: &str) -> Result<(Script, bool)> {
         let statements = self.split_with_included_files(files, path, text)?;
-        let opts_out = (self.tool.opts_out)(&Direction { text, sidecar, statements: &statements });
+        let opts_out =
+            (self.tool.opts_out)(&Direction { text: &lines::with_line_feeds(text), sidecar, statements: &statements });
         let mut script = (self.tool.cut)(statements, opts_out);
         script.join_pieces(&(self.tool.piece_ends)(text));
         Ok((script, opts_out))
@@ -151,7 +153,7 @@ impl Database {
 
     /// The statements of an included file keep that file's path and lines.
     fn split_with_included_files(&self, files: &dyn Files, path: &str, text: &str) -> Result<Vec<Statement>> {
-        let lines = (1..).zip(text.lines());
+        let lines = (1..).zip(lines::of(text));
         let included: Vec<(usize, &str)> =
             lines.filter_map(|(number, line)| Some((number, (self.tool.included_file)(line)?))).collect();
         if included.is_empty() {
@@ -215,7 +217,7 @@ fn with_branch_chosen(text: &str, condition: &str, holds: bool) -> String {
     let chosen = |found: &Captures| {
         let branch = |number: usize, is_taken: bool| {
             let text = found.get(number).map_or("", |branch| branch.as_str());
-            if is_taken { text.to_owned() } else { text.matches('\n').collect() }
+            if is_taken { text.to_owned() } else { "\r\n".repeat(lines::count_ends(text)) }
         };
         branch(1, holds) + &branch(2, !holds)
     };
@@ -224,7 +226,7 @@ fn with_branch_chosen(text: &str, condition: &str, holds: bool) -> String {
 
 fn sidecar(files: &dyn Files, migration: &MigrationFile) -> Result<String> {
     match &migration.sidecar {
-        Some(path) => files.text(path).during(format!("cannot read {path}")),
+        Some(path) => Ok(lines::with_line_feeds(&files.text(path).during(format!("cannot read {path}"))?).into()),
         None => Ok(String::new()),
     }
 }

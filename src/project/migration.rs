@@ -6,6 +6,7 @@ use chrono::{NaiveDateTime, TimeDelta};
 use regex::regex;
 
 use super::path::{file_name, is_sql, join, parent};
+use crate::sql::lines;
 
 #[derive(Clone, Debug, Default)]
 pub struct MigrationFile {
@@ -49,7 +50,15 @@ impl MigrationFile {
 
 /// The other lines are left empty, so that line numbers stay right.
 pub fn keep_lines<'a>(text: &'a str, mut keep: impl FnMut(usize, &'a str) -> Option<&'a str>) -> String {
-    text.lines().enumerate().map(|(number, line)| keep(number, line).unwrap_or_default()).collect::<Vec<_>>().join("\n")
+    let mut kept = String::new();
+    for (number, (line, end)) in lines::with_ends(text).enumerate() {
+        // A lone CR and the LF of an emptied line would make one line end.
+        match keep(number, line) {
+            Some(line) => kept.extend([line, end]),
+            None => kept += "\r\n",
+        }
+    }
+    kept
 }
 
 /// What a new database runs.
@@ -71,7 +80,7 @@ pub struct VersionedName<'a> {
 impl<'a> VersionedName<'a> {
     /// With the version that comes `by` places after the path's own. A number keeps its leading zeros, and a time stays one.
     pub fn later_than(path: &'a str, by: usize) -> Option<Self> {
-        let parts = regex!(r"^(V?(?:\d+[-.])*)(\d+)([^.]*)(.*)$").captures(file_name(path))?;
+        let parts = regex!(r"^([UV]?(?:\d+[-.])*)(\d+)([^.]*)(.*)$").captures(file_name(path))?;
         let (_, [start, digits, title, extension]) = parts.extract();
         let own = format!("{start}{digits}");
         let as_time = ["%Y%m%d%H%M%S", "%Y-%m-%d-%H%M%S"].into_iter().find_map(|format| {

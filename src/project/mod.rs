@@ -14,6 +14,7 @@ pub mod path;
 mod product;
 mod queries;
 pub mod recording;
+pub mod save;
 pub mod tools;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};

@@ -27,6 +27,9 @@ pub struct Recording {
     pub unshown: Vec<Unshown>,
     /// False if the new migrations ran only on empty tables, because their code failed on invented rows.
     pub has_met_rows: bool,
+    /// The environment variables whose values were replaced.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub masked: BTreeSet<String>,
     #[serde(skip)]
     pub history_files: OnceCell<InMemory>,
 }

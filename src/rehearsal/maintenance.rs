@@ -83,6 +83,7 @@ impl Sandbox {
         let mut observation = Observation {
             notices,
             lock_timeout: after.lock_timeout,
+            search_path: Some(before.search_path),
             ..self.record(statement, work, None, Ending::Discarded)?
         };
 

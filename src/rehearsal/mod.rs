@@ -26,7 +26,6 @@ mod refusal;
 mod replay;
 mod rows;
 mod session;
-pub mod snapshot;
 mod stand_ins;
 mod transaction;
 mod unseed;

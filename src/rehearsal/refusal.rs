@@ -67,6 +67,13 @@ impl Sandbox {
             };
             return class_unknown(cause, way_out);
         }
+        if statement.recorded.as_ref().is_some_and(|recorded| recorded.is_masked)
+            && error.sqlstate.is_in(&["22", "23", "P0"])
+        {
+            let cause =
+                format!("It fails with {}, perhaps because a value from the environment is masked", code(error));
+            return class_unknown(cause, "Run `capture` without that variable, or have someone review it by hand.");
+        }
         if let Some(skipped) = &self.skipped
             && !error.holds_on_any_schema()
         {

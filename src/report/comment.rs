@@ -9,6 +9,7 @@ use crate::ledger::{Finding, Row, Snippet, code, code_list};
 use crate::observation::SqlState;
 use crate::project::path::is_sql;
 use crate::review::{Conclusion, Effect, Review, Reviewed, Route, Verdict};
+use crate::sql::lines;
 
 /// Ours is the comment by the App that starts with this.
 pub const MARKER: &str = "<!-- sqlvouch -->";
@@ -101,7 +102,7 @@ fn places(asked: &Asked) -> String {
 }
 
 fn excerpt(subject: &Subject) -> Option<String> {
-    let mut lines = subject.statement?.text.lines();
+    let mut lines = lines::of(&subject.statement?.text);
     let shown: Vec<String> = lines.by_ref().take(6).map(|line| shortened(line, 200)).collect();
     Some(fenced("sql", &(shown.join("\n") + if lines.next().is_some() { "\n…" } else { "" })))
 }

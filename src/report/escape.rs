@@ -29,7 +29,7 @@ pub fn one_line(text: &str) -> String {
 
 /// For a message on a terminal, which may quote a file or a path.
 pub fn lines(text: &str) -> String {
-    text.lines().map(one_line).collect::<Vec<_>>().join("\n")
+    crate::sql::lines::of(text).map(one_line).collect::<Vec<_>>().join("\n")
 }
 
 fn inline(text: &str) -> String {

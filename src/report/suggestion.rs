@@ -11,14 +11,15 @@ const MOST_BYTES: usize = 56_000;
 
 #[derive(Template)]
 #[template(path = "suggestion.md")]
-struct Suggestion<'a> {
-    fix: &'a Fix,
+struct Suggestion {
     block: String,
 }
 
-/// `None` unless the fix stays within one file.
-pub fn render(fix: &Fix) -> Option<String> {
+/// With the number of lines that it replaces. `None` unless the fix stays within one file, and a comment can carry its bytes.
+pub fn render(fix: &Fix) -> Option<(String, usize)> {
     let [edit] = &fix.edits[..] else { return None };
-    let body = Suggestion { fix, block: fenced("suggestion", &edit.text) }.to_string();
-    (body.len() <= MOST_BYTES).then_some(body)
+    let text = str::from_utf8(&edit.new).ok().filter(|text| !text.contains(['\r', '\u{FEFF}']))?;
+    let lines = str::from_utf8(edit.old.as_ref()?).ok()?.lines().count();
+    let body = Suggestion { block: fenced("suggestion", text) }.to_string();
+    (body.len() <= MOST_BYTES).then_some((body, lines))
 }

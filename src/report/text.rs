@@ -24,7 +24,7 @@ fn row_line(row: &Row) -> String {
 }
 
 fn lines(text: &str) -> String {
-    text.trim_end().lines().map(one_line).collect::<Vec<_>>().join("\n")
+    super::escape::lines(text.trim_end())
 }
 
 fn aside(name: &'static str, text: String) -> Message<'static> {

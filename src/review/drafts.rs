@@ -6,7 +6,7 @@ use super::baseline::{self, Baseline};
 use super::plan::{self, Schema};
 use super::{Request, Review, assess, fix, observe};
 use crate::card::Card;
-use crate::error::{Result, ResultExt};
+use crate::error::Result;
 use crate::ledger::facts::Fact;
 use crate::project::Project;
 use crate::project::config::Config;
@@ -97,9 +97,8 @@ impl<'a> Drafts<'a> {
 
         let request = Request { id: uuid::Uuid::new_v4().to_string(), claimed, ..*self.request };
         let mut review = assess::run(&request, &plan, &observed);
-        // A tool cannot write a fix for a draft that lacks its section lines.
-        let fixes = fix::find(database, &mut self.baseline, &observed[0], &review.statements).readable()?;
-        for fix in fixes.unwrap_or_default() {
+        let (fixes, _) = fix::find(database, &mut self.baseline, &observed[0], &review.statements)?;
+        for fix in fixes {
             fix.attach_to(&mut review.statements);
         }
         Ok(review)

@@ -22,7 +22,7 @@ pub use baseline::Relay;
 pub use drafts::{DraftKind, Drafts};
 pub use export::export_card;
 pub use first_run::starts_for;
-pub use fix::Fix;
+pub use fix::{Fix, Unfixed};
 pub use for_capture::{Rows, database_for_capture};
 pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
 pub use request::{Machine, Request, Scope};
@@ -67,10 +67,12 @@ pub fn run(request: &Request) -> Result<Review> {
             }
             let reviewed = &mut review.statements[first..first + observed.statements.len()];
             first += reviewed.len();
-            for fix in fix::find(database, baseline, observed, reviewed)? {
-                review.notes.extend(fix.attach_to(reviewed));
-                review.fixes.push(fix);
+            let (fixes, unfixed) = fix::find(database, baseline, observed, reviewed)?;
+            for fix in &fixes {
+                fix.attach_to(reviewed);
             }
+            review.fixes.extend(fixes);
+            review.unfixed.extend(unfixed);
         }
     }
     Ok(review)

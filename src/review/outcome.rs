@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Fix;
+use super::{Fix, Unfixed};
 use crate::card::Card;
 use crate::ledger::check::Checked;
 use crate::ledger::estimate::Estimate;
@@ -75,6 +75,8 @@ pub struct Review {
     pub knows_sizes: bool,
     #[serde(skip)]
     pub fixes: Vec<Fix>,
+    #[serde(skip)]
+    pub unfixed: Vec<Unfixed>,
     /// For a review of the past that did not pass, its verdict under each of `what_if::ALL`.
     #[serde(skip)]
     pub what_ifs: Vec<Verdict>,
@@ -184,6 +186,7 @@ impl Review {
             findings: Vec::new(),
             knows_sizes: false,
             fixes: Vec::new(),
+            unfixed: Vec::new(),
             what_ifs: Vec::new(),
             notes: Vec::new(),
             on_the_word_of: BTreeSet::new(),

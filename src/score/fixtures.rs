@@ -1,5 +1,6 @@
 //! Labelled drafts, one on each line.
 
+use crate::sql::lines;
 use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -32,7 +33,7 @@ impl Fixture {
 
 pub fn parse(path: &str, text: &str) -> Result<Vec<Fixture>> {
     let (mut fixtures, mut lines) = (Vec::new(), HashMap::new());
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+    for (number, line) in (1..).zip(lines::of(text)).filter(|(_, line)| !line.trim().is_empty()) {
         let fixture: Fixture = serde_json::from_str(line)
             .map_err(|error| anyhow!("{path}, line {number}: {}", error.to_string().replace(" at line 1 ", " at ")))?;
         ensure!(fixture.expected.is_some(), "{path}, line {number}: `expected` must be \"allow\" or \"deny\"");

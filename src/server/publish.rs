@@ -171,9 +171,11 @@ impl Attempt<'_> {
     /// A suggested change can only replace lines of one file.
     async fn suggest(&self, head: &str, fixes: &[Fix]) -> Result<()> {
         let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
-        for (fix, body) in fixes.iter().filter_map(|fix| Some((fix, suggestion::render(fix)?))).take(MOST_SUGGESTIONS) {
+        for (fix, (body, lines)) in
+            fixes.iter().filter_map(|fix| Some((fix, suggestion::render(fix)?))).take(MOST_SUGGESTIONS)
+        {
             self.hold_lease().await?;
-            let comment = FileComment { commit: head, path: &fix.replaces, lines: fix.lines_replaced, body: &body };
+            let comment = FileComment { commit: head, path: &fix.replaces, lines, body: &body };
             match self.repository.set_file_comment(number, suggestion::MARKER, &comment).await {
                 // GitHub refuses lines that its diff does not show, and the comment has the fix anyway.
                 Err(error) if matches!(error.status(), Some(403 | 404 | 422)) => {

@@ -1,5 +1,6 @@
 //! The outline of a `DO` block or a function: the SQL statements in it, and the loops around them.
 
+use super::lines;
 use super::token::{self, Class, Token};
 use super::{Statement, StatementKind, quote_literal};
 
@@ -169,7 +170,10 @@ impl Body {
     pub fn line_of(&self, step: &Step, block: &Statement) -> (usize, &str) {
         let start = code_of(&block.tokens).map_or(0, |code| code.span.start);
         let (before, from_step) = self.text.split_at(step.offset);
-        (block.line_at(start) + before.matches('\n').count(), from_step.split(['\n', ';']).next().unwrap_or_default())
+        (
+            block.line_at(start) + lines::count_ends(before),
+            from_step.split(['\n', '\r', ';']).next().unwrap_or_default(),
+        )
     }
 }
 

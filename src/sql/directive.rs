@@ -1,5 +1,6 @@
 //! The `-- sqlvouch: ...` comments.
 
+use super::lines;
 use super::{Comment, Statement};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,7 +62,7 @@ impl Statement {
 
 /// The directives on lines of their own, wherever they stand in a file.
 pub fn in_file(text: &str) -> Vec<Directive> {
-    let numbered = (1..).zip(text.lines());
+    let numbered = (1..).zip(lines::of(text));
     numbered.filter_map(|(number, line)| parse(line.trim_start().strip_prefix("--")?, number)).collect()
 }
 
@@ -76,5 +77,5 @@ pub fn in_code(text: &str) -> Vec<Directive> {
         }
         Some(directive)
     };
-    (1..).zip(text.lines()).filter_map(directive).collect()
+    (1..).zip(lines::of(text)).filter_map(directive).collect()
 }

@@ -6,12 +6,14 @@ pub mod classify;
 pub mod clauses;
 pub mod counting;
 pub mod directive;
+pub mod lines;
 pub mod matching;
 pub mod parameters;
 pub mod recorded;
 pub mod retype;
 pub mod script;
 pub mod server_access;
+pub mod shape;
 pub mod split;
 pub mod token;
 
@@ -31,6 +33,8 @@ pub struct Statement {
     /// The file that it is in, once that is known.
     pub path: Arc<str>,
     pub line: usize,
+    /// The offset of `text` in what was split.
+    pub start: usize,
     pub kind: StatementKind,
     /// Without white space and comments. Their spans index `text`.
     pub tokens: Vec<Token>,
@@ -55,6 +59,11 @@ pub fn sha256(text: &str) -> String {
     hex::encode(Sha256::digest(text))
 }
 
+/// The same for a checkout with any line ends.
+pub fn sha256_of_lines(text: &str) -> String {
+    sha256(&lines::with_line_feeds(text))
+}
+
 pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
@@ -68,7 +77,7 @@ impl Statement {
         if self.recorded.is_some() {
             return self.line;
         }
-        self.line + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+        self.line + lines::count_ends(&self.text[..self.text.floor_char_boundary(offset)])
     }
 
     /// From the first of these tokens of its own to the last.
@@ -114,8 +123,8 @@ impl Statement {
     }
 
     /// Equal for two statements that differ only in layout, comments and the case of keywords.
-    pub fn fingerprint(&self) -> Vec<(token::Class, &str)> {
-        self.tokens.iter().map(|token| (token.class, token.value.as_str())).collect()
+    pub fn fingerprint(&self) -> Vec<(token::Class, Cow<'_, str>)> {
+        self.tokens.iter().map(|token| (token.class, lines::with_line_feeds(&token.value))).collect()
     }
 
     /// The token at a position that the server gave, which counts characters from one.

@@ -11,6 +11,9 @@ pub struct Recorded {
     pub first_key: Option<Key>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repetition: Option<Repetition>,
+    /// It has a stand-in for a value from the environment.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_masked: bool,
 }
 
 /// The first value that an `INSERT ... RETURNING` gave back. The framework's later statements have it as a literal.

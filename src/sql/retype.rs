@@ -9,8 +9,6 @@ pub struct Retyping {
     pub column: String,
     /// The names in its `USING` expression, if it has one.
     pub computed_from: Option<Vec<String>>,
-    /// That expression, unless it stands in a block of code.
-    pub using: Option<String>,
 }
 
 impl Statement {
@@ -34,11 +32,6 @@ impl Statement {
                     table: table.to_owned(),
                     column: column.value.clone(),
                     computed_from: expression.map(names),
-                    using: if self.starts_with("alter") {
-                        expression.map(|tokens| self.text_of(tokens).to_owned())
-                    } else {
-                        None
-                    },
                 });
             }
         }

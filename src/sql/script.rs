@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::directive::{self, Directive};
-use super::{Statement, StatementKind, sha256};
+use super::{Statement, StatementKind, sha256_of_lines};
 
 /// What is sent to the server for one source, be that a file, standard input or a recording. Each statement knows its
 /// line there, so no later stage has to open the source, or ask what language it is in.
@@ -33,7 +33,7 @@ pub enum Purpose {
 
 impl Source {
     pub fn new(path: &str, text: &str) -> Self {
-        Self { path: path.into(), sha256: sha256(text), directives: directive::in_file(text) }
+        Self { path: path.into(), sha256: sha256_of_lines(text), directives: directive::in_file(text) }
     }
 }
 

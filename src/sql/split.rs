@@ -1,5 +1,6 @@
 //! Splits a file into statements where psql would.
 
+use super::lines;
 use super::token::{self, Class, Token};
 use super::{Comment, Statement, StatementKind};
 use crate::error::{Error, Result, require};
@@ -122,7 +123,7 @@ impl Splitter<'_> {
     /// Returns the end of the text to skip, when this token starts some.
     fn take(&mut self, token: Token) -> Result<Option<usize>> {
         let text = self.text;
-        let starts_line = || text[..token.span.start].trim_end_matches([' ', '\t']).ends_with('\n');
+        let starts_line = || text[..token.span.start].trim_end_matches([' ', '\t']).ends_with(['\n', '\r']);
         if token.class == Class::Comment {
             // A comment after the semicolon, on its line, is about that statement and must not excuse the next.
             let trails = self.tokens.is_empty() && !starts_line();
@@ -205,6 +206,7 @@ impl Splitter<'_> {
             text: self.text[start..end].to_owned(),
             path: "".into(),
             line: self.line,
+            start,
             kind: StatementKind::of(&tokens),
             tokens,
             comments: std::mem::take(&mut self.comments),
@@ -215,13 +217,13 @@ impl Splitter<'_> {
     }
 
     fn end_of_line(&self, offset: usize) -> usize {
-        self.text[offset..].find('\n').map_or(self.text.len(), |length| offset + length + 1)
+        lines::start_of_next(self.text, offset)
     }
 
     /// Offsets only grow, so each byte is counted once.
     fn line_at(&mut self, offset: usize) -> usize {
         let (from, breaks) = self.counted;
-        self.counted = (offset, breaks + self.text[from..offset].matches('\n').count());
+        self.counted = (offset, breaks + lines::count_ends(&self.text[from..offset]));
         self.counted.1 + 1
     }
 }

@@ -9,11 +9,13 @@ mod confinement;
 mod docs;
 mod files;
 mod first_use;
+mod fix_files;
 #[cfg(feature = "full-tests")]
 mod full;
 mod hazards;
 mod history;
 mod layers;
+#[cfg(target_os = "linux")]
 mod machine_trouble;
 mod markdown;
 mod migration_rules;

@@ -148,7 +148,10 @@ fn a_fix_is_spelled_for_its_tool_and_passes() {
     let key = "ALTER TABLE t ADD UNIQUE (a);";
     for files in [
         [("m/1_a/up.sql", MAKE), ("m/2_b/up.sql", key)],
-        [("m/1_a.sql", "-- migrate:up\nMAKE"), ("m/2_b.sql", "-- migrate:up\nALTER TABLE t ADD UNIQUE (a);")],
+        [
+            ("m/1_a.sql", "-- migrate:up\nMAKE"),
+            ("m/2_b.sql", "-- migrate:up\nALTER TABLE t ADD UNIQUE (a);\n-- migrate:down"),
+        ],
     ] {
         let repo = repo(&files);
         let report = repo.review(&[files[1].0]);

@@ -27,6 +27,12 @@ fn usual(root: &Path) -> Result<Option<Base>> {
 }
 
 impl Base {
+    /// The branches, here and at `origin`, that have a name under which teams merge.
+    pub fn main_lines(root: &Path) -> Result<Vec<Self>> {
+        let names = MAIN_LINES.iter().flat_map(|name| [name.to_string(), format!("origin/{name}")]);
+        names.filter_map(|name| resolve(root, &name).transpose()).collect()
+    }
+
     pub fn find(root: &Path, given: Option<&str>) -> Result<Self> {
         let no_commit = "the repository has no commit to compare with; name the changed files instead";
         let head = resolve(root, "HEAD")?.ok_or(Error::input(no_commit))?;

@@ -6,12 +6,14 @@ pub mod log;
 mod working_tree;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::{Error, Result, ResultExt, require};
 pub use base::Base;
-use commit::Commit;
+pub use commit::Commit;
 use working_tree::WorkingTree;
 
 const SYMBOLIC_LINK: &str = "120000";
@@ -88,9 +90,39 @@ pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
     })
 }
 
+/// The commits whose migrations may have been applied, each with its branch. There are none outside a git repository, and
+/// none before its first commit.
+pub fn deployed_commits(root: &Path, base: Option<&str>) -> Result<Vec<(String, Commit)>> {
+    // Git may be missing or refuse the directory, which must not pass for there being no repository.
+    let real_root = root.canonicalize().unwrap_or_default();
+    let is_in_a_repository = real_root.ancestors().any(|above| above.join(".git").exists());
+    if base.is_none() && (!is_in_a_repository || git(root, &["rev-list", "--all", "--max-count=1"])?.is_empty()) {
+        return Ok(Vec::new());
+    }
+    let own = Base::find(root, base)?;
+    require!(!own.may_be_own_branch, "{} seems to be the branch under review; name the base with --base", own.name);
+    let others = if base.is_some() { Vec::new() } else { Base::main_lines(root)? };
+    let mut commits = Vec::new();
+    for Base { name, commit, .. } in std::iter::once(own).chain(others) {
+        commits.push((name, Commit::read(root, &commit)?));
+    }
+    Ok(commits)
+}
+
 /// The path of a directory from the top of its repository, with a slash at its end unless it is empty.
 pub fn prefix(directory: &Path) -> Result<String> {
     Ok(ask(directory, &["rev-parse", "--show-prefix"])?.unwrap_or_default())
+}
+
+/// The `.env` files in the repository that a directory is in, also those that git ignores.
+pub fn environment_files(directory: &Path) -> Result<Vec<PathBuf>> {
+    let listed = git(directory, &["ls-files", "--cached", "--others", "--directory", "-z", "--", ":/"])?;
+    let paths = items(&listed).map(|path| directory.join(OsStr::from_bytes(path)));
+    let has_such_a_name = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(".env") || name.ends_with(".env")
+    };
+    Ok(paths.filter(|path| has_such_a_name(path) && path.is_file()).collect())
 }
 
 /// The commit that is checked out. CI checks a pull request out as a merge, so the parents of one come too.

@@ -6,7 +6,7 @@ use regex::regex;
 use sha2::{Digest, Sha256};
 
 use super::layout::by_number_as_text;
-use super::write::{NewFile, all_in_one};
+use super::write::{self, NewFile, OptOut, Resumption, Writer};
 use super::{Candidate, Tool, USUAL};
 use crate::error::Result;
 use crate::project::files::Files;
@@ -24,9 +24,11 @@ pub const TOOL: Tool = Tool {
         regex!(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n").is_match(direction.text)
     },
     way_out_of_transaction: "Give it a migration of its own, marked `-- atlas:txmode none`.",
-    write: |migration, _, steps| {
-        Some(vec![NewFile::new(&migration.path, format!("-- atlas:txmode none\n\n{}", all_in_one(steps)))])
-    },
+    writer: Some(&Writer {
+        resumption: Resumption::FromTheFailedStatement,
+        opt_out: OptOut::ExactStart("-- atlas:txmode none\n\n"),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 

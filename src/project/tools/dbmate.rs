@@ -4,9 +4,9 @@ use regex::regex;
 
 use super::layout::by_number_as_text;
 use super::sections::Sections;
-use super::write::{NewFile, Step, file_for_each};
+use super::write::{self, OptOut, Resumption, Writer};
 use super::{Tool, USUAL, as_one_string};
-use crate::project::migration::MigrationFile;
+use crate::sql::lines;
 
 const SECTIONS: Sections = Sections {
     starts_up: |line| regex!(r"^--\s*migrate:up\b").is_match(line),
@@ -24,7 +24,13 @@ pub const TOOL: Tool = Tool {
     cut: as_one_string,
     bookkeeping: "CREATE TABLE schema_migrations (version varchar PRIMARY KEY)",
     way_out_of_transaction: "Give it a migration of its own, marked `-- migrate:up transaction:false`.",
-    write,
+    writer: Some(&Writer {
+        resumption: Resumption::OneStatementOnly,
+        up_section: |text| SECTIONS.up_range(text),
+        frame: ("-- migrate:up\n", "-- migrate:down\n{down}"),
+        opt_out: OptOut::Word("transaction:false"),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 
@@ -32,15 +38,5 @@ fn refusal(text: &str) -> Option<&'static str> {
     if SECTIONS.has_sql_before_up(text) {
         return Some("it has SQL above `-- migrate:up`");
     }
-    (!text.lines().any(SECTIONS.starts_down)).then_some("it has no `-- migrate:down` line")
-}
-
-/// dbmate refuses a file without a down section, so the later files get an empty one.
-fn write(migration: &MigrationFile, original: &str, steps: &[Step]) -> Option<Vec<NewFile>> {
-    let own_down = SECTIONS.down_as_written(original);
-    file_for_each(migration, steps, |index, step| {
-        let option = if step.is_unwrapped { " transaction:false" } else { "" };
-        let down = if index == 0 && !own_down.is_empty() { &own_down } else { "-- migrate:down\n" };
-        format!("-- migrate:up{option}\n{}{down}", step.text())
-    })
+    (!lines::of(text).any(SECTIONS.starts_down)).then_some("it has no `-- migrate:down` line")
 }

@@ -1,7 +1,7 @@
 //! Diesel has a directory for each migration, with `up.sql`, `down.sql` and perhaps `metadata.toml`.
 
 use super::layout::{directory_above, in_directories};
-use super::write::{NewFile, Step, directory_for_each};
+use super::write::{self, OptOut, Resumption, Writer};
 use super::{Direction, Tool, USUAL, as_one_string};
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
@@ -19,7 +19,12 @@ pub const TOOL: Tool = Tool {
     bookkeeping: "CREATE TABLE __diesel_schema_migrations (version varchar(50) PRIMARY KEY, \
         run_on timestamp NOT NULL DEFAULT current_timestamp)",
     way_out_of_transaction: "Give it a migration of its own, with `run_in_transaction = false` in `metadata.toml`.",
-    write: |migration, _, steps| write(migration, steps),
+    writer: Some(&Writer {
+        resumption: Resumption::OneStatementOnly,
+        opt_out: OptOut::Sidecar { path: metadata_beside, line: "run_in_transaction = false" },
+        later_path: write::in_later_directory,
+        ..write::USUAL
+    }),
     ..USUAL
 };
 
@@ -39,16 +44,4 @@ fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
 fn opts_out(direction: &Direction) -> bool {
     let metadata = direction.sidecar.parse::<toml::Table>();
     metadata.is_ok_and(|metadata| metadata.get("run_in_transaction") == Some(&false.into()))
-}
-
-fn write(migration: &MigrationFile, steps: &[Step]) -> Option<Vec<NewFile>> {
-    let mut files = directory_for_each(migration, steps)?;
-    for (index, step) in steps.iter().enumerate() {
-        // The first may have had the setting for the sake of a statement that has moved.
-        if step.is_unwrapped || index == 0 && migration.sidecar.is_some() {
-            let setting = format!("run_in_transaction = {}\n", !step.is_unwrapped);
-            files.push(NewFile::new(metadata_beside(&files[index].path), setting));
-        }
-    }
-    Some(files)
 }

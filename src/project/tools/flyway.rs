@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use regex::{Regex, regex};
 
 use super::layout::by_rank;
-use super::write::{NewFile, all_in_one};
+use super::write::{self, OptOut, Writer};
 use super::{Checksum, Direction, Tool, USUAL};
 use crate::project::code::is_code;
 use crate::project::files::Files;
@@ -28,13 +28,14 @@ pub const TOOL: Tool = Tool {
         description varchar(200), type varchar(20), script varchar(1000), checksum integer, installed_by varchar(100), \
         installed_on timestamp DEFAULT now(), execution_time integer, success boolean)",
     way_out_of_transaction: "Give it a migration of its own, with `executeInTransaction=false` in a `.sql.conf` file beside it.",
-    caution_about_concurrent_builds: Some(
-        "Set `flyway.postgresql.transactional.lock=false`, or the concurrent build waits for Flyway's own lock for ever.",
-    ),
-    write: |migration, _, steps| {
-        let settings = NewFile::new(settings_beside(&migration.path), "executeInTransaction=false\n");
-        Some(vec![NewFile::new(&migration.path, all_in_one(steps)), settings])
-    },
+    writer: Some(&Writer {
+        opt_out: OptOut::Sidecar { path: settings_beside, line: "executeInTransaction=false" },
+        after_a_failure: Some("Flyway needs `flyway repair` first."),
+        caution_about_concurrent_builds: Some(
+            "Set `flyway.postgresql.transactional.lock=false`, or the concurrent build waits for Flyway's own lock for ever.",
+        ),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 

@@ -2,7 +2,7 @@
 //! `database/postgres/postgres.go` of golang-migrate/migrate.
 
 use super::layout::by_number;
-use super::write::file_for_each;
+use super::write::{self, Resumption, Writer};
 use super::{Tool, USUAL};
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
@@ -16,7 +16,11 @@ pub const TOOL: Tool = Tool {
     refuses_earlier_versions: true,
     cut: |statements, _| Script::cut(statements, Sending { wraps: false, as_one_string: true }),
     bookkeeping: "CREATE TABLE schema_migrations (version bigint PRIMARY KEY, dirty boolean NOT NULL)",
-    write: |migration, _, steps| file_for_each(migration, steps, |_, step| step.text()),
+    writer: Some(&Writer {
+        resumption: Resumption::OneStatementOnly,
+        after_a_failure: Some("golang-migrate needs `migrate force` with the version before this one first."),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 

@@ -3,7 +3,7 @@
 use regex::regex;
 
 use super::sections::Sections;
-use super::write::NewFile;
+use super::write::{self, OptOut, Writer};
 use super::{Tool, USUAL, blocks};
 
 const SECTIONS: Sections = Sections {
@@ -24,12 +24,13 @@ pub const TOOL: Tool = Tool {
     bookkeeping: "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint NOT NULL, \
         is_applied boolean NOT NULL, tstamp timestamp DEFAULT now())",
     way_out_of_transaction: "Give it a migration of its own, marked `-- +goose NO TRANSACTION`.",
-    write: |migration, original, steps| {
-        let down = SECTIONS.down_as_written(original);
-        let text =
-            format!("-- +goose NO TRANSACTION\n-- +goose Up\n{}{down}", blocks::each_step_as_one(steps, "+goose"));
-        Some(vec![NewFile::new(&migration.path, text)])
-    },
+    writer: Some(&Writer {
+        up_section: |text| SECTIONS.up_range(text),
+        frame: ("-- +goose Up\n", "-- +goose Down\n{down}"),
+        block: Some(("-- +goose StatementBegin", "-- +goose StatementEnd")),
+        opt_out: OptOut::FirstLine("-- +goose NO TRANSACTION"),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, ResultExt};
 use crate::project::files::Files;
 use crate::project::migration::{MigrationFile, keep_lines};
 use crate::project::path::{ancestors, extension, file_name, is_sql, join, normalise, parent};
+use crate::sql::lines;
 
 const SQL_HEADER: &str = "liquibase formatted sql";
 
@@ -70,11 +71,11 @@ fn own_delimiter(text: &str) -> Option<&str> {
 /// Puts a semicolon where a changeset's own delimiter ends a line.
 fn with_semicolons(text: &str) -> String {
     let Some(delimiter) = own_delimiter(text).filter(|delimiter| !delimiter.is_empty()) else { return text.to_owned() };
-    let line = |line: &str| match line.trim_end().strip_suffix(delimiter) {
-        Some(start) if !line.trim_start().starts_with("--") && !start.ends_with('*') => format!("{start};\n"),
-        _ => format!("{line}\n"),
+    let line = |(line, end): (&str, &str)| match line.trim_end().strip_suffix(delimiter) {
+        Some(start) if !line.trim_start().starts_with("--") && !start.ends_with('*') => format!("{start};{end}"),
+        _ => format!("{line}{end}"),
     };
-    text.lines().map(line).collect()
+    lines::with_ends(text).map(line).collect()
 }
 
 /// Liquibase 4.28 cuts after a semicolon that ends a line, also in a body between dollar quotes. It knows single quotes.
@@ -82,9 +83,9 @@ fn piece_ends(text: &str) -> Vec<usize> {
     if option(text, "splitStatements") == Some("false") || own_delimiter(text).is_some() {
         return vec![usize::MAX];
     }
-    let hidden = regex!(r"(?s)'[^']*'|--[^\n]*|/\*.*?\*/")
-        .replace_all(text, |found: &Captures| "\n".repeat(found[0].matches('\n').count()));
-    (1..).zip(hidden.lines()).filter(|(_, line)| line.trim_end().ends_with(';')).map(|(number, _)| number).collect()
+    let hidden = regex!(r"(?s)'[^']*'|--[^\r\n]*|/\*.*?\*/")
+        .replace_all(text, |found: &Captures| "\r\n".repeat(lines::count_ends(&found[0])));
+    (1..).zip(lines::of(&hidden)).filter(|(_, line)| line.trim_end().ends_with(';')).map(|(number, _)| number).collect()
 }
 
 fn is_changelog(path: &str) -> bool {
@@ -264,7 +265,7 @@ fn sql_changesets(path: &str, text: &str) -> Vec<MigrationFile> {
     // An author may have spaces in their name.
     let header = regex!(r#"(?i)^\s*--\s*changeset\s+([^:]*:\s*(?:"[^"]*"|\S+)|\S+).*"#);
     let starts: Vec<_> =
-        text.lines().enumerate().filter_map(|(number, line)| Some((number, header.captures(line)?))).collect();
+        lines::of(text).enumerate().filter_map(|(number, line)| Some((number, header.captures(line)?))).collect();
     if starts.is_empty() {
         return vec![MigrationFile::listed(path, path)];
     }

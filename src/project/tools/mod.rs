@@ -30,7 +30,7 @@ use crate::settings::Platform;
 use crate::sql::script::{Script, Sending};
 use crate::sql::{Statement, StatementKind};
 pub use layout::{Candidate, by_name, is_numbered};
-pub use write::{NewFile, Step};
+pub use write::{NewFile, Part, Resumption, Writer};
 
 pub const PLAIN: &Tool = &plain::TOOL;
 
@@ -117,11 +117,8 @@ pub struct Tool {
 
     /// What to do with a statement that cannot run in a transaction.
     pub way_out_of_transaction: &'static str,
-    /// What else a concurrent index build needs, as a sentence.
-    pub caution_about_concurrent_builds: Option<&'static str>,
-    /// The files that replace a migration, given its present text. The first has its path. `None` where the tool cannot
-    /// express the steps.
-    pub write: fn(&MigrationFile, &str, &[Step]) -> Option<Vec<NewFile>>,
+    /// `None` where its files cannot say the steps of a fix.
+    pub writer: Option<&'static Writer>,
 }
 
 /// One direction of a migration, before it is cut into transactions.
@@ -171,7 +168,6 @@ const USUAL: Tool = Tool {
     piece_ends: |_| Vec::new(),
     way_to_keep_whole: "",
     has_colon_placeholders: false,
-    caution_about_concurrent_builds: None,
     directions: |text| Ok((text.to_owned(), None)),
     included_file: |_| None,
     opts_out: |_| false,
@@ -184,7 +180,7 @@ const USUAL: Tool = Tool {
     platform: "",
     clients: None,
     way_out_of_transaction: A_MIGRATION_OF_ITS_OWN,
-    write: |_, _, _| None,
+    writer: None,
 };
 
 /// In a transaction, one statement at a time.

@@ -6,6 +6,7 @@ use regex::regex;
 use super::sections::Sections;
 use super::{Candidate, Tool, USUAL};
 use crate::project::path::{ancestors, join};
+use crate::sql::lines;
 
 const SECTIONS: Sections = Sections {
     starts_up: |line| regex!(r"(?i)^\s*--[\s-]*up\s+migration").is_match(line),
@@ -19,7 +20,7 @@ pub const TOOL: Tool = Tool {
     refuses_earlier_versions: true,
     // Without the line that starts it, the whole file is the up migration.
     directions: |text| {
-        if text.lines().any(SECTIONS.starts_up) {
+        if lines::of(text).any(SECTIONS.starts_up) {
             SECTIONS.divide(text, "node-pg-migrate")
         } else {
             Ok((text.to_owned(), None))

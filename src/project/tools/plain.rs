@@ -1,7 +1,7 @@
 //! Numbered files that some script of the team's own applies, each in a transaction.
 
 use super::layout::is_numbered;
-use super::write::{NewFile, all_in_one};
+use super::write::{self, OptOut, Writer};
 use super::{Direction, Psql, Tool, USUAL};
 use crate::project::path::{file_name, is_sql, parent};
 use crate::sql::directive::{self, Instruction};
@@ -17,9 +17,7 @@ pub const TOOL: Tool = Tool {
     opts_out,
     psql: Psql::Perhaps,
     way_out_of_transaction: "Give it a migration of its own, marked `-- sqlvouch: no-transaction`.",
-    write: |migration, _, steps| {
-        Some(vec![NewFile::new(&migration.path, format!("-- sqlvouch: no-transaction\n{}", all_in_one(steps)))])
-    },
+    writer: Some(&Writer { opt_out: OptOut::FirstLine("-- sqlvouch: no-transaction"), ..write::USUAL }),
     ..USUAL
 };
 

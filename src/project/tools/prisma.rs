@@ -4,7 +4,7 @@
 use regex::regex;
 
 use super::layout::{directory_above, in_directories};
-use super::write::directory_for_each;
+use super::write::{self, Resumption, Writer};
 use super::{Tool, USUAL};
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
@@ -25,7 +25,12 @@ pub const TOOL: Tool = Tool {
     bookkeeping: "CREATE TABLE _prisma_migrations (id varchar(36) PRIMARY KEY, checksum varchar(64) NOT NULL, \
         finished_at timestamptz, migration_name varchar(255) NOT NULL, logs text, rolled_back_at timestamptz, \
         started_at timestamptz NOT NULL DEFAULT now(), applied_steps_count integer NOT NULL DEFAULT 0)",
-    write: |migration, _, steps| directory_for_each(migration, steps),
+    writer: Some(&Writer {
+        resumption: Resumption::OneStatementOnly,
+        later_path: write::in_later_directory,
+        after_a_failure: Some("Prisma needs `prisma migrate resolve --rolled-back` first."),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 

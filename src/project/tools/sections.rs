@@ -1,7 +1,10 @@
 //! Files that hold both directions, each under a line that starts it.
 
+use std::ops::Range;
+
 use crate::error::{Result, require};
 use crate::project::migration::keep_lines;
+use crate::sql::lines;
 
 pub struct Sections {
     pub starts_up: fn(&str) -> bool,
@@ -12,7 +15,7 @@ pub struct Sections {
 
 impl Sections {
     pub fn divide(&self, text: &str, tool: &str) -> Result<(String, Option<String>)> {
-        require!(text.lines().any(self.starts_up), "it has no up section, so {tool} would not run it");
+        require!(lines::of(text).any(self.starts_up), "it has no up section, so {tool} would not run it");
         let section = |wants_down: bool| {
             let mut is_down = false;
             keep_lines(text, |_, line| {
@@ -20,17 +23,27 @@ impl Sections {
                 (is_down == wants_down || (self.is_shared)(line)).then_some(line)
             })
         };
-        let has_down = text.lines().any(self.starts_down);
+        let has_down = lines::of(text).any(self.starts_down);
         Ok((section(false), has_down.then(|| section(true))))
     }
 
     pub fn has_sql_before_up(&self, text: &str) -> bool {
-        let mut above = text.lines().take_while(|line| !(self.starts_up)(line)).map(str::trim);
+        let mut above = lines::of(text).take_while(|line| !(self.starts_up)(line)).map(str::trim);
         above.any(|line| !line.is_empty() && !line.starts_with("--"))
     }
 
-    /// From the line that starts the down to the end, as it was written.
-    pub fn down_as_written(&self, text: &str) -> String {
-        text.lines().skip_while(|line| !(self.starts_down)(line)).map(|line| format!("{line}\n")).collect()
+    /// From the line after the one that starts the up section to the one that starts the down, or to the end.
+    pub fn up_range(&self, text: &str) -> Range<usize> {
+        let (mut start, mut offset) = (None, 0);
+        for (line, end) in lines::with_ends(text) {
+            if start.is_some() && (self.starts_down)(line) {
+                break;
+            }
+            offset += line.len() + end.len();
+            if start.is_none() && (self.starts_up)(line) {
+                start = Some(offset);
+            }
+        }
+        start.unwrap_or(0)..offset
     }
 }

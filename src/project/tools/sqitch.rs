@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
-use regex::regex;
+use regex::{Regex, regex};
 
 use super::layout::find;
-use super::write::{NewFile, all_in_one};
+use super::write::{self, NewFile, Writer};
 use super::{Candidate, Psql, Tool, USUAL};
 use crate::error::{Result, ResultExt};
 use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
-use crate::project::path::{file_name, join, parent};
+use crate::project::path::{ancestors, file_name, join, parent};
+use crate::sql::lines;
 use crate::sql::script::Script;
 
 const PLAN: &str = "sqitch.plan";
@@ -25,7 +26,11 @@ pub const TOOL: Tool = Tool {
     cut: |statements, _| Script::unwrapped(statements),
     psql: Psql::Always,
     has_colon_placeholders: true,
-    write: |migration, _, steps| Some(vec![NewFile::new(&migration.path, all_in_one(steps))]),
+    writer: Some(&Writer {
+        later_path: |path, places| Some(format!("{}_{}.sql", path.strip_suffix(".sql")?, places + 1)),
+        manifest: plan_with_more_changes,
+        ..write::USUAL
+    }),
     ..USUAL
 };
 
@@ -39,6 +44,20 @@ fn declared_product(files: &dyn Files, directory: &str) -> Option<String> {
     Some(regex!(r"(?m)^\s*engine\s*=\s*(\w+)").captures(&settings)?[1].to_owned())
 }
 
+/// Each new change gets a copy of the line of the one that it continues, under its own name.
+fn plan_with_more_changes(files: &dyn Files, change: &MigrationFile, count: usize) -> Result<Option<NewFile>> {
+    let path = ancestors(&change.path).map(|above| join(above, PLAN)).find(|path| files.has(path));
+    let (Some(path), Some((name, _)), 1..) = (path, change.key.rsplit_once('#'), count) else { return Ok(None) };
+    let mut text = files.text(&path)?;
+    let pattern = Regex::new(&format!(r"(?mR)^[ \t+]*{}([ \t].*)?$", regex::escape(name))).expect("an escaped name");
+    let Some(line) = pattern.find_iter(&text).last() else { return Ok(None) };
+    let copy =
+        |number| lines::usual_end(&text).to_owned() + &line.as_str().replacen(name, &format!("{name}_{number}"), 1);
+    let (end, copies) = (line.end(), (2..count + 2).map(copy).collect::<String>());
+    text.insert_str(end, &copies);
+    Ok(Some(NewFile::new(path, text)))
+}
+
 fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
     let top = if files.has(&join(directory, PLAN)) { directory } else { parent(directory) };
     let path = join(top, PLAN);
@@ -47,7 +66,7 @@ fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
     }
     let text = files.text(&path).during(format!("cannot read {path}"))?;
     let first_words =
-        text.lines().filter_map(|line| line.trim_start_matches([' ', '\t', '+']).split_whitespace().next());
+        lines::of(&text).filter_map(|line| line.trim_start_matches([' ', '\t', '+']).split_whitespace().next());
     let names: Vec<&str> = first_words.filter(|name| !name.starts_with(['%', '#'])).collect();
     let deploy_path = |script: &str| join(top, &format!("deploy/{script}.sql"));
     let mut times_seen: HashMap<&str, usize> = HashMap::new();

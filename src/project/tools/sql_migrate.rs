@@ -4,11 +4,12 @@ use regex::regex;
 
 use super::layout::{by_name, by_rank};
 use super::sections::Sections;
-use super::write::NewFile;
+use super::write::{self, OptOut, Writer};
 use super::{Tool, USUAL, blocks};
 use crate::project::files::Files;
 use crate::project::migration::{MigrationFile, keep_lines};
 use crate::project::path::file_name;
+use crate::sql::lines;
 
 const SECTIONS: Sections = Sections {
     starts_up: |line| regex!(r"^-- \+migrate\s+Up\b").is_match(line),
@@ -26,10 +27,13 @@ pub const TOOL: Tool = Tool {
     piece_ends: blocks::piece_ends,
     way_to_keep_whole: "Put it between `-- +migrate StatementBegin` and `-- +migrate StatementEnd`.",
     way_out_of_transaction: "Give it a migration of its own, marked `-- +migrate Up notransaction`.",
-    write: |migration, original, steps| {
-        let (up, down) = (blocks::each_step_as_one(steps, "+migrate"), SECTIONS.down_as_written(original));
-        Some(vec![NewFile::new(&migration.path, format!("-- +migrate Up notransaction\n{up}{down}"))])
-    },
+    writer: Some(&Writer {
+        up_section: |text| SECTIONS.up_range(text),
+        frame: ("-- +migrate Up\n", "-- +migrate Down\n{down}"),
+        block: Some(("-- +migrate StatementBegin", "-- +migrate StatementEnd")),
+        opt_out: OptOut::Word("notransaction"),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 
@@ -44,6 +48,7 @@ fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
 
 /// It ignores any SQL above.
 fn from_first_section(text: &str) -> String {
-    let first = text.lines().position(|line| (SECTIONS.starts_up)(line) || (SECTIONS.starts_down)(line)).unwrap_or(0);
+    let first =
+        lines::of(text).position(|line| (SECTIONS.starts_up)(line) || (SECTIONS.starts_down)(line)).unwrap_or(0);
     keep_lines(text, |number, line| (number >= first || line.starts_with("--")).then_some(line))
 }

@@ -1,6 +1,6 @@
 //! sqlx sends each file as one string, in a transaction unless its first bytes say otherwise.
 
-use super::write::file_for_each;
+use super::write::{self, OptOut, Resumption, Writer};
 use super::{Candidate, Checksum, Tool, USUAL, as_one_string};
 use crate::project::path::{ancestors, join};
 
@@ -16,11 +16,11 @@ pub const TOOL: Tool = Tool {
         installed_on timestamptz NOT NULL DEFAULT now(), success boolean NOT NULL, checksum bytea NOT NULL, \
         execution_time bigint NOT NULL)",
     way_out_of_transaction: "Give it a migration of its own, marked `-- no-transaction`.",
-    write: |migration, _, steps| {
-        file_for_each(migration, steps, |_, step| {
-            if step.is_unwrapped { format!("{MARKER}\n{}", step.text()) } else { step.text() }
-        })
-    },
+    writer: Some(&Writer {
+        resumption: Resumption::OneStatementOnly,
+        opt_out: OptOut::FirstLine(MARKER),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 

@@ -1,7 +1,7 @@
 //! Supabase's migrations run on a platform with roles and schemas of its own.
 
 use super::layout::by_number_as_text;
-use super::write::file_for_each;
+use super::write::{self, Resumption, Writer};
 use super::{Tool, USUAL, cannot_be_in_a_transaction, one_by_one};
 use crate::settings::Platform;
 use crate::sql::Statement;
@@ -17,7 +17,7 @@ pub const TOOL: Tool = Tool {
     search_path: &["public", "extensions"],
     platform: include_str!("supabase.sql"),
     clients: Some(&CLIENTS),
-    write: |migration, _, steps| file_for_each(migration, steps, |_, step| step.text()),
+    writer: Some(&Writer { resumption: Resumption::OneStatementOnly, ..write::USUAL }),
     ..USUAL
 };
 

@@ -2,9 +2,10 @@
 
 use regex::regex;
 
-use super::write::{NewFile, all_in_one};
+use super::write::{self, OptOut, Writer};
 use super::{Tool, USUAL};
 use crate::project::migration::keep_lines;
+use crate::sql::lines;
 use crate::sql::token::{self, Class};
 
 const SEPARATOR: &str = "---- create above / drop below ----";
@@ -26,15 +27,17 @@ pub const TOOL: Tool = Tool {
     },
     opts_out: |direction| regex!(r"(?m)^---- tern: disable-tx ----$").is_match(direction.text),
     way_out_of_transaction: "Give it a migration of its own, marked `---- tern: disable-tx ----`.",
-    write: |migration, original, steps| {
-        let down = original.find(SEPARATOR).map_or("", |start| &original[start..]);
-        Some(vec![NewFile::new(&migration.path, format!("---- tern: disable-tx ----\n{}{down}", all_in_one(steps)))])
-    },
+    writer: Some(&Writer {
+        up_section: |text| 0..text.find(SEPARATOR).unwrap_or(text.len()),
+        frame: ("", "---- create above / drop below ----\n{down}"),
+        opt_out: OptOut::ExactStart("---- tern: disable-tx ----\n"),
+        ..write::USUAL
+    }),
     ..USUAL
 };
 
 fn directions(text: &str) -> (String, Option<String>) {
-    let Some(separator) = text.lines().position(|line| line.contains(SEPARATOR)) else {
+    let Some(separator) = lines::of(text).position(|line| line.contains(SEPARATOR)) else {
         return (text.to_owned(), None);
     };
     let up = keep_lines(text, |number, line| (number < separator).then_some(line));

@@ -1,18 +1,66 @@
-//! What the tools share in writing a series of transactions as files.
+//! How a tool takes the files of a fix, and the writing of those files.
 
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use crate::project::files::Files;
 use crate::project::migration::{MigrationFile, VersionedName};
 use crate::project::path::{file_name, join, parent};
+use crate::sql::lines;
 
-const EMPTY_DOWN: &str = "-- The down migration of the first step undoes this step too.\n";
+/// In a new file's `frame`, the place of `EMPTY_DOWN`.
+const DOWN: &str = "{down}";
+const EMPTY_DOWN: &str = "-- The down migration of the first step undoes this step too, so roll back to before that.\n";
 
-/// Statements that commit together.
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub statements: Vec<String>,
-    /// A lone statement that must not be in a transaction.
-    pub is_unwrapped: bool,
-    /// Whole lines that follow the statements.
-    pub closing_comments: String,
+#[derive(Debug)]
+pub struct Writer {
+    pub resumption: Resumption,
+    /// Where the SQL of the up migration is in a file.
+    pub up_section: fn(&str) -> Range<usize>,
+    /// What stands before and after the SQL of a new file.
+    pub frame: (&'static str, &'static str),
+    /// The lines between which it sends several lines as one string.
+    pub block: Option<(&'static str, &'static str)>,
+    pub opt_out: OptOut,
+    /// The path of the file that comes so many places after this one.
+    pub later_path: fn(&str, usize) -> Option<String>,
+    /// Its list of migrations, with so many more after this one.
+    pub manifest: fn(&dyn Files, &MigrationFile, usize) -> Result<Option<NewFile>>,
+    /// What a person must do before it runs a failed migration again, as a sentence.
+    pub after_a_failure: Option<&'static str>,
+    /// What else a concurrent index build needs, as a sentence.
+    pub caution_about_concurrent_builds: Option<&'static str>,
+}
+
+/// What it does with a file outside a transaction that was cut off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Resumption {
+    FromTheTop,
+    FromTheFailedStatement,
+    /// It sends a file as one string, so a statement that cannot be in a transaction must be alone in its file.
+    OneStatementOnly,
+}
+
+/// How a file gets out of the tool's transaction.
+#[derive(Debug)]
+pub enum OptOut {
+    Unneeded,
+    FirstLine(&'static str),
+    /// These lines end in LF also in a file whose other lines do not, since the tool would not recognise them otherwise.
+    ExactStart(&'static str),
+    /// A word at the end of the line that starts the up section.
+    Word(&'static str),
+    /// A `key = value` line in a file beside it.
+    Sidecar {
+        path: fn(&str) -> String,
+        line: &'static str,
+    },
+}
+
+/// The SQL of one migration.
+pub struct Part {
+    pub sql: String,
+    pub is_outside_a_transaction: bool,
 }
 
 /// A path, and all that is to be in it.
@@ -22,84 +70,125 @@ pub struct NewFile {
     pub text: String,
 }
 
+pub const USUAL: Writer = Writer {
+    resumption: Resumption::FromTheTop,
+    up_section: |text| 0..text.len(),
+    frame: ("", ""),
+    block: None,
+    opt_out: OptOut::Unneeded,
+    later_path: later_name,
+    manifest: |_, _, _| Ok(None),
+    after_a_failure: None,
+    caution_about_concurrent_builds: None,
+};
+
 impl NewFile {
     pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
         Self { path: path.into(), text: text.into() }
     }
 }
 
-impl Step {
-    pub fn wrapped(statements: Vec<String>) -> Self {
-        Self { statements, is_unwrapped: false, closing_comments: String::new() }
-    }
-
-    pub fn alone(statement: String) -> Self {
-        Self { statements: vec![statement], is_unwrapped: true, closing_comments: String::new() }
-    }
-
-    pub(super) fn text(&self) -> String {
-        self.statements.iter().map(|statement| format!("{statement};\n")).collect::<String>() + &self.closing_comments
-    }
-}
-
-/// For a tool that sends one statement at a time: one file without a transaction can hold every step.
-pub fn all_in_one(steps: &[Step]) -> String {
-    let text = |step: &Step| {
-        if step.statements.len() > 1 { format!("BEGIN;\n{}COMMIT;\n", step.text()) } else { step.text() }
-    };
-    steps.iter().map(text).collect::<Vec<_>>().join("\n")
-}
-
-/// For a tool that sends a file as one string. `text` is given each step with its number from zero. Any down files follow
-/// those of the steps.
-pub fn file_for_each(
-    migration: &MigrationFile,
-    steps: &[Step],
-    text: impl Fn(usize, &Step) -> String,
-) -> Option<Vec<NewFile>> {
-    let file = |(index, step)| Some(NewFile::new(later_path(&migration.path, index)?, text(index, step)));
-    let mut files: Vec<NewFile> = steps.iter().enumerate().map(file).collect::<Option<_>>()?;
-    if let Some(down) = migration.down.as_ref().filter(|down| **down != migration.path) {
-        for index in 1..steps.len() {
-            files.push(NewFile::new(later_path(down, index)?, EMPTY_DOWN));
+impl Writer {
+    /// The first part takes the place of the SQL in `original`, which is the migration's text. Each other gets a new file.
+    pub fn files(
+        &self,
+        present: &dyn Files,
+        migration: &MigrationFile,
+        original: &str,
+        parts: &[Part],
+    ) -> Result<Vec<NewFile>> {
+        let line_end = lines::usual_end(original);
+        let up = (self.up_section)(original);
+        let mut migrations = Vec::new();
+        let mut others = Vec::new();
+        for (position, part) in parts.iter().enumerate() {
+            let (path, mut head, tail) = if position == 0 {
+                (migration.path.clone(), original[..up.start].to_owned(), original[up.end..].to_owned())
+            } else {
+                let tail = self.frame.1.replace(DOWN, EMPTY_DOWN).replace('\n', line_end);
+                (self.path_after(&migration.path, position)?, self.frame.0.replace('\n', line_end), tail)
+            };
+            if part.is_outside_a_transaction {
+                others.extend(self.opt_out(present, &path, &mut head, &part.sql, line_end)?);
+            }
+            if let Some(down) = migration.down.as_ref().filter(|down| position > 0 && **down != migration.path) {
+                others.push(NewFile::new(self.path_after(down, position)?, EMPTY_DOWN.replace('\n', line_end)));
+            }
+            migrations.push(NewFile::new(path, head + &part.sql + &tail));
         }
+        others.extend((self.manifest)(present, migration, parts.len() - 1)?);
+        Ok([migrations, others].concat())
     }
-    Some(files)
-}
 
-/// As `file_for_each`, where each migration has a directory.
-pub fn directory_for_each(migration: &MigrationFile, steps: &[Step]) -> Option<Vec<NewFile>> {
-    let file = |(index, step): (usize, &Step)| {
-        let directory = later_path(parent(&migration.path), index)?;
-        Some(NewFile::new(join(&directory, file_name(&migration.path)), step.text()))
-    };
-    let mut files: Vec<NewFile> = steps.iter().enumerate().map(file).collect::<Option<_>>()?;
-    if let Some(down) = &migration.down {
-        for index in 1..steps.len() {
-            files.push(NewFile::new(join(parent(&files[index].path), file_name(down)), EMPTY_DOWN));
+    fn path_after(&self, path: &str, places: usize) -> Result<String> {
+        (self.later_path)(path, places)
+            .ok_or(Error::input("it needs several files, and its name has no version to count from"))
+    }
+
+    /// Marks `head`, which is what stands before the SQL, or returns the file that does the same.
+    fn opt_out(
+        &self,
+        present: &dyn Files,
+        path: &str,
+        head: &mut String,
+        sql: &str,
+        line_end: &str,
+    ) -> Result<Option<NewFile>> {
+        match self.opt_out {
+            OptOut::FirstLine(line) if !lines::of(head).chain(lines::of(sql)).any(|own| own == line) => {
+                head.insert_str(0, &format!("{line}{line_end}"));
+            }
+            OptOut::ExactStart(start) if !sql.starts_with(start) => head.insert_str(0, start),
+            OptOut::Word(word) if !lines::of(head).last().is_some_and(|line| line.contains(word)) => {
+                head.insert_str(head.trim_end().len(), &format!(" {word}"));
+            }
+            OptOut::Sidecar { path: beside, line } => {
+                let path = beside(path);
+                let old = if present.has(&path) { present.text(&path)? } else { String::new() };
+                return Ok(Some(NewFile::new(path, with_setting(&old, line))));
+            }
+            _ => {}
         }
+        Ok(None)
     }
-    Some(files)
 }
 
-/// The path of the migration that comes `by` places after this one.
-fn later_path(path: &str, by: usize) -> Option<String> {
-    if by == 0 {
-        return Some(path.to_owned());
+/// `line` is `key = value`. It takes the place of a line with its key, or else comes first.
+fn with_setting(settings: &str, line: &str) -> String {
+    let has_its_key = |other: &str| other.split('=').next().map(str::trim) == line.split('=').next().map(str::trim);
+    if !lines::of(settings).any(has_its_key) {
+        return format!("{line}{}{settings}", lines::usual_end(settings));
     }
-    let VersionedName { version, title, extension } = VersionedName::later_than(path, by)?;
-    Some(join(parent(path), &format!("{version}{title}_{}{extension}", by + 1)))
+    lines::with_ends(settings).flat_map(|(own, end)| [if has_its_key(own) { line } else { own }, end]).collect()
+}
+
+/// The path of the file or directory whose version comes so many places after this one's.
+pub fn later_name(path: &str, places: usize) -> Option<String> {
+    let VersionedName { version, title, extension } = VersionedName::later_than(path, places)?;
+    Some(join(parent(path), &format!("{version}{title}_{}{extension}", places + 1)))
+}
+
+/// For a tool that gives each migration a directory.
+pub fn in_later_directory(path: &str, places: usize) -> Option<String> {
+    Some(join(&later_name(parent(path), places)?, file_name(path)))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::later_path;
+    use super::*;
 
     #[test]
     fn later_names_keep_the_width_and_the_suffix() {
-        assert_eq!(later_path("db/0009_index.up.sql", 1).unwrap(), "db/0010_index_2.up.sql");
-        assert_eq!(later_path("2026-01-31-120000_keys", 2).unwrap(), "2026-01-31-120002_keys_3");
-        assert_eq!(later_path("20240102235959_a.sql", 1).unwrap(), "20240103000000_a_2.sql");
-        assert_eq!(later_path("index.sql", 1), None);
+        assert_eq!(later_name("db/0009_index.up.sql", 1).unwrap(), "db/0010_index_2.up.sql");
+        assert_eq!(later_name("2026-01-31-120000_keys", 2).unwrap(), "2026-01-31-120002_keys_3");
+        assert_eq!(later_name("20240102235959_a.sql", 1).unwrap(), "20240103000000_a_2.sql");
+        assert_eq!(later_name("U7__a.sql", 1).unwrap(), "U8__a_2.sql");
+        assert_eq!(later_name("index.sql", 1), None);
+    }
+
+    #[test]
+    fn a_setting_leaves_the_other_lines_as_they_are() {
+        assert_eq!(with_setting("# Why.\r\na = true\r\nb=1", "a = false"), "# Why.\r\na = false\r\nb=1");
+        assert_eq!(with_setting("b=1\r\n", "a = false"), "a = false\r\nb=1\r\n");
     }
 }

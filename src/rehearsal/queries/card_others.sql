@@ -71,7 +71,8 @@ SELECT json_build_object(
   'functions', (
     SELECT coalesce(json_object_agg(p.oid::regprocedure::text, json_build_object(
       'id', p.oid::bigint,
-      'definition', CASE WHEN prokind <> 'a' THEN rtrim(pg_get_functiondef(p.oid), E'\n') ELSE (
+      -- A body keeps the line ends of the checkout that it came from, and the card's hash must not depend on those.
+      'definition', CASE WHEN prokind <> 'a' THEN rtrim(regexp_replace(pg_get_functiondef(p.oid), '\r\n?', E'\n', 'g'), E'\n') ELSE (
         SELECT format('CREATE AGGREGATE %s.%I(%s) (%s)', pronamespace::regnamespace, proname, coalesce(nullif(pg_get_function_arguments(p.oid), ''), '*'),
           concat_ws(', ', 'sfunc = ' || aggtransfn, 'stype = ' || aggtranstype::regtype,
             'finalfunc = ' || nullif(aggfinalfn::oid, 0)::regproc, 'initcond = ' || quote_literal(agginitval)))

@@ -11,7 +11,7 @@ use crate::review::plan::ModelUse;
 use crate::review::remarks::Remarks;
 use crate::review::{FileReview, Reviewed, Verdict};
 use crate::rules::{self, Completeness, Judgement};
-use crate::sql::{script, sha256};
+use crate::sql::{script, sha256_of_lines};
 
 const GAPS_IN_A_LEDGER: usize = 3;
 
@@ -90,7 +90,7 @@ impl<'a> Ledgers<'a> {
     }
 
     fn given_rows_and_stops(&mut self, judged: &JudgedStatement) -> Ledger {
-        let mut ledger = Ledger::new(self.review_id, sha256(&judged.observed.statement.text));
+        let mut ledger = Ledger::new(self.review_id, sha256_of_lines(&judged.observed.statement.text));
         for row in &judged.judgement.overview {
             ledger.record(&mut self.ids, row.clone());
         }
@@ -120,7 +120,7 @@ impl<'a> Ledgers<'a> {
         FileReview {
             path: path.to_owned(),
             verdict: Verdict::Pass,
-            ledger: check(Ledger::new(self.review_id, sha256(path))),
+            ledger: check(Ledger::new(self.review_id, sha256_of_lines(path))),
         }
     }
 }

@@ -1,49 +1,59 @@
-//! Stage five: edits that make the same change while the application goes on. One is offered only after it has been
-//! rehearsed on a sandbox of its own, has left the same schema and the same values, and has drawn no new blocking finding.
+//! Stage five: files that make the same change while the application goes on.
+//!
+//! The author's transaction stays whole, and keeps its text. Only the long work on indexes and constraints moves out of it,
+//! to before it or to after it. The result is offered once it has been rehearsed on a sandbox of its own, has left the
+//! same schema, and has drawn no new blocking finding.
+//!
+//! In this folder an `Error::Input` is the reason why a migration gets no fix. It completes "because".
 
-mod backfill;
-mod batches;
-mod comments;
-mod phases;
+mod builds;
+mod order;
 mod propose;
-mod retype;
-mod rewrite;
+mod section;
 mod steps;
+mod subject;
 mod trial;
+mod work;
 
 use super::Reviewed;
 use super::baseline::Baseline;
-use super::observe::{Observed, ObservedStatement, Rehearsal};
+use super::observe::{Observed, Rehearsal};
 use super::plan::{DatabasePlan, NewMigration, Novelty, Pending};
-use crate::error::Result;
-use crate::ledger::{Finding, Severity, Snippet, code};
-use crate::project::files::{Files, InMemory, Merged};
-use crate::project::tools::NewFile;
-use crate::rules::{BLOCKS_WRITES, UNBOUNDED_WRITE};
+use crate::error::{Error, Result, require};
+use crate::ledger::{Severity, Snippet, code};
+use crate::observation::Observation;
+use crate::project::files::{Files, InMemory, Merged, decode};
+use crate::project::save::Edit;
+use crate::project::tools::Tool;
+use crate::rules::BLOCKS_WRITES;
 use crate::sql::script::Purpose;
-use propose::{Proposal, propose};
-use trial::{Snapshots, Trial};
+use crate::sql::{Statement, lines};
 
 pub struct Fix {
     /// The path of the migration that it replaces.
     pub replaces: String,
-    pub lines_replaced: usize,
     /// Whole files. The first has that path.
-    pub edits: Vec<NewFile>,
-    /// Sentences for whoever runs it, such as where a deploy must come between two steps.
+    pub edits: Vec<Edit>,
+    /// Sentences for whoever runs it.
     pub cautions: Vec<String>,
-    has_compared_values: bool,
+    /// The versions that its tool will record.
+    versions: Vec<String>,
+    tool: &'static Tool,
+    directory: String,
+}
+
+/// A migration that makes the application wait, and gets no fix.
+pub struct Unfixed {
+    pub path: String,
+    /// It completes "because".
+    pub reason: String,
 }
 
 /// A statement as its author wrote it, with what was made of that.
 struct Original<'a> {
-    observed: &'a ObservedStatement,
+    statement: &'a Statement,
+    observation: &'a Observation,
     reviewed: &'a Reviewed,
-}
-
-fn needs_snapshots(originals: &[Original]) -> bool {
-    let mut mended = originals.iter().filter(|original| original.reviewed.makes_others_wait);
-    mended.any(|original| rewrite::needs_snapshots(&original.observed.statement, &original.observed.observation))
 }
 
 /// `reviewed` has one item for each statement of `observed`.
@@ -52,73 +62,46 @@ pub fn find(
     baseline: &mut Baseline,
     observed: &Observed,
     reviewed: &[Reviewed],
-) -> Result<Vec<Fix>> {
-    let originals = |migration: &NewMigration| -> Vec<Original> {
-        let all = observed.statements.iter().zip(reviewed).map(|(observed, reviewed)| Original { observed, reviewed });
-        all.filter(|original| original.reviewed.path == migration.file.path).collect()
-    };
-    let mut candidates = Vec::new();
+) -> Result<(Vec<Fix>, Vec<Unfixed>)> {
+    let mut replay = Replay::default();
+    let (mut fixes, mut unfixed) = (Vec::new(), Vec::new());
     for (position, pending) in plan.pending.iter().enumerate() {
-        if let Pending::New(migration) = pending
-            && migration.novelty == Novelty::Whole
-        {
-            let originals = originals(migration);
-            if originals.iter().any(|original| original.reviewed.makes_others_wait) {
-                candidates.push((position, migration, originals));
-            }
+        let Pending::New(migration) = pending else { continue };
+        let all = observed.statements.iter().zip(reviewed);
+        let originals: Vec<Original> = all
+            .filter(|(_, reviewed)| reviewed.path == migration.file.path)
+            .map(|(one, reviewed)| Original { statement: &one.statement, observation: &one.observation, reviewed })
+            .collect();
+        if !originals.iter().any(|original| original.reviewed.makes_others_wait) {
+            continue;
         }
-    }
-
-    let (mut as_written, mut as_fixed) = (Replay::default(), Replay::default());
-    let mut fixes = Vec::new();
-    for (position, migration, originals) in candidates {
-        (baseline.machine.progress)(&format!("Rehearsing a fix for {}", migration.file.path));
-        let mut snapshots = None;
-        if needs_snapshots(&originals) {
-            // A sandbox costs an engine, so none is started for a tool or a file that can have no fix.
-            if propose(plan, migration, &originals, None)?.is_none() && !is_about_partitions(&originals) {
-                continue;
+        match replay.try_fix(plan, baseline, observed, (position, migration), &originals) {
+            Ok(fix) if fixes.iter().any(|earlier| fix.shares_a_file_with(earlier)) => {
+                let reason = "its fix changes a file that an earlier fix does; run `fix` again".into();
+                unfixed.push(Unfixed { path: migration.file.path.clone(), reason });
             }
-            snapshots = run_with_snapshots(migration, as_written.up_to(position, plan, baseline)?)?;
-            if snapshots.is_none() {
-                continue;
+            Ok(fix) => fixes.push(fix),
+            Err(Error::Input(reason)) => unfixed.push(Unfixed { path: migration.file.path.clone(), reason }),
+            // A fault of ours costs the fix, and not the review.
+            Err(fault @ Error::Internal(_)) => {
+                unfixed.push(Unfixed { path: migration.file.path.clone(), reason: fault.to_string() });
             }
-        }
-        let after = snapshots.as_ref().map(|snapshots| &snapshots.after);
-        let Some(proposal) = propose(plan, migration, &originals, after)? else { continue };
-        let rehearsal = as_fixed.up_to(position, plan, baseline)?;
-        match trial::run(&proposal, &originals, snapshots.as_ref(), (plan, observed), rehearsal)? {
-            Trial::Proven => fixes.push(Fix::new(migration, proposal, snapshots.is_some())),
-            Trial::DrawsFindings => {}
-            // The next fix must not be tried on what this one has left.
-            Trial::HasAnotherResult => as_fixed = Replay::default(),
+            Err(trouble @ Error::Machine(_)) => return Err(trouble),
         }
     }
     seal(plan, &mut fixes)?;
-    Ok(fixes)
+    Ok((fixes, unfixed))
 }
 
 /// The last fix also brings the tool's file of checksums, as it must be once all are applied.
 fn seal(plan: &DatabasePlan, fixes: &mut [Fix]) -> Result<()> {
-    let edits: InMemory =
-        fixes.iter().flat_map(|fix| &fix.edits).map(|edit| (edit.path.clone(), edit.text.clone())).collect();
-    let database = &plan.schema.database;
-    if let Some((last, directory)) = fixes.last_mut().zip(database.config.migrations.as_ref()) {
-        let seal = (database.tool.seal)(&Merged::new(plan.head, &edits, edits.paths()), directory)?;
-        last.edits.extend(seal.filter(|seal| plan.head.has(&seal.path)));
+    let edits = Fix::as_files(fixes);
+    let Some(last) = fixes.last_mut() else { return Ok(()) };
+    let seal = (last.tool.seal)(&Merged::new(plan.head, &edits, edits.paths()), &last.directory)?;
+    if let Some(seal) = seal.filter(|seal| plan.head.has(&seal.path)) {
+        last.edits.push(Edit { old: Some(plan.head.bytes(&seal.path)?), path: seal.path, new: seal.text.into() });
     }
     Ok(())
-}
-
-fn is_about_partitions(originals: &[Original]) -> bool {
-    originals.iter().any(|original| original.observed.statement.contains("partition"))
-}
-
-fn run_with_snapshots(migration: &NewMigration, rehearsal: &mut Rehearsal) -> Result<Option<Snapshots>> {
-    rehearsal.invent_rows(migration.up.script.statements())?;
-    let before = rehearsal.snapshot()?;
-    rehearsal.run(&migration.up.script, Purpose::Migration)?;
-    Ok(before.zip(rehearsal.snapshot()?).map(|(before, after)| Snapshots { before, after }))
 }
 
 /// A rehearsal that starts when it is first needed, and goes through the pending migrations.
@@ -129,15 +112,27 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    /// Runs those before this position. The caller runs the one at it.
-    fn up_to(
+    fn try_fix(
         &mut self,
-        position: usize,
         plan: &DatabasePlan,
         baseline: &mut Baseline<'a>,
-    ) -> Result<&mut Rehearsal<'a>> {
-        let started = self.rehearsal.take().map_or_else(|| Rehearsal::on(baseline), Ok)?;
-        let rehearsal = self.rehearsal.insert(started);
+        observed: &Observed,
+        (position, migration): (usize, &NewMigration),
+        originals: &[Original],
+    ) -> Result<Fix> {
+        require!(migration.novelty == Novelty::Whole, "it is on the base branch, and may have been applied");
+        let proposal = propose::propose(plan, position, migration, originals)?;
+        (baseline.machine.progress)(&format!("Rehearsing a fix for {}", migration.file.path));
+        // It is kept only if the fix passes, so that the next one is not tried on what a failed one has left.
+        let mut rehearsal = std::mem::take(self).up_to(position, plan, baseline)?;
+        trial::run(&proposal, originals, (plan, observed), &mut rehearsal)?;
+        *self = Self { rehearsal: Some(rehearsal), done: position + 1 };
+        Ok(proposal.fix)
+    }
+
+    /// Runs the migrations before this position.
+    fn up_to(self, position: usize, plan: &DatabasePlan, baseline: &mut Baseline<'a>) -> Result<Rehearsal<'a>> {
+        let mut rehearsal = self.rehearsal.map_or_else(|| Rehearsal::on(baseline), Ok)?;
         for pending in &plan.pending[self.done..position] {
             match pending {
                 Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
@@ -146,54 +141,59 @@ impl<'a> Replay<'a> {
                 Pending::New(migration) => drop(rehearsal.run(&migration.up.script, Purpose::Migration)?),
             }
         }
-        self.done = position + 1;
         Ok(rehearsal)
     }
 }
 
 impl Fix {
-    fn new(migration: &NewMigration, proposal: Proposal, has_compared_values: bool) -> Self {
-        let Proposal { files, cautions, lines_replaced, .. } = proposal;
-        Self { replaces: migration.file.path.clone(), lines_replaced, edits: files, cautions, has_compared_values }
+    pub const WHAT_WAS_PROVEN: &str =
+        "In rehearsal that reaches the same schema, and blocks no writes during the long work.";
+
+    pub fn as_files(fixes: &[Self]) -> InMemory {
+        fixes.iter().flat_map(|fix| &fix.edits).map(|edit| (edit.path.clone(), edit.new.clone())).collect()
     }
 
-    /// The first finding that it mends gets the files, and the others point there. Where there are only questions, it
-    /// returns a note.
-    pub fn attach_to(&self, statements: &mut [Reviewed]) -> Option<String> {
-        let is_mended = |finding: &&Finding| {
-            [BLOCKS_WRITES, UNBOUNDED_WRITE].contains(&finding.claim) && finding.severity != Severity::Note
-        };
+    fn shares_a_file_with(&self, other: &Self) -> bool {
+        self.edits.iter().any(|own| other.edits.iter().any(|edit| edit.path == own.path))
+    }
+
+    /// Whether its tool keeps checksums of a whole directory, so that the fixes there are right only together.
+    pub fn needs_the_others(&self) -> bool {
+        (self.tool.seal)(&InMemory::default(), &self.directory).is_ok_and(|seal| seal.is_some())
+    }
+
+    /// Whether these files hold its migration, also under another name, or one with a version that it would take.
+    pub fn clashes_with(&self, files: &dyn Files) -> Result<bool> {
+        let migrations = (self.tool.list)(files, &self.directory)?;
+        Ok(files.has(&self.replaces) || migrations.iter().any(|migration| self.versions.contains(&migration.version)))
+    }
+
+    /// The first finding that it mends gets the files, and the others point there.
+    pub fn attach_to(&self, statements: &mut [Reviewed]) {
         let mut first_place = None;
-        for reviewed in
-            statements.iter_mut().filter(|reviewed| reviewed.path == self.replaces && reviewed.makes_others_wait)
-        {
-            let mended = reviewed.ledger.findings.iter().filter(is_mended);
+        for reviewed in statements.iter_mut().filter(|reviewed| reviewed.path == self.replaces) {
+            let findings = reviewed.ledger.findings.iter();
+            let mended =
+                findings.filter(|finding| finding.claim == BLOCKS_WRITES && finding.severity != Severity::Note);
             for id in mended.map(|finding| finding.id.clone()).collect::<Vec<_>>() {
                 if let Some(place) = &first_place {
                     reviewed.ledger.set_fix(&id, format!("The fix at {} covers this too.", code(place)), Vec::new());
                 } else {
-                    let snippet = |edit: &NewFile| Snippet { path: Some(edit.path.clone()), text: edit.text.clone() };
                     reviewed.ledger.set_fix(&id, self.advice(), self.edits.iter().map(snippet).collect());
                     first_place = Some(reviewed.statement.place());
                 }
             }
         }
-        let path = code(&self.replaces);
-        first_place
-            .is_none()
-            .then(|| format!("`sqlvouch fix` makes {path} write in batches, and then no count of its rows is needed."))
-    }
-
-    pub fn what_was_proven(&self) -> String {
-        let values = if self.has_compared_values { " and the same values" } else { "" };
-        let cautions: String = self.cautions.iter().map(|caution| format!(" {caution}")).collect();
-        format!(
-            "In rehearsal that reaches the same schema{values}, and blocks no writes during the long work.{cautions}"
-        )
     }
 
     fn advice(&self) -> String {
         let these = if self.edits.len() > 1 { format!("these {} files", self.edits.len()) } else { "this".into() };
-        format!("Replace the migration with {these}, which `sqlvouch fix` does for you. {}", self.what_was_proven())
+        let instruction = format!("Replace the migration with {these}, which `sqlvouch fix` does for you.");
+        [instruction, Self::WHAT_WAS_PROVEN.into()].iter().chain(&self.cautions).cloned().collect::<Vec<_>>().join(" ")
     }
+}
+
+fn snippet(edit: &Edit) -> Snippet {
+    let text = decode(&edit.new).unwrap_or_default();
+    Snippet { path: Some(edit.path.clone()), text: lines::with_line_feeds(&text).into_owned() }
 }

@@ -1,176 +1,150 @@
-//! Divides a migration into transactions that hold no strong lock during long work.
+//! Writes the work that was moved out of a transaction as migrations. Each is one transaction, which its tool records when
+//! it commits, or else holds only concurrent builds and what lets them run again.
 
-use super::Original;
-use super::comments::Comments;
-use super::rewrite::{self, Rewrite, Surroundings};
-use crate::card::Card;
-use crate::project::tools::Step;
-use crate::sql::script::Script;
-use crate::sql::split::split;
-use crate::sql::{Statement, StatementKind};
+use super::builds::{Build, LOCK_TIMEOUT};
+use super::work::Moved;
+use crate::project::tools::{Part, Resumption, Writer};
+use crate::sql::quote_literal;
+use crate::sql::shape::Setting;
 
-const LOCK_TIMEOUT: &str = "SET lock_timeout = '5s'";
-
-#[derive(Default)]
-pub struct Steps {
-    pub all: Vec<Step>,
-    pub cautions: Vec<String>,
+/// What the steps must know of the tool, and of the session that the author's statements ran in.
+pub struct Spelling<'a> {
+    pub writer: &'a Writer,
+    pub line_end: &'a str,
+    /// The author's, as they were at the long work.
+    pub settings: Vec<Setting>,
+    /// Whether the author's own `SET` statements stand above the builds, in their file.
+    pub has_settings_in_place: bool,
+    /// Whether the author or the runner bounds the wait for a lock.
+    pub has_lock_timeout: bool,
+    /// Whether the session may have a setting that a concurrent build must not meet, or lack one that it needs.
+    pub builds_need_settings: bool,
+    /// Whether a transaction needs `BEGIN` and `COMMIT`, because the tool may not open one.
+    pub opens_transactions: bool,
 }
 
-/// A statement of the transaction that is being put together.
-struct Pending<'a> {
-    sql: String,
-    /// The schema that it leaves, near enough.
-    leaves: &'a Card,
-    /// Whether a later statement's preparation may run before it.
-    can_be_overtaken: bool,
-}
-
-/// `None` if a statement that makes others wait has no plan. `up` is the text that the script was read from.
-pub fn divide(script: &Script, up: &str, originals: &[Original], around: &Surroundings) -> Option<Steps> {
-    if originals.iter().any(is_put_in_batches) && script.statements().any(changes_what_statements_mean) {
-        return None;
-    }
-    let mut steps = Steps::default();
-    let mut comments = Comments::of(up);
-    let mut closing = Vec::new();
-    let mut rest = originals;
-    for transaction in &script.transactions {
-        let own = rest.split_off(..transaction.statements.len())?;
-        let start = &own.first()?.observed.observation.before;
-        if own.iter().any(is_put_in_batches) && (own.iter().any(relies_on_its_transaction) || moves_rows(own)) {
-            return None;
+impl Spelling<'_> {
+    pub fn parts(&self, moved: &Moved) -> Vec<Part> {
+        let mut parts = self.builds(moved);
+        if !moved.additions.is_empty() {
+            parts.push(self.locking(&moved.additions));
         }
-        let (mut open, mut afterwards) = (Vec::new(), Vec::<String>::new());
-        for original in own {
-            let (statement, observation) = (&original.observed.statement, &original.observed.observation);
-            if original.reviewed.makes_others_wait {
-                let mut rewrite = rewrite::rewrite(statement, observation, around)?;
-                steps.put_comments_on(&mut rewrite, comments.in_place_of(statement))?;
-                if !rewrite.ahead.is_empty() {
-                    let needed =
-                        open.iter().rposition(|one: &Pending| !one.can_be_overtaken).map_or(0, |last| last + 1);
-                    steps.commit(open.drain(..needed).collect(), start)?;
-                    steps.all.append(&mut rewrite.ahead);
-                }
-                open.extend(rewrite.first.into_iter().map(|sql| Pending {
-                    sql,
-                    leaves: &observation.before,
-                    can_be_overtaken: false,
-                }));
-                let is_a_swap = rewrite.long_work.is_empty();
-                if !is_a_swap {
-                    steps.commit(std::mem::take(&mut open), start)?;
-                    steps.all.append(&mut rewrite.long_work);
-                }
-                open.extend(rewrite.last.into_iter().map(|sql| Pending {
-                    sql,
-                    leaves: &observation.after,
-                    can_be_overtaken: is_a_swap,
-                }));
-                afterwards.retain(|sql| !rewrite.afterwards.contains(sql));
-                afterwards.extend(rewrite.afterwards);
-                closing.extend(rewrite.closing);
-            } else if statement.kind != StatementKind::Setting {
-                let sql = comments.above(statement) + &statement.text;
-                if needs_no_transaction(statement) && !transaction.wrapped {
-                    steps.all.push(Step::alone(sql));
-                } else {
-                    open.push(Pending {
-                        sql,
-                        leaves: &observation.after,
-                        can_be_overtaken: only_takes_away(statement),
-                    });
-                }
-            }
+        if !moved.validations.is_empty() {
+            let advice = [
+                "This reads the rows while writes go on. If a row fails it, correct that row and run this again.",
+                "Until then the constraint refuses each update of that row which does not correct it.",
+            ];
+            let comment = self.comment(advice.into_iter().chain(self.writer.after_a_failure));
+            parts.push(self.transaction(comment + &self.local_settings() + &self.statements(&moved.validations)));
         }
-        steps.all.push(Step::wrapped(open.into_iter().map(|one| one.sql).collect()));
-        steps.all.extend(afterwards.into_iter().map(|sql| Step::wrapped(vec![sql])));
+        if !moved.finish.is_empty() {
+            parts.push(self.locking(&moved.finish));
+        }
+        parts
     }
-    steps.all.push(Step::wrapped(closing));
-    steps.all.retain(|step| !step.statements.is_empty());
-    steps.all.last_mut()?.closing_comments = comments.rest();
-    add_settings(&mut steps.all, script);
-    Some(steps)
-}
 
-fn is_put_in_batches(original: &Original) -> bool {
-    let (statement, observation) = (&original.observed.statement, &original.observed.observation);
-    let writes_rows = statement.kind.is_plain_write() || observation.uses.iter().any(|usage| usage.rewritten);
-    original.reviewed.makes_others_wait && writes_rows
-}
+    fn builds(&self, moved: &Moved) -> Vec<Part> {
+        if moved.builds.is_empty() {
+            return Vec::new();
+        }
+        let (prologue, mut epilogue) = self.settings_for_builds();
+        let restarts = self.writer.resumption == Resumption::FromTheTop;
+        // Where nothing cleans up before a second try, `IF NOT EXISTS` passes over what the first has left.
+        let unsure = moved.builds.iter().filter(|build| build.accepts_any_index && !restarts);
+        let checks = unsure.map(Build::check_validity).chain(moved.checks.iter().cloned());
+        let checks: String = checks.map(|lines| self.block(&lines)).collect();
+        if self.writer.resumption != Resumption::OneStatementOnly {
+            let builds: String = moved.builds.iter().map(|build| self.build(build) + self.line_end).collect();
+            let sql = prologue + self.line_end + &builds + &checks + &epilogue;
+            return vec![Part { sql, is_outside_a_transaction: true }];
+        }
 
-/// A time zone, a role or a search path would not reach the batches, nor the triggers that the application fires.
-fn changes_what_statements_mean(statement: &Statement) -> bool {
-    let only_limits =
-        statement.tokens.iter().any(|token| token.value.ends_with("_timeout") || token.value.ends_with("work_mem"));
-    statement.kind == StatementKind::Setting && !only_limits || statement.executes("set_config")
-}
+        let mut parts = Vec::new();
+        if self.builds_need_settings {
+            parts.push(self.transaction(prologue));
+        } else {
+            epilogue.clear();
+        }
+        parts.extend(moved.builds.iter().map(|build| Part { sql: self.build(build), is_outside_a_transaction: true }));
+        if !checks.is_empty() || !epilogue.is_empty() {
+            parts.push(self.transaction(checks + &epilogue));
+        }
+        parts
+    }
 
-/// It locks the application out, turns something off for a moment, or reads rows that must not change meanwhile.
-fn relies_on_its_transaction(original: &Original) -> bool {
-    let statement = &original.observed.statement;
-    let reads_rows = statement.kind.runs_code() || statement.contains("select") && !statement.contains("view");
-    statement.starts_with("lock") || statement.contains("disable") || reads_rows && !original.reviewed.makes_others_wait
-}
-
-/// A delete after another write removes what that has copied or repointed, and would also meet the rows that came since.
-fn moves_rows(transaction: &[Original]) -> bool {
-    let kinds = transaction.iter().map(|original| original.observed.statement.kind);
-    kinds.skip_while(|kind| *kind != StatementKind::Update).any(|kind| kind == StatementKind::Delete)
-}
-
-fn needs_no_transaction(statement: &Statement) -> bool {
-    statement.is_maintenance() || statement.kind.runs_code()
-}
-
-/// As a migration does before a change of type: it drops the views, keys and defaults that are in the way.
-fn only_takes_away(statement: &Statement) -> bool {
-    let drops_a_part = statement.contains("drop constraint") || statement.contains("drop default");
-    statement.kind == StatementKind::Drop || drops_a_part && !statement.contains("add")
-}
-
-impl Steps {
-    /// Ends a transaction early. `None` if the application would then lack a key or a view until a later one.
-    fn commit(&mut self, statements: Vec<Pending>, start: &Card) -> Option<()> {
-        let Some(last) = statements.last() else { return Some(()) };
-        let keys = |card: &Card| {
-            card.tables.values().flat_map(|table| table.all_indexes()).filter(|index| index.unique).count()
+    fn build(&self, build: &Build) -> String {
+        let restarts = self.writer.resumption == Resumption::FromTheTop;
+        let advice = if restarts {
+            "A build that fails leaves an invalid index. This block drops it, so the file can be run again.".to_owned()
+        } else {
+            format!(
+                "A build that fails leaves an invalid index. Run `DROP INDEX CONCURRENTLY {}`, and then this again.",
+                build.index
+            )
         };
-        if keys(last.leaves) < keys(start) || last.leaves.views.len() < start.views.len() {
-            return None;
+        let mut sql = self.comment([advice.as_str()].into_iter().chain(self.writer.after_a_failure));
+        if restarts {
+            sql += &self.block(&build.clean_up());
         }
-        self.all.push(Step::wrapped(statements.into_iter().map(|one| one.sql).collect()));
-        Some(())
+        let (above, beside) = &build.comments;
+        sql + above + &self.kept_whole(&build.statement(restarts || build.accepts_any_index), beside)
     }
 
-    /// The author's comments and our cautions go above the plan's first statement.
-    fn put_comments_on(&mut self, rewrite: &mut Rewrite, mut lines: String) -> Option<()> {
-        let as_comment = |sentence: &str| format!("-- {}\n", sentence.replace(['\n', '\r'], " "));
-        lines.extend(rewrite.cautions.iter().map(|caution| as_comment(caution)));
-        self.cautions.append(&mut rewrite.cautions);
-        if let Some(deploy) = rewrite.deploy_before_closing.take() {
-            rewrite.closing.first_mut()?.insert_str(0, &as_comment(&deploy));
-            self.cautions.push(deploy);
+    /// Outside a transaction a setting lasts, so the session's own values are put back afterwards.
+    fn settings_for_builds(&self) -> (String, String) {
+        let needed = self.settings.iter().filter(|setting| setting.is_local || !self.has_settings_in_place);
+        let mut assignments: Vec<(&str, &str)> = needed.map(|setting| (&*setting.name, &*setting.assignment)).collect();
+        assignments.retain(|(name, _)| *name != "lock_timeout");
+        assignments.push(("lock_timeout", "lock_timeout = 0"));
+        let (mut prologue, mut epilogue) = (Vec::new(), Vec::new());
+        for (name, assignment) in assignments {
+            let (own, saved) = (quote_literal(name), quote_literal(&format!("sqlvouch.{name}")));
+            prologue.push(format!("SELECT set_config({saved}, current_setting({own}, true), false)"));
+            prologue.push(format!("SET {assignment}"));
+            // A run that resumes in another session has nothing saved, and null gives the default.
+            epilogue.push(format!("SELECT set_config({own}, nullif(current_setting({saved}, true), ''), false)"));
         }
-        let of_steps = |steps| -> Option<&mut String> { <[Step]>::first_mut(steps)?.statements.first_mut() };
-        let first = of_steps(&mut rewrite.ahead).or(rewrite.first.first_mut()).or(of_steps(&mut rewrite.long_work))?;
-        first.insert_str(0, &lines);
-        Some(())
+        let reason =
+            "A concurrent build waits for older transactions and blocks nobody, so `lock_timeout` must not end it.";
+        (self.comment([reason].into_iter()) + &self.statements(&prologue), self.statements(&epilogue))
     }
-}
 
-/// A setting lasts for one file, so each step repeats them all. One that takes a strong lock gets a timeout.
-fn add_settings(steps: &mut [Step], script: &Script) {
-    let own_settings = || script.statements().filter(|statement| statement.kind == StatementKind::Setting);
-    let has_timeout = own_settings().any(|statement| statement.sets("lock_timeout"));
-    let only_validates =
-        |sql: &String| split(sql).is_ok_and(|all| all.iter().all(|one| one.contains("validate constraint")));
-    for step in steps.iter_mut().filter(|step| !step.is_unwrapped) {
-        let mut settings: Vec<String> = own_settings().map(|statement| statement.text.clone()).collect();
-        if !has_timeout && !step.statements.iter().all(only_validates) {
-            settings.push(LOCK_TIMEOUT.to_owned());
+    fn local_settings(&self) -> String {
+        self.settings.iter().map(|setting| self.kept_whole(&format!("SET LOCAL {}", setting.assignment), "")).collect()
+    }
+
+    /// Quick statements that take a strong lock.
+    fn locking(&self, statements: &[String]) -> Part {
+        let timeout = if self.has_lock_timeout { String::new() } else { self.kept_whole(LOCK_TIMEOUT, "") };
+        self.transaction(self.local_settings() + &timeout + &self.statements(statements))
+    }
+
+    fn transaction(&self, sql: String) -> Part {
+        let end = self.line_end;
+        let sql = if self.opens_transactions { format!("BEGIN;{end}{sql}COMMIT;{end}") } else { sql };
+        Part { sql, is_outside_a_transaction: false }
+    }
+
+    fn statements(&self, statements: &[String]) -> String {
+        statements.iter().map(|statement| self.kept_whole(statement, "")).collect()
+    }
+
+    fn block(&self, lines: &[String]) -> String {
+        let (body, end) = (lines.join(self.line_end), self.line_end);
+        let quote = if body.contains("$$") { "$sqlvouch$" } else { "$$" };
+        self.kept_whole(&format!("DO {quote}{end}{body} {quote}"), "")
+    }
+
+    /// One statement and the comments beside it, so that a tool which cuts at semicolons does not cut it apart.
+    fn kept_whole(&self, statement: &str, beside: &str) -> String {
+        let end = self.line_end;
+        match self.writer.block.filter(|_| statement.contains(';')) {
+            Some((begin, finish)) => format!("{begin}{end}{statement};{beside}{end}{finish}{end}"),
+            None => format!("{statement};{beside}{end}"),
         }
-        step.statements.splice(..0, settings);
+    }
+
+    fn comment<'s>(&self, sentences: impl Iterator<Item = &'s str>) -> String {
+        sentences.map(|sentence| format!("-- {}{}", sentence.replace(['\n', '\r'], " "), self.line_end)).collect()
     }
 }

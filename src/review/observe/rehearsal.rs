@@ -10,7 +10,6 @@ use crate::error::{Error, Result};
 use crate::observation::{Observation, Outcome, RowTrials, Stop};
 use crate::rehearsal::probe::Survey;
 use crate::rehearsal::probe::touched::{Subjects, Touched};
-use crate::rehearsal::snapshot::Snapshot;
 use crate::rehearsal::{Renew, Sandbox};
 use crate::review::Route;
 use crate::review::baseline::{Baseline, KnownSchema};
@@ -140,10 +139,6 @@ impl<'a> Rehearsal<'a> {
         (self.progress)("Probing what the change touches");
         let platform = self.schema.settings.platform;
         self.experiment(baseline, |sandbox, renew| sandbox.survey(subjects, touched, platform, renew))
-    }
-
-    pub fn snapshot(&mut self) -> Result<Option<Snapshot>> {
-        self.sandbox.as_mut().map_or(Ok(None), Sandbox::snapshot)
     }
 
     pub(super) fn is_whole(&self) -> bool {

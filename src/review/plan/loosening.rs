@@ -12,6 +12,7 @@ use crate::project::files::Files;
 use crate::project::path::normalise;
 use crate::review::remarks::Remarks;
 use crate::review::{Effect, Request, Scope};
+use crate::sql::lines;
 use crate::sql::split::split;
 
 const LATER: &str = "It applies after the merge, not to this review.";
@@ -98,7 +99,8 @@ fn loosened_settings(request: &Request) -> Result<Vec<String>> {
 
 /// Every key, by its dotted path. A file that is missing or broken has none.
 fn settings(files: &dyn Files) -> Result<BTreeMap<String, String>> {
-    let table: toml::Table = files.text(config::FILE).readable()?.unwrap_or_default().parse().unwrap_or_default();
+    let text = files.text(config::FILE).readable()?.unwrap_or_default();
+    let table: toml::Table = lines::with_line_feeds(&text).parse().unwrap_or_default();
     let mut flat = BTreeMap::new();
     let mut pending = Vec::from_iter(table);
     while let Some((key, value)) = pending.pop() {

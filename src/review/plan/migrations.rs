@@ -14,6 +14,7 @@ use crate::project::tools::Checksum;
 use crate::review::remarks::Remarks;
 use crate::review::{Effect, Request, Scope};
 use crate::rules::FileEvent;
+use crate::sql::lines;
 use crate::sql::script::{Purpose, Script, Source, Submission};
 
 /// A migration that runs after the history.
@@ -359,7 +360,7 @@ fn text_differs(request: &Request, database: &Database, old: &MigrationFile, new
     let Ok(new) = database.text_of(request.head, new).readable()? else { return Ok(true) };
     Ok(match database.tool.checksum {
         Checksum::AnyWord => !old.split_whitespace().eq(new.split_whitespace()),
-        Checksum::AnyLine => !old.lines().eq(new.lines()),
-        _ => old.trim() != new.trim(),
+        Checksum::AnyLine => !lines::of(&old).eq(lines::of(&new)),
+        _ => !lines::of(old.trim()).eq(lines::of(new.trim())),
     })
 }

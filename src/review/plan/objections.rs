@@ -13,6 +13,7 @@ use crate::project::path::{file_name, parent};
 use crate::project::tools::is_numbered;
 use crate::review::{Request, Scope};
 use crate::rules::FileEvent;
+use crate::sql::lines;
 
 pub fn to_migration(
     request: &Request,
@@ -94,7 +95,11 @@ fn stale_seal(request: &Request, database: &Database) -> Result<Option<FileEvent
     let Some(directory) = &database.config.migrations else { return Ok(None) };
     let stale_in = |files: &dyn Files| -> Result<Option<String>> {
         let Ok(Some(seal)) = (database.tool.seal)(files, directory).readable()? else { return Ok(None) };
-        Ok(files.text(&seal.path).readable()?.is_ok_and(|text| text.trim() != seal.text.trim()).then_some(seal.path))
+        Ok(files
+            .text(&seal.path)
+            .readable()?
+            .is_ok_and(|text| !lines::of(text.trim()).eq(lines::of(seal.text.trim())))
+            .then_some(seal.path))
     };
     if request.scope == Scope::Backtest || request.scope == Scope::Branch && stale_in(request.base)?.is_some() {
         return Ok(None);

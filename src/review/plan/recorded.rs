@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{DatabasePlan, NewMigration, Novelty, Pending, Schema, model_use, queries};
 use crate::error::{Result, ResultExt, require};
-use crate::ledger::code;
+use crate::ledger::{code, code_list};
 use crate::project::migration::MigrationFile;
 use crate::project::path::{ancestors, is_under, parent};
 use crate::project::recording::{RecordedMigration, RecordedStatement, Recording};
@@ -12,9 +12,10 @@ use crate::project::{Project, code, frameworks};
 use crate::review::remarks::Remarks;
 use crate::review::{Effect, Request};
 use crate::settings::InCode;
+use crate::sql::lines;
 use crate::sql::script::{Purpose, Script, Source, Submission, Transaction};
 use crate::sql::split::split_file;
-use crate::sql::{Statement, StatementKind, directive, sha256};
+use crate::sql::{Statement, StatementKind, directive, sha256_of_lines};
 
 /// `path` is that of a new migration, which tells the database and the language.
 pub fn schema<'a>(
@@ -97,6 +98,9 @@ pub fn plan<'a>(
     if !recording.has_met_rows {
         remarks.note("The migrations' code failed on invented rows, so it was recorded on empty tables. What it sends for each row is not seen.");
     }
+    if !recording.masked.is_empty() {
+        remarks.note(format!("Values from the environment are masked: {}.", code_list(&recording.masked)));
+    }
     let schema = Schema { owns_its_facts: project.databases.is_empty(), ..schema(request, project, recording, path)? };
     Ok(Some(DatabasePlan {
         queries: queries::read(request, &schema.database, &[], true, remarks)?,
@@ -140,8 +144,8 @@ fn remark_on(migration: &RecordedMigration, script: &Script, remarks: &mut Remar
 fn read(request: &Request, migration: &RecordedMigration) -> Result<NewMigration> {
     let path = &migration.path;
     let text = request.head.text(path)?;
-    require!(sha256(&text) == migration.sha256, "it was made of another version of this file");
-    let lines: Vec<String> = text.lines().map(str::to_lowercase).collect();
+    require!(sha256_of_lines(&text) == migration.sha256, "it was made of another version of this file");
+    let lines: Vec<String> = lines::of(&text).map(str::to_lowercase).collect();
     let mut script = Script::default();
     for transaction in migration.transactions.iter().filter(|transaction| !transaction.statements.is_empty()) {
         let statements: Vec<Statement> =

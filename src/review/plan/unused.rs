@@ -5,11 +5,12 @@ use crate::ledger::code;
 use crate::project::{Project, config, matches_any};
 use crate::review::remarks::Remarks;
 use crate::review::{Effect, Request, Scope};
+use crate::sql::lines;
 
 pub fn report(request: &Request, project: &Project, remarks: &mut Remarks) -> Result<()> {
     let text = request.base.text(config::FILE).readable()?.unwrap_or_default();
     let place_of = |value: &str| {
-        let line = text.lines().position(|line| !line.trim_start().starts_with('#') && line.contains(value));
+        let line = lines::of(&text).position(|line| !line.trim_start().starts_with('#') && line.contains(value));
         code(format!("{}:{}", config::FILE, line.map_or(1, |index| index + 1)))
     };
     for database in &project.config.databases {

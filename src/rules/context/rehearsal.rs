@@ -5,7 +5,6 @@ use crate::card::keys::{ForeignKey, IndexShape};
 use crate::card::name;
 use crate::card::{Card, Column, Function, Id, Relation, Type};
 use crate::ledger::Kind;
-use crate::ledger::facts::{DATABASE, Value};
 use crate::observation::{BrokenQuery, Change, Lock, Outcome, ServerError, TableUse};
 use crate::rules::input::Completeness;
 
@@ -73,9 +72,7 @@ impl<'a> Context<'a> {
     /// Whether the session, or by a fact the migration runner, limits the wait for a lock.
     pub fn has_lock_timeout(&self) -> bool {
         self.note(rows::lock_timeout(self.input));
-        let of_runner = self.input.settings.fact(Kind::LockTimeout, DATABASE).map(|fact| &fact.value);
-        self.input.observation.lock_timeout > 0
-            || matches!(of_runner, Some(Value::Duration { milliseconds, .. }) if *milliseconds > 0.0)
+        self.input.observation.lock_timeout > 0 || self.input.settings.has_lock_timeout()
     }
 
     /// What the statement did to each existing table that it read or wrote.

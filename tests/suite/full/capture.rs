@@ -100,15 +100,100 @@ fn the_command_gets_our_database_and_no_other() {
     let migration = format!(
         r#"import os, socket
 print("service:", os.environ.get("PGSERVICE"), "other port:", socket.socket().connect_ex(("127.0.0.1", {port})))
+print("other host:", socket.socket().connect_ex(("127.0.0.2", int(os.environ["PGPORT"]))))
+print("other socket:", socket.socket(socket.AF_UNIX).connect_ex("server.socket"))
+with socket.socket(socket.AF_UNIX) as own:
+    own.bind(f"own{{os.getpid()}}.socket")
+    own.listen()
+    print("own socket:", socket.socket(socket.AF_UNIX).connect_ex(own.getsockname()))
 try: psycopg.connect(password="guess")
 except psycopg.OperationalError as error: print(error)
 "#
     );
     let repo = project(&migration).env("PGSERVICE", "production").env("PGPORT", port);
+    let _server = std::os::unix::net::UnixListener::bind(repo.path("server.socket")).unwrap();
     let output = repo.run(&["capture", "--", "sh", "-c", COMMAND]).err;
-    assert_has(&output, &["service: None", "password authentication failed"]);
-    let is_enforced = !output.contains("cannot keep the command from reaching another database");
-    assert_has(&output, &[if is_enforced { "other port: 13" } else { "other port: 0" }]);
+    assert_has(&output, &["service: None", "password authentication failed", "kept from connecting to"]);
+    assert_has(&output, &["other port: 13", "other host: 13", "other socket: 13", "own socket: 0"]);
+    let output = repo.run(&["capture", "--unconfined", "--", "sh", "-c", COMMAND]).err;
+    assert_has(&output, &["other port: 0", "other socket: 0"]);
+}
+
+#[test]
+fn a_sqlite_file_that_djangos_settings_name_keeps_every_byte_and_the_log_beside_it_is_written() {
+    let repo = DJANGO.project().env("PGDATABASE", "unused");
+    let settings = std::fs::read_to_string(repo.path("settings.py")).unwrap()
+        + r#"DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
+print("started", file=open("debug.log", "a+"))"#;
+    repo.write("settings.py", settings);
+    assert!(repo.shell(DJANGO.command).output().unwrap().status.success());
+    let before = std::fs::read(repo.path("db.sqlite3")).unwrap();
+    let drop = r#"migrations.RemoveField("order", "note")"#;
+    repo.write(
+        DJANGO.path,
+        DJANGO
+            .plain_index
+            .replace(r#"migrations.AddIndex("order", models.Index(fields=["note"], name="by_note"))"#, drop),
+    );
+    for first in [
+        "true",
+        "rm -f db.sqlite3",
+        "true >db.sqlite3",
+        "touch new; mv new db.sqlite3",
+        "ln -s db.sqlite3 link; truncate -s 0 link",
+    ] {
+        let error = repo.error(&["capture", "--", "sh", "-c", &format!("({first}); {}", DJANGO.command)]);
+        assert_has(&error, &["kept from changing the database", "db.sqlite3", "never connected"]);
+        assert!(std::fs::read(repo.path("db.sqlite3")).unwrap() == before, "{first}");
+    }
+    assert_eq!(std::fs::read_to_string(repo.path("debug.log")).unwrap().lines().count(), 6);
+}
+
+#[test]
+fn where_the_command_cannot_be_confined_it_runs_only_by_the_users_choice() {
+    // The kernel gives a process one listener, so a `capture` inside another meets a machine that cannot confine.
+    let repo = project(INDEX);
+    let inner = "sqlvouch capture -- touch ran; echo code $?";
+    let output = repo.error(&["capture", "--", "sh", "-c", inner]);
+    assert_has(&output, &["cannot keep the command from reaching another database", "--unconfined", "code 2"]);
+    assert!(!repo.path("ran").exists());
+}
+
+#[test]
+fn no_value_from_the_environment_is_printed_cached_or_recorded() {
+    let secrets = [
+        "sk_live_51HxQe",
+        "it's a s3cret",
+        "from-the-file",
+        "set-by-the-shell",
+        "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d",
+    ];
+    let old = r#"import os
+db.execute("CREATE TABLE orders (id serial PRIMARY KEY, note text); CREATE TABLE keys (value text, tenant uuid)")
+db.execute("INSERT INTO keys VALUES (%s)", [os.environ["OLD"]])"#;
+    let new = r#"import os
+print("using", os.environ["API_KEY"])
+assert db.execute("SELECT 1 FROM keys WHERE value = %s", [os.environ["OLD"]]).fetchall()
+db.execute("UPDATE orders SET note = %b", [os.environ["API_KEY"]])
+db.execute("INSERT INTO keys VALUES (%s, %s)", [open(".env").read().split("=")[1].strip(), os.environ["TENANT"]])
+with db.cursor().copy("COPY keys (value) FROM STDIN") as copy:
+    copy.write_row([os.environ["INLINE"]])"#;
+    let repo = Repo::empty().with("sqlvouch.toml", "bookkeeping_table = \"applied\"\n").with("migrate.py", MIGRATE);
+    let repo = with_tools(repo.with("migrations/0001_orders.py", old).with(".gitignore", ".env"), "python").branched();
+    let repo = repo.with(NEW, new).with(".env", format!("PARTNER={}\n", secrets[2])).env("SQLVOUCH_DATA_DIR", "stored");
+    let repo =
+        repo.env("API_KEY", secrets[0]).env("OLD", secrets[1]).env("TENANT", secrets[4]).env("APP", "bookkeeping");
+    let command = format!("INLINE={} {COMMAND}", secrets[3]);
+    for format in ["text", "json"] {
+        let run = repo.run(&["capture", "--format", format, "--record", "recording.json", "--", "sh", "-c", &command]);
+        assert_eq!(run.code, 1, "{}{}", run.out, run.err);
+        assert_has(&run.out, &["unbounded-write", "masked: `API_KEY`, `INLINE`, `OLD`, `PARTNER`, `TENANT`"]);
+        assert_has(&run.err, &["using $API_KEY"]);
+        assert_lacks(&(run.out + &run.err), &secrets);
+    }
+    let search =
+        repo.shell("grep -rlF -e sk_live -e s3cret -e from-the -e set-by -e 9b1deb4d stored recording.json").output();
+    assert_eq!(search.unwrap().status.code(), Some(1));
 }
 
 #[test]

@@ -15,15 +15,9 @@ CREATE TRIGGER touch BEFORE UPDATE ON accounts FOR EACH ROW EXECUTE FUNCTION tou
 ";
 
 pub const INDEX: &str = "CREATE INDEX accounts_by_name ON accounts (name);";
-pub const BACKFILL: &str = "UPDATE tags SET weight = length(tag);";
-pub const ADD_FILL_REQUIRE: &str = "ALTER TABLE accounts ADD COLUMN slug text;
-UPDATE accounts SET slug = lower(name);
-ALTER TABLE accounts ALTER slug SET NOT NULL, ALTER slug SET DEFAULT '';";
-pub const VOLATILE_DEFAULT: &str = "ALTER TABLE accounts ADD COLUMN token uuid NOT NULL DEFAULT gen_random_uuid();";
-pub const WIDER_KEYS: &str = "ALTER TABLE accounts ALTER id TYPE bigint;
-ALTER SEQUENCE accounts_id_seq AS bigint;
-ALTER TABLE entries ALTER id TYPE bigint, ALTER account_id TYPE bigint;";
-pub const ALL: [&str; 5] = [INDEX, BACKFILL, ADD_FILL_REQUIRE, VOLATILE_DEFAULT, WIDER_KEYS];
+const CHECK: &str = "ALTER TABLE tags ADD note text CHECK (note <> '');";
+const KEPT: [&str; 4] =
+    [INDEX, CHECK, "ALTER TABLE accounts ADD UNIQUE (name);", "ALTER TABLE tags ALTER weight SET NOT NULL;"];
 
 pub fn large(first_file: &str, text: &str) -> Repo {
     Repo::empty().with(first_file, text).with("sqlvouch.facts", "row_estimate *.* 50000000")
@@ -45,21 +39,47 @@ pub fn mend(repo: &Repo) -> String {
 
 #[test]
 fn each_kind_fails_is_fixed_and_then_passes() {
-    for sql in ALL {
+    for sql in KEPT {
         let repo = large("db/1_start.up.sql", HISTORY).branched().with("db/2_change.up.sql", sql);
         let said = mend(&repo);
         assert_has(&said, &["Wrote db/2_change.up.sql."]);
-        assert_lacks(&said, &["warning["]);
+        assert_lacks(&said, &["no-lock-timeout"]);
     }
 }
 
 #[test]
-fn a_step_that_needs_a_deploy_says_so_in_the_file_and_on_the_terminal() {
-    let sql = ADD_FILL_REQUIRE.replace(", ALTER slug SET DEFAULT ''", "");
-    let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", sql);
-    let sentence = "Deploy code that supplies `public.accounts.slug` before the last step";
-    assert_has(&mend(&repo), &[sentence]);
-    assert_has(&read(&repo, "db/2_change.sql"), &[sentence]);
+fn what_writes_or_rewrites_rows_gets_advice_and_the_reason_for_no_fix() {
+    for (sql, advice, reason) in [
+        ("UPDATE tags SET weight = weight * 100;", "in batches", "line 1 writes rows"),
+        ("DELETE FROM tags;", "in batches", "line 1 writes rows"),
+        ("ALTER TABLE tags ALTER weight TYPE bigint;", "Add a column of the new type", "line 1 rewrites a table"),
+        ("ALTER TABLE tags ADD token uuid DEFAULT gen_random_uuid();", "Add a plain column", "line 1 rewrites a table"),
+        ("REINDEX TABLE tags;", "REINDEX ... CONCURRENTLY", "line 1 is no `CREATE INDEX` or `ALTER TABLE`"),
+    ] {
+        let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", sql);
+        let run = repo.run(&["fix"]);
+        assert_eq!((run.code, &*read(&repo, "db/2_change.sql")), (1, sql));
+        assert_has(&run.err, &[&format!("db/2_change.sql gets no fix, because {reason}.")]);
+        assert_has(&run.out, &[advice]);
+    }
+}
+
+#[test]
+fn no_step_takes_the_version_of_a_later_migration() {
+    let repo =
+        large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", CHECK).with("db/3_next.sql", "SELECT;");
+    assert_has(&repo.run(&["fix"]).err, &["it needs 2 files, and the versions that follow its own are taken"]);
+    assert_eq!(read(&repo, "db/2_change.sql"), CHECK);
+}
+
+#[test]
+fn where_a_build_must_be_alone_in_its_file_a_second_try_fails_loudly_and_no_timeout_meets_it() {
+    let sql = "SET lock_timeout = '2s';\nCREATE INDEX IF NOT EXISTS i ON accounts (name);";
+    let repo = large("db/1_start.up.sql", HISTORY).branched().with("db/2_change.up.sql", sql);
+    mend(&repo);
+    assert!(read(&repo, "db/2_change.up.sql").ends_with("SET lock_timeout = 0;\n"));
+    assert_has(&read(&repo, "db/3_change_2.up.sql"), &["DROP INDEX CONCURRENTLY i", "migrate force"]);
+    assert_has(&read(&repo, "db/4_change_3.up.sql"), &["NOT indisvalid", "RAISE", "set_config('lock_timeout'"]);
 }
 
 #[test]
@@ -72,7 +92,8 @@ fn no_comment_is_lost_and_a_dry_run_prints_the_same_as_a_patch() {
     assert_eq!((dry.code, &*read(&repo, "db/2_change.sql")), (0, sql), "{}", dry.err);
 
     mend(&repo);
-    let fixed = read(&repo, "db/2_change.sql");
+    let both = || read(&repo, "db/2_change.sql") + &read(&repo, "db/3_change_2.sql");
+    let fixed = both();
     for comment in [
         "-- Header one.",
         "-- Beside a setting.",
@@ -86,9 +107,10 @@ fn no_comment_is_lost_and_a_dry_run_prints_the_same_as_a_patch() {
         assert_eq!(fixed.matches(comment).count(), 1, "{comment} in {fixed}");
     }
     repo.write("db/2_change.sql", sql);
+    repo.remove("db/3_change_2.sql");
     repo.write("fix.patch", dry.out);
     repo.git("apply fix.patch");
-    assert_eq!(read(&repo, "db/2_change.sql"), fixed);
+    assert_eq!(both(), fixed);
 }
 
 #[test]
@@ -105,57 +127,13 @@ fn a_file_that_is_on_the_base_branch_is_left_alone() {
 
 #[test]
 fn the_down_migration_stays_with_the_first_step_and_still_restores_the_schema() {
-    let repo = large("db/1_start/up.sql", HISTORY).branched().with("db/2_change/up.sql", VOLATILE_DEFAULT);
-    let repo = repo.with("db/2_change/down.sql", "ALTER TABLE accounts DROP token;");
+    let repo = large("db/1_start/up.sql", HISTORY)
+        .branched()
+        .with("db/2_change/up.sql", "ALTER TABLE tags ADD note text UNIQUE;");
+    let repo = repo.with("db/2_change/down.sql", "ALTER TABLE tags DROP note;");
     assert_lacks(&mend(&repo), &["down-does-not-restore"]);
     assert_has(&read(&repo, "db/3_change_2/metadata.toml"), &["run_in_transaction = false"]);
     assert_has(&read(&repo, "db/3_change_2/down.sql"), &["undoes this step too"]);
-}
-
-#[test]
-fn a_plan_that_would_leave_other_rows_is_not_offered() {
-    let audit = "CREATE TABLE audit (at integer);
-        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO audit VALUES (1); RETURN NULL; END $$;
-        CREATE TRIGGER note AFTER UPDATE ON accounts FOR EACH ROW EXECUTE FUNCTION note();";
-    let ranking = "UPDATE tags SET weight = (SELECT max(weight) + 1 FROM tags);";
-    for sql in [VOLATILE_DEFAULT, ranking] {
-        let repo = large("db/1_start.sql", &format!("{HISTORY}{audit}")).branched().with("db/2_change.sql", sql);
-        assert_eq!((repo.run(&["fix"]).code, &*read(&repo, "db/2_change.sql")), (1, sql));
-    }
-}
-
-#[test]
-fn a_write_that_is_held_for_its_count_is_put_in_batches_too() {
-    let repo =
-        large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", "DELETE FROM tags t WHERE t.weight < 0;");
-    assert_has(&repo.review(&[]).is("held").notes(), &["`sqlvouch fix` makes `db/2_change.sql` write in batches"]);
-    assert_eq!(repo.run(&["fix"]).code, 0);
-    repo.review(&[]).is("pass");
-}
-
-#[test]
-fn what_a_change_of_type_first_drops_is_gone_only_during_the_swap() {
-    let view = "CREATE VIEW numbers AS SELECT id FROM entries;";
-    let sql = format!("DROP VIEW numbers;\nALTER TABLE entries ALTER id TYPE bigint;\n{view}");
-    let repo = large("db/1_start.sql", &format!("{HISTORY}{view}")).branched().with("db/2_change.sql", sql);
-    mend(&repo);
-    let fixed = read(&repo, "db/2_change.sql");
-    let swap = fixed.split("\nCOMMIT;").find(|step| step.contains("DROP VIEW")).unwrap();
-    assert_has(swap, &["DROP COLUMN id", "CREATE VIEW"]);
-}
-
-#[test]
-fn a_write_that_relies_on_its_transaction_is_not_put_in_batches() {
-    for sql in [
-        "ALTER TABLE tags ADD grams bigint; UPDATE tags SET grams = weight;\n-- sqlvouch: allow drops-data moved\nALTER TABLE tags DROP weight;",
-        "SET LOCAL TIME ZONE 'Asia/Tokyo'; UPDATE tags SET weight = extract(hour FROM to_timestamp(account_id));",
-        "ALTER TABLE tags ADD is_old boolean NOT NULL DEFAULT false; UPDATE tags SET is_old = true;",
-        "LOCK tags; UPDATE tags SET weight = weight / 100;",
-        "ALTER TABLE accounts DISABLE TRIGGER touch; UPDATE accounts SET kind = name; ALTER TABLE accounts ENABLE TRIGGER touch;",
-    ] {
-        let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", sql);
-        assert_eq!((repo.run(&["fix"]).code, &*read(&repo, "db/2_change.sql")), (1, sql));
-    }
 }
 
 #[test]
@@ -163,13 +141,17 @@ fn a_fix_is_written_as_goose_sql_migrate_flyway_and_atlas_take_it() {
     let start =
         |marker: &str| format!("-- {marker} Up\n-- {marker} StatementBegin\n{HISTORY}-- {marker} StatementEnd\n");
     for marker in ["+goose", "+migrate"] {
-        let change =
-            format!("-- {marker} Up\n{VOLATILE_DEFAULT}\n-- {marker} Down\nALTER TABLE accounts DROP token;\n");
+        let change = format!(
+            "-- {marker} Up\n-- {marker} StatementBegin\n{INDEX}\n-- {marker} StatementEnd\n-- {marker} Down\nDROP INDEX accounts_by_name;\n"
+        );
         let repo = large("db/1_start.sql", &start(marker).replace("$$ BEGIN", "$$\nBEGIN"))
             .branched()
             .with("db/2_change.sql", change);
         assert_lacks(&mend(&repo), &["warning["]);
-        assert_has(&read(&repo, "db/2_change.sql"), &[&format!("-- {marker} StatementBegin\nDO $$"), "DROP token"]);
+        assert_has(
+            &read(&repo, "db/2_change.sql"),
+            &[&format!("-- {marker} StatementBegin\nDO $$"), "Down\nDROP INDEX"],
+        );
     }
 
     let repo = large("db/V1__start.sql", HISTORY).branched().with("db/V2__change.sql", INDEX);

@@ -1,123 +1,64 @@
-//! What `sqlvouch fix` writes, run on a real server while a second connection writes.
+//! What `sqlvouch fix` writes, run on a real server. `tests/fixes/run.py` compares each fix with its original: alone, beside
+//! a writer, and after a cut in each step.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::process::{Command, Output};
 
-use tokio_postgres::NoTls;
-
-use super::fixes::{self, HISTORY};
+use super::fixes::{HISTORY, INDEX, large, mend};
 use super::postgres::{Postgres, rows};
-use crate::support::block_on;
+use super::tool;
+use crate::support::{BINARY, Repo, assert_has, wait_for};
 
-const ROWS: usize = 60_000;
-
-fn filling() -> String {
-    format!(
-        "INSERT INTO accounts (name) SELECT 'Name ' || n FROM generate_series(1, {ROWS}) n;
-         INSERT INTO entries (account_id) SELECT id FROM accounts ORDER BY id;
-         INSERT INTO tags SELECT id / 3, 'tag ' || id FROM accounts;"
-    )
+fn all_are_right(arguments: &str, summary: &str) {
+    let (python, bin, root) = (tool("python/bin/python"), tool("pg18/bin"), env!("CARGO_MANIFEST_DIR"));
+    let script = format!("{python} {root}/tests/fixes/run.py {} {bin} {root}/tests/fixes/{arguments}", *BINARY);
+    let output = Repo::empty().shell(&script).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), summary, "{output:?}");
 }
 
-/// What a client of the old schema sends in its turn. Each writes one row, since two writers of several can deadlock.
-fn writes(turn: usize) -> [String; 5] {
-    let old = 1 + turn * 7919 % ROWS;
-    [
-        format!("INSERT INTO accounts (name) VALUES ('New {turn}')"),
-        "INSERT INTO entries (account_id) VALUES (currval('accounts_id_seq'))".into(),
-        format!("UPDATE accounts SET kind = 'kind {turn}' WHERE id = {old}"),
-        format!("UPDATE entries SET account_id = {} WHERE id = {old}", 1 + turn % ROWS),
-        format!("DELETE FROM tags WHERE account_id = {old} AND tag = 'tag {}'", old * 3),
-    ]
+#[test]
+fn indexes_keys_checks_and_not_null_get_a_right_fix() {
+    all_are_right("kept.jsonl", "35/35 right, 32 of them with a fix");
 }
 
-/// Sends turns until `is_over` says so, and returns how many. Any error fails the test.
-fn write_until(url: &str, is_over: impl Fn(usize) -> bool) -> usize {
-    block_on(async {
-        let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
-        tokio::spawn(connection);
-        let mut turn = 0;
-        while !is_over(turn) {
-            for sql in writes(turn) {
-                client.batch_execute(&sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}"));
-            }
-            turn += 1;
-        }
-        turn
-    })
+#[test]
+fn no_case_of_any_kind_gets_a_wrong_fix() {
+    all_are_right("cases.jsonl --if-written", "46/46 right, 10 of them with a fix");
 }
 
-/// The twin gets the same writes and then the migration as its author wrote it. Both must give the same for `compared`.
-fn loses_no_write(sql: &str, compared: &str) {
-    let repo = fixes::large("db/1_start.up.sql", HISTORY).branched().with("db/2_change.up.sql", sql);
-    let said = fixes::mend(&repo);
-    let files = said.lines().filter_map(|line| line.strip_prefix("Wrote ")?.strip_suffix('.'));
+/// Sends the fix of `INDEX` through psql, after a statement that stands for the runner's settings.
+fn apply_index_fix(url: &str, session: &str) -> Output {
+    let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", INDEX);
+    mend(&repo);
+    let mut psql = Command::new(tool("pg18/bin/psql"));
+    psql.args([url, "-At", "-v", "ON_ERROR_STOP=1", "-c", session, "-f"]).arg(repo.path("db/2_change.sql"));
+    psql.args(["-c", "SHOW lock_timeout"]).output().unwrap()
+}
+
+#[test]
+fn the_runners_lock_timeout_does_not_end_a_build_and_is_on_again_afterwards() {
     let server = Postgres::start();
-    let [live, twin] = ["live", "twin"].map(|name| server.database(name));
-    for url in [&live, &twin] {
-        rows(url, &format!("{HISTORY}{}", filling()));
-    }
-
-    let is_done = AtomicBool::new(false);
-    let turns = std::thread::scope(|scope| {
-        let writer = scope.spawn(|| write_until(&live, |_| is_done.load(Ordering::Relaxed)));
-        let migrator = scope.spawn(|| {
-            for path in files {
-                rows(&live, &std::fs::read_to_string(repo.path(path)).unwrap());
-                // So that writes also fall between any two steps.
-                std::thread::sleep(std::time::Duration::from_millis(50));
-            }
-        });
-        let migrated = migrator.join();
-        is_done.store(true, Ordering::Relaxed);
-        migrated.unwrap();
-        writer.join().unwrap()
+    let url = server.database("shop");
+    rows(&url, HISTORY);
+    let outlasts_the_timeout = "DO $$ BEGIN
+        INSERT INTO accounts (name) VALUES ('a');
+        WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP;
+        PERFORM pg_sleep(0.5);
+    END $$";
+    let output = std::thread::scope(|scope| {
+        scope.spawn(|| rows(&url, outlasts_the_timeout));
+        wait_for("the writer", || rows(&url, "SELECT 1 FROM pg_locks WHERE relation = 'accounts'::regclass").pop());
+        apply_index_fix(&url, "SET lock_timeout = '50ms'")
     });
-    assert!(turns > 10, "{turns}");
-    write_until(&twin, |turn| turn == turns);
-    rows(&twin, sql);
-
-    let definitions = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public';
-        SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'public'::regnamespace;
-        SELECT table_name, column_name, data_type, is_nullable, column_default, identity_generation
-          FROM information_schema.columns WHERE table_schema = 'public';
-        SELECT sequencename, data_type, last_value FROM pg_sequences;
-        SELECT tgname FROM pg_trigger WHERE NOT tgisinternal;
-        SELECT description FROM pg_description WHERE objoid = 'accounts'::regclass;";
-    assert_eq!(rows(&live, definitions), rows(&twin, definitions));
-    for query in
-        ["SELECT id, name, kind FROM accounts", "SELECT id, account_id FROM entries", "SELECT * FROM tags", compared]
-    {
-        assert!(rows(&live, query) == rows(&twin, query), "{query} differs after {turns} turns");
-    }
-}
-
-const TOUCHED: &str = "SELECT id, touched FROM accounts";
-
-#[test]
-fn an_index() {
-    loses_no_write(fixes::INDEX, TOUCHED);
+    assert!(output.status.success() && output.stdout.ends_with(b"\n50ms\n"), "{output:?}");
+    assert_eq!(rows(&url, "SELECT indisvalid FROM pg_index WHERE indexrelid = 'accounts_by_name'::regclass"), ["t"]);
 }
 
 #[test]
-fn a_backfill() {
-    loses_no_write(fixes::BACKFILL, "SELECT count(*) FROM tags WHERE weight IS NULL");
-}
-
-#[test]
-fn add_fill_and_require() {
-    // Once the column has its default, that is what a new row gets.
-    loses_no_write(
-        fixes::ADD_FILL_REQUIRE,
-        "SELECT id FROM accounts WHERE slug = lower(name) OR slug = '' AND name LIKE 'New%'",
-    );
-}
-
-#[test]
-fn a_volatile_default() {
-    loses_no_write(fixes::VOLATILE_DEFAULT, &format!("SELECT count(DISTINCT token) FROM accounts; {TOUCHED}"));
-}
-
-#[test]
-fn wider_keys() {
-    loses_no_write(fixes::WIDER_KEYS, TOUCHED);
+fn another_index_of_the_same_name_is_neither_dropped_nor_accepted() {
+    let server = Postgres::start();
+    let url = server.database("shop");
+    rows(&url, &format!("{HISTORY} CREATE UNIQUE INDEX accounts_by_name ON accounts (kind)"));
+    let output = apply_index_fix(&url, "SELECT");
+    assert_has(&String::from_utf8_lossy(&output.stderr), &["accounts_by_name exists already, and is not this index"]);
+    assert_eq!(rows(&url, "SELECT indisunique FROM pg_index WHERE indexrelid = 'accounts_by_name'::regclass"), ["t"]);
 }
