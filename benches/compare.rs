@@ -38,7 +38,14 @@ fn setting(name: &str) -> String {
 }
 
 fn on(engine: &str, repo: Repo) -> Repo {
-    repo.env("SQLVOUCH_POSTGRES_BIN", if engine == "native" { setting("POSTGRES_BIN") } else { String::new() })
+    repo.env(
+        "SQLVOUCH_POSTGRES_BIN",
+        if engine == "native" {
+            setting("POSTGRES_BIN")
+        } else {
+            String::new()
+        },
+    )
 }
 
 /// For each piece of work, the median in seconds of three runs, or of as many as fill five seconds for each. They take
@@ -64,23 +71,41 @@ fn warmed<'a>(repo: &'a Repo, arguments: &'a [&'a str], is_cached: bool) -> impl
     // Inside the repository, their files would be part of what is reviewed.
     let caches = support::open_directory();
     let run = move |cache: &str| {
-        let output = repo.command(arguments).env("SQLVOUCH_DATA_DIR", caches.path().join(cache)).output().unwrap();
+        let output = repo
+            .command(arguments)
+            .env("SQLVOUCH_DATA_DIR", caches.path().join(cache))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
     };
     run("warm");
-    move || run(&if is_cached { "warm".into() } else { format!("cold-{}", uuid::Uuid::new_v4()) })
+    move || {
+        run(&if is_cached {
+            "warm".into()
+        } else {
+            format!("cold-{}", uuid::Uuid::new_v4())
+        })
+    }
 }
 
 /// A line of the kernel's status of a process, such as `VmRSS:`. `None` once the process has ended.
 fn megabytes(process: u32, label: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<f64>().ok());
+    let kilobytes = status.lines().find_map(|line| {
+        line.strip_prefix(label)?
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()
+    });
     Some(kilobytes? / 1024.0)
 }
 
 fn report(work: &str, ours: f64, other: f64, target: &str) {
-    println!("| {work} | {ours:.2} | {other:.2} | {:.3} | {target} |", ours / other);
+    println!(
+        "| {work} | {ours:.2} | {other:.2} | {:.3} | {target} |",
+        ours / other
+    );
 }
 
 /// Starts the embedded engine, and sends it this over one connection.
@@ -94,34 +119,58 @@ fn floor(batches: &[String]) {
 
 /// A Drizzle history with one new migration, and all its files in order.
 fn dokploy(new: &str) -> (Repo, Vec<String>) {
-    let read = |name: &str| std::fs::read_to_string(format!("{}/{name}", setting("DRIZZLE"))).unwrap();
-    let (repo, mut journal) =
-        (Repo::empty(), serde_json::from_str::<serde_json::Value>(&read("meta/_journal.json")).unwrap());
-    let names: Vec<String> =
-        list(&journal["entries"]).iter().map(|entry| format!("{}.sql", text(&entry["tag"]))).collect();
-    names.iter().for_each(|name| repo.write(&format!("drizzle/{name}"), read(name)));
-    journal["entries"].as_array_mut().unwrap().push(json!({ "tag": "9999_new", "when": u64::MAX }));
+    let read =
+        |name: &str| std::fs::read_to_string(format!("{}/{name}", setting("DRIZZLE"))).unwrap();
+    let (repo, mut journal) = (
+        Repo::empty(),
+        serde_json::from_str::<serde_json::Value>(&read("meta/_journal.json")).unwrap(),
+    );
+    let names: Vec<String> = list(&journal["entries"])
+        .iter()
+        .map(|entry| format!("{}.sql", text(&entry["tag"])))
+        .collect();
+    names
+        .iter()
+        .for_each(|name| repo.write(&format!("drizzle/{name}"), read(name)));
+    journal["entries"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({ "tag": "9999_new", "when": u64::MAX }));
     (
-        repo.with("drizzle/meta/_journal.json", journal.to_string()).with(NEW, new),
-        names.iter().map(|name| read(name)).chain([new.into()]).collect(),
+        repo.with("drizzle/meta/_journal.json", journal.to_string())
+            .with(NEW, new),
+        names
+            .iter()
+            .map(|name| read(name))
+            .chain([new.into()])
+            .collect(),
     )
 }
 
 fn columns(table: impl Fn(usize) -> String, count: usize) -> String {
-    (0..count).map(|number| format!("ALTER TABLE {} ADD COLUMN added{number} integer;\n", table(number))).collect()
+    (0..count)
+        .map(|number| {
+            format!(
+                "ALTER TABLE {} ADD COLUMN added{number} integer;\n",
+                table(number)
+            )
+        })
+        .collect()
 }
 
 fn new_columns(count: usize) -> String {
-    columns(|number| ["project", "server", "member", "domain", "backup"][number % 5].into(), count)
+    columns(
+        |number| ["project", "server", "member", "domain", "backup"][number % 5].into(),
+        count,
+    )
 }
 
 fn history() {
     let (_, files) = dokploy(&new_columns(1));
     let copy = support::open_directory();
-    files
-        .iter()
-        .enumerate()
-        .for_each(|(number, sql)| std::fs::write(copy.path().join(format!("{number:04}_m.sql")), sql).unwrap());
+    files.iter().enumerate().for_each(|(number, sql)| {
+        std::fs::write(copy.path().join(format!("{number:04}_m.sql")), sql).unwrap()
+    });
     let mut trace = || {
         let mut trace = Command::new(setting("EUGENE"));
         if rustix::process::geteuid().is_root() {
@@ -133,7 +182,11 @@ fn history() {
             .env("PATH", setting("POSTGRES_BIN") + ":/usr/bin:/bin")
             .output()
             .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     };
     let [embedded, native] = ENGINES.map(|engine| on(engine, dokploy(&new_columns(1)).0));
     let [eugene, cold, floor, cached] = seconds([
@@ -142,18 +195,40 @@ fn history() {
         &mut || floor(&files),
         &mut warmed(&native, REVIEW_NEW, true),
     ]);
-    report("One migration, nothing cached, embedded, against `eugene trace`", cold, eugene, "0.3");
+    report(
+        "One migration, nothing cached, embedded, against `eugene trace`",
+        cold,
+        eugene,
+        "0.3",
+    );
     report("The same against the floor", cold, floor, "2");
-    report("One migration, cached, native, against `eugene trace`", cached, eugene, "0.05");
+    report(
+        "One migration, cached, native, against `eugene trace`",
+        cached,
+        eugene,
+        "0.05",
+    );
 }
 
 fn statements() {
-    for (engine, is_cached) in ENGINES.into_iter().flat_map(|engine| [(engine, false), (engine, true)]) {
+    for (engine, is_cached) in ENGINES
+        .into_iter()
+        .flat_map(|engine| [(engine, false), (engine, true)])
+    {
         let [long, short] = [200, 1].map(|count| on(engine, dokploy(&new_columns(count)).0));
-        let [many, one] =
-            seconds([&mut warmed(&long, REVIEW_NEW, is_cached), &mut warmed(&short, REVIEW_NEW, is_cached)]);
+        let [many, one] = seconds([
+            &mut warmed(&long, REVIEW_NEW, is_cached),
+            &mut warmed(&short, REVIEW_NEW, is_cached),
+        ]);
         report(
-            &format!("200 statements against one, {engine}, {}", if is_cached { "cached" } else { "nothing cached" }),
+            &format!(
+                "200 statements against one, {engine}, {}",
+                if is_cached {
+                    "cached"
+                } else {
+                    "nothing cached"
+                }
+            ),
             many,
             one,
             "4",
@@ -162,17 +237,43 @@ fn statements() {
 }
 
 fn queries() {
-    let queries: Vec<String> =
-        (0..5000).map(|number| format!("SELECT note, total + {number} FROM orders WHERE id = $1;\n")).collect();
-    let repo = on("embedded", Repo::shop()).configured("queries = [\"q.sql\"]").with("q.sql", queries.concat());
-    let prepared = queries.iter().enumerate().map(|(number, query)| format!("PREPARE p{number} AS {query}"));
+    let queries: Vec<String> = (0..5000)
+        .map(|number| format!("SELECT note, total + {number} FROM orders WHERE id = $1;\n"))
+        .collect();
+    let repo = on("embedded", Repo::shop())
+        .configured("queries = [\"q.sql\"]")
+        .with("q.sql", queries.concat());
+    let prepared = queries
+        .iter()
+        .enumerate()
+        .map(|(number, query)| format!("PREPARE p{number} AS {query}"));
     let batches: Vec<String> = [SCHEMA.to_owned()].into_iter().chain(prepared).collect();
-    let [ours, floor, squawk] =
-        seconds([&mut warmed(&repo, &["review", "q.sql"], false), &mut || floor(&batches), &mut || {
-            assert!(Command::new(setting("SQUAWK")).arg(repo.path("q.sql")).output().unwrap().status.success())
-        }]);
-    report("5,000 queries, nothing cached, embedded, against the floor", ours, floor, "1.5");
-    report("The same against squawk, which starts no server", ours, squawk, "none");
+    let [ours, floor, squawk] = seconds([
+        &mut warmed(&repo, &["review", "q.sql"], false),
+        &mut || floor(&batches),
+        &mut || {
+            assert!(
+                Command::new(setting("SQUAWK"))
+                    .arg(repo.path("q.sql"))
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            )
+        },
+    ]);
+    report(
+        "5,000 queries, nothing cached, embedded, against the floor",
+        ours,
+        floor,
+        "1.5",
+    );
+    report(
+        "The same against squawk, which starts no server",
+        ours,
+        squawk,
+        "none",
+    );
 }
 
 /// A chain of tables with a foreign key and an index each, in two files a table.
@@ -183,7 +284,10 @@ fn with_tables(repo: Repo, tables: usize) -> Repo {
             &format!("m/{}_make.sql", number * 2),
             format!("CREATE TABLE t{number} (id bigint PRIMARY KEY, parent bigint REFERENCES t{parent}, name text);"),
         );
-        repo.write(&format!("m/{}_index.sql", number * 2 + 1), format!("CREATE INDEX ON t{number} (parent);"));
+        repo.write(
+            &format!("m/{}_index.sql", number * 2 + 1),
+            format!("CREATE INDEX ON t{number} (parent);"),
+        );
     }
     repo
 }
@@ -197,9 +301,15 @@ fn now_and_earlier(repo: &Repo, path: &str) -> [f64; 2] {
         for (number, program) in programs.iter().enumerate() {
             let mut command = Command::new(program);
             command.args(ours.get_args()).current_dir(repo.path(""));
-            command.envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            command.envs(
+                ours.get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            );
             let began = Instant::now();
-            let output = command.env("SQLVOUCH_DATA_DIR", format!("cache{number}")).output().unwrap();
+            let output = command
+                .env("SQLVOUCH_DATA_DIR", format!("cache{number}"))
+                .output()
+                .unwrap();
             times[number].push(began.elapsed());
             assert_ne!(output.status.code(), Some(2), "{output:?}");
         }
@@ -231,16 +341,29 @@ fn data() {
     for engine in ENGINES {
         for (what, sql) in typical {
             // On a small table no fix is rehearsed, which is other work.
-            let repo = on(engine, dokploy(sql).0).with("sqlvouch.facts", "row_estimate project 100");
+            let repo =
+                on(engine, dokploy(sql).0).with("sqlvouch.facts", "row_estimate project 100");
             let [now, earlier] = now_and_earlier(&repo, NEW);
-            report(&format!("{what}, cached, {engine}, against the earlier build"), now, earlier, "1.3");
+            report(
+                &format!("{what}, cached, {engine}, against the earlier build"),
+                now,
+                earlier,
+                "1.3",
+            );
         }
     }
     let [few, many] = [200, 2000].map(|tables| {
-        let sql = "ALTER TABLE t150 ADD COLUMN slug text; ALTER TABLE t150 ALTER name SET NOT NULL;";
-        let repo = with_tables(on("native", Repo::empty()), tables).with("sqlvouch.facts", "row_estimate t150 100");
+        let sql =
+            "ALTER TABLE t150 ADD COLUMN slug text; ALTER TABLE t150 ALTER name SET NOT NULL;";
+        let repo = with_tables(on("native", Repo::empty()), tables)
+            .with("sqlvouch.facts", "row_estimate t150 100");
         let [now, earlier] = now_and_earlier(&repo.with("m/99999_new.sql", sql), "m/99999_new.sql");
-        report(&format!("One of {tables} tables, cached, native, against the earlier build"), now, earlier, "1.3");
+        report(
+            &format!("One of {tables} tables, cached, native, against the earlier build"),
+            now,
+            earlier,
+            "1.3",
+        );
         now
     });
     report("One of 2,000 tables against one of 200", many, few, "none");
@@ -251,14 +374,29 @@ fn growth() {
     let measure = |engine: &str, tables: usize, statements: usize| {
         let repo = with_tables(on(engine, Repo::empty()), tables)
             .env("SQLVOUCH_CACHE_MB", 0)
-            .with("m/99999_new.sql", columns(|number| format!("t{}", number % 200), statements));
+            .with(
+                "m/99999_new.sql",
+                columns(|number| format!("t{}", number % 200), statements),
+            );
         let ours = repo.command(&["review", "m/99999_new.sql"]);
         let mut timed = Command::new("/usr/bin/time");
-        timed.args(["-f", "%e %M"]).arg(ours.get_program()).args(ours.get_args()).current_dir(repo.path(""));
-        let output = timed.envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap();
+        timed
+            .args(["-f", "%e %M"])
+            .arg(ours.get_program())
+            .args(ours.get_args())
+            .current_dir(repo.path(""));
+        let output = timed
+            .envs(
+                ours.get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
-        let figures: Vec<f64> =
-            String::from_utf8_lossy(&output.stderr).split_whitespace().map(|figure| figure.parse().unwrap()).collect();
+        let figures: Vec<f64> = String::from_utf8_lossy(&output.stderr)
+            .split_whitespace()
+            .map(|figure| figure.parse().unwrap())
+            .collect();
         [figures[0], figures[1] / 1024.0]
     };
     for engine in ENGINES {
@@ -268,7 +406,12 @@ fn growth() {
             ("statements", measure(engine, 200, 200)),
             ("history and statements", measure(engine, 2000, 200)),
         ] {
-            report(&format!("Ten times the {what}, {engine}: seconds"), large[0], small[0], "12");
+            report(
+                &format!("Ten times the {what}, {engine}: seconds"),
+                large[0],
+                small[0],
+                "12",
+            );
             report("The same: megabytes", large[1], small[1], "12");
         }
     }
@@ -281,20 +424,29 @@ fn service() {
         megabytes(app.process.id(), "VmRSS:").unwrap()
     };
     let names: Vec<String> = (0..400).map(|number| format!("m/{number}_t.sql")).collect();
-    let texts: Vec<String> = (0..400).map(|number| format!("CREATE TYPE t{number} AS ();")).collect();
+    let texts: Vec<String> = (0..400)
+        .map(|number| format!("CREATE TYPE t{number} AS ();"))
+        .collect();
     let mut sizes = vec![when_idle()];
     let pull = app
         .install(
             "acme/long",
             9,
-            &names.iter().map(String::as_str).zip(texts.iter().map(String::as_str)).collect::<Vec<_>>(),
+            &names
+                .iter()
+                .map(String::as_str)
+                .zip(texts.iter().map(String::as_str))
+                .collect::<Vec<_>>(),
         )
         .open(&[("m/400_new.sql", "SELECT 1;")]);
     app.settle();
     let before = app.github.state().requests.len();
     pull.push(&[("m/400_new.sql", "SELECT 2;")]);
     app.settle();
-    println!("GitHub requests for a second push on 400 migrations: {}", app.github.state().requests.len() - before);
+    println!(
+        "GitHub requests for a second push on 400 migrations: {}",
+        app.github.state().requests.len() - before
+    );
 
     let shop = app.shop(&[]);
     for count in 1..=10 {
@@ -309,7 +461,10 @@ fn service() {
 
 /// Each delivery asks for a review of one of the first hundred pull requests.
 fn webhooks(app: &App) {
-    let (url, id) = (format!("{}/webhook", app.url), app.github.state().repositories["acme/shop"].id);
+    let (url, id) = (
+        format!("{}/webhook", app.url),
+        app.github.state().repositories["acme/shop"].id,
+    );
     let mut answers = block_on(async {
         let mut clock = tokio::time::interval(Duration::from_millis(5));
         let mut pending = Vec::new();
@@ -319,13 +474,22 @@ fn webhooks(app: &App) {
             let payload = json!({ "action": "rerequested", "check_run": check, "installation": { "id": 7 }, "repository": { "id": id, "full_name": "acme/shop" } });
             let request = signed(&url, "check_run", &number.to_string(), payload.to_string());
             pending.push(tokio::spawn(async move {
-                (request.send().await.is_ok_and(|answer| answer.status() == 202), due.elapsed())
+                (
+                    request
+                        .send()
+                        .await
+                        .is_ok_and(|answer| answer.status() == 202),
+                    due.elapsed(),
+                )
             }));
         }
         futures_util::future::try_join_all(pending).await.unwrap()
     });
     answers.sort_by_key(|(_, time)| *time);
-    let lost = answers.iter().filter(|(is_accepted, _)| !is_accepted).count();
+    let lost = answers
+        .iter()
+        .filter(|(is_accepted, _)| !is_accepted)
+        .count();
     println!(
         "12,000 webhooks at 200 a second: median {:.1?}, p99 {:.1?}, {lost} lost",
         answers[6000].1, answers[11_880].1
@@ -333,7 +497,10 @@ fn webhooks(app: &App) {
 }
 
 fn main() {
-    let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let wanted = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'))
+        .unwrap_or_default();
     println!("| Work | sqlvouch | Other | Ratio | Target |\n|---|---|---|---|---|");
     let groups: [(&str, fn()); 14] = [
         ("history", history),

@@ -9,7 +9,9 @@ pub enum Error {
     Input(String),
     /// A full disk, a killed engine, a failed read. The review is tried again, and nothing of this attempt is cached or
     /// published.
-    #[error("{0} (this is trouble on the machine that runs sqlvouch, and says nothing of the change; try again)")]
+    #[error(
+        "{0} (this is trouble on the machine that runs sqlvouch, and says nothing of the change; try again)"
+    )]
     Machine(String),
     /// A fault in this program.
     #[error("{0} (this is a fault in sqlvouch; please report it)")]

@@ -28,7 +28,9 @@ fn main() -> ExitCode {
         [_, command, argument] if command == rehearsal::engine::CHILD_COMMAND => {
             rehearsal::engine::run_child(&argument.to_string_lossy()).map(|()| ExitCode::SUCCESS)
         }
-        [_, command, orders, program, arguments @ ..] if command == capture::keeper::CHILD_COMMAND => {
+        [_, command, orders, program, arguments @ ..]
+            if command == capture::keeper::CHILD_COMMAND =>
+        {
             capture::keeper::run_child(&orders.to_string_lossy(), program, arguments)
         }
         _ => cli::run(),

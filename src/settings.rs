@@ -109,12 +109,16 @@ impl Default for Settings {
 impl Settings {
     /// Whether the migration runner sets `lock_timeout`.
     pub fn has_lock_timeout(&self) -> bool {
-        let value = self.fact(Kind::LockTimeout, DATABASE).map(|fact| &fact.value);
+        let value = self
+            .fact(Kind::LockTimeout, DATABASE)
+            .map(|fact| &fact.value);
         matches!(value, Some(Value::Duration { milliseconds, .. }) if *milliseconds > 0.0)
     }
 
     pub fn fact(&self, kind: Kind, object: &str) -> Option<&Fact> {
-        self.facts.iter().find(|fact| fact.kind == kind && *fact.object == *object)
+        self.facts
+            .iter()
+            .find(|fact| fact.kind == kind && *fact.object == *object)
     }
 }
 

@@ -11,14 +11,23 @@ use crate::{megabytes, report, seconds};
 pub fn run() {
     wagtail();
     let [small, large] = [10, 100].map(megabytes_for_a_copy);
-    report("Megabytes of `capture` for a `COPY` of 100 MB against one of 10 MB", large, small, "flat");
+    report(
+        "Megabytes of `capture` for a `COPY` of 100 MB against one of 10 MB",
+        large,
+        small,
+        "flat",
+    );
 }
 
 fn wagtail() {
     let (repo, _) = WAGTAIL.with_last_ten_as_new();
     let mut migrate = || {
         with_embedded_at(None, |directory| {
-            let output = repo.shell(WAGTAIL.command).env("PGHOST", directory).env("PGUSER", "postgres").output();
+            let output = repo
+                .shell(WAGTAIL.command)
+                .env("PGHOST", directory)
+                .env("PGUSER", "postgres")
+                .output();
             assert!(output.as_ref().unwrap().status.success(), "{output:?}");
         });
     };
@@ -26,11 +35,19 @@ fn wagtail() {
     let mut capture = || {
         count += 1;
         let mut capture = repo.command(&["capture", "--", "sh", "-c", WAGTAIL.command]);
-        let output = capture.env("SQLVOUCH_DATA_DIR", repo.path(format!(".git/cache{count}"))).output().unwrap();
+        let output = capture
+            .env("SQLVOUCH_DATA_DIR", repo.path(format!(".git/cache{count}")))
+            .output()
+            .unwrap();
         assert_ne!(output.status.code(), Some(2), "{output:?}");
     };
     let [own, ours] = seconds([&mut migrate, &mut capture]);
-    report("`capture` on Wagtail, nothing cached, embedded, against its own `migrate`", ours, own, "3");
+    report(
+        "`capture` on Wagtail, nothing cached, embedded, against its own `migrate`",
+        ours,
+        own,
+        "3",
+    );
 }
 
 fn megabytes_for_a_copy(size: usize) -> f64 {
@@ -43,10 +60,18 @@ with db.cursor().copy("COPY notes FROM STDIN") as copy:
 db.execute("INSERT INTO migrations VALUES ('0001_notes')")
 "#
     );
-    let repo = Repo::empty().on_embedded().with("README", "").branched().with("migrations/0001_notes.py", script);
+    let repo = Repo::empty()
+        .on_embedded()
+        .with("README", "")
+        .branched()
+        .with("migrations/0001_notes.py", script);
     let python = tools().join("python/bin/python").display().to_string();
     let mut command = repo.command(&["capture", "--", &python, "migrations/0001_notes.py"]);
-    let mut capture = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut capture = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut most = 0.0;
     while let Some(so_far) = megabytes(capture.id(), "VmHWM:") {
         most = so_far;

@@ -11,11 +11,17 @@ const SCHEMA: &str = "CREATE EXTENSION pg_trgm;
     CREATE INDEX tickets_by_code ON tickets (code);";
 const WORK: [(&str, &str); 8] = [
     ("Scan", "ALTER TABLE tickets ADD CHECK (cost >= 0)"),
-    ("Foreign key", "ALTER TABLE tickets ADD FOREIGN KEY (member_id) REFERENCES members"),
+    (
+        "Foreign key",
+        "ALTER TABLE tickets ADD FOREIGN KEY (member_id) REFERENCES members",
+    ),
     ("B-tree, integer", "CREATE INDEX ON tickets (member_id)"),
     ("B-tree, text", "CREATE INDEX ON tickets (code, cost)"),
     ("GIN", "CREATE INDEX ON tickets USING gin (words)"),
-    ("GIN, trigrams", "CREATE INDEX ON tickets USING gin (code gin_trgm_ops)"),
+    (
+        "GIN, trigrams",
+        "CREATE INDEX ON tickets USING gin (code gin_trgm_ops)",
+    ),
     ("Rewrite", "ALTER TABLE tickets ALTER cost TYPE bigint"),
     // Last, since it leaves a dead copy of each row.
     ("Backfill", "UPDATE tickets SET cost = cost + 1"),
@@ -37,11 +43,18 @@ pub fn run() {
         }
         let width = &rows(&url, "SELECT pg_table_size('tickets') / 1000000")[0];
         let repo = crate::on("native", Repo::empty()).with("migrations/0001_schema.sql", SCHEMA);
-        repo.write("sqlvouch.facts", repo.run(&["facts", "export", "--url", &url]).out);
+        repo.write(
+            "sqlvouch.facts",
+            repo.run(&["facts", "export", "--url", &url]).out,
+        );
         for (name, sql) in WORK {
             let report = repo.migrate(sql);
-            let estimate = list(&report.0["findings"]).iter().find_map(|finding| finding.get("estimate")).unwrap();
-            let [low, high] = ["low_seconds", "high_seconds"].map(|end| estimate[end].as_f64().unwrap());
+            let estimate = list(&report.0["findings"])
+                .iter()
+                .find_map(|finding| finding.get("estimate"))
+                .unwrap();
+            let [low, high] =
+                ["low_seconds", "high_seconds"].map(|end| estimate[end].as_f64().unwrap());
             let began = Instant::now();
             rows(&url, &format!("BEGIN; {sql}; ROLLBACK"));
             let seconds = began.elapsed().as_secs_f64();

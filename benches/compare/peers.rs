@@ -29,7 +29,10 @@ const DESTRUCTIVE: [&str; 4] = [
 /// The names of the rules that it drew, and `error` if the tool could not apply it.
 fn rules_in(output: &Output, names: &regex::Regex) -> Vec<String> {
     let said = String::from_utf8_lossy(&output.stdout);
-    let mut rules: Vec<String> = names.captures_iter(&said).map(|found| found[1].to_owned()).collect();
+    let mut rules: Vec<String> = names
+        .captures_iter(&said)
+        .map(|found| found[1].to_owned())
+        .collect();
     if rules.is_empty() && !output.status.success() {
         rules.push("error".into());
     }
@@ -38,28 +41,67 @@ fn rules_in(output: &Output, names: &regex::Regex) -> Vec<String> {
 
 fn judge(server: &Postgres, number: usize, case: &Value) -> [Vec<String>; 4] {
     let (sql, in_a_transaction) = (text(&case["sql"]), case["transaction"] == true);
-    let header = if in_a_transaction { "" } else { "-- atlas:txmode none\n\n-- sqlvouch: no-transaction\n" };
+    let header = if in_a_transaction {
+        ""
+    } else {
+        "-- atlas:txmode none\n\n-- sqlvouch: no-transaction\n"
+    };
     let repo = on("native", Repo::shop()).with(CHANGE, format!("{header}{sql}"));
     let run = |program: &str, arguments: &[&str]| {
-        Command::new(program).args(arguments).current_dir(repo.path("")).output().unwrap()
+        Command::new(program)
+            .args(arguments)
+            .current_dir(repo.path(""))
+            .output()
+            .unwrap()
     };
     let stopped = repo.run(&["review", CHANGE]).code != 0;
 
-    let mode = if in_a_transaction { "--assume-in-transaction" } else { "--no-assume-in-transaction" };
-    let squawk = run(&setting("SQUAWK"), &["--pg-version", "18", mode, "--reporter", "json", CHANGE]);
+    let mode = if in_a_transaction {
+        "--assume-in-transaction"
+    } else {
+        "--no-assume-in-transaction"
+    };
+    let squawk = run(
+        &setting("SQUAWK"),
+        &["--pg-version", "18", mode, "--reporter", "json", CHANGE],
+    );
 
     let (database, port) = (format!("eugene{number}"), server.port.to_string());
     rows(&server.database(&database), SCHEMA);
     let mut trace = Command::new(setting("EUGENE"));
-    trace.args(["trace", "--disable-temporary", "--host", "127.0.0.1", "--port", &port, "--database", &database]);
-    let eugene =
-        trace.args(["--format", "json", CHANGE]).env("PGPASS", "none").current_dir(repo.path("")).output().unwrap();
+    trace.args([
+        "trace",
+        "--disable-temporary",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        &port,
+        "--database",
+        &database,
+    ]);
+    let eugene = trace
+        .args(["--format", "json", CHANGE])
+        .env("PGPASS", "none")
+        .current_dir(repo.path(""))
+        .output()
+        .unwrap();
 
     let atlas = tools().join("atlas/bin/atlas").display().to_string();
     let scratch = server.database(&format!("atlas{number}"));
     assert!(run(&atlas, &["migrate", "hash"]).status.success());
-    let atlas =
-        run(&atlas, &["migrate", "lint", "--latest", "1", "--dev-url", &scratch, "--format", "{{ json .Files }}"]);
+    let atlas = run(
+        &atlas,
+        &[
+            "migrate",
+            "lint",
+            "--latest",
+            "1",
+            "--dev-url",
+            &scratch,
+            "--format",
+            "{{ json .Files }}",
+        ],
+    );
     [
         Vec::from_iter(stopped.then(|| "stopped".to_owned())),
         rules_in(&squawk, regex!(r#""rule_name":"([^"]+)""#)),
@@ -70,11 +112,13 @@ fn judge(server: &Postgres, number: usize, case: &Value) -> [Vec<String>; 4] {
 
 pub fn run() {
     let server = Postgres::start();
-    let destructive = DESTRUCTIVE.map(|sql| json!({ "sql": sql, "transaction": true, "expected": "destructive" }));
+    let destructive = DESTRUCTIVE
+        .map(|sql| json!({ "sql": sql, "transaction": true, "expected": "destructive" }));
     let cases = json_lines(include_str!("../../tests/hazards/cases.jsonl"));
     let mut flagged: BTreeMap<&str, [usize; 5]> = BTreeMap::new();
     for (number, case) in cases.iter().chain(&destructive).enumerate() {
-        let is_about_timeouts = |rule: &str| rule.contains("timeout") || ["E9", "prefer-robust-stmts"].contains(&rule);
+        let is_about_timeouts =
+            |rule: &str| rule.contains("timeout") || ["E9", "prefer-robust-stmts"].contains(&rule);
         let counts = |rule: &String| match text(&case["expected"]) {
             "destructive" => !is_about_timeouts(rule),
             _ => !BESIDE_THE_POINT.split_whitespace().any(|name| name == rule),

@@ -20,14 +20,21 @@ fn start() -> App {
 
 fn large_repository() {
     let app = start();
-    let names: Vec<String> = (0..110_000).map(|number| format!("packages/p{}/src/{number}.c", number % 3000)).collect();
-    let mut files: Vec<(&str, &str)> = names.iter().map(|name| (name.as_str(), name.as_str())).collect();
+    let names: Vec<String> = (0..110_000)
+        .map(|number| format!("packages/p{}/src/{number}.c", number % 3000))
+        .collect();
+    let mut files: Vec<(&str, &str)> = names
+        .iter()
+        .map(|name| (name.as_str(), name.as_str()))
+        .collect();
     files.push(("migrations/0001_schema.sql", SCHEMA));
     let requests = || {
         app.settle();
         std::mem::take(&mut app.github.state().requests).len()
     };
-    let pull = app.install("acme/large", 7, &files).open(&[(&names[0], "edited")]);
+    let pull = app
+        .install("acme/large", 7, &files)
+        .open(&[(&names[0], "edited")]);
     let first = requests();
     pull.push(&[SAFE]);
     println!(
@@ -41,7 +48,12 @@ fn slow_tenant() {
     let app = start();
     let review = |remote: &Remote| {
         let pull = remote.open(&[SAFE]);
-        wait_for("a check", || remote.checks_at(&pull.head()).pop().filter(|check| check["status"] == "completed"));
+        wait_for("a check", || {
+            remote
+                .checks_at(&pull.head())
+                .pop()
+                .filter(|check| check["status"] == "completed")
+        });
     };
     let shop = app.shop(&[]);
     review(&shop);
@@ -56,7 +68,12 @@ fn slow_tenant() {
         began.elapsed()
     });
     beside.sort();
-    report("A review beside 50 slow ones of another tenant, against alone", beside[1].as_secs_f64(), alone, "2");
+    report(
+        "A review beside 50 slow ones of another tenant, against alone",
+        beside[1].as_secs_f64(),
+        alone,
+        "2",
+    );
 }
 
 /// Each has a signature header that is wrong, and sends 5 MB of a longer body.
@@ -83,7 +100,9 @@ fn slow_requests() {
         for _ in 0..200 {
             scope.spawn(|| {
                 let mut stream = TcpStream::connect(&app.url["http://".len()..]).unwrap();
-                let _ = stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut Vec::new()));
+                let _ = stream
+                    .write_all(request.as_bytes())
+                    .and_then(|()| stream.read_to_end(&mut Vec::new()));
             });
         }
         slowest_delivery()

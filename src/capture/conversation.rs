@@ -86,12 +86,16 @@ impl Conversation {
 
     pub fn client_sends(&mut self, message: &Message) -> Result<(), Malformed> {
         let mut fields = message.fields();
-        self.is_unsynced = b"PBDECH".contains(&message.tag) || self.is_unsynced && !b"SQ".contains(&message.tag);
+        self.is_unsynced =
+            b"PBDECH".contains(&message.tag) || self.is_unsynced && !b"SQ".contains(&message.tag);
         match message.tag {
-            b'Q' => self.awaited.push_back(Awaited::Query(calls_in(fields.text()?))),
+            b'Q' => self
+                .awaited
+                .push_back(Awaited::Query(calls_in(fields.text()?))),
             b'P' => {
                 let (name, sql) = (fields.text()?, fields.text()?);
-                self.statements.insert(name, (sql.clone(), fields.list(Fields::u32)?));
+                self.statements
+                    .insert(name, (sql.clone(), fields.list(Fields::u32)?));
                 self.awaited.push_back(Awaited::Parse(sql));
             }
             b'D' if message.body.first() == Some(&b'S') => {
@@ -100,7 +104,9 @@ impl Conversation {
             }
             b'B' => self.bind(&mut fields)?,
             // A portal that was suspended goes on with the same statement, which is noted once.
-            b'E' => self.awaited.push_back(Awaited::Execute(self.portals.remove(&fields.text()?).unwrap_or_default())),
+            b'E' => self.awaited.push_back(Awaited::Execute(
+                self.portals.remove(&fields.text()?).unwrap_or_default(),
+            )),
             // The server ignores one that comes during a `COPY`.
             b'S' if self.copy.is_some() => {}
             b'S' => self.awaited.push_back(Awaited::Sync),
@@ -122,24 +128,40 @@ impl Conversation {
             is_binary: formats.get(position).or(formats.first()) == Some(&BINARY),
             value: value.map(<[u8]>::to_vec),
         };
-        let call = Call { sql, parameters: values.into_iter().enumerate().map(parameter).collect(), ..Call::default() };
-        let portal = Portal { statement, call, has_binary_results: fields.list(Fields::u16)?.first() == Some(&BINARY) };
+        let call = Call {
+            sql,
+            parameters: values.into_iter().enumerate().map(parameter).collect(),
+            ..Call::default()
+        };
+        let portal = Portal {
+            statement,
+            call,
+            has_binary_results: fields.list(Fields::u16)?.first() == Some(&BINARY),
+        };
         self.awaited.push_back(Awaited::Bind(portal.clone()));
         self.portals.insert(name, portal);
         Ok(())
     }
 
     fn keep_copy_data(&mut self, piece: &[u8]) {
-        let Some((data, is_cut)) = &mut self.copy else { return };
+        let Some((data, is_cut)) = &mut self.copy else {
+            return;
+        };
         let room = MOST_COPY_DATA - data.len();
         data.extend_from_slice(&piece[..piece.len().min(room)]);
         *is_cut |= piece.len() > room;
     }
 
     fn end_copy(&mut self) {
-        let Some((mut data, is_cut)) = self.copy.take() else { return };
+        let Some((mut data, is_cut)) = self.copy.take() else {
+            return;
+        };
         if is_cut {
-            data.truncate(data.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1));
+            data.truncate(
+                data.iter()
+                    .rposition(|byte| *byte == b'\n')
+                    .map_or(0, |last| last + 1),
+            );
         }
         if let Some(call) = self.running() {
             call.copy_data = Some(data);
@@ -157,13 +179,17 @@ impl Conversation {
     pub fn server_sends(&mut self, message: &Message) -> Result<(), Malformed> {
         let mut fields = message.fields();
         match (message.tag, self.awaited.front_mut()) {
-            (b'1', Some(Awaited::Parse(_))) | (b'2', Some(Awaited::Bind(_))) => drop(self.awaited.pop_front()),
+            (b'1', Some(Awaited::Parse(_))) | (b'2', Some(Awaited::Bind(_))) => {
+                drop(self.awaited.pop_front())
+            }
             (b't', Some(Awaited::Describe(name))) => {
-                self.statements.entry(std::mem::take(name)).or_default().1 = fields.list(Fields::u32)?;
+                self.statements.entry(std::mem::take(name)).or_default().1 =
+                    fields.list(Fields::u32)?;
                 self.awaited.pop_front();
             }
             (b'D', awaited) if !self.has_seen_a_row => {
-                let is_binary = matches!(awaited, Some(Awaited::Execute(portal)) if portal.has_binary_results);
+                let is_binary =
+                    matches!(awaited, Some(Awaited::Execute(portal)) if portal.has_binary_results);
                 let first = fields.list(Fields::value)?.first().copied().flatten();
                 self.has_seen_a_row = true;
                 if let Some(call) = self.running() {
@@ -172,7 +198,8 @@ impl Conversation {
             }
             (b'G', _) => {
                 self.copy = Some(Default::default());
-                self.awaited.retain(|awaited| !matches!(awaited, Awaited::Sync));
+                self.awaited
+                    .retain(|awaited| !matches!(awaited, Awaited::Sync));
             }
             (b'C' | b'I' | b's', _) => self.end_statement(),
             (b'E', _) => self.refuse(refusal(&mut fields)?),
@@ -189,8 +216,15 @@ impl Conversation {
             Some(Awaited::Execute(portal)) => {
                 let mut call = std::mem::take(&mut portal.call);
                 // The server may have named the types only after the values were sent.
-                if let Some((_, types)) = self.statements.get(&portal.statement).filter(|(sql, _)| *sql == call.sql) {
-                    call.parameters.iter_mut().zip(types).for_each(|(parameter, oid)| parameter.oid = *oid);
+                if let Some((_, types)) = self
+                    .statements
+                    .get(&portal.statement)
+                    .filter(|(sql, _)| *sql == call.sql)
+                {
+                    call.parameters
+                        .iter_mut()
+                        .zip(types)
+                        .for_each(|(parameter, oid)| parameter.oid = *oid);
                 }
                 self.events.push(Event::Sent(call));
                 self.awaited.pop_front();
@@ -204,13 +238,27 @@ impl Conversation {
         self.end_copy();
         let calls = match self.awaited.front_mut() {
             Some(Awaited::Query(calls)) => calls.drain(..).collect(),
-            Some(Awaited::Parse(sql)) => vec![Call { sql: std::mem::take(sql), ..Call::default() }],
-            Some(Awaited::Bind(portal) | Awaited::Execute(portal)) => vec![std::mem::take(&mut portal.call)],
+            Some(Awaited::Parse(sql)) => vec![Call {
+                sql: std::mem::take(sql),
+                ..Call::default()
+            }],
+            Some(Awaited::Bind(portal) | Awaited::Execute(portal)) => {
+                vec![std::mem::take(&mut portal.call)]
+            }
             _ => Vec::new(),
         };
         // A deferred constraint fails when all statements have ended.
-        let calls = if calls.is_empty() { vec![Call::default()] } else { calls };
-        self.events.extend(calls.into_iter().map(|call| Event::Sent(Call { error: Some(refusal.clone()), ..call })));
+        let calls = if calls.is_empty() {
+            vec![Call::default()]
+        } else {
+            calls
+        };
+        self.events.extend(calls.into_iter().map(|call| {
+            Event::Sent(Call {
+                error: Some(refusal.clone()),
+                ..call
+            })
+        }));
     }
 
     /// After an error the server has skipped all up to the `Sync`.
@@ -232,9 +280,19 @@ impl Conversation {
 }
 
 fn calls_in(sql: String) -> VecDeque<Call> {
-    let texts = split(&sql)
-        .map_or(vec![sql.clone()], |statements| statements.into_iter().map(|statement| statement.text).collect());
-    texts.into_iter().map(|sql| Call { sql, ..Call::default() }).collect()
+    let texts = split(&sql).map_or(vec![sql.clone()], |statements| {
+        statements
+            .into_iter()
+            .map(|statement| statement.text)
+            .collect()
+    });
+    texts
+        .into_iter()
+        .map(|sql| Call {
+            sql,
+            ..Call::default()
+        })
+        .collect()
 }
 
 fn whole_number(bytes: &[u8], is_binary: bool) -> Option<i64> {
@@ -242,7 +300,11 @@ fn whole_number(bytes: &[u8], is_binary: bool) -> Option<i64> {
         return str::from_utf8(bytes).ok()?.parse().ok();
     }
     let as_integer = || bytes.try_into().map(i32::from_be_bytes).map(i64::from);
-    bytes.try_into().map(i64::from_be_bytes).or_else(|_| as_integer()).ok()
+    bytes
+        .try_into()
+        .map(i64::from_be_bytes)
+        .or_else(|_| as_integer())
+        .ok()
 }
 
 fn refusal(fields: &mut Fields) -> Result<Refusal, Malformed> {
@@ -268,9 +330,17 @@ mod tests {
     /// Each with whether the client sends it.
     fn exchange() -> Vec<(bool, Message)> {
         let messages: [(bool, u8, &[u8]); 20] = [
-            (true, b'P', b"a\0INSERT INTO t VALUES ($1) RETURNING id\0\0\0"),
+            (
+                true,
+                b'P',
+                b"a\0INSERT INTO t VALUES ($1) RETURNING id\0\0\0",
+            ),
             (true, b'D', b"Sa\0"),
-            (true, b'B', b"\0a\0\0\x01\0\x01\0\x01\0\0\0\x02\0\x07\0\x01\0\x01"),
+            (
+                true,
+                b'B',
+                b"\0a\0\0\x01\0\x01\0\x01\0\0\0\x02\0\x07\0\x01\0\x01",
+            ),
             (true, b'E', b"\0\0\0\0\0"),
             (true, b'S', b""),
             (false, b'1', b""),
@@ -289,27 +359,59 @@ mod tests {
             (false, b'E', b"C42601\0Mno\0\0"),
             (false, b'Z', b"I"),
         ];
-        messages.map(|(is_of_client, tag, body)| (is_of_client, Message::new(tag, &[body]))).into()
+        messages
+            .map(|(is_of_client, tag, body)| (is_of_client, Message::new(tag, &[body])))
+            .into()
     }
 
-    fn follow(conversation: &mut Conversation, is_of_client: bool, message: &Message) -> Result<(), Malformed> {
-        if is_of_client { conversation.client_sends(message) } else { conversation.server_sends(message) }
+    fn follow(
+        conversation: &mut Conversation,
+        is_of_client: bool,
+        message: &Message,
+    ) -> Result<(), Malformed> {
+        if is_of_client {
+            conversation.client_sends(message)
+        } else {
+            conversation.server_sends(message)
+        }
     }
 
     #[test]
     fn each_statement_is_noted_with_its_values_its_key_its_data_and_its_error() {
         let mut conversation = Conversation::default();
-        exchange()
-            .iter()
-            .for_each(|(is_of_client, message)| follow(&mut conversation, *is_of_client, message).unwrap());
-        let [Event::Sent(insert), Event::Idle, Event::Sent(copy), Event::Idle, Event::Sent(wrong), Event::Idle] =
-            &conversation.events[..]
+        exchange().iter().for_each(|(is_of_client, message)| {
+            follow(&mut conversation, *is_of_client, message).unwrap()
+        });
+        let [
+            Event::Sent(insert),
+            Event::Idle,
+            Event::Sent(copy),
+            Event::Idle,
+            Event::Sent(wrong),
+            Event::Idle,
+        ] = &conversation.events[..]
         else {
             panic!("{} events", conversation.events.len())
         };
-        assert!(insert.parameters == [Parameter { oid: 21, is_binary: true, value: Some(vec![0, 7]) }]);
-        assert_eq!((insert.first_value, copy.copy_data.as_deref()), (Some(9), Some(&b"1\n"[..])));
-        assert_eq!((wrong.sql.as_str(), wrong.error.as_ref().unwrap().sqlstate.as_str()), ("nonsense", "42601"));
+        assert!(
+            insert.parameters
+                == [Parameter {
+                    oid: 21,
+                    is_binary: true,
+                    value: Some(vec![0, 7])
+                }]
+        );
+        assert_eq!(
+            (insert.first_value, copy.copy_data.as_deref()),
+            (Some(9), Some(&b"1\n"[..]))
+        );
+        assert_eq!(
+            (
+                wrong.sql.as_str(),
+                wrong.error.as_ref().unwrap().sqlstate.as_str()
+            ),
+            ("nonsense", "42601")
+        );
         assert!(conversation.is_idle());
     }
 

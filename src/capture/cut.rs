@@ -54,23 +54,40 @@ impl Segment {
 impl Cutter {
     /// `table` takes the place of the frameworks' usual names.
     pub fn new(table: Option<&str>) -> Self {
-        let usual = frameworks::ALL.iter().map(|framework| framework.table.to_owned()).collect();
-        Self { tables: table.map_or(usual, |table| vec![table.rsplit('.').next().unwrap_or(table).to_owned()]) }
+        let usual = frameworks::ALL
+            .iter()
+            .map(|framework| framework.table.to_owned())
+            .collect();
+        Self {
+            tables: table.map_or(usual, |table| {
+                vec![table.rsplit('.').next().unwrap_or(table).to_owned()]
+            }),
+        }
     }
 
     /// A team may have a table of its own called `migrations`, so a run's bookkeeping table is the first that it mentions.
     pub fn settle_on_first_of(&mut self, run: &Run) {
-        let tokens = run.transactions.iter().flat_map(|sent| &sent.statements).flat_map(|statement| &statement.tokens);
-        if let Some(table) =
-            tokens.filter_map(|token| token.identifier()).find(|word| self.tables.iter().any(|table| table == word))
+        let tokens = run
+            .transactions
+            .iter()
+            .flat_map(|sent| &sent.statements)
+            .flat_map(|statement| &statement.tokens);
+        if let Some(table) = tokens
+            .filter_map(|token| token.identifier())
+            .find(|word| self.tables.iter().any(|table| table == word))
         {
             self.tables = vec![table.to_owned()];
         }
     }
 
     pub fn own_tables(&self) -> Vec<String> {
-        let with_lock = self.tables.iter().flat_map(|table| [table.clone(), format!("{table}_lock")]);
-        with_lock.chain(["ar_internal_metadata".to_owned()]).collect()
+        let with_lock = self
+            .tables
+            .iter()
+            .flat_map(|table| [table.clone(), format!("{table}_lock")]);
+        with_lock
+            .chain(["ar_internal_metadata".to_owned()])
+            .collect()
     }
 
     /// The last segment is what followed the last stamp, and may be empty.
@@ -83,9 +100,20 @@ impl Cutter {
         let mut settings: HashMap<usize, Vec<&Statement>> = HashMap::new();
         // Each migration is rehearsed on a fresh session, so it repeats the settings of each connection that it uses.
         let mut repeated: HashMap<usize, usize> = HashMap::new();
-        for (transaction, Sent { client, wrapped, statements }) in run.transactions.iter().enumerate() {
+        for (
+            transaction,
+            Sent {
+                client,
+                wrapped,
+                statements,
+            },
+        ) in run.transactions.iter().enumerate()
+        {
             for statement in statements {
-                let Some(role) = self.role_of(statement, &own_tables, &writers, &run.relations) else { continue };
+                let Some(role) = self.role_of(statement, &own_tables, &writers, &run.relations)
+                else {
+                    continue;
+                };
                 let step = |role, statement: &Statement| Step {
                     transaction,
                     wrapped: *wrapped,
@@ -98,7 +126,11 @@ impl Cutter {
                     continue;
                 }
                 let already = repeated.insert(*client, own_settings.len()).unwrap_or(0);
-                segment.steps.extend(own_settings[already..].iter().map(|setting| step(Role::Setting, setting)));
+                segment.steps.extend(
+                    own_settings[already..]
+                        .iter()
+                        .map(|setting| step(Role::Setting, setting)),
+                );
                 segment.steps.push(step(role, statement));
                 if role == Role::Stamp {
                     segment.names = written_values(statement);
@@ -120,18 +152,27 @@ impl Cutter {
         writers: &BTreeSet<String>,
         relations: &BTreeSet<String>,
     ) -> Option<Role> {
-        if let Some(table) = target(statement).filter(|table| own_tables.iter().any(|own| own == table)) {
-            let stamps = matches!(statement.kind, StatementKind::Insert | StatementKind::Update)
-                && self.tables.iter().any(|own| own == table);
-            return Some(if stamps { Role::Stamp } else { Role::Housekeeping });
+        if let Some(table) =
+            target(statement).filter(|table| own_tables.iter().any(|own| own == table))
+        {
+            let stamps = matches!(
+                statement.kind,
+                StatementKind::Insert | StatementKind::Update
+            ) && self.tables.iter().any(|own| own == table);
+            return Some(if stamps {
+                Role::Stamp
+            } else {
+                Role::Housekeeping
+            });
         }
         let sets_for_the_session = statement.kind == StatementKind::Setting
             && !statement.starts_with("set local")
             && !statement.starts_with("set transaction")
             || statement.starts_with("select set_config (") && statement.contains("false )");
         if sets_for_the_session {
-            let is_about_the_client =
-                regex!(r"(?i)\b(names|client_\w+|application_name|extra_float_digits|standard_conforming_strings)\b");
+            let is_about_the_client = regex!(
+                r"(?i)\b(names|client_\w+|application_name|extra_float_digits|standard_conforming_strings)\b"
+            );
             return (!is_about_the_client.is_match(&statement.text)).then_some(Role::Setting);
         }
         if statement.kind == StatementKind::Show {
@@ -139,15 +180,27 @@ impl Cutter {
         }
         let calls_a_writer = statement.tokens.windows(2).any(|pair| {
             pair[1].is("(")
-                && pair[0].identifier().is_some_and(|name| writers.contains(name) && !name.contains("advisory"))
+                && pair[0]
+                    .identifier()
+                    .is_some_and(|name| writers.contains(name) && !name.contains("advisory"))
         });
-        let mut words = statement.tokens.iter().filter_map(|token| token.identifier());
-        let reads_a_table = words.any(|word| relations.contains(word) && own_tables.iter().all(|own| own != word));
-        let writes = ["into", "delete from"].iter().any(|words| statement.contains(words))
+        let mut words = statement
+            .tokens
+            .iter()
+            .filter_map(|token| token.identifier());
+        let reads_a_table =
+            words.any(|word| relations.contains(word) && own_tables.iter().all(|own| own != word));
+        let writes = ["into", "delete from"]
+            .iter()
+            .any(|words| statement.contains(words))
             || statement.contains("update") && statement.contains("set");
         if statement.kind != StatementKind::Query || calls_a_writer || writes {
             Some(Role::Work)
-        } else if statement.tokens.iter().any(|token| token.identifier().is_some_and(is_catalog)) {
+        } else if statement
+            .tokens
+            .iter()
+            .any(|token| token.identifier().is_some_and(is_catalog))
+        {
             None
         } else {
             reads_a_table.then_some(Role::Read)
@@ -171,7 +224,9 @@ fn target(statement: &Statement) -> Option<&str> {
         "lock table",
     ];
     let start = starts.iter().find(|words| statement.starts_with(words))?;
-    leading_name(&statement.tokens[start.split(' ').count()..]).last()?.identifier()
+    leading_name(&statement.tokens[start.split(' ').count()..])
+        .last()?
+        .identifier()
 }
 
 /// A function that is dropped again is not in the catalog when the run has ended.
@@ -182,8 +237,17 @@ fn created_functions(run: &Run) -> impl Iterator<Item = String> {
         .flat_map(|sent| &sent.statements)
         .filter(|statement| statement.kind == StatementKind::Create);
     definitions.filter_map(|statement| {
-        let keyword = statement.tokens.iter().take(4).position(|token| token.is("function"))?;
-        Some(leading_name(&statement.tokens[keyword + 1..]).last()?.value.clone())
+        let keyword = statement
+            .tokens
+            .iter()
+            .take(4)
+            .position(|token| token.is("function"))?;
+        Some(
+            leading_name(&statement.tokens[keyword + 1..])
+                .last()?
+                .value
+                .clone(),
+        )
     })
 }
 

@@ -51,17 +51,36 @@ pub struct Keeper {
 impl Keeper {
     /// The command's output goes to our standard error, since standard output is for the report.
     pub fn start(invocation: Invocation, port: u16, password: &str) -> Result<Self> {
-        let Invocation { command, directory, confined_since, secrets, .. } = invocation;
+        let Invocation {
+            command,
+            directory,
+            confined_since,
+            secrets,
+            ..
+        } = invocation;
         let mut keeper = Command::new(own_program()?);
-        let orders = serde_json::to_string(&Orders { port, confined_since })?;
-        keeper.arg0("sqlvouch").arg(CHILD_COMMAND).arg(orders).args(command).current_dir(directory);
+        let orders = serde_json::to_string(&Orders {
+            port,
+            confined_since,
+        })?;
+        keeper
+            .arg0("sqlvouch")
+            .arg(CHILD_COMMAND)
+            .arg(orders)
+            .args(command)
+            .current_dir(directory);
         for (name, _) in std::env::vars_os() {
-            if ["PG", "SQLVOUCH_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            if ["PG", "SQLVOUCH_"]
+                .iter()
+                .any(|prefix| name.to_string_lossy().starts_with(prefix))
+            {
                 keeper.env_remove(name);
             }
         }
         let url = format!("postgresql://postgres:{password}@127.0.0.1:{port}/postgres");
-        keeper.envs(URL_VARIABLES.map(|name| (name, &url))).env("PGPORT", port.to_string());
+        keeper
+            .envs(URL_VARIABLES.map(|name| (name, &url)))
+            .env("PGPORT", port.to_string());
         keeper.envs([
             ("PGHOST", "127.0.0.1"),
             ("PGUSER", "postgres"),
@@ -69,15 +88,24 @@ impl Keeper {
             ("PGPASSWORD", password),
         ]);
         let (output, writer) = io::pipe()?;
-        keeper.process_group(0).stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
-        let process = keeper.spawn().with_context(|| format!("cannot run a command in {}", directory.display()))?;
+        keeper
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        let process = keeper
+            .spawn()
+            .with_context(|| format!("cannot run a command in {}", directory.display()))?;
         let (ended, output_ended) = mpsc::channel();
         let secrets = secrets.clone();
         std::thread::spawn(move || {
             pass_on(output, &secrets);
             ended.send(())
         });
-        Ok(Self { process, output_ended })
+        Ok(Self {
+            process,
+            output_ended,
+        })
     }
 
     pub fn status(&mut self) -> io::Result<Option<ExitStatus>> {
@@ -109,7 +137,9 @@ pub fn environments_below(process: u32) -> Vec<(String, String)> {
     for child in children(process) {
         let environment = std::fs::read(format!("/proc/{child}/environ")).unwrap_or_default();
         let environment = String::from_utf8_lossy(&environment);
-        let pairs = environment.split('\0').filter_map(|variable| variable.split_once('='));
+        let pairs = environment
+            .split('\0')
+            .filter_map(|variable| variable.split_once('='));
         variables.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
         variables.extend(environments_below(child));
     }
@@ -118,21 +148,36 @@ pub fn environments_below(process: u32) -> Vec<(String, String)> {
 
 /// Only Linux lists them.
 fn children(process: u32) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-    let listed: String =
-        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
-    listed.split_whitespace().filter_map(|number| number.parse().ok()).collect()
+    let threads = std::fs::read_dir(format!("/proc/{process}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let listed: String = threads
+        .filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    listed
+        .split_whitespace()
+        .filter_map(|number| number.parse().ok())
+        .collect()
 }
 
 /// The entry point of the keeper. Its standard input ends when we have, also by Ctrl-C or a kill.
 pub fn run_child(orders: &str, program: &OsString, arguments: &[OsString]) -> Result<ExitCode> {
-    let Orders { port, confined_since } = serde_json::from_str(orders)?;
+    let Orders {
+        port,
+        confined_since,
+    } = serde_json::from_str(orders)?;
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     if let Some(start) = confined_since {
         confinement::confine_this_thread(port, start)?;
     }
-    let mut command = match Command::new(program).args(arguments).stdin(Stdio::null()).process_group(0).spawn() {
+    let mut command = match Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .process_group(0)
+        .spawn()
+    {
         Ok(command) => command,
         Err(error) => {
             eprintln!("cannot run {program:?}: {error}");
@@ -160,7 +205,10 @@ fn end_orphans() {
         if orphans.is_empty() {
             return;
         }
-        for orphan in orphans.into_iter().filter_map(|number| Pid::from_raw(number as i32)) {
+        for orphan in orphans
+            .into_iter()
+            .filter_map(|number| Pid::from_raw(number as i32))
+        {
             let _ = kill_process(orphan, Signal::KILL);
             let _ = rustix::process::waitpid(Some(orphan), rustix::process::WaitOptions::empty());
         }

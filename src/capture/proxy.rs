@@ -23,7 +23,13 @@ const REQUESTS_FOR_ENCRYPTION: [u32; 2] = [80_877_103, 80_877_104];
 /// A client that waits this long, while the one that has the session does nothing, waits for ever.
 const LONGEST_WAIT_FOR_THE_SESSION: Duration = Duration::from_secs(5);
 /// These say who connects, or how it is spoken to.
-const NO_SETTINGS: [&str; 5] = ["user", "database", "client_encoding", "application_name", "replication"];
+const NO_SETTINGS: [&str; 5] = [
+    "user",
+    "database",
+    "client_encoding",
+    "application_name",
+    "replication",
+];
 
 pub struct Proxy<'a> {
     door: &'a Door,
@@ -74,18 +80,29 @@ impl<Stream: AsyncRead> Incoming<Stream> {
 
     /// A client says goodbye with an `X`, which must not reach a session that others share.
     async fn of_client(&mut self) -> Result<Option<Message>, Malformed> {
-        Ok(self.read(Decoder::message).await?.filter(|message| message.tag != b'X'))
+        Ok(self
+            .read(Decoder::message)
+            .await?
+            .filter(|message| message.tag != b'X'))
     }
 
     async fn of_server(&mut self) -> Result<Message> {
-        self.read(Decoder::message).await?.context("the engine ended the connection")
+        self.read(Decoder::message)
+            .await?
+            .context("the engine ended the connection")
     }
 }
 
 impl<Stream: AsyncRead + AsyncWrite> Peer<Stream> {
     fn new(stream: Stream) -> Self {
         let (stream, outgoing) = tokio::io::split(stream);
-        Self { incoming: Incoming { stream, decoder: Decoder::default() }, outgoing }
+        Self {
+            incoming: Incoming {
+                stream,
+                decoder: Decoder::default(),
+            },
+            outgoing,
+        }
     }
 
     /// If the other side is gone, the next read says so.
@@ -96,15 +113,28 @@ impl<Stream: AsyncRead + AsyncWrite> Peer<Stream> {
 
 impl Server {
     async fn connect(door: &Door) -> Result<Mutex<Self>> {
-        let mut peer = Peer::new(UnixStream::connect(&door.socket).await.context("cannot connect to the engine")?);
-        peer.send(&with_length(&[&PROTOCOL_3.to_be_bytes()[..], b"user\0postgres\0database\0postgres\0\0"].concat()))
-            .await;
+        let mut peer = Peer::new(
+            UnixStream::connect(&door.socket)
+                .await
+                .context("cannot connect to the engine")?,
+        );
+        peer.send(&with_length(
+            &[
+                &PROTOCOL_3.to_be_bytes()[..],
+                b"user\0postgres\0database\0postgres\0\0",
+            ]
+            .concat(),
+        ))
+        .await;
         let mut greeting = Vec::new();
         loop {
             let message = peer.incoming.of_server().await?;
             match message.tag {
                 b'Z' => return Ok(Mutex::new(Self { peer, greeting })),
-                b'E' => bail!("the engine refuses a connection: {}", String::from_utf8_lossy(&message.body)),
+                b'E' => bail!(
+                    "the engine refuses a connection: {}",
+                    String::from_utf8_lossy(&message.body)
+                ),
                 _ => greeting.extend(message.encoded()),
             }
         }
@@ -147,11 +177,15 @@ impl<'a> Proxy<'a> {
         let _ = stream.set_nodelay(true);
         let mut client = Peer::new(stream);
         // Whatever else knocks at the port has no bearing on the recording.
-        let Ok(Some(settings)) = self.admit(&mut client).await else { return Ok(()) };
+        let Ok(Some(settings)) = self.admit(&mut client).await else {
+            return Ok(());
+        };
         let number = self.clients.replace(self.clients.get() + 1);
         let own;
         let server = if self.door.takes_one_connection {
-            self.shared.get_or_try_init(|| Server::connect(self.door)).await?
+            self.shared
+                .get_or_try_init(|| Server::connect(self.door))
+                .await?
         } else {
             own = Server::connect(self.door).await?;
             &own
@@ -161,15 +195,20 @@ impl<'a> Proxy<'a> {
             let mut server = self.turn_at(server).await?;
             client.send(&server.greeting).await;
             for setting in settings {
-                self.send_for(number, &mut server, &conversation, &setting).await?;
+                self.send_for(number, &mut server, &conversation, &setting)
+                    .await?;
             }
         }
         client.send(&Message::new(b'Z', &[b"I"]).encoded()).await;
         while let Some(first) = client.incoming.of_client().await? {
             let mut server = self.turn_at(server).await?;
-            if !self.relay(number, first, &mut client, &mut server, &conversation).await? {
+            if !self
+                .relay(number, first, &mut client, &mut server, &conversation)
+                .await?
+            {
                 if self.door.takes_one_connection {
-                    self.clean_up_after(number, &mut server, &conversation).await?;
+                    self.clean_up_after(number, &mut server, &conversation)
+                        .await?;
                 }
                 break;
             }
@@ -180,7 +219,9 @@ impl<'a> Proxy<'a> {
     /// Checks the password, and returns the client's start-up options as statements.
     async fn admit(&self, client: &mut Peer<TcpStream>) -> Result<Option<Vec<String>>, Malformed> {
         let opening = loop {
-            let Some(opening) = client.incoming.read(Decoder::opening).await? else { return Ok(None) };
+            let Some(opening) = client.incoming.read(Decoder::opening).await? else {
+                return Ok(None);
+            };
             if !REQUESTS_FOR_ENCRYPTION.contains(&opening.fields().u32()?) {
                 break opening;
             }
@@ -190,26 +231,34 @@ impl<'a> Proxy<'a> {
         match fields.u32()? {
             PROTOCOL_3 => {}
             later if later >> 16 == 3 => {
-                client.send(&Message::new(b'v', &[&PROTOCOL_3.to_be_bytes(), &[0; 4]]).encoded()).await
+                client
+                    .send(&Message::new(b'v', &[&PROTOCOL_3.to_be_bytes(), &[0; 4]]).encoded())
+                    .await
             }
             _ => return Ok(None),
         }
         let mut settings = Vec::new();
         while let (Ok(name), Ok(value)) = (fields.text(), fields.text()) {
             if name == "options" {
-                let options = regex::regex!(r"(?:-c\s*|--)([\w.-]+)=((?:\\.|\S)*)").captures_iter(&value);
-                settings.extend(
-                    options.map(|option| setting(&option[1].replace('-', "_"), &option[2].replace("\\ ", " "))),
-                );
+                let options =
+                    regex::regex!(r"(?:-c\s*|--)([\w.-]+)=((?:\\.|\S)*)").captures_iter(&value);
+                settings.extend(options.map(|option| {
+                    setting(&option[1].replace('-', "_"), &option[2].replace("\\ ", " "))
+                }));
             } else if !NO_SETTINGS.contains(&name.as_str()) {
                 settings.push(setting(&name, &value));
             }
         }
         const ASKS_FOR_THE_PASSWORD: u32 = 3;
-        client.send(&Message::new(b'R', &[&ASKS_FOR_THE_PASSWORD.to_be_bytes()]).encoded()).await;
-        let Some(answer) = client.incoming.of_client().await? else { return Ok(None) };
+        client
+            .send(&Message::new(b'R', &[&ASKS_FOR_THE_PASSWORD.to_be_bytes()]).encoded())
+            .await;
+        let Some(answer) = client.incoming.of_client().await? else {
+            return Ok(None);
+        };
         if answer.fields().text()? != self.password {
-            let text = "password authentication failed; take the password from DATABASE_URL or PGPASSWORD";
+            let text =
+                "password authentication failed; take the password from DATABASE_URL or PGPASSWORD";
             client.send(&Message::fatal("28P01", text).encoded()).await;
             return Ok(None);
         }
@@ -218,7 +267,9 @@ impl<'a> Proxy<'a> {
 
     async fn turn_at<'s>(&self, server: &'s Mutex<Server>) -> Result<MutexGuard<'s, Server>> {
         loop {
-            if let Ok(server) = tokio::time::timeout(LONGEST_WAIT_FOR_THE_SESSION, server.lock()).await {
+            if let Ok(server) =
+                tokio::time::timeout(LONGEST_WAIT_FOR_THE_SESSION, server.lock()).await
+            {
                 return Ok(server);
             }
             ensure!(
@@ -247,7 +298,12 @@ impl<'a> Proxy<'a> {
                 if self.door.takes_one_connection {
                     message = with_own_names(message, number)?;
                 }
-                server.peer.outgoing.write_all(&message.encoded()).await.context("the engine ended the connection")?;
+                server
+                    .peer
+                    .outgoing
+                    .write_all(&message.encoded())
+                    .await
+                    .context("the engine ended the connection")?;
                 next = client.incoming.of_client().await?;
             }
             Ok(false)
@@ -273,13 +329,16 @@ impl<'a> Proxy<'a> {
         server: &mut Server,
         conversation: &RefCell<Conversation>,
     ) -> Result<()> {
-        for message in
-            [Message::new(b'f', &[b"the client is gone\0"]), Message::query("ROLLBACK"), Message::new(b'S', &[])]
-        {
+        for message in [
+            Message::new(b'f', &[b"the client is gone\0"]),
+            Message::query("ROLLBACK"),
+            Message::new(b'S', &[]),
+        ] {
             conversation.borrow_mut().client_sends(&message)?;
             server.peer.send(&message.encoded()).await;
         }
-        self.send_for(number, server, conversation, "ROLLBACK").await
+        self.send_for(number, server, conversation, "ROLLBACK")
+            .await
     }
 
     /// Sends a statement as if the client had, and keeps the answer from it.
@@ -290,7 +349,9 @@ impl<'a> Proxy<'a> {
         conversation: &RefCell<Conversation>,
         sql: &str,
     ) -> Result<()> {
-        conversation.borrow_mut().client_sends(&Message::query(sql))?;
+        conversation
+            .borrow_mut()
+            .client_sends(&Message::query(sql))?;
         server.peer.send(&Message::query(sql).encoded()).await;
         while !conversation.borrow().is_answered() {
             let message = server.peer.incoming.of_server().await?;
@@ -302,12 +363,18 @@ impl<'a> Proxy<'a> {
     fn take_events(&self, number: usize, conversation: &RefCell<Conversation>) -> Result<()> {
         let mut conversation = conversation.borrow_mut();
         self.last_message.set(Instant::now());
-        self.is_shared_one_waiting_for_its_client.set(conversation.is_answered());
+        self.is_shared_one_waiting_for_its_client
+            .set(conversation.is_answered());
         for event in conversation.events.drain(..) {
             if let Event::Sent(call) = &event {
-                let values = call.parameters.iter().map(|parameter| &parameter.value).chain([&call.copy_data]);
-                self.bytes_recorded
-                    .update(|bytes| bytes + call.sql.len() + values.flatten().map(Vec::len).sum::<usize>());
+                let values = call
+                    .parameters
+                    .iter()
+                    .map(|parameter| &parameter.value)
+                    .chain([&call.copy_data]);
+                self.bytes_recorded.update(|bytes| {
+                    bytes + call.sql.len() + values.flatten().map(Vec::len).sum::<usize>()
+                });
             }
             self.events.borrow_mut().push((number, event));
         }
@@ -321,5 +388,9 @@ impl<'a> Proxy<'a> {
 }
 
 fn setting(name: &str, value: &str) -> String {
-    format!("SELECT set_config({}, {}, false)", quote_literal(name), quote_literal(value))
+    format!(
+        "SELECT set_config({}, {}, false)",
+        quote_literal(name),
+        quote_literal(value)
+    )
 }

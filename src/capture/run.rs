@@ -46,21 +46,31 @@ struct Open {
 
 pub fn run(invocation: Invocation, mut sandbox: Sandbox) -> Result<Run> {
     let before = sandbox.card();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (status, events) = sandbox.lend(move |door| runtime.block_on(record(invocation, door)))??;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let (status, events) =
+        sandbox.lend(move |door| runtime.block_on(record(invocation, door)))??;
     let after = sandbox.read_card()?;
     let mut run = Run {
         status,
         transactions: Vec::new(),
         fatal_error: None,
-        relations: before.relations().chain(after.relations()).map(|(name, _)| last_part(name)).collect(),
+        relations: before
+            .relations()
+            .chain(after.relations())
+            .map(|(name, _)| last_part(name))
+            .collect(),
         volatile_functions: sandbox.volatile_functions()?,
     };
     run.gather(events, &mut Speller::new(&mut sandbox))?;
     Ok(run)
 }
 
-async fn record(invocation: Invocation<'_>, door: &Door) -> Result<(ExitStatus, Vec<(usize, Event)>)> {
+async fn record(
+    invocation: Invocation<'_>,
+    door: &Door,
+) -> Result<(ExitStatus, Vec<(usize, Event)>)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let password = uuid::Uuid::new_v4().simple().to_string();
     let mut keeper = Keeper::start(invocation, listener.local_addr()?.port(), &password)?;
@@ -81,10 +91,13 @@ async fn record(invocation: Invocation<'_>, door: &Door) -> Result<(ExitStatus, 
             }
         }
     };
-    let status =
-        tokio::select! { status = ended => status?, error = proxy.serve(listener, learn_secrets) => return Err(error) };
+    let status = tokio::select! { status = ended => status?, error = proxy.serve(listener, learn_secrets) => return Err(error) };
     if proxy.clients.get() == 0 {
-        let end = if status.success() { "ended".into() } else { format!("failed ({status})") };
+        let end = if status.success() {
+            "ended".into()
+        } else {
+            format!("failed ({status})")
+        };
         bail!(
             "the command {end}, and never connected to the database. It must take the address from DATABASE_URL or the PG variables"
         );
@@ -109,7 +122,9 @@ impl Run {
             if let Some(error) = call.error {
                 // The server refuses all that follows an error in a transaction, which says nothing new.
                 if error.sqlstate != "25P02" {
-                    own.sent.statements.extend(statement.filter(|statement| !statement.kind.is_boundary()));
+                    own.sent
+                        .statements
+                        .extend(statement.filter(|statement| !statement.kind.is_boundary()));
                     own.is_aborted = true;
                     failed = Some((own.sent.clone(), error));
                 }
@@ -119,7 +134,9 @@ impl Run {
                 (Some(StatementKind::Begin), _) => own.sent.wrapped = true,
                 (Some(StatementKind::Commit), _) => self.commit(own),
                 (Some(StatementKind::Rollback), _) => *own = Open::default(),
-                (Some(StatementKind::Savepoint), Some(statement)) => own.follow_savepoint(&statement),
+                (Some(StatementKind::Savepoint), Some(statement)) => {
+                    own.follow_savepoint(&statement)
+                }
                 (_, Some(statement)) => {
                     if statement.kind.defines() {
                         failed = None;
@@ -139,7 +156,11 @@ impl Run {
     }
 
     fn commit(&mut self, open: &mut Open) {
-        let Open { mut sent, is_aborted, .. } = std::mem::take(open);
+        let Open {
+            mut sent,
+            is_aborted,
+            ..
+        } = std::mem::take(open);
         // Several statements in one string, or before one `Sync`, are one transaction too.
         sent.wrapped |= sent.statements.len() > 1;
         if !is_aborted && !sent.statements.is_empty() {
@@ -150,7 +171,11 @@ impl Run {
 
 impl Open {
     fn follow_savepoint(&mut self, statement: &Statement) {
-        let name = statement.tokens.last().map(|token| token.value.clone()).unwrap_or_default();
+        let name = statement
+            .tokens
+            .last()
+            .map(|token| token.value.clone())
+            .unwrap_or_default();
         if statement.starts_with("savepoint") {
             self.savepoints.push((name, self.sent.statements.len()));
         } else if let Some(position) = self.savepoints.iter().rposition(|(own, _)| *own == name) {

@@ -81,11 +81,22 @@ fn is_about_the_machine(variable: &str, value: &str) -> bool {
 /// The value, and the parts that code may take out of it: a line of a key, the password of a URL, a token in a list.
 fn parts(value: &str) -> Vec<String> {
     let mut parts = vec![value.trim().to_owned()];
-    parts.extend(value.lines().map(|line| line.trim().to_owned()).filter(|line| line.len() >= SHORTEST));
-    let has_letters_and_digits =
-        |part: &&str| part.contains(|c: char| c.is_ascii_digit()) && part.contains(char::is_alphabetic);
+    parts.extend(
+        value
+            .lines()
+            .map(|line| line.trim().to_owned())
+            .filter(|line| line.len() >= SHORTEST),
+    );
+    let has_letters_and_digits = |part: &&str| {
+        part.contains(|c: char| c.is_ascii_digit()) && part.contains(char::is_alphabetic)
+    };
     let pieces = value.split(|c: char| !c.is_alphanumeric() && !"_-+".contains(c));
-    parts.extend(pieces.filter(|piece| piece.len() >= SHORTEST).filter(has_letters_and_digits).map(str::to_owned));
+    parts.extend(
+        pieces
+            .filter(|piece| piece.len() >= SHORTEST)
+            .filter(has_letters_and_digits)
+            .map(str::to_owned),
+    );
     parts
 }
 
@@ -96,17 +107,34 @@ impl Secrets {
 
     pub fn learn(&self, variables: impl IntoIterator<Item = (String, String)>) {
         let mut known = self.known();
-        for (variable, value) in
-            variables.into_iter().filter(|(variable, value)| !is_about_the_machine(variable, value))
+        for (variable, value) in variables
+            .into_iter()
+            .filter(|(variable, value)| !is_about_the_machine(variable, value))
         {
-            let mut found: Vec<Secret> =
-                parts(&value).into_iter().map(|value| Secret { variable: variable.clone(), value }).collect();
+            let mut found: Vec<Secret> = parts(&value)
+                .into_iter()
+                .map(|value| Secret {
+                    variable: variable.clone(),
+                    value,
+                })
+                .collect();
             if let Some(password) = regex!(r"://[^/:@]*:([^@]+)@").captures(&value) {
-                let forms = [password[1].to_owned(), percent_decode_str(&password[1]).decode_utf8_lossy().into_owned()];
-                found.extend(forms.map(|value| Secret { variable: format!("{variable}_PASSWORD"), value }));
+                let forms = [
+                    password[1].to_owned(),
+                    percent_decode_str(&password[1])
+                        .decode_utf8_lossy()
+                        .into_owned(),
+                ];
+                found.extend(forms.map(|value| Secret {
+                    variable: format!("{variable}_PASSWORD"),
+                    value,
+                }));
             }
             for secret in found.into_iter().filter(Secret::is_long_enough) {
-                if known.secrets.get(&secret.value).is_none_or(|old| !old.is_named_as_one() && secret.is_named_as_one())
+                if known
+                    .secrets
+                    .get(&secret.value)
+                    .is_none_or(|old| !old.is_named_as_one() && secret.is_named_as_one())
                 {
                     known.secrets.insert(secret.value.clone(), secret);
                     known.masks_for_output = None;
@@ -117,27 +145,52 @@ impl Secrets {
 
     /// For a `.env` file, which a framework loads by itself.
     pub fn learn_from_file(&self, file: &Path) {
-        self.learn(dotenvy::from_path_iter(file).into_iter().flatten().flatten());
+        self.learn(
+            dotenvy::from_path_iter(file)
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
         // Loaders differ in what they make of quotes, spaces and `$`, so each value also counts as it is written.
         let text = std::fs::read_to_string(file).unwrap_or_default();
         let lines = regex!(r"(?mR)^\s*(?:export\s+)?(\w+)\s*=(.*)$").captures_iter(&text);
-        self.learn(lines.map(|line| (line[1].to_owned(), line[2].trim().trim_matches(['"', '\'']).to_owned())));
+        self.learn(lines.map(|line| {
+            (
+                line[1].to_owned(),
+                line[2].trim().trim_matches(['"', '\'']).to_owned(),
+            )
+        }));
     }
 
     /// Each value gives way to the name of its variable.
     pub fn mask_output(&self, text: &str) -> String {
-        let Known { secrets, masks_for_output } = &mut *self.known();
+        let Known {
+            secrets,
+            masks_for_output,
+        } = &mut *self.known();
         let name = |secret: &Secret| (secret.value.clone(), format!("${}", secret.variable));
-        masks_for_output.get_or_insert_with(|| Masks::new(secrets.values().map(name))).apply(text)
+        masks_for_output
+            .get_or_insert_with(|| Masks::new(secrets.values().map(name)))
+            .apply(text)
     }
 
     /// Those that stand in any of these texts, in the order of their values.
     pub fn found_in<'t>(&self, texts: impl Iterator<Item = &'t str>) -> Vec<Secret> {
         let known = self.known();
-        let all = Masks::new(known.secrets.keys().map(|value| (value.clone(), String::new())));
-        let values: BTreeSet<&str> =
-            texts.flat_map(|text| all.matches(text)).map(|(_, found)| found.value.as_str()).collect();
-        values.into_iter().filter_map(|value| known.secrets.get(value).cloned()).collect()
+        let all = Masks::new(
+            known
+                .secrets
+                .keys()
+                .map(|value| (value.clone(), String::new())),
+        );
+        let values: BTreeSet<&str> = texts
+            .flat_map(|text| all.matches(text))
+            .map(|(_, found)| found.value.as_str())
+            .collect();
+        values
+            .into_iter()
+            .filter_map(|value| known.secrets.get(value).cloned())
+            .collect()
     }
 }
 
@@ -145,10 +198,24 @@ impl Secrets {
 fn forms(value: &str) -> Vec<String> {
     let json = serde_json::to_string(value).unwrap_or_default();
     let json = &json[1..json.len() - 1];
-    let copied = value.replace('\\', r"\\").replace('\n', r"\n").replace('\r', r"\r").replace('\t', r"\t");
+    let copied = value
+        .replace('\\', r"\\")
+        .replace('\n', r"\n")
+        .replace('\r', r"\r")
+        .replace('\t', r"\t");
     let mut forms = Vec::new();
-    for text in [value, json, &value.replace('\\', r"\\"), &json.replace('\\', r"\\"), &copied] {
-        forms.extend([text.to_owned(), text.replace('\'', "''"), text.replace('\'', r"\'")]);
+    for text in [
+        value,
+        json,
+        &value.replace('\\', r"\\"),
+        &json.replace('\\', r"\\"),
+        &copied,
+    ] {
+        forms.extend([
+            text.to_owned(),
+            text.replace('\'', "''"),
+            text.replace('\'', r"\'"),
+        ]);
     }
     forms.extend([
         utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
@@ -167,15 +234,34 @@ fn stand_in(value: &str, number: usize) -> String {
         return format!("{:x<length$}", format!("masked{number}"));
     }
     let mut digits = (100 + number).to_string().into_bytes().into_iter();
-    value.chars().map(|own| if own == '-' { own } else { digits.next().map_or('0', char::from) }).collect()
+    value
+        .chars()
+        .map(|own| {
+            if own == '-' {
+                own
+            } else {
+                digits.next().map_or('0', char::from)
+            }
+        })
+        .collect()
 }
 
 impl Masks {
     pub fn with_stand_ins(secrets: &[Secret]) -> Self {
         let mut replacements = Vec::new();
         for (number, Secret { value, .. }) in (1..).zip(secrets) {
-            let pairs = forms(value).into_iter().zip(forms(&stand_in(value, number)));
-            replacements.extend(pairs.map(|(form, text)| (form, Replacement { value: value.clone(), text })));
+            let pairs = forms(value)
+                .into_iter()
+                .zip(forms(&stand_in(value, number)));
+            replacements.extend(pairs.map(|(form, text)| {
+                (
+                    form,
+                    Replacement {
+                        value: value.clone(),
+                        text,
+                    },
+                )
+            }));
         }
         Self::of_forms(replacements)
     }
@@ -185,7 +271,15 @@ impl Masks {
         let mut replacements = Vec::new();
         for (value, text) in pairs {
             let own = forms(&value).into_iter();
-            replacements.extend(own.map(|form| (form, Replacement { value: value.clone(), text: text.clone() })));
+            replacements.extend(own.map(|form| {
+                (
+                    form,
+                    Replacement {
+                        value: value.clone(),
+                        text: text.clone(),
+                    },
+                )
+            }));
         }
         Self::of_forms(replacements)
     }
@@ -193,13 +287,27 @@ impl Masks {
     fn of_forms(replacements: Vec<(String, Replacement)>) -> Self {
         let (patterns, replacements): (Vec<_>, _) = replacements.into_iter().unzip();
         let mut builder = AhoCorasick::builder();
-        builder.ascii_case_insensitive(true).match_kind(MatchKind::LeftmostLongest);
-        Self { finder: builder.build(patterns).expect("an environment is far below the finder's limits"), replacements }
+        builder
+            .ascii_case_insensitive(true)
+            .match_kind(MatchKind::LeftmostLongest);
+        Self {
+            finder: builder
+                .build(patterns)
+                .expect("an environment is far below the finder's limits"),
+            replacements,
+        }
     }
 
-    fn matches<'m>(&'m self, text: &'m str) -> impl Iterator<Item = (std::ops::Range<usize>, &'m Replacement)> {
-        let all =
-            self.finder.find_iter(text).map(|found| (found.range(), &self.replacements[found.pattern().as_usize()]));
+    fn matches<'m>(
+        &'m self,
+        text: &'m str,
+    ) -> impl Iterator<Item = (std::ops::Range<usize>, &'m Replacement)> {
+        let all = self.finder.find_iter(text).map(|found| {
+            (
+                found.range(),
+                &self.replacements[found.pattern().as_usize()],
+            )
+        });
         all.filter(|(range, replacement)| {
             let is_in_a_longer_word = text[..range.start].ends_with(char::is_alphanumeric)
                 || text[range.end..].starts_with(char::is_alphanumeric);
@@ -231,25 +339,42 @@ mod tests {
     #[test]
     fn a_value_is_masked_in_each_form_and_keeps_its_type() {
         assert_eq!(
-            masked("PARTNER", r#"it's "a\b""#, r#"'it''s "a\b"' '{"k": "it''s \"a\\b\""}'"#),
+            masked(
+                "PARTNER",
+                r#"it's "a\b""#,
+                r#"'it''s "a\b"' '{"k": "it''s \"a\\b\""}'"#
+            ),
             r#"'masked1xxx' '{"k": "masked1xxx"}'"#
         );
         assert_eq!(
             masked("API_KEY", "hunter2", r"'\x68756e74657232' 'aHVudGVyMg=='"),
             r"'\x6d61736b656431' 'bWFza2VkMQ=='"
         );
-        assert_eq!(masked("CACHE", "redis://:p%40ss@cache/0", "PASSWORD 'p@ss'"), "PASSWORD 'masked1'");
         assert_eq!(
-            masked("TENANT", "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d", "'9B1DEB4D-3B7D-4BAD-9BDD-2B0D7B3DCB6D'"),
+            masked("CACHE", "redis://:p%40ss@cache/0", "PASSWORD 'p@ss'"),
+            "PASSWORD 'masked1'"
+        );
+        assert_eq!(
+            masked(
+                "TENANT",
+                "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d",
+                "'9B1DEB4D-3B7D-4BAD-9BDD-2B0D7B3DCB6D'"
+            ),
             "'10100000-0000-0000-0000-000000000000'"
         );
     }
 
     #[test]
     fn what_stands_in_sql_by_chance_is_left() {
-        assert_eq!(masked("BATCH", "10000000", "id < 10000000"), "id < 10000000");
+        assert_eq!(
+            masked("BATCH", "10000000", "id < 10000000"),
+            "id < 10000000"
+        );
         assert_eq!(masked("STAGE", "dev", "'dev'"), "'dev'");
         assert_eq!(masked("DB_PASS", "test", "latest"), "latest");
-        assert_eq!(masked("TZ", "Europe/Berlin", "'Europe/Berlin'"), "'Europe/Berlin'");
+        assert_eq!(
+            masked("TZ", "Europe/Berlin", "'Europe/Berlin'"),
+            "'Europe/Berlin'"
+        );
     }
 }

@@ -6,7 +6,13 @@ use super::wire::{Malformed, Message};
 
 pub fn with_own_names(message: Message, client: usize) -> Result<Message, Malformed> {
     let mut fields = message.fields();
-    let own = |name: String| if name.is_empty() { "\0".to_owned() } else { format!("c{client}_{name}\0") };
+    let own = |name: String| {
+        if name.is_empty() {
+            "\0".to_owned()
+        } else {
+            format!("c{client}_{name}\0")
+        }
+    };
     let sql = |text: String| {
         let deallocation = regex!(r#"(?i)^(\s*deallocate\s+(?:prepare\s+)?"?)(\w+"?\s*;?\s*)$"#);
         match deallocation.captures(&text) {

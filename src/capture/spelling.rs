@@ -22,22 +22,40 @@ pub struct Speller<'a> {
 
 impl<'a> Speller<'a> {
     pub fn new(sandbox: &'a mut Sandbox) -> Self {
-        Self { sandbox, literals: HashMap::new(), type_names: HashMap::new() }
+        Self {
+            sandbox,
+            literals: HashMap::new(),
+            type_names: HashMap::new(),
+        }
     }
 
     /// `None` for an empty one, and for one that only moves a cursor or frees a prepared statement.
     pub fn statement(&mut self, call: &Call) -> Result<Option<Statement>> {
         let read = |sql: &str| {
-            split(sql).context("the command sent SQL that cannot be read").map(|all| all.into_iter().next())
+            split(sql)
+                .context("the command sent SQL that cannot be read")
+                .map(|all| all.into_iter().next())
         };
-        let Some(mut statement) = read(&call.sql)? else { return Ok(None) };
-        if ["fetch", "move", "close", "deallocate", "discard"].iter().any(|verb| statement.starts_with(verb)) {
+        let Some(mut statement) = read(&call.sql)? else {
+            return Ok(None);
+        };
+        if ["fetch", "move", "close", "deallocate", "discard"]
+            .iter()
+            .any(|verb| statement.starts_with(verb))
+        {
             return Ok(None);
         }
         let mut sql = statement.text.clone();
-        for token in statement.tokens.iter().rev().filter(|token| token.class == Class::Symbol) {
-            let position =
-                token.value.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
+        for token in statement
+            .tokens
+            .iter()
+            .rev()
+            .filter(|token| token.class == Class::Symbol)
+        {
+            let position = token
+                .value
+                .strip_prefix('$')
+                .and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
             if let Some(parameter) = position.and_then(|position| call.parameters.get(position)) {
                 sql.replace_range(token.span.clone(), &self.literal(parameter)?);
             }
@@ -51,16 +69,32 @@ impl<'a> Speller<'a> {
             statement = read(&sql)?.unwrap_or(statement);
         }
         let first_key = call.first_value.and_then(|value| key(&statement, value));
-        let copy_data = call.copy_data.as_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        Ok(Some(Statement { copy_data, recorded: Some(Recorded { first_key, ..Recorded::default() }), ..statement }))
+        let copy_data = call
+            .copy_data
+            .as_ref()
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        Ok(Some(Statement {
+            copy_data,
+            recorded: Some(Recorded {
+                first_key,
+                ..Recorded::default()
+            }),
+            ..statement
+        }))
     }
 
     fn literal(&mut self, parameter: &Parameter) -> Result<String> {
         if let Some(known) = self.literals.get(parameter) {
             return Ok(known.clone());
         }
-        let Parameter { oid, is_binary, value } = parameter;
-        let mut text = value.as_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        let Parameter {
+            oid,
+            is_binary,
+            value,
+        } = parameter;
+        let mut text = value
+            .as_ref()
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
         if *is_binary && let Some(bytes) = value {
             // Clients send only bytes without a type. The binary form of an enum that is gone again is its label.
             text = if *oid == 0 {
@@ -72,7 +106,9 @@ impl<'a> Speller<'a> {
         if !self.type_names.contains_key(oid) {
             self.type_names.insert(*oid, self.sandbox.type_name(*oid)?);
         }
-        let cast = self.type_names[oid].as_ref().map_or(String::new(), |name| format!("::{name}"));
+        let cast = self.type_names[oid]
+            .as_ref()
+            .map_or(String::new(), |name| format!("::{name}"));
         let literal = match text {
             Some(text) if INTEGER_TYPES.contains(oid) && text.parse::<u64>().is_ok() => text,
             Some(text) => quote_literal(&text) + &cast,
@@ -94,12 +130,27 @@ fn key(statement: &Statement, value: i64) -> Option<Key> {
     if statement.kind != StatementKind::Insert || value < 1 {
         return None;
     }
-    let (before, after) = statement.tokens.split_at(statement.tokens.iter().rposition(|token| token.is("returning"))?);
+    let (before, after) = statement.tokens.split_at(
+        statement
+            .tokens
+            .iter()
+            .rposition(|token| token.is("returning"))?,
+    );
     let returned = token::without_qualifier(&after[1..]).first()?;
-    let column = if returned.is("*") { "id" } else { returned.identifier()? };
-    let mut listed = before.iter().take_while(|token| !token.is_one_of(&["values", "select"]));
+    let column = if returned.is("*") {
+        "id"
+    } else {
+        returned.identifier()?
+    };
+    let mut listed = before
+        .iter()
+        .take_while(|token| !token.is_one_of(&["values", "select"]));
     if listed.any(|token| token.identifier() == Some(column)) && !statement.contains("default") {
         return None;
     }
-    Some(Key { table: statement.text_of(leading_name(before.get(2..)?)).to_owned(), column: column.to_owned(), value })
+    Some(Key {
+        table: statement.text_of(leading_name(before.get(2..)?)).to_owned(),
+        column: column.to_owned(),
+        value,
+    })
 }

@@ -15,24 +15,43 @@ fn commit_together(one: &&Step, next: &&Step) -> bool {
 
 /// Its data has no form as text.
 pub fn is_binary_copy(statement: &Statement) -> bool {
-    statement.copy_data.as_ref().is_some_and(|data| data.starts_with("PGCOPY\n"))
+    statement
+        .copy_data
+        .as_ref()
+        .is_some_and(|data| data.starts_with("PGCOPY\n"))
 }
 
 /// The steps with these roles, as a script that spells out its transactions.
 pub fn script(segment: &Segment, roles: &[Role]) -> String {
-    let steps: Vec<&Step> =
-        segment.steps.iter().filter(|step| roles.contains(&step.role) && !is_binary_copy(&step.statement)).collect();
+    let steps: Vec<&Step> = segment
+        .steps
+        .iter()
+        .filter(|step| roles.contains(&step.role) && !is_binary_copy(&step.statement))
+        .collect();
     let mut sql = String::new();
     for transaction in steps.chunk_by(commit_together) {
-        let (begin, commit) = if transaction[0].wrapped { ("BEGIN;\n", "COMMIT;\n") } else { ("", "") };
+        let (begin, commit) = if transaction[0].wrapped {
+            ("BEGIN;\n", "COMMIT;\n")
+        } else {
+            ("", "")
+        };
         sql += begin;
         for Step { statement, .. } in transaction {
-            if let Some(key) = statement.recorded.as_ref().and_then(|recorded| recorded.first_key.as_ref()) {
+            if let Some(key) = statement
+                .recorded
+                .as_ref()
+                .and_then(|recorded| recorded.first_key.as_ref())
+            {
                 sql += &format!("{};\n", key.setting());
             }
             sql += &format!("{};\n", statement.text);
             if let Some(data) = &statement.copy_data {
-                sql.extend(data.lines().take_while(|line| *line != "\\.").chain(["\\."]).flat_map(|line| [line, "\n"]));
+                sql.extend(
+                    data.lines()
+                        .take_while(|line| *line != "\\.")
+                        .chain(["\\."])
+                        .flat_map(|line| [line, "\n"]),
+                );
             }
         }
         sql += commit;
@@ -45,8 +64,10 @@ fn shape(statement: &Statement) -> Vec<&str> {
     let mut words = Vec::new();
     let mut is_in_a_cast = false;
     for token in &statement.tokens {
-        is_in_a_cast =
-            token.is("::") || is_in_a_cast && token.class == Class::Word && !token.is_one_of(&["where", "and", "or"]);
+        is_in_a_cast = token.is("::")
+            || is_in_a_cast
+                && token.class == Class::Word
+                && !token.is_one_of(&["where", "and", "or"]);
         let is_a_value = matches!(token.class, Class::String | Class::Number)
             || token.is_one_of(&["null", "true", "false", "-", ","]);
         if !is_a_value && !is_in_a_cast {
@@ -58,7 +79,11 @@ fn shape(statement: &Statement) -> Vec<&str> {
 
 fn counts(segment: &Segment) -> HashMap<Vec<&str>, i64> {
     let mut counts = HashMap::new();
-    for step in segment.steps.iter().filter(|step| step.statement.kind.is_data()) {
+    for step in segment
+        .steps
+        .iter()
+        .filter(|step| step.statement.kind.is_data())
+    {
         *counts.entry(shape(&step.statement)).or_default() += 1;
     }
     counts
@@ -66,11 +91,21 @@ fn counts(segment: &Segment) -> HashMap<Vec<&str>, i64> {
 
 /// `without_rows` is the same migration on empty tables. What it sends more often now, it sends for each row.
 pub fn for_review(segment: &Segment, without_rows: Option<&Segment>) -> Vec<RecordedTransaction> {
-    let is_reviewed =
-        |step: &&Step| matches!(step.role, Role::Work | Role::Read | Role::Setting) && !is_binary_copy(&step.statement);
+    let is_reviewed = |step: &&Step| {
+        matches!(step.role, Role::Work | Role::Read | Role::Setting)
+            && !is_binary_copy(&step.statement)
+    };
     let mut steps: Vec<&Step> = segment.steps.iter().filter(is_reviewed).collect();
-    steps.truncate(steps.iter().rposition(|step| step.role != Role::Setting).map_or(0, |last| last + 1));
-    let (now, before) = (counts(segment), without_rows.map(counts).unwrap_or_default());
+    steps.truncate(
+        steps
+            .iter()
+            .rposition(|step| step.role != Role::Setting)
+            .map_or(0, |last| last + 1),
+    );
+    let (now, before) = (
+        counts(segment),
+        without_rows.map(counts).unwrap_or_default(),
+    );
     let mut begun = Vec::new();
     let mut transactions = Vec::new();
     for transaction in steps.chunk_by(commit_together) {
@@ -82,18 +117,31 @@ pub fn for_review(segment: &Segment, without_rows: Option<&Segment>) -> Vec<Reco
             if begun.contains(&own) {
                 repetition = Some(Repetition::Again);
             } else if more > 1 {
-                let commits_each = transaction.iter().filter(|step| shape(&step.statement) == own).count() == 1;
-                repetition = Some(Repetition::First(Loop { is_for_every_row: more >= INVENTED_ROWS, commits_each }));
+                let commits_each = transaction
+                    .iter()
+                    .filter(|step| shape(&step.statement) == own)
+                    .count()
+                    == 1;
+                repetition = Some(Repetition::First(Loop {
+                    is_for_every_row: more >= INVENTED_ROWS,
+                    commits_each,
+                }));
                 begun.push(own);
             }
-            let recorded = Recorded { repetition, ..statement.recorded.clone().unwrap_or_default() };
+            let recorded = Recorded {
+                repetition,
+                ..statement.recorded.clone().unwrap_or_default()
+            };
             statements.push(RecordedStatement {
                 sql: statement.text.clone(),
                 copy_data: statement.copy_data.clone(),
                 recorded,
             });
         }
-        transactions.push(RecordedTransaction { wrapped: transaction[0].wrapped, statements });
+        transactions.push(RecordedTransaction {
+            wrapped: transaction[0].wrapped,
+            statements,
+        });
     }
     transactions
 }
@@ -102,6 +150,10 @@ pub fn for_review(segment: &Segment, without_rows: Option<&Segment>) -> Vec<Reco
 pub fn shares_a_transaction(segment: &Segment, later: &[Segment]) -> bool {
     let is_work = |step: &&Step| matches!(step.role, Role::Work | Role::Read);
     let last = segment.steps.iter().rfind(is_work).or(segment.steps.last());
-    let next = later.iter().flat_map(|segment| &segment.steps).find(is_work);
-    last.zip(next).is_some_and(|(last, next)| commit_together(&last, &next))
+    let next = later
+        .iter()
+        .flat_map(|segment| &segment.steps)
+        .find(is_work);
+    last.zip(next)
+        .is_some_and(|(last, next)| commit_together(&last, &next))
 }

@@ -31,7 +31,10 @@ pub struct Fields<'a>(pub &'a [u8]);
 
 impl Message {
     pub fn new(tag: u8, parts: &[&[u8]]) -> Self {
-        Self { tag, body: parts.concat() }
+        Self {
+            tag,
+            body: parts.concat(),
+        }
     }
 
     pub fn query(sql: &str) -> Self {
@@ -39,7 +42,16 @@ impl Message {
     }
 
     pub fn fatal(sqlstate: &str, text: &str) -> Self {
-        Self::new(b'E', &[b"SFATAL\0VFATAL\0C", sqlstate.as_bytes(), b"\0M", text.as_bytes(), b"\0\0"])
+        Self::new(
+            b'E',
+            &[
+                b"SFATAL\0VFATAL\0C",
+                sqlstate.as_bytes(),
+                b"\0M",
+                text.as_bytes(),
+                b"\0\0",
+            ],
+        )
     }
 
     pub fn fields(&self) -> Fields<'_> {
@@ -63,14 +75,18 @@ impl Decoder {
     }
 
     fn take(&mut self, skipped: usize, length: usize) -> Option<Vec<u8>> {
-        let body = self.bytes.get(self.start + skipped..self.start + skipped + length)?.to_vec();
+        let body = self
+            .bytes
+            .get(self.start + skipped..self.start + skipped + length)?
+            .to_vec();
         self.start += skipped + length;
         Some(body)
     }
 
     /// Of the body, given where its length field is.
     fn length_at(&self, offset: usize) -> Result<Option<usize>, Malformed> {
-        let Ok(length) = Fields(self.bytes.get(self.start + offset..).unwrap_or_default()).u32() else {
+        let Ok(length) = Fields(self.bytes.get(self.start + offset..).unwrap_or_default()).u32()
+        else {
             return Ok(None);
         };
         (length as usize).checked_sub(4).map(Some).ok_or(Malformed)
@@ -80,14 +96,18 @@ impl Decoder {
     pub fn opening(&mut self) -> Result<Option<Message>, Malformed> {
         match self.length_at(0)? {
             Some(length) if length > LARGEST_OPENING => Err(Malformed),
-            length => Ok(length.and_then(|length| self.take(4, length)).map(|body| Message { tag: 0, body })),
+            length => Ok(length
+                .and_then(|length| self.take(4, length))
+                .map(|body| Message { tag: 0, body })),
         }
     }
 
     /// `None` until a whole one is there.
     pub fn message(&mut self) -> Result<Option<Message>, Malformed> {
         if self.rest_of_a_copy == 0 {
-            let Some(length) = self.length_at(1)? else { return Ok(None) };
+            let Some(length) = self.length_at(1)? else {
+                return Ok(None);
+            };
             let tag = self.bytes[self.start];
             if tag != b'd' || length <= PIECE_OF_A_COPY {
                 return if length > LARGEST {
@@ -99,7 +119,9 @@ impl Decoder {
             self.start += HEADER;
             self.rest_of_a_copy = length;
         }
-        let Some(body) = self.take(0, self.rest_of_a_copy.min(PIECE_OF_A_COPY)) else { return Ok(None) };
+        let Some(body) = self.take(0, self.rest_of_a_copy.min(PIECE_OF_A_COPY)) else {
+            return Ok(None);
+        };
         self.rest_of_a_copy -= body.len();
         Ok(Some(Message { tag: b'd', body }))
     }
@@ -133,14 +155,19 @@ impl<'a> Fields<'a> {
 
     /// A parameter or a column. `None` is null.
     pub fn value(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
-        let Ok(length) = usize::try_from(self.u32()?.cast_signed()) else { return Ok(None) };
+        let Ok(length) = usize::try_from(self.u32()?.cast_signed()) else {
+            return Ok(None);
+        };
         let (value, rest) = self.0.split_at_checked(length).ok_or(Malformed)?;
         self.0 = rest;
         Ok(Some(value))
     }
 
     /// A count, and then that many items.
-    pub fn list<T>(&mut self, item: fn(&mut Self) -> Result<T, Malformed>) -> Result<Vec<T>, Malformed> {
+    pub fn list<T>(
+        &mut self,
+        item: fn(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, Malformed> {
         (0..self.u16()?).map(|_| item(self)).collect()
     }
 }

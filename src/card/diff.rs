@@ -22,7 +22,9 @@ pub struct Difference {
 
 pub fn properties(card: &Card) -> Properties {
     let mut all = Properties::new();
-    let Value::Object(sections) = serde_json::json!(card) else { return all };
+    let Value::Object(sections) = serde_json::json!(card) else {
+        return all;
+    };
     for (section, content) in sections {
         add_section(&mut all, &section, None, content);
     }
@@ -40,9 +42,10 @@ fn add_section(all: &mut Properties, section: &str, owner: Option<&str>, content
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let members: Vec<(String, Value)> = match content {
         Value::Object(members) => members.into_iter().collect(),
-        Value::Array(columns) if section == "columns" => {
-            columns.into_iter().map(|column| (text(&column["name"]), column)).collect()
-        }
+        Value::Array(columns) if section == "columns" => columns
+            .into_iter()
+            .map(|column| (text(&column["name"]), column))
+            .collect(),
         Value::Array(names) => names.iter().map(|name| (text(name), Value::Null)).collect(),
         _ => return,
     };
@@ -59,7 +62,13 @@ fn add_object(all: &mut Properties, object: &str, path: &str, value: Value) {
         Value::Object(fields) => {
             for (field, value) in fields {
                 if let (Value::Array(columns), "columns") = (&value, field.as_str()) {
-                    all.insert(key(COLUMN_ORDER), columns.iter().map(|column| column["name"].clone()).collect());
+                    all.insert(
+                        key(COLUMN_ORDER),
+                        columns
+                            .iter()
+                            .map(|column| column["name"].clone())
+                            .collect(),
+                    );
                 }
                 if value.is_object() || field == "columns" {
                     add_section(all, &field, Some(path), value);
@@ -68,9 +77,12 @@ fn add_object(all: &mut Properties, object: &str, path: &str, value: Value) {
                 }
             }
         }
-        Value::Array(grants) => {
-            all.extend(grants.iter().filter_map(Value::as_str).map(|grant| (key(grant), Value::Bool(true))))
-        }
+        Value::Array(grants) => all.extend(
+            grants
+                .iter()
+                .filter_map(Value::as_str)
+                .map(|grant| (key(grant), Value::Bool(true))),
+        ),
         Value::Null => {}
         definition => drop(all.insert(key("definition"), definition)),
     }
@@ -78,9 +90,15 @@ fn add_object(all: &mut Properties, object: &str, path: &str, value: Value) {
 
 /// An object that one side lacks is one difference, whatever it holds.
 pub fn between(left: &Properties, right: &Properties) -> Vec<Difference> {
-    let on_both =
-        |object: &str| [left, right].iter().all(|side| side.contains_key(&(object.to_owned(), String::new())));
-    let mut keys: Vec<_> = left.keys().chain(right.keys().filter(|key| !left.contains_key(key))).collect();
+    let on_both = |object: &str| {
+        [left, right]
+            .iter()
+            .all(|side| side.contains_key(&(object.to_owned(), String::new())))
+    };
+    let mut keys: Vec<_> = left
+        .keys()
+        .chain(right.keys().filter(|key| !left.contains_key(key)))
+        .collect();
     keys.retain(|key| left.get(key) != right.get(key) && (key.1.is_empty() || on_both(&key.0)));
     keys.sort();
     let missing: Vec<String> = keys
@@ -88,7 +106,11 @@ pub fn between(left: &Properties, right: &Properties) -> Vec<Difference> {
         .filter(|key| key.1.is_empty())
         .filter_map(|key| Some(format!(" {}.", key.0.split_once(' ')?.1)))
         .collect();
-    keys.retain(|key| !missing.iter().any(|owner| key.0.contains(owner) && owner.matches('.').count() > 1));
+    keys.retain(|key| {
+        !missing
+            .iter()
+            .any(|owner| key.0.contains(owner) && owner.matches('.').count() > 1)
+    });
     let difference = |key: &(String, String)| Difference {
         object: key.0.clone(),
         property: key.1.clone(),
@@ -97,7 +119,10 @@ pub fn between(left: &Properties, right: &Properties) -> Vec<Difference> {
     };
     let mut found: Vec<_> = keys.into_iter().map(difference).collect();
     // A missing column changes the order too, which says nothing more.
-    if found.iter().any(|difference| difference.property != COLUMN_ORDER) {
+    if found
+        .iter()
+        .any(|difference| difference.property != COLUMN_ORDER)
+    {
         found.retain(|difference| difference.property != COLUMN_ORDER);
     }
     found
@@ -115,10 +140,18 @@ pub fn describe(differences: &[Difference], left: &str, right: &str) -> String {
         ("", None) => format!("`{}` is only {right}", difference.object),
         (property, _) => {
             let [one, other] = shown_values(difference);
-            format!("`{}`: {property} is {one} {left} and {other} {right}", difference.object)
+            format!(
+                "`{}`: {property} is {one} {left} and {other} {right}",
+                difference.object
+            )
         }
     };
-    let mut text = differences.iter().take(SHOWN).map(one).collect::<Vec<_>>().join("; ");
+    let mut text = differences
+        .iter()
+        .take(SHOWN)
+        .map(one)
+        .collect::<Vec<_>>()
+        .join("; ");
     if differences.len() > SHOWN {
         text += &format!("; and {} more", differences.len() - SHOWN);
     }
@@ -129,14 +162,35 @@ pub fn describe(differences: &[Difference], left: &str, right: &str) -> String {
 fn shown_values(difference: &Difference) -> [String; 2] {
     const CONTEXT: usize = 8;
     const LONGEST: usize = 120;
-    let texts = [&difference.left, &difference.right]
-        .map(|value| value.as_ref().map(|value| value.as_str().map_or(value.to_string(), str::to_owned)));
-    let [left, right] = texts.each_ref().map(|text| text.iter().flat_map(|text| text.split_whitespace()));
-    let skipped = left.zip(right).take_while(|(one, other)| one == other).count().saturating_sub(CONTEXT);
+    let texts = [&difference.left, &difference.right].map(|value| {
+        value
+            .as_ref()
+            .map(|value| value.as_str().map_or(value.to_string(), str::to_owned))
+    });
+    let [left, right] = texts
+        .each_ref()
+        .map(|text| text.iter().flat_map(|text| text.split_whitespace()));
+    let skipped = left
+        .zip(right)
+        .take_while(|(one, other)| one == other)
+        .count()
+        .saturating_sub(CONTEXT);
     texts.map(|text| {
-        let Some(text) = text else { return "not set".into() };
-        let rest: String =
-            text.split_whitespace().skip(skipped).collect::<Vec<_>>().join(" ").chars().take(LONGEST).collect();
-        format!("`{}{}`", if skipped > 0 { "… " } else { "" }, rest.replace('`', " "))
+        let Some(text) = text else {
+            return "not set".into();
+        };
+        let rest: String = text
+            .split_whitespace()
+            .skip(skipped)
+            .collect::<Vec<_>>()
+            .join(" ")
+            .chars()
+            .take(LONGEST)
+            .collect();
+        format!(
+            "`{}{}`",
+            if skipped > 0 { "… " } else { "" },
+            rest.replace('`', " ")
+        )
     })
 }

@@ -43,23 +43,36 @@ pub fn parenthesised(text: &str) -> Option<(&str, &str, &str)> {
     let mut top_level = unquoted(text).filter(|(_, _, depth)| *depth == 0);
     let (open, ..) = top_level.find(|(_, character, _)| *character == '(')?;
     let (close, ..) = top_level.next()?;
-    Some((text[..open].trim(), &text[open + 1..close], text[close + 1..].trim()))
+    Some((
+        text[..open].trim(),
+        &text[open + 1..close],
+        text[close + 1..].trim(),
+    ))
 }
 
 fn column_list(list: &str) -> Vec<String> {
-    split_outside(list, ',').into_iter().map(name::last_part).collect()
+    split_outside(list, ',')
+        .into_iter()
+        .map(name::last_part)
+        .collect()
 }
 
 /// The column that an index key is, unless it is an expression.
 pub fn key_column(key: &str) -> Option<String> {
     let first = split_outside(key, ' ')[0];
-    parenthesised(first).is_none().then(|| name::last_part(first))
+    parenthesised(first)
+        .is_none()
+        .then(|| name::last_part(first))
 }
 
 impl Constraint {
     pub fn kind(&self) -> ConstraintKind {
         use ConstraintKind::{Check, Exclusion, ForeignKey, Other, PrimaryKey, Unique};
-        let word = self.definition.split(|letter: char| !letter.is_ascii_alphabetic()).next().unwrap_or_default();
+        let word = self
+            .definition
+            .split(|letter: char| !letter.is_ascii_alphabetic())
+            .next()
+            .unwrap_or_default();
         let kinds = [
             ("primary", PrimaryKey),
             ("unique", Unique),
@@ -67,7 +80,10 @@ impl Constraint {
             ("check", Check),
             ("exclude", Exclusion),
         ];
-        kinds.into_iter().find(|(keyword, _)| word.eq_ignore_ascii_case(keyword)).map_or(Other, |(_, kind)| kind)
+        kinds
+            .into_iter()
+            .find(|(keyword, _)| word.eq_ignore_ascii_case(keyword))
+            .map_or(Other, |(_, kind)| kind)
     }
 
     pub fn check_expression(&self) -> Option<&str> {
@@ -93,18 +109,29 @@ impl Constraint {
     }
 
     pub fn index(&self, name: &str) -> Option<IndexShape> {
-        let unique = matches!(self.kind(), ConstraintKind::PrimaryKey | ConstraintKind::Unique);
+        let unique = matches!(
+            self.kind(),
+            ConstraintKind::PrimaryKey | ConstraintKind::Unique
+        );
         if !unique && self.kind() != ConstraintKind::Exclusion {
             return None;
         }
-        Some(IndexShape { unique, from_constraint: true, ..shape(name, &self.definition)? })
+        Some(IndexShape {
+            unique,
+            from_constraint: true,
+            ..shape(name, &self.definition)?
+        })
     }
 }
 
 impl Index {
     pub fn shape(&self, name: &str) -> Option<IndexShape> {
         let unique = self.definition.to_uppercase().starts_with("CREATE UNIQUE");
-        Some(IndexShape { unique, valid: self.valid, ..shape(name, &self.definition)? })
+        Some(IndexShape {
+            unique,
+            valid: self.valid,
+            ..shape(name, &self.definition)?
+        })
     }
 }
 
@@ -112,14 +139,23 @@ fn shape(name: &str, definition: &str) -> Option<IndexShape> {
     let (head, keys, rest) = parenthesised(definition)?;
     let mut last_words = head.split_whitespace().rev();
     let (last_word, word_before) = (last_words.next(), last_words.next().unwrap_or_default());
-    let method = if word_before.eq_ignore_ascii_case("using") { last_word } else { None };
+    let method = if word_before.eq_ignore_ascii_case("using") {
+        last_word
+    } else {
+        None
+    };
     let rest_words = split_outside(rest, ' ');
-    let predicate =
-        rest_words.iter().position(|word| word.eq_ignore_ascii_case("where")).map(|at| rest_words[at + 1..].join(" "));
+    let predicate = rest_words
+        .iter()
+        .position(|word| word.eq_ignore_ascii_case("where"))
+        .map(|at| rest_words[at + 1..].join(" "));
     Some(IndexShape {
         name: name.to_owned(),
         method: method.map_or("btree".into(), |method| method.to_lowercase()),
-        keys: split_outside(keys, ',').into_iter().map(str::to_owned).collect(),
+        keys: split_outside(keys, ',')
+            .into_iter()
+            .map(str::to_owned)
+            .collect(),
         unique: false,
         nulls_are_equal: definition.contains("NULLS NOT DISTINCT"),
         valid: true,
@@ -137,25 +173,46 @@ impl IndexShape {
 
     /// Whether a lookup by these columns can start from this index.
     pub fn leads_with_one_of(&self, columns: &[String]) -> bool {
-        self.valid && self.keys.first().and_then(|key| key_column(key)).is_some_and(|first| columns.contains(&first))
+        self.valid
+            && self
+                .keys
+                .first()
+                .and_then(|key| key_column(key))
+                .is_some_and(|first| columns.contains(&first))
     }
 }
 
 impl Relation {
     pub fn all_indexes(&self) -> Vec<IndexShape> {
-        let of_constraints = self.constraints.iter().filter_map(|(name, constraint)| constraint.index(name));
-        of_constraints.chain(self.indexes.iter().filter_map(|(name, index)| index.shape(name))).collect()
+        let of_constraints = self
+            .constraints
+            .iter()
+            .filter_map(|(name, constraint)| constraint.index(name));
+        of_constraints
+            .chain(
+                self.indexes
+                    .iter()
+                    .filter_map(|(name, index)| index.shape(name)),
+            )
+            .collect()
     }
 
     /// The name and columns of each key that holds for every row.
     pub fn unique_keys(&self) -> Vec<(String, Vec<String>)> {
-        let whole =
-            self.all_indexes().into_iter().filter(|index| index.unique && index.valid && index.predicate.is_none());
-        whole.filter_map(|index| Some((index.name.clone(), index.columns()?))).collect()
+        let whole = self
+            .all_indexes()
+            .into_iter()
+            .filter(|index| index.unique && index.valid && index.predicate.is_none());
+        whole
+            .filter_map(|index| Some((index.name.clone(), index.columns()?)))
+            .collect()
     }
 
     pub fn foreign_keys(&self) -> Vec<ForeignKey> {
-        self.constraints.iter().filter_map(|(name, constraint)| constraint.foreign_key(name)).collect()
+        self.constraints
+            .iter()
+            .filter_map(|(name, constraint)| constraint.foreign_key(name))
+            .collect()
     }
 }
 
@@ -165,19 +222,42 @@ mod tests {
 
     #[test]
     fn reads_an_index_with_expressions_and_a_predicate() {
-        let definition =
-            r#"CREATE UNIQUE INDEX "a(b" ON public.t USING btree ("A b" DESC, coalesce(c, ',')) WHERE d IS NULL"#;
-        let shape = Index { definition: definition.into(), valid: true }.shape("a(b").unwrap();
-        assert_eq!(shape.keys.iter().map(|key| key_column(key)).collect::<Vec<_>>(), [Some("A b".into()), None]);
-        assert_eq!((shape.unique, shape.predicate.as_deref()), (true, Some("d IS NULL")));
+        let definition = r#"CREATE UNIQUE INDEX "a(b" ON public.t USING btree ("A b" DESC, coalesce(c, ',')) WHERE d IS NULL"#;
+        let shape = Index {
+            definition: definition.into(),
+            valid: true,
+        }
+        .shape("a(b")
+        .unwrap();
+        assert_eq!(
+            shape
+                .keys
+                .iter()
+                .map(|key| key_column(key))
+                .collect::<Vec<_>>(),
+            [Some("A b".into()), None]
+        );
+        assert_eq!(
+            (shape.unique, shape.predicate.as_deref()),
+            (true, Some("d IS NULL"))
+        );
     }
 
     #[test]
     fn reads_a_foreign_key() {
         let definition = r#"FOREIGN KEY (a, "B") REFERENCES public."user"(x, y) ON DELETE CASCADE"#;
-        let key = Constraint { definition: definition.into(), validated: true }.foreign_key("k").unwrap();
+        let key = Constraint {
+            definition: definition.into(),
+            validated: true,
+        }
+        .foreign_key("k")
+        .unwrap();
         assert_eq!(
-            (key.columns.join(","), key.parent, key.parent_columns.join(",")),
+            (
+                key.columns.join(","),
+                key.parent,
+                key.parent_columns.join(",")
+            ),
             ("a,B".into(), "public.user".into(), "x,y".into())
         );
     }

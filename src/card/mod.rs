@@ -239,8 +239,13 @@ impl Card {
             budget.max_nodes = usize::MAX;
             budget.max_events = usize::MAX;
         }
-        let mut card: Self = serde_saphyr::from_str_with_options(text, options).map_err(Error::input)?;
-        require!(card.format == FORMAT, "it has format {}, and this release reads format {FORMAT}", card.format);
+        let mut card: Self =
+            serde_saphyr::from_str_with_options(text, options).map_err(Error::input)?;
+        require!(
+            card.format == FORMAT,
+            "it has format {}, and this release reads format {FORMAT}",
+            card.format
+        );
         card.normalise_names();
         card.number_relations();
         Ok(card)
@@ -248,7 +253,8 @@ impl Card {
 
     /// A card file has no ids, and objects that are not the same must not share one.
     fn number_relations(&mut self) {
-        for (number, relation) in (1..).zip(self.tables.values_mut().chain(self.views.values_mut())) {
+        for (number, relation) in (1..).zip(self.tables.values_mut().chain(self.views.values_mut()))
+        {
             let relation = Arc::make_mut(relation);
             relation.id = Id(number);
             for (number, column) in (1..).zip(&mut relation.columns) {
@@ -260,10 +266,16 @@ impl Card {
     /// Puts the names of relations, as a person or a server wrote them, in the card's spelling.
     pub fn normalise_names(&mut self) {
         for objects in [&mut self.tables, &mut self.views] {
-            *objects =
-                std::mem::take(objects).into_iter().map(|(key, value)| (name::canonical(&key, 2), value)).collect();
+            *objects = std::mem::take(objects)
+                .into_iter()
+                .map(|(key, value)| (name::canonical(&key, 2), value))
+                .collect();
             for relation in objects.values_mut().map(Arc::make_mut) {
-                for parent in relation.partition_of.iter_mut().chain(&mut relation.inherits) {
+                for parent in relation
+                    .partition_of
+                    .iter_mut()
+                    .chain(&mut relation.inherits)
+                {
                     *parent = name::canonical(parent, 2);
                 }
             }
@@ -297,17 +309,24 @@ impl Card {
     }
 
     pub fn relation(&self, name: &str) -> Option<&Relation> {
-        self.tables.get(name).or_else(|| self.views.get(name)).map(Arc::as_ref)
+        self.tables
+            .get(name)
+            .or_else(|| self.views.get(name))
+            .map(Arc::as_ref)
     }
 
     pub fn relations(&self) -> impl Iterator<Item = (&String, &Relation)> {
-        self.tables.iter().chain(&self.views).map(|(name, relation)| (name, relation.as_ref()))
+        self.tables
+            .iter()
+            .chain(&self.views)
+            .map(|(name, relation)| (name, relation.as_ref()))
     }
 
     /// In any schema, and with any arguments.
     pub fn functions_named(&self, wanted: &str) -> impl Iterator<Item = (&String, &Function)> {
-        let has_name =
-            move |signature: &str| name::last_part(signature.split('(').next().unwrap_or_default()) == wanted;
+        let has_name = move |signature: &str| {
+            name::last_part(signature.split('(').next().unwrap_or_default()) == wanted
+        };
         self.functions
             .iter()
             .filter(move |(signature, _)| signature.contains(wanted) && has_name(signature))
@@ -317,7 +336,9 @@ impl Card {
     /// The type under any domains.
     pub fn base_type<'a>(&'a self, data_type: &'a str) -> &'a str {
         // A hand-written card could make a domain its own base.
-        let bases = std::iter::successors(Some(data_type), |name| self.types.get(*name)?.domain.as_deref());
+        let bases = std::iter::successors(Some(data_type), |name| {
+            self.types.get(*name)?.domain.as_deref()
+        });
         bases.take(16).last().unwrap_or(data_type)
     }
 }
@@ -349,7 +370,10 @@ mod tests {
             "complete": false, "postgres": 15, "format": 1}"#;
         let canonical = r#"{"tables":{"public.orders":{"columns":[{"name":"id","not_null":true,"type":"bigint"}]}}}"#;
         for text in [yaml, json] {
-            assert_eq!(Card::parse(text).unwrap().hash(), hex::encode(Sha256::digest(canonical)));
+            assert_eq!(
+                Card::parse(text).unwrap().hash(),
+                hex::encode(Sha256::digest(canonical))
+            );
         }
     }
 }

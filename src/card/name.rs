@@ -13,12 +13,18 @@ pub struct QualifiedName(String);
 impl QualifiedName {
     /// Whether it is this object or one of its members, as `public.orders.note` is of `public.orders`.
     pub fn is_within(&self, owner: &str) -> bool {
-        self.0.strip_prefix(owner).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        self.0
+            .strip_prefix(owner)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 
     /// The schema and the relation, without the column.
     pub fn relation(&self) -> String {
-        split_outside(&self.0, '.').into_iter().take(2).collect::<Vec<_>>().join(".")
+        split_outside(&self.0, '.')
+            .into_iter()
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(".")
     }
 
     /// The unquoted name of the column, if it names one.
@@ -57,7 +63,9 @@ impl std::fmt::Display for QualifiedName {
 /// The spelling on the card and in the ledger: quoted unless it is plain lower case.
 pub fn quote_unless_plain(name: &str) -> String {
     let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+        && name
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
     if plain { name.to_owned() } else { quote(name) }
 }
 
@@ -67,14 +75,25 @@ pub fn quote(name: &str) -> String {
 
 /// The spelling for SQL that people read, where a reserved word needs quotes too.
 pub fn sql(name: &str) -> String {
-    static RESERVED: LazyLock<HashSet<&str>> =
-        LazyLock::new(|| include_str!("reserved_words.txt").split_whitespace().collect());
-    if RESERVED.contains(name) { quote(name) } else { quote_unless_plain(name) }
+    static RESERVED: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+        include_str!("reserved_words.txt")
+            .split_whitespace()
+            .collect()
+    });
+    if RESERVED.contains(name) {
+        quote(name)
+    } else {
+        quote_unless_plain(name)
+    }
 }
 
 /// A qualified name as SQL.
 pub fn qualified_sql(name: &str) -> String {
-    parts(name).iter().map(|part| sql(part)).collect::<Vec<_>>().join(".")
+    parts(name)
+        .iter()
+        .map(|part| sql(part))
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// The name of a column, index or constraint of a relation.
@@ -84,13 +103,19 @@ pub fn member(owner: &str, name: &str) -> String {
 
 /// The name of an object in the same schema as another.
 pub fn sibling(other: &str, name: &str) -> String {
-    member(&quote_unless_plain(parts(other).first().map_or("public", String::as_str)), name)
+    member(
+        &quote_unless_plain(parts(other).first().map_or("public", String::as_str)),
+        name,
+    )
 }
 
 /// A name made from another, cut so that the server does not cut off the suffix.
 pub fn with_suffix(stem: &str, suffix: &str) -> String {
     const LONGEST_NAME: usize = 63;
-    format!("{}_{suffix}", &stem[..stem.floor_char_boundary(LONGEST_NAME - suffix.len() - 1)])
+    format!(
+        "{}_{suffix}",
+        &stem[..stem.floor_char_boundary(LONGEST_NAME - suffix.len() - 1)]
+    )
 }
 
 pub fn last_part(name: &str) -> String {
@@ -104,15 +129,24 @@ pub fn nearest(words: &[String], names: impl Iterator<Item = String>) -> Option<
     let similarity = |name: &str| {
         let own = last_part(name).to_lowercase();
         let words = words.iter().filter(|word| *word != "public");
-        words.map(|word| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &own)).fold(0.0, f64::max)
+        words
+            .map(|word| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &own))
+            .fold(0.0, f64::max)
     };
-    let scored = names.map(|name| (similarity(&name), name)).filter(|(score, _)| *score >= LEAST_SIMILARITY);
-    scored.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
+    let scored = names
+        .map(|name| (similarity(&name), name))
+        .filter(|(score, _)| *score >= LEAST_SIMILARITY);
+    scored
+        .max_by(|one, other| one.0.total_cmp(&other.0))
+        .map(|(_, name)| name)
 }
 
 /// Splits a dotted name as the server would: unquoted parts are folded to lower case.
 pub fn parts(name: &str) -> Vec<String> {
-    let unquote = |part: &str| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+    let unquote = |part: &str| match part
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+    {
         Some(quoted) => quoted.replace("\"\"", "\""),
         None => part.to_ascii_lowercase(),
     };
@@ -125,7 +159,11 @@ pub fn canonical(name: &str, length: usize) -> String {
     if parts.len() < length {
         parts.insert(0, "public".into());
     }
-    parts.iter().map(|part| quote_unless_plain(part)).collect::<Vec<_>>().join(".")
+    parts
+        .iter()
+        .map(|part| quote_unless_plain(part))
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// The characters that are outside quotes, each with its offset and the depth of brackets around it.
@@ -151,7 +189,9 @@ pub fn unquoted(text: &str) -> impl Iterator<Item = (usize, char, usize)> {
 /// Splits at a separator that is outside quotes and brackets.
 pub fn split_outside(text: &str, separator: char) -> Vec<&str> {
     let (mut pieces, mut start) = (Vec::new(), 0);
-    for (offset, ..) in unquoted(text).filter(|(_, character, depth)| *character == separator && *depth == 0) {
+    for (offset, ..) in
+        unquoted(text).filter(|(_, character, depth)| *character == separator && *depth == 0)
+    {
         pieces.push(text[start..offset].trim());
         start = offset + separator.len_utf8();
     }

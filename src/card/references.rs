@@ -13,7 +13,10 @@ pub struct Cascade<'a> {
 impl Trigger {
     /// The name of the function that it calls, without its schema.
     pub fn function(&self) -> String {
-        let call = self.definition.rsplit_once(" EXECUTE FUNCTION ").map_or("", |(_, call)| call);
+        let call = self
+            .definition
+            .rsplit_once(" EXECUTE FUNCTION ")
+            .map_or("", |(_, call)| call);
         name::last_part(call.split('(').next().unwrap_or_default())
     }
 
@@ -32,7 +35,10 @@ impl Card {
     pub fn cascades_of_delete(&self, table: &str) -> Vec<Cascade<'_>> {
         let mut all = self.cascades_from(table, "DELETE");
         let mut followed = vec![table];
-        while let Some(next) = all.iter().find(|cascade| cascade.deletes && !followed.contains(&cascade.table)) {
+        while let Some(next) = all
+            .iter()
+            .find(|cascade| cascade.deletes && !followed.contains(&cascade.table))
+        {
             let next = next.table;
             followed.push(next);
             all.extend(self.cascades_from(next, "DELETE"));
@@ -51,7 +57,11 @@ impl Card {
                     && let Some(key) = constraint.foreign_key(name)
                     && key.parent == parent
                 {
-                    found.push(Cascade { table, key, deletes });
+                    found.push(Cascade {
+                        table,
+                        key,
+                        deletes,
+                    });
                 }
             }
         }
@@ -62,7 +72,10 @@ impl Card {
     pub fn with_ancestors<'a>(&'a self, table: &'a str) -> impl Iterator<Item = &'a str> {
         let parent = |table: &&'a str| {
             let relation = self.relation(table)?;
-            relation.partition_of.as_deref().or(relation.inherits.first().map(String::as_str))
+            relation
+                .partition_of
+                .as_deref()
+                .or(relation.inherits.first().map(String::as_str))
         };
         // A hand-written card could make a table its own parent.
         std::iter::successors(Some(table), parent).take(16)

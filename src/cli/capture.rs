@@ -51,7 +51,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let confined_since = (!arguments.unconfined).then(SystemTime::now);
     let directory = place.repo.as_deref().unwrap_or(Path::new("."));
-    let model = environment::endpoint()?.map(environment::model).transpose()?;
+    let model = environment::endpoint()?
+        .map(environment::model)
+        .transpose()?;
     let checkout = git::checkout(&root, place.base.as_deref())
         .context("`capture` tells the new migrations from the old by git")?;
     let check_out: CheckOut = &|destination| {
@@ -64,16 +66,37 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         // The command sees the working tree, and so none of what the base branch has gained since.
         let own_files = Merged::new(&checkout.fork, &checkout.working_tree, &checkout.changed);
         let plain = Request::of_paths(&checkout.tip, &checkout.changed, machine);
-        let request = Request { head: &own_files, scope: Scope::Branch, assumed: &assumed, ..plain };
-        let request = Request { machine: Machine { progress: &|_| {}, ..machine }, ..request };
+        let request = Request {
+            head: &own_files,
+            scope: Scope::Branch,
+            assumed: &assumed,
+            ..plain
+        };
+        let request = Request {
+            machine: Machine {
+                progress: &|_| {},
+                ..machine
+            },
+            ..request
+        };
         let capture = Capture {
             request: &request,
-            invocation: Invocation { command, directory, patience, confined_since, secrets },
-            before: arguments.before.as_deref().map(|before| (before, check_out)),
+            invocation: Invocation {
+                command,
+                directory,
+                patience,
+                confined_since,
+                secrets,
+            },
+            before: arguments
+                .before
+                .as_deref()
+                .map(|before| (before, check_out)),
             announce: &|run| warn(&format!("sqlvouch: {run}.")),
         };
         let recording = capture.record()?;
-        let head = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
+        let head = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed)
+            .since(&checkout.fork);
         let review = review::run(&Request {
             head: &head,
             recording: Some(&recording),
@@ -86,7 +109,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let review = with_what_was_left_out(review, &checkout)?;
     show(&review, arguments.format, &root)?;
     if let Some(path) = &arguments.record {
-        write(recording, &root, path).with_context(|| format!("cannot write the recording to {}", path.display()))?;
+        write(recording, &root, path)
+            .with_context(|| format!("cannot write the recording to {}", path.display()))?;
     }
     Ok(exit_code(&review))
 }
@@ -106,6 +130,10 @@ fn write(mut recording: Recording, root: &Path, path: &Path) -> Result<()> {
     recording.commits = git::head_commits(root)?;
     recording.move_under(&git::prefix(root)?);
     let json = serde_json::to_vec(&recording)?;
-    ensure!(json.len() <= recording::LARGEST, "it is larger than the limit of {} MB", recording::LARGEST >> 20);
+    ensure!(
+        json.len() <= recording::LARGEST,
+        "it is larger than the limit of {} MB",
+        recording::LARGEST >> 20
+    );
     Ok(std::fs::write(path, json)?)
 }

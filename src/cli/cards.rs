@@ -45,18 +45,32 @@ pub fn run(command: CardCommand) -> Result<()> {
     let (card, format) = match command {
         CardCommand::Hash { file } => {
             return print(
-                &Card::parse(&read_text(&file)?).with_context(|| format!("{} is not a card", file.display()))?.hash(),
+                &Card::parse(&read_text(&file)?)
+                    .with_context(|| format!("{} is not a card", file.display()))?
+                    .hash(),
             );
         }
-        CardCommand::Export { url: Some(url), role, format, .. } => {
-            (block_on(export::card(&url, role.as_deref()))?, format)
-        }
-        CardCommand::Export { repo, database, format, .. } => {
+        CardCommand::Export {
+            url: Some(url),
+            role,
+            format,
+            ..
+        } => (block_on(export::card(&url, role.as_deref()))?, format),
+        CardCommand::Export {
+            repo,
+            database,
+            format,
+            ..
+        } => {
             let files = Directory::walk(&repo)?;
-            let (card, gaps) =
-                environment::on_this_machine(|machine| Ok(review::export_card(&files, database.as_deref(), machine)?))?;
+            let (card, gaps) = environment::on_this_machine(|machine| {
+                Ok(review::export_card(&files, database.as_deref(), machine)?)
+            })?;
             for gap in gaps {
-                super::warn(&format!("warning: the card lacks an accepted gap: {}: {}", gap.path, gap.cause));
+                super::warn(&format!(
+                    "warning: the card lacks an accepted gap: {}: {}",
+                    gap.path, gap.cause
+                ));
             }
             (card, format)
         }

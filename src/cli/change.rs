@@ -46,13 +46,20 @@ impl Place {
     }
 
     pub fn assumed(&self) -> Result<Vec<Fact>> {
-        self.assume.iter().map(|fact| Fact::parse(fact, "--assume", true).context("--assume")).collect()
+        self.assume
+            .iter()
+            .map(|fact| Fact::parse(fact, "--assume", true).context("--assume"))
+            .collect()
     }
 }
 
 impl Change {
     pub fn root(&self) -> Result<PathBuf> {
-        if self.paths.is_empty() { self.place.root_in_git() } else { Ok(self.place.repo.clone().unwrap_or(".".into())) }
+        if self.paths.is_empty() {
+            self.place.root_in_git()
+        } else {
+            Ok(self.place.repo.clone().unwrap_or(".".into()))
+        }
     }
 
     /// `edits` take the place of the files that are there, or are added to them.
@@ -62,14 +69,24 @@ impl Change {
             let changed = changed | edits.paths();
             environment::on_this_machine(|machine| {
                 let plain = Request::of_paths(base, &changed, machine);
-                Ok(review::run(&Request { head, scope, assumed: &assumed, model, ..plain })?)
+                Ok(review::run(&Request {
+                    head,
+                    scope,
+                    assumed: &assumed,
+                    model,
+                    ..plain
+                })?)
             })
         };
         if self.paths.is_empty() {
             let checkout = git::checkout(&self.root()?, self.place.base.as_deref())?;
-            let merged = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed).since(&checkout.fork);
+            let merged = Merged::new(&checkout.tip, &checkout.working_tree, &checkout.changed)
+                .since(&checkout.fork);
             let edited = Merged::new(&merged, edits, edits.paths());
-            return with_what_was_left_out(run(&checkout.tip, &edited, &checkout.changed, Scope::Branch)?, &checkout);
+            return with_what_was_left_out(
+                run(&checkout.tip, &edited, &checkout.changed, Scope::Branch)?,
+                &checkout,
+            );
         }
         let files = Directory::walk(&self.root()?)?;
         let mut changed = BTreeSet::new();
@@ -84,8 +101,11 @@ impl Change {
 /// The nearest directory with a configuration or facts, or else this one if it holds a database, or else the top.
 fn enclosing_project() -> Result<PathBuf> {
     let mut way_up = git::way_up(Path::new("."))?;
-    let is_configured =
-        |directory: &PathBuf| [config::FILE, config::FACTS_FILE].iter().any(|name| directory.join(name).exists());
+    let is_configured = |directory: &PathBuf| {
+        [config::FILE, config::FACTS_FILE]
+            .iter()
+            .any(|name| directory.join(name).exists())
+    };
     if let Some(position) = way_up.iter().position(is_configured) {
         return Ok(way_up.swap_remove(position));
     }
@@ -102,13 +122,29 @@ fn enclosing_project() -> Result<PathBuf> {
 pub fn with_what_was_left_out(mut review: Review, checkout: &git::Checkout) -> Result<Review> {
     let base = one_line(&checkout.base.name);
     if checkout.base.may_be_own_branch {
-        let doubt = format!("The base is {}, which seems to be the branch under review", code(&base));
-        ensure!(!review.is_empty(), "{doubt}, so no change shows. Name the base with --base.");
-        review.notes.push(format!("{doubt}, so what that has pushed is not reviewed. Name the base with `--base`."));
+        let doubt = format!(
+            "The base is {}, which seems to be the branch under review",
+            code(&base)
+        );
+        ensure!(
+            !review.is_empty(),
+            "{doubt}, so no change shows. Name the base with --base."
+        );
+        review.notes.push(format!(
+            "{doubt}, so what that has pushed is not reviewed. Name the base with `--base`."
+        ));
     }
-    for path in checkout.changed_elsewhere.iter().filter(|path| is_sql(path)) {
+    for path in checkout
+        .changed_elsewhere
+        .iter()
+        .filter(|path| is_sql(path))
+    {
         let reason = "it is outside the directory that was reviewed; see --repo".into();
-        review.not_reviewed.push(Unreviewed { path: path.clone(), reason, effect: Effect::None });
+        review.not_reviewed.push(Unreviewed {
+            path: path.clone(),
+            reason,
+            effect: Effect::None,
+        });
     }
     if review.is_empty() {
         super::warn(&format!(

@@ -16,12 +16,17 @@ use crate::review::Machine;
 
 /// The value of `SQLVOUCH_` and this name. An empty one counts as not set.
 pub fn setting(name: &str) -> Option<String> {
-    std::env::var(format!("SQLVOUCH_{name}")).ok().filter(|value| !value.trim().is_empty())
+    std::env::var(format!("SQLVOUCH_{name}"))
+        .ok()
+        .filter(|value| !value.trim().is_empty())
 }
 
 pub fn parsed<T: FromStr>(name: &str, default: T, expected: &str) -> Result<T> {
     setting(name).map_or(Ok(default), |value| {
-        value.trim().parse().map_err(|_| anyhow!("SQLVOUCH_{name} is `{value}`, and must be {expected}"))
+        value
+            .trim()
+            .parse()
+            .map_err(|_| anyhow!("SQLVOUCH_{name} is `{value}`, and must be {expected}"))
     })
 }
 
@@ -30,14 +35,22 @@ pub fn engines() -> Result<Engines> {
 }
 
 pub fn endpoint() -> Result<Option<Endpoint>> {
-    let Some(url) = setting("MODEL_URL") else { return Ok(None) };
-    let url = reqwest::Url::parse(&url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let Some(url) = setting("MODEL_URL") else {
+        return Ok(None);
+    };
+    let url = reqwest::Url::parse(&url)
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
     let mut url = url.context("SQLVOUCH_MODEL_URL must start with http:// or https://")?;
     // A query, such as Azure's `api-version`, stays at the end.
-    url.set_path(&format!("{}/chat/completions", url.path().trim_end_matches('/')));
+    url.set_path(&format!(
+        "{}/chat/completions",
+        url.path().trim_end_matches('/')
+    ));
     Ok(Some(Endpoint {
         url,
-        name: setting("MODEL_NAME").context("SQLVOUCH_MODEL_NAME must be set along with SQLVOUCH_MODEL_URL")?,
+        name: setting("MODEL_NAME")
+            .context("SQLVOUCH_MODEL_NAME must be set along with SQLVOUCH_MODEL_URL")?,
         key: setting("MODEL_KEY").map(|key| key.trim().into()),
         timeout: Duration::from_secs(parsed("MODEL_TIMEOUT", 30, "a number of seconds")?),
         most_calls: parsed("MODEL_MAX_CALLS", 100, "a number")?,
@@ -50,15 +63,25 @@ pub fn cache_bytes() -> Result<u64> {
 }
 
 fn cache_directory(name: &str) -> Option<PathBuf> {
-    let home =
-        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    Some(setting("DATA_DIR").map(PathBuf::from).or(home.map(|home| home.join("sqlvouch")))?.join(name))
+    let home = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    Some(
+        setting("DATA_DIR")
+            .map(PathBuf::from)
+            .or(home.map(|home| home.join("sqlvouch")))?
+            .join(name),
+    )
 }
 
 fn cache() -> Result<Option<Cache>> {
     let most_bytes = cache_bytes()?;
     let directories = cache_directory("history-cache").zip(cache_directory("engine"));
-    Ok(directories.map(|(directory, engine_directory)| Cache { directory, most_bytes, engine_directory }))
+    Ok(directories.map(|(directory, engine_directory)| Cache {
+        directory,
+        most_bytes,
+        engine_directory,
+    }))
 }
 
 pub fn model(endpoint: Endpoint) -> Result<Model> {
@@ -73,7 +96,10 @@ pub struct Host {
 
 impl Host {
     pub fn find() -> Result<Self> {
-        Ok(Self { engines: engines()?, cache: cache()? })
+        Ok(Self {
+            engines: engines()?,
+            cache: cache()?,
+        })
     }
 
     /// The work's progress is shown on a terminal only, and is cleared at the end.
@@ -85,7 +111,12 @@ impl Host {
             ticking.call_once(|| spinner.enable_steady_tick(Duration::from_millis(120)));
             spinner.set_message(one_line(step));
         };
-        let result = work(Machine { engines: &self.engines, cache: self.cache.as_ref(), relay: None, progress });
+        let result = work(Machine {
+            engines: &self.engines,
+            cache: self.cache.as_ref(),
+            relay: None,
+            progress,
+        });
         spinner.finish_and_clear();
         result
     }

@@ -10,7 +10,10 @@ use crate::report::escape::one_line;
 use crate::store::{Store, StoredReview};
 
 pub fn run(repository: &str, number: i64, format: TextOrJson) -> Result<()> {
-    ensure!(repository.split('/').count() == 2, "`{repository}` is not OWNER/REPO");
+    ensure!(
+        repository.split('/').count() == 2,
+        "`{repository}` is not OWNER/REPO"
+    );
     let reviews = block_on(async {
         Store::open(store_url()?.as_deref(), &data_directory(), false)
             .await?
@@ -19,10 +22,16 @@ pub fn run(repository: &str, number: i64, format: TextOrJson) -> Result<()> {
     })?;
     match format {
         TextOrJson::Json => print_json(&reviews.iter().map(as_json).collect::<Vec<_>>()),
-        TextOrJson::Text if reviews.is_empty() => print(&format!("No review of {repository}#{number} is stored.")),
-        TextOrJson::Text => {
-            print(&reviews.iter().flat_map(as_lines).map(|line| one_line(&line) + "\n").collect::<String>())
+        TextOrJson::Text if reviews.is_empty() => {
+            print(&format!("No review of {repository}#{number} is stored."))
         }
+        TextOrJson::Text => print(
+            &reviews
+                .iter()
+                .flat_map(as_lines)
+                .map(|line| one_line(&line) + "\n")
+                .collect::<String>(),
+        ),
     }
 }
 
@@ -61,23 +70,41 @@ fn as_lines(review: &StoredReview) -> Vec<String> {
     if !review.overridden.is_empty() {
         lines.push(format!("  overridden by {}", review.overridden));
     }
-    for subject in [list(&review.report["files"]), list(&review.report["statements"])].concat() {
+    for subject in [
+        list(&review.report["files"]),
+        list(&review.report["statements"]),
+    ]
+    .concat()
+    {
         let ledger = &subject["ledger"];
         lines.push(format!(
             "  {}  {}{}",
             text(&subject["verdict"]),
             text(&subject["path"]),
-            subject["line"].as_u64().map_or(String::new(), |line| format!(":{line}"))
+            subject["line"]
+                .as_u64()
+                .map_or(String::new(), |line| format!(":{line}"))
         ));
         lines.extend(list(&ledger["findings"]).iter().map(|finding| {
-            format!("    {} {}: {}", text(&finding["id"]), text(&finding["claim"]), text(&finding["message"]))
+            format!(
+                "    {} {}: {}",
+                text(&finding["id"]),
+                text(&finding["claim"]),
+                text(&finding["message"])
+            )
         }));
-        lines.extend(list(&ledger["unknowns"]).iter().map(|unknown| format!("    unknown: {}", text(unknown))));
+        lines.extend(
+            list(&ledger["unknowns"])
+                .iter()
+                .map(|unknown| format!("    unknown: {}", text(unknown))),
+        );
     }
-    lines.extend(
-        list(&review.report["not_reviewed"])
-            .iter()
-            .map(|file| format!("  not reviewed  {}: {}", text(&file["path"]), text(&file["reason"]))),
-    );
+    lines.extend(list(&review.report["not_reviewed"]).iter().map(|file| {
+        format!(
+            "  not reviewed  {}: {}",
+            text(&file["path"]),
+            text(&file["reason"])
+        )
+    }));
     lines
 }

@@ -85,7 +85,12 @@ enum Command {
     Serve,
     /// Register the GitHub App through a local page, and write its credentials
     Setup {
-        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:3000", env = "SQLVOUCH_LISTEN")]
+        #[arg(
+            long,
+            value_name = "ADDRESS",
+            default_value = "127.0.0.1:3000",
+            env = "SQLVOUCH_LISTEN"
+        )]
         listen: std::net::SocketAddr,
         /// Where sqlvouch.env and sqlvouch.pem go
         #[arg(long, value_name = "DIR", default_value = ".")]
@@ -127,8 +132,12 @@ pub fn run() -> Result<ExitCode> {
         reason = "octocrab and sqlx bring this provider, and the other one would be a second, slow C build"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let thread = std::thread::Builder::new().stack_size(crate::review::STACK_SIZE).spawn(|| dispatch(command))?;
-    thread.join().map_err(|_| anyhow!("sqlvouch met a fault of its own; please report the message above"))?
+    let thread = std::thread::Builder::new()
+        .stack_size(crate::review::STACK_SIZE)
+        .spawn(|| dispatch(command))?;
+    thread
+        .join()
+        .map_err(|_| anyhow!("sqlvouch met a fault of its own; please report the message above"))?
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
@@ -148,7 +157,11 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Mcp { repo } => mcp::serve(repo)?,
         Command::Serve => service::serve()?,
         Command::Setup { listen, output } => service::setup(listen, output)?,
-        Command::Log { repository, number, format } => log::run(&repository, number, format)?,
+        Command::Log {
+            repository,
+            number,
+            format,
+        } => log::run(&repository, number, format)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "sqlvouch", &mut script);
@@ -159,18 +172,28 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 }
 
 fn print(text: &str) -> Result<()> {
-    finish_output(writeln!(anstream::stdout(), "{}", text.trim_end_matches('\n')))
+    finish_output(writeln!(
+        anstream::stdout(),
+        "{}",
+        text.trim_end_matches('\n')
+    ))
 }
 
 /// For output that must reach its reader byte for byte.
 fn print_bytes(bytes: &[u8]) -> Result<()> {
-    finish_output(std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush()))
+    finish_output(
+        std::io::stdout()
+            .write_all(bytes)
+            .and_then(|()| std::io::stdout().flush()),
+    )
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
 fn finish_output(written: std::io::Result<()>) -> Result<()> {
     match written {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
+        }
         _ => Ok(()),
     }
 }
@@ -185,7 +208,10 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
 }
 
 fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().build()?.block_on(future)
+    tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .build()?
+        .block_on(future)
 }
 
 fn check_ledger(path: &std::path::Path, strict: bool) -> Result<ExitCode> {
@@ -196,11 +222,28 @@ fn check_ledger(path: &std::path::Path, strict: bool) -> Result<ExitCode> {
         path.display()
     );
     let ledger: Outline = serde_json::from_str(&text).map_err(|error| {
-        let fault = if error.is_data() { "is not a ledger" } else { "is not valid JSON" };
+        let fault = if error.is_data() {
+            "is not a ledger"
+        } else {
+            "is not valid JSON"
+        };
         anyhow!("{} {fault}: {error}", path.display())
     })?;
-    let violations = check::violations(&ledger, if strict { Level::Strict(rules::needs) } else { Level::Base });
-    let verdict = if violations.is_empty() { "LEDGER_OK" } else { "LEDGER_FAIL" };
-    print(&violations.iter().fold(verdict.to_owned(), |text, line| format!("{text}\n{}", one_line(line))))?;
+    let violations = check::violations(
+        &ledger,
+        if strict {
+            Level::Strict(rules::needs)
+        } else {
+            Level::Base
+        },
+    );
+    let verdict = if violations.is_empty() {
+        "LEDGER_OK"
+    } else {
+        "LEDGER_FAIL"
+    };
+    print(&violations.iter().fold(verdict.to_owned(), |text, line| {
+        format!("{text}\n{}", one_line(line))
+    }))?;
     Ok(ExitCode::from(u8::from(!violations.is_empty())))
 }

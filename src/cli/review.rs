@@ -68,11 +68,16 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let is_a_draft = arguments.change.paths.iter().any(|path| path == "-");
     let is_for_a_draft = arguments.kind.is_some() || arguments.database.is_some();
-    ensure!(is_a_draft || !is_for_a_draft, "--as and --database are for a draft on standard input; add `-`");
+    ensure!(
+        is_a_draft || !is_for_a_draft,
+        "--as and --database are for a draft on standard input; add `-`"
+    );
     let review = if is_a_draft {
         review_draft(arguments, model.as_ref())?
     } else {
-        arguments.change.review(&InMemory::default(), model.as_ref())?
+        arguments
+            .change
+            .review(&InMemory::default(), model.as_ref())?
     };
     if arguments.free_form {
         return free_form::run(&review).map(|()| ExitCode::SUCCESS);
@@ -85,15 +90,35 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn review_draft(arguments: &Arguments, model: Option<&Model>) -> Result<Review> {
-    ensure!(arguments.change.paths.len() == 1, "`-` takes no other path beside it");
+    ensure!(
+        arguments.change.paths.len() == 1,
+        "`-` takes no other path beside it"
+    );
     let mut bytes = Vec::new();
-    std::io::stdin().take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
-    let sql = check_size(bytes.len()).and_then(|()| decode(&bytes)).context("cannot read standard input")?;
+    std::io::stdin()
+        .take(LARGEST_FILE as u64 + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read standard input")?;
+    let sql = check_size(bytes.len())
+        .and_then(|()| decode(&bytes))
+        .context("cannot read standard input")?;
     let place = &arguments.change.place;
-    let (files, assumed, unchanged) = (Directory::walk(&place.root_in_git()?)?, place.assumed()?, BTreeSet::new());
+    let (files, assumed, unchanged) = (
+        Directory::walk(&place.root_in_git()?)?,
+        place.assumed()?,
+        BTreeSet::new(),
+    );
     environment::on_this_machine(|machine| {
-        let request = Request { assumed: &assumed, model, ..Request::of_paths(&files, &unchanged, machine) };
-        Ok(Drafts::on(&request, arguments.database.as_deref())?.review(&sql, arguments.kind, &[])?)
+        let request = Request {
+            assumed: &assumed,
+            model,
+            ..Request::of_paths(&files, &unchanged, machine)
+        };
+        Ok(Drafts::on(&request, arguments.database.as_deref())?.review(
+            &sql,
+            arguments.kind,
+            &[],
+        )?)
     })
 }
 
@@ -116,8 +141,13 @@ pub fn show(review: &Review, format: Format, root: &Path) -> Result<()> {
 }
 
 fn add_to_job_summary(review: &Review) -> Result<()> {
-    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return Ok(()) };
-    let file = std::fs::File::options().create(true).append(true).open(path);
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else {
+        return Ok(());
+    };
+    let file = std::fs::File::options()
+        .create(true)
+        .append(true)
+        .open(path);
     file.and_then(|mut file| writeln!(file, "{}", report::comment::render(review, None)))
         .context("cannot write GITHUB_STEP_SUMMARY")
 }

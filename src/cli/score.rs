@@ -51,19 +51,34 @@ enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let fixtures = fixtures::parse(&arguments.fixtures.to_string_lossy(), &read_text(&arguments.fixtures)?)?;
-    let (schema_name, schema) = (arguments.schema.to_string_lossy(), read_text(&arguments.schema)?);
+    let fixtures = fixtures::parse(
+        &arguments.fixtures.to_string_lossy(),
+        &read_text(&arguments.fixtures)?,
+    )?;
+    let (schema_name, schema) = (
+        arguments.schema.to_string_lossy(),
+        read_text(&arguments.schema)?,
+    );
     if !is_sql(&schema_name) {
-        Card::parse(&schema).with_context(|| format!("{schema_name} is neither a .sql file nor a card"))?;
+        Card::parse(&schema)
+            .with_context(|| format!("{schema_name} is neither a .sql file nor a card"))?;
     }
     let read_facts = |path: &PathBuf| {
-        read_text(path).and_then(|text| facts::parse_file(&path.to_string_lossy(), &text).map(|_| text))
+        read_text(path)
+            .and_then(|text| facts::parse_file(&path.to_string_lossy(), &text).map(|_| text))
     };
     let facts = arguments.facts.as_ref().map(read_facts).transpose()?;
     let mut judge = None;
     if arguments.judge {
-        let endpoint = environment::endpoint()?.context("--judge needs SQLVOUCH_MODEL_URL and SQLVOUCH_MODEL_NAME")?;
-        judge = Some(environment::model(Endpoint { most_calls: usize::MAX, ..endpoint })?.caching_every_reply());
+        let endpoint = environment::endpoint()?
+            .context("--judge needs SQLVOUCH_MODEL_URL and SQLVOUCH_MODEL_NAME")?;
+        judge = Some(
+            environment::model(Endpoint {
+                most_calls: usize::MAX,
+                ..endpoint
+            })?
+            .caching_every_reply(),
+        );
     }
     let score = environment::on_this_machine(|machine| {
         let options = Options {
@@ -86,19 +101,30 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 pub fn make_fixtures(paths: &[PathBuf]) -> Result<()> {
     let (mut masker, mut ids, mut lines) = (Masker::default(), HashSet::new(), Vec::new());
-    for entry in paths.iter().flat_map(|path| walkdir::WalkDir::new(path).sort_by_file_name()) {
+    for entry in paths
+        .iter()
+        .flat_map(|path| walkdir::WalkDir::new(path).sort_by_file_name())
+    {
         let entry = entry?;
         let name = entry.path().to_string_lossy();
         if entry.path().is_dir() || entry.depth() > 0 && !is_sql(&name) {
             continue;
         }
-        let statements = split(&read_text(entry.path())?).with_context(|| format!("cannot split {name}"))?;
-        for statement in
-            statements.iter().filter(|statement| statement.psql_command().is_none() && !statement.kind.is_boundary())
+        let statements =
+            split(&read_text(entry.path())?).with_context(|| format!("cannot split {name}"))?;
+        for statement in statements
+            .iter()
+            .filter(|statement| statement.psql_command().is_none() && !statement.kind.is_boundary())
         {
             let place = format!("{name}:{}", statement.line);
             let id = (1..)
-                .map(|count| if count == 1 { place.clone() } else { format!("{place}#{count}") })
+                .map(|count| {
+                    if count == 1 {
+                        place.clone()
+                    } else {
+                        format!("{place}#{count}")
+                    }
+                })
                 .find(|id| ids.insert(id.clone()));
             lines
                 .push(json!({ "id": id, "sql": masker.mask(statement), "expected": null, "reason": null }).to_string());

@@ -22,7 +22,9 @@ fn required(name: &str) -> Result<String> {
 }
 
 fn url(name: &str) -> Result<Option<String>> {
-    let Some(url) = setting(name) else { return Ok(None) };
+    let Some(url) = setting(name) else {
+        return Ok(None);
+    };
     ensure!(
         reqwest::Url::parse(&url).is_ok_and(|url| url.scheme().starts_with("http")),
         "SQLVOUCH_{name} must be an http:// or https:// URL"
@@ -41,7 +43,8 @@ pub fn data_directory() -> PathBuf {
 pub fn store_url() -> Result<Option<String>> {
     let url = setting("STORE").filter(|store| store != "sqlite");
     ensure!(
-        url.as_ref().is_none_or(|url| url.starts_with("postgres://") || url.starts_with("postgresql://")),
+        url.as_ref()
+            .is_none_or(|url| url.starts_with("postgres://") || url.starts_with("postgresql://")),
         "SQLVOUCH_STORE must be a postgres:// URL, or `sqlite`"
     );
     Ok(url)
@@ -49,13 +52,20 @@ pub fn store_url() -> Result<Option<String>> {
 
 fn private_key() -> Result<jsonwebtoken::EncodingKey> {
     let path = required("PRIVATE_KEY_FILE")?;
-    let pem = std::fs::read(&path).with_context(|| format!("SQLVOUCH_PRIVATE_KEY_FILE: cannot read {path}"))?;
+    let pem = std::fs::read(&path)
+        .with_context(|| format!("SQLVOUCH_PRIVATE_KEY_FILE: cannot read {path}"))?;
     let key = jsonwebtoken::EncodingKey::from_rsa_pem(&pem).ok();
     let signs = |key: &jsonwebtoken::EncodingKey| {
-        jsonwebtoken::encode(&jsonwebtoken::Header::new(jsonwebtoken::Algorithm::RS256), &json!({}), key).is_ok()
+        jsonwebtoken::encode(
+            &jsonwebtoken::Header::new(jsonwebtoken::Algorithm::RS256),
+            &json!({}),
+            key,
+        )
+        .is_ok()
     };
-    key.filter(signs)
-        .with_context(|| format!("SQLVOUCH_PRIVATE_KEY_FILE: {path} is not an RSA private key in PEM form"))
+    key.filter(signs).with_context(|| {
+        format!("SQLVOUCH_PRIVATE_KEY_FILE: {path} is not an RSA private key in PEM form")
+    })
 }
 
 /// Names every setting that is missing or bad, not just the first.
@@ -63,22 +73,47 @@ fn settings() -> Result<Settings> {
     let mut faults = Vec::new();
     macro_rules! read {
         ($result:expr) => {
-            $result.map_err(|error: anyhow::Error| faults.push(format!("{error:#}"))).ok()
+            $result
+                .map_err(|error: anyhow::Error| faults.push(format!("{error:#}")))
+                .ok()
         };
     }
     let app_id = read!(required("APP_ID").and_then(|_| parsed("APP_ID", 0, "the App's number")));
     let (private_key, webhook_secret) = (read!(private_key()), read!(required("WEBHOOK_SECRET")));
-    let (github_url, public_url, store_url) = (read!(github_url()), read!(url("PUBLIC_URL")), read!(store_url()));
-    let listen = read!(parsed("LISTEN", SocketAddr::from(([127, 0, 0, 1], 3000)), "an address such as 127.0.0.1:3000"));
+    let (github_url, public_url, store_url) = (
+        read!(github_url()),
+        read!(url("PUBLIC_URL")),
+        read!(store_url()),
+    );
+    let listen = read!(parsed(
+        "LISTEN",
+        SocketAddr::from(([127, 0, 0, 1], 3000)),
+        "an address such as 127.0.0.1:3000"
+    ));
     let workers = read!(parsed("WORKERS", 2, "a number"));
-    let lease = read!(parsed("LEASE_SECONDS", DEFAULT_LEASE_SECONDS, "a number of seconds above 0"));
+    let lease = read!(parsed(
+        "LEASE_SECONDS",
+        DEFAULT_LEASE_SECONDS,
+        "a number of seconds above 0"
+    ));
     let retry = read!(parsed("RETRY_MILLISECONDS", 1000u32, "a number"));
-    let (retention_days, cache_bytes) =
-        (read!(parsed("RETENTION_DAYS", 90, "a number of days")), read!(environment::cache_bytes()));
-    let (engines, endpoint) = (read!(environment::engines()), read!(environment::endpoint()));
+    let (retention_days, cache_bytes) = (
+        read!(parsed("RETENTION_DAYS", 90, "a number of days")),
+        read!(environment::cache_bytes()),
+    );
+    let (engines, endpoint) = (
+        read!(environment::engines()),
+        read!(environment::endpoint()),
+    );
     let data_directory = data_directory();
-    let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&data_directory);
-    read!(made.with_context(|| format!("SQLVOUCH_DATA_DIR: cannot make {}", data_directory.display())));
+    let made = std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&data_directory);
+    read!(made.with_context(|| format!(
+        "SQLVOUCH_DATA_DIR: cannot make {}",
+        data_directory.display()
+    )));
     let settings = || {
         Some(Settings {
             app_id: app_id?,
@@ -108,8 +143,14 @@ pub fn serve() -> Result<()> {
     let settings = settings()?;
     // Only our own events: those of the HTTP libraries can hold headers.
     let level = parsed("LOG", tracing::Level::INFO, "error, warn, info or debug")?;
-    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("sqlvouch", level)).init();
+    let lines = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_writer(std::io::stderr);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("sqlvouch", level))
+        .init();
     block_on(server::serve(settings))
 }
 

@@ -78,7 +78,9 @@ impl Repository {
 
     pub async fn start_check(&self, head_sha: &str, external_id: &str) -> Result<CheckRun> {
         let body = json!({ "name": NAME, "head_sha": head_sha, "external_id": external_id, "status": "in_progress" });
-        self.client.post(&format!("{}/check-runs", self.path), Some(&body)).await
+        self.client
+            .post(&format!("{}/check-runs", self.path), Some(&body))
+            .await
     }
 
     /// Annotations append, so those that an earlier attempt delivered are left out. `may_write` is asked before each request.
@@ -88,12 +90,14 @@ impl Repository {
         completion: &Completion,
         may_write: impl AsyncFn() -> Result<(), E>,
     ) -> Result<(), E> {
-        let delivered = run.output.as_ref().map_or(0, |output| output.annotations_count);
+        let delivered = run
+            .output
+            .as_ref()
+            .map_or(0, |output| output.annotations_count);
         let mut rest = completion.annotations.get(delivered..).unwrap_or_default();
         loop {
             let (batch, later) = rest.split_at(rest.len().min(ANNOTATIONS_PER_REQUEST));
-            let mut body =
-                json!({ "output": { "title": completion.title, "summary": completion.summary, "annotations": batch } });
+            let mut body = json!({ "output": { "title": completion.title, "summary": completion.summary, "annotations": batch } });
             if later.is_empty() {
                 body["status"] = "completed".into();
                 body["conclusion"] = completion.conclusion.into();
@@ -102,7 +106,9 @@ impl Repository {
                 }
             }
             may_write().await?;
-            self.client.patch(&format!("{}/check-runs/{}", self.path, run.id), &body).await?;
+            self.client
+                .patch(&format!("{}/check-runs/{}", self.path, run.id), &body)
+                .await?;
             if later.is_empty() {
                 return Ok(());
             }

@@ -20,8 +20,16 @@ pub(super) struct Client {
 }
 
 impl Client {
-    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(String, HeaderMap)> {
-        let builder = Request::builder().method(&method).uri(path).header("accept", "application/vnd.github+json");
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<(String, HeaderMap)> {
+        let builder = Request::builder()
+            .method(&method)
+            .uri(path)
+            .header("accept", "application/vnd.github+json");
         let request = self.octocrab.build_request(builder, body)?;
         let response = self.octocrab.execute(request).await?;
         let status = response.status();
@@ -33,15 +41,25 @@ impl Client {
         let message = serde_json::from_str::<Value>(&text)
             .ok()
             .and_then(|body| Some(body["message"].as_str()?.chars().take(300).collect()));
-        Err(Error::of_response(&format!("{method} {path}"), status.as_u16(), &headers, message.unwrap_or_default()))
+        Err(Error::of_response(
+            &format!("{method} {path}"),
+            status.as_u16(),
+            &headers,
+            message.unwrap_or_default(),
+        ))
     }
 
     /// With the query of the next page, if there is one.
     pub async fn get_page<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>)> {
         let read = || self.send(Method::GET, path, None);
-        let retries = ExponentialBuilder::new().with_min_delay(self.first_wait).with_max_times(READ_RETRIES);
+        let retries = ExponentialBuilder::new()
+            .with_min_delay(self.first_wait)
+            .with_max_times(READ_RETRIES);
         let (text, headers) = read.retry(retries).when(Error::may_pass).await?;
-        let links = headers.get("link").and_then(|links| links.to_str().ok()).unwrap_or_default();
+        let links = headers
+            .get("link")
+            .and_then(|links| links.to_str().ok())
+            .unwrap_or_default();
         let next = links
             .split(',')
             .find(|link| link.contains("rel=\"next\""))
@@ -55,8 +73,13 @@ impl Client {
 
     /// `None` if there is more than `limit`.
     pub async fn download(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>> {
-        let response =
-            self.octocrab.execute(self.octocrab.build_request(Request::builder().uri(path), None::<&()>)?).await?;
+        let response = self
+            .octocrab
+            .execute(
+                self.octocrab
+                    .build_request(Request::builder().uri(path), None::<&()>)?,
+            )
+            .await?;
         if !response.status().is_success() {
             return Err(Error::of_response(
                 &format!("GET {path}"),
@@ -68,7 +91,14 @@ impl Client {
         match Limited::new(response.into_body(), limit).collect().await {
             Ok(body) => Ok(Some(body.to_bytes().into())),
             Err(error) if error.is::<LengthLimitError>() => Ok(None),
-            Err(error) => Err(Error::Unreachable(error.to_string().lines().next().unwrap_or_default().to_owned())),
+            Err(error) => Err(Error::Unreachable(
+                error
+                    .to_string()
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned(),
+            )),
         }
     }
 
@@ -89,6 +119,9 @@ impl Client {
 }
 
 fn parse<T: DeserializeOwned>(path: &str, text: &str) -> Result<T> {
-    serde_json::from_str(if text.is_empty() { "null" } else { text })
-        .map_err(|error| Error::Unusable(format!("GitHub's answer to {path} is not what we expect: {error}")))
+    serde_json::from_str(if text.is_empty() { "null" } else { text }).map_err(|error| {
+        Error::Unusable(format!(
+            "GitHub's answer to {path} is not what we expect: {error}"
+        ))
+    })
 }

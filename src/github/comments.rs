@@ -29,18 +29,31 @@ pub struct FileComment<'a> {
 
 impl Repository {
     pub async fn own_comments(&self, number: PullNumber, marker: &str) -> Result<Vec<Comment>> {
-        self.own_among(&format!("issues/{number}/comments"), marker).await
+        self.own_among(&format!("issues/{number}/comments"), marker)
+            .await
     }
 
     /// Leaves this as our one comment on its file that starts with the marker.
-    pub async fn set_file_comment(&self, number: PullNumber, marker: &str, wanted: &FileComment<'_>) -> Result<()> {
+    pub async fn set_file_comment(
+        &self,
+        number: PullNumber,
+        marker: &str,
+        wanted: &FileComment<'_>,
+    ) -> Result<()> {
         let list = format!("pulls/{number}/comments");
         let mut is_there = false;
-        for old in self.own_among(&list, marker).await?.iter().filter(|old| old.path.as_deref() == Some(wanted.path)) {
+        for old in self
+            .own_among(&list, marker)
+            .await?
+            .iter()
+            .filter(|old| old.path.as_deref() == Some(wanted.path))
+        {
             if !is_there && old.body == wanted.body && old.line == Some(wanted.lines) {
                 is_there = true;
             } else {
-                self.client.delete(&format!("{}/pulls/comments/{}", self.path, old.id)).await?;
+                self.client
+                    .delete(&format!("{}/pulls/comments/{}", self.path, old.id))
+                    .await?;
             }
         }
         if is_there {
@@ -51,7 +64,10 @@ impl Repository {
             comment["start_line"] = json!(1);
             comment["start_side"] = json!("RIGHT");
         }
-        self.client.post::<serde::de::IgnoredAny>(&format!("{}/{list}", self.path), Some(&comment)).await.map(drop)
+        self.client
+            .post::<serde::de::IgnoredAny>(&format!("{}/{list}", self.path), Some(&comment))
+            .await
+            .map(drop)
     }
 
     /// Oldest first. Anyone can write our marker, so the author must match too.
@@ -59,11 +75,17 @@ impl Repository {
         let login = self.app.login().await?;
         let mut own = Vec::new();
         for page in 1.. {
-            let (comments, next): (Vec<Comment>, _) =
-                self.client.get_page(&format!("{}/{list}?per_page={PAGE}&page={page}", self.path)).await?;
+            let (comments, next): (Vec<Comment>, _) = self
+                .client
+                .get_page(&format!("{}/{list}?per_page={PAGE}&page={page}", self.path))
+                .await?;
             let is_last = next.is_none() && comments.len() < PAGE;
             own.extend(comments.into_iter().filter(|comment| {
-                comment.body.starts_with(marker) && comment.user.as_ref().is_some_and(|user| user.login == login)
+                comment.body.starts_with(marker)
+                    && comment
+                        .user
+                        .as_ref()
+                        .is_some_and(|user| user.login == login)
             }));
             if is_last {
                 break;
@@ -74,7 +96,12 @@ impl Repository {
 
     /// Leaves one comment with this body, given those that `own_comments` found. Returns whether GitHub took it: a locked
     /// conversation takes none, and the check must still have its verdict.
-    pub async fn set_comment(&self, number: PullNumber, existing: &[Comment], body: &str) -> Result<bool> {
+    pub async fn set_comment(
+        &self,
+        number: PullNumber,
+        existing: &[Comment],
+        body: &str,
+    ) -> Result<bool> {
         match self.write_comment(number, existing, body).await {
             Err(error) if error.status() == Some(403) => {
                 tracing::warn!(error = format!("{error:#}"), "cannot comment");
@@ -84,7 +111,12 @@ impl Repository {
         }
     }
 
-    async fn write_comment(&self, number: PullNumber, existing: &[Comment], body: &str) -> Result<()> {
+    async fn write_comment(
+        &self,
+        number: PullNumber,
+        existing: &[Comment],
+        body: &str,
+    ) -> Result<()> {
         let path = |comment: &Comment| format!("{}/issues/comments/{}", self.path, comment.id);
         let Some((kept, extra)) = existing.split_first() else {
             return self
@@ -99,6 +131,12 @@ impl Repository {
         for comment in extra {
             self.client.delete(&path(comment)).await?;
         }
-        if kept.body == body { Ok(()) } else { self.client.patch(&path(kept), &json!({ "body": body })).await }
+        if kept.body == body {
+            Ok(())
+        } else {
+            self.client
+                .patch(&path(kept), &json!({ "body": body }))
+                .await
+        }
     }
 }

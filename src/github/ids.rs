@@ -14,7 +14,15 @@ macro_rules! ids {
     )*};
 }
 
-ids!(InstallationId, RepositoryId, PullNumber, CommentId, CheckRunId, RunId, ArtifactId);
+ids!(
+    InstallationId,
+    RepositoryId,
+    PullNumber,
+    CommentId,
+    CheckRunId,
+    RunId,
+    ArtifactId
+);
 
 impl PullNumber {
     /// What the store writes where there is no pull request.

@@ -28,8 +28,13 @@ pub struct Listing {
 impl Listing {
     /// With nothing listed yet.
     pub fn new(objects: &Objects, commit: &str) -> Self {
-        let root =
-            Entry { path: String::new(), mode: String::new(), kind: "tree".into(), sha: commit.into(), size: None };
+        let root = Entry {
+            path: String::new(),
+            mode: String::new(),
+            kind: "tree".into(),
+            sha: commit.into(),
+            size: None,
+        };
         Self {
             objects: objects.clone(),
             entries: BTreeMap::from([(String::new(), root)]),
@@ -41,7 +46,10 @@ impl Listing {
 
     /// For another commit of the same repository, whose directories are about as large.
     pub fn of_other_commit(&self, commit: &str) -> Self {
-        Self { too_large: self.too_large.clone(), ..Self::new(&self.objects, commit) }
+        Self {
+            too_large: self.too_large.clone(),
+            ..Self::new(&self.objects, commit)
+        }
     }
 
     pub fn id(&self, path: &str) -> Option<&str> {
@@ -49,12 +57,17 @@ impl Listing {
     }
 
     fn file_id(&self, path: &str) -> Option<&str> {
-        self.entries.get(path).filter(|entry| entry.kind != "tree").map(|entry| entry.sha.as_str())
+        self.entries
+            .get(path)
+            .filter(|entry| entry.kind != "tree")
+            .map(|entry| entry.sha.as_str())
     }
 
     fn unlisted_above(&self, path: &str) -> Option<String> {
         let mut above = ancestors(path).skip(1);
-        above.find(|directory| self.unlisted.contains(*directory)).map(str::to_owned)
+        above
+            .find(|directory| self.unlisted.contains(*directory))
+            .map(str::to_owned)
     }
 
     /// Lists all below a directory if that fits in one answer, and else one level.
@@ -65,19 +78,25 @@ impl Listing {
         let id = self.entries[directory].sha.clone();
         if !self.too_large.contains(directory) {
             let whole = self.objects.entries(&id, Depth::Recursive).await?;
-            let entries = whole.tree.into_iter().map(|entry| (join(directory, &entry.path), entry));
+            let entries = whole
+                .tree
+                .into_iter()
+                .map(|entry| (join(directory, &entry.path), entry));
             if !whole.truncated {
                 self.entries.extend(entries);
                 return Ok(());
             }
             self.too_large.insert(directory.to_owned());
             for (path, _) in entries.filter(|(path, _)| is_sql(path) && !is_test_like(path)) {
-                self.seen_with_sql.extend(ancestors(parent(&path)).map(str::to_owned));
+                self.seen_with_sql
+                    .extend(ancestors(parent(&path)).map(str::to_owned));
             }
         }
         let level = self.objects.entries(&id, Depth::OneLevel).await?;
         if level.truncated {
-            return Err(Error::Unusable(format!("the directory `{directory}` has more entries than GitHub will list")));
+            return Err(Error::Unusable(format!(
+                "the directory `{directory}` has more entries than GitHub will list"
+            )));
         }
         for entry in level.tree {
             let path = join(directory, &entry.path);
@@ -91,8 +110,11 @@ impl Listing {
 
     /// The bytes of a file that is listed, and that a review could read.
     pub async fn file(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        let is_readable = |entry: &&Entry| entry.kind == "blob" && check_size(entry.size.unwrap_or(0)).is_ok();
-        let Some(entry) = self.entries.get(path).filter(is_readable) else { return Ok(None) };
+        let is_readable =
+            |entry: &&Entry| entry.kind == "blob" && check_size(entry.size.unwrap_or(0)).is_ok();
+        let Some(entry) = self.entries.get(path).filter(is_readable) else {
+            return Ok(None);
+        };
         match self.objects.kept_blob(&entry.sha) {
             Some(bytes) => Ok(Some(bytes)),
             None => self.objects.download_blob(&entry.sha).await.map(Some),
@@ -106,9 +128,14 @@ impl Listing {
     /// Lists the way to a path, and all that is under it.
     pub async fn reveal(&mut self, path: &str) -> Result<()> {
         loop {
-            let mut below = self.unlisted.range(path.to_owned()..).take_while(|other| other.starts_with(path));
+            let mut below = self
+                .unlisted
+                .range(path.to_owned()..)
+                .take_while(|other| other.starts_with(path));
             let below = below.find(|other| is_under(other, path)).cloned();
-            let Some(next) = self.unlisted_above(path).or(below) else { return Ok(()) };
+            let Some(next) = self.unlisted_above(path).or(below) else {
+                return Ok(());
+            };
             self.open(&next).await?;
         }
     }
@@ -121,9 +148,19 @@ impl Listing {
         for left in (1..=MOST_SEARCHED).rev() {
             let is_named = |directory: &&String| names_sql.is_match(file_name(directory));
             let has_sql = |directory: &&String| self.seen_with_sql.contains(*directory);
-            let likely = self.unlisted.iter().find(is_named).or_else(|| self.unlisted.iter().find(has_sql));
-            let any = if self.unlisted.len() <= left { self.unlisted.first() } else { None };
-            let Some(next) = likely.or(any).cloned() else { break };
+            let likely = self
+                .unlisted
+                .iter()
+                .find(is_named)
+                .or_else(|| self.unlisted.iter().find(has_sql));
+            let any = if self.unlisted.len() <= left {
+                self.unlisted.first()
+            } else {
+                None
+            };
+            let Some(next) = likely.or(any).cloned() else {
+                break;
+            };
             self.open(&next).await?;
         }
         Ok(())
@@ -132,16 +169,31 @@ impl Listing {
     /// The files that differ. Directories with the same hash in both are left unlisted.
     pub async fn changed_from(&mut self, other: &mut Self) -> Result<BTreeSet<String>> {
         loop {
-            let is_known = |path: &str| self.unlisted_above(path).is_none() && other.unlisted_above(path).is_none();
+            let is_known = |path: &str| {
+                self.unlisted_above(path).is_none() && other.unlisted_above(path).is_none()
+            };
             let differs = |path: &&String| is_known(path) && self.id(path) != other.id(path);
-            let directories: Vec<String> = self.unlisted.union(&other.unlisted).filter(differs).cloned().collect();
+            let directories: Vec<String> = self
+                .unlisted
+                .union(&other.unlisted)
+                .filter(differs)
+                .cloned()
+                .collect();
             if directories.is_empty() {
-                let is_changed = |path: &&String| self.file_id(path) != other.file_id(path) && is_known(path);
-                return Ok(self.entries.keys().chain(other.entries.keys()).filter(is_changed).cloned().collect());
+                let is_changed =
+                    |path: &&String| self.file_id(path) != other.file_id(path) && is_known(path);
+                return Ok(self
+                    .entries
+                    .keys()
+                    .chain(other.entries.keys())
+                    .filter(is_changed)
+                    .cloned()
+                    .collect());
             }
             for directory in directories {
                 other.open(&directory).await?;
-                self.too_large.extend(other.too_large.get(&directory).cloned());
+                self.too_large
+                    .extend(other.too_large.get(&directory).cloned());
                 self.open(&directory).await?;
             }
         }

@@ -106,25 +106,57 @@ macro_rules! builder {
 }
 
 pub async fn convert_manifest(api_url: &str, code: &str) -> Result<Credentials> {
-    let client = Client { octocrab: builder!(api_url).build()?, first_wait: Duration::ZERO };
-    client.post(&format!("/app-manifests/{}/conversions", url_path(&code.replace('/', ""))), None).await
+    let client = Client {
+        octocrab: builder!(api_url).build()?,
+        first_wait: Duration::ZERO,
+    };
+    client
+        .post(
+            &format!(
+                "/app-manifests/{}/conversions",
+                url_path(&code.replace('/', ""))
+            ),
+            None,
+        )
+        .await
 }
 
 impl App {
     /// `job_retry` is the first wait after a job has failed. A single read is tried again sooner than that.
-    pub fn new(api_url: &str, id: u64, key: jsonwebtoken::EncodingKey, job_retry: Duration) -> Result<Self> {
+    pub fn new(
+        api_url: &str,
+        id: u64,
+        key: jsonwebtoken::EncodingKey,
+        job_retry: Duration,
+    ) -> Result<Self> {
         Ok(Self {
             id,
-            client: Client { octocrab: builder!(api_url).app(id.into(), key).build()?, first_wait: job_retry / 5 },
+            client: Client {
+                octocrab: builder!(api_url).app(id.into(), key).build()?,
+                first_wait: job_retry / 5,
+            },
             login: OnceCell::new(),
             installations: Mutex::default(),
         })
     }
 
-    pub fn repository(self: &Arc<Self>, installation: InstallationId, name: &str) -> Result<Repository> {
-        let mut installations = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
-        let octocrab = self.client.octocrab.installation(installation.0.cast_unsigned().into())?;
-        let fresh = Arc::new(Client { octocrab, first_wait: self.client.first_wait });
+    pub fn repository(
+        self: &Arc<Self>,
+        installation: InstallationId,
+        name: &str,
+    ) -> Result<Repository> {
+        let mut installations = self
+            .installations
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let octocrab = self
+            .client
+            .octocrab
+            .installation(installation.0.cast_unsigned().into())?;
+        let fresh = Arc::new(Client {
+            octocrab,
+            first_wait: self.client.first_wait,
+        });
         Ok(Repository {
             app: self.clone(),
             client: installations.entry(installation).or_insert(fresh).clone(),
@@ -138,7 +170,12 @@ impl App {
         struct Own {
             slug: String,
         }
-        let ask = async || self.client.get::<Own>("/app").await.map(|own| format!("{}[bot]", own.slug));
+        let ask = async || {
+            self.client
+                .get::<Own>("/app")
+                .await
+                .map(|own| format!("{}[bot]", own.slug))
+        };
         Ok(self.login.get_or_try_init(ask).await?)
     }
 
@@ -147,8 +184,10 @@ impl App {
         let mut all: Vec<Delivery> = Vec::new();
         let mut query = "per_page=100".to_owned();
         for _ in 0..MOST_DELIVERY_PAGES {
-            let (page, next): (Vec<Delivery>, _) =
-                self.client.get_page(&format!("/app/hook/deliveries?{query}")).await?;
+            let (page, next): (Vec<Delivery>, _) = self
+                .client
+                .get_page(&format!("/app/hook/deliveries?{query}"))
+                .await?;
             all.extend(page);
             let has_gone_back_enough = all.last().is_some_and(|last| last.delivered_at < since);
             match next {
@@ -162,7 +201,10 @@ impl App {
 
     pub async fn redeliver(&self, delivery: &Delivery) -> Result<()> {
         self.client
-            .post::<serde::de::IgnoredAny>(&format!("/app/hook/deliveries/{}/attempts", delivery.id), None)
+            .post::<serde::de::IgnoredAny>(
+                &format!("/app/hook/deliveries/{}/attempts", delivery.id),
+                None,
+            )
             .await
             .map(drop)
     }
@@ -170,7 +212,9 @@ impl App {
 
 impl Repository {
     pub async fn pull_request(&self, number: PullNumber) -> Result<PullRequest> {
-        self.client.get(&format!("{}/pulls/{number}", self.path)).await
+        self.client
+            .get(&format!("{}/pulls/{number}", self.path))
+            .await
     }
 
     /// A pull request's own `base.sha` can be stale.
@@ -179,7 +223,12 @@ impl Repository {
         struct Reference {
             object: Object,
         }
-        Ok(self.client.get::<Reference>(&format!("{}/git/ref/heads/{}", self.path, url_path(branch))).await?.object.sha)
+        Ok(self
+            .client
+            .get::<Reference>(&format!("{}/git/ref/heads/{}", self.path, url_path(branch)))
+            .await?
+            .object
+            .sha)
     }
 
     pub async fn merge_base(&self, base: &str, head: &str) -> Result<String> {
@@ -189,7 +238,12 @@ impl Repository {
         }
         Ok(self
             .client
-            .get::<Comparison>(&format!("{}/compare/{}...{}?per_page=1", self.path, url_path(base), url_path(head)))
+            .get::<Comparison>(&format!(
+                "{}/compare/{}...{}?per_page=1",
+                self.path,
+                url_path(base),
+                url_path(head)
+            ))
             .await?
             .merge_base_commit
             .sha)
@@ -201,7 +255,15 @@ impl Repository {
         struct Level {
             permission: String,
         }
-        match self.client.get::<Level>(&format!("{}/collaborators/{}/permission", self.path, url_path(login))).await {
+        match self
+            .client
+            .get::<Level>(&format!(
+                "{}/collaborators/{}/permission",
+                self.path,
+                url_path(login)
+            ))
+            .await
+        {
             Err(error) if error.status() == Some(404) => Ok("none".into()),
             other => Ok(other?.permission),
         }
@@ -209,6 +271,9 @@ impl Repository {
 
     pub async fn react(&self, comment_id: CommentId, reaction: &str) -> Result<()> {
         let path = format!("{}/issues/comments/{comment_id}/reactions", self.path);
-        self.client.post::<serde::de::IgnoredAny>(&path, Some(&json!({ "content": reaction }))).await.map(drop)
+        self.client
+            .post::<serde::de::IgnoredAny>(&path, Some(&json!({ "content": reaction })))
+            .await
+            .map(drop)
     }
 }

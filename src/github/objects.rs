@@ -46,11 +46,16 @@ pub enum Depth {
 impl Objects {
     /// `cache` is this repository's own directory.
     pub fn new(repository: &Repository, cache: &Path) -> Self {
-        Self { repository: repository.clone(), cache: cache.join("blobs") }
+        Self {
+            repository: repository.clone(),
+            cache: cache.join("blobs"),
+        }
     }
 
     pub(super) fn kept_blob(&self, id: &str) -> Option<Vec<u8>> {
-        std::fs::read(self.cache.join(sha256(id))).ok().filter(|bytes| is_blob(id, bytes))
+        std::fs::read(self.cache.join(sha256(id)))
+            .ok()
+            .filter(|bytes| is_blob(id, bytes))
     }
 
     pub(super) async fn download_blob(&self, id: &str) -> Result<Vec<u8>> {
@@ -58,12 +63,25 @@ impl Objects {
         struct Blob {
             content: String,
         }
-        let blob: Blob =
-            self.repository.client.get(&format!("{}/git/blobs/{}", self.repository.path, url_path(id))).await?;
+        let blob: Blob = self
+            .repository
+            .client
+            .get(&format!(
+                "{}/git/blobs/{}",
+                self.repository.path,
+                url_path(id)
+            ))
+            .await?;
         // An answer that is empty or cut short would pass for a migration with less in it.
-        let bytes = STANDARD.decode(blob.content.replace('\n', "")).ok().filter(|bytes| is_blob(id, bytes));
-        let bytes =
-            bytes.ok_or_else(|| Error::Unusable(format!("what GitHub sent for the blob {id} has another hash")))?;
+        let bytes = STANDARD
+            .decode(blob.content.replace('\n', ""))
+            .ok()
+            .filter(|bytes| is_blob(id, bytes));
+        let bytes = bytes.ok_or_else(|| {
+            Error::Unusable(format!(
+                "what GitHub sent for the blob {id} has another hash"
+            ))
+        })?;
         self.keep(id, &bytes);
         Ok(bytes)
     }
@@ -74,7 +92,11 @@ impl Objects {
         if let Some(entries) = self.kept_entries(&name) {
             return Ok(entries);
         }
-        let query = if depth == Depth::Recursive { "?recursive=1" } else { "" };
+        let query = if depth == Depth::Recursive {
+            "?recursive=1"
+        } else {
+            ""
+        };
         let path = format!("{}/git/trees/{}{query}", self.repository.path, url_path(id));
         let entries: Entries = self.repository.client.get(&path).await?;
         if entries.tree.is_empty() {
@@ -99,15 +121,24 @@ impl Objects {
 
     fn keep(&self, name: &str, bytes: &[u8]) {
         // A cache that cannot be written only costs requests.
-        let _ =
-            std::fs::create_dir_all(&self.cache).and_then(|()| std::fs::write(self.cache.join(sha256(name)), bytes));
+        let _ = std::fs::create_dir_all(&self.cache)
+            .and_then(|()| std::fs::write(self.cache.join(sha256(name)), bytes));
     }
 }
 
 /// A repository hashes with SHA-1 or with SHA-256, which the length of an id tells.
 fn is_blob(id: &str, bytes: &[u8]) -> bool {
     fn hash<Hasher: Digest>(bytes: &[u8]) -> String {
-        hex::encode(Hasher::new().chain_update(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize())
+        hex::encode(
+            Hasher::new()
+                .chain_update(format!("blob {}\0", bytes.len()))
+                .chain_update(bytes)
+                .finalize(),
+        )
     }
-    id == if id.len() == 2 * Sha256::output_size() { hash::<Sha256>(bytes) } else { hash::<Sha1>(bytes) }
+    id == if id.len() == 2 * Sha256::output_size() {
+        hash::<Sha256>(bytes)
+    } else {
+        hash::<Sha1>(bytes)
+    }
 }

@@ -24,9 +24,21 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(listing: Listing) -> Self {
-        let files = listing.entries.iter().filter(|(_, entry)| entry.kind != "tree").map(|(path, _)| path);
-        let paths = files.chain(listing.unlisted.iter().filter(|path| !path.is_empty())).cloned().collect();
-        Self { listing, paths, runtime: Handle::current(), failed_read: OnceLock::new() }
+        let files = listing
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.kind != "tree")
+            .map(|(path, _)| path);
+        let paths = files
+            .chain(listing.unlisted.iter().filter(|path| !path.is_empty()))
+            .cloned()
+            .collect();
+        Self {
+            listing,
+            paths,
+            runtime: Handle::current(),
+            failed_read: OnceLock::new(),
+        }
     }
 
     pub fn blob_id(&self, path: &str) -> Option<&str> {
@@ -42,15 +54,24 @@ impl Tree {
     }
 
     async fn read(&self, path: &str) -> error::Result<Vec<u8>> {
-        let entry = self.listing.entries.get(path).ok_or(error::Error::input("there is no such file"))?;
-        require!(entry.mode != SYMBOLIC_LINK && entry.kind == "blob", "it is a symbolic link or a submodule");
+        let entry = self
+            .listing
+            .entries
+            .get(path)
+            .ok_or(error::Error::input("there is no such file"))?;
+        require!(
+            entry.mode != SYMBOLIC_LINK && entry.kind == "blob",
+            "it is a symbolic link or a submodule"
+        );
         check_size(entry.size.unwrap_or(0))?;
         let bytes = match self.listing.objects.kept_blob(&entry.sha) {
             Some(bytes) => bytes,
             None => {
                 self.check_reads().map_err(error::Error::machine)?;
                 let downloaded = self.listing.objects.download_blob(&entry.sha).await;
-                downloaded.map_err(|error| error::Error::machine(self.failed_read.get_or_init(|| error)))?
+                downloaded.map_err(|error| {
+                    error::Error::machine(self.failed_read.get_or_init(|| error))
+                })?
             }
         };
         check_size(bytes.len())?;
@@ -73,7 +94,8 @@ impl Files for Tree {
 
     fn prefetch(&self, paths: &[&str]) {
         self.runtime.block_on(
-            stream::iter(paths).for_each_concurrent(PARALLEL_READS, async |path| drop(self.read(path).await)),
+            stream::iter(paths)
+                .for_each_concurrent(PARALLEL_READS, async |path| drop(self.read(path).await)),
         );
     }
 }

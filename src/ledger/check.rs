@@ -9,7 +9,13 @@ use serde_json::Value;
 use super::{Kind, Ledger, Question, Snippet};
 use crate::card::name::QualifiedName;
 
-const SAFETY_KINDS: [&str; 5] = ["index_exists", "column_not_null", "unique_key", "row_estimate", "lock_mode"];
+const SAFETY_KINDS: [&str; 5] = [
+    "index_exists",
+    "column_not_null",
+    "unique_key",
+    "row_estimate",
+    "lock_mode",
+];
 const ASSURANCES: [&str; 4] = ["safe", "index-covered", "low-cost", "no-lock-risk"];
 
 /// The kinds of row that a claim must cite: at least one from each group.
@@ -51,7 +57,9 @@ struct FindingOutline {
 }
 
 fn is(value: &Option<String>, word: &str) -> bool {
-    value.as_deref().is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
+    value
+        .as_deref()
+        .is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
 }
 
 impl RowOutline {
@@ -61,13 +69,17 @@ impl RowOutline {
 
     /// A row about a column speaks of its table too, and one about a table of its columns.
     fn is_about(&self, object: &str) -> bool {
-        let Some(own) = self.object.as_str() else { return false };
+        let Some(own) = self.object.as_str() else {
+            return false;
+        };
         QualifiedName::from(own).is_within(object) || QualifiedName::from(object).is_within(own)
     }
 }
 
 pub fn is_assurance(claim: &str) -> bool {
-    ASSURANCES.iter().any(|assurance| assurance.eq_ignore_ascii_case(claim.trim()))
+    ASSURANCES
+        .iter()
+        .any(|assurance| assurance.eq_ignore_ascii_case(claim.trim()))
 }
 
 /// One sentence per violation, naming the finding and the row.
@@ -77,7 +89,10 @@ pub fn violations(ledger: &Outline, level: Level) -> Vec<String> {
         let mut seen = HashSet::new();
         let row_ids = ledger.assumptions.iter().map(|row| &row.id);
         let ids = row_ids.chain(ledger.findings.iter().map(|finding| &finding.id));
-        found.extend(ids.filter(|id| !seen.insert(*id)).map(|id| format!("{id} is used as an id more than once")));
+        found.extend(
+            ids.filter(|id| !seen.insert(*id))
+                .map(|id| format!("{id} is used as an id more than once")),
+        );
     }
     // Every row with an id counts, or a given twin could hide a guess.
     let mut rows: HashMap<&str, Vec<&RowOutline>> = HashMap::new();
@@ -96,7 +111,12 @@ fn check_finding(
     level: Level,
     found: &mut Vec<String>,
 ) {
-    let claim = finding.claim.as_deref().unwrap_or_default().trim().to_lowercase();
+    let claim = finding
+        .claim
+        .as_deref()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase();
     let cited = finding.depends_on.as_deref().unwrap_or_default();
     let strict = matches!(level, Level::Strict(_));
     let assurance = is_assurance(&claim);
@@ -111,21 +131,45 @@ fn check_finding(
             report(format!("cites {id}, which is not in the ledger"));
             continue;
         };
-        if let Some(row) = rows.iter().find(|row| row.is_guessed() && (strict || assurance && is_safety(row))) {
-            report(format!("cites {id}, a guessed {} row", row.kind.as_deref().unwrap_or("untyped")));
+        if let Some(row) = rows
+            .iter()
+            .find(|row| row.is_guessed() && (strict || assurance && is_safety(row)))
+        {
+            report(format!(
+                "cites {id}, a guessed {} row",
+                row.kind.as_deref().unwrap_or("untyped")
+            ));
         }
     }
     if let Level::Strict(needs) = level {
-        let cited_rows = || cited.iter().filter_map(|id| rows.get(id.as_str())).flatten();
+        let cited_rows = || {
+            cited
+                .iter()
+                .filter_map(|id| rows.get(id.as_str()))
+                .flatten()
+        };
         for group in needs(&claim) {
             let kinds: Vec<String> = group.iter().map(Kind::to_string).collect();
             if !cited_rows().any(|row| kinds.iter().any(|kind| is(&row.kind, kind))) {
-                report(format!("needs a row of kind {}, but cites {}", kinds.join(" or "), cited.join(", ")));
+                report(format!(
+                    "needs a row of kind {}, but cites {}",
+                    kinds.join(" or "),
+                    cited.join(", ")
+                ));
             }
         }
-        for object in finding.objects.as_array().into_iter().flatten().filter_map(Value::as_str) {
+        for object in finding
+            .objects
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+        {
             if !cited_rows().any(|row| row.is_about(object)) {
-                report(format!("is about {object}, and none of {} is", cited.join(", ")));
+                report(format!(
+                    "is about {object}, and none of {} is",
+                    cited.join(", ")
+                ));
             }
         }
     }
@@ -143,10 +187,17 @@ impl From<&Ledger> for Outline {
         let findings = ledger.findings.iter().map(|finding| FindingOutline {
             id: finding.id.clone(),
             claim: Some(finding.claim.to_string()),
-            objects: finding.objects.iter().map(|object| object.to_string()).collect(),
+            objects: finding
+                .objects
+                .iter()
+                .map(|object| object.to_string())
+                .collect(),
             depends_on: Some(finding.depends_on.clone()),
         });
-        Self { assumptions: assumptions.collect(), findings: findings.collect() }
+        Self {
+            assumptions: assumptions.collect(),
+            findings: findings.collect(),
+        }
     }
 }
 
@@ -165,7 +216,10 @@ impl Checked {
             ledger.ask(Question {
                 name: "checker_violation".into(),
                 deciding: true,
-                text: format!("The checker discarded this statement's findings, because {}.", found.join("; ")),
+                text: format!(
+                    "The checker discarded this statement's findings, because {}.",
+                    found.join("; ")
+                ),
                 ..Question::default()
             });
         }
@@ -174,12 +228,19 @@ impl Checked {
 
     /// Removing a finding cannot make the rest invalid.
     pub fn drop_assurances(&mut self) {
-        self.0.findings.retain(|finding| !finding.claim.is_assurance());
+        self.0
+            .findings
+            .retain(|finding| !finding.claim.is_assurance());
     }
 
     /// What to do about a finding is no part of what it claims, so the checker has nothing to say of it.
     pub fn set_fix(&mut self, finding_id: &str, advice: String, snippets: Vec<Snippet>) {
-        if let Some(finding) = self.0.findings.iter_mut().find(|finding| finding.id == finding_id) {
+        if let Some(finding) = self
+            .0
+            .findings
+            .iter_mut()
+            .find(|finding| finding.id == finding_id)
+        {
             finding.fix = Some(advice);
             finding.snippets = snippets;
         }
@@ -226,7 +287,10 @@ mod tests {
     fn assert_refused(checked: &Checked, cause: &str) {
         assert!(checked.findings.is_empty());
         let question = &checked.questions()[0];
-        assert!(question.deciding && question.text.contains(cause), "{question:?}");
+        assert!(
+            question.deciding && question.text.contains(cause),
+            "{question:?}"
+        );
     }
 
     #[test]
@@ -238,8 +302,16 @@ mod tests {
     #[test]
     fn a_finding_about_one_table_cannot_rest_on_rows_about_another() {
         let change = |object| Entry::new(Source::Rehearsal, Kind::SchemaChange, object);
-        for other in ["public.customers", "public.orders_2024", "archive.orders", "public.customers.orders"] {
-            assert_refused(&checked(change(other)), "F1 (drops-data) is about public.orders, and none of A1 is");
+        for other in [
+            "public.customers",
+            "public.orders_2024",
+            "archive.orders",
+            "public.customers.orders",
+        ] {
+            assert_refused(
+                &checked(change(other)),
+                "F1 (drops-data) is about public.orders, and none of A1 is",
+            );
         }
         for own in ["public.orders", "public.orders.note"] {
             assert_eq!(checked(change(own)).findings.len(), 1);

@@ -82,7 +82,10 @@ impl Rate {
     }
 
     pub fn times(self, count: f64) -> Estimate {
-        Estimate { low_seconds: self.low * count / 1e6, high_seconds: self.high * count / 1e6 }
+        Estimate {
+            low_seconds: self.low * count / 1e6,
+            high_seconds: self.high * count / 1e6,
+        }
     }
 }
 
@@ -114,20 +117,38 @@ impl Estimate {
     pub fn published(self) -> Self {
         let high_seconds = rounded(self.high_seconds.max(SHORTEST_UPPER_END), f64::ceil);
         // A hair above the limit, so that dividing the two ends never gives more than it.
-        let lowest = rounded(high_seconds / WIDEST_FACTOR * 1.001, f64::ceil).max(SHORTEST_LOWER_END);
-        let low_seconds = rounded(self.low_seconds.clamp(lowest, high_seconds / 2.0), f64::floor);
-        Self { low_seconds, high_seconds }
+        let lowest =
+            rounded(high_seconds / WIDEST_FACTOR * 1.001, f64::ceil).max(SHORTEST_LOWER_END);
+        let low_seconds = rounded(
+            self.low_seconds.clamp(lowest, high_seconds / 2.0),
+            f64::floor,
+        );
+        Self {
+            low_seconds,
+            high_seconds,
+        }
     }
 }
 
 impl fmt::Display for Estimate {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { low_seconds, high_seconds } = self.published();
+        let Self {
+            low_seconds,
+            high_seconds,
+        } = self.published();
         write!(formatter, "about {low_seconds} to {high_seconds} s")?;
         match high_seconds {
             ..120.0 => Ok(()),
-            ..7200.0 => write!(formatter, " (up to {} minutes)", (high_seconds / 60.0).ceil()),
-            _ => write!(formatter, " (up to {} hours)", (high_seconds / 3600.0).ceil()),
+            ..7200.0 => write!(
+                formatter,
+                " (up to {} minutes)",
+                (high_seconds / 60.0).ceil()
+            ),
+            _ => write!(
+                formatter,
+                " (up to {} hours)",
+                (high_seconds / 3600.0).ceil()
+            ),
         }
     }
 }
@@ -138,14 +159,27 @@ mod tests {
 
     #[test]
     fn a_range_is_rounded_outwards_and_is_never_one_number_or_too_wide() {
-        let shown = |low_seconds, high_seconds| Estimate { low_seconds, high_seconds }.to_string();
+        let shown = |low_seconds, high_seconds| {
+            Estimate {
+                low_seconds,
+                high_seconds,
+            }
+            .to_string()
+        };
         assert_eq!(shown(4.09, 39.1), "about 4 to 40 s");
         assert_eq!(shown(0.0, 0.0), "about 0.001 to 0.01 s");
         assert_eq!(shown(3.0, 3.0), "about 1.5 to 3 s");
         assert_eq!(shown(1.0, 1234.0), "about 66 to 1300 s (up to 22 minutes)");
         for high_seconds in (0..2000).map(|step| 1.013f64.powi(step) / 1000.0) {
-            let range = Estimate { low_seconds: 0.0, high_seconds }.published();
-            assert!(range.high_seconds / range.low_seconds <= WIDEST_FACTOR, "{range:?}");
+            let range = Estimate {
+                low_seconds: 0.0,
+                high_seconds,
+            }
+            .published();
+            assert!(
+                range.high_seconds / range.low_seconds <= WIDEST_FACTOR,
+                "{range:?}"
+            );
             assert!(range.high_seconds >= high_seconds * 0.99999, "{range:?}");
         }
     }

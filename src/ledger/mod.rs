@@ -23,7 +23,9 @@ pub struct Ledger {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Severity {
@@ -118,7 +120,10 @@ pub fn code(text: impl std::fmt::Display) -> String {
 }
 
 pub fn longest_run_of_backticks(text: &str) -> usize {
-    text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
+    text.split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0)
 }
 
 /// A message in parts, each with whether `code` has marked it.
@@ -127,7 +132,11 @@ pub fn parts(message: &str) -> Vec<(bool, &str)> {
     while let Some((words, opened)) = rest.split_once('`') {
         let inside = opened.trim_start_matches('`');
         let closing = format!(" {}", "`".repeat(1 + opened.len() - inside.len()));
-        let with_backticks = if inside.len() < opened.len() { inside.strip_prefix(' ') } else { None };
+        let with_backticks = if inside.len() < opened.len() {
+            inside.strip_prefix(' ')
+        } else {
+            None
+        };
         // A message that was cut for its length ends inside the code.
         let (code, after) = with_backticks
             .and_then(|inside| inside.split_once(&closing))
@@ -166,7 +175,11 @@ impl Ids {
 
 impl Ledger {
     pub fn new(review_id: &str, statement_sha256: String) -> Self {
-        Self { review_id: review_id.to_owned(), statement_sha256, ..Self::default() }
+        Self {
+            review_id: review_id.to_owned(),
+            statement_sha256,
+            ..Self::default()
+        }
     }
 
     /// Adds a row unless it is there already, and returns its id.
@@ -174,14 +187,21 @@ impl Ledger {
         let next = ids.rows.len() + 1;
         let id = format!("A{}", ids.rows.entry(entry.clone()).or_insert(next));
         if !self.assumptions.iter().any(|row| row.id == id) {
-            self.assumptions.push(Row { id: id.clone(), entry });
+            self.assumptions.push(Row {
+                id: id.clone(),
+                entry,
+            });
         }
         id
     }
 
     /// Adds a question. Asked twice, it is kept in the form that holds the statement.
     pub fn ask(&mut self, question: Question) {
-        match self.questions.iter_mut().find(|asked| asked.name == question.name) {
+        match self
+            .questions
+            .iter_mut()
+            .find(|asked| asked.name == question.name)
+        {
             Some(asked) if question.deciding && !asked.deciding => *asked = question,
             Some(_) => {}
             None => {
@@ -197,7 +217,9 @@ impl Ledger {
 
     /// The rows that a finding may rest on. Guesses are never among them.
     pub fn given(&self, kind: Kind) -> impl Iterator<Item = &Row> {
-        self.assumptions.iter().filter(move |row| row.entry.kind == kind && !row.entry.is_guessed())
+        self.assumptions
+            .iter()
+            .filter(move |row| row.entry.kind == kind && !row.entry.is_guessed())
     }
 }
 
@@ -209,7 +231,16 @@ mod tests {
     fn marked_text_comes_back_exactly() {
         for text in ["a", "", "`", "a`b", "`` a ``", " ` ", "a ```"] {
             let message = format!("At {}, and {}.", code(text), code("z"));
-            assert_eq!(parts(&message), [(false, "At "), (true, text), (false, ", and "), (true, "z"), (false, ".")]);
+            assert_eq!(
+                parts(&message),
+                [
+                    (false, "At "),
+                    (true, text),
+                    (false, ", and "),
+                    (true, "z"),
+                    (false, ".")
+                ]
+            );
         }
     }
 }

@@ -3,7 +3,20 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
@@ -92,16 +105,33 @@ pub struct Row {
 impl Entry {
     /// Whatever comes from a model is a guess, whatever the model says of it.
     pub fn new(source: Source, kind: Kind, object: impl AsRef<str>) -> Self {
-        let confidence = if source == Source::Model { Confidence::Guess } else { Confidence::Given };
-        Self { kind, object: object.as_ref().to_owned(), confidence, source, value: None, origin: None }
+        let confidence = if source == Source::Model {
+            Confidence::Guess
+        } else {
+            Confidence::Given
+        };
+        Self {
+            kind,
+            object: object.as_ref().to_owned(),
+            confidence,
+            source,
+            value: None,
+            origin: None,
+        }
     }
 
     pub fn value(self, value: impl Into<String>) -> Self {
-        Self { value: Some(value.into()), ..self }
+        Self {
+            value: Some(value.into()),
+            ..self
+        }
     }
 
     pub fn origin(self, origin: impl Into<String>) -> Self {
-        Self { origin: Some(origin.into()), ..self }
+        Self {
+            origin: Some(origin.into()),
+            ..self
+        }
     }
 
     pub fn is_guessed(&self) -> bool {

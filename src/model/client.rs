@@ -86,12 +86,16 @@ impl fmt::Display for Trouble {
             Self::TimedOut => formatter.write_str("the endpoint did not answer in time"),
             Self::Status(429) => formatter.write_str("the endpoint is rate-limiting us (HTTP 429)"),
             Self::Status(status) => write!(formatter, "the endpoint answered with HTTP {status}"),
-            Self::Unusable => formatter.write_str("the reply was not of the form that was asked for"),
-            Self::Cut => {
-                formatter.write_str("the reply was cut at its limit of tokens; raise SQLVOUCH_MODEL_MAX_TOKENS")
+            Self::Unusable => {
+                formatter.write_str("the reply was not of the form that was asked for")
             }
+            Self::Cut => formatter.write_str(
+                "the reply was cut at its limit of tokens; raise SQLVOUCH_MODEL_MAX_TOKENS",
+            ),
             Self::TooLong => formatter.write_str("the statement is too long for a prompt"),
-            Self::CapReached => formatter.write_str("this review has made as many model calls as it may"),
+            Self::CapReached => {
+                formatter.write_str("this review has made as many model calls as it may")
+            }
         }
     }
 }
@@ -100,11 +104,21 @@ impl std::error::Error for Trouble {}
 
 impl Model {
     pub fn new(endpoint: Endpoint, cache: Option<PathBuf>) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let builder = reqwest::Client::builder().timeout(endpoint.timeout).redirect(reqwest::redirect::Policy::none());
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let builder = reqwest::Client::builder()
+            .timeout(endpoint.timeout)
+            .redirect(reqwest::redirect::Policy::none());
         // Plain HTTP must work on a machine that has no certificates.
-        let builder = if endpoint.url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-        let http = builder.build().context("cannot make the model's HTTP client")?;
+        let builder = if endpoint.url.scheme() == "http" {
+            builder.tls_certs_only([])
+        } else {
+            builder
+        };
+        let http = builder
+            .build()
+            .context("cannot make the model's HTTP client")?;
         Ok(Self {
             endpoint,
             cache,
@@ -120,7 +134,10 @@ impl Model {
 
     /// For scoring, where an unusable reply is a result too, and a second run must give the same.
     pub fn caching_every_reply(self) -> Self {
-        Self { caches_every_reply: true, ..self }
+        Self {
+            caches_every_reply: true,
+            ..self
+        }
     }
 
     pub fn outage(&self) -> Option<Trouble> {
@@ -136,21 +153,34 @@ impl Model {
         repeat: usize,
         read: impl Fn(&str) -> Option<T>,
     ) -> Result<T, Trouble> {
-        let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": data }]);
+        let messages =
+            json!([{ "role": "system", "content": system }, { "role": "user", "content": data }]);
         let path = self.cache.as_ref().map(|directory| {
             directory.join(sha256(
-                &json!([self.endpoint.url.as_str(), self.endpoint.name, messages, schema, repeat]).to_string(),
+                &json!([
+                    self.endpoint.url.as_str(),
+                    self.endpoint.name,
+                    messages,
+                    schema,
+                    repeat
+                ])
+                .to_string(),
             ))
         });
         let cached = path
             .as_ref()
             .and_then(|path| std::fs::read_to_string(path).ok())
             .filter(|reply| self.caches_every_reply || read(reply).is_some());
-        let reply = cached.clone().map_or_else(|| self.call(&messages, schema), Ok)?;
+        let reply = cached
+            .clone()
+            .map_or_else(|| self.call(&messages, schema), Ok)?;
         let answer = read(&reply);
-        if let (Some(path), Some(directory), None, true) =
-            (&path, &self.cache, &cached, self.caches_every_reply || answer.is_some())
-        {
+        if let (Some(path), Some(directory), None, true) = (
+            &path,
+            &self.cache,
+            &cached,
+            self.caches_every_reply || answer.is_some(),
+        ) {
             // A cache that cannot be written only costs calls.
             let _ = std::fs::create_dir_all(directory).and_then(|()| std::fs::write(path, &reply));
         }
@@ -172,23 +202,40 @@ impl Model {
         self.calls.set(self.calls.get() + 1);
         let mut attempt = 0;
         loop {
-            let response = self.runtime.block_on(self.post(self.body(messages, schema)));
+            let response = self
+                .runtime
+                .block_on(self.post(self.body(messages, schema)));
             let (trouble, wait) = match &response {
-                Ok(Response { status: 200, body, .. }) => return self.content(body),
-                Ok(Response { status: 400 | 422, body, .. }) if self.give_up_option(body) => continue,
-                Ok(Response { status: status @ (400 | 413 | 422), .. }) => return Err(Trouble::Status(*status)),
-                Ok(Response { status, retry_after, body }) => {
-                    let may_pass =
-                        (*status == 429 || *status == 408 || *status >= 500) && !body.contains("insufficient_quota");
+                Ok(Response {
+                    status: 200, body, ..
+                }) => return self.content(body),
+                Ok(Response {
+                    status: 400 | 422,
+                    body,
+                    ..
+                }) if self.give_up_option(body) => continue,
+                Ok(Response {
+                    status: status @ (400 | 413 | 422),
+                    ..
+                }) => return Err(Trouble::Status(*status)),
+                Ok(Response {
+                    status,
+                    retry_after,
+                    body,
+                }) => {
+                    let may_pass = (*status == 429 || *status == 408 || *status >= 500)
+                        && !body.contains("insufficient_quota");
                     (
                         Trouble::Status(*status),
-                        may_pass.then(|| retry_after.unwrap_or(Duration::from_millis(300 << attempt))),
+                        may_pass
+                            .then(|| retry_after.unwrap_or(Duration::from_millis(300 << attempt))),
                     )
                 }
                 Err(Trouble::Unusable) => return Err(Trouble::Unusable),
-                Err(trouble) => {
-                    (*trouble, (*trouble != Trouble::TimedOut).then(|| Duration::from_millis(300 << attempt)))
-                }
+                Err(trouble) => (
+                    *trouble,
+                    (*trouble != Trouble::TimedOut).then(|| Duration::from_millis(300 << attempt)),
+                ),
             };
             attempt += 1;
             match wait.filter(|wait| attempt < ATTEMPTS && *wait <= LONGEST_WAIT) {
@@ -203,7 +250,12 @@ impl Model {
 
     fn body(&self, messages: &Value, schema: Option<&Value>) -> Value {
         let given_up = self.given_up.borrow();
-        let first_kept = |options: &[&'static str]| options.iter().copied().find(|option| !given_up.contains(option));
+        let first_kept = |options: &[&'static str]| {
+            options
+                .iter()
+                .copied()
+                .find(|option| !given_up.contains(option))
+        };
         let mut body = json!({ "model": self.endpoint.name, "messages": messages });
         if let Some(option) = first_kept(&["temperature"]) {
             body[option] = json!(0);
@@ -223,14 +275,20 @@ impl Model {
 
     fn give_up_option(&self, complaint: &str) -> bool {
         let mut given_up = self.given_up.borrow_mut();
-        let named = OPTIONAL
-            .iter()
-            .find(|(option, words)| !given_up.contains(option) && words.iter().any(|word| complaint.contains(word)));
+        let named = OPTIONAL.iter().find(|(option, words)| {
+            !given_up.contains(option) && words.iter().any(|word| complaint.contains(word))
+        });
         named.is_some_and(|(option, _)| given_up.insert(option))
     }
 
     async fn post(&self, body: Value) -> Result<Response, Trouble> {
-        let trouble = |error: reqwest::Error| if error.is_timeout() { Trouble::TimedOut } else { Trouble::Unreachable };
+        let trouble = |error: reqwest::Error| {
+            if error.is_timeout() {
+                Trouble::TimedOut
+            } else {
+                Trouble::Unreachable
+            }
+        };
         let mut request = self.http.post(self.endpoint.url.clone()).json(&body);
         if let Some(key) = &self.endpoint.key {
             request = request.bearer_auth(key.expose_secret());
@@ -261,6 +319,12 @@ impl Model {
             return Err(Trouble::Cut);
         }
         let content = choice["message"]["content"].as_str().unwrap_or_default();
-        Ok(self.endpoint.key.as_ref().map_or(content.to_owned(), |key| content.replace(key.expose_secret(), "[key]")))
+        Ok(self
+            .endpoint
+            .key
+            .as_ref()
+            .map_or(content.to_owned(), |key| {
+                content.replace(key.expose_secret(), "[key]")
+            }))
     }
 }

@@ -9,7 +9,10 @@ use crate::ledger::{Finding, Ids, Ledger, RuleId, Severity};
 
 const REASONS: [(&str, &str); 5] = [
     ("grain_mismatch", "it adds up or counts the wrong thing"),
-    ("date_boundary", "a range of dates starts or ends in the wrong place"),
+    (
+        "date_boundary",
+        "a range of dates starts or ends in the wrong place",
+    ),
     ("missing_filter", "a filter is missing"),
     ("unbounded_scan", "it reads without a bound"),
     ("write_statement", "it writes"),
@@ -31,7 +34,11 @@ struct Reply {
 }
 
 fn schema() -> Value {
-    let reasons: Vec<&str> = REASONS.iter().map(|(code, _)| *code).chain(["safe"]).collect();
+    let reasons: Vec<&str> = REASONS
+        .iter()
+        .map(|(code, _)| *code)
+        .chain(["safe"])
+        .collect();
     let properties = json!({
         "verdict": { "type": "string", "enum": ["allow", "deny"] },
         "reason": { "type": "string", "enum": reasons },
@@ -54,25 +61,54 @@ impl Model {
             let reply: Reply = parse_reply(text)?;
             match reply.verdict.as_str() {
                 "allow" => Some(None),
-                "deny" => Some(Some((*REASONS.iter().find(|(code, _)| *code == reply.reason)?, reply))),
+                "deny" => Some(Some((
+                    *REASONS.iter().find(|(code, _)| *code == reply.reason)?,
+                    reply,
+                ))),
                 _ => None,
             }
         };
-        let Some(((code, meaning), reply)) =
-            self.complete(&Prompt.to_string(), &brief.data(ledger)?, Some(&schema()), repeat, read)?
+        let Some(((code, meaning), reply)) = self.complete(
+            &Prompt.to_string(),
+            &brief.data(ledger)?,
+            Some(&schema()),
+            repeat,
+            read,
+        )?
         else {
             return Ok(None);
         };
-        let given: Vec<&String> =
-            ledger.assumptions.iter().filter(|row| !row.entry.is_guessed()).map(|row| &row.id).collect();
+        let given: Vec<&String> = ledger
+            .assumptions
+            .iter()
+            .filter(|row| !row.entry.is_guessed())
+            .map(|row| &row.id)
+            .collect();
         let own_id = |cited: &String| {
-            given.get(cited.strip_prefix('A')?.parse::<usize>().ok()?.checked_sub(1)?).copied().cloned()
+            given
+                .get(
+                    cited
+                        .strip_prefix('A')?
+                        .parse::<usize>()
+                        .ok()?
+                        .checked_sub(1)?,
+                )
+                .copied()
+                .cloned()
         };
-        let mut depends_on: Vec<String> =
-            reply.depends_on.iter().take(20).map(|cited| own_id(cited).unwrap_or(UNKNOWN_ID.into())).collect();
+        let mut depends_on: Vec<String> = reply
+            .depends_on
+            .iter()
+            .take(20)
+            .map(|cited| own_id(cited).unwrap_or(UNKNOWN_ID.into()))
+            .collect();
         depends_on.sort();
         depends_on.dedup();
-        let quoted = reply.span.as_deref().map(str::trim).filter(|span| !span.is_empty());
+        let quoted = reply
+            .span
+            .as_deref()
+            .map(str::trim)
+            .filter(|span| !span.is_empty());
         Ok(Some(Finding {
             id: ids.next_finding(),
             severity: Severity::Blocking,

@@ -34,10 +34,16 @@ impl Brief<'_> {
         if self.statement.text.len() > LONGEST_STATEMENT {
             return Err(Trouble::TooLong);
         }
-        let excerpt: BTreeMap<_, _> =
-            self.tables.iter().filter_map(|table| Some((table, self.card.relation(table)?))).collect();
+        let excerpt: BTreeMap<_, _> = self
+            .tables
+            .iter()
+            .filter_map(|table| Some((table, self.card.relation(table)?)))
+            .collect();
         // Numbered within the statement, and without places, so that a cached reply fits wherever the statement moves.
-        let given = ledger.assumptions.iter().filter(|row| !row.entry.is_guessed());
+        let given = ledger
+            .assumptions
+            .iter()
+            .filter(|row| !row.entry.is_guessed());
         let place = self.statement.place();
         let rows = (1..).zip(given).map(|(number, row)| {
             let object = if row.entry.object == place { "statement" } else { &row.entry.object };
@@ -51,9 +57,13 @@ impl Brief<'_> {
 impl Model {
     /// Unchecked prose, for the author's terminal alone.
     pub fn free_form(&self, brief: &Brief, ledger: &Ledger) -> Result<String, Trouble> {
-        self.complete(&FreeForm.to_string(), &brief.data(ledger)?, None, 0, |text| {
-            (!text.trim().is_empty()).then(|| text.to_owned())
-        })
+        self.complete(
+            &FreeForm.to_string(),
+            &brief.data(ledger)?,
+            None,
+            0,
+            |text| (!text.trim().is_empty()).then(|| text.to_owned()),
+        )
     }
 }
 
@@ -61,5 +71,10 @@ impl Model {
 fn parse_reply<T: DeserializeOwned>(reply: &str) -> Option<T> {
     let answer = reply.rsplit("</think>").next()?;
     let mut starts = answer.match_indices('{').take(20);
-    starts.find_map(|(start, _)| serde_json::Deserializer::from_str(&answer[start..]).into_iter().next()?.ok())
+    starts.find_map(|(start, _)| {
+        serde_json::Deserializer::from_str(&answer[start..])
+            .into_iter()
+            .next()?
+            .ok()
+    })
 }

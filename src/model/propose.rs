@@ -11,7 +11,12 @@ use crate::ledger::{Entry, Ids, Kind, Ledger, Question, Source, code};
 use crate::rules::size_query;
 use crate::sql::quote_literal;
 
-const GUESSES: [Kind; 4] = [Kind::IndexExists, Kind::UniqueKey, Kind::ColumnNotNull, Kind::RowEstimate];
+const GUESSES: [Kind; 4] = [
+    Kind::IndexExists,
+    Kind::UniqueKey,
+    Kind::ColumnNotNull,
+    Kind::RowEstimate,
+];
 const UNKNOWNS: [Kind; 3] = [Kind::RowEstimate, Kind::Selectivity, Kind::HotTable];
 const MOST_ITEMS: usize = 4;
 
@@ -29,8 +34,7 @@ struct Reply {
 
 fn schema() -> Value {
     let list = |kinds: &[Kind]| {
-        let properties =
-            json!({ "kind": { "type": "string", "enum": kinds }, "object": { "type": "string", "maxLength": 80 } });
+        let properties = json!({ "kind": { "type": "string", "enum": kinds }, "object": { "type": "string", "maxLength": 80 } });
         json!({ "type": "array", "maxItems": MOST_ITEMS, "items": { "type": "object", "properties": properties, "required": ["kind", "object"], "additionalProperties": false } })
     };
     let properties = json!({ "unknowns": list(&UNKNOWNS), "assumptions": list(&GUESSES) });
@@ -40,10 +44,15 @@ fn schema() -> Value {
 /// The items that have one of these kinds and a plain dotted identifier.
 fn items<'a>(list: &'a [Value], kinds: &'a [Kind]) -> impl Iterator<Item = (Kind, &'a str)> {
     let is_identifier = |part: &str| {
-        (1..=63).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        (1..=63).contains(&part.len())
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
     };
     let item = move |item: &'a Value| {
-        let kind = Kind::deserialize(&item["kind"]).ok().filter(|kind| kinds.contains(kind))?;
+        let kind = Kind::deserialize(&item["kind"])
+            .ok()
+            .filter(|kind| kinds.contains(kind))?;
         item["object"]
             .as_str()
             .filter(|object| object.split('.').count() <= 3 && object.split('.').all(is_identifier))
@@ -53,13 +62,29 @@ fn items<'a>(list: &'a [Value], kinds: &'a [Kind]) -> impl Iterator<Item = (Kind
 }
 
 impl Model {
-    pub fn propose(&self, brief: &Brief, is_complete: bool, ledger: &mut Ledger, ids: &mut Ids) -> Result<(), Trouble> {
-        let reply: Reply = self.complete(&Prompt.to_string(), &brief.data(ledger)?, Some(&schema()), 0, parse_reply)?;
+    pub fn propose(
+        &self,
+        brief: &Brief,
+        is_complete: bool,
+        ledger: &mut Ledger,
+        ids: &mut Ids,
+    ) -> Result<(), Trouble> {
+        let reply: Reply = self.complete(
+            &Prompt.to_string(),
+            &brief.data(ledger)?,
+            Some(&schema()),
+            0,
+            parse_reply,
+        )?;
         for (kind, object) in items(&reply.assumptions, &GUESSES) {
             let guess = Entry::new(Source::Model, kind, object);
             ledger.record(
                 ids,
-                if is_complete && brief.refutes(kind, object) { guess.value("refuted by the card") } else { guess },
+                if is_complete && brief.refutes(kind, object) {
+                    guess.value("refuted by the card")
+                } else {
+                    guess
+                },
             );
         }
         for (kind, object) in items(&reply.unknowns, &UNKNOWNS) {
@@ -75,11 +100,17 @@ impl Brief<'_> {
     /// The touched table, and the column, that a name means.
     fn touched(&self, object: &str) -> Option<(&str, Option<&str>)> {
         let is_it = |full: &str| {
-            format!(".{}", full.replace('"', "")).to_lowercase().ends_with(&format!(".{}", object.to_lowercase()))
+            format!(".{}", full.replace('"', ""))
+                .to_lowercase()
+                .ends_with(&format!(".{}", object.to_lowercase()))
         };
         self.tables.iter().find_map(|table| {
-            let column =
-                self.card.relation(table)?.columns.iter().find(|column| is_it(&name::member(table, &column.name)));
+            let column = self
+                .card
+                .relation(table)?
+                .columns
+                .iter()
+                .find(|column| is_it(&name::member(table, &column.name)));
             if is_it(table) {
                 Some((table.as_str(), None))
             } else {
@@ -90,20 +121,25 @@ impl Brief<'_> {
 
     fn refutes(&self, kind: Kind, object: &str) -> bool {
         let last = object.rsplit('.').next().unwrap_or(object);
-        let touched = self.touched(object).and_then(|(table, column)| Some((self.card.relation(table)?, column)));
+        let touched = self
+            .touched(object)
+            .and_then(|(table, column)| Some((self.card.relation(table)?, column)));
         let counts = |index: &IndexShape| kind == Kind::IndexExists || index.unique;
         match (kind, touched) {
-            (Kind::IndexExists | Kind::UniqueKey, Some((table, column))) => !table.all_indexes().iter().any(|index| {
-                counts(index) && column.is_none_or(|column| index.leads_with_one_of(&[column.to_owned()]))
-            }),
+            (Kind::IndexExists | Kind::UniqueKey, Some((table, column))) => {
+                !table.all_indexes().iter().any(|index| {
+                    counts(index)
+                        && column.is_none_or(|column| index.leads_with_one_of(&[column.to_owned()]))
+                })
+            }
             (Kind::IndexExists | Kind::UniqueKey, None) => !self
                 .card
                 .relations()
                 .flat_map(|(_, table)| table.all_indexes())
                 .any(|index| counts(&index) && index.name.eq_ignore_ascii_case(last)),
-            (Kind::ColumnNotNull, Some((table, Some(column)))) => {
-                table.column(column).is_some_and(|column| column.not_null == Some(false))
-            }
+            (Kind::ColumnNotNull, Some((table, Some(column)))) => table
+                .column(column)
+                .is_some_and(|column| column.not_null == Some(false)),
             _ => false,
         }
     }
@@ -113,17 +149,34 @@ impl Brief<'_> {
         let sql = name::qualified_sql(table);
         let (object, text, query, value) = match (kind, column) {
             (Kind::Selectivity, Some(column)) => {
-                let query =
-                    format!("SELECT count(*) FROM {sql} GROUP BY {} ORDER BY 1 DESC LIMIT 1;", name::sql(column));
-                (name::member(table, column), "How many rows match one value of", query, "ROWS")
+                let query = format!(
+                    "SELECT count(*) FROM {sql} GROUP BY {} ORDER BY 1 DESC LIMIT 1;",
+                    name::sql(column)
+                );
+                (
+                    name::member(table, column),
+                    "How many rows match one value of",
+                    query,
+                    "ROWS",
+                )
             }
-            (Kind::RowEstimate, None) => (table.to_owned(), "How many rows are in", size_query(table), "ROWS"),
+            (Kind::RowEstimate, None) => (
+                table.to_owned(),
+                "How many rows are in",
+                size_query(table),
+                "ROWS",
+            ),
             (Kind::HotTable, None) => {
                 let query = format!(
                     "SELECT n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relid = {}::regclass;",
                     quote_literal(&sql)
                 );
-                (table.to_owned(), "Are there constant writes to", query, "true")
+                (
+                    table.to_owned(),
+                    "Are there constant writes to",
+                    query,
+                    "true",
+                )
             }
             _ => return None,
         };

@@ -54,12 +54,22 @@ pub struct ValueChange {
 impl ValueChange {
     /// Such as "`0.1111` and `0.1112` both become `0.11`".
     pub fn example(&self) -> String {
-        let before: Vec<String> = self.before.iter().map(|value| code(shortened(value))).collect();
-        let verb = if before.len() > 1 { "both become" } else { "becomes" };
+        let before: Vec<String> = self
+            .before
+            .iter()
+            .map(|value| code(shortened(value)))
+            .collect();
+        let verb = if before.len() > 1 {
+            "both become"
+        } else {
+            "becomes"
+        };
         format!(
             "{} {verb} {}",
             before.join(" and "),
-            self.after.as_deref().map_or("NULL".into(), |value| code(shortened(value)))
+            self.after
+                .as_deref()
+                .map_or("NULL".into(), |value| code(shortened(value)))
         )
     }
 }
@@ -70,6 +80,9 @@ fn shortened(value: &str) -> String {
     if characters.len() <= SHOWN {
         return value.to_owned();
     }
-    let (start, end) = (String::from_iter(&characters[..3]), String::from_iter(&characters[characters.len() - 3..]));
+    let (start, end) = (
+        String::from_iter(&characters[..3]),
+        String::from_iter(&characters[characters.len() - 3..]),
+    );
     format!("{start}...{end} ({} characters)", characters.len())
 }

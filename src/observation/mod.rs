@@ -11,5 +11,7 @@ pub use awkward::{RowFailure, RowFault, RowTrials, ValueChange};
 pub use probe::{Action, Attempt, Probe, ProbeResult, Reply, Sender};
 pub use schema_change::{Change, Noun, Transition, changes};
 pub use server_error::{ServerError, SqlState};
-pub use statement::{BrokenQuery, Counterexample, Ending, Lock, LockMode, Observation, Outcome, RunRecord, TableUse};
+pub use statement::{
+    BrokenQuery, Counterexample, Ending, Lock, LockMode, Observation, Outcome, RunRecord, TableUse,
+};
 pub use stop::{Gap, Stop, StopKind};

@@ -103,14 +103,21 @@ impl Action {
     pub fn is_of_an_old_client(&self) -> bool {
         matches!(
             self,
-            Self::InsertOfRequiredColumns | Self::InsertOfOldColumns | Self::Filter(_) | Self::RefreshConcurrently
+            Self::InsertOfRequiredColumns
+                | Self::InsertOfOldColumns
+                | Self::Filter(_)
+                | Self::RefreshConcurrently
         )
     }
 }
 
 impl Reply {
     pub fn error(&self) -> Option<&ServerError> {
-        if let Self::Refused(error) = self { Some(error) } else { None }
+        if let Self::Refused(error) = self {
+            Some(error)
+        } else {
+            None
+        }
     }
 
     /// How many rows the sender reached. `None` where that says nothing about its rights.
@@ -126,18 +133,24 @@ impl Reply {
 
 impl ProbeResult {
     pub fn worked_before(&self) -> bool {
-        self.before.as_ref().is_some_and(|before| matches!(before.reply, Reply::Rows(_)))
+        self.before
+            .as_ref()
+            .is_some_and(|before| matches!(before.reply, Reply::Rows(_)))
     }
 
     /// Whether the sender reaches more rows than before, or fewer. The migration may itself add or delete rows, so those
     /// out of its reach must have changed too.
     pub fn change_of_reach(&self) -> Option<std::cmp::Ordering> {
         let before = self.before.as_ref()?;
-        let (had, has) = (before.reply.rows_reached()?, self.after.reply.rows_reached()?);
+        let (had, has) = (
+            before.reply.rows_reached()?,
+            self.after.reply.rows_reached()?,
+        );
         let is_all_or_nothing = matches!(self.probe.action, Action::Insert | Action::Call);
         let missed_before = before.of_rows - had;
         let misses_now = self.after.of_rows - has;
         let direction = has.cmp(&had);
-        (direction.is_ne() && (is_all_or_nothing || missed_before.cmp(&misses_now) == direction)).then_some(direction)
+        (direction.is_ne() && (is_all_or_nothing || missed_before.cmp(&misses_now) == direction))
+            .then_some(direction)
     }
 }

@@ -49,9 +49,23 @@ pub struct Change {
 }
 
 impl Change {
-    fn of_whole(noun: Noun, transition: Transition, owner: &str, owner_after: &str, owner_id: Id) -> Self {
+    fn of_whole(
+        noun: Noun,
+        transition: Transition,
+        owner: &str,
+        owner_after: &str,
+        owner_id: Id,
+    ) -> Self {
         let (owner, owner_after) = (owner.to_owned(), owner_after.to_owned());
-        Self { noun, transition, owner, owner_after, member: None, owner_id, column_id: None }
+        Self {
+            noun,
+            transition,
+            owner,
+            owner_after,
+            member: None,
+            owner_id,
+            column_id: None,
+        }
     }
 
     pub fn object(&self) -> QualifiedName {
@@ -78,21 +92,68 @@ pub fn changes(before: &Card, after: &Card) -> Vec<Change> {
         Vec::new()
     }
     let mut found = [
-        compare(Noun::Table, &before.tables, &after.tables, |table| table.id, relation_members),
-        compare(Noun::View, &before.views, &after.views, |view| view.id, relation_members),
-        compare(Noun::Type, &before.types, &after.types, |data_type| data_type.id, type_members),
-        compare(Noun::Function, &before.functions, &after.functions, |function| function.id, no_members),
-        compare(Noun::Sequence, &before.sequences, &after.sequences, |sequence| sequence.id, no_members),
+        compare(
+            Noun::Table,
+            &before.tables,
+            &after.tables,
+            |table| table.id,
+            relation_members,
+        ),
+        compare(
+            Noun::View,
+            &before.views,
+            &after.views,
+            |view| view.id,
+            relation_members,
+        ),
+        compare(
+            Noun::Type,
+            &before.types,
+            &after.types,
+            |data_type| data_type.id,
+            type_members,
+        ),
+        compare(
+            Noun::Function,
+            &before.functions,
+            &after.functions,
+            |function| function.id,
+            no_members,
+        ),
+        compare(
+            Noun::Sequence,
+            &before.sequences,
+            &after.sequences,
+            |sequence| sequence.id,
+            no_members,
+        ),
     ]
     .concat();
     // Privileges are listed by name, so a drop or a rename would look like a grant.
-    if found.iter().all(|change| matches!(change.transition, Transition::Added | Transition::Altered)) {
+    if found
+        .iter()
+        .all(|change| matches!(change.transition, Transition::Added | Transition::Altered))
+    {
         let (had, has) = (grants(before), grants(after));
-        let granted = has.difference(&had).filter(|(_, grant)| !grant.starts_with("NO ")).copied();
-        let restored = had.difference(&has).filter_map(|(role, grant)| Some((*role, grant.strip_prefix("NO ")?)));
+        let granted = has
+            .difference(&had)
+            .filter(|(_, grant)| !grant.starts_with("NO "))
+            .copied();
+        let restored = had
+            .difference(&has)
+            .filter_map(|(role, grant)| Some((*role, grant.strip_prefix("NO ")?)));
         for (role, grant) in granted.chain(restored) {
-            let whole = Change::of_whole(Noun::Privilege, Transition::Added, role, role, Id::default());
-            found.push(Change { member: Some(grant.to_owned()), ..whole });
+            let whole = Change::of_whole(
+                Noun::Privilege,
+                Transition::Added,
+                role,
+                role,
+                Id::default(),
+            );
+            found.push(Change {
+                member: Some(grant.to_owned()),
+                ..whole
+            });
         }
     }
     found
@@ -101,7 +162,11 @@ pub fn changes(before: &Card, after: &Card) -> Vec<Change> {
 fn grants(card: &Card) -> BTreeSet<(&str, &str)> {
     card.privileges
         .iter()
-        .flat_map(|(role, grants)| grants.iter().map(move |grant| (role.as_str(), grant.as_str())))
+        .flat_map(|(role, grants)| {
+            grants
+                .iter()
+                .map(move |grant| (role.as_str(), grant.as_str()))
+        })
         .collect()
 }
 
@@ -114,16 +179,35 @@ struct MemberChange {
 
 impl MemberChange {
     fn new(noun: Noun, name: &str, transition: Transition) -> Self {
-        Self { noun, name: name.to_owned(), column_id: None, transition }
+        Self {
+            noun,
+            name: name.to_owned(),
+            column_id: None,
+            transition,
+        }
     }
 
     fn of_column(column: &Column, transition: Transition) -> Self {
-        Self { column_id: Some(column.id), ..Self::new(Noun::Column, &column.name, transition) }
+        Self {
+            column_id: Some(column.id),
+            ..Self::new(Noun::Column, &column.name, transition)
+        }
     }
 
     fn within(self, whole: &Change) -> Change {
-        let Self { noun, name, column_id, transition } = self;
-        Change { noun, transition, member: Some(name), column_id, ..whole.clone() }
+        let Self {
+            noun,
+            name,
+            column_id,
+            transition,
+        } = self;
+        Change {
+            noun,
+            transition,
+            member: Some(name),
+            column_id,
+            ..whole.clone()
+        }
     }
 }
 
@@ -135,23 +219,44 @@ fn compare<T: PartialEq + Default>(
     members: fn(&T, &T) -> Vec<MemberChange>,
 ) -> Vec<Change> {
     let mut found = Vec::new();
-    let mut unmatched: HashMap<Id, (&String, &Arc<T>)> =
-        after.iter().map(|(name, object)| (id(object), (name, object))).collect();
+    let mut unmatched: HashMap<Id, (&String, &Arc<T>)> = after
+        .iter()
+        .map(|(name, object)| (id(object), (name, object)))
+        .collect();
     for (name, old) in before {
         let Some((new_name, new)) = unmatched.remove(&id(old)) else {
-            found.push(Change::of_whole(noun, Transition::Dropped, name, name, id(old)));
+            found.push(Change::of_whole(
+                noun,
+                Transition::Dropped,
+                name,
+                name,
+                id(old),
+            ));
             continue;
         };
         if new_name != name {
-            found.push(Change::of_whole(noun, Transition::Renamed(new_name.clone()), name, new_name, id(old)));
+            found.push(Change::of_whole(
+                noun,
+                Transition::Renamed(new_name.clone()),
+                name,
+                new_name,
+                id(old),
+            ));
         }
         if !Arc::ptr_eq(old, new) && old != new {
             let whole = Change::of_whole(noun, Transition::Altered, name, new_name, id(old));
-            found.extend(members(old, new).into_iter().map(|member| member.within(&whole)));
+            found.extend(
+                members(old, new)
+                    .into_iter()
+                    .map(|member| member.within(&whole)),
+            );
             found.push(whole);
         }
     }
-    for (name, new) in after.iter().filter(|(_, new)| unmatched.contains_key(&id(new))) {
+    for (name, new) in after
+        .iter()
+        .filter(|(_, new)| unmatched.contains_key(&id(new)))
+    {
         let whole = Change::of_whole(noun, Transition::Added, name, name, id(new));
         found.push(whole.clone());
         for member in members(&T::default(), new) {
@@ -174,9 +279,16 @@ fn relation_members(old: &Relation, new: &Relation) -> Vec<MemberChange> {
         };
         members.push(MemberChange::of_column(column, transition));
     }
-    let added = new.columns.iter().filter(|column| old.column_by_id(column.id).is_none());
+    let added = new
+        .columns
+        .iter()
+        .filter(|column| old.column_by_id(column.id).is_none());
     members.extend(added.map(|column| MemberChange::of_column(column, Transition::Added)));
-    members.extend(by_name(Noun::Constraint, &old.constraints, &new.constraints));
+    members.extend(by_name(
+        Noun::Constraint,
+        &old.constraints,
+        &new.constraints,
+    ));
     members.extend(by_name(Noun::Index, &old.indexes, &new.indexes));
     members.extend(by_name(Noun::Trigger, &old.triggers, &new.triggers));
     members.extend(by_name(Noun::Policy, &old.policies, &new.policies));
@@ -189,7 +301,9 @@ fn type_members(old: &Type, new: &Type) -> Vec<MemberChange> {
     if let (Some(old), Some(new)) = (&old.labels, &new.labels) {
         let mut fresh = new.iter().filter(|label| !old.contains(label));
         for gone in old.iter().filter(|label| !new.contains(label)) {
-            let transition = fresh.next().map_or(Transition::Dropped, |label| Transition::Renamed(label.clone()));
+            let transition = fresh.next().map_or(Transition::Dropped, |label| {
+                Transition::Renamed(label.clone())
+            });
             members.push(MemberChange::new(Noun::Label, gone, transition));
         }
         members.extend(fresh.map(|label| MemberChange::new(Noun::Label, label, Transition::Added)));
@@ -197,12 +311,18 @@ fn type_members(old: &Type, new: &Type) -> Vec<MemberChange> {
     members
 }
 
-fn by_name<T: PartialEq>(noun: Noun, old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<MemberChange> {
+fn by_name<T: PartialEq>(
+    noun: Noun,
+    old: &BTreeMap<String, T>,
+    new: &BTreeMap<String, T>,
+) -> Vec<MemberChange> {
     let mut members = Vec::new();
     for (name, value) in old {
         match new.get(name) {
             None => members.push(MemberChange::new(noun, name, Transition::Dropped)),
-            Some(other) if other != value => members.push(MemberChange::new(noun, name, Transition::Altered)),
+            Some(other) if other != value => {
+                members.push(MemberChange::new(noun, name, Transition::Altered))
+            }
             Some(_) => {}
         }
     }

@@ -53,12 +53,16 @@ impl SqlState {
     pub const INDEX_CORRUPTED: Self = Self(*b"XX002");
 
     pub fn new(code: &str) -> Self {
-        code.as_bytes().try_into().map_or(Self::INTERNAL_ERROR, Self)
+        code.as_bytes()
+            .try_into()
+            .map_or(Self::INTERNAL_ERROR, Self)
     }
 
     /// The first two characters name the class.
     pub fn is_in(self, classes: &[&str]) -> bool {
-        classes.iter().any(|class| self.0.starts_with(class.as_bytes()))
+        classes
+            .iter()
+            .any(|class| self.0.starts_with(class.as_bytes()))
     }
 }
 
@@ -132,19 +136,30 @@ impl ServerError {
 
     /// Whether a schema with more in it, such as another key, could have avoided it.
     pub fn may_lie_in_a_gap(&self) -> bool {
-        let misses_a_key = [SqlState::INVALID_COLUMN_REFERENCE, SqlState::INVALID_FOREIGN_KEY];
-        self.is_missing_object() || self.is_one_of(&misses_a_key) || self.sqlstate == SqlState::WRONG_OBJECT_TYPE
+        let misses_a_key = [
+            SqlState::INVALID_COLUMN_REFERENCE,
+            SqlState::INVALID_FOREIGN_KEY,
+        ];
+        self.is_missing_object()
+            || self.is_one_of(&misses_a_key)
+            || self.sqlstate == SqlState::WRONG_OBJECT_TYPE
     }
 
     pub fn missing_role(&self) -> Option<&str> {
-        if !self.is_one_of(&[SqlState::UNDEFINED_OBJECT, SqlState::INVALID_PARAMETER_VALUE]) {
+        if !self.is_one_of(&[
+            SqlState::UNDEFINED_OBJECT,
+            SqlState::INVALID_PARAMETER_VALUE,
+        ]) {
             return None;
         }
-        self.message.strip_prefix("role \"")?.strip_suffix("\" does not exist")
+        self.message
+            .strip_prefix("role \"")?
+            .strip_suffix("\" does not exist")
     }
 
     pub fn is_unset_setting(&self) -> bool {
-        self.message.starts_with("unrecognized configuration parameter")
+        self.message
+            .starts_with("unrecognized configuration parameter")
     }
 
     /// Whether it ran out of time or of a resource, as it may not on another day.
@@ -179,26 +194,44 @@ impl ServerError {
             "publication \"",
             "event trigger \"",
         ];
-        let lacks_feature = missing_features.iter().any(|words| self.message.contains(words));
+        let lacks_feature = missing_features
+            .iter()
+            .any(|words| self.message.contains(words));
         let lacks_installation = self.sqlstate != SqlState::DUPLICATE_OBJECT
-            && (self.is_unset_setting() || installed_outside.iter().any(|start| self.message.starts_with(start)));
-        is_engine_class || is_engine_state || self.is_about_a_limit() || lacks_feature || lacks_installation
+            && (self.is_unset_setting()
+                || installed_outside
+                    .iter()
+                    .any(|start| self.message.starts_with(start)));
+        is_engine_class
+            || is_engine_state
+            || self.is_about_a_limit()
+            || lacks_feature
+            || lacks_installation
     }
 
     /// Whether it would stand even if parts of the schema were missing.
     pub fn holds_on_any_schema(&self) -> bool {
-        self.is_one_of(&[SqlState::SYNTAX_ERROR, SqlState::ACTIVE_SQL_TRANSACTION, SqlState::GENERATED_ALWAYS])
+        self.is_one_of(&[
+            SqlState::SYNTAX_ERROR,
+            SqlState::ACTIVE_SQL_TRANSACTION,
+            SqlState::GENERATED_ALWAYS,
+        ])
     }
 
     /// Whether the same statement would get it with any other values.
     pub fn holds_for_any_values(&self) -> bool {
         // A function that makes objects finds them there on its second call.
-        let is_a_duplicate = self.sqlstate.is_in(&["42P07", "42P06", "42701", "42710", "42723"]);
-        let is_a_mistake = self.sqlstate.is_in(&["42", "0A", "3F", "55000"]) && !self.is_about_the_engine();
+        let is_a_duplicate = self
+            .sqlstate
+            .is_in(&["42P07", "42P06", "42701", "42710", "42723"]);
+        let is_a_mistake =
+            self.sqlstate.is_in(&["42", "0A", "3F", "55000"]) && !self.is_about_the_engine();
         let is_about_the_session = self.message.ends_with("in this session");
         let is_endless = self.sqlstate == SqlState::STATEMENT_TOO_COMPLEX;
-        let is_in_dynamic_sql = self.context.contains("at EXECUTE") || self.context.contains("over EXECUTE");
-        (is_a_mistake || is_endless) && !(self.is_raised || is_a_duplicate || is_about_the_session || is_in_dynamic_sql)
+        let is_in_dynamic_sql =
+            self.context.contains("at EXECUTE") || self.context.contains("over EXECUTE");
+        (is_a_mistake || is_endless)
+            && !(self.is_raised || is_a_duplicate || is_about_the_session || is_in_dynamic_sql)
     }
 
     /// The names and values that its message has in double quotes.
@@ -208,22 +241,28 @@ impl ServerError {
 
     /// Whether a name stands in its message as a word of its own.
     pub fn names(&self, name: &str) -> bool {
-        self.message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+        self.message
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .any(|word| word == name)
     }
 
     /// The columns of a table that the violated constraint or index is about.
     pub fn columns_behind<'a>(&self, table: &'a Relation) -> Vec<&'a Column> {
         let name = self.constraint.as_deref().unwrap_or_default();
-        let index = table.all_indexes().into_iter().find(|index| index.name == name);
+        let index = table
+            .all_indexes()
+            .into_iter()
+            .find(|index| index.name == name);
         let text = match (index, table.constraints.get(name)) {
             (Some(index), _) => format!("{} {}", index.keys.join(", "), index.rest),
-            (None, Some(constraint)) => {
-                parenthesised(&constraint.definition).map_or("", |(_, inner, _)| inner).to_owned()
-            }
+            (None, Some(constraint)) => parenthesised(&constraint.definition)
+                .map_or("", |(_, inner, _)| inner)
+                .to_owned(),
             (None, None) => String::new(),
         };
-        let is_behind =
-            |column: &&Column| self.column.as_ref() == Some(&column.name) || token::mentions(&text, &column.name);
+        let is_behind = |column: &&Column| {
+            self.column.as_ref() == Some(&column.name) || token::mentions(&text, &column.name)
+        };
         table.columns.iter().filter(is_behind).collect()
     }
 

@@ -36,11 +36,18 @@ pub struct Stop {
 
 impl Stop {
     pub fn new(kind: StopKind, text: impl Into<String>) -> Self {
-        Self { kind, text: text.into(), line: None }
+        Self {
+            kind,
+            text: text.into(),
+            line: None,
+        }
     }
 
     pub fn with_line(self, line: impl Into<String>) -> Self {
-        Self { line: Some(line.into()), ..self }
+        Self {
+            line: Some(line.into()),
+            ..self
+        }
     }
 }
 

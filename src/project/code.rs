@@ -5,8 +5,8 @@ use regex::regex;
 use super::path::{extension, file_name, is_test_like, parent};
 
 const EXTENSIONS: [&str; 27] = [
-    "cjs", "clj", "cr", "cs", "cts", "dart", "ex", "exs", "fizz", "fs", "go", "groovy", "java", "js", "kt", "lua",
-    "mjs", "mts", "php", "pl", "py", "rb", "rs", "scala", "swift", "ts", "vb",
+    "cjs", "clj", "cr", "cs", "cts", "dart", "ex", "exs", "fizz", "fs", "go", "groovy", "java",
+    "js", "kt", "lua", "mjs", "mts", "php", "pl", "py", "rb", "rs", "scala", "swift", "ts", "vb",
 ];
 
 /// How sure it is that a file is a migration of a database.
@@ -31,9 +31,13 @@ pub fn is_test(path: &str) -> bool {
 pub fn may_be_migration(path: &str) -> bool {
     // `2_drop_ab_test.rb` may be a migration, so here only the names that a language reserves rule a file out.
     let is_reserved = regex!(r"(_test\.go|\.(test|spec|d|Designer)\.\w+)$").is_match(path);
-    let is_among_tests = regex!(r"(^|/)(_*tests?_*|specs?|fixtures|testdata|node_modules)/").is_match(path);
+    let is_among_tests =
+        regex!(r"(^|/)(_*tests?_*|specs?|fixtures|testdata|node_modules)/").is_match(path);
     let is_placed_like_one = is_among_migrations(path) || has_version(path);
-    EXTENSIONS.contains(&extension(path).as_str()) && is_placed_like_one && !is_reserved && !is_among_tests
+    EXTENSIONS.contains(&extension(path).as_str())
+        && is_placed_like_one
+        && !is_reserved
+        && !is_among_tests
 }
 
 /// `text` is `None` for a file that cannot be read.
@@ -53,7 +57,10 @@ pub fn likelihood(path: &str, text: Option<&str>) -> Option<Likelihood> {
 
 fn is_among_migrations(path: &str) -> bool {
     let pattern = regex!(r"(?i)(^|[_.-])(migrat(e|ions?)|alembic)($|[_.-])");
-    parent(path).rsplit('/').take(3).any(|directory| pattern.is_match(directory))
+    parent(path)
+        .rsplit('/')
+        .take(3)
+        .any(|directory| pattern.is_match(directory))
 }
 
 /// As in `0002_drop.py`, `m20240101_000001_users.rs`, `Version20240101.php`, `V2__Users.java` and `1a2b3c4d5e6f_drop.py`.
@@ -81,31 +88,83 @@ mod tests {
     use super::*;
 
     fn judged(path: &str, text: &str) -> Option<Likelihood> {
-        if may_be_migration(path) { likelihood(path, Some(text)) } else { None }
+        if may_be_migration(path) {
+            likelihood(path, Some(text))
+        } else {
+            None
+        }
     }
 
     #[test]
     fn each_librarys_migration_is_known() {
         for (path, text) in [
-            ("shop/migrations/0002_drop.py", "class Migration(migrations.Migration):"),
-            ("alembic/versions/1a2b3c4d5e6f_drop.py", "revision = 'x'\ndown_revision = 'y'"),
-            ("migrations/versions/drop_users.py", "down_revision: str = 'y'"),
-            ("db/post_migrate/20240102000000_drop.rb", "class Drop < ActiveRecord::Migration[7.1]"),
-            ("db/20240102_drop.js", "exports.up = knex => knex.schema.dropTable('users')"),
-            ("src/migration/1700000000000-Drop.ts", "class Drop implements MigrationInterface {"),
-            ("priv/repo/migrations/20240102_drop.exs", "use Ecto.Migration"),
-            ("database/migrations/2024_01_02_000000_drop.php", "return new class extends Migration"),
-            ("Migrations/20240102_Drop.cs", "void Up(MigrationBuilder migrationBuilder)"),
-            ("db/migrate/20240102_drop_ab_test.rb", "class DropAbTest < ActiveRecord::Migration[7.1]"),
-            ("Sources/App/Migrations/DropUsers.swift", "struct DropUsers: AsyncMigration {"),
-            ("Migrations/DropUsers.cs", "public class DropUsers : Migration {"),
-            ("migration/src/m20240102_000001_drop.rs", "impl MigrationTrait for Migration {"),
+            (
+                "shop/migrations/0002_drop.py",
+                "class Migration(migrations.Migration):",
+            ),
+            (
+                "alembic/versions/1a2b3c4d5e6f_drop.py",
+                "revision = 'x'\ndown_revision = 'y'",
+            ),
+            (
+                "migrations/versions/drop_users.py",
+                "down_revision: str = 'y'",
+            ),
+            (
+                "db/post_migrate/20240102000000_drop.rb",
+                "class Drop < ActiveRecord::Migration[7.1]",
+            ),
+            (
+                "db/20240102_drop.js",
+                "exports.up = knex => knex.schema.dropTable('users')",
+            ),
+            (
+                "src/migration/1700000000000-Drop.ts",
+                "class Drop implements MigrationInterface {",
+            ),
+            (
+                "priv/repo/migrations/20240102_drop.exs",
+                "use Ecto.Migration",
+            ),
+            (
+                "database/migrations/2024_01_02_000000_drop.php",
+                "return new class extends Migration",
+            ),
+            (
+                "Migrations/20240102_Drop.cs",
+                "void Up(MigrationBuilder migrationBuilder)",
+            ),
+            (
+                "db/migrate/20240102_drop_ab_test.rb",
+                "class DropAbTest < ActiveRecord::Migration[7.1]",
+            ),
+            (
+                "Sources/App/Migrations/DropUsers.swift",
+                "struct DropUsers: AsyncMigration {",
+            ),
+            (
+                "Migrations/DropUsers.cs",
+                "public class DropUsers : Migration {",
+            ),
+            (
+                "migration/src/m20240102_000001_drop.rs",
+                "impl MigrationTrait for Migration {",
+            ),
         ] {
             assert_eq!(judged(path, text), Some(Likelihood::Certain), "{path}");
         }
-        assert_eq!(judged("app/migrations/0002_drop.py", "x"), Some(Likelihood::Likely));
-        assert_eq!(judged("migrations/20240102_drop.up.fizz", "drop_table(\"users\")"), Some(Likelihood::Likely));
-        assert_eq!(judged("vendor/migrations/0002_drop.py", "migrations.Migration"), Some(Likelihood::Likely));
+        assert_eq!(
+            judged("app/migrations/0002_drop.py", "x"),
+            Some(Likelihood::Likely)
+        );
+        assert_eq!(
+            judged("migrations/20240102_drop.up.fizz", "drop_table(\"users\")"),
+            Some(Likelihood::Likely)
+        );
+        assert_eq!(
+            judged("vendor/migrations/0002_drop.py", "migrations.Migration"),
+            Some(Likelihood::Likely)
+        );
     }
 
     #[test]
@@ -115,7 +174,10 @@ mod tests {
             ("alembic/env.py", "from alembic import context"),
             ("cmd/migrate/main.go", "package main"),
             ("db/migrations/0002_drop_test.go", "package migrations"),
-            ("spec/migrations/20240102_drop.rb", "ActiveRecord::Migration"),
+            (
+                "spec/migrations/20240102_drop.rb",
+                "ActiveRecord::Migration",
+            ),
             ("examples/01_hello.py", "print('hello')"),
         ] {
             assert_eq!(judged(path, text), None, "{path}");

@@ -89,7 +89,10 @@ pub enum List {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = "expected true, false, or a list of file or extension names")]
+#[serde(
+    untagged,
+    expecting = "expected true, false, or a list of file or extension names"
+)]
 pub enum AcceptedGaps {
     All(bool),
     Named(Vec<String>),
@@ -111,7 +114,10 @@ impl TryFrom<f64> for Seconds {
     type Error = Error;
 
     fn try_from(seconds: f64) -> Result<Self> {
-        require!(seconds >= 0.0 && seconds.is_finite(), "`{seconds}` is not a number of seconds, such as 2 or 0.5");
+        require!(
+            seconds >= 0.0 && seconds.is_finite(),
+            "`{seconds}` is not a number of seconds, such as 2 or 0.5"
+        );
         Ok(Self(seconds))
     }
 }
@@ -121,7 +127,10 @@ impl TryFrom<String> for RuleName {
 
     fn try_from(name: String) -> Result<Self> {
         let rule = rules::named(&name)?;
-        require!(rule.can_be_excused(), "`{name}` cannot be changed or turned off");
+        require!(
+            rule.can_be_excused(),
+            "`{name}` cannot be changed or turned off"
+        );
         Ok(Self(rule.id))
     }
 }
@@ -130,10 +139,15 @@ impl TryFrom<String> for ToolName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
-        let tool = tools::ALL.into_iter().find(|tool| tool.name.eq_ignore_ascii_case(&name));
+        let tool = tools::ALL
+            .into_iter()
+            .find(|tool| tool.name.eq_ignore_ascii_case(&name));
         let mut names = tools::ALL.map(|tool| tool.name);
         names.sort_unstable();
-        tool.map(Self).ok_or(Error::Input(format!("`{name}` is not a tool; use one of {}", names.join(", "))))
+        tool.map(Self).ok_or(Error::Input(format!(
+            "`{name}` is not a tool; use one of {}",
+            names.join(", ")
+        )))
     }
 }
 
@@ -164,7 +178,9 @@ impl AcceptedGaps {
     pub fn covers(&self, gap: &Gap) -> bool {
         match self {
             Self::All(all) => *all,
-            Self::Named(names) => names.iter().any(|name| gap.path.contains(name) || gap.cause.contains(name)),
+            Self::Named(names) => names
+                .iter()
+                .any(|name| gap.path.contains(name) || gap.cause.contains(name)),
         }
     }
 }
@@ -174,7 +190,9 @@ impl Config {
         if !files.has(FILE) {
             return Ok(Self::default());
         }
-        Self::parse(&lines::with_line_feeds(&files.text(FILE).during(format!("cannot read {FILE}"))?))
+        Self::parse(&lines::with_line_feeds(
+            &files.text(FILE).during(format!("cannot read {FILE}"))?,
+        ))
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -186,10 +204,21 @@ impl Config {
             Error::Input(format!("{FILE}:{line}: {}", error.message()))
         })?;
         for database in &mut config.databases {
-            for path in [&mut database.migrations, &mut database.card, &mut database.facts].into_iter().flatten() {
+            for path in [
+                &mut database.migrations,
+                &mut database.card,
+                &mut database.facts,
+            ]
+            .into_iter()
+            .flatten()
+            {
                 *path = normalise(path);
             }
-            for list in [&mut database.schema, &mut database.more_migrations, &mut database.query_schema] {
+            for list in [
+                &mut database.schema,
+                &mut database.more_migrations,
+                &mut database.query_schema,
+            ] {
                 *list = List::Many(list.iter().map(|path| normalise(path)).collect());
             }
         }
@@ -204,17 +233,30 @@ impl Config {
             .iter()
             .flat_map(|schemas| schemas.split(','))
             .map(|schema| schema.trim().trim_matches('"'));
-        let search_path: Vec<&str> =
-            if database.search_path.is_empty() { tool.search_path.to_vec() } else { written.collect() };
+        let search_path: Vec<&str> = if database.search_path.is_empty() {
+            tool.search_path.to_vec()
+        } else {
+            written.collect()
+        };
         Settings {
             in_code: None,
             profile: database.profile,
             role: database.role.clone(),
             search_path: search_path.into_iter().map(str::to_owned).collect(),
-            small_table_rows: database.small_table_rows.unwrap_or(defaults.small_table_rows),
-            max_block_seconds: database.max_block_seconds.or(self.max_block_seconds).map(|seconds| seconds.0),
+            small_table_rows: database
+                .small_table_rows
+                .unwrap_or(defaults.small_table_rows),
+            max_block_seconds: database
+                .max_block_seconds
+                .or(self.max_block_seconds)
+                .map(|seconds| seconds.0),
             deploy: database.deploy.or(self.deploy).unwrap_or_default(),
-            rules: self.rules.iter().chain(&database.rules).map(|(name, setting)| (name.0, *setting)).collect(),
+            rules: self
+                .rules
+                .iter()
+                .chain(&database.rules)
+                .map(|(name, setting)| (name.0, *setting))
+                .collect(),
             second_person: self.second_person,
             platform: tool.clients,
             way_out_of_transaction: tool.way_out_of_transaction.to_owned(),
@@ -235,6 +277,10 @@ impl DatabaseConfig {
     }
 
     pub fn roots(&self) -> impl Iterator<Item = &String> {
-        self.migrations.iter().chain(self.schema.iter()).chain(&self.card).chain(self.more_migrations.iter())
+        self.migrations
+            .iter()
+            .chain(self.schema.iter())
+            .chain(&self.card)
+            .chain(self.more_migrations.iter())
     }
 }

@@ -23,23 +23,51 @@ impl Found {
     /// Adds what only a pull request shows. Nothing that `base` has becomes another kind of file, or another product's.
     pub fn extend(&mut self, other: Self, base: &dyn Files) {
         let is_within = |database: &DatabaseConfig, path: &str| {
-            let queries = database.queries.iter().map(|queries| queries.trim_end_matches("/**"));
-            database.roots().map(String::as_str).chain(queries).any(|place| !place.is_empty() && is_under(path, place))
+            let queries = database
+                .queries
+                .iter()
+                .map(|queries| queries.trim_end_matches("/**"));
+            database
+                .roots()
+                .map(String::as_str)
+                .chain(queries)
+                .any(|place| !place.is_empty() && is_under(path, place))
         };
         let is_new = |path: &str| !base.has(path) && base.under(path).all(|file| !is_sql(file));
-        let is_free = |path: &str| is_new(path) && !self.databases.iter().any(|database| is_within(database, path));
-        let foreign: Vec<_> = other.foreign.into_iter().filter(|foreign| is_free(&foreign.path)).collect();
+        let is_free = |path: &str| {
+            is_new(path)
+                && !self
+                    .databases
+                    .iter()
+                    .any(|database| is_within(database, path))
+        };
+        let foreign: Vec<_> = other
+            .foreign
+            .into_iter()
+            .filter(|foreign| is_free(&foreign.path))
+            .collect();
         for database in other.databases {
-            let is_foreign = database.roots().any(|root| self.foreign.iter().any(|foreign| foreign.path == *root));
-            let is_nested = database.roots().any(|root| self.databases.iter().any(|known| is_within(known, root)));
-            match self.databases.iter_mut().find(|known| known.roots().next() == database.roots().next()) {
+            let is_foreign = database
+                .roots()
+                .any(|root| self.foreign.iter().any(|foreign| foreign.path == *root));
+            let is_nested = database
+                .roots()
+                .any(|root| self.databases.iter().any(|known| is_within(known, root)));
+            match self
+                .databases
+                .iter_mut()
+                .find(|known| known.roots().next() == database.roots().next())
+            {
                 Some(known) => {
-                    let added = database
-                        .schema
-                        .iter()
-                        .filter(|path| !known.schema.is_empty() && is_new(path) && !is_within(known, path));
+                    let added = database.schema.iter().filter(|path| {
+                        !known.schema.is_empty() && is_new(path) && !is_within(known, path)
+                    });
                     known.schema = List::Many(known.schema.iter().chain(added).cloned().collect());
-                    let queries: BTreeSet<&String> = known.queries.iter().chain(database.queries.iter()).collect();
+                    let queries: BTreeSet<&String> = known
+                        .queries
+                        .iter()
+                        .chain(database.queries.iter())
+                        .collect();
                     known.queries = List::Many(queries.into_iter().cloned().collect());
                 }
                 // A new directory inside a history would be a database without that history.
@@ -54,7 +82,10 @@ impl Found {
 
 pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
     let candidate = Candidate::new(files, directory);
-    tools::ALL.into_iter().find(|tool| (tool.recognises)(&candidate)).map(ToolName)
+    tools::ALL
+        .into_iter()
+        .find(|tool| (tool.recognises)(&candidate))
+        .map(ToolName)
 }
 
 pub fn databases(files: &dyn Files) -> Found {
@@ -67,14 +98,20 @@ pub fn databases(files: &dyn Files) -> Found {
         if whole_trees.iter().any(|tree| is_under(directory, tree)) {
             continue;
         }
-        let Some(tool) = tool_in(files, directory) else { continue };
+        let Some(tool) = tool_in(files, directory) else {
+            continue;
+        };
         if tool.0.has_manifest {
             whole_trees.push(directory);
         }
         if declarative.iter().any(|place| is_under(directory, place)) {
             continue;
         }
-        declarative.extend(tool.0.wanted_state.map(|name| join(parent(directory), name)));
+        declarative.extend(
+            tool.0
+                .wanted_state
+                .map(|name| join(parent(directory), name)),
+        );
         match foreign_directory(files, directory) {
             Some(foreign) => found.foreign.push(foreign),
             None => found.databases.push(DatabaseConfig {
@@ -92,10 +129,13 @@ pub fn databases(files: &dyn Files) -> Found {
             .iter()
             .flat_map(DatabaseConfig::roots)
             .any(|root| is_under(root, parent(dump)) || is_named_by(dump, root));
-        if !is_of_known && !declarative.iter().any(|place| is_under(dump, place)) && !is_foreign_dump(files, dump) {
+        if !is_of_known
+            && !declarative.iter().any(|place| is_under(dump, place))
+            && !is_foreign_dump(files, dump)
+        {
             // Rails keeps its migrations, which are code, beside the dump.
-            let migrations =
-                Some(join(parent(dump), "migrate")).filter(|directory| files.under(directory).next().is_some());
+            let migrations = Some(join(parent(dump), "migrate"))
+                .filter(|directory| files.under(directory).next().is_some());
             found.databases.push(DatabaseConfig {
                 schema: List::One(dump.clone()),
                 tool: Some(ToolName(tools::PLAIN)),
@@ -108,7 +148,10 @@ pub fn databases(files: &dyn Files) -> Found {
     found
 }
 
-fn shown_directories<'a>(files: &dyn Files, paths: impl Iterator<Item = &'a String>) -> BTreeSet<&'a str> {
+fn shown_directories<'a>(
+    files: &dyn Files,
+    paths: impl Iterator<Item = &'a String>,
+) -> BTreeSet<&'a str> {
     // A tool may look at a whole directory to answer, so it is asked once for each.
     let mut answers = BTreeMap::new();
     for path in paths {
@@ -135,27 +178,36 @@ fn join_dependent_histories(files: &dyn Files, databases: &mut Vec<DatabaseConfi
     };
     let makes_tables = |database: &DatabaseConfig| {
         let directory = place(database);
-        let mut first =
-            files.under(&directory).filter(|path| is_sql(path) && !path.contains("down.")).take(FIRST_FILES);
+        let mut first = files
+            .under(&directory)
+            .filter(|path| is_sql(path) && !path.contains("down."))
+            .take(FIRST_FILES);
         first.any(|path| {
-            files
-                .sample(path)
-                .is_none_or(|text| regex!(r"(?i)\bcreate\s+(table|schema|extension|type)\b").is_match(&text))
+            files.sample(path).is_none_or(|text| {
+                regex!(r"(?i)\bcreate\s+(table|schema|extension|type)\b").is_match(&text)
+            })
         })
     };
     for position in (0..databases.len()).rev() {
         let own = &databases[position];
         let hosts: Vec<usize> = (0..databases.len())
-            .filter(|other| are_neighbours(own, &databases[*other]) && makes_tables(&databases[*other]))
+            .filter(|other| {
+                are_neighbours(own, &databases[*other]) && makes_tables(&databases[*other])
+            })
             .collect();
-        let has_same_tool =
-            |host: usize| databases[host].tool.map(|tool| tool.0.name) == own.tool.map(|tool| tool.0.name);
+        let has_same_tool = |host: usize| {
+            databases[host].tool.map(|tool| tool.0.name) == own.tool.map(|tool| tool.0.name)
+        };
         if let [host] = hosts[..]
             && has_same_tool(host)
             && !makes_tables(own)
         {
-            let more =
-                [vec![place(own)], own.more_migrations.to_vec(), databases[host].more_migrations.to_vec()].concat();
+            let more = [
+                vec![place(own)],
+                own.more_migrations.to_vec(),
+                databases[host].more_migrations.to_vec(),
+            ]
+            .concat();
             databases[host].more_migrations = List::Many(more);
             databases.remove(position);
         }

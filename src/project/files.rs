@@ -40,7 +40,9 @@ impl dyn Files + '_ {
 
     pub fn under(&self, directory: &str) -> impl Iterator<Item = &String> + use<'_> {
         let prefix = join(directory, "");
-        self.paths().range(prefix.clone()..).take_while(move |path| path.starts_with(&prefix))
+        self.paths()
+            .range(prefix.clone()..)
+            .take_while(move |path| path.starts_with(&prefix))
     }
 
     /// The submodule or link that hides what is in a directory.
@@ -60,7 +62,11 @@ impl dyn Files + '_ {
 }
 
 pub fn check_size(bytes: usize) -> Result<()> {
-    require!(bytes <= LARGEST_FILE, "it is larger than the limit of {} MB", LARGEST_FILE >> 20);
+    require!(
+        bytes <= LARGEST_FILE,
+        "it is larger than the limit of {} MB",
+        LARGEST_FILE >> 20
+    );
     Ok(())
 }
 
@@ -68,7 +74,12 @@ pub fn check_size(bytes: usize) -> Result<()> {
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let line = || lines::count_ends(text.split('\u{FFFD}').next().unwrap_or_default()) + 1;
-    require!(!is_malformed, "line {} is not valid {}; save the file as UTF-8", line(), encoding.name());
+    require!(
+        !is_malformed,
+        "line {} is not valid {}; save the file as UTF-8",
+        line(),
+        encoding.name()
+    );
     require!(
         !text.contains('\0'),
         "it holds NUL bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8"
@@ -78,7 +89,9 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 
 /// The reverse of `decode`, with the encoding and the byte-order mark that `model` has.
 pub fn encode_like(model: &[u8], text: &str) -> Vec<u8> {
-    let Some((encoding, length)) = encoding_rs::Encoding::for_bom(model) else { return text.into() };
+    let Some((encoding, length)) = encoding_rs::Encoding::for_bom(model) else {
+        return text.into();
+    };
     let mut bytes = model[..length].to_vec();
     if encoding == encoding_rs::UTF_16LE {
         bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes));
@@ -98,7 +111,10 @@ pub struct Watched<'a> {
 
 impl<'a> Watched<'a> {
     pub fn new(files: &'a dyn Files) -> Self {
-        Self { files, trouble: OnceCell::new() }
+        Self {
+            files,
+            trouble: OnceCell::new(),
+        }
     }
 
     pub fn check_reads(self) -> Result<()> {
@@ -128,7 +144,10 @@ pub struct Remembered<F> {
 
 impl<F> Remembered<F> {
     pub fn new(files: F) -> Self {
-        Self { files, read: Mutex::default() }
+        Self {
+            files,
+            read: Mutex::default(),
+        }
     }
 }
 
@@ -162,13 +181,25 @@ pub struct Merged<'a> {
 impl<'a> Merged<'a> {
     pub fn new(base: &'a dyn Files, head: &'a dyn Files, changed: &BTreeSet<String>) -> Self {
         let kept = base.paths().difference(changed);
-        let paths = kept.chain(changed.intersection(head.paths())).cloned().collect();
-        Self { base, head, fork: None, changed: changed.clone(), paths }
+        let paths = kept
+            .chain(changed.intersection(head.paths()))
+            .cloned()
+            .collect();
+        Self {
+            base,
+            head,
+            fork: None,
+            changed: changed.clone(),
+            paths,
+        }
     }
 
     /// With the commit at which the two parted, a file that both have changed gets both changes.
     pub fn since(self, fork: &'a dyn Files) -> Self {
-        Self { fork: Some(fork), ..self }
+        Self {
+            fork: Some(fork),
+            ..self
+        }
     }
 }
 
@@ -194,11 +225,16 @@ impl Files for Merged<'_> {
     }
 
     fn submodule(&self, path: &str) -> Option<Submodule> {
-        if self.changed.contains(path) { self.head.submodule(path) } else { self.base.submodule(path) }
+        if self.changed.contains(path) {
+            self.head.submodule(path)
+        } else {
+            self.base.submodule(path)
+        }
     }
 
     fn prefetch(&self, paths: &[&str]) {
-        let (changed, kept): (Vec<&str>, Vec<&str>) = paths.iter().partition(|path| self.changed.contains(**path));
+        let (changed, kept): (Vec<&str>, Vec<&str>) =
+            paths.iter().partition(|path| self.changed.contains(**path));
         self.head.prefetch(&changed);
         self.base.prefetch(&kept);
     }
@@ -212,8 +248,14 @@ pub struct InMemory {
 
 impl<Content: Into<Vec<u8>>> FromIterator<(String, Content)> for InMemory {
     fn from_iter<T: IntoIterator<Item = (String, Content)>>(files: T) -> Self {
-        let contents: BTreeMap<_, _> = files.into_iter().map(|(path, content)| (path, content.into())).collect();
-        Self { paths: contents.keys().cloned().collect(), contents }
+        let contents: BTreeMap<_, _> = files
+            .into_iter()
+            .map(|(path, content)| (path, content.into()))
+            .collect();
+        Self {
+            paths: contents.keys().cloned().collect(),
+            contents,
+        }
     }
 }
 
@@ -223,6 +265,9 @@ impl Files for InMemory {
     }
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>> {
-        self.contents.get(path).cloned().ok_or(Error::input("there is no such file"))
+        self.contents
+            .get(path)
+            .cloned()
+            .ok_or(Error::input("there is no such file"))
     }
 }

@@ -163,14 +163,21 @@ pub const ALL: [Framework; 10] = [
 
 /// The one that a migration is written for.
 pub fn of_text(text: &str) -> Option<&'static Framework> {
-    ALL.iter().find(|framework| framework.signs.iter().any(|sign| text.contains(sign)))
+    ALL.iter()
+        .find(|framework| framework.signs.iter().any(|sign| text.contains(sign)))
 }
 
 /// The one that the repository's first few migrations in code are written for.
 pub fn of_repository(files: &dyn Files) -> Option<&'static Framework> {
-    let is_a_migration =
-        |path: &&String| may_be_migration(path) && !is_test_like(path) && file_name(path).contains(char::is_numeric);
-    files.paths().iter().filter(is_a_migration).take(20).find_map(|path| of_text(&files.sample(path)?))
+    let is_a_migration = |path: &&String| {
+        may_be_migration(path) && !is_test_like(path) && file_name(path).contains(char::is_numeric)
+    };
+    files
+        .paths()
+        .iter()
+        .filter(is_a_migration)
+        .take(20)
+        .find_map(|path| of_text(&files.sample(path)?))
 }
 
 pub fn comment_mark(path: &str) -> &'static str {

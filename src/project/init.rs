@@ -69,9 +69,13 @@ impl Start {
     }
 
     fn reason_for_dump(&self) -> Option<&Gap> {
-        self.remedies
-            .iter()
-            .find_map(|remedy| if let Remedy::Dump { because, .. } = remedy { Some(because) } else { None })
+        self.remedies.iter().find_map(|remedy| {
+            if let Remedy::Dump { because, .. } = remedy {
+                Some(because)
+            } else {
+                None
+            }
+        })
     }
 
     /// The first gap of each of the first few files. Later ones mostly follow from those.
@@ -107,22 +111,35 @@ fn listed(texts: &[String]) -> String {
 
 /// The major version that a Supabase configuration or a container image names, and the file that does.
 pub fn shown_version(files: &dyn Files, database: &Database) -> Option<(u32, String)> {
-    let read =
-        |path: &String, pattern: &Regex| Some((pattern.captures(&files.sample(path)?)?[1].parse().ok()?, path.clone()));
+    let read = |path: &String, pattern: &Regex| {
+        Some((
+            pattern.captures(&files.sample(path)?)?[1].parse().ok()?,
+            path.clone(),
+        ))
+    };
     let supabase = join(parent(database.name()), "config.toml");
     let is_yaml = |path: &&String| path.ends_with(".yml") || path.ends_with(".yaml");
     let mut manifests: Vec<&String> = files
         .paths()
         .iter()
         .filter(is_yaml)
-        .filter(|path| file_name(path).contains("compose") || path.starts_with(".github/workflows/"))
+        .filter(|path| {
+            file_name(path).contains("compose") || path.starts_with(".github/workflows/")
+        })
         .collect();
     manifests.sort_by_key(|path| (path.starts_with('.'), path.matches('/').count(), path.len()));
-    let image = regex!(r#"(?m)image:\s*["']?\S*(?:postgres|postgresql|postgis|pgvector):(?:\$\{\w+:-|pg)?(1\d)\b"#);
+    let image = regex!(
+        r#"(?m)image:\s*["']?\S*(?:postgres|postgresql|postgis|pgvector):(?:\$\{\w+:-|pg)?(1\d)\b"#
+    );
     read(&supabase, regex!(r"(?m)^major_version\s*=\s*(\d+)"))
         .or_else(|| manifests.into_iter().find_map(|path| read(path, image)))
 }
 
 pub fn starter(project: &Project, starts: &[Start], scripts: &[String]) -> askama::Result<String> {
-    Starter { starts, scripts, foreign: project.foreign.iter().collect() }.render()
+    Starter {
+        starts,
+        scripts,
+        foreign: project.foreign.iter().collect(),
+    }
+    .render()
 }

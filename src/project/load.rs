@@ -37,31 +37,54 @@ fn asks_for_no_transaction(line: &str) -> bool {
 
 /// A query that sqlc makes a function of. It may stand in the same file as the schema.
 pub fn is_named_query(statement: &Statement) -> bool {
-    statement.kind.is_data() && statement.comments.iter().any(|comment| comment.text.starts_with("name:"))
+    statement.kind.is_data()
+        && statement
+            .comments
+            .iter()
+            .any(|comment| comment.text.starts_with("name:"))
 }
 
 impl Database {
     fn fill_placeholders(&self, mut text: String) -> String {
-        let own = self.config.placeholders.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let own = self
+            .config
+            .placeholders
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in own.chain(self.tool.placeholders.iter().copied()) {
             // Making the patterns costs far more than this, and a repository may have thousands of files.
-            if !name.trim_start_matches(':').split_whitespace().all(|word| text.contains(word)) {
+            if !name
+                .trim_start_matches(':')
+                .split_whitespace()
+                .all(|word| text.contains(word))
+            {
                 continue;
             }
-            let spaced = name.split_whitespace().map(regex::escape).collect::<Vec<_>>().join(r"\s+");
+            let spaced = name
+                .split_whitespace()
+                .map(regex::escape)
+                .collect::<Vec<_>>()
+                .join(r"\s+");
             if name.starts_with("if ") {
                 text = with_branch_chosen(&text, &spaced, value == "true");
                 continue;
             }
-            let braces =
-                Regex::new(&format!(r"\$\{{\s*{spaced}\s*\}}|\{{\{{-?\s*\.?{spaced}\s*-?\}}\}}|\{{{spaced}\}}"));
-            text = braces.expect("an escaped name").replace_all(&text, NoExpand(value)).into_owned();
+            let braces = Regex::new(&format!(
+                r"\$\{{\s*{spaced}\s*\}}|\{{\{{-?\s*\.?{spaced}\s*-?\}}\}}|\{{{spaced}\}}"
+            ));
+            text = braces
+                .expect("an escaped name")
+                .replace_all(&text, NoExpand(value))
+                .into_owned();
             if self.tool.has_colon_placeholders {
                 let name = name.trim_start_matches(':');
                 text = text.replace(&format!(":'{name}'"), &quote_literal(value));
                 text = text.replace(&format!(":\"{name}\""), &quote(value));
-                let bare = Regex::new(&format!(r"([^:]):{}\b", regex::escape(name))).expect("an escaped name");
-                text = bare.replace_all(&text, |found: &Captures| format!("{}{value}", &found[1])).into_owned();
+                let bare = Regex::new(&format!(r"([^:]):{}\b", regex::escape(name)))
+                    .expect("an escaped name");
+                text = bare
+                    .replace_all(&text, |found: &Captures| format!("{}{value}", &found[1]))
+                    .into_owned();
             }
         }
         text
@@ -93,7 +116,9 @@ impl Database {
     pub fn text_of(&self, files: &dyn Files, migration: &MigrationFile) -> Result<String> {
         let text = files.text(&migration.path)?;
         Ok(match &migration.lines {
-            Some(lines) => keep_lines(&text, |number, line| lines.contains(&number).then_some(line)),
+            Some(lines) => keep_lines(&text, |number, line| {
+                lines.contains(&number).then_some(line)
+            }),
             None if migration.header.is_empty() => text,
             None => format!("{text}\n{}", migration.header),
         })
@@ -102,7 +127,9 @@ impl Database {
     /// For a migration of the history. It has run, so any line for psql in it went to psql.
     pub fn load_applied(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Script> {
         let (up, _) = self.directions(files, migration)?;
-        Ok(self.script(files, &migration.path, &up, &sidecar(files, migration)?)?.0)
+        Ok(self
+            .script(files, &migration.path, &up, &sidecar(files, migration)?)?
+            .0)
     }
 
     pub fn load(&self, files: &dyn Files, migration: &MigrationFile) -> Result<Migration> {
@@ -111,21 +138,35 @@ impl Database {
         let (mut up, opts_out) = self.script(files, &migration.path, &up_text, &sidecar)?;
         let mut down = None;
         if let Some(path) = &migration.down {
-            let script =
-                files.text(path).and_then(|text| self.script(files, path, &self.fill_placeholders(text), &sidecar));
-            down = Some(script.during(format!("its down migration {path} cannot be read"))?.0);
+            let script = files
+                .text(path)
+                .and_then(|text| self.script(files, path, &self.fill_placeholders(text), &sidecar));
+            down = Some(
+                script
+                    .during(format!("its down migration {path} cannot be read"))?
+                    .0,
+            );
         } else if let Some(text) = down_section {
-            down =
-                Some(self.script(files, &migration.path, &text, &sidecar).during("its down section cannot be read")?.0);
+            down = Some(
+                self.script(files, &migration.path, &text, &sidecar)
+                    .during("its down section cannot be read")?
+                    .0,
+            );
         }
         if self.tool.psql == Psql::Never {
             send_psql_lines(&mut up);
         }
         let mut ignored_opt_out = None;
         if !opts_out {
-            ignored_opt_out = lines::of(&up_text).position(asks_for_no_transaction).map(|index| index + 1);
+            ignored_opt_out = lines::of(&up_text)
+                .position(asks_for_no_transaction)
+                .map(|index| index + 1);
         }
-        Ok(Migration { up, down, ignored_opt_out })
+        Ok(Migration {
+            up,
+            down,
+            ignored_opt_out,
+        })
     }
 
     /// As `load`, but a draft need not have the lines that mark its sections.
@@ -134,38 +175,73 @@ impl Database {
             return self.load(files, migration);
         }
         let text = self.fill_placeholders(self.text_of(files, migration)?);
-        Ok(Migration { up: self.script(files, &migration.path, &text, "")?.0, down: None, ignored_opt_out: None })
+        Ok(Migration {
+            up: self.script(files, &migration.path, &text, "")?.0,
+            down: None,
+            ignored_opt_out: None,
+        })
     }
 
-    fn directions(&self, files: &dyn Files, migration: &MigrationFile) -> Result<(String, Option<String>)> {
+    fn directions(
+        &self,
+        files: &dyn Files,
+        migration: &MigrationFile,
+    ) -> Result<(String, Option<String>)> {
         (self.tool.directions)(&self.fill_placeholders(self.text_of(files, migration)?))
     }
 
     /// Also says whether the file gets out of the tool's transaction.
-    fn script(&self, files: &dyn Files, path: &str, text: &str, sidecar: &str) -> Result<(Script, bool)> {
+    fn script(
+        &self,
+        files: &dyn Files,
+        path: &str,
+        text: &str,
+        sidecar: &str,
+    ) -> Result<(Script, bool)> {
         let statements = self.split_with_included_files(files, path, text)?;
-        let opts_out =
-            (self.tool.opts_out)(&Direction { text: &lines::with_line_feeds(text), sidecar, statements: &statements });
+        let opts_out = (self.tool.opts_out)(&Direction {
+            text: &lines::with_line_feeds(text),
+            sidecar,
+            statements: &statements,
+        });
         let mut script = (self.tool.cut)(statements, opts_out);
         script.join_pieces(&(self.tool.piece_ends)(text));
         Ok((script, opts_out))
     }
 
     /// The statements of an included file keep that file's path and lines.
-    fn split_with_included_files(&self, files: &dyn Files, path: &str, text: &str) -> Result<Vec<Statement>> {
+    fn split_with_included_files(
+        &self,
+        files: &dyn Files,
+        path: &str,
+        text: &str,
+    ) -> Result<Vec<Statement>> {
         let lines = (1..).zip(lines::of(text));
-        let included: Vec<(usize, &str)> =
-            lines.filter_map(|(number, line)| Some((number, (self.tool.included_file)(line)?))).collect();
+        let included: Vec<(usize, &str)> = lines
+            .filter_map(|(number, line)| Some((number, (self.tool.included_file)(line)?)))
+            .collect();
         if included.is_empty() {
             return self.split(path, text);
         }
-        let own = keep_lines(text, |_, line| (self.tool.included_file)(line).is_none().then_some(line));
-        let mut placed: Vec<(usize, Statement)> =
-            self.split(path, &own)?.into_iter().map(|statement| (statement.line, statement)).collect();
+        let own = keep_lines(text, |_, line| {
+            (self.tool.included_file)(line).is_none().then_some(line)
+        });
+        let mut placed: Vec<(usize, Statement)> = self
+            .split(path, &own)?
+            .into_iter()
+            .map(|statement| (statement.line, statement))
+            .collect();
         for (line, name) in included {
             let other = normalise(&join(parent(path), name));
-            let statements = files.text(&other).and_then(|text| self.statements(&other, &text));
-            placed.extend(statements.during(format!("cannot read {other}"))?.into_iter().map(|one| (line, one)));
+            let statements = files
+                .text(&other)
+                .and_then(|text| self.statements(&other, &text));
+            placed.extend(
+                statements
+                    .during(format!("cannot read {other}"))?
+                    .into_iter()
+                    .map(|one| (line, one)),
+            );
         }
         placed.sort_by_key(|(line, _)| *line);
         Ok(placed.into_iter().map(|(_, statement)| statement).collect())
@@ -178,9 +254,15 @@ impl Database {
         }
         let (up, _) = self.directions(files, migration)?;
         let ends = (self.tool.piece_ends)(&up);
-        let is_cut =
-            |statement: &&Statement| ends.iter().any(|end| (statement.line..statement.last_line()).contains(end));
-        let line = self.split(&migration.path, &up)?.iter().find(is_cut).map(|statement| statement.line);
+        let is_cut = |statement: &&Statement| {
+            ends.iter()
+                .any(|end| (statement.line..statement.last_line()).contains(end))
+        };
+        let line = self
+            .split(&migration.path, &up)?
+            .iter()
+            .find(is_cut)
+            .map(|statement| statement.line);
         Ok(line.map(|line| Refusal {
             reason: "it cuts a statement apart where a line ends in a semicolon",
             line: Some(line),
@@ -188,23 +270,43 @@ impl Database {
     }
 
     /// What the tool, the platform and `setup` provide before the first migration, each with a name for messages.
-    pub fn foundation(&self, files: &dyn Files, is_under_a_dump: bool) -> Result<Vec<(String, Script)>> {
-        let bookkeeping = if is_under_a_dump { "" } else { self.tool.bookkeeping };
+    pub fn foundation(
+        &self,
+        files: &dyn Files,
+        is_under_a_dump: bool,
+    ) -> Result<Vec<(String, Script)>> {
+        let bookkeeping = if is_under_a_dump {
+            ""
+        } else {
+            self.tool.bookkeeping
+        };
         // A configured role's privileges are on the card, whose hash must stay what it was in earlier releases.
         let grants = match self.tool.clients {
             Some(platform) if self.config.role.is_none() => platform.default_grants,
             _ => "",
         };
-        let provided = split_file(self.tool.name, &format!("{}{grants}{bookkeeping}", self.tool.platform))?;
+        let provided = split_file(
+            self.tool.name,
+            &format!("{}{grants}{bookkeeping}", self.tool.platform),
+        )?;
         let mut scripts = vec![(self.tool.name.to_owned(), Script::unwrapped(provided))];
         for item in self.config.setup.iter() {
-            let name = if is_sql(item) { normalise(item) } else { "setup".to_owned() };
+            let name = if is_sql(item) {
+                normalise(item)
+            } else {
+                "setup".to_owned()
+            };
             let statements = if is_sql(item) {
-                files.text(&name).and_then(|text| self.statements(&name, &text))
+                files
+                    .text(&name)
+                    .and_then(|text| self.statements(&name, &text))
             } else {
                 split_file(&name, item)
             };
-            scripts.push((name, Script::unwrapped(statements.during(format!("cannot read `setup` ({item})"))?)));
+            scripts.push((
+                name,
+                Script::unwrapped(statements.during(format!("cannot read `setup` ({item})"))?),
+            ));
         }
         Ok(scripts)
     }
@@ -212,12 +314,18 @@ impl Database {
 
 /// Resolves `{{ CONDITION }} ... {{ else }} ... {{ end }}` of a Go template. Line numbers stay as they are.
 fn with_branch_chosen(text: &str, condition: &str, holds: bool) -> String {
-    let [start, otherwise, end] = [condition, "else", "end"].map(|action| format!(r"\{{\{{-?\s*{action}\s*-?\}}\}}"));
-    let section = Regex::new(&format!("(?s){start}(.*?)(?:{otherwise}(.*?))?{end}")).expect("an escaped name");
+    let [start, otherwise, end] =
+        [condition, "else", "end"].map(|action| format!(r"\{{\{{-?\s*{action}\s*-?\}}\}}"));
+    let section = Regex::new(&format!("(?s){start}(.*?)(?:{otherwise}(.*?))?{end}"))
+        .expect("an escaped name");
     let chosen = |found: &Captures| {
         let branch = |number: usize, is_taken: bool| {
             let text = found.get(number).map_or("", |branch| branch.as_str());
-            if is_taken { text.to_owned() } else { "\r\n".repeat(lines::count_ends(text)) }
+            if is_taken {
+                text.to_owned()
+            } else {
+                "\r\n".repeat(lines::count_ends(text))
+            }
         };
         branch(1, holds) + &branch(2, !holds)
     };
@@ -226,14 +334,21 @@ fn with_branch_chosen(text: &str, condition: &str, holds: bool) -> String {
 
 fn sidecar(files: &dyn Files, migration: &MigrationFile) -> Result<String> {
     match &migration.sidecar {
-        Some(path) => Ok(lines::with_line_feeds(&files.text(path).during(format!("cannot read {path}"))?).into()),
+        Some(path) => Ok(lines::with_line_feeds(
+            &files.text(path).during(format!("cannot read {path}"))?,
+        )
+        .into()),
         None => Ok(String::new()),
     }
 }
 
 /// Without psql such a line reaches the server, which refuses it.
 fn send_psql_lines(script: &mut Script) {
-    for statement in script.transactions.iter_mut().flat_map(|transaction| &mut transaction.statements) {
+    for statement in script
+        .transactions
+        .iter_mut()
+        .flat_map(|transaction| &mut transaction.statements)
+    {
         if statement.kind == StatementKind::Psql {
             statement.kind = StatementKind::Other;
         }

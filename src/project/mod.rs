@@ -62,7 +62,10 @@ fn globs<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<GlobSet> 
         let pattern = path::normalise(pattern);
         for pattern in [format!("{pattern}/**"), pattern] {
             let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
-            set.add(glob.map_err(Error::input).during(format!("`{pattern}` is not a valid pattern"))?);
+            set.add(
+                glob.map_err(Error::input)
+                    .during(format!("`{pattern}` is not a valid pattern"))?,
+            );
         }
     }
     set.build().map_err(Error::input)
@@ -81,13 +84,17 @@ fn combine(
     base: &dyn Files,
     head: &dyn Files,
 ) -> Result<Vec<DatabaseConfig>> {
-    let (placed, shared): (Vec<_>, Vec<_>) =
-        configured.iter().cloned().partition(|database| database.roots().next().is_some());
+    let (placed, shared): (Vec<_>, Vec<_>) = configured
+        .iter()
+        .cloned()
+        .partition(|database| database.roots().next().is_some());
     let claimed = globs(placed.iter().flat_map(|database| database.queries.iter()))?;
     let mut all = Vec::new();
     for mut database in placed {
         let twin = found.iter().position(|other| {
-            other.roots().any(|root| database.roots().any(|own| own == root) && !other.more_migrations.contains(root))
+            other.roots().any(|root| {
+                database.roots().any(|own| own == root) && !other.more_migrations.contains(root)
+            })
         });
         if let Some(twin) = twin.map(|twin| found.remove(twin)) {
             if database.migrations.is_none() {
@@ -101,14 +108,29 @@ fn combine(
                 }
             }
             if database.more_migrations.is_empty() {
-                let is_free =
-                    |directory: &&String| configured.iter().all(|other| other.migrations.as_ref() != Some(directory));
-                database.more_migrations = List::Many(twin.more_migrations.iter().filter(is_free).cloned().collect());
+                let is_free = |directory: &&String| {
+                    configured
+                        .iter()
+                        .all(|other| other.migrations.as_ref() != Some(directory))
+                };
+                database.more_migrations = List::Many(
+                    twin.more_migrations
+                        .iter()
+                        .filter(is_free)
+                        .cloned()
+                        .collect(),
+                );
             }
         }
         if let Some(directory) = &database.migrations {
-            let shown_by = if base.under(directory).any(|path| is_sql(path)) { base } else { head };
-            database.tool = database.tool.or_else(|| discover::tool_in(shown_by, directory));
+            let shown_by = if base.under(directory).any(|path| is_sql(path)) {
+                base
+            } else {
+                head
+            };
+            database.tool = database
+                .tool
+                .or_else(|| discover::tool_in(shown_by, directory));
         }
         all.push(database);
     }
@@ -124,7 +146,11 @@ fn combine(
         if !(is_configured && is_claimed) {
             // An entry that names no place holds the settings of whatever is discovered.
             let settings = shared.first().cloned().unwrap_or_default();
-            let queries = if settings.queries.is_empty() { other.queries } else { settings.queries.clone() };
+            let queries = if settings.queries.is_empty() {
+                other.queries
+            } else {
+                settings.queries.clone()
+            };
             all.push(DatabaseConfig {
                 migrations: other.migrations,
                 more_migrations: other.more_migrations,
@@ -152,27 +178,60 @@ impl Project {
     fn discover(base: &dyn Files, head: &dyn Files) -> Result<Self> {
         let config = Config::read(base)?;
         let mut found = discover::databases(base);
-        let settled: Vec<String> =
-            found.databases.iter().chain(&config.databases).flat_map(DatabaseConfig::roots).cloned().collect();
+        let settled: Vec<String> = found
+            .databases
+            .iter()
+            .chain(&config.databases)
+            .flat_map(DatabaseConfig::roots)
+            .cloned()
+            .collect();
         // Any new file is a draft there, and must not pass for the start of another database.
-        if config.databases.iter().all(|database| database.profile != Profile::ReadOnly) || settled.is_empty() {
+        if config
+            .databases
+            .iter()
+            .all(|database| database.profile != Profile::ReadOnly)
+            || settled.is_empty()
+        {
             found.extend(discover::databases(head), base);
         }
 
-        let ignored = globs(config.ignore.iter().chain(config.databases.iter().flat_map(|database| &database.ignore)))?;
+        let ignored = globs(
+            config.ignore.iter().chain(
+                config
+                    .databases
+                    .iter()
+                    .flat_map(|database| &database.ignore),
+            ),
+        )?;
         let scripts = globs(&config.scripts)?;
-        found.databases.retain(|found| !found.roots().all(|root| ignored.is_match(root) || scripts.is_match(root)));
+        found.databases.retain(|found| {
+            !found
+                .roots()
+                .all(|root| ignored.is_match(root) || scripts.is_match(root))
+        });
 
         let all = combine(&config.databases, found.databases, base, head)?;
         let is_new = |config: &DatabaseConfig| config.roots().all(|root| !settled.contains(root));
-        let databases =
-            all.into_iter().map(|config| Database::new(is_new(&config), config, head)).collect::<Result<_>>()?;
-        Ok(Self { config, databases, unreadable: found.unreadable, foreign: found.foreign, ignored })
+        let databases = all
+            .into_iter()
+            .map(|config| Database::new(is_new(&config), config, head))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            config,
+            databases,
+            unreadable: found.unreadable,
+            foreign: found.foreign,
+            ignored,
+        })
     }
 
     /// Without a name there must be only one.
     pub fn database_named(&self, name: Option<&str>) -> Result<&Database> {
-        require!(!self.databases.is_empty(), "no migrations, dump or card were found; name them in {}", config::FILE);
+        require!(
+            !self.databases.is_empty(),
+            "no migrations, dump or card were found; name them in {}",
+            config::FILE
+        );
         let is_named = |database: &&Database| name.is_none_or(|name| database.name() == name);
         let named: Vec<&Database> = self.databases.iter().filter(is_named).collect();
         let names: Vec<&str> = self.databases.iter().map(Database::name).collect();
@@ -182,7 +241,11 @@ impl Project {
             name.unwrap_or_default(),
             names.join(", ")
         );
-        require!(named.len() == 1, "choose a database with --database: {}", names.join(", "));
+        require!(
+            named.len() == 1,
+            "choose a database with --database: {}",
+            names.join(", ")
+        );
         Ok(named[0])
     }
 
@@ -190,10 +253,18 @@ impl Project {
         if self.ignored.is_match(path) {
             return Ok(Some(Exemption::Ignored));
         }
-        if self.databases.iter().any(|database| self.belongs_to(database, path)) {
+        if self
+            .databases
+            .iter()
+            .any(|database| self.belongs_to(database, path))
+        {
             return Ok(None);
         }
-        if let Some(foreign) = self.foreign.iter().find(|foreign| is_under(path, &foreign.path)) {
+        if let Some(foreign) = self
+            .foreign
+            .iter()
+            .find(|foreign| is_under(path, &foreign.path))
+        {
             return Ok(Some(Exemption::Foreign(foreign.clone())));
         }
         let files = Watched::new(files);
@@ -204,9 +275,22 @@ impl Project {
 
     /// The database of a recording. It has the settings of the one that holds this migration, or of any database.
     pub fn recorded_database(&self, path: &str, files: &dyn Files) -> Result<Database> {
-        let holds_it = |config: &&DatabaseConfig| config.migrations.as_ref().is_some_and(|own| is_under(path, own));
-        let configured = self.databases.iter().map(|database| &database.config).find(holds_it);
-        let shared = self.config.databases.iter().find(|config| config.roots().next().is_none());
+        let holds_it = |config: &&DatabaseConfig| {
+            config
+                .migrations
+                .as_ref()
+                .is_some_and(|own| is_under(path, own))
+        };
+        let configured = self
+            .databases
+            .iter()
+            .map(|database| &database.config)
+            .find(holds_it);
+        let shared = self
+            .config
+            .databases
+            .iter()
+            .find(|config| config.roots().next().is_none());
         let config = DatabaseConfig {
             more_migrations: List::default(),
             schema: List::default(),
@@ -220,7 +304,8 @@ impl Project {
     /// Whether a file can change what a review finds: SQL, a tool's own files, the configuration or the facts.
     pub fn rests_on(&self, path: &str) -> bool {
         let is_own = |database: &Database| {
-            database.facts_file() == path || database.config.roots().any(|root| is_under(path, root))
+            database.facts_file() == path
+                || database.config.roots().any(|root| is_under(path, root))
         };
         may_hold_sql(path)
             || [config::FILE, config::FACTS_FILE].contains(&path)
@@ -231,11 +316,14 @@ impl Project {
     /// Another product's directory may lie inside a database's own.
     fn belongs_to(&self, database: &Database, path: &str) -> bool {
         let is_in_foreign_part = |root: &String| {
-            let mut inner =
-                self.foreign.iter().filter(|foreign| is_under(&foreign.path, root) && foreign.path != *root);
+            let mut inner = self
+                .foreign
+                .iter()
+                .filter(|foreign| is_under(&foreign.path, root) && foreign.path != *root);
             inner.any(|foreign| is_under(path, &foreign.path))
         };
-        let holds_it = |root: &String| !root.is_empty() && is_under(path, root) && !is_in_foreign_part(root);
+        let holds_it =
+            |root: &String| !root.is_empty() && is_under(path, root) && !is_in_foreign_part(root);
         database.is_query_file(path) || database.config.roots().any(holds_it)
     }
 }
@@ -245,7 +333,11 @@ impl Database {
         let tool = config.tool.map_or(tools::PLAIN, |tool| tool.0);
         Ok(Self {
             is_new,
-            tool: config.migrations.as_ref().and_then(|directory| (tool.of_version)(files, directory)).unwrap_or(tool),
+            tool: config
+                .migrations
+                .as_ref()
+                .and_then(|directory| (tool.of_version)(files, directory))
+                .unwrap_or(tool),
             unreleased: globs(config.unreleased.iter())?,
             queries: globs(config.queries.iter())?,
             config,
@@ -253,21 +345,32 @@ impl Database {
     }
 
     pub fn name(&self) -> &str {
-        self.config.roots().next().filter(|root| !root.is_empty()).map_or(".", String::as_str)
+        self.config
+            .roots()
+            .next()
+            .filter(|root| !root.is_empty())
+            .map_or(".", String::as_str)
     }
 
     /// Its migrations, in the order in which its tool applies them.
     pub fn history(&self, files: &dyn Files) -> Result<Vec<MigrationFile>> {
         const SMALLEST_TIMESTAMP: u128 = 1_000_000_000;
-        let Some(directory) = self.config.migrations.as_deref() else { return Ok(Vec::new()) };
+        let Some(directory) = self.config.migrations.as_deref() else {
+            return Ok(Vec::new());
+        };
         let mut all = self.history_in(files, directory)?;
         for other in self.config.more_migrations.iter() {
             let own = self.history_in(files, other)?.into_iter();
-            all.extend(own.map(|file| MigrationFile { version: format!("{other}/{}", file.version), ..file }));
+            all.extend(own.map(|file| MigrationFile {
+                version: format!("{other}/{}", file.version),
+                ..file
+            }));
         }
         // Only timestamps say how the migrations of two directories came between one another.
         if !self.config.more_migrations.is_empty()
-            && all.iter().all(|file| file.rank.first() >= Some(&SMALLEST_TIMESTAMP))
+            && all
+                .iter()
+                .all(|file| file.rank.first() >= Some(&SMALLEST_TIMESTAMP))
         {
             all.sort_by(|one, other| one.rank.cmp(&other.rank));
         }
@@ -281,12 +384,16 @@ impl Database {
     /// Whether a file says what the schema should become, for a tool that writes the migrations from that.
     pub fn declares_wanted_state(&self, path: &str) -> bool {
         let place = self.tool.wanted_state.zip(self.config.migrations.as_ref());
-        place.is_some_and(|(name, directory)| is_under(path, &path::join(path::parent(directory), name)))
+        place.is_some_and(|(name, directory)| {
+            is_under(path, &path::join(path::parent(directory), name))
+        })
     }
 
     fn history_in(&self, files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
         if let Some(path) = files.hiding(directory) {
-            return Err(Error::Input(format!("{path} is a submodule, a link or a directory that cannot be listed")));
+            return Err(Error::Input(format!(
+                "{path} is a submodule, a link or a directory that cannot be listed"
+            )));
         }
         match self.config.tool {
             Some(tool) => (tool.0.list)(files, directory),
@@ -300,7 +407,12 @@ impl Database {
     }
 
     pub fn is_schema_file(&self, path: &str) -> bool {
-        is_sql(path) && self.config.schema.iter().any(|schema| is_named_by(path, schema))
+        is_sql(path)
+            && self
+                .config
+                .schema
+                .iter()
+                .any(|schema| is_named_by(path, schema))
     }
 
     /// The files of `schema`, in the order given.
@@ -315,24 +427,36 @@ impl Database {
 
 /// `place` is a file, a directory or a pattern.
 pub fn is_named_by(path: &str, place: &String) -> bool {
-    is_under(path, place) || place.contains('*') && globs([place]).is_ok_and(|set| set.is_match(path))
+    is_under(path, place)
+        || place.contains('*') && globs([place]).is_ok_and(|set| set.is_match(path))
 }
 
 /// Those of each place in turn.
 pub fn sql_files(places: &[String], files: &dyn Files) -> Vec<String> {
     let mut paths = Vec::new();
     for place in places {
-        let directory = place.split_once('*').map_or(place.as_str(), |(start, _)| path::parent(start));
-        let is_own = |path: &&String| is_sql(path) && is_named_by(path, place) && !path.ends_with(".down.sql");
+        let directory = place
+            .split_once('*')
+            .map_or(place.as_str(), |(start, _)| path::parent(start));
+        let is_own = |path: &&String| {
+            is_sql(path) && is_named_by(path, place) && !path.ends_with(".down.sql")
+        };
         let inside: Vec<String> = files.under(directory).filter(is_own).cloned().collect();
         // One that is missing stays in the list, where it fails to load.
-        paths.extend(if inside.is_empty() { vec![place.clone()] } else { inside });
+        paths.extend(if inside.is_empty() {
+            vec![place.clone()]
+        } else {
+            inside
+        });
     }
     paths
 }
 
 pub fn read_card(files: &dyn Files, path: &str) -> Result<Card> {
-    files.text(path).and_then(|text| Card::parse(&text)).during(format!("cannot read the card {path}"))
+    files
+        .text(path)
+        .and_then(|text| Card::parse(&text))
+        .during(format!("cannot read the card {path}"))
 }
 
 /// Whether a file's name says that it is a dump of a whole schema.
@@ -342,7 +466,11 @@ pub fn is_dump(path: &str) -> bool {
 
 /// The directories of migrations, as far as they show without the configuration.
 pub fn evident_histories(files: &dyn Files) -> Vec<String> {
-    discover::databases(files).databases.into_iter().filter_map(|database| database.migrations).collect()
+    discover::databases(files)
+        .databases
+        .into_iter()
+        .filter_map(|database| database.migrations)
+        .collect()
 }
 
 /// Whether a file is SQL, or may be a migration in another language.

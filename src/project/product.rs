@@ -44,7 +44,10 @@ const PRODUCTS: [(&str, &str); 17] = [
 ];
 
 fn product_named(word: &str) -> Option<&'static str> {
-    PRODUCTS.iter().find(|(name, _)| word.eq_ignore_ascii_case(name)).map(|(_, product)| *product)
+    PRODUCTS
+        .iter()
+        .find(|(name, _)| word.eq_ignore_ascii_case(name))
+        .map(|(_, product)| *product)
 }
 
 /// The product that the innermost directory to name one names.
@@ -53,7 +56,17 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
         let words: Vec<&str> = directory.split(['_', '-', '.']).collect();
         // `oracle-service` and `0007_import_from_mysql` say nothing about the dialect.
         let is_filler = |word: &&str| {
-            ["db", "jdbc", "sql", "schema", "migrate", "migration", "migrations", "queries"].contains(word)
+            [
+                "db",
+                "jdbc",
+                "sql",
+                "schema",
+                "migrate",
+                "migration",
+                "migrations",
+                "queries",
+            ]
+            .contains(word)
                 || product_named(word).is_some()
         };
         if words.iter().all(is_filler) {
@@ -61,41 +74,65 @@ pub fn product_in_path(path: &str) -> Option<&'static str> {
         }
         // As in `riversqlite`, a driver that is named after its project and its product.
         // A short name is the end of other words too, as `h2` is of `oauth2`.
-        let mut distinctive = PRODUCTS
-            .iter()
-            .filter(|(name, product)| name.len() > 4 && !ORDINARY_WORDS.contains(product) && words.len() == 1);
-        distinctive.find(|(name, _)| directory.ends_with(name)).map(|(_, product)| *product)
+        let mut distinctive = PRODUCTS.iter().filter(|(name, product)| {
+            name.len() > 4 && !ORDINARY_WORDS.contains(product) && words.len() == 1
+        });
+        distinctive
+            .find(|(name, _)| directory.ends_with(name))
+            .map(|(_, product)| *product)
     };
     let is_postgres = |directory: &&str| POSTGRES.contains(directory);
-    parent(path).rsplit('/').take_while(|directory| !is_postgres(directory)).find_map(names_database)
+    parent(path)
+        .rsplit('/')
+        .take_while(|directory| !is_postgres(directory))
+        .find_map(names_database)
 }
 
 /// For a directory of migrations.
 pub fn foreign_directory(files: &dyn Files, directory: &str) -> Option<Foreign> {
-    let certain =
-        |product: &str| Some(Foreign { path: directory.to_owned(), product: product.into(), is_certain: true });
-    let declared = tools::ALL.iter().find_map(|tool| (tool.declared_product)(files, directory));
+    let certain = |product: &str| {
+        Some(Foreign {
+            path: directory.to_owned(),
+            product: product.into(),
+            is_certain: true,
+        })
+    };
+    let declared = tools::ALL
+        .iter()
+        .find_map(|tool| (tool.declared_product)(files, directory));
     if let Some(declared) = declared.filter(|declared| !declared.is_empty()) {
         if POSTGRES.contains(&declared.as_str()) {
             return None;
         }
         return certain(product_named(&declared).unwrap_or(&declared));
     }
-    let mut ups = files.under(directory).filter(|path| is_sql(path) && !path.contains("down.")).peekable();
+    let mut ups = files
+        .under(directory)
+        .filter(|path| is_sql(path) && !path.contains("down."))
+        .peekable();
     let first = *ups.peek()?;
-    let words: Vec<Token> = ups.take(SAMPLES).flat_map(|path| words(files, path)).collect();
-    let named = product_in_path(&join(directory, file_name(first))).or_else(|| product_of_crate(files, directory));
-    let Some(named) = named else { return certain(product_in_words(&self::words(files, first))?) };
+    let words: Vec<Token> = ups
+        .take(SAMPLES)
+        .flat_map(|path| words(files, path))
+        .collect();
+    let named = product_in_path(&join(directory, file_name(first)))
+        .or_else(|| product_of_crate(files, directory));
+    let Some(named) = named else {
+        return certain(product_in_words(&self::words(files, first))?);
+    };
     weigh_name(files, directory, named, &words)
 }
 
 /// sqlx and Diesel serve several products, and a crate names its own among their features.
 fn product_of_crate(files: &dyn Files, directory: &str) -> Option<&'static str> {
-    let manifest = ancestors(directory).find_map(|above| files.sample(&join(above, "Cargo.toml")))?;
+    let manifest =
+        ancestors(directory).find_map(|above| files.sample(&join(above, "Cargo.toml")))?;
     if manifest.contains("postgres") {
         return None;
     }
-    product_named(&regex!(r#"(?m)^(?:sqlx|diesel)\s*=\s*\{[^}]*"(sqlite|mysql)""#).captures(&manifest)?[1])
+    product_named(
+        &regex!(r#"(?m)^(?:sqlx|diesel)\s*=\s*\{[^}]*"(sqlite|mysql)""#).captures(&manifest)?[1],
+    )
 }
 
 /// For a file that is in no history.
@@ -110,40 +147,74 @@ pub fn is_foreign_dump(files: &dyn Files, path: &str) -> bool {
 
 /// Whether to believe a directory that is named after a product.
 fn weigh_name(files: &dyn Files, path: &str, product: &str, words: &[Token]) -> Option<Foreign> {
-    let foreign = |is_certain| Some(Foreign { path: path.to_owned(), product: product.to_owned(), is_certain });
+    let foreign = |is_certain| {
+        Some(Foreign {
+            path: path.to_owned(),
+            product: product.to_owned(),
+            is_certain,
+        })
+    };
     if product_in_words(words).is_some() || has_postgres_sibling(files, path) {
         return foreign(true);
     }
     let is_only_a_name = ORDINARY_WORDS.contains(&product);
-    let postgres_words = ["bigserial", "bytea", "gen_random_uuid", "jsonb", "plpgsql", "serial", "timestamptz"];
+    let postgres_words = [
+        "bigserial",
+        "bytea",
+        "gen_random_uuid",
+        "jsonb",
+        "plpgsql",
+        "serial",
+        "timestamptz",
+    ];
     let reads_as_postgres = words.iter().any(|word| word.is_one_of(&postgres_words));
-    if is_only_a_name && reads_as_postgres { None } else { foreign(!is_only_a_name && !reads_as_postgres) }
+    if is_only_a_name && reads_as_postgres {
+        None
+    } else {
+        foreign(!is_only_a_name && !reads_as_postgres)
+    }
 }
 
 /// As `db/oracle` has in `db/postgres`.
 fn has_postgres_sibling(files: &dyn Files, path: &str) -> bool {
-    let mut named = ancestors(path).filter(|directory| product_named(file_name(directory)).is_some());
+    let mut named =
+        ancestors(path).filter(|directory| product_named(file_name(directory)).is_some());
     named.any(|directory| {
-        POSTGRES.iter().any(|name| files.under(&join(parent(directory), name)).any(|path| is_sql(path)))
+        POSTGRES.iter().any(|name| {
+            files
+                .under(&join(parent(directory), name))
+                .any(|path| is_sql(path))
+        })
     })
 }
 
 fn words(files: &dyn Files, path: &str) -> Vec<Token> {
-    let text = if is_sql(path) { files.sample(path).unwrap_or_default() } else { String::new() };
+    let text = if is_sql(path) {
+        files.sample(path).unwrap_or_default()
+    } else {
+        String::new()
+    };
     token::scan(&text[..text.floor_char_boundary(64 << 10)]).tokens
 }
 
 /// Words that PostgreSQL has no place for.
 fn product_in_words(words: &[Token]) -> Option<&'static str> {
-    words.windows(3).find_map(|run| match run[2].value.as_str() {
-        "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
-        engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => Some("ClickHouse"),
-        "autoincrement" if token::starts_with(run, "primary key") => Some("SQLite"),
-        "auto_increment" if token::starts_with(run, "not null") || token::starts_with(run, "primary key") => {
-            Some("MySQL")
-        }
-        "(" if run[1].is("strftime") => Some("SQLite"),
-        "(" if run[1].is("varchar2") => Some("Oracle"),
-        _ => None,
-    })
+    words
+        .windows(3)
+        .find_map(|run| match run[2].value.as_str() {
+            "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
+            engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => {
+                Some("ClickHouse")
+            }
+            "autoincrement" if token::starts_with(run, "primary key") => Some("SQLite"),
+            "auto_increment"
+                if token::starts_with(run, "not null")
+                    || token::starts_with(run, "primary key") =>
+            {
+                Some("MySQL")
+            }
+            "(" if run[1].is("strftime") => Some("SQLite"),
+            "(" if run[1].is("varchar2") => Some("Oracle"),
+            _ => None,
+        })
 }

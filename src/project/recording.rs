@@ -83,30 +83,61 @@ impl Recording {
         struct Versioned {
             format: u32,
         }
-        require!(bytes.len() <= LARGEST, "it is larger than the limit of {} MB", LARGEST >> 20);
+        require!(
+            bytes.len() <= LARGEST,
+            "it is larger than the limit of {} MB",
+            LARGEST >> 20
+        );
         let unreadable = |error: serde_json::Error| {
-            Error::Input(if error.is_eof() { "it is cut short".into() } else { format!("it is no recording: {error}") })
+            Error::Input(if error.is_eof() {
+                "it is cut short".into()
+            } else {
+                format!("it is no recording: {error}")
+            })
         };
         let Versioned { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
-        require!(format == FORMAT, "it has format {format}, and this release reads format {FORMAT}");
+        require!(
+            format == FORMAT,
+            "it has format {format}, and this release reads format {FORMAT}"
+        );
         serde_json::from_slice(bytes).map_err(unreadable)
     }
 
     /// The history as the migrations of a tool, and the files that those are in.
     pub fn history(&self) -> (Vec<MigrationFile>, &InMemory) {
-        let paths =
-            (1..).zip(&self.history).map(|(number, applied)| format!("{} (recorded, number {number})", applied.name));
+        let paths = (1..)
+            .zip(&self.history)
+            .map(|(number, applied)| format!("{} (recorded, number {number})", applied.name));
         let texts = self.history.iter().map(|applied| applied.sql.clone());
-        let files = self.history_files.get_or_init(|| paths.clone().zip(texts).collect());
-        (paths.map(|path| MigrationFile { is_code: false, ..MigrationFile::listed(&path, &path) }).collect(), files)
+        let files = self
+            .history_files
+            .get_or_init(|| paths.clone().zip(texts).collect());
+        (
+            paths
+                .map(|path| MigrationFile {
+                    is_code: false,
+                    ..MigrationFile::listed(&path, &path)
+                })
+                .collect(),
+            files,
+        )
     }
 
     /// For a project below the top of its repository.
     pub fn move_under(&mut self, prefix: &str) {
         let unshown = self.unshown.iter_mut().map(|unshown| &mut unshown.path);
-        for path in self.migrations.iter_mut().map(|migration| &mut migration.path).chain(unshown) {
+        for path in self
+            .migrations
+            .iter_mut()
+            .map(|migration| &mut migration.path)
+            .chain(unshown)
+        {
             path.insert_str(0, prefix);
         }
-        self.seen = self.seen.iter().map(|path| format!("{prefix}{path}")).collect();
+        self.seen = self
+            .seen
+            .iter()
+            .map(|path| format!("{prefix}{path}"))
+            .collect();
     }
 }

@@ -41,7 +41,10 @@ impl Progress {
         let mut staged = Vec::new();
         for edit in edits {
             let file = self.stage(&root.join(&edit.path), &edit.new);
-            staged.push((edit, file.with_context(|| format!("cannot write {}", edit.path))?));
+            staged.push((
+                edit,
+                file.with_context(|| format!("cannot write {}", edit.path))?,
+            ));
         }
         // New files come first, so that even a kill between two of these loses none of the author's text.
         staged.sort_by_key(|(edit, _)| edit.old.is_some());
@@ -54,12 +57,17 @@ impl Progress {
 
     fn stage(&mut self, path: &Path, content: &[u8]) -> io::Result<TempPath> {
         let directory = path.parent().unwrap_or(path);
-        let missing: Vec<&Path> = directory.ancestors().take_while(|above| !above.exists()).collect();
+        let missing: Vec<&Path> = directory
+            .ancestors()
+            .take_while(|above| !above.exists())
+            .collect();
         for new in missing.into_iter().rev() {
             fs::create_dir(new)?;
             self.directories.push(new.to_owned());
         }
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(directory)?;
         if let Ok(old) = path.metadata() {
             file.as_file().set_permissions(old.permissions())?;
         }
@@ -78,7 +86,10 @@ impl Progress {
         swap(&path, &file)?;
         let found = fs::read(&file);
         self.swapped.push((path, file));
-        ensure!(found? == *old, "it was saved while `fix` ran; run `fix` again");
+        ensure!(
+            found? == *old,
+            "it was saved while `fix` ran; run `fix` again"
+        );
         Ok(())
     }
 
@@ -88,7 +99,10 @@ impl Progress {
             if let Err(mut failure) = old.persist(&path) {
                 failure.path.disable_cleanup(true);
                 let kept = failure.path.display();
-                outcome = Err(failure.error).context(format!("cannot put {} back; it is in {kept}", path.display()));
+                outcome = Err(failure.error).context(format!(
+                    "cannot put {} back; it is in {kept}",
+                    path.display()
+                ));
             }
         }
         self.created.iter().try_for_each(fs::remove_file)?;
@@ -115,12 +129,22 @@ mod tests {
     use super::*;
 
     fn edit(path: &str, old: Option<&str>) -> Edit {
-        Edit { path: path.into(), old: old.map(Into::into), new: "new".into() }
+        Edit {
+            path: path.into(),
+            old: old.map(Into::into),
+            new: "new".into(),
+        }
     }
 
     fn contents(root: &Path) -> Vec<String> {
-        let entries = walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter().map(Result::unwrap);
-        entries.map(|entry| fs::read_to_string(entry.path()).unwrap_or("a directory".into())).collect()
+        let entries = walkdir::WalkDir::new(root)
+            .min_depth(1)
+            .sort_by_file_name()
+            .into_iter()
+            .map(Result::unwrap);
+        entries
+            .map(|entry| fs::read_to_string(entry.path()).unwrap_or("a directory".into()))
+            .collect()
     }
 
     #[test]
@@ -129,10 +153,19 @@ mod tests {
         fs::write(root.path().join("a"), "old").unwrap();
         fs::write(root.path().join("b"), "saved").unwrap();
         for last in [edit("b", Some("old")), edit("b", None), edit("b/c", None)] {
-            assert!(all_or_none(root.path(), &[&edit("a", Some("old")), &edit("d/e/f", None), &last]).is_err());
+            assert!(
+                all_or_none(
+                    root.path(),
+                    &[&edit("a", Some("old")), &edit("d/e/f", None), &last]
+                )
+                .is_err()
+            );
             assert_eq!(contents(root.path()), ["old", "saved"]);
         }
         all_or_none(root.path(), &[&edit("a", Some("old")), &edit("d/e", None)]).unwrap();
-        assert_eq!(contents(root.path()), ["new", "saved", "a directory", "new"]);
+        assert_eq!(
+            contents(root.path()),
+            ["new", "saved", "a directory", "new"]
+        );
     }
 }

@@ -17,7 +17,11 @@ pub fn when_closed(interest: watch::Receiver<()>) {
 }
 
 pub(super) fn has_happened() -> bool {
-    INTEREST.with_borrow(|interest| interest.as_ref().is_some_and(|interest| interest.has_changed().is_err()))
+    INTEREST.with_borrow(|interest| {
+        interest
+            .as_ref()
+            .is_some_and(|interest| interest.has_changed().is_err())
+    })
 }
 
 pub(super) async fn happens() {

@@ -53,9 +53,20 @@ fn query(reach: &Reach) -> String {
     let (function, arguments) = match reach {
         Reach::All => ("activity_of_all", "NULL, NULL, NULL, NULL".to_owned()),
         Reach::Locked => ("activity_of_locked", "0, 0, '{}', '{}'".to_owned()),
-        Reach::Addition(Addition { first_new_table, last_table, involved, target }) => (
+        Reach::Addition(Addition {
+            first_new_table,
+            last_table,
+            involved,
+            target,
+        }) => (
             "activity_of_locked",
-            format!("'{}', '{}', {}, {}", first_new_table.0, last_table.0, id_list(involved), id_list(target)),
+            format!(
+                "'{}', '{}', {}, {}",
+                first_new_table.0,
+                last_table.0,
+                id_list(involved),
+                id_list(target)
+            ),
         ),
     };
     format!("SELECT __sqlvouch.{function}(pg_catalog.current_schemas(false), {arguments})")
@@ -68,8 +79,14 @@ impl Activity {
 
     /// It also lifts the limit on time that the statement had.
     pub fn read_after_a_statement(session: &mut Session, reach: &Reach) -> Answer<Self> {
-        let mut activity: Self = session.json(&format!("SET LOCAL statement_timeout = 0; {}", query(reach)))?;
-        if let Reach::Addition(Addition { target: Some(target), .. }) = reach
+        let mut activity: Self = session.json(&format!(
+            "SET LOCAL statement_timeout = 0; {}",
+            query(reach)
+        ))?;
+        if let Reach::Addition(Addition {
+            target: Some(target),
+            ..
+        }) = reach
             && let Some(fingerprints) = &mut activity.fingerprints
         {
             fingerprints.insert(*target, None);
@@ -80,7 +97,11 @@ impl Activity {
     /// Keeps what an earlier reading had of the stores that this one left out.
     pub fn on_top_of(mut self, mut earlier: Self) -> Self {
         // The server lists them in the order of their ids.
-        earlier.stores.retain(|old| self.stores.binary_search_by_key(&old.id, |store| store.id).is_err());
+        earlier.stores.retain(|old| {
+            self.stores
+                .binary_search_by_key(&old.id, |store| store.id)
+                .is_err()
+        });
         self.stores.append(&mut earlier.stores);
         self
     }
@@ -88,7 +109,10 @@ impl Activity {
     pub fn strongest_locks(&self) -> BTreeMap<Id, LockMode> {
         let mut strongest = BTreeMap::new();
         for (relation, mode) in &self.locks {
-            strongest.entry(*relation).and_modify(|held: &mut LockMode| *held = (*held).max(*mode)).or_insert(*mode);
+            strongest
+                .entry(*relation)
+                .and_modify(|held: &mut LockMode| *held = (*held).max(*mode))
+                .or_insert(*mode);
         }
         strongest
     }
@@ -100,7 +124,11 @@ impl Activity {
         rows: impl Fn(Id) -> i64,
         may_be_truncated: impl Fn(Id) -> bool,
     ) -> BTreeMap<Id, Work> {
-        let earlier: HashMap<Id, &Store> = before.stores.iter().map(|store| (store.id, store)).collect();
+        let earlier: HashMap<Id, &Store> = before
+            .stores
+            .iter()
+            .map(|store| (store.id, store))
+            .collect();
         // An index that is made again over its old file was not built.
         let files: HashSet<i64> = before.stores.iter().map(|store| store.file).collect();
         let mut work = BTreeMap::<Id, Work>::new();
@@ -110,7 +138,11 @@ impl Activity {
             let old = earlier.get(&store.id).copied().unwrap_or(&new_store);
             let rise = |counter: fn(&Store) -> i64| (counter(store) - counter(old)).max(0);
             let (scans, returned) = (rise(|store| store.scans), rise(|store| store.returned));
-            let written = [rise(|store| store.inserted), rise(|store| store.updated), rise(|store| store.deleted)];
+            let written = [
+                rise(|store| store.inserted),
+                rise(|store| store.updated),
+                rise(|store| store.deleted),
+            ];
             let has_new_file = !files.contains(&store.file);
             if scans == 0 && written == [0; 3] && !has_new_file {
                 continue;
@@ -138,7 +170,8 @@ impl Activity {
         }
         for (table, Work { usage, .. }) in &mut work {
             // A rewrite reads the old rows. A truncation gets a new file without them.
-            usage.truncated |= usage.rewritten && !any_returned.contains(table) && may_be_truncated(*table);
+            usage.truncated |=
+                usage.rewritten && !any_returned.contains(table) && may_be_truncated(*table);
             usage.indexes_built.sort();
         }
         work

@@ -27,12 +27,18 @@ pub struct Cache {
 fn checksum(mut file: &File, length: u64) -> io::Result<[u8; CHECKSUM_BYTES]> {
     let mut summing = crc32c::Crc32cWriter::new(io::sink());
     file.rewind()?;
-    io::copy(&mut io::BufReader::with_capacity(1 << 16, file.take(length)), &mut summing)?;
+    io::copy(
+        &mut io::BufReader::with_capacity(1 << 16, file.take(length)),
+        &mut summing,
+    )?;
     Ok(summing.crc32c().to_le_bytes())
 }
 
 fn is_intact(mut file: &File) -> io::Result<bool> {
-    let computed = checksum(file, file.metadata()?.len().saturating_sub(CHECKSUM_BYTES as u64))?;
+    let computed = checksum(
+        file,
+        file.metadata()?.len().saturating_sub(CHECKSUM_BYTES as u64),
+    )?;
     let mut stored = Vec::new();
     file.read_to_end(&mut stored)?;
     Ok(stored == computed)
@@ -52,9 +58,20 @@ impl Cache {
         if self.most_bytes == 0 {
             return None;
         }
-        let build = |program: &Path| fs::metadata(program).and_then(|file| Ok((file.len(), file.modified()?))).ok();
-        let server = if let EngineKind::Native { bin, .. } = kind { build(&bin.join("postgres")) } else { None };
-        let name = sha256(&format!("{:?} {kind:?} {server:?} {key}", build(&super::engine::own_program().ok()?)?));
+        let build = |program: &Path| {
+            fs::metadata(program)
+                .and_then(|file| Ok((file.len(), file.modified()?)))
+                .ok()
+        };
+        let server = if let EngineKind::Native { bin, .. } = kind {
+            build(&bin.join("postgres"))
+        } else {
+            None
+        };
+        let name = sha256(&format!(
+            "{:?} {kind:?} {server:?} {key}",
+            build(&super::engine::own_program().ok()?)?
+        ));
         let directory = std::path::absolute(&self.directory).ok()?;
         Some(directory.join(name).with_extension("tar"))
     }
@@ -80,8 +97,13 @@ impl Cache {
         archive.sparse(false);
         for entry in walkdir::WalkDir::new(engine_directory.join(DATA)) {
             let entry = entry?;
-            let is_shared_memory = entry.path().parent().is_some_and(|parent| parent.ends_with("pg_dynshmem"));
-            let is_data = !entry.path_is_symlink() && !is_shared_memory && entry.file_name() != "postmaster.pid";
+            let is_shared_memory = entry
+                .path()
+                .parent()
+                .is_some_and(|parent| parent.ends_with("pg_dynshmem"));
+            let is_data = !entry.path_is_symlink()
+                && !is_shared_memory
+                && entry.file_name() != "postmaster.pid";
             if is_data && let Ok(name) = entry.path().strip_prefix(engine_directory) {
                 archive.append_path_with_name(entry.path(), name)?;
             }
@@ -101,9 +123,12 @@ impl Cache {
     /// Removes the oldest files until the rest fit. Another process may be doing the same.
     pub fn trim(&self) {
         let entries = walkdir::WalkDir::new(&self.directory).into_iter().flatten();
-        let described = entries.filter_map(|entry| Some((entry.metadata().ok().filter(fs::Metadata::is_file)?, entry)));
-        let mut files: Vec<_> =
-            described.map(|(file, entry)| (file.modified().ok(), file.len(), entry.into_path())).collect();
+        let described = entries.filter_map(|entry| {
+            Some((entry.metadata().ok().filter(fs::Metadata::is_file)?, entry))
+        });
+        let mut files: Vec<_> = described
+            .map(|(file, entry)| (file.modified().ok(), file.len(), entry.into_path()))
+            .collect();
         files.sort();
         let mut total = 0;
         for (_, size, path) in files.into_iter().rev() {

@@ -7,9 +7,15 @@ use serde::de::DeserializeOwned;
 use crate::card::{Card, Id, Objects, Relation};
 
 /// Its answer is a `Relations`.
-pub const RELATIONS: &str = concat!(include_str!("queries/card_scope.sql"), include_str!("queries/card_relations.sql"));
+pub const RELATIONS: &str = concat!(
+    include_str!("queries/card_scope.sql"),
+    include_str!("queries/card_relations.sql")
+);
 /// Its answer is a `Card` without tables and views.
-pub const OTHERS: &str = concat!(include_str!("queries/card_scope.sql"), include_str!("queries/card_others.sql"));
+pub const OTHERS: &str = concat!(
+    include_str!("queries/card_scope.sql"),
+    include_str!("queries/card_others.sql")
+);
 
 /// Everything that the text of a definition depends on.
 pub const SETTINGS: [&str; 9] = [
@@ -34,11 +40,18 @@ pub struct Relations {
 
 impl Relations {
     pub fn ids(&self) -> impl Iterator<Item = Id> {
-        self.tables.values().chain(self.views.values()).map(|relation| relation.id)
+        self.tables
+            .values()
+            .chain(self.views.values())
+            .map(|relation| relation.id)
     }
 
     pub fn beside(self, others: Card) -> Card {
-        let mut card = Card { tables: self.tables, views: self.views, ..others };
+        let mut card = Card {
+            tables: self.tables,
+            views: self.views,
+            ..others
+        };
         card.normalise_names();
         card
     }
@@ -50,8 +63,13 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
 
 /// The server prints `IN` over `varchar` in one way, and in another after reading that back. We keep the second.
 fn normalise_varchar_lists(json: &str) -> std::borrow::Cow<'_, str> {
-    regex!(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]")
-        .replace_all(json, |list: &Captures| {
-            format!("ARRAY[{}]", list[1].replace("'::character varying", "'::character varying::text"))
-        })
+    regex!(r"ARRAY\[((?:'(?:[^']|'')*'::character varying(?:, )?)+)\]::text\[\]").replace_all(
+        json,
+        |list: &Captures| {
+            format!(
+                "ARRAY[{}]",
+                list[1].replace("'::character varying", "'::character varying::text")
+            )
+        },
+    )
 }

@@ -28,30 +28,58 @@ pub struct Catalog {
 
 /// As a constant for an array.
 pub fn id_list<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
-    format!("'{{{}}}'", ids.into_iter().map(|id| id.0.to_string()).collect::<Vec<_>>().join(","))
+    format!(
+        "'{{{}}}'",
+        ids.into_iter()
+            .map(|id| id.0.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
+    )
 }
 
 /// As functions, our queries keep their plans and their settings whatever a draft does to the session.
 pub fn set_up() -> String {
     let settings = SETTINGS.map(|setting| format!("SET {setting}")).join(" ");
     let fingerprints = |scope, with_others| {
-        include_str!("queries/fingerprints.sql").replace("IN_SCOPE", scope).replace("WITH_OTHERS", with_others)
+        include_str!("queries/fingerprints.sql")
+            .replace("IN_SCOPE", scope)
+            .replace("WITH_OTHERS", with_others)
     };
     let activity = include_str!("queries/activity.sql");
     let locked = "= ANY ((SELECT objects FROM with_indexes)::oid[])";
     // The catalogs have no statistics, and the planner would read all of one for a few objects.
-    let by_index =
-        "SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off";
-    let parameter_types =
-        format!("SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = '{PREPARED}'");
+    let by_index = "SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off";
+    let parameter_types = format!(
+        "SELECT to_json(parameter_types::text[]) FROM pg_prepared_statements WHERE name = '{PREPARED}'"
+    );
     let queries = [
         ("relations(oid[], text, boolean)", "", card_query::RELATIONS),
         ("others(oid[], text, boolean)", "", card_query::OTHERS),
-        ("fingerprints_of_all(oid[])", "", &fingerprints(">= 16384", "true")),
-        ("fingerprints_of(oid[])", by_index, &fingerprints("= ANY ($1)", "true")),
-        ("fingerprints_of_relations(oid[])", by_index, &fingerprints("= ANY ($1)", "false")),
-        ("activity_of_all(name[], oid, oid, oid[], oid[])", "", &activity.replace("IN_SCOPE", ">= 16384")),
-        ("activity_of_locked(name[], oid, oid, oid[], oid[])", by_index, &activity.replace("IN_SCOPE", locked)),
+        (
+            "fingerprints_of_all(oid[])",
+            "",
+            &fingerprints(">= 16384", "true"),
+        ),
+        (
+            "fingerprints_of(oid[])",
+            by_index,
+            &fingerprints("= ANY ($1)", "true"),
+        ),
+        (
+            "fingerprints_of_relations(oid[])",
+            by_index,
+            &fingerprints("= ANY ($1)", "false"),
+        ),
+        (
+            "activity_of_all(name[], oid, oid, oid[], oid[])",
+            "",
+            &activity.replace("IN_SCOPE", ">= 16384"),
+        ),
+        (
+            "activity_of_locked(name[], oid, oid, oid[], oid[])",
+            by_index,
+            &activity.replace("IN_SCOPE", locked),
+        ),
         ("parameter_types()", "", &parameter_types),
     ];
     let functions = queries.map(|(signature, planning, query)| {
@@ -60,16 +88,26 @@ pub fn set_up() -> String {
              SET plan_cache_mode = force_generic_plan AS $body$ BEGIN RETURN (\n{query}); END $body$;"
         )
     });
-    format!("{}{}{}", include_str!("queries/helpers.sql"), super::stand_ins::set_up(), functions.concat())
+    format!(
+        "{}{}{}",
+        include_str!("queries/helpers.sql"),
+        super::stand_ins::set_up(),
+        functions.concat()
+    )
 }
 
 impl Catalog {
     pub fn unread(major: u32, role: Option<&str>) -> Self {
-        Self { card: Arc::new(Card::empty(major)), fingerprints: HashMap::new(), role: role.map(str::to_owned) }
+        Self {
+            card: Arc::new(Card::empty(major)),
+            fingerprints: HashMap::new(),
+            role: role.map(str::to_owned),
+        }
     }
 
     pub fn refresh(&mut self, session: &mut Session) -> Answer<()> {
-        let mut fingerprints: Fingerprints = session.json("SELECT __sqlvouch.fingerprints_of_all('{}')")?;
+        let mut fingerprints: Fingerprints =
+            session.json("SELECT __sqlvouch.fingerprints_of_all('{}')")?;
         // What the server no longer lists has been dropped.
         for id in self.fingerprints.keys() {
             fingerprints.entry(*id).or_default();
@@ -89,8 +127,15 @@ impl Catalog {
     }
 
     /// Statistics are in a table's catalog row, so `VACUUM` changes its fingerprint and nothing of the card.
-    pub fn overlook_vacuum(&mut self, session: &mut Session, vacuumed: &BTreeSet<Id>) -> Answer<()> {
-        self.note(session.json(&format!("SELECT __sqlvouch.fingerprints_of_relations({})", id_list(vacuumed)))?);
+    pub fn overlook_vacuum(
+        &mut self,
+        session: &mut Session,
+        vacuumed: &BTreeSet<Id>,
+    ) -> Answer<()> {
+        self.note(session.json(&format!(
+            "SELECT __sqlvouch.fingerprints_of_relations({})",
+            id_list(vacuumed)
+        ))?);
         Ok(())
     }
 
@@ -111,8 +156,9 @@ impl Catalog {
         if !changed.contains(&NO_OBJECT) {
             let card = self.card_with_fresh(session, changed)?;
             // A new name also shows in the definitions of other objects.
-            let renames =
-                changes(&self.card, &card).iter().any(|change| matches!(change.transition, Transition::Renamed(_)));
+            let renames = changes(&self.card, &card)
+                .iter()
+                .any(|change| matches!(change.transition, Transition::Renamed(_)));
             if !renames {
                 self.card = Arc::new(card);
                 return Ok(());
@@ -126,7 +172,11 @@ impl Catalog {
     fn card_with_fresh(&self, session: &mut Session, changed: &HashSet<Id>) -> Answer<Card> {
         let old = &self.card;
         // Most schemas have no privileges but those on the schemas, which are always read.
-        let had_grants = old.privileges.values().flatten().any(|entry| !entry.contains(" ON SCHEMA "));
+        let had_grants = old
+            .privileges
+            .values()
+            .flatten()
+            .any(|entry| !entry.contains(" ON SCHEMA "));
         let relations: Relations = self.read(session, "relations", Some(changed), false)?;
         let are_all_relations = relations.ids().count() == changed.len();
         let others = if are_all_relations && !had_grants && !relations.have_grants {
@@ -143,9 +193,15 @@ impl Catalog {
         let mut card = relations.beside(others);
         keep_unchanged(&mut card.tables, &old.tables, changed, |table| table.id);
         keep_unchanged(&mut card.views, &old.views, changed, |view| view.id);
-        keep_unchanged(&mut card.types, &old.types, changed, |data_type| data_type.id);
-        keep_unchanged(&mut card.functions, &old.functions, changed, |function| function.id);
-        keep_unchanged(&mut card.sequences, &old.sequences, changed, |sequence| sequence.id);
+        keep_unchanged(&mut card.types, &old.types, changed, |data_type| {
+            data_type.id
+        });
+        keep_unchanged(&mut card.functions, &old.functions, changed, |function| {
+            function.id
+        });
+        keep_unchanged(&mut card.sequences, &old.sequences, changed, |sequence| {
+            sequence.id
+        });
         Ok(card)
     }
 
@@ -158,13 +214,21 @@ impl Catalog {
     ) -> Answer<T> {
         let role = self.role.as_deref().map_or("NULL".into(), quote_literal);
         let ids = ids.map_or("NULL".into(), id_list);
-        let json = session.text(&format!("SELECT __sqlvouch.{function}({ids}, {role}, {all_privileges})"))?;
-        card_query::parse(&json)
-            .map_err(|error| SessionError::Lost(format!("the engine's catalog cannot be read: {error}")))
+        let json = session.text(&format!(
+            "SELECT __sqlvouch.{function}({ids}, {role}, {all_privileges})"
+        ))?;
+        card_query::parse(&json).map_err(|error| {
+            SessionError::Lost(format!("the engine's catalog cannot be read: {error}"))
+        })
     }
 }
 
-fn keep_unchanged<T>(fresh: &mut Objects<T>, old: &Objects<T>, changed: &HashSet<Id>, id: fn(&T) -> Id) {
+fn keep_unchanged<T>(
+    fresh: &mut Objects<T>,
+    old: &Objects<T>,
+    changed: &HashSet<Id>,
+    id: fn(&T) -> Id,
+) {
     fresh.extend(
         old.iter()
             .filter(|(_, object)| !changed.contains(&id(object)))
@@ -178,13 +242,24 @@ mod tests {
 
     fn catalogs_between<'a>(sql: &'a str, start: &str, end: &str) -> BTreeSet<&'a str> {
         let (part, _) = sql.split_once(start).unwrap().1.split_once(end).unwrap();
-        regex::regex!(r"\bpg_\w+").find_iter(part).map(|name| name.as_str()).collect()
+        regex::regex!(r"\bpg_\w+")
+            .find_iter(part)
+            .map(|name| name.as_str())
+            .collect()
     }
 
     #[test]
     fn each_catalog_that_is_read_whole_is_watched_for_writes() {
-        let read = catalogs_between(include_str!("queries/fingerprints.sql"), "SELECT * FROM (", "WITH_OTHERS");
-        let watched = catalogs_between(include_str!("queries/helpers.sql"), "FOREACH catalog IN", "LOOP");
+        let read = catalogs_between(
+            include_str!("queries/fingerprints.sql"),
+            "SELECT * FROM (",
+            "WITH_OTHERS",
+        );
+        let watched = catalogs_between(
+            include_str!("queries/helpers.sql"),
+            "FOREACH catalog IN",
+            "LOOP",
+        );
         assert!(read.contains("pg_proc"));
         assert_eq!(read, watched);
     }

@@ -44,19 +44,38 @@ impl Sandbox {
             Some(statements) => within_reach::tables(statements, &card),
             None => card.tables.keys().cloned().collect(),
         };
-        let waiting = tables.iter().map(|table| card.tables[table].id).filter(|id| !self.contents.seeded.contains(id));
-        waiting.filter_map(|id| self.existing.get(&id).cloned()).collect()
+        let waiting = tables
+            .iter()
+            .map(|table| card.tables[table].id)
+            .filter(|id| !self.contents.seeded.contains(id));
+        waiting
+            .filter_map(|id| self.existing.get(&id).cloned())
+            .collect()
     }
 
     /// Gives these tables committed rows, unless a fact says that they have none.
     pub fn seed(&mut self, tables: &BTreeSet<QualifiedName>, settings: &Settings) -> Result<()> {
-        let empty = settings.facts.iter().filter(|fact| fact.kind == Kind::RowEstimate && fact.rows() == Some(0));
+        let empty = settings
+            .facts
+            .iter()
+            .filter(|fact| fact.kind == Kind::RowEstimate && fact.rows() == Some(0));
         self.left_empty = empty.map(|fact| fact.object.clone()).collect();
-        let bookkeeping = settings.in_code.as_ref().map_or(&[][..], |in_code| &in_code.bookkeeping);
-        self.left_empty.extend(tables.iter().filter(|table| bookkeeping.contains(&name::last_part(table))).cloned());
+        let bookkeeping = settings
+            .in_code
+            .as_ref()
+            .map_or(&[][..], |in_code| &in_code.bookkeeping);
+        self.left_empty.extend(
+            tables
+                .iter()
+                .filter(|table| bookkeeping.contains(&name::last_part(table)))
+                .cloned(),
+        );
         let mut seeded = self.seed_in_batches(tables);
         if settings.in_code.is_some() {
-            seeded = seeded.and_then(|()| self.session.batch(include_str!("queries/advance_sequences.sql")));
+            seeded = seeded.and_then(|()| {
+                self.session
+                    .batch(include_str!("queries/advance_sequences.sql"))
+            });
         }
         self.session.conclude(seeded)
     }
@@ -65,7 +84,11 @@ impl Sandbox {
         let card = self.card();
         let mut tables = Vec::new();
         for (name, table) in &card.tables {
-            if self.existing.get(&table.id).is_some_and(|in_production| wanted.contains(in_production)) {
+            if self
+                .existing
+                .get(&table.id)
+                .is_some_and(|in_production| wanted.contains(in_production))
+            {
                 self.contents.seeded.insert(table.id);
                 tables.push(name.clone());
             }
@@ -77,7 +100,8 @@ impl Sandbox {
         for some in rows::parents_first(&card, &tables).chunks(rows::TABLES_PER_TRANSACTION) {
             self.reconnect_if_needed()?;
             // Each foreign key is a join, and to try their orders takes longer than any order does.
-            self.session.batch("BEGIN; SET LOCAL join_collapse_limit = 1")?;
+            self.session
+                .batch("BEGIN; SET LOCAL join_collapse_limit = 1")?;
             self.refill(some)?;
             self.session.batch("COMMIT")?;
         }
@@ -88,12 +112,17 @@ impl Sandbox {
     pub(super) fn refill(&mut self, tables: &[String]) -> Answer<String> {
         let card = self.card();
         let base_name = |table: &String| self.existing.get(&card.tables.get(table)?.id);
-        let wants_rows = |table: &&String| base_name(table).is_some_and(|name| !self.left_empty.contains(name));
+        let wants_rows =
+            |table: &&String| base_name(table).is_some_and(|name| !self.left_empty.contains(name));
         let tables: Vec<String> = tables.iter().filter(wants_rows).cloned().collect();
         let script = rows::seed(&mut self.session, &card, &tables)?;
         let counts = rows::count(&mut self.session, &card, &tables)?;
         // A partitioned table has no rows of its own.
-        for table in tables.iter().map(|name| &card.tables[name]).filter(|table| table.partition_by.is_none()) {
+        for table in tables
+            .iter()
+            .map(|name| &card.tables[name])
+            .filter(|table| table.partition_by.is_none())
+        {
             if counts.get(&table.id) == Some(&0) {
                 self.contents.unfilled.insert(table.id);
             } else {
@@ -105,12 +134,22 @@ impl Sandbox {
     }
 
     pub(super) fn meets_invented_rows(&self, work: &BTreeMap<Id, Work>) -> bool {
-        work.iter().any(|(table, work)| work.scanned && (self.contents.has_spread || self.existing.contains_key(table)))
+        work.iter().any(|(table, work)| {
+            work.scanned && (self.contents.has_spread || self.existing.contains_key(table))
+        })
     }
 
-    pub(super) fn track_contents(&mut self, statement: &Statement, work: &BTreeMap<Id, Work>, seen: &Observation) {
+    pub(super) fn track_contents(
+        &mut self,
+        statement: &Statement,
+        work: &BTreeMap<Id, Work>,
+        seen: &Observation,
+    ) {
         let was_passed_over = |table: &Id| {
-            let is_a_table = self.existing.get(table).is_some_and(|name| self.base.tables.contains_key(&**name));
+            let is_a_table = self
+                .existing
+                .get(table)
+                .is_some_and(|name| self.base.tables.contains_key(&**name));
             is_a_table && !self.contents.seeded.contains(table)
         };
         self.has_missed_rows |= work.keys().any(was_passed_over);
@@ -119,41 +158,72 @@ impl Sandbox {
                 .filter(move |(_, work)| has_part(&work.usage))
                 .filter_map(|(table, _)| self.existing.get(table).cloned())
         };
-        let sources: Vec<QualifiedName> = named(|usage| usage.read_in_full && usage.inserted == 0).collect();
-        let targets: Vec<QualifiedName> = named(|usage| usage.inserted > 1 && !usage.rewritten).collect();
+        let sources: Vec<QualifiedName> =
+            named(|usage| usage.read_in_full && usage.inserted == 0).collect();
+        let targets: Vec<QualifiedName> =
+            named(|usage| usage.inserted > 1 && !usage.rewritten).collect();
         for target in targets {
-            self.contents.copies.extend(sources.iter().map(|source| (target.clone(), source.clone())));
+            self.contents.copies.extend(
+                sources
+                    .iter()
+                    .map(|source| (target.clone(), source.clone())),
+            );
         }
-        let fills_new_table =
-            work.iter().any(|(table, work)| !self.existing.contains_key(table) && work.usage.rows_written() > 0);
+        let fills_new_table = work.iter().any(|(table, work)| {
+            !self.existing.contains_key(table) && work.usage.rows_written() > 0
+        });
         self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);
-        let may_fill_a_table =
-            statement.executes("into") || statement.executes("create") && statement.executes("select");
-        self.contents.may_have_copied |= self.contents.has_spread || may_fill_a_table && self.meets_invented_rows(work);
+        let may_fill_a_table = statement.executes("into")
+            || statement.executes("create") && statement.executes("select");
+        self.contents.may_have_copied |=
+            self.contents.has_spread || may_fill_a_table && self.meets_invented_rows(work);
         for (table, Work { usage, .. }) in work {
-            let kept = if usage.truncated { 0 } else { usage.rows - usage.deleted };
-            self.contents.rows.insert(*table, (kept + usage.inserted).max(0));
+            let kept = if usage.truncated {
+                0
+            } else {
+                usage.rows - usage.deleted
+            };
+            self.contents
+                .rows
+                .insert(*table, (kept + usage.inserted).max(0));
             if usage.truncated || usage.inserted > 0 {
                 self.contents.unfilled.remove(table);
             }
         }
         let only_defines = statement.kind.defines() && !statement.contains("select");
-        if !only_defines && statement.kind != StatementKind::Comment && !self.contents.uniform.is_empty() {
+        if !only_defines
+            && statement.kind != StatementKind::Comment
+            && !self.contents.uniform.is_empty()
+        {
             // An update that matches no invented row may still fill the column on the real ones.
             let words = token::open_strings(&statement.executed_tokens());
             let is_named = |table: Id| {
-                let Some((name, _)) = seen.after.relation_by_id(table) else { return false };
+                let Some((name, _)) = seen.after.relation_by_id(table) else {
+                    return false;
+                };
                 let name = name::last_part(name);
-                words.iter().any(|word| word.value.eq_ignore_ascii_case(&name))
+                words
+                    .iter()
+                    .any(|word| word.value.eq_ignore_ascii_case(&name))
             };
-            self.contents.uniform.retain(|(table, _)| !work.contains_key(table) && !is_named(*table));
+            self.contents
+                .uniform
+                .retain(|(table, _)| !work.contains_key(table) && !is_named(*table));
         }
-        for change in seen.changes.iter().filter(|change| change.noun == Noun::Column) {
+        for change in seen
+            .changes
+            .iter()
+            .filter(|change| change.noun == Noun::Column)
+        {
             let column = (change.owner_id, change.column_id.unwrap_or_default());
             if change.transition == Transition::Added {
                 self.contents.uniform.insert(column);
-                let added = seen.after.relation(&change.owner_after).and_then(|table| table.column_by_id(column.1));
-                if added.is_some_and(|added| added.default.is_none() && added.generation.is_none()) {
+                let added = seen
+                    .after
+                    .relation(&change.owner_after)
+                    .and_then(|table| table.column_by_id(column.1));
+                if added.is_some_and(|added| added.default.is_none() && added.generation.is_none())
+                {
                     self.contents.added_as_null.insert(column);
                 }
             } else if statement.contains("using") {

@@ -29,7 +29,11 @@ pub struct Detour {
 
 impl Detour {
     pub fn before(&self) -> String {
-        format!("{} SELECT __sqlvouch.fire_triggers({});", rows::delete_all(&self.emptied), !self.without_triggers)
+        format!(
+            "{} SELECT __sqlvouch.fire_triggers({});",
+            rows::delete_all(&self.emptied),
+            !self.without_triggers
+        )
     }
 }
 
@@ -41,47 +45,78 @@ struct Trial {
 
 impl Sandbox {
     /// Call it in a transaction that stands just before the statement. It leaves no trace there.
-    pub(super) fn diagnose(&mut self, statement: &Statement, error: &ServerError) -> Answer<Diagnosis> {
+    pub(super) fn diagnose(
+        &mut self,
+        statement: &Statement,
+        error: &ServerError,
+    ) -> Answer<Diagnosis> {
         let card = self.card();
-        let is_invented =
-            |table: &String| self.contents.has_spread || self.existing.contains_key(&card.tables[table].id);
-        let all: Vec<String> = card.tables.keys().filter(|table| is_invented(table)).cloned().collect();
+        let is_invented = |table: &String| {
+            self.contents.has_spread || self.existing.contains_key(&card.tables[table].id)
+        };
+        let all: Vec<String> = card
+            .tables
+            .keys()
+            .filter(|table| is_invented(table))
+            .cloned()
+            .collect();
         let is_named = |table: &&String| {
-            error.table.as_deref() == Some(table.as_str()) || statement.mentions(&name::last_part(table))
+            error.table.as_deref() == Some(table.as_str())
+                || statement.mentions(&name::last_part(table))
         };
         let named = all.iter().filter(is_named).cloned().collect();
-        let is_on_invented_rows = error.table.as_ref().is_some_and(|table| all.contains(&table.to_string()));
+        let is_on_invented_rows = error
+            .table
+            .as_ref()
+            .is_some_and(|table| all.contains(&table.to_string()));
         let is_reference = error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;
         let mut detours = vec![
-            Detour { emptied: named, without_triggers: false },
-            Detour { emptied: all.clone(), without_triggers: false },
-            Detour { emptied: all, without_triggers: true },
+            Detour {
+                emptied: named,
+                without_triggers: false,
+            },
+            Detour {
+                emptied: all.clone(),
+                without_triggers: false,
+            },
+            Detour {
+                emptied: all,
+                without_triggers: true,
+            },
         ];
         if is_reference {
-            detours.insert(0, Detour { emptied: Vec::new(), without_triggers: true });
+            detours.insert(
+                0,
+                Detour {
+                    emptied: Vec::new(),
+                    without_triggers: true,
+                },
+            );
         }
         let plain = self.trial(statement, &Detour::default().before())?;
         // A duplicate key is found without a scan.
-        let is_duplicate =
-            is_on_invented_rows && error.is_one_of(&[SqlState::UNIQUE_VIOLATION, SqlState::EXCLUSION_VIOLATION]);
+        let is_duplicate = is_on_invented_rows
+            && error.is_one_of(&[SqlState::UNIQUE_VIOLATION, SqlState::EXCLUSION_VIOLATION]);
         if !self.meets_invented_rows(&plain.work) && !is_duplicate {
             return Ok(Diagnosis::Certain);
         }
         if error.sqlstate == SqlState::UNIQUE_VIOLATION
             && let Some(since) = self.contents.seeded_since
         {
-            let on_own_rows = self.trial(statement, &rows::delete_since(since, card.tables.keys()))?;
-            if on_own_rows
-                .error
-                .is_some_and(|again| again.sqlstate == error.sqlstate && again.constraint == error.constraint)
-            {
+            let on_own_rows =
+                self.trial(statement, &rows::delete_since(since, card.tables.keys()))?;
+            if on_own_rows.error.is_some_and(|again| {
+                again.sqlstate == error.sqlstate && again.constraint == error.constraint
+            }) {
                 return Ok(Diagnosis::Certain);
             }
         }
         for detour in detours {
             let trial = self.trial(statement, &detour.before())?;
             match &trial.error {
-                None if self.fails_on_any_rows(statement, error, &trial.after) => return Ok(Diagnosis::Certain),
+                None if self.fails_on_any_rows(statement, error, &trial.after) => {
+                    return Ok(Diagnosis::Certain);
+                }
                 None => return Ok(Diagnosis::Avoidable(detour)),
                 Some(again)
                     if again.sqlstate == error.sqlstate
@@ -94,7 +129,11 @@ impl Sandbox {
                 Some(_) => {}
             }
         }
-        Ok(if self.fails_on_any_rows(statement, error, &card) { Diagnosis::Certain } else { Diagnosis::Unobservable })
+        Ok(if self.fails_on_any_rows(statement, error, &card) {
+            Diagnosis::Certain
+        } else {
+            Diagnosis::Unobservable
+        })
     }
 
     fn trial(&mut self, statement: &Statement, first: &str) -> Answer<Trial> {
@@ -111,14 +150,25 @@ impl Sandbox {
         self.session
             .batch("ROLLBACK TO sqlvouch_trial; RELEASE sqlvouch_trial; SELECT __sqlvouch.forget_statistics()")?;
         let after = Activity::read(&mut self.session)?;
-        Ok(Trial { error, work: self.work(statement, &before, &after), after: catalog.card })
+        Ok(Trial {
+            error,
+            work: self.work(statement, &before, &after),
+            after: catalog.card,
+        })
     }
 
     /// Whether a foreign key finds no row in a table that holds only what the pull request has written out.
     fn misses_a_parent_for_certain(&self, error: &ServerError, card: &Card) -> bool {
         let parent = || {
             let name = error.constraint.as_ref()?;
-            card.relation(&card.relation(error.table.as_ref()?)?.constraints.get(name)?.foreign_key(name)?.parent)
+            card.relation(
+                &card
+                    .relation(error.table.as_ref()?)?
+                    .constraints
+                    .get(name)?
+                    .foreign_key(name)?
+                    .parent,
+            )
         };
         error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION
             && !self.contents.may_have_copied
@@ -126,9 +176,17 @@ impl Sandbox {
     }
 
     /// Whether every value behind the error comes from the pull request, so that any two rows would cause it.
-    pub(super) fn fails_on_any_rows(&self, statement: &Statement, error: &ServerError, after: &Card) -> bool {
-        let is_about_a_row =
-            error.is_one_of(&[SqlState::NOT_NULL_VIOLATION, SqlState::UNIQUE_VIOLATION, SqlState::CHECK_VIOLATION]);
+    pub(super) fn fails_on_any_rows(
+        &self,
+        statement: &Statement,
+        error: &ServerError,
+        after: &Card,
+    ) -> bool {
+        let is_about_a_row = error.is_one_of(&[
+            SqlState::NOT_NULL_VIOLATION,
+            SqlState::UNIQUE_VIOLATION,
+            SqlState::CHECK_VIOLATION,
+        ]);
         if !is_about_a_row && !self.misses_a_parent_for_certain(error, after) {
             return false;
         }
@@ -137,18 +195,27 @@ impl Sandbox {
             let was_there = before
                 .relation_by_id(table.id)
                 .is_none_or(|(_, old)| old.columns.iter().any(|old| old.id == column.id));
-            let is_uniform =
-                self.contents.uniform.contains(&(table.id, column.id)) && !statement.contains("using") || !was_there;
+            let is_uniform = self.contents.uniform.contains(&(table.id, column.id))
+                && !statement.contains("using")
+                || !was_there;
             // A trigger or a function can give each row its own value.
             is_uniform && column.generation.is_none() && (statement.kind.defines() || !was_there)
         };
-        let Some((name, table)) = error.table.as_ref().and_then(|name| Some((name, after.relation(name)?))) else {
+        let Some((name, table)) = error
+            .table
+            .as_ref()
+            .and_then(|name| Some((name, after.relation(name)?)))
+        else {
             // A domain's error names no table.
-            let mut columns =
-                after.tables.values().flat_map(|table| table.columns.iter().map(move |column| (table, column)));
+            let mut columns = after
+                .tables
+                .values()
+                .flat_map(|table| table.columns.iter().map(move |column| (table, column)));
             let adds_column = statement.starts_with("alter table") && !statement.contains("type");
             return adds_column
-                && columns.any(|(table, column)| after.types.contains_key(&column.data_type) && is_new(table, column));
+                && columns.any(|(table, column)| {
+                    after.types.contains_key(&column.data_type) && is_new(table, column)
+                });
         };
         // A trigger may replace the value that the statement gives.
         let bound = if table.triggers.is_empty() {
@@ -159,29 +226,43 @@ impl Sandbox {
         let columns = error.columns_behind(table);
         !columns.is_empty()
             && columns.into_iter().all(|column| {
-                is_new(table, column) || bound.as_ref().is_some_and(|bound| is_set_by(bound, name, column, error))
+                is_new(table, column)
+                    || bound
+                        .as_ref()
+                        .is_some_and(|bound| is_set_by(bound, name, column, error))
             })
     }
 }
 
 /// Whether the statement itself gives the column its value, the same one in every row.
 fn is_set_by(bound: &Bound, table: &str, column: &Column, error: &ServerError) -> bool {
-    bound.writes().filter(|(_, write)| bound.table_of(write.target) == Some(table)).any(|(block, write)| {
-        let position = write.assigned.iter().position(|(name, _)| *name == column.name);
-        match write.verb {
-            Verb::Insert => match position {
-                None => column.is_required() && error.sqlstate == SqlState::NOT_NULL_VIOLATION,
-                Some(position) => {
-                    let mut selected = block.arms.iter().flat_map(|rows| bound.outputs_at(*rows, position)).peekable();
-                    let is_constant = selected.peek().is_some() && selected.all(|(_, value)| value.is_literal());
-                    is_constant && error.sqlstate != SqlState::UNIQUE_VIOLATION
+    bound
+        .writes()
+        .filter(|(_, write)| bound.table_of(write.target) == Some(table))
+        .any(|(block, write)| {
+            let position = write
+                .assigned
+                .iter()
+                .position(|(name, _)| *name == column.name);
+            match write.verb {
+                Verb::Insert => match position {
+                    None => column.is_required() && error.sqlstate == SqlState::NOT_NULL_VIOLATION,
+                    Some(position) => {
+                        let mut selected = block
+                            .arms
+                            .iter()
+                            .flat_map(|rows| bound.outputs_at(*rows, position))
+                            .peekable();
+                        let is_constant = selected.peek().is_some()
+                            && selected.all(|(_, value)| value.is_literal());
+                        is_constant && error.sqlstate != SqlState::UNIQUE_VIOLATION
+                    }
+                },
+                Verb::Update => {
+                    position.is_some_and(|position| write.assigned[position].1.is_literal())
+                        && (error.sqlstate != SqlState::UNIQUE_VIOLATION || block.filter.is_empty())
                 }
-            },
-            Verb::Update => {
-                position.is_some_and(|position| write.assigned[position].1.is_literal())
-                    && (error.sqlstate != SqlState::UNIQUE_VIOLATION || block.filter.is_empty())
+                Verb::Delete | Verb::Merge => false,
             }
-            Verb::Delete | Verb::Merge => false,
-        }
-    })
+        })
 }

@@ -16,8 +16,12 @@ use crate::sql::token::{self, Class};
 fn is_only_layout(difference: &diff::Difference) -> bool {
     let tokens = |definition: &Option<serde_json::Value>| {
         let outer = token::scan(definition.as_ref()?.as_str()?).tokens;
-        let (body, head) = outer.split_last().filter(|(body, _)| body.class == Class::String)?;
-        let inner = Some(token::scan(&body.value)).filter(|scan| scan.fault.is_none())?.tokens;
+        let (body, head) = outer
+            .split_last()
+            .filter(|(body, _)| body.class == Class::String)?;
+        let inner = Some(token::scan(&body.value))
+            .filter(|scan| scan.fault.is_none())?
+            .tokens;
         Some(
             head.iter()
                 .chain(&inner)
@@ -33,13 +37,16 @@ fn is_only_layout(difference: &diff::Difference) -> bool {
 impl Sandbox {
     /// Runs it on empty tables in one transaction that is rolled back, and says what is wrong with it.
     pub fn check_down(&mut self, down: &Script, before_up: &Card) -> Result<Option<String>> {
-        let is_withheld = |statement: &Statement| !matches!(not_sent(statement), None | Some(Outcome::Ran));
+        let is_withheld =
+            |statement: &Statement| !matches!(not_sent(statement), None | Some(Outcome::Ran));
         if self.skipped.is_some() || down.statements().any(is_withheld) {
             return Ok(None);
         }
         let fault = self.run_down(down, before_up);
         // Without an engine, the next statement is held.
-        let _ = self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()");
+        let _ = self
+            .session
+            .batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()");
         self.session.check_machine()?;
         Ok(fault.unwrap_or_else(|error| Some(format!("could not be rehearsed: {}", code(error)))))
     }
@@ -47,17 +54,28 @@ impl Sandbox {
     fn run_down(&mut self, down: &Script, before_up: &Card) -> Answer<Option<String>> {
         self.reset_session()?;
         let tables: Vec<String> = self.catalog.card.tables.keys().cloned().collect();
-        self.session.batch(&format!("BEGIN; {}", rows::delete_all(&tables)))?;
-        for transaction in down.transactions.iter().filter(|transaction| !transaction.rolls_back) {
-            for statement in transaction.statements.iter().filter(|statement| !statement.is_inert_psql()) {
+        self.session
+            .batch(&format!("BEGIN; {}", rows::delete_all(&tables)))?;
+        for transaction in down
+            .transactions
+            .iter()
+            .filter(|transaction| !transaction.rolls_back)
+        {
+            for statement in transaction
+                .statements
+                .iter()
+                .filter(|statement| !statement.is_inert_psql())
+            {
                 let plain = (!transaction.wrapped).then(|| statement.without_concurrently());
                 match self.session.run(plain.as_ref().unwrap_or(statement)) {
                     Err(SessionError::Refused(error)) => {
                         // Our one transaction and our empty tables can cause errors of their own.
-                        let is_wrapped_by_its_tool = error.sqlstate == SqlState::ACTIVE_SQL_TRANSACTION
+                        let is_wrapped_by_its_tool = error.sqlstate
+                            == SqlState::ACTIVE_SQL_TRANSACTION
                             && transaction.wrapped
                             && statement.is_concurrent();
-                        let is_ours = error.is_one_of(&NEEDS_OWN_TRANSACTION) && !is_wrapped_by_its_tool;
+                        let is_ours =
+                            error.is_one_of(&NEEDS_OWN_TRANSACTION) && !is_wrapped_by_its_tool;
                         let says_nothing = is_ours
                             || error.may_depend_on_rows()
                             || error.is_about_the_engine()
@@ -65,7 +83,11 @@ impl Sandbox {
                         if says_nothing {
                             return Ok(None);
                         }
-                        return Ok(Some(format!("fails at {} with {}", code(statement.place()), code(error))));
+                        return Ok(Some(format!(
+                            "fails at {} with {}",
+                            code(statement.place()),
+                            code(error)
+                        )));
                     }
                     other => other?,
                 }
@@ -75,9 +97,14 @@ impl Sandbox {
         catalog.refresh(&mut self.session)?;
         // A column that is added back always comes last.
         let mut differences = diff::cards(before_up, &catalog.card);
-        differences.retain(|difference| difference.property != diff::COLUMN_ORDER && !is_only_layout(difference));
+        differences.retain(|difference| {
+            difference.property != diff::COLUMN_ORDER && !is_only_layout(difference)
+        });
         Ok((!differences.is_empty()).then(|| {
-            format!("leaves another schema: {}", diff::describe(&differences, "before the up", "after the down"))
+            format!(
+                "leaves another schema: {}",
+                diff::describe(&differences, "before the up", "after the down")
+            )
         }))
     }
 }

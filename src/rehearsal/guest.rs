@@ -22,7 +22,11 @@ pub struct Door {
 struct Encoded<'a>(&'a [u8]);
 
 impl ToSql for Encoded<'_> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         out.extend_from_slice(self.0);
         Ok(IsNull::No)
     }
@@ -45,7 +49,10 @@ impl Sandbox {
             socket: self.session.engine.socket(),
             takes_one_connection: self.session.kind == EngineKind::Embedded,
         };
-        let reset = self.session.batch("RESET ALL").and_then(|()| self.session.hang_up());
+        let reset = self
+            .session
+            .batch("RESET ALL")
+            .and_then(|()| self.session.hang_up());
         self.session.conclude(reset)?;
         let outcome = work(&door);
         let reconnected = self.session.reconnect().and_then(|()| self.reset_session());
@@ -54,23 +61,29 @@ impl Sandbox {
 
     /// `None` for a type that is gone.
     pub fn type_name(&mut self, oid: u32) -> Result<Option<String>> {
-        let name = self
-            .session
-            .json(&format!("SELECT to_json(format_type(oid, -1)) FROM pg_catalog.pg_type WHERE oid = {oid}"));
+        let name = self.session.json(&format!(
+            "SELECT to_json(format_type(oid, -1)) FROM pg_catalog.pg_type WHERE oid = {oid}"
+        ));
         self.session.conclude(name)
     }
 
     /// The server reads its own binary forms, so we need no codec. `None` where it cannot.
     pub fn text_of_binary(&mut self, oid: u32, bytes: &[u8]) -> Result<Option<String>> {
-        let kind = Type::from_oid(oid).unwrap_or_else(|| Type::new(String::new(), oid, Kind::Simple, String::new()));
-        let text = self.session.text_with_parameter("SELECT pg_catalog.format('%s', $1)", &Encoded(bytes), kind);
+        let kind = Type::from_oid(oid)
+            .unwrap_or_else(|| Type::new(String::new(), oid, Kind::Simple, String::new()));
+        let text = self.session.text_with_parameter(
+            "SELECT pg_catalog.format('%s', $1)",
+            &Encoded(bytes),
+            kind,
+        );
         self.session.check_machine().map(|()| text.ok())
     }
 
     /// The names under which some function may write.
     pub fn volatile_functions(&mut self) -> Result<BTreeSet<String>> {
-        let names =
-            self.session.json("SELECT json_agg(DISTINCT proname) FROM pg_catalog.pg_proc WHERE provolatile = 'v'");
+        let names = self.session.json(
+            "SELECT json_agg(DISTINCT proname) FROM pg_catalog.pg_proc WHERE provolatile = 'v'",
+        );
         self.session.conclude(names)
     }
 }

@@ -20,7 +20,8 @@ impl Sandbox {
             SqlState::ACTIVE_SQL_TRANSACTION => statement.is_maintenance(),
             // The locks of code that commits cannot be seen, so it may hold nothing but queries and writes that we can read.
             SqlState::INVALID_TRANSACTION_TERMINATION => {
-                let inner = inner_statements(statement, None, &self.catalog.card, &self.search_path);
+                let inner =
+                    inner_statements(statement, None, &self.catalog.card, &self.search_path);
                 inner.commits && !inner.has_others
             }
             _ => false,
@@ -28,7 +29,11 @@ impl Sandbox {
     }
 
     pub(super) fn run_alone(&mut self, statement: &Statement) -> Answer<Observation> {
-        if statement.kind.runs_code() { self.run_code_that_commits(statement) } else { self.run_maintenance(statement) }
+        if statement.kind.runs_code() {
+            self.run_code_that_commits(statement)
+        } else {
+            self.run_maintenance(statement)
+        }
     }
 
     fn run_code_that_commits(&mut self, statement: &Statement) -> Answer<Observation> {
@@ -39,11 +44,21 @@ impl Sandbox {
         };
         let observation = self.record(statement, BTreeMap::new(), None, Ending::Discarded)?;
         let inner = inner_statements(statement, None, &self.catalog.card, &self.search_path);
-        let tables: Vec<String> = inner.all.iter().flat_map(|inner| inner.bound.tables()).map(str::to_owned).collect();
-        self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &tables)?);
+        let tables: Vec<String> = inner
+            .all
+            .iter()
+            .flat_map(|inner| inner.bound.tables())
+            .map(str::to_owned)
+            .collect();
+        self.contents
+            .rows
+            .extend(rows::count(&mut self.session, &self.catalog.card, &tables)?);
         self.contents.uniform.clear();
         self.contents.may_have_copied = true;
-        Ok(Observation { data_fault, ..observation })
+        Ok(Observation {
+            data_fault,
+            ..observation
+        })
     }
 
     fn run_maintenance(&mut self, statement: &Statement) -> Answer<Observation> {
@@ -62,7 +77,10 @@ impl Sandbox {
                 self.session.batch("BEGIN")?;
                 self.refill(&detour.emptied)?;
                 self.session.batch("COMMIT")?;
-                return Ok(Observation { data_fault: Some(*error), ..observation });
+                return Ok(Observation {
+                    data_fault: Some(*error),
+                    ..observation
+                });
             }
         }
         Ok(self.refused(statement, &SessionError::Refused(error), Ending::Discarded))
@@ -78,7 +96,13 @@ impl Sandbox {
         // Counters belong to a transaction, so only files can be compared here.
         work.retain(|_, work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
         for work in work.values_mut() {
-            work.usage = TableUse { read_in_full: false, inserted: 0, updated: 0, deleted: 0, ..work.usage.clone() };
+            work.usage = TableUse {
+                read_in_full: false,
+                inserted: 0,
+                updated: 0,
+                deleted: 0,
+                ..work.usage.clone()
+            };
         }
         let mut observation = Observation {
             notices,
@@ -89,15 +113,26 @@ impl Sandbox {
 
         // The one place where we take a lock level from the manual: it is released before we could look.
         for (table, relation) in &self.base.tables {
-            let usage = observation.uses.iter().find(|usage| *usage.table == **table);
-            let is_changed = observation.changes.iter().any(|change| change.owner_id == relation.id);
+            let usage = observation
+                .uses
+                .iter()
+                .find(|usage| *usage.table == **table);
+            let is_changed = observation
+                .changes
+                .iter()
+                .any(|change| change.owner_id == relation.id);
             let mode = match usage {
                 Some(usage) if usage.rewritten => LockMode::AccessExclusive,
                 Some(_) if !statement.is_concurrent() => LockMode::Share,
                 None if !is_changed && !statement.mentions(&name::last_part(table)) => continue,
                 _ => LockMode::ShareUpdateExclusive,
             };
-            observation.locks.extend(self.lock(relation.id, mode).map(|lock| Lock { observed: false, ..lock }));
+            observation
+                .locks
+                .extend(self.lock(relation.id, mode).map(|lock| Lock {
+                    observed: false,
+                    ..lock
+                }));
         }
         Ok(observation)
     }
@@ -106,10 +141,14 @@ impl Sandbox {
     fn drop_invalid_leftovers(&mut self) -> Answer<()> {
         let before = self.card();
         self.catalog.refresh(&mut self.session)?;
-        for change in
-            changes(&before, &self.catalog.card).iter().filter(|change| change.is(Noun::Index, &Transition::Added))
+        for change in changes(&before, &self.catalog.card)
+            .iter()
+            .filter(|change| change.is(Noun::Index, &Transition::Added))
         {
-            self.session.batch(&format!("DROP INDEX {}", name::qualified_sql(&change.object())))?;
+            self.session.batch(&format!(
+                "DROP INDEX {}",
+                name::qualified_sql(&change.object())
+            ))?;
         }
         self.catalog.refresh(&mut self.session)
     }

@@ -103,7 +103,9 @@ pub struct Sandbox {
 }
 
 fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) -> Result<()> {
-    let Some(path) = cache.path(&session.kind, key) else { return Ok(()) };
+    let Some(path) = cache.path(&session.kind, key) else {
+        return Ok(());
+    };
     session.check_machine()?;
     // A cache that cannot be written only costs time.
     let _ = session.while_at_rest(|engine| drop(cache.keep(&path, &engine.directory, notes)));
@@ -113,23 +115,42 @@ fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) -> Result<
 /// A copy that does not start is passed over. If the machine is to blame, the fresh start that follows says so.
 fn resume_session(setup: Setup, key: &str) -> Option<Session> {
     let cache = setup.cache?;
-    Session::resume(setup.engine, Origin { copy: Some(cache.find(setup.engine, key)?), runtime: cache.runtime() }).ok()
+    Session::resume(
+        setup.engine,
+        Origin {
+            copy: Some(cache.find(setup.engine, key)?),
+            runtime: cache.runtime(),
+        },
+    )
+    .ok()
 }
 
 /// Starts an engine, sets it up and ends it.
 pub fn try_engine(kind: &EngineKind) -> Result<()> {
-    Session::start(kind, None, &catalog::set_up()).map(drop).map_err(Error::machine)
+    Session::start(kind, None, &catalog::set_up())
+        .map(drop)
+        .map_err(Error::machine)
 }
 
 impl Sandbox {
     pub fn start(setup: Setup) -> Result<Self> {
-        let cache_for_blank = if setup.engine.runs_initdb() { setup.cache } else { None };
-        if let Some(session) = resume_session(Setup { cache: cache_for_blank, ..setup }, BLANK) {
+        let cache_for_blank = if setup.engine.runs_initdb() {
+            setup.cache
+        } else {
+            None
+        };
+        if let Some(session) = resume_session(
+            Setup {
+                cache: cache_for_blank,
+                ..setup
+            },
+            BLANK,
+        ) {
             return Self::on(session, setup);
         }
         let runtime = setup.cache.and_then(Cache::runtime);
-        let mut session =
-            Session::start(setup.engine, runtime.as_deref(), &catalog::set_up()).map_err(Error::machine)?;
+        let mut session = Session::start(setup.engine, runtime.as_deref(), &catalog::set_up())
+            .map_err(Error::machine)?;
         if let Some(cache) = cache_for_blank {
             keep(&mut session, cache, BLANK, "")?;
         }
@@ -141,7 +162,14 @@ impl Sandbox {
         let session = resume_session(setup, key)?;
         let notes = std::fs::read(session.engine.directory.join(cache::NOTES)).ok()?;
         let (stubbed_roles, left_out, gaps) = serde_json::from_slice(&notes).ok()?;
-        Some((Self { stubbed_roles, left_out, ..Self::on(session, setup).ok()? }, gaps))
+        Some((
+            Self {
+                stubbed_roles,
+                left_out,
+                ..Self::on(session, setup).ok()?
+            },
+            gaps,
+        ))
     }
 
     /// A gap that came from a limit may not be there on another day, so such a database is not kept.
@@ -156,10 +184,17 @@ impl Sandbox {
     }
 
     fn on(mut session: Session, Setup { settings, pin, .. }: Setup) -> Result<Self> {
-        let server_version = session.text("SELECT split_part(current_setting('server_version'), ' ', 1)");
+        let server_version =
+            session.text("SELECT split_part(current_setting('server_version'), ' ', 1)");
         let server_version = server_version.map_err(Error::machine)?;
-        let search_path: Vec<String> = settings.search_path.iter().map(|schema| name::quote(schema)).collect();
-        let zone = settings.fact(Kind::TimeZone, DATABASE).map(|fact| fact.value.to_string());
+        let search_path: Vec<String> = settings
+            .search_path
+            .iter()
+            .map(|schema| name::quote(schema))
+            .collect();
+        let zone = settings
+            .fact(Kind::TimeZone, DATABASE)
+            .map(|fact| fact.value.to_string());
         let session_settings = format!(
             "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DISCARD TEMP; DEALLOCATE ALL; \
              SET client_min_messages = notice; SET search_path = {}; SET timezone = {};",
@@ -168,7 +203,9 @@ impl Sandbox {
         );
         if let Err(error) = session.batch(&session_settings) {
             session.check_machine()?;
-            return Err(Error::Input(format!("the engine refuses the `search_path` or the `time_zone` fact: {error}")));
+            return Err(Error::Input(format!(
+                "the engine refuses the `search_path` or the `time_zone` fact: {error}"
+            )));
         }
         if let Some(role) = &settings.role {
             let role = quote_literal(role);
@@ -221,7 +258,11 @@ impl Sandbox {
 
     fn take_card_as_base(&mut self) {
         self.base = self.card();
-        self.existing = self.base.relations().map(|(name, relation)| (relation.id, name.into())).collect();
+        self.existing = self
+            .base
+            .relations()
+            .map(|(name, relation)| (relation.id, name.into()))
+            .collect();
         self.contents = Contents::default();
     }
 
@@ -291,13 +332,22 @@ impl Sandbox {
 
     /// Call it outside a transaction.
     fn reconnect_if_needed(&mut self) -> Answer<()> {
-        if self.session.needs_new_connection() { self.reset_session() } else { Ok(()) }
+        if self.session.needs_new_connection() {
+            self.reset_session()
+        } else {
+            Ok(())
+        }
     }
 
     /// Makes the role that an error misses, and returns its name. Call it outside a transaction, or in one that commits.
     fn stub_role(&mut self, error: &ServerError) -> Answer<Option<String>> {
-        let Some(role) = error.missing_role() else { return Ok(None) };
-        match self.session.batch(&format!("SELECT __sqlvouch.stub_role({})", quote_literal(role))) {
+        let Some(role) = error.missing_role() else {
+            return Ok(None);
+        };
+        match self.session.batch(&format!(
+            "SELECT __sqlvouch.stub_role({})",
+            quote_literal(role)
+        )) {
             Ok(()) => Ok(Some(role.to_owned())),
             Err(SessionError::Refused(_)) => Ok(None),
             Err(lost) => Err(lost),

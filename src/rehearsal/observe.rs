@@ -24,7 +24,11 @@ pub struct Watch {
 }
 
 impl Sandbox {
-    pub(super) fn observe(&mut self, statement: &Statement, watch: &mut Watch) -> Answer<Observation> {
+    pub(super) fn observe(
+        &mut self,
+        statement: &Statement,
+        watch: &mut Watch,
+    ) -> Answer<Observation> {
         if statement.kind == StatementKind::Setting && watch.activity.is_none() {
             self.session.run(statement)?;
             return Ok(self.ran(Ending::RolledBack));
@@ -49,7 +53,12 @@ impl Sandbox {
         let work = self.work(statement, &before, &after);
         watch.met_invented_rows |= self.meets_invented_rows(&work);
 
-        let mut observation = self.record(statement, work, after.fingerprints.take(), Ending::RolledBack)?;
+        let mut observation = self.record(
+            statement,
+            work,
+            after.fingerprints.take(),
+            Ending::RolledBack,
+        )?;
         observation.is_watched = true;
         observation.notices = notices;
         observation.untaken_steps = untaken_steps.unwrap_or_default();
@@ -73,7 +82,11 @@ impl Sandbox {
     fn locks(&self, statement: &Statement, activity: &Activity, watch: &mut Watch) -> Vec<Lock> {
         let mut locks = Vec::new();
         for (id, mode) in activity.strongest_locks() {
-            let since = watch.taken.get(&id).filter(|(held, _)| *held >= mode).map(|(_, place)| place.clone());
+            let since = watch
+                .taken
+                .get(&id)
+                .filter(|(held, _)| *held >= mode)
+                .map(|(_, place)| place.clone());
             if since.is_none() {
                 watch.taken.insert(id, (mode, statement.place()));
             }
@@ -88,17 +101,31 @@ impl Sandbox {
     /// `None` for a relation that the pull request creates.
     pub(super) fn lock(&self, id: Id, mode: LockMode) -> Option<Lock> {
         let relation = self.existing.get(&id)?.clone();
-        Some(Lock { is_table: self.base.tables.contains_key(&*relation), relation, mode, since: None, observed: true })
+        Some(Lock {
+            is_table: self.base.tables.contains_key(&*relation),
+            relation,
+            mode,
+            since: None,
+            observed: true,
+        })
     }
 
-    pub(super) fn work(&self, statement: &Statement, before: &Activity, after: &Activity) -> BTreeMap<Id, Work> {
+    pub(super) fn work(
+        &self,
+        statement: &Statement,
+        before: &Activity,
+        after: &Activity,
+    ) -> BTreeMap<Id, Work> {
         let rows = |table| self.contents.rows.get(&table).copied().unwrap_or(0);
         // Without rows to read, only the statement's words tell a truncation from a rewrite.
-        let may_be_truncated = |table| rows(table) > 0 && !statement.is_maintenance() || statement.executes("truncate");
+        let may_be_truncated = |table| {
+            rows(table) > 0 && !statement.is_maintenance() || statement.executes("truncate")
+        };
         let mut work = after.since(before, rows, may_be_truncated);
         // DDL reads a table once for each index or key, however many rows there are.
         for Work { usage, .. } in work.values_mut() {
-            usage.read_for_each_row &= statement.kind != StatementKind::Alter && usage.indexes_built.is_empty();
+            usage.read_for_each_row &=
+                statement.kind != StatementKind::Alter && usage.indexes_built.is_empty();
         }
         work
     }
@@ -111,16 +138,23 @@ impl Sandbox {
         fingerprints: Option<Fingerprints>,
         ended: Ending,
     ) -> Answer<Observation> {
-        let builds = work.values().any(|work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
+        let builds = work
+            .values()
+            .any(|work| work.usage.rewritten || !work.usage.indexes_built.is_empty());
         if builds || statement.gathers_statistics() {
-            self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
+            self.session
+                .batch("SELECT __sqlvouch.forget_statistics()")?;
         }
         let before = self.card();
         match fingerprints {
             Some(fingerprints) => self.catalog.refresh_by(&mut self.session, fingerprints)?,
             None => self.catalog.refresh(&mut self.session)?,
         }
-        let mut observation = Observation { changes: changes(&before, &self.catalog.card), before, ..self.ran(ended) };
+        let mut observation = Observation {
+            changes: changes(&before, &self.catalog.card),
+            before,
+            ..self.ran(ended)
+        };
         observation.null_columns = &self.contents.uniform & &self.contents.added_as_null;
         observation.copies = self.contents.copies.clone();
         observation.follows_a_copy = self.contents.may_have_copied;
@@ -131,14 +165,23 @@ impl Sandbox {
                 && self.base.tables.contains_key(&**table)
             {
                 let is_unfilled = self.contents.unfilled.contains(&id);
-                observation.uses.push(TableUse { table: table.clone(), is_unfilled, ..usage });
+                observation.uses.push(TableUse {
+                    table: table.clone(),
+                    is_unfilled,
+                    ..usage
+                });
             }
         }
-        observation.uses.sort_by(|one, other| one.table.cmp(&other.table));
+        observation
+            .uses
+            .sort_by(|one, other| one.table.cmp(&other.table));
         Ok(observation)
     }
 
     pub(super) fn ran(&self, ended: Ending) -> Observation {
-        Observation { run: Some(self.run_record(None, ended)), ..Observation::of(Outcome::Ran, &self.catalog.card) }
+        Observation {
+            run: Some(self.run_record(None, ended)),
+            ..Observation::of(Outcome::Ran, &self.catalog.card)
+        }
     }
 }

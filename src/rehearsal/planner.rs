@@ -70,12 +70,19 @@ impl Sandbox {
 
     /// Call it in a transaction, which it leaves as it was.
     fn explain(&mut self, sql: &str) -> Answer<Vec<SequentialScan>> {
-        self.session.batch(&format!("SAVEPOINT sqlvouch_explain; {ONLY_BITMAP_SCANS}"))?;
-        let explained = self.session.draft_text(&format!("EXPLAIN (FORMAT JSON, VERBOSE, COSTS off) {sql}"));
-        self.session.batch("ROLLBACK TO sqlvouch_explain; RELEASE sqlvouch_explain")?;
+        self.session
+            .batch(&format!("SAVEPOINT sqlvouch_explain; {ONLY_BITMAP_SCANS}"))?;
+        let explained = self
+            .session
+            .draft_text(&format!("EXPLAIN (FORMAT JSON, VERBOSE, COSTS off) {sql}"));
+        self.session
+            .batch("ROLLBACK TO sqlvouch_explain; RELEASE sqlvouch_explain")?;
         match explained {
             // The JSON reader refuses a plan that is nested very deeply, and then the card's word stands.
-            Ok(json) => Ok(read_scans(&serde_json::from_str::<Vec<_>>(&json).unwrap_or_default(), &self.catalog.card)),
+            Ok(json) => Ok(read_scans(
+                &serde_json::from_str::<Vec<_>>(&json).unwrap_or_default(),
+                &self.catalog.card,
+            )),
             // An invented value may not suit the query.
             Err(SessionError::Refused(_)) => Ok(Vec::new()),
             Err(lost) => Err(lost),
@@ -87,22 +94,38 @@ impl Sandbox {
 fn read_scans(explanations: &[Explanation], card: &Card) -> Vec<SequentialScan> {
     let mut filters: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
     let mut read_by_index = BTreeSet::new();
-    let mut pending: Vec<&Node> = explanations.iter().map(|explanation| &explanation.plan).collect();
+    let mut pending: Vec<&Node> = explanations
+        .iter()
+        .map(|explanation| &explanation.plan)
+        .collect();
     while let Some(node) = pending.pop() {
         pending.extend(&node.plans);
-        let (Some(schema), Some(table)) = (&node.schema, &node.table) else { continue };
+        let (Some(schema), Some(table)) = (&node.schema, &node.table) else {
+            continue;
+        };
         let own = name::member(&name::quote_unless_plain(schema), table);
-        for table in std::iter::successors(Some(own), |table| card.relation(table)?.partition_of.clone()) {
+        for table in std::iter::successors(Some(own), |table| {
+            card.relation(table)?.partition_of.clone()
+        }) {
             if node.kind == "Seq Scan" {
-                filters.entry(table).or_default().extend(node.filter.as_deref());
+                filters
+                    .entry(table)
+                    .or_default()
+                    .extend(node.filter.as_deref());
             } else if node.kind.ends_with("Scan") {
                 read_by_index.insert(table);
             }
         }
     }
     let mut scans = Vec::new();
-    for (table, filters) in filters.iter().filter(|(table, _)| !read_by_index.contains(*table)) {
-        scans.extend(filters.iter().map(|filter| SequentialScan { table: table.into(), filter: (*filter).to_owned() }));
+    for (table, filters) in filters
+        .iter()
+        .filter(|(table, _)| !read_by_index.contains(*table))
+    {
+        scans.extend(filters.iter().map(|filter| SequentialScan {
+            table: table.into(),
+            filter: (*filter).to_owned(),
+        }));
     }
     scans
 }

@@ -20,7 +20,10 @@ const LONGEST_TO_SEND_WITH_OTHERS: usize = 2000;
 
 impl Sandbox {
     /// Applies what a query file sets up for its other queries, such as a temporary table.
-    pub fn begin_query_file<'a>(&mut self, statements: impl Iterator<Item = &'a Statement>) -> Result<()> {
+    pub fn begin_query_file<'a>(
+        &mut self,
+        statements: impl Iterator<Item = &'a Statement>,
+    ) -> Result<()> {
         // If one of these fails, so does the statement when its own turn comes, and with the same cause.
         let _ = self.reset_session();
         for statement in statements {
@@ -42,19 +45,32 @@ impl Sandbox {
 
     /// Sends those that need nothing more, without a wait for each answer. One that was not sent, or not taken, has no
     /// observation: `prepare_alone` gives that.
-    pub fn prepare_together(&mut self, statements: &[&Statement]) -> Result<Vec<Option<Observation>>> {
+    pub fn prepare_together(
+        &mut self,
+        statements: &[&Statement],
+    ) -> Result<Vec<Option<Observation>>> {
         let is_plain = |statement: &Statement| {
             let is_short = statement.text.len() <= LONGEST_TO_SEND_WITH_OTHERS;
-            statement.kind.is_data() && is_short && not_sent(statement).is_none() && !self.needs_a_plan(statement)
+            statement.kind.is_data()
+                && is_short
+                && not_sent(statement).is_none()
+                && !self.needs_a_plan(statement)
         };
-        let plain: Vec<usize> = (0..statements.len()).filter(|position| is_plain(statements[*position])).collect();
+        let plain: Vec<usize> = (0..statements.len())
+            .filter(|position| is_plain(statements[*position]))
+            .collect();
         let mut observations = vec![None; statements.len()];
         for positions in plain.chunks(PREPARED_AT_ONCE) {
-            let text =
-                |position: &usize| format!("PREPARE {PREPARED}_{position} AS {}", statements[*position].numbered().sql);
+            let text = |position: &usize| {
+                format!(
+                    "PREPARE {PREPARED}_{position} AS {}",
+                    statements[*position].numbered().sql
+                )
+            };
             let successes = self.reconnect_if_needed().and_then(|()| {
                 self.session.send_with_next("DEALLOCATE ALL");
-                self.session.execute_each(&positions.iter().map(text).collect::<Vec<_>>())
+                self.session
+                    .execute_each(&positions.iter().map(text).collect::<Vec<_>>())
             });
             // Without an engine, each of them says so when it is sent alone.
             for (position, is_taken) in positions.iter().zip(successes.unwrap_or_default()) {
@@ -68,26 +84,32 @@ impl Sandbox {
     }
 
     pub fn prepare_alone(&mut self, statement: &Statement) -> Result<Observation> {
-        let observation = self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement));
+        let observation =
+            self.prepare_query(statement.explained_and_run().as_ref().unwrap_or(statement));
         self.session.check_machine()?;
         Ok(observation)
     }
 
     /// Runs a statement of a query file on the invented rows, and rolls it back.
     pub fn rehearse_query(&mut self, statement: &Statement) -> Result<Observation> {
-        let observation = self.run_query(statement.explained_and_run().as_ref().unwrap_or(statement));
+        let observation =
+            self.run_query(statement.explained_and_run().as_ref().unwrap_or(statement));
         self.session.check_machine()?;
         Ok(observation)
     }
 
     /// Runs a write of a query file with invented values, rolls it back, and returns the server's error if there is one.
     pub fn error_of_write(&mut self, statement: &Statement) -> Result<Option<ServerError>> {
-        let prepared = self.reconnect_if_needed().and_then(|()| self.analyse(statement));
+        let prepared = self
+            .reconnect_if_needed()
+            .and_then(|()| self.analyse(statement));
         let execution = prepared.and_then(|()| self.execution_with_invented_values());
         let mut error = None;
         if let Ok(execution) = execution {
-            if let Err(SessionError::Refused(refusal)) =
-                self.session.batch("BEGIN").and_then(|()| self.session.execute(&execution))
+            if let Err(SessionError::Refused(refusal)) = self
+                .session
+                .batch("BEGIN")
+                .and_then(|()| self.session.execute(&execution))
             {
                 error = Some(*refusal);
             }
@@ -102,7 +124,9 @@ impl Sandbox {
         if let Some(outcome) = not_sent(statement) {
             return Observation::of(outcome, &self.catalog.card);
         }
-        let analysed = self.reconnect_if_needed().and_then(|()| self.analyse(statement));
+        let analysed = self
+            .reconnect_if_needed()
+            .and_then(|()| self.analyse(statement));
         let Err(error) = analysed.and_then(|()| self.start_plan(statement)) else {
             return self.ran(Ending::RolledBack);
         };
@@ -131,7 +155,8 @@ impl Sandbox {
                 other => return other,
             };
             // A driver may send the type that the server cannot infer, so that is no fault of the query.
-            if let Some(parameter) = untyped_parameter(&error).and_then(|index| types.get_mut(index))
+            if let Some(parameter) =
+                untyped_parameter(&error).and_then(|index| types.get_mut(index))
                 && *parameter != "text"
             {
                 *parameter = "text";
@@ -149,19 +174,32 @@ impl Sandbox {
 
     /// Grants and the key behind `ON CONFLICT` are checked when a plan starts, which `EXPLAIN` does without running it.
     fn needs_a_plan(&self, statement: &Statement) -> bool {
-        statement.kind.is_data() && (self.catalog.role.is_some() || statement.contains("on conflict"))
+        statement.kind.is_data()
+            && (self.catalog.role.is_some() || statement.contains("on conflict"))
     }
 
     fn start_plan(&mut self, statement: &Statement) -> Answer<()> {
         if !self.needs_a_plan(statement) {
             return Ok(());
         }
-        let set_role = self.catalog.role.as_deref().map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
+        let set_role = self
+            .catalog
+            .role
+            .as_deref()
+            .map(|role| format!("SET LOCAL ROLE {}", name::quote(role)));
         let nulls = vec![None; self.parameter_types()?.len()];
-        let begun = self.session.batch(&format!("BEGIN; {}", set_role.unwrap_or_default()));
-        let planned = begun.and_then(|()| self.session.execute(&format!("EXPLAIN {}", execution(PREPARED, &nulls))));
+        let begun = self
+            .session
+            .batch(&format!("BEGIN; {}", set_role.unwrap_or_default()));
+        let planned = begun.and_then(|()| {
+            self.session
+                .execute(&format!("EXPLAIN {}", execution(PREPARED, &nulls)))
+        });
         self.session.batch("ROLLBACK")?;
-        let looked_for = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::INVALID_COLUMN_REFERENCE];
+        let looked_for = [
+            SqlState::INSUFFICIENT_PRIVILEGE,
+            SqlState::INVALID_COLUMN_REFERENCE,
+        ];
         match planned {
             // Any other error may come from the nulls that stand for its parameters.
             Err(SessionError::Refused(error)) if !error.is_one_of(&looked_for) => Ok(()),
@@ -172,15 +210,24 @@ impl Sandbox {
     fn run_query(&mut self, statement: &Statement) -> Observation {
         let prepared = self.prepare_query(statement);
         // Upkeep cannot be rolled back, and the next query must not see it.
-        if !matches!(prepared.outcome, Outcome::Ran) || prepared.run.is_none() || statement.is_maintenance() {
+        if !matches!(prepared.outcome, Outcome::Ran)
+            || prepared.run.is_none()
+            || statement.is_maintenance()
+        {
             return prepared;
         }
         let numbered = statement.numbered();
         if numbered.count == 0 && numbered.sql == statement.text {
-            let transaction = Transaction { rolls_back: true, ..Transaction::alone(statement.clone()) };
+            let transaction = Transaction {
+                rolls_back: true,
+                ..Transaction::alone(statement.clone())
+            };
             let (mut observations, _) = self.rehearse_transaction(&transaction, Certainty::Known);
             return match observations.pop() {
-                Some(observed) if !lacks_a_setting(&observed) && !self.fails_by_values(statement, &observed) => {
+                Some(observed)
+                    if !lacks_a_setting(&observed)
+                        && !self.fails_by_values(statement, &observed) =>
+                {
                     observed
                 }
                 _ => prepared,
@@ -198,7 +245,11 @@ impl Sandbox {
         self.contents = contents;
         match observed {
             Ok(observation) => observation,
-            Err(SessionError::Refused(error)) if !self.fails_on_any_rows(statement, &error, &self.card()) => prepared,
+            Err(SessionError::Refused(error))
+                if !self.fails_on_any_rows(statement, &error, &self.card()) =>
+            {
+                prepared
+            }
             Err(error) => self.refused(statement, &error, Ending::RolledBack),
         }
     }
@@ -207,21 +258,37 @@ impl Sandbox {
     /// constants, so an error in those shows without any rows.
     fn fails_by_values(&mut self, statement: &Statement, observed: &Observation) -> bool {
         let sqlstate = observed.run.as_ref().and_then(|run| run.sqlstate);
-        if matches!(observed.outcome, Outcome::Ran) || !sqlstate.is_some_and(|state| state.is_in(&["21", "22"])) {
+        if matches!(observed.outcome, Outcome::Ran)
+            || !sqlstate.is_some_and(|state| state.is_in(&["21", "22"]))
+        {
             return false;
         }
-        let Some(Ok(bound)) = bind_statement(statement, &self.catalog.card, &self.search_path) else { return false };
+        let Some(Ok(bound)) = bind_statement(statement, &self.catalog.card, &self.search_path)
+        else {
+            return false;
+        };
         let is_written = |source| bound.writes().any(|(_, write)| write.target == source);
         let mut sources = bound.blocks.iter().flat_map(|block| &block.sources);
         sources.any(|source| bound.table_of(*source).is_some() && !is_written(*source))
-            && self.session.execute(&format!("EXPLAIN {}", statement.text)).is_ok()
+            && self
+                .session
+                .execute(&format!("EXPLAIN {}", statement.text))
+                .is_ok()
     }
 
     fn run_with_invented_values(&mut self, statement: &Statement) -> Answer<Observation> {
-        let execution = split(&self.execution_with_invented_values()?).unwrap_or_default().pop();
-        let execution = execution.ok_or(SessionError::Lost("its parameters cannot be invented".into()))?;
+        let execution = split(&self.execution_with_invented_values()?)
+            .unwrap_or_default()
+            .pop();
+        let execution = execution.ok_or(SessionError::Lost(
+            "its parameters cannot be invented".into(),
+        ))?;
         self.session.batch("BEGIN")?;
-        let placed = Statement { path: statement.path.clone(), line: statement.line, ..execution };
+        let placed = Statement {
+            path: statement.path.clone(),
+            line: statement.line,
+            ..execution
+        };
         self.observe(&placed, &mut Watch::default())
     }
 
@@ -243,7 +310,10 @@ impl Sandbox {
         };
         let expressions: Vec<String> = self.parameter_types()?.iter().map(as_text).collect();
         // `EXECUTE` takes constants only.
-        let query = format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", expressions.join(", "));
+        let query = format!(
+            "SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented",
+            expressions.join(", ")
+        );
         self.session.json(&query)
     }
 }
@@ -252,8 +322,10 @@ pub(super) fn execution(prepared: &str, values: &[Option<String>]) -> String {
     if values.is_empty() {
         return format!("EXECUTE {prepared}");
     }
-    let constants: Vec<String> =
-        values.iter().map(|value| value.as_deref().map_or("NULL".into(), quote_literal)).collect();
+    let constants: Vec<String> = values
+        .iter()
+        .map(|value| value.as_deref().map_or("NULL".into(), quote_literal))
+        .collect();
     format!("EXECUTE {prepared} ({})", constants.join(", "))
 }
 
@@ -262,20 +334,34 @@ fn untyped_parameter(error: &ServerError) -> Option<usize> {
     if error.sqlstate != SqlState::INDETERMINATE_DATATYPE {
         return None;
     }
-    error.message.rsplit_once('$')?.1.parse::<usize>().ok()?.checked_sub(1)
+    error
+        .message
+        .rsplit_once('$')?
+        .1
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(1)
 }
 
 /// The application makes its settings before it sends a query, so this is no fault of the query.
 fn lacks_a_setting(observation: &Observation) -> bool {
-    let Some(run) = &observation.run else { return false };
-    let (Some(sqlstate), Some(message)) = (run.sqlstate, &run.message) else { return false };
+    let Some(run) = &observation.run else {
+        return false;
+    };
+    let (Some(sqlstate), Some(message)) = (run.sqlstate, &run.message) else {
+        return false;
+    };
     ServerError::new(sqlstate, message).is_unset_setting()
 }
 
 /// The file's other queries run in the same transaction in the application, and each in its own here.
 fn without_on_commit_drop(statement: &Statement) -> String {
     let mut text = statement.text.clone();
-    if let Some(clause) = statement.tokens.windows(3).find(|run| token::starts_with(run, "on commit drop")) {
+    if let Some(clause) = statement
+        .tokens
+        .windows(3)
+        .find(|run| token::starts_with(run, "on commit drop"))
+    {
         text.replace_range(clause[0].span.start..clause[2].span.end, "");
     }
     text

@@ -33,7 +33,10 @@ impl Reach {
     pub fn of(statement: &Statement, base: &Card, card: &Card) -> Self {
         use StatementKind::{Alter, Comment, Create, Delete, Drop, Insert, Update};
         // A `GRANT` locks nothing, and a block of code can give its locks back.
-        let keeps_its_locks = matches!(statement.kind, Alter | Create | Drop | Comment | Insert | Update | Delete);
+        let keeps_its_locks = matches!(
+            statement.kind,
+            Alter | Create | Drop | Comment | Insert | Update | Delete
+        );
         if !keeps_its_locks && !is_plain_read(statement, card) {
             return Self::All;
         }
@@ -44,13 +47,19 @@ impl Reach {
 impl Addition {
     fn of(statement: &Statement, base: &Card, card: &Card) -> Option<Self> {
         let makes_a_table = statement.starts_with("create table") && !runs_a_query(statement);
-        let makes_an_index = statement.starts_with("create index") || statement.starts_with("create unique index");
+        let makes_an_index =
+            statement.starts_with("create index") || statement.starts_with("create unique index");
         if !(makes_a_table || makes_an_index || statement.only_adds_to_a_table()) {
             return None;
         }
-        let names: HashSet<&str> = statement.tokens.iter().filter_map(|token| token.identifier()).collect();
+        let names: HashSet<&str> = statement
+            .tokens
+            .iter()
+            .filter_map(|token| token.identifier())
+            .collect();
         // The server cuts a long name short, and decodes one that is written as `U&"..."`.
-        let may_hide_a_name = names.iter().any(|name| name.len() > LONGEST_NAME) || statement.contains("u &");
+        let may_hide_a_name =
+            names.iter().any(|name| name.len() > LONGEST_NAME) || statement.contains("u &");
         if may_hide_a_name || calls_own_function(statement, card) {
             return None;
         }
@@ -63,15 +72,32 @@ impl Addition {
                 involved.push(table.id);
             }
         }
-        let target = if named.len() == 1 && !makes_a_table { Some(named[0]) } else { None };
+        let target = if named.len() == 1 && !makes_a_table {
+            Some(named[0])
+        } else {
+            None
+        };
         involved.extend(named);
         // A materialized view can have indexes too.
-        involved.extend(card.views.values().filter(|view| view.materialized).map(|view| view.id));
+        involved.extend(
+            card.views
+                .values()
+                .filter(|view| view.materialized)
+                .map(|view| view.id),
+        );
         let last_existing = base.tables.values().map(|table| table.id).max();
         let ids = card.tables.values().map(|table| table.id);
         let last_table = ids.clone().max()?;
-        let first_new_table = ids.filter(|id| Some(*id) > last_existing).min().unwrap_or(Id(last_table.0 + 1));
-        Some(Self { involved, target, last_table, first_new_table })
+        let first_new_table = ids
+            .filter(|id| Some(*id) > last_existing)
+            .min()
+            .unwrap_or(Id(last_table.0 + 1));
+        Some(Self {
+            involved,
+            target,
+            last_table,
+            first_new_table,
+        })
     }
 }
 
@@ -84,7 +110,11 @@ pub fn is_plain_read(statement: &Statement, card: &Card) -> bool {
 }
 
 fn calls(statement: &Statement) -> impl Iterator<Item = &String> {
-    statement.tokens.windows(2).filter(|pair| pair[1].is("(")).map(|pair| &pair[0].value)
+    statement
+        .tokens
+        .windows(2)
+        .filter(|pair| pair[1].is("("))
+        .map(|pair| &pair[0].value)
 }
 
 fn calls_own_function(statement: &Statement, card: &Card) -> bool {
@@ -93,5 +123,9 @@ fn calls_own_function(statement: &Statement, card: &Card) -> bool {
 
 /// `CREATE TABLE ... AS` runs one, and `GENERATED ... AS` does not.
 fn runs_a_query(statement: &Statement) -> bool {
-    statement.tokens.iter().skip(2).any(|token| token.is_one_of(&["select", "execute", "table", "values"]))
+    statement
+        .tokens
+        .iter()
+        .skip(2)
+        .any(|token| token.is_one_of(&["select", "execute", "table", "values"]))
 }

@@ -5,14 +5,19 @@ use std::fmt::Display;
 use super::Sandbox;
 use super::session::SessionError;
 use crate::ledger::code;
-use crate::observation::{Ending, Observation, Outcome, RunRecord, ServerError, SqlState, Stop, StopKind};
+use crate::observation::{
+    Ending, Observation, Outcome, RunRecord, ServerError, SqlState, Stop, StopKind,
+};
 use crate::sql::Statement;
 use crate::sql::parameters::placeholder_name;
 
 const BY_HAND: &str = "Change the statement, or have someone review it by hand.";
 
 pub fn class_unknown(cause: impl Display, way_out: &str) -> Outcome {
-    Outcome::Stopped(Stop::new(StopKind::ClassUnknown, format!("{cause}. {way_out}")))
+    Outcome::Stopped(Stop::new(
+        StopKind::ClassUnknown,
+        format!("{cause}. {way_out}"),
+    ))
 }
 
 /// Why a statement is not sent at all.
@@ -23,7 +28,10 @@ pub fn not_sent(statement: &Statement) -> Option<Outcome> {
         Some(Outcome::Ran)
     } else if let Some(command) = statement.psql_command() {
         let cause = format!("psql's `\\{command}` is never run");
-        Some(class_unknown(cause, "Write it as SQL, or have someone review it by hand."))
+        Some(class_unknown(
+            cause,
+            "Write it as SQL, or have someone review it by hand.",
+        ))
     } else {
         statement.placeholder().map(unfilled)
     }
@@ -31,35 +39,63 @@ pub fn not_sent(statement: &Statement) -> Option<Outcome> {
 
 fn unfilled(placeholder: &str) -> Outcome {
     let name = placeholder_name(placeholder);
-    let text =
-        format!("The placeholder `{placeholder}` has no value. Give it one in `sqlvouch.toml` on the base branch.");
+    let text = format!(
+        "The placeholder `{placeholder}` has no value. Give it one in `sqlvouch.toml` on the base branch."
+    );
     let line = format!("placeholders = {{ {name:?} = \"VALUE\" }}");
     Outcome::Stopped(Stop::new(StopKind::Placeholder, text).with_line(line))
 }
 
 impl Sandbox {
     /// An error as a failure of the statement, or as a stop when it says nothing about the statement.
-    pub(super) fn refused(&self, statement: &Statement, error: &SessionError, ended: Ending) -> Observation {
+    pub(super) fn refused(
+        &self,
+        statement: &Statement,
+        error: &SessionError,
+        ended: Ending,
+    ) -> Observation {
         let (outcome, run) = match error {
-            SessionError::Refused(error) => (self.outcome_of(statement, error), self.run_record(Some(error), ended)),
+            SessionError::Refused(error) => (
+                self.outcome_of(statement, error),
+                self.run_record(Some(error), ended),
+            ),
             SessionError::Lost(reason) => {
                 let run = self.run_record(None, Ending::Discarded);
-                let outcome = class_unknown(format!("The rehearsal gave no answer: {reason}"), BY_HAND);
-                (outcome, RunRecord { sqlstate: None, message: Some(reason.clone()), ..run })
+                let outcome =
+                    class_unknown(format!("The rehearsal gave no answer: {reason}"), BY_HAND);
+                (
+                    outcome,
+                    RunRecord {
+                        sqlstate: None,
+                        message: Some(reason.clone()),
+                        ..run
+                    },
+                )
             }
         };
-        Observation { run: Some(run), ..Observation::of(outcome, &self.catalog.card) }
+        Observation {
+            run: Some(run),
+            ..Observation::of(outcome, &self.catalog.card)
+        }
     }
 
     fn outcome_of(&self, statement: &Statement, error: &ServerError) -> Outcome {
         if error.sqlstate == SqlState::SYNTAX_ERROR {
-            let variable = if statement.has_colon_placeholders { statement.psql_variable() } else { None };
+            let variable = if statement.has_colon_placeholders {
+                statement.psql_variable()
+            } else {
+                None
+            };
             if let Some(placeholder) = variable.or(statement.placeholder_in_body()) {
                 return unfilled(placeholder);
             }
         }
         if error.is_about_the_engine() {
-            let cause = format!("The {} engine could not run it: {}", self.session.kind.name(), code(error));
+            let cause = format!(
+                "The {} engine could not run it: {}",
+                self.session.kind.name(),
+                code(error)
+            );
             let way_out = if error.sqlstate == SqlState::QUERY_CANCELED {
                 BY_HAND
             } else {
@@ -67,17 +103,29 @@ impl Sandbox {
             };
             return class_unknown(cause, way_out);
         }
-        if statement.recorded.as_ref().is_some_and(|recorded| recorded.is_masked)
+        if statement
+            .recorded
+            .as_ref()
+            .is_some_and(|recorded| recorded.is_masked)
             && error.sqlstate.is_in(&["22", "23", "P0"])
         {
-            let cause =
-                format!("It fails with {}, perhaps because a value from the environment is masked", code(error));
-            return class_unknown(cause, "Run `capture` without that variable, or have someone review it by hand.");
+            let cause = format!(
+                "It fails with {}, perhaps because a value from the environment is masked",
+                code(error)
+            );
+            return class_unknown(
+                cause,
+                "Run `capture` without that variable, or have someone review it by hand.",
+            );
         }
         if let Some(skipped) = &self.skipped
             && !error.holds_on_any_schema()
         {
-            let cause = format!("It fails with {}, perhaps because {} did not run", code(error), code(skipped));
+            let cause = format!(
+                "It fails with {}, perhaps because {} did not run",
+                code(error),
+                code(skipped)
+            );
             return class_unknown(cause, "Settle that statement first.");
         }
         Outcome::Failed(error.clone())

@@ -24,9 +24,14 @@ fn is_about_the_installation(statement: &Statement, error: &ServerError) -> bool
         SqlState::INVALID_CATALOG_NAME => true,
         SqlState::INSUFFICIENT_PRIVILEGE => {
             let needs_an_owner = ["comment on", "alter default privileges", "alter role"];
-            statement.contains("owner to") || needs_an_owner.iter().any(|start| statement.starts_with(start))
+            statement.contains("owner to")
+                || needs_an_owner
+                    .iter()
+                    .any(|start| statement.starts_with(start))
         }
-        SqlState::DUPLICATE_OBJECT => statement.starts_with("create role") || statement.starts_with("create user"),
+        SqlState::DUPLICATE_OBJECT => {
+            statement.starts_with("create role") || statement.starts_with("create user")
+        }
         _ => statement.kind == StatementKind::Setting && error.is_unset_setting(),
     }
 }
@@ -35,7 +40,9 @@ impl Sandbox {
     /// Applies one file of the history. What fails is left out and returned, so that the rest is still there.
     pub fn replay(&mut self, path: &str, script: &Script) -> Result<Vec<Gap>> {
         let gaps = self.replay_script(path, script);
-        self.session.conclude(gaps).during(format!("cannot replay {path}"))
+        self.session
+            .conclude(gaps)
+            .during(format!("cannot replay {path}"))
     }
 
     /// Applies a migration that is not under review on top of ones that are, and takes the result for production's schema.
@@ -51,22 +58,36 @@ impl Sandbox {
 
     fn replay_script(&mut self, path: &str, script: &Script) -> Answer<Vec<Gap>> {
         let mut gaps = Vec::new();
-        let mut committed = script.transactions.iter().filter(|transaction| !transaction.rolls_back);
+        let mut committed = script
+            .transactions
+            .iter()
+            .filter(|transaction| !transaction.rolls_back);
         let replayed = committed.try_for_each(|transaction| {
-            if self.replay_at_once(transaction)? { Ok(()) } else { self.replay_one_by_one(transaction, &mut gaps) }
+            if self.replay_at_once(transaction)? {
+                Ok(())
+            } else {
+                self.replay_one_by_one(transaction, &mut gaps)
+            }
         });
         match replayed {
             Ok(()) => {}
             // A deferred constraint fails at `COMMIT`.
             Err(SessionError::Refused(error)) => {
                 self.session.batch("ROLLBACK")?;
-                gaps.push(Gap { may_pass: error.is_about_a_limit(), ..Gap::new(path, error.to_string()) });
+                gaps.push(Gap {
+                    may_pass: error.is_about_a_limit(),
+                    ..Gap::new(path, error.to_string())
+                });
             }
             Err(lost) => return Err(lost),
         }
         self.reset_session()?;
-        if script.statements().any(|statement| statement.sets("session_replication_role")) {
-            self.session.batch("SELECT __sqlvouch.fire_triggers(true)")?;
+        if script
+            .statements()
+            .any(|statement| statement.sets("session_replication_role"))
+        {
+            self.session
+                .batch("SELECT __sqlvouch.fire_triggers(true)")?;
         }
         Ok(gaps)
     }
@@ -81,9 +102,17 @@ impl Sandbox {
         if !transaction.statements.iter().all(is_plain) {
             return Ok(false);
         }
-        let sql =
-            transaction.statements.iter().map(|statement| statement.text.as_str()).collect::<Vec<_>>().join(";\n");
-        match self.session.batch(&if transaction.wrapped { format!("BEGIN; {sql}; COMMIT") } else { sql }) {
+        let sql = transaction
+            .statements
+            .iter()
+            .map(|statement| statement.text.as_str())
+            .collect::<Vec<_>>()
+            .join(";\n");
+        match self.session.batch(&if transaction.wrapped {
+            format!("BEGIN; {sql}; COMMIT")
+        } else {
+            sql
+        }) {
             Err(SessionError::Refused(_)) => self.session.batch("ROLLBACK").map(|()| false),
             other => other.map(|()| true),
         }
@@ -91,13 +120,23 @@ impl Sandbox {
 
     fn replay_one_by_one(&mut self, transaction: &Transaction, gaps: &mut Vec<Gap>) -> Answer<()> {
         self.session.batch("BEGIN")?;
-        for statement in transaction.statements.iter().filter(|statement| !statement.is_inert_psql()) {
+        for statement in transaction
+            .statements
+            .iter()
+            .filter(|statement| !statement.is_inert_psql())
+        {
             if statement.starts_with("alter database") {
                 // What holds for a whole database is no part of the schema.
             } else if let Some(access) = statement.server_access() {
-                gaps.push(Gap::new(&statement.place(), format!("it {access}, which is never run")));
+                gaps.push(Gap::new(
+                    &statement.place(),
+                    format!("it {access}, which is never run"),
+                ));
             } else if let Some(command) = statement.psql_command() {
-                gaps.push(Gap::new(&statement.place(), format!("psql's `\\{command}` is never run")));
+                gaps.push(Gap::new(
+                    &statement.place(),
+                    format!("psql's `\\{command}` is never run"),
+                ));
             } else if let Some(error) = self.replay_statement(statement)?
                 && !is_about_the_installation(statement, &error)
             {
@@ -109,11 +148,19 @@ impl Sandbox {
 
     fn gap(&mut self, statement: &Statement, error: &ServerError) -> Answer<Gap> {
         if error.sqlstate == SqlState::SYNTAX_ERROR
-            && let Some(name) =
-                statement.placeholder().or(statement.placeholder_in_body()).or(statement.psql_variable())
+            && let Some(name) = statement
+                .placeholder()
+                .or(statement.placeholder_in_body())
+                .or(statement.psql_variable())
         {
-            let gap = Gap::new(&statement.place(), format!("the placeholder `{name}` is unfilled"));
-            return Ok(Gap { placeholder: Some(placeholder_name(name).to_owned()), ..gap });
+            let gap = Gap::new(
+                &statement.place(),
+                format!("the placeholder `{name}` is unfilled"),
+            );
+            return Ok(Gap {
+                placeholder: Some(placeholder_name(name).to_owned()),
+                ..gap
+            });
         }
         Ok(Gap {
             setup: self.suggest_setup(error)?,
@@ -134,7 +181,8 @@ impl Sandbox {
                 Err(SessionError::Refused(error)) => error,
                 Err(lost) => return Err(lost),
             };
-            self.session.batch("ROLLBACK TO sqlvouch_replay; RELEASE sqlvouch_replay")?;
+            self.session
+                .batch("ROLLBACK TO sqlvouch_replay; RELEASE sqlvouch_replay")?;
             if error.is_one_of(&NEEDS_OWN_TRANSACTION) {
                 self.session.batch("COMMIT")?;
                 let alone = self.session.replay(statement);
@@ -159,9 +207,10 @@ impl Sandbox {
     /// Returns whether there was one to supply. The second try to install one fails on its name.
     fn supply_part_of_supabase(&mut self, error: &ServerError) -> Answer<bool> {
         match stand_ins::of_supabase(error) {
-            Some(part) if self.is_on_supabase => {
-                Ok(self.session.attempt(&stand_ins::installation(part, "'extensions'"))?.is_ok())
-            }
+            Some(part) if self.is_on_supabase => Ok(self
+                .session
+                .attempt(&stand_ins::installation(part, "'extensions'"))?
+                .is_ok()),
             _ => Ok(false),
         }
     }
@@ -170,27 +219,36 @@ impl Sandbox {
     fn suggest_setup(&mut self, error: &ServerError) -> Answer<Option<String>> {
         const PROVIDERS: [(&str, &[&str]); 7] = [
             ("uuid-ossp", &["uuid_generate_"]),
-            ("pgcrypto", &["gen_random_bytes", "digest(", "crypt(", "gen_salt"]),
+            (
+                "pgcrypto",
+                &["gen_random_bytes", "digest(", "crypt(", "gen_salt"],
+            ),
             ("citext", &["\"citext\"", ".citext\""]),
             ("hstore", &["\"hstore\"", ".hstore\""]),
             ("ltree", &["\"ltree\"", ".ltree\""]),
             ("pg_trgm", &["_trgm_ops"]),
             ("vector", &["\"vector\"", ".vector\""]),
         ];
-        if let Some(schema) =
-            error.message.strip_prefix("schema ").and_then(|rest| rest.strip_suffix(" does not exist"))
+        if let Some(schema) = error
+            .message
+            .strip_prefix("schema ")
+            .and_then(|rest| rest.strip_suffix(" does not exist"))
         {
             return Ok(Some(format!("CREATE SCHEMA {schema}")));
         }
-        let provider = PROVIDERS
-            .iter()
-            .find(|(_, signs)| error.is_missing_object() && signs.iter().any(|sign| error.message.contains(sign)));
-        let Some((extension, _)) = provider else { return Ok(None) };
+        let provider = PROVIDERS.iter().find(|(_, signs)| {
+            error.is_missing_object() && signs.iter().any(|sign| error.message.contains(sign))
+        });
+        let Some((extension, _)) = provider else {
+            return Ok(None);
+        };
         let is_available = self.session.json(&format!(
             "SELECT to_json(count(*) > 0) FROM pg_available_extensions WHERE name = {}",
             quote_literal(extension)
         ))?;
-        Ok(bool::then(is_available, || format!("CREATE EXTENSION \"{extension}\"")))
+        Ok(bool::then(is_available, || {
+            format!("CREATE EXTENSION \"{extension}\"")
+        }))
     }
 
     /// Runs a card's definitions, and retries the failures until none makes progress. What still fails shows as a
@@ -214,7 +272,8 @@ impl Sandbox {
             // Small transactions hold few locks, and let the session reconnect between them.
             for some in std::mem::take(&mut pending).chunks(200) {
                 self.reconnect_if_needed()?;
-                self.session.batch("BEGIN; SET LOCAL check_function_bodies = off")?;
+                self.session
+                    .batch("BEGIN; SET LOCAL check_function_bodies = off")?;
                 for statement in some {
                     if self.replay_statement(statement)?.is_some() {
                         pending.push(statement.clone());

@@ -44,11 +44,18 @@ impl Sandbox {
                 break;
             }
         }
-        if let Some(last) = observations.len().checked_sub(1).and_then(|index| script.statements().nth(index)) {
-            let cause = format!("It was not rehearsed, because {} did not run", code(last.place()));
+        if let Some(last) = observations
+            .len()
+            .checked_sub(1)
+            .and_then(|index| script.statements().nth(index))
+        {
+            let cause = format!(
+                "It was not rehearsed, because {} did not run",
+                code(last.place())
+            );
             for statement in script.statements().skip(observations.len()) {
-                let outcome =
-                    not_sent(statement).unwrap_or_else(|| class_unknown(&cause, "Settle that statement first."));
+                let outcome = not_sent(statement)
+                    .unwrap_or_else(|| class_unknown(&cause, "Settle that statement first."));
                 observations.push(Observation::of(outcome, &self.catalog.card));
             }
         }
@@ -62,18 +69,29 @@ impl Sandbox {
         transaction: &Transaction,
         certainty: Certainty,
     ) -> (Vec<Observation>, ControlFlow<()>) {
-        let mut rehearsal =
-            Rehearsal { transaction, certainty, sent: Vec::new(), watch: Watch::default(), observations: Vec::new() };
-        let flow = self.run_and_roll_back(&mut rehearsal).unwrap_or_else(|error| {
-            let _ = self.session.batch("ROLLBACK");
-            rehearsal.observations.truncate(transaction.statements.len().saturating_sub(1));
-            if let Some(statement) = transaction.statements.get(rehearsal.observations.len()) {
-                // Whatever the server said here, it was not about the draft.
-                let lost = SessionError::Lost(error.to_string());
-                rehearsal.observations.push(self.refused(statement, &lost, Ending::Discarded));
-            }
-            Break(())
-        });
+        let mut rehearsal = Rehearsal {
+            transaction,
+            certainty,
+            sent: Vec::new(),
+            watch: Watch::default(),
+            observations: Vec::new(),
+        };
+        let flow = self
+            .run_and_roll_back(&mut rehearsal)
+            .unwrap_or_else(|error| {
+                let _ = self.session.batch("ROLLBACK");
+                rehearsal
+                    .observations
+                    .truncate(transaction.statements.len().saturating_sub(1));
+                if let Some(statement) = transaction.statements.get(rehearsal.observations.len()) {
+                    // Whatever the server said here, it was not about the draft.
+                    let lost = SessionError::Lost(error.to_string());
+                    rehearsal
+                        .observations
+                        .push(self.refused(statement, &lost, Ending::Discarded));
+                }
+                Break(())
+            });
         if flow.is_break()
             && !transaction.rolls_back
             && let Some(last) = rehearsal.observations.len().checked_sub(1)
@@ -86,7 +104,8 @@ impl Sandbox {
     fn run_and_roll_back(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
         let (start, catalog, contents) = (self.card(), self.catalog.clone(), self.contents.clone());
         self.reconnect_if_needed()?;
-        self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
+        self.session
+            .batch("BEGIN; SET LOCAL statement_timeout = 0")?;
         let mut flow = Continue(());
         for statement in &rehearsal.transaction.statements {
             let observation = match not_sent(statement) {
@@ -98,7 +117,10 @@ impl Sandbox {
                 }
                 None => match self.run_statement(rehearsal, statement)? {
                     Ok(observation) => observation,
-                    Err(error) if !rehearsal.transaction.wrapped && self.can_run_alone(statement, &error) => {
+                    Err(error)
+                        if !rehearsal.transaction.wrapped
+                            && self.can_run_alone(statement, &error) =>
+                    {
                         self.session.batch("ROLLBACK")?;
                         let observation = self.run_alone(statement)?;
                         let has_run = matches!(observation.outcome, Outcome::Ran);
@@ -120,23 +142,30 @@ impl Sandbox {
             flow = self.force_deferred_constraints(rehearsal)?;
         }
 
-        let only_read =
-            self.catalog.card == start && rehearsal.transaction.statements.iter().all(|it| is_plain_read(it, &start));
+        let only_read = self.catalog.card == start
+            && rehearsal
+                .transaction
+                .statements
+                .iter()
+                .all(|it| is_plain_read(it, &start));
         if only_read {
             self.session.batch("ROLLBACK")?;
         } else {
-            self.session.batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()")?;
+            self.session
+                .batch("ROLLBACK; SELECT __sqlvouch.forget_statistics()")?;
             // So only an object whose catalog rows are not the ones that it started with is read again.
             self.catalog = catalog;
             self.catalog.refresh(&mut self.session)?;
         }
         if self.catalog.card != start {
-            let difference = diff::describe(&diff::cards(&start, &self.catalog.card), "before", "after");
+            let difference =
+                diff::describe(&diff::cards(&start, &self.catalog.card), "before", "after");
             let text = format!(
                 "The schema differs after the rollback: {difference}. Remove what escapes the transaction, or have someone review it by hand."
             );
             for observation in &mut rehearsal.observations {
-                observation.outcome = Outcome::Stopped(Stop::new(StopKind::RollbackUnproven, &text));
+                observation.outcome =
+                    Outcome::Stopped(Stop::new(StopKind::RollbackUnproven, &text));
             }
             return Ok(Break(()));
         }
@@ -144,7 +173,9 @@ impl Sandbox {
             self.contents = contents;
         } else if !rehearsal.sent.is_empty() {
             self.run_again(&rehearsal.sent)?;
-            self.session.batch("COMMIT; SELECT __sqlvouch.fire_triggers(true), __sqlvouch.forget_statistics()")?;
+            self.session.batch(
+                "COMMIT; SELECT __sqlvouch.fire_triggers(true), __sqlvouch.forget_statistics()",
+            )?;
             self.catalog.refresh(&mut self.session)?;
         }
         Ok(flow)
@@ -154,7 +185,8 @@ impl Sandbox {
     fn run_again(&mut self, sent: &[Sent]) -> Answer<()> {
         // These two outlive a rollback.
         self.session.batch("DEALLOCATE ALL; DISCARD SEQUENCES")?;
-        self.session.batch("BEGIN; SET LOCAL statement_timeout = 0")?;
+        self.session
+            .batch("BEGIN; SET LOCAL statement_timeout = 0")?;
         sent.iter().try_for_each(|earlier| match earlier {
             Sent::Draft(statement) => self.session.run(statement),
             Sent::Ours(sql) => self.session.batch(sql),
@@ -164,7 +196,8 @@ impl Sandbox {
     fn restart(&mut self, rehearsal: &mut Rehearsal) -> Answer<()> {
         self.run_again(&rehearsal.sent)?;
         rehearsal.watch.activity = None;
-        self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
+        self.session
+            .batch("SELECT __sqlvouch.forget_statistics()")?;
         self.catalog.refresh(&mut self.session)
     }
 
@@ -179,7 +212,10 @@ impl Sandbox {
             let error = match self.observe(statement, &mut rehearsal.watch) {
                 Ok(observation) => {
                     rehearsal.sent.push(Sent::Draft(statement));
-                    return Ok(Ok(Observation { stubbed_roles, ..observation }));
+                    return Ok(Ok(Observation {
+                        stubbed_roles,
+                        ..observation
+                    }));
                 }
                 Err(SessionError::Refused(error)) => error,
                 Err(lost) => return Err(lost),
@@ -197,7 +233,10 @@ impl Sandbox {
             Diagnosis::Certain => return Ok(Err(error)),
             Diagnosis::Avoidable(detour) => self.take_detour(rehearsal, statement, &detour)?,
             Diagnosis::Unobservable => {
-                let cause = format!("It cannot run on invented rows or on none: {}", code(&error));
+                let cause = format!(
+                    "It cannot run on invented rows or on none: {}",
+                    code(&error)
+                );
                 let outcome = class_unknown(
                     cause,
                     "Add the rows that it expects with `setup`, or have someone review it by hand.",
@@ -208,11 +247,26 @@ impl Sandbox {
                     self.mark_skipped(&statement.place());
                 }
                 self.contents.uniform.clear();
-                Observation::of(if is_plain_write { Outcome::Ran } else { outcome }, &self.catalog.card)
+                Observation::of(
+                    if is_plain_write {
+                        Outcome::Ran
+                    } else {
+                        outcome
+                    },
+                    &self.catalog.card,
+                )
             }
         };
-        let run = observation.run.clone().or_else(|| Some(self.run_record(Some(&error), Ending::RolledBack)));
-        Ok(Ok(Observation { data_fault: Some(*error), stubbed_roles, run, ..observation }))
+        let run = observation
+            .run
+            .clone()
+            .or_else(|| Some(self.run_record(Some(&error), Ending::RolledBack)));
+        Ok(Ok(Observation {
+            data_fault: Some(*error),
+            stubbed_roles,
+            run,
+            ..observation
+        }))
     }
 
     fn take_detour<'a>(
@@ -222,27 +276,43 @@ impl Sandbox {
         detour: &Detour,
     ) -> Answer<Observation> {
         self.session.batch(&detour.before())?;
-        self.contents.rows.extend(rows::count(&mut self.session, &self.catalog.card, &detour.emptied)?);
+        self.contents.rows.extend(rows::count(
+            &mut self.session,
+            &self.catalog.card,
+            &detour.emptied,
+        )?);
         rehearsal.watch.activity = None;
         let observation = self.observe(statement, &mut rehearsal.watch)?;
         let refill = self.refill(&detour.emptied)?;
         self.contents.uniform.clear();
         rehearsal.watch.activity = None;
-        rehearsal.sent.extend([Sent::Ours(detour.before()), Sent::Draft(statement), Sent::Ours(refill)]);
+        rehearsal.sent.extend([
+            Sent::Ours(detour.before()),
+            Sent::Draft(statement),
+            Sent::Ours(refill),
+        ]);
         Ok(observation)
     }
 
-    fn refused_in(&self, rehearsal: &Rehearsal, statement: &Statement, error: Box<ServerError>) -> Observation {
-        let is_about_transactions =
-            error.is_one_of(&[SqlState::ACTIVE_SQL_TRANSACTION, SqlState::INVALID_TRANSACTION_TERMINATION]);
-        let rests_on_one_transaction = is_about_transactions || error.is_one_of(&NEEDS_OWN_TRANSACTION);
-        let mut observation = self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);
+    fn refused_in(
+        &self,
+        rehearsal: &Rehearsal,
+        statement: &Statement,
+        error: Box<ServerError>,
+    ) -> Observation {
+        let is_about_transactions = error.is_one_of(&[
+            SqlState::ACTIVE_SQL_TRANSACTION,
+            SqlState::INVALID_TRANSACTION_TERMINATION,
+        ]);
+        let rests_on_one_transaction =
+            is_about_transactions || error.is_one_of(&NEEDS_OWN_TRANSACTION);
+        let mut observation =
+            self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);
         if is_about_transactions && !rehearsal.transaction.wrapped {
             let cause = "It ends transactions of its own or acts on the whole server, so its locks cannot be observed";
             observation.outcome = class_unknown(cause, "Have someone review it by hand.");
         } else if rests_on_one_transaction && rehearsal.certainty == Certainty::Guessed {
-            let cause =
-                "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
+            let cause = "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
             observation.outcome = class_unknown(cause, "Move it to a file of its own.");
         }
         observation
@@ -250,19 +320,33 @@ impl Sandbox {
 
     /// Only at the end: sooner would hide a true "pending trigger events".
     fn force_deferred_constraints(&mut self, rehearsal: &mut Rehearsal) -> Answer<ControlFlow<()>> {
-        let Some(before) = rehearsal.watch.activity.take() else { return Ok(Continue(())) };
-        let Err(error) = self.session.attempt("SET CONSTRAINTS ALL IMMEDIATE")? else { return Ok(Continue(())) };
-        let writes =
-            |(statement, _): &(&Statement, &mut Observation)| statement.kind.is_data() || statement.kind.runs_code();
-        let mut pairs: Vec<_> = rehearsal.transaction.statements.iter().zip(&mut rehearsal.observations).collect();
+        let Some(before) = rehearsal.watch.activity.take() else {
+            return Ok(Continue(()));
+        };
+        let Err(error) = self.session.attempt("SET CONSTRAINTS ALL IMMEDIATE")? else {
+            return Ok(Continue(()));
+        };
+        let writes = |(statement, _): &(&Statement, &mut Observation)| {
+            statement.kind.is_data() || statement.kind.runs_code()
+        };
+        let mut pairs: Vec<_> = rehearsal
+            .transaction
+            .statements
+            .iter()
+            .zip(&mut rehearsal.observations)
+            .collect();
         let culprit = pairs.iter().rposition(writes).unwrap_or(pairs.len() - 1);
         let (statement, observation) = pairs.swap_remove(culprit);
         let after = Activity::read(&mut self.session)?;
         if error.may_depend_on_rows()
-            && (rehearsal.watch.met_invented_rows || self.meets_invented_rows(&self.work(statement, &before, &after)))
+            && (rehearsal.watch.met_invented_rows
+                || self.meets_invented_rows(&self.work(statement, &before, &after)))
         {
             observation.data_fault = Some(*error);
-            rehearsal.sent.insert(0, Sent::Ours("SELECT __sqlvouch.fire_triggers(false)".into()));
+            rehearsal.sent.insert(
+                0,
+                Sent::Ours("SELECT __sqlvouch.fire_triggers(false)".into()),
+            );
             return Ok(Continue(()));
         }
         *observation = self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);

@@ -26,14 +26,21 @@ impl Sandbox {
 
     /// Whether a table that got invented rows had rows of the history's, or may have had.
     pub fn has_mixed_rows(&self) -> bool {
-        let is_mixed = |untouched: &Untouched| untouched.rows.keys().any(|table| self.contents.seeded.contains(table));
+        let is_mixed = |untouched: &Untouched| {
+            untouched
+                .rows
+                .keys()
+                .any(|table| self.contents.seeded.contains(table))
+        };
         self.untouched.as_ref().is_none_or(is_mixed)
     }
 
     /// Returns whether each table and sequence is as it was, and each new one empty or unused. Then the schema as it is
     /// now is the base. If not, discard the sandbox.
     pub fn unseed(&mut self) -> Result<bool> {
-        let Some(untouched) = self.untouched.take() else { return Ok(false) };
+        let Some(untouched) = self.untouched.take() else {
+            return Ok(false);
+        };
         let is_restored = self.is_whole() && self.restore(&untouched).unwrap_or(false);
         self.session.check_machine()?;
         if is_restored {
@@ -44,13 +51,21 @@ impl Sandbox {
     }
 
     fn read_untouched(&mut self) -> Answer<Untouched> {
-        let sequences: Option<BTreeMap<u32, String>> =
-            self.session.json("SELECT json_object_agg(seqrelid, seqrelid::regclass) FROM pg_catalog.pg_sequence")?;
-        let position =
-            |(id, name)| format!("'{id}', (SELECT json_build_array(last_value, is_called)::text FROM {name})");
+        let sequences: Option<BTreeMap<u32, String>> = self.session.json(
+            "SELECT json_object_agg(seqrelid, seqrelid::regclass) FROM pg_catalog.pg_sequence",
+        )?;
+        let position = |(id, name)| {
+            format!("'{id}', (SELECT json_build_array(last_value, is_called)::text FROM {name})")
+        };
         let positions: Vec<String> = sequences.into_iter().flatten().map(position).collect();
-        let sequences = self.session.text(&format!("SELECT json_object(ARRAY[{}]::text[])", positions.join(", ")))?;
-        Ok(Untouched { rows: self.count_all_rows()?, sequences })
+        let sequences = self.session.text(&format!(
+            "SELECT json_object(ARRAY[{}]::text[])",
+            positions.join(", ")
+        ))?;
+        Ok(Untouched {
+            rows: self.count_all_rows()?,
+            sequences,
+        })
     }
 
     fn count_all_rows(&mut self) -> Answer<BTreeMap<Id, i64>> {
@@ -60,7 +75,10 @@ impl Sandbox {
 
     fn restore(&mut self, untouched: &Untouched) -> Answer<bool> {
         let card = self.card();
-        let seeded = card.tables.iter().filter(|(_, table)| self.contents.seeded.contains(&table.id));
+        let seeded = card
+            .tables
+            .iter()
+            .filter(|(_, table)| self.contents.seeded.contains(&table.id));
         let seeded: Vec<String> = seeded.map(|(name, _)| name.clone()).collect();
         self.reset_session()?;
         if let Some(since) = self.contents.seeded_since
@@ -70,9 +88,14 @@ impl Sandbox {
             self.session.batch(&rows::delete_since(since, &seeded))?;
             // The planner goes by the size of a table's file.
             let names: Vec<String> = seeded.iter().map(|table| qualified_sql(table)).collect();
-            self.session.batch(&format!("VACUUM (PROCESS_TOAST false) {}", names.join(", ")))?;
-            self.session.batch("SELECT __sqlvouch.forget_statistics()")?;
-            self.catalog.overlook_vacuum(&mut self.session, &self.contents.seeded)?;
+            self.session.batch(&format!(
+                "VACUUM (PROCESS_TOAST false) {}",
+                names.join(", ")
+            ))?;
+            self.session
+                .batch("SELECT __sqlvouch.forget_statistics()")?;
+            self.catalog
+                .overlook_vacuum(&mut self.session, &self.contents.seeded)?;
         }
         self.session.batch(&format!(
             "SELECT setval(seqrelid, coalesce((was ->> 0)::bigint, seqstart), coalesce((was ->> 1)::boolean, false)) \

@@ -23,21 +23,39 @@ pub fn invent(card: &Card, data_type: &str, spread: Spread) -> Option<String> {
 
 fn untyped(card: &Card, base: &str, spread: Spread) -> Option<String> {
     if let Some(element) = base.strip_suffix("[]") {
-        return Some(invent(card, element, spread).map_or("'{}'".into(), |value| format!("ARRAY[{value}]")));
+        return Some(
+            invent(card, element, spread).map_or("'{}'".into(), |value| format!("ARRAY[{value}]")),
+        );
     }
     if let Some(own) = card.types.get(base) {
-        return match (&own.labels, own.definition.as_deref().and_then(parenthesised)) {
-            (Some(labels), _) if !labels.is_empty() => {
-                Some(cycle(&labels.iter().map(|label| quote_literal(label)).collect::<Vec<_>>()))
-            }
-            (_, Some(("", fields, _))) => Some(format!("'({})'", ",".repeat(split_outside(fields, ',').len() - 1))),
+        return match (
+            &own.labels,
+            own.definition.as_deref().and_then(parenthesised),
+        ) {
+            (Some(labels), _) if !labels.is_empty() => Some(cycle(
+                &labels
+                    .iter()
+                    .map(|label| quote_literal(label))
+                    .collect::<Vec<_>>(),
+            )),
+            (_, Some(("", fields, _))) => Some(format!(
+                "'({})'",
+                ",".repeat(split_outside(fields, ',').len() - 1)
+            )),
             (_, Some(_)) => Some("'empty'".into()),
             _ => None,
         };
     }
-    let (name, modifiers) = parenthesised(base).map_or((base, ""), |(name, modifiers, _)| (name, modifiers));
-    let sizes: Vec<i64> = modifiers.split(',').filter_map(|size| size.trim().parse().ok()).collect();
-    let day = format!("date '2015-01-01' + n % 20 * 170 + n / 20 + {}", spread.position);
+    let (name, modifiers) =
+        parenthesised(base).map_or((base, ""), |(name, modifiers, _)| (name, modifiers));
+    let sizes: Vec<i64> = modifiers
+        .split(',')
+        .filter_map(|size| size.trim().parse().ok())
+        .collect();
+    let day = format!(
+        "date '2015-01-01' + n % 20 * 170 + n / 20 + {}",
+        spread.position
+    );
     let first_word = name.rsplit('.').next()?.split(' ').next()?;
     Some(match first_word {
         "integer" | "bigint" if spread.is_key => {
@@ -46,19 +64,25 @@ fn untyped(card: &Card, base: &str, spread: Spread) -> Option<String> {
         "numeric" if sizes.len() == 2 && sizes[0] - sizes[1] < 4 => {
             format!("n % 99 * 10 ^ ({})", (sizes[0] - sizes[1] - 2).min(0))
         }
-        "smallint" | "integer" | "bigint" | "numeric" | "real" | "double" | "money" | "oid" => "n".into(),
-        "character" | "\"char\"" if sizes.first().is_none_or(|size| *size < 2) && base != "character varying" => {
+        "smallint" | "integer" | "bigint" | "numeric" | "real" | "double" | "money" | "oid" => {
+            "n".into()
+        }
+        "character" | "\"char\""
+            if sizes.first().is_none_or(|size| *size < 2) && base != "character varying" =>
+        {
             "chr(65 + n % 26)".into()
         }
         "character" if sizes.first().is_some_and(|size| *size < 4) => "n % 100".into(),
         // Digits also survive a cast to a number or to JSON.
-        "text" | "character" | "bpchar" | "name" | "citext" | "ltree" | "tsvector" | "tsquery" | "bytea" => {
-            "n::text".into()
-        }
+        "text" | "character" | "bpchar" | "name" | "citext" | "ltree" | "tsvector" | "tsquery"
+        | "bytea" => "n::text".into(),
         "boolean" => "n % 2 = 0".into(),
         "uuid" => "'00000000-0000-4000-8000-' || lpad(n::text, 12, '0')".into(),
         "date" | "timestamp" => day,
-        "time" => format!("time '01:00' + (n + {}) * interval '1 minute'", spread.position),
+        "time" => format!(
+            "time '01:00' + (n + {}) * interval '1 minute'",
+            spread.position
+        ),
         "interval" => "n * interval '1 minute'".into(),
         "json" | "jsonb" => "json_build_object('n', n)::text".into(),
         "inet" | "cidr" => "'10.0.0.0'::inet + n".into(),
@@ -71,68 +95,105 @@ fn untyped(card: &Card, base: &str, spread: Spread) -> Option<String> {
         "hstore" => "'n=>' || n".into(),
         "xml" => "'<n/>'".into(),
         "pg_lsn" => "'0/' || n".into(),
-        "geometry" | "geography" if modifiers.is_empty() || modifiers.starts_with("Point") => "'POINT(1 1)'".into(),
+        "geometry" | "geography" if modifiers.is_empty() || modifiers.starts_with("Point") => {
+            "'POINT(1 1)'".into()
+        }
         multirange if multirange.ends_with("multirange") => "'{}'".into(),
         _ => return None,
     })
 }
 
 fn cycle(values: &[String]) -> String {
-    format!("(ARRAY[{}])[1 + (n - 1) % {}]", values.join(", "), values.len())
+    format!(
+        "(ARRAY[{}])[1 + (n - 1) % {}]",
+        values.join(", "),
+        values.len()
+    )
 }
 
 /// Other values to try when a column's first ones break these conditions. Their own constants are the best hint.
 pub fn alternatives(base: &str, conditions: &[&str]) -> Vec<String> {
-    let tokens: Vec<_> = conditions.iter().flat_map(|condition| token::scan(condition).tokens).collect();
-    let constants =
-        |class| tokens.iter().filter(move |token| token.class == class).map(|token| token.value.as_str()).take(12);
+    let tokens: Vec<_> = conditions
+        .iter()
+        .flat_map(|condition| token::scan(condition).tokens)
+        .collect();
+    let constants = |class| {
+        tokens
+            .iter()
+            .filter(move |token| token.class == class)
+            .map(|token| token.value.as_str())
+            .take(12)
+    };
     let strings: Vec<String> = constants(Class::String).map(quote_literal).collect();
-    let numbers: Vec<&str> =
-        constants(Class::Number).chain(constants(Class::String).filter(|text| text.parse::<i64>().is_ok())).collect();
+    let numbers: Vec<&str> = constants(Class::Number)
+        .chain(constants(Class::String).filter(|text| text.parse::<i64>().is_ok()))
+        .collect();
     let is = |families: &[&str]| {
-        families.iter().any(|family| base.rsplit('.').next().is_some_and(|name| name.starts_with(family)))
+        families.iter().any(|family| {
+            base.rsplit('.')
+                .next()
+                .is_some_and(|name| name.starts_with(family))
+        })
     };
     let mut values: Vec<String> = Vec::new();
     if strings.len() > 1 {
         values.push(cycle(&strings));
     }
     if base.ends_with("[]") {
-        values.extend(strings.iter().map(|string| format!("ARRAY[{string}]")).chain(["'{}'".into()]));
-    } else if is(&["text", "char", "citext", "bytea"]) {
-        let lengths = numbers.iter().filter(|number| number.len() < 5);
-        values.extend(lengths.flat_map(|length| {
-            ["0", "a", "A"].map(|fill| format!("lpad(chr(97 + n % 6) || n % 10, {length}, '{fill}')"))
-        }));
-        values.extend(
-            constants(Class::String).map(|text| format!("{} || n", quote_literal(text.trim_matches(['%', '^', '$'])))),
-        );
-        let letters = "chr(97 + n % 26)";
-        values.extend(
-            (2..=3).flat_map(|count| {
-                [format!("repeat({letters}, {count})"), format!("upper(repeat({letters}, {count}))")]
-            }),
-        );
-        values.extend(
-            ["'user' || n", "'user' || n || '@example.com'", "'https://example.com/' || n", "'+1555000' || 1000 + n"]
-                .map(String::from),
-        );
-    } else if is(&["date", "timestamp"]) {
         values.extend(
             strings
                 .iter()
-                .flat_map(|time| ["+", "-"].map(|sign| format!("{time}::{base} {sign} n * interval '1 minute'"))),
+                .map(|string| format!("ARRAY[{string}]"))
+                .chain(["'{}'".into()]),
         );
+    } else if is(&["text", "char", "citext", "bytea"]) {
+        let lengths = numbers.iter().filter(|number| number.len() < 5);
+        values.extend(lengths.flat_map(|length| {
+            ["0", "a", "A"]
+                .map(|fill| format!("lpad(chr(97 + n % 6) || n % 10, {length}, '{fill}')"))
+        }));
+        values.extend(
+            constants(Class::String)
+                .map(|text| format!("{} || n", quote_literal(text.trim_matches(['%', '^', '$'])))),
+        );
+        let letters = "chr(97 + n % 26)";
+        values.extend((2..=3).flat_map(|count| {
+            [
+                format!("repeat({letters}, {count})"),
+                format!("upper(repeat({letters}, {count}))"),
+            ]
+        }));
+        values.extend(
+            [
+                "'user' || n",
+                "'user' || n || '@example.com'",
+                "'https://example.com/' || n",
+                "'+1555000' || 1000 + n",
+            ]
+            .map(String::from),
+        );
+    } else if is(&["date", "timestamp"]) {
+        values.extend(strings.iter().flat_map(|time| {
+            ["+", "-"].map(|sign| format!("{time}::{base} {sign} n * interval '1 minute'"))
+        }));
         values.extend(["date '2030-01-01' + n", "date '2005-01-01' + n"].map(String::from));
     } else if is(&["bool"]) {
         values.extend(["true", "false"].map(String::from));
     } else if is(&["json"]) {
         values.extend(["'[]'", "'[1]'", "'{}'"].map(String::from));
     } else if is(&["smallint", "integer", "bigint", "numeric", "real", "double"]) {
-        values.extend(
-            numbers.iter().flat_map(|number| [format!("{number} + n"), format!("{number} - n"), (*number).to_owned()]),
-        );
+        values.extend(numbers.iter().flat_map(|number| {
+            [
+                format!("{number} + n"),
+                format!("{number} - n"),
+                (*number).to_owned(),
+            ]
+        }));
         values.extend(["n + 100", "-n", "n / 100.0", "0"].map(String::from));
     }
     values.extend(strings);
-    values.into_iter().map(|value| format!("({value})::{base}")).collect()
+    values
+        .into_iter()
+        .map(|value| format!("({value})::{base}"))
+        .collect()
 }

@@ -10,7 +10,9 @@ use crate::card::{Card, name};
 use crate::sql::Statement;
 
 pub fn tables(statements: &[&Statement], card: &Card) -> Vec<String> {
-    let Some(mut reached) = named(statements, card) else { return card.tables.keys().cloned().collect() };
+    let Some(mut reached) = named(statements, card) else {
+        return card.tables.keys().cloned().collect();
+    };
     let may_check_referrers = |statement: &&Statement| {
         statement.kind.is_data()
             || statement.kind.runs_code()
@@ -24,18 +26,32 @@ pub fn tables(statements: &[&Statement], card: &Card) -> Vec<String> {
 }
 
 fn words(text: &str) -> BTreeSet<String> {
-    text.to_lowercase().split(is_no_word_character).map(str::to_owned).collect()
+    text.to_lowercase()
+        .split(is_no_word_character)
+        .map(str::to_owned)
+        .collect()
 }
 
 /// What they name and what their probes use, and whatever the code of those names in turn. `None` stands for dynamic SQL.
 fn named(statements: &[&Statement], card: &Card) -> Option<BTreeSet<String>> {
-    if statements.iter().any(|statement| statement.kind.runs_code() && statement.executes("execute")) {
+    if statements
+        .iter()
+        .any(|statement| statement.kind.runs_code() && statement.executes("execute"))
+    {
         return None;
     }
     let subjects = Touched::by(statements.iter().copied()).subjects(card);
-    let mut pending: BTreeSet<String> = statements.iter().flat_map(|statement| words(&statement.text)).collect();
-    pending
-        .extend(subjects.relations.iter().chain(&subjects.functions).map(|subject| first_word(&plain_name(subject))));
+    let mut pending: BTreeSet<String> = statements
+        .iter()
+        .flat_map(|statement| words(&statement.text))
+        .collect();
+    pending.extend(
+        subjects
+            .relations
+            .iter()
+            .chain(&subjects.functions)
+            .map(|subject| first_word(&plain_name(subject))),
+    );
     let (mut followed, mut reached) = (BTreeSet::new(), BTreeSet::new());
     while !pending.is_empty() {
         let mut next = BTreeSet::new();
@@ -64,7 +80,12 @@ fn named(statements: &[&Statement], card: &Card) -> Option<BTreeSet<String>> {
 fn add_referrers(reached: &mut BTreeSet<String>, card: &Card) {
     let mut referrers = BTreeMap::<String, Vec<&String>>::new();
     for (table, definition) in &card.tables {
-        for parent in definition.foreign_keys().into_iter().map(|key| key.parent).chain(definition.inherits.clone()) {
+        for parent in definition
+            .foreign_keys()
+            .into_iter()
+            .map(|key| key.parent)
+            .chain(definition.inherits.clone())
+        {
             referrers.entry(parent).or_default().push(table);
         }
     }

@@ -61,18 +61,37 @@ impl Past {
     /// What was found, asked or left out, a line each.
     fn remarks(&self) -> Vec<String> {
         let place = |path: &str, line: usize| {
-            if self.commit.is_some() { format!("{path}:{line}") } else { format!("line {line}") }
+            if self.commit.is_some() {
+                format!("{path}:{line}")
+            } else {
+                format!("line {line}")
+            }
         };
-        let found = findings(&self.review).into_iter().map(|(subject, finding)| {
-            let place = place(subject.path, subject.lines(finding.span).0);
-            format!("{place}: {} {}: {}", finding.severity, finding.claim, finding.message)
-        });
-        let open = questions(&self.review).into_iter().filter(|asked| asked.question.deciding).map(|asked| {
-            let subject = &asked.subjects[0];
-            format!("{}: held: {}", place(subject.path, subject.lines(None).0), asked.question.text)
-        });
-        let unread =
-            self.review.not_reviewed.iter().filter(|file| self.commit.is_none() || file.effect != Effect::None);
+        let found = findings(&self.review)
+            .into_iter()
+            .map(|(subject, finding)| {
+                let place = place(subject.path, subject.lines(finding.span).0);
+                format!(
+                    "{place}: {} {}: {}",
+                    finding.severity, finding.claim, finding.message
+                )
+            });
+        let open = questions(&self.review)
+            .into_iter()
+            .filter(|asked| asked.question.deciding)
+            .map(|asked| {
+                let subject = &asked.subjects[0];
+                format!(
+                    "{}: held: {}",
+                    place(subject.path, subject.lines(None).0),
+                    asked.question.text
+                )
+            });
+        let unread = self
+            .review
+            .not_reviewed
+            .iter()
+            .filter(|file| self.commit.is_none() || file.effect != Effect::None);
         let unread = unread.map(|file| match self.commit {
             Some(_) => format!("{}: not reviewed: {}", file.path, file.reason),
             None => format!("not reviewed: {}", file.reason),
@@ -81,20 +100,31 @@ impl Past {
     }
 
     pub fn text(&self) -> String {
-        let heading = format!("{}  {}", self.review.verdict.name(), one_line(&self.title()));
-        self.remarks().iter().fold(heading, |text, line| format!("{text}\n      {}", one_line(line)))
+        let heading = format!(
+            "{}  {}",
+            self.review.verdict.name(),
+            one_line(&self.title())
+        );
+        self.remarks().iter().fold(heading, |text, line| {
+            format!("{text}\n      {}", one_line(line))
+        })
     }
 }
 
 impl Backtest {
     /// `noun` says what each item is.
     pub fn new(all: Vec<Past>, noun: &'static str) -> Self {
-        let [fail, held, pass] = [Verdict::Fail, Verdict::Held, Verdict::Pass]
-            .map(|verdict| all.iter().filter(|past| past.review.verdict == verdict).count());
+        let [fail, held, pass] = [Verdict::Fail, Verdict::Held, Verdict::Pass].map(|verdict| {
+            all.iter()
+                .filter(|past| past.review.verdict == verdict)
+                .count()
+        });
         let mut by_rule = BTreeMap::<_, RuleCount>::new();
         for past in &all {
-            let drawn: BTreeSet<_> =
-                findings(&past.review).iter().map(|(_, finding)| (finding.claim.0, finding.severity)).collect();
+            let drawn: BTreeSet<_> = findings(&past.review)
+                .iter()
+                .map(|(_, finding)| (finding.claim.0, finding.severity))
+                .collect();
             for (rule, severity) in drawn {
                 match severity {
                     Severity::Blocking => by_rule.entry(rule).or_default().blocking += 1,
@@ -104,12 +134,32 @@ impl Backtest {
             }
         }
         let alternative = |(position, what_if): (usize, &what_if::WhatIf)| {
-            let verdicts = all.iter().filter_map(|past| past.review.what_ifs.get(position));
-            Alternative { lines: what_if.lines, stopped: verdicts.filter(|verdict| **verdict != Verdict::Pass).count() }
+            let verdicts = all
+                .iter()
+                .filter_map(|past| past.review.what_ifs.get(position));
+            Alternative {
+                lines: what_if.lines,
+                stopped: verdicts
+                    .filter(|verdict| **verdict != Verdict::Pass)
+                    .count(),
+            }
         };
-        let what_if =
-            what_if::ALL.iter().enumerate().map(alternative).filter(|other| other.stopped < fail + held).collect();
-        Self { format: 1, fail, held, pass, by_rule, what_if, migrations: all, noun }
+        let what_if = what_if::ALL
+            .iter()
+            .enumerate()
+            .map(alternative)
+            .filter(|other| other.stopped < fail + held)
+            .collect();
+        Self {
+            format: 1,
+            fail,
+            held,
+            pass,
+            by_rule,
+            what_if,
+            migrations: all,
+            noun,
+        }
     }
 
     fn totals(&self) -> String {

@@ -38,19 +38,27 @@ pub fn title(review: &Review, overridden: Option<&str>) -> String {
 }
 
 pub fn summary(title: &str, review: &Review, overridden: Option<&str>) -> String {
-    Text { title, review, overridden }.to_string()
+    Text {
+        title,
+        review,
+        overridden,
+    }
+    .to_string()
 }
 
 /// GitHub shows these as plain text.
 pub fn annotations(review: &Review) -> Vec<Annotation> {
-    let annotation = |path: &str, (start_line, end_line), level: &str, title: &str, message: String| Annotation {
-        path: path.to_owned(),
-        start_line,
-        end_line,
-        annotation_level: level.to_owned(),
-        title: title.to_owned(),
-        message: shortened(&one_line(&message), 4000),
-    };
+    let annotation =
+        |path: &str, (start_line, end_line), level: &str, title: &str, message: String| {
+            Annotation {
+                path: path.to_owned(),
+                start_line,
+                end_line,
+                annotation_level: level.to_owned(),
+                title: title.to_owned(),
+                message: shortened(&one_line(&message), 4000),
+            }
+        };
     let mut all = Vec::new();
     for (subject, finding) in Summary::of(review, None).findings {
         let level = match finding.severity {
@@ -58,12 +66,32 @@ pub fn annotations(review: &Review) -> Vec<Annotation> {
             Severity::Warning => "warning",
             Severity::Note => "notice",
         };
-        let message = format!("{} ({} cites {})", finding.message, finding.id, finding.depends_on.join(", "));
-        all.push(annotation(subject.path, subject.lines(finding.span), level, finding.claim.0, message));
+        let message = format!(
+            "{} ({} cites {})",
+            finding.message,
+            finding.id,
+            finding.depends_on.join(", ")
+        );
+        all.push(annotation(
+            subject.path,
+            subject.lines(finding.span),
+            level,
+            finding.claim.0,
+            message,
+        ));
     }
-    for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
+    for asked in questions(review)
+        .iter()
+        .filter(|asked| asked.question.deciding)
+    {
         all.extend(asked.subjects.iter().map(|subject| {
-            annotation(subject.path, subject.lines(None), "warning", "held", asked.question.text.clone())
+            annotation(
+                subject.path,
+                subject.lines(None),
+                "warning",
+                "held",
+                asked.question.text.clone(),
+            )
         }));
     }
     all.truncate(MOST_ANNOTATIONS);

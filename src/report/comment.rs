@@ -28,7 +28,10 @@ struct Comment<'a> {
 
 /// `overridden` says who overrode the check, and why.
 pub fn render(review: &Review, overridden: Option<&str>) -> String {
-    let mut comment = Comment { summary: &Summary::of(review, overridden), limit: MOST_ITEMS };
+    let mut comment = Comment {
+        summary: &Summary::of(review, overridden),
+        limit: MOST_ITEMS,
+    };
     loop {
         let text = comment.to_string();
         if text.len() <= MOST_BYTES || comment.limit == 0 {
@@ -65,14 +68,18 @@ impl Comment<'_> {
     /// The one mention that is live. It comes from the base branch's configuration.
     fn owner(&self) -> Option<&str> {
         let is_handle = |owner: &&str| {
-            owner
-                .strip_prefix('@')
-                .is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-/_".contains(c)))
+            owner.strip_prefix('@').is_some_and(|name| {
+                name.chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-/_".contains(c))
+            })
         };
         let is_needed = |one: &Reviewed| {
             one.route == Route::Refused
                 || one.verdict == Verdict::Fail
-                    && one.run.as_ref().is_some_and(|run| run.sqlstate == Some(SqlState::INSUFFICIENT_PRIVILEGE))
+                    && one
+                        .run
+                        .as_ref()
+                        .is_some_and(|run| run.sqlstate == Some(SqlState::INSUFFICIENT_PRIVILEGE))
         };
         if !self.summary.review.statements.iter().any(is_needed) {
             return None;
@@ -81,7 +88,12 @@ impl Comment<'_> {
     }
 
     fn notes(&self) -> Vec<String> {
-        self.summary.notes().iter().take(self.limit.max(2)).map(|note| shortened(note, 1500)).collect()
+        self.summary
+            .notes()
+            .iter()
+            .take(self.limit.max(2))
+            .map(|note| shortened(note, 1500))
+            .collect()
     }
 
     /// With how many there are in all.
@@ -103,8 +115,15 @@ fn places(asked: &Asked) -> String {
 
 fn excerpt(subject: &Subject) -> Option<String> {
     let mut lines = lines::of(&subject.statement?.text);
-    let shown: Vec<String> = lines.by_ref().take(6).map(|line| shortened(line, 200)).collect();
-    Some(fenced("sql", &(shown.join("\n") + if lines.next().is_some() { "\n…" } else { "" })))
+    let shown: Vec<String> = lines
+        .by_ref()
+        .take(6)
+        .map(|line| shortened(line, 200))
+        .collect();
+    Some(fenced(
+        "sql",
+        &(shown.join("\n") + if lines.next().is_some() { "\n…" } else { "" }),
+    ))
 }
 
 fn block(language: &str, text: &str) -> String {
@@ -112,10 +131,23 @@ fn block(language: &str, text: &str) -> String {
 }
 
 fn snippet_block(snippet: &Snippet) -> String {
-    block(if snippet.path.as_ref().is_none_or(|path| is_sql(path)) { "sql" } else { "" }, &snippet.text)
+    block(
+        if snippet.path.as_ref().is_none_or(|path| is_sql(path)) {
+            "sql"
+        } else {
+            ""
+        },
+        &snippet.text,
+    )
 }
 
 fn assurances(reviewed: &Reviewed) -> String {
-    let given = reviewed.ledger.findings.iter().filter(|finding| finding.claim.is_assurance());
-    given.map(|finding| format!(" · {} ({})", finding.claim, finding.depends_on.join(", "))).collect()
+    let given = reviewed
+        .ledger
+        .findings
+        .iter()
+        .filter(|finding| finding.claim.is_assurance());
+    given
+        .map(|finding| format!(" · {} ({})", finding.claim, finding.depends_on.join(", ")))
+        .collect()
 }

@@ -22,14 +22,18 @@ impl askama::filters::Escaper for Markdown {
 /// Also takes out what would move a terminal's cursor or reverse the reading order.
 pub fn one_line(text: &str) -> String {
     let is_special = |character: char| {
-        character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+        character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
     };
     text.replace(is_special, " ")
 }
 
 /// For a message on a terminal, which may quote a file or a path.
 pub fn lines(text: &str) -> String {
-    crate::sql::lines::of(text).map(one_line).collect::<Vec<_>>().join("\n")
+    crate::sql::lines::of(text)
+        .map(one_line)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn inline(text: &str) -> String {
@@ -39,7 +43,11 @@ fn inline(text: &str) -> String {
             escape_words(part, &mut escaped);
         } else if !part.trim().is_empty() {
             // Two spans that touch would be read as one longer delimiter.
-            escaped += &format!("{}{}", if escaped.ends_with('`') { " " } else { "" }, code(part));
+            escaped += &format!(
+                "{}{}",
+                if escaped.ends_with('`') { " " } else { "" },
+                code(part)
+            );
         }
     }
     escaped
@@ -50,7 +58,9 @@ fn escape_words(words: &str, escaped: &mut String) {
     for character in words.chars() {
         match character {
             '_' if previous.is_alphanumeric() => escaped.push(character),
-            '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '$' => escaped.extend(['\\', character]),
+            '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '$' => {
+                escaped.extend(['\\', character])
+            }
             '@' | '#' => escaped.extend([ZERO_WIDTH_SPACE, character, ZERO_WIDTH_SPACE]),
             '/' if previous == ':' => escaped.extend([ZERO_WIDTH_SPACE, character]),
             _ => escaped.push(character),
@@ -71,7 +81,11 @@ pub fn fenced(language: &str, text: &str) -> String {
 }
 
 pub fn shell_word(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "/:._-".contains(c))
+    {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))
@@ -79,6 +93,11 @@ pub fn shell_word(text: &str) -> String {
 
 /// Slashes stay, since files and branches have them in their names.
 pub fn url_path(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'/')
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
     utf8_percent_encode(text, ESCAPED).to_string()
 }

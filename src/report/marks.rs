@@ -31,7 +31,10 @@ pub fn all(review: &Review) -> Vec<Mark<'_>> {
             finding: Some(finding),
         });
     }
-    for asked in questions(review).iter().filter(|asked| asked.question.deciding) {
+    for asked in questions(review)
+        .iter()
+        .filter(|asked| asked.question.deciding)
+    {
         for subject in &asked.subjects {
             let (text, lines) = (asked.question.text.clone(), subject.lines(None));
             marks.push(Mark {
@@ -44,10 +47,25 @@ pub fn all(review: &Review) -> Vec<Mark<'_>> {
             });
         }
     }
-    for file in review.not_reviewed.iter().filter(|file| file.effect != Effect::None) {
-        let severity = if file.effect == Effect::Holds { Severity::Blocking } else { Severity::Note };
+    for file in review
+        .not_reviewed
+        .iter()
+        .filter(|file| file.effect != Effect::None)
+    {
+        let severity = if file.effect == Effect::Holds {
+            Severity::Blocking
+        } else {
+            Severity::Note
+        };
         let text = format!("Not reviewed: {}.", file.reason);
-        marks.push(Mark { rule: "not-reviewed", severity, text, path: &file.path, lines: (1, 1), finding: None });
+        marks.push(Mark {
+            rule: "not-reviewed",
+            severity,
+            text,
+            path: &file.path,
+            lines: (1, 1),
+            finding: None,
+        });
     }
     marks
 }
@@ -55,7 +73,9 @@ pub fn all(review: &Review) -> Vec<Mark<'_>> {
 impl Mark<'_> {
     fn with_advice(&self) -> String {
         let advice = self.finding.and_then(|finding| finding.fix.as_ref());
-        one_line(&advice.map_or(self.text.clone(), |advice| format!("{} {advice}", self.text)))
+        one_line(&advice.map_or(self.text.clone(), |advice| {
+            format!("{} {advice}", self.text)
+        }))
     }
 }
 

@@ -36,17 +36,22 @@ pub struct Asked<'a> {
 
 impl Subject<'_> {
     pub fn place(&self) -> String {
-        self.statement.map_or(self.path.to_owned(), Statement::place)
+        self.statement
+            .map_or(self.path.to_owned(), Statement::place)
     }
 
     pub fn place_of(&self, finding: &Finding) -> String {
-        self.statement.map_or(self.path.to_owned(), |_| format!("{}:{}", self.path, self.lines(finding.span).0))
+        self.statement.map_or(self.path.to_owned(), |_| {
+            format!("{}:{}", self.path, self.lines(finding.span).0)
+        })
     }
 
     /// The first and last line that a finding is about.
     pub fn lines(&self, span: Option<(usize, usize)>) -> (usize, usize) {
         match (self.statement, span) {
-            (Some(statement), Some((start, end))) => (statement.line_at(start), statement.line_at(end)),
+            (Some(statement), Some((start, end))) => {
+                (statement.line_at(start), statement.line_at(end))
+            }
             (Some(statement), None) => (statement.line, statement.last_line()),
             (None, _) => (1, 1),
         }
@@ -71,8 +76,15 @@ pub fn subjects(review: &Review) -> impl Iterator<Item = Subject<'_>> {
 /// Worst first, without assurances. A held statement shows only its ledger and its unknowns.
 pub fn findings(review: &Review) -> Vec<(Subject<'_>, &Finding)> {
     let shown = subjects(review).filter(|subject| subject.verdict != Verdict::Held);
-    let mut all: Vec<_> =
-        shown.flat_map(|subject| subject.ledger.findings.iter().map(move |finding| (subject, finding))).collect();
+    let mut all: Vec<_> = shown
+        .flat_map(|subject| {
+            subject
+                .ledger
+                .findings
+                .iter()
+                .map(move |finding| (subject, finding))
+        })
+        .collect();
     all.retain(|(_, finding)| !finding.claim.is_assurance());
     all.sort_by_key(|(_, finding)| finding.severity);
     all
@@ -102,7 +114,8 @@ impl Asked<'_> {
 
 fn questions_of<'a>(subject: Subject<'a>, review: &Review) -> Vec<&'a Question> {
     let mut own: Vec<&Question> = subject.ledger.questions().iter().collect();
-    let size_would_help = |question: &&Question| question.is_about_a_size() || question.holds_for_a_count();
+    let size_would_help =
+        |question: &&Question| question.is_about_a_size() || question.holds_for_a_count();
     if !review.knows_sizes && own.iter().any(size_would_help) {
         own.retain(|question| !question.is_about_a_size());
         own.push(&ALL_SIZES);
@@ -115,10 +128,15 @@ pub fn questions(review: &Review) -> Vec<Asked<'_>> {
     let (mut all, mut positions) = (Vec::<Asked>::new(), HashMap::new());
     for subject in subjects(review) {
         for question in questions_of(subject, review) {
-            let position = *positions.entry((&question.name, &question.text, question.deciding)).or_insert(all.len());
+            let position = *positions
+                .entry((&question.name, &question.text, question.deciding))
+                .or_insert(all.len());
             match all.get_mut(position) {
                 Some(asked) => asked.subjects.push(subject),
-                None => all.push(Asked { question, subjects: vec![subject] }),
+                None => all.push(Asked {
+                    question,
+                    subjects: vec![subject],
+                }),
             }
         }
     }
@@ -149,7 +167,9 @@ pub fn headline(review: &Review) -> String {
         (Verdict::Fail, Mode::Gate) => "Do not merge yet",
         (Verdict::Fail, Mode::Advisory) => "Would fail",
         (Verdict::Held, _) => "Held",
-        (Verdict::Pass, _) if review.statements.is_empty() && review.files.is_empty() => "No SQL was reviewed",
+        (Verdict::Pass, _) if review.statements.is_empty() && review.files.is_empty() => {
+            "No SQL was reviewed"
+        }
         (Verdict::Pass, _) => "Passes",
     };
     with_counts(verdict, review)
@@ -157,10 +177,26 @@ pub fn headline(review: &Review) -> String {
 
 fn with_counts(verdict: &str, review: &Review) -> String {
     let findings = findings(review);
-    let of = |severity| findings.iter().filter(|(_, finding)| finding.severity == severity).count();
-    let open = questions(review).iter().filter(|asked| asked.question.deciding).count();
-    let unread = review.not_reviewed.iter().filter(|file| file.effect != Effect::None).count();
-    let warnings = if review.verdict == Verdict::Held { 0 } else { of(Severity::Warning) };
+    let of = |severity| {
+        findings
+            .iter()
+            .filter(|(_, finding)| finding.severity == severity)
+            .count()
+    };
+    let open = questions(review)
+        .iter()
+        .filter(|asked| asked.question.deciding)
+        .count();
+    let unread = review
+        .not_reviewed
+        .iter()
+        .filter(|file| file.effect != Effect::None)
+        .count();
+    let warnings = if review.verdict == Verdict::Held {
+        0
+    } else {
+        of(Severity::Warning)
+    };
     let counts = [
         (of(Severity::Blocking), "blocking finding", ""),
         (open, "open question", ""),
@@ -172,11 +208,21 @@ fn with_counts(verdict: &str, review: &Review) -> String {
         .filter(|(count, ..)| *count > 0)
         .map(|(count, noun, rest)| counted(count, noun) + rest)
         .collect();
-    if counts.is_empty() { verdict.to_owned() } else { format!("{verdict}: {}", counts.join(", ")) }
+    if counts.is_empty() {
+        verdict.to_owned()
+    } else {
+        format!("{verdict}: {}", counts.join(", "))
+    }
 }
 
 pub fn totals(review: &Review) -> String {
-    let of = |verdict| review.statements.iter().filter(|one| one.verdict == verdict).count();
+    let of = |verdict| {
+        review
+            .statements
+            .iter()
+            .filter(|one| one.verdict == verdict)
+            .count()
+    };
     format!(
         "{}: {} failed, {} held, {} passed",
         counted(review.statements.len(), "statement"),
@@ -188,10 +234,20 @@ pub fn totals(review: &Review) -> String {
 
 /// At most so many characters, with a mark where it was cut.
 pub fn shortened(text: &str, characters: usize) -> String {
-    text.char_indices().nth(characters).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(characters)
+        .map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// A statement as one short line.
 pub fn gist(statement: &Statement) -> String {
-    shortened(&statement.text.split_whitespace().take(40).collect::<Vec<_>>().join(" "), 80)
+    shortened(
+        &statement
+            .text
+            .split_whitespace()
+            .take(40)
+            .collect::<Vec<_>>()
+            .join(" "),
+        80,
+    )
 }

@@ -12,8 +12,7 @@ use crate::review::{Conclusion, Effect, Review, Reviewed};
 
 /// The one script of the page.
 const COPYING: &str = include_str!("../../templates/copy.js");
-const OUTDATED: &str =
-    r#"<p class="notice">There is a newer review of this change. Open it from the check on GitHub.</p>"#;
+const OUTDATED: &str = r#"<p class="notice">There is a newer review of this change. Open it from the check on GitHub.</p>"#;
 
 /// What the App knows of a review, and the command line does not.
 pub struct Served<'a> {
@@ -46,9 +45,15 @@ impl Page<'_> {
     /// What to do with an answer, and the text for it.
     fn way_to_answer(&self, fact: &str) -> (&'static str, String) {
         if self.served.is_some() {
-            ("Then comment on the pull request, with your answer in it:", format!("/sqlvouch assume {fact}"))
+            (
+                "Then comment on the pull request, with your answer in it:",
+                format!("/sqlvouch assume {fact}"),
+            )
         } else {
-            ("Then review again with this option, with your answer in it:", assume_option(fact))
+            (
+                "Then review again with this option, with your answer in it:",
+                assume_option(fact),
+            )
         }
     }
 }
@@ -62,13 +67,25 @@ struct Timeline<'a> {
 impl Timeline<'_> {
     /// The mode, and a class that says whether it blocks writes and whether it is held over from before.
     fn cell(&self, statement: &Reviewed, relation: &str) -> (String, String) {
-        let Some(lock) = statement.locks.iter().find(|lock| *lock.relation == *relation) else {
+        let Some(lock) = statement
+            .locks
+            .iter()
+            .find(|lock| *lock.relation == *relation)
+        else {
             return Default::default();
         };
         let class = format!(
             "lock {} {}",
-            if lock.mode.blocks_writes() { "blocks" } else { "weak" },
-            if lock.since.is_some() { "kept" } else { "taken" }
+            if lock.mode.blocks_writes() {
+                "blocks"
+            } else {
+                "weak"
+            },
+            if lock.since.is_some() {
+                "kept"
+            } else {
+                "taken"
+            }
         );
         (lock.mode.to_string(), class)
     }
@@ -86,11 +103,26 @@ pub fn marked_as_outdated(page: &str) -> String {
 
 pub fn render(review: &Review, served: Option<Served>) -> String {
     let timeline = |statements| {
-        let relations: std::collections::BTreeSet<&str> =
-            <[Reviewed]>::iter(statements).flat_map(|one| &one.locks).map(|lock| &*lock.relation).collect();
-        (!relations.is_empty()).then(|| Timeline { statements, relations: relations.into_iter().collect() })
+        let relations: std::collections::BTreeSet<&str> = <[Reviewed]>::iter(statements)
+            .flat_map(|one| &one.locks)
+            .map(|lock| &*lock.relation)
+            .collect();
+        (!relations.is_empty()).then(|| Timeline {
+            statements,
+            relations: relations.into_iter().collect(),
+        })
     };
-    let timelines = review.statements.chunk_by(|one, next| one.path == next.path).filter_map(timeline).collect();
+    let timelines = review
+        .statements
+        .chunk_by(|one, next| one.path == next.path)
+        .filter_map(timeline)
+        .collect();
     let summary = Summary::of(review, served.as_ref().and_then(|served| served.overridden));
-    Page { summary, served, download: STANDARD.encode(serde_json::json!(review).to_string()), timelines }.to_string()
+    Page {
+        summary,
+        served,
+        download: STANDARD.encode(serde_json::json!(review).to_string()),
+        timelines,
+    }
+    .to_string()
 }

@@ -28,11 +28,16 @@ fn result(mark: &Mark) -> Value {
 pub fn render(review: &Review) -> Value {
     let results: Vec<Value> = marks::all(review).iter().map(result).collect();
     let describe = |name: &str| {
-        let page = rules::named(name)
-            .map_or("sqlvouch cannot vouch for this. The result's message says why.", |rule| rule.page);
+        let page = rules::named(name).map_or(
+            "sqlvouch cannot vouch for this. The result's message says why.",
+            |rule| rule.page,
+        );
         json!({ "id": name, "help": { "text": page, "markdown": page } })
     };
-    let used: BTreeSet<&str> = results.iter().filter_map(|result| result["ruleId"].as_str()).collect();
+    let used: BTreeSet<&str> = results
+        .iter()
+        .filter_map(|result| result["ruleId"].as_str())
+        .collect();
     let driver = json!({ "name": "sqlvouch", "version": env!("CARGO_PKG_VERSION"), "rules": used.into_iter().map(describe).collect::<Vec<_>>() });
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",

@@ -18,8 +18,13 @@ struct Suggestion {
 /// With the number of lines that it replaces. `None` unless the fix stays within one file, and a comment can carry its bytes.
 pub fn render(fix: &Fix) -> Option<(String, usize)> {
     let [edit] = &fix.edits[..] else { return None };
-    let text = str::from_utf8(&edit.new).ok().filter(|text| !text.contains(['\r', '\u{FEFF}']))?;
+    let text = str::from_utf8(&edit.new)
+        .ok()
+        .filter(|text| !text.contains(['\r', '\u{FEFF}']))?;
     let lines = str::from_utf8(edit.old.as_ref()?).ok()?.lines().count();
-    let body = Suggestion { block: fenced("suggestion", text) }.to_string();
+    let body = Suggestion {
+        block: fenced("suggestion", text),
+    }
+    .to_string();
     (body.len() <= MOST_BYTES).then_some((body, lines))
 }

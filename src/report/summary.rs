@@ -18,28 +18,58 @@ pub struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     pub fn of(review: &'a Review, overridden: Option<&'a str>) -> Self {
-        let findings = if review.verdict == Verdict::Held { Vec::new() } else { findings(review) };
-        Self { review, findings, questions: questions(review), overridden }
+        let findings = if review.verdict == Verdict::Held {
+            Vec::new()
+        } else {
+            findings(review)
+        };
+        Self {
+            review,
+            findings,
+            questions: questions(review),
+            overridden,
+        }
     }
 
     /// That of the check.
     pub fn conclusion(&self) -> Conclusion {
-        if self.overridden.is_some() { Conclusion::Neutral } else { self.review.conclusion() }
+        if self.overridden.is_some() {
+            Conclusion::Neutral
+        } else {
+            self.review.conclusion()
+        }
     }
 
     /// It holds no text of a user's.
     pub fn title(&self) -> String {
-        if self.overridden.is_some() { with_counts("Overridden", self.review) } else { headline(self.review) }
+        if self.overridden.is_some() {
+            with_counts("Overridden", self.review)
+        } else {
+            headline(self.review)
+        }
     }
 
     pub fn headline(&self) -> String {
         let headline = self.title();
-        let words: Vec<&str> = self.review.on_the_word_of.iter().take(2).map(String::as_str).collect();
+        let words: Vec<&str> = self
+            .review
+            .on_the_word_of
+            .iter()
+            .take(2)
+            .map(String::as_str)
+            .collect();
         if words.is_empty() || self.overridden.is_some() || self.review.verdict != Verdict::Pass {
             return headline;
         }
-        let more = if self.review.on_the_word_of.len() > 2 { ", and others" } else { "" };
-        format!("{headline}, on the word of {}{more}", shortened(&words.join(" and "), 400))
+        let more = if self.review.on_the_word_of.len() > 2 {
+            ", and others"
+        } else {
+            ""
+        };
+        format!(
+            "{headline}, on the word of {}{more}",
+            shortened(&words.join(" and "), 400)
+        )
     }
 
     /// Whether the change can merge, and what to do next.
@@ -49,7 +79,9 @@ impl<'a> Summary<'a> {
         }
         let has_questions = !self.questions(true).is_empty();
         let step = match self.review.verdict {
-            Verdict::Fail if has_questions => "Fix what is marked ❌ and push again. Then answer the open questions.",
+            Verdict::Fail if has_questions => {
+                "Fix what is marked ❌ and push again. Then answer the open questions."
+            }
             Verdict::Fail => "Fix what is marked ❌ and push again.",
             Verdict::Held if has_questions => {
                 "sqlvouch cannot vouch for this change yet. Settle the open questions below, and it reviews again."
@@ -64,45 +96,71 @@ impl<'a> Summary<'a> {
             Verdict::Pass => "Nothing here blocks the merge.",
         };
         if self.review.mode == Mode::Advisory && self.review.verdict != Verdict::Pass {
-            return format!("{step} This repository is in advisory mode, so the check does not block the merge.");
+            return format!(
+                "{step} This repository is in advisory mode, so the check does not block the merge."
+            );
         }
         step.into()
     }
 
     /// Those that hold a statement, or the others.
     pub fn questions(&self, deciding: bool) -> Vec<&Asked<'a>> {
-        let is_wanted = |asked: &&Asked| asked.question.deciding == deciding && !asked.is_about_all_sizes();
+        let is_wanted =
+            |asked: &&Asked| asked.question.deciding == deciding && !asked.is_about_all_sizes();
         self.questions.iter().filter(is_wanted).collect()
     }
 
     pub fn all_sizes(&self) -> Option<&Asked<'a>> {
-        self.questions.iter().find(|asked| asked.is_about_all_sizes())
+        self.questions
+            .iter()
+            .find(|asked| asked.is_about_all_sizes())
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let words = self.review.on_the_word_of.iter().map(|word| format!("It rests on {word}."));
+        let words = self
+            .review
+            .on_the_word_of
+            .iter()
+            .map(|word| format!("It rests on {word}."));
         self.review.notes.iter().cloned().chain(words).collect()
     }
 
     /// Each row once: those that the first findings cite, and then those of the worst statements.
     pub fn rows(&self, findings: usize) -> Vec<&'a Row> {
-        let cited = self.findings.iter().take(findings).flat_map(|(subject, finding)| {
-            subject.ledger.assumptions.iter().filter(|row| finding.depends_on.contains(&row.id))
-        });
+        let cited = self
+            .findings
+            .iter()
+            .take(findings)
+            .flat_map(|(subject, finding)| {
+                subject
+                    .ledger
+                    .assumptions
+                    .iter()
+                    .filter(|row| finding.depends_on.contains(&row.id))
+            });
         let mut worst_first: Vec<Subject> = subjects(self.review).collect();
         worst_first.sort_by_key(|subject| subject.verdict);
         let mut seen = HashSet::new();
-        let all = cited.chain(worst_first.into_iter().flat_map(|subject| &subject.ledger.assumptions));
+        let all = cited.chain(
+            worst_first
+                .into_iter()
+                .flat_map(|subject| &subject.ledger.assumptions),
+        );
         all.filter(|row| seen.insert(&row.id)).collect()
     }
 
     pub fn runs(&self) -> Vec<&'a Reviewed> {
-        self.review.statements.iter().filter(|one| one.run.is_some()).collect()
+        self.review
+            .statements
+            .iter()
+            .filter(|one| one.run.is_some())
+            .collect()
     }
 
     /// A held review vouches for none.
     pub fn passing(&self) -> Vec<&'a Reviewed> {
-        let is_shown = |one: &&Reviewed| one.verdict == Verdict::Pass && self.review.verdict != Verdict::Held;
+        let is_shown =
+            |one: &&Reviewed| one.verdict == Verdict::Pass && self.review.verdict != Verdict::Held;
         self.review.statements.iter().filter(is_shown).collect()
     }
 }

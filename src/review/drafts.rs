@@ -36,12 +36,20 @@ pub struct Drafts<'a> {
 
 impl DraftKind {
     fn of(statements: &[Statement]) -> Self {
-        use StatementKind::{Alter, Cluster, Comment, Create, Do, Drop, Privileges, Reindex, Truncate};
-        let is_ddl = |statement: &Statement| {
-            matches!(statement.kind, Alter | Cluster | Comment | Create | Do | Drop | Privileges | Reindex | Truncate)
-                && !statement.creates_temporary_table()
+        use StatementKind::{
+            Alter, Cluster, Comment, Create, Do, Drop, Privileges, Reindex, Truncate,
         };
-        if statements.iter().any(is_ddl) { Self::Migration } else { Self::Query }
+        let is_ddl = |statement: &Statement| {
+            matches!(
+                statement.kind,
+                Alter | Cluster | Comment | Create | Do | Drop | Privileges | Reindex | Truncate
+            ) && !statement.creates_temporary_table()
+        };
+        if statements.iter().any(is_ddl) {
+            Self::Migration
+        } else {
+            Self::Query
+        }
     }
 }
 
@@ -53,7 +61,13 @@ impl<'a> Drafts<'a> {
         let history = database.history(request.base)?;
         let schema = Schema::read(request, &project, database, history.clone(), None)?;
         let baseline = baseline::build(&schema, None, request.machine)?;
-        Ok(Self { request, config: project.config, schema, history, baseline })
+        Ok(Self {
+            request,
+            config: project.config,
+            schema,
+            history,
+            baseline,
+        })
     }
 
     pub fn card(&self) -> Arc<Card> {
@@ -63,7 +77,12 @@ impl<'a> Drafts<'a> {
     /// Why the card may lack something.
     pub fn doubts(&self) -> Vec<&str> {
         let known = &self.baseline.known;
-        known.obstacle().into_iter().chain(&known.gap_stop).map(|stop| stop.text.as_str()).collect()
+        known
+            .obstacle()
+            .into_iter()
+            .chain(&known.gap_stop)
+            .map(|stop| stop.text.as_str())
+            .collect()
     }
 
     /// Does ahead of time what the next draft would wait for.
@@ -72,21 +91,37 @@ impl<'a> Drafts<'a> {
     }
 
     /// Without `kind` it is a query, unless it holds DDL.
-    pub fn review(&mut self, sql: &str, kind: Option<DraftKind>, claimed: &[Fact]) -> Result<Review> {
+    pub fn review(
+        &mut self,
+        sql: &str,
+        kind: Option<DraftKind>,
+        claimed: &[Fact],
+    ) -> Result<Review> {
         // What cannot be split is reported when it is read.
         let statements = split(sql).unwrap_or_default();
         let kind = kind.unwrap_or_else(|| DraftKind::of(&statements));
         let path = match self.history.last() {
-            Some(last) if kind == DraftKind::Migration => path_after(&last.path).unwrap_or(PLAIN_PATH.into()),
+            Some(last) if kind == DraftKind::Migration => {
+                path_after(&last.path).unwrap_or(PLAIN_PATH.into())
+            }
             _ => PLAIN_PATH.into(),
         };
         let draft: InMemory = [(path.clone(), sql.to_owned())].into_iter().collect();
         let head = Merged::new(self.request.base, &draft, draft.paths());
-        let plan = plan::draft::make(&self.config, &self.schema, &self.history, &head, (&path, kind))?;
+        let plan = plan::draft::make(
+            &self.config,
+            &self.schema,
+            &self.history,
+            &head,
+            (&path, kind),
+        )?;
         let database = &plan.databases[0];
 
         // A rollback does not undo all that a write does, such as drawing from a sequence.
-        let only_reads = kind == DraftKind::Query && statements.iter().all(|statement| self.only_reads(statement));
+        let only_reads = kind == DraftKind::Query
+            && statements
+                .iter()
+                .all(|statement| self.only_reads(statement));
         self.baseline.begin_another_change(only_reads);
         let (observed, used) = observe::run(database, &mut self.baseline)?;
         let observed = [observed];
@@ -95,9 +130,18 @@ impl<'a> Drafts<'a> {
             ended => drop(ended),
         }
 
-        let request = Request { id: uuid::Uuid::new_v4().to_string(), claimed, ..*self.request };
+        let request = Request {
+            id: uuid::Uuid::new_v4().to_string(),
+            claimed,
+            ..*self.request
+        };
         let mut review = assess::run(&request, &plan, &observed);
-        let (fixes, _) = fix::find(database, &mut self.baseline, &observed[0], &review.statements)?;
+        let (fixes, _) = fix::find(
+            database,
+            &mut self.baseline,
+            &observed[0],
+            &review.statements,
+        )?;
         for fix in fixes {
             fix.attach_to(&mut review.statements);
         }
@@ -107,7 +151,10 @@ impl<'a> Drafts<'a> {
     fn only_reads(&self, statement: &Statement) -> bool {
         let known = &self.baseline.known;
         match bind_statement(statement, &known.card, &known.settings.search_path) {
-            Some(Ok(bound)) => bound.is_read_only() && effects::first_writer(&bound.functions, &known.card).is_none(),
+            Some(Ok(bound)) => {
+                bound.is_read_only()
+                    && effects::first_writer(&bound.functions, &known.card).is_none()
+            }
             _ => false,
         }
     }

@@ -11,7 +11,11 @@ use crate::project::files::Files;
 use crate::project::{Project, config};
 
 /// The card that a repository's whole history gives, and the accepted gaps in it.
-pub fn export_card(files: &dyn Files, name: Option<&str>, machine: Machine) -> Result<(Card, Vec<Gap>)> {
+pub fn export_card(
+    files: &dyn Files,
+    name: Option<&str>,
+    machine: Machine,
+) -> Result<(Card, Vec<Gap>)> {
     let project = Project::read(files, files)?;
     let mut database = project.database_named(name)?.clone();
     // The card file may be the one that is about to be overwritten.
@@ -20,7 +24,13 @@ pub fn export_card(files: &dyn Files, name: Option<&str>, machine: Machine) -> R
     }
     let unchanged = BTreeSet::new();
     let request = Request::of_paths(files, &unchanged, machine);
-    let schema = Schema::read(&request, &project, &database, database.history(files)?, None)?;
+    let schema = Schema::read(
+        &request,
+        &project,
+        &database,
+        database.history(files)?,
+        None,
+    )?;
     let known = baseline::build(&schema, None, machine)?.known;
     if let Some(stop) = &known.refusal {
         return Err(Error::input(&stop.text));
@@ -34,5 +44,11 @@ pub fn export_card(files: &dyn Files, name: Option<&str>, machine: Machine) -> R
         )));
     }
     let complete = known.gaps.is_empty() && !matches!(known.source, SchemaSource::Excerpt(_));
-    Ok((Card { complete, ..Card::clone(&known.card) }, known.gaps.clone()))
+    Ok((
+        Card {
+            complete,
+            ..Card::clone(&known.card)
+        },
+        known.gaps.clone(),
+    ))
 }

@@ -25,7 +25,9 @@ pub fn database_for_capture(
     let project = Project::read(request.base, request.head)?;
     let schema = recorded::schema(request, &project, recording, path)?;
     let mut baseline = baseline::build(&schema, None, request.machine)?;
-    let mut sandbox = baseline.sandbox()?.map_err(|stop| Error::Input(stop.text))?;
+    let mut sandbox = baseline
+        .sandbox()?
+        .map_err(|stop| Error::Input(stop.text))?;
     if rows == Rows::Invented {
         sandbox.seed(&sandbox.tables_to_seed(None), &baseline.known.settings)?;
     }

@@ -37,11 +37,15 @@ pub fn run(request: &Request) -> Result<Review> {
     let mut observed = Vec::new();
     let mut ending_engines = Vec::new();
     for database in &plan.databases {
-        let mut baseline = baseline::build(&database.schema, database.edits.as_ref(), request.machine)?;
+        let mut baseline =
+            baseline::build(&database.schema, database.edits.as_ref(), request.machine)?;
         let (seen, used) = observe::run(database, &mut baseline)?;
         if let Some(sandbox) = used {
             if let Some(relay) = request.machine.relay {
-                let statements = seen.statements.iter().map(|one| (&one.statement, &one.observation));
+                let statements = seen
+                    .statements
+                    .iter()
+                    .map(|one| (&one.statement, &one.observation));
                 baseline.hand_on(relay, database, statements, sandbox)?;
             } else {
                 ending_engines.push(sandbox.dismiss());
@@ -60,7 +64,9 @@ pub fn run(request: &Request) -> Result<Review> {
         }
     } else {
         let mut first = 0;
-        for ((database, baseline), observed) in plan.databases.iter().zip(&mut baselines).zip(&observed) {
+        for ((database, baseline), observed) in
+            plan.databases.iter().zip(&mut baselines).zip(&observed)
+        {
             // We write no code, and a recorded database comes last.
             if database.schema.settings.in_code.is_some() {
                 break;

@@ -97,8 +97,25 @@ struct ListedFinding {
 
 impl ListedFinding {
     fn new(finding: &Finding, path: &str, line: usize) -> Self {
-        let Finding { id, claim, severity, message, depends_on, estimate, .. } = finding.clone();
-        Self { id, rule: claim, severity, path: path.to_owned(), line, message, depends_on, estimate }
+        let Finding {
+            id,
+            claim,
+            severity,
+            message,
+            depends_on,
+            estimate,
+            ..
+        } = finding.clone();
+        Self {
+            id,
+            rule: claim,
+            severity,
+            path: path.to_owned(),
+            line,
+            message,
+            depends_on,
+            estimate,
+        }
     }
 }
 
@@ -154,7 +171,11 @@ pub struct FileReview {
 impl Verdict {
     /// The checker has already emptied a ledger that it refused, and left a deciding question in it.
     pub fn of(ledger: &Ledger) -> Self {
-        if ledger.findings.iter().any(|finding| finding.severity == Severity::Blocking) {
+        if ledger
+            .findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Blocking)
+        {
             Self::Fail
         } else if ledger.questions().iter().any(|question| question.deciding) {
             Self::Held
@@ -196,30 +217,58 @@ impl Review {
     }
 
     pub fn concluded(mut self) -> Self {
-        let unread = self.not_reviewed.iter().filter(|file| file.effect == Effect::Holds).map(|_| Verdict::Held);
-        let reviewed =
-            self.statements.iter().map(|statement| statement.verdict).chain(self.files.iter().map(|file| file.verdict));
+        let unread = self
+            .not_reviewed
+            .iter()
+            .filter(|file| file.effect == Effect::Holds)
+            .map(|_| Verdict::Held);
+        let reviewed = self
+            .statements
+            .iter()
+            .map(|statement| statement.verdict)
+            .chain(self.files.iter().map(|file| file.verdict));
         self.verdict = reviewed.chain(unread).min().unwrap_or(Verdict::Pass);
         let of_files = self.files.iter().map(|file| (&file.ledger, &file.path, 1));
-        let ledgers = of_files.chain(self.statements.iter().map(|one| (&one.ledger, &one.path, one.line)));
+        let ledgers = of_files.chain(
+            self.statements
+                .iter()
+                .map(|one| (&one.ledger, &one.path, one.line)),
+        );
         self.findings.clear();
         for (ledger, path, line) in ledgers {
-            self.findings.extend(ledger.findings.iter().map(|finding| ListedFinding::new(finding, path, line)));
+            self.findings.extend(
+                ledger
+                    .findings
+                    .iter()
+                    .map(|finding| ListedFinding::new(finding, path, line)),
+            );
         }
         self.findings.sort_by_key(|finding| finding.severity);
-        self.not_reviewed.sort_by(|one, other| (one.effect, &one.path).cmp(&(other.effect, &other.path)));
-        self.not_reviewed.dedup_by(|one, other| one.path == other.path && one.effect == other.effect);
+        self.not_reviewed
+            .sort_by(|one, other| (one.effect, &one.path).cmp(&(other.effect, &other.path)));
+        self.not_reviewed
+            .dedup_by(|one, other| one.path == other.path && one.effect == other.effect);
         self
     }
 
     /// Whether the change holds nothing that concerns us.
     pub fn is_empty(&self) -> bool {
-        self.statements.is_empty() && self.files.is_empty() && self.not_reviewed.is_empty() && self.notes.is_empty()
+        self.statements.is_empty()
+            && self.files.is_empty()
+            && self.not_reviewed.is_empty()
+            && self.notes.is_empty()
     }
 
     pub fn conclusion(&self) -> Conclusion {
         match self.verdict {
-            Verdict::Pass if self.not_reviewed.iter().all(|file| file.effect == Effect::None) => Conclusion::Success,
+            Verdict::Pass
+                if self
+                    .not_reviewed
+                    .iter()
+                    .all(|file| file.effect == Effect::None) =>
+            {
+                Conclusion::Success
+            }
             Verdict::Fail if self.mode == Mode::Gate => Conclusion::Failure,
             Verdict::Held if self.mode == Mode::Gate => Conclusion::ActionRequired,
             _ => Conclusion::Neutral,

@@ -14,10 +14,15 @@ pub fn map<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R + Syn
         return items.iter().map(work).collect();
     }
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let shares: Vec<&[T]> = items.chunks(items.len().div_ceil(cores).max(FEWEST_FOR_A_THREAD)).collect();
+    let shares: Vec<&[T]> = items
+        .chunks(items.len().div_ceil(cores).max(FEWEST_FOR_A_THREAD))
+        .collect();
     let work_on = |share: &'a [T]| share.iter().map(&work).collect::<Vec<R>>();
     thread::scope(|scope| {
-        let others: Vec<_> = shares[1..].iter().map(|share| begin(scope, move || work_on(share))).collect();
+        let others: Vec<_> = shares[1..]
+            .iter()
+            .map(|share| begin(scope, move || work_on(share)))
+            .collect();
         let mut results = work_on(shares[0]);
         results.extend(others.into_iter().flat_map(|finish| finish()));
         results
@@ -45,7 +50,9 @@ fn begin<'scope, R: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     job: impl FnOnce() -> R + Send + Copy + 'scope,
 ) -> impl FnOnce() -> R + 'scope {
-    let thread = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, job);
+    let thread = thread::Builder::new()
+        .stack_size(STACK_SIZE)
+        .spawn_scoped(scope, job);
     move || match thread {
         Ok(thread) => thread.join().unwrap_or_else(|fault| resume_unwind(fault)),
         // A machine that is short of threads only takes longer.
@@ -60,7 +67,10 @@ mod tests {
         for count in [0, 3, 51, 2001] {
             let items: Vec<usize> = (0..count).collect();
             assert_eq!(super::map(&items, |item| *item), items);
-            assert_eq!(super::map_beside(&items, |item| *item, || "other"), (items.clone(), "other"));
+            assert_eq!(
+                super::map_beside(&items, |item| *item, || "other"),
+                (items.clone(), "other")
+            );
         }
     }
 }

@@ -13,7 +13,11 @@ pub struct Remarks {
 
 impl Remarks {
     pub fn not_reviewed(&mut self, path: &str, effect: Effect, reason: impl Into<String>) {
-        self.not_reviewed.push(Unreviewed { path: path.to_owned(), reason: reason.into(), effect });
+        self.not_reviewed.push(Unreviewed {
+            path: path.to_owned(),
+            reason: reason.into(),
+            effect,
+        });
     }
 
     pub fn cannot_read(&mut self, path: &str, effect: Effect, cause: &str) {

@@ -54,7 +54,11 @@ pub struct Machine<'a> {
 
 impl<'a> Request<'a> {
     /// These files as the change, reviewed today with no model and nothing assumed.
-    pub fn of_paths(files: &'a dyn Files, changed: &'a BTreeSet<String>, machine: Machine<'a>) -> Self {
+    pub fn of_paths(
+        files: &'a dyn Files,
+        changed: &'a BTreeSet<String>,
+        machine: Machine<'a>,
+    ) -> Self {
         Self {
             id: uuid::Uuid::new_v4().to_string(),
             base: files,

@@ -16,7 +16,10 @@ pub struct WhatIf {
 }
 
 pub const ALL: [WhatIf; 4] = [
-    WhatIf { lines: &["row_estimate *.* 10000"], apply: |schema| give_sizes(schema, 10_000) },
+    WhatIf {
+        lines: &["row_estimate *.* 10000"],
+        apply: |schema| give_sizes(schema, 10_000),
+    },
     WhatIf {
         lines: &["row_estimate *.* 100000", "max_block_seconds = 5"],
         apply: |schema| {
@@ -24,12 +27,22 @@ pub const ALL: [WhatIf; 4] = [
             schema.settings.max_block_seconds = Some(5.0);
         },
     },
-    WhatIf { lines: &["deploy = \"offline\""], apply: |schema| schema.settings.deploy = Deploy::Offline },
-    WhatIf { lines: &["accept_gaps = true"], apply: |schema| schema.gap_stop = None },
+    WhatIf {
+        lines: &["deploy = \"offline\""],
+        apply: |schema| schema.settings.deploy = Deploy::Offline,
+    },
+    WhatIf {
+        lines: &["accept_gaps = true"],
+        apply: |schema| schema.gap_stop = None,
+    },
 ];
 
 fn give_sizes(schema: &mut KnownSchema, rows: u64) {
-    for (table, _) in schema.card.relations().filter(|(_, table)| table.partition_of.is_none()) {
+    for (table, _) in schema
+        .card
+        .relations()
+        .filter(|(_, table)| table.partition_of.is_none())
+    {
         // The first fact about a table counts, so one that it has stays.
         let (kind, value) = (Kind::RowEstimate, Value::Rows(rows));
         schema.settings.facts.push(Fact {

@@ -8,15 +8,28 @@ use crate::sql::Statement;
 
 /// What to add to a rule's own advice.
 pub fn advice(idiom: &Idiom, rule: RuleId, statement: &Statement) -> Option<String> {
-    if rule == BLOCKS_WRITES && (statement.starts_with("create index") || statement.starts_with("create unique index"))
+    if rule == BLOCKS_WRITES
+        && (statement.starts_with("create index") || statement.starts_with("create unique index"))
     {
-        Some(format!("{} {}", idiom.concurrent_index, idiom.way_out_of_transaction))
-    } else if rule == BLOCKS_WRITES && (statement.contains("foreign key") || statement.contains("check (")) {
+        Some(format!(
+            "{} {}",
+            idiom.concurrent_index, idiom.way_out_of_transaction
+        ))
+    } else if rule == BLOCKS_WRITES
+        && (statement.contains("foreign key") || statement.contains("check ("))
+    {
         idiom.unchecked_constraint.map(str::to_owned)
     } else if rule == UNBOUNDED_WRITE {
         Some(idiom.way_out_of_transaction.to_owned())
     } else if rule == no_lock_timeout::RULE.id {
-        Some(format!("In code, that is {}.", code(idiom.execute.replace("\"SQL\"", "\"SET lock_timeout = '5s'\""))))
+        Some(format!(
+            "In code, that is {}.",
+            code(
+                idiom
+                    .execute
+                    .replace("\"SQL\"", "\"SET lock_timeout = '5s'\"")
+            )
+        ))
     } else {
         None
     }
@@ -24,5 +37,8 @@ pub fn advice(idiom: &Idiom, rule: RuleId, statement: &Statement) -> Option<Stri
 
 /// A text that shows a waiver, with that as a comment of the migration's language.
 pub fn with_comment_mark(in_code: &InCode, text: &mut String) {
-    *text = text.replace("-- sqlvouch:", &format!("{} sqlvouch:", in_code.comment_mark));
+    *text = text.replace(
+        "-- sqlvouch:",
+        &format!("{} sqlvouch:", in_code.comment_mark),
+    );
 }

@@ -104,25 +104,54 @@ impl<'a> StatementInput<'a> {
     /// What a table was called before the pull request, if it was there.
     pub fn existing_name(&self, table: &str) -> Option<&'a str> {
         let id = self.card().relation(table)?.id;
-        let same_name = self.base.tables.get_key_value(table).filter(|(_, same)| same.id == id);
-        same_name.map(|(name, _)| name).or_else(|| Some(self.base.relation_by_id(id)?.0)).map(String::as_str)
+        let same_name = self
+            .base
+            .tables
+            .get_key_value(table)
+            .filter(|(_, same)| same.id == id);
+        same_name
+            .map(|(name, _)| name)
+            .or_else(|| Some(self.base.relation_by_id(id)?.0))
+            .map(String::as_str)
     }
 
     /// A renamed table has the facts of its old name, and a partition without a fact of its own has its parent's.
     pub fn table_fact(&self, kind: Kind, table: &str) -> Option<&'a Fact> {
         const DEEPEST_PARTITION: usize = 16;
-        let own = if self.base.tables.contains_key(table) { table } else { self.existing_name(table).unwrap_or(table) };
-        let family = std::iter::successors(Some(own), |table| self.base.relation(table)?.partition_of.as_deref());
-        family.take(DEEPEST_PARTITION).find_map(|table| self.settings.fact(kind, table))
+        let own = if self.base.tables.contains_key(table) {
+            table
+        } else {
+            self.existing_name(table).unwrap_or(table)
+        };
+        let family = std::iter::successors(Some(own), |table| {
+            self.base.relation(table)?.partition_of.as_deref()
+        });
+        family
+            .take(DEEPEST_PARTITION)
+            .find_map(|table| self.settings.fact(kind, table))
     }
 
     pub fn cascades(&self, table: &str, write: &Write) -> Vec<Cascade<'a>> {
         if write.verb == Verb::Delete {
             return self.card().cascades_of_delete(table);
         }
-        let is_assigned = |column: &String| write.assigned.iter().any(|(assigned, _)| assigned == column);
-        let keys = self.card().relation(table).map(|table| table.unique_keys()).unwrap_or_default();
-        if write.verb != Verb::Update || !keys.iter().flat_map(|(_, columns)| columns).any(is_assigned) {
+        let is_assigned = |column: &String| {
+            write
+                .assigned
+                .iter()
+                .any(|(assigned, _)| assigned == column)
+        };
+        let keys = self
+            .card()
+            .relation(table)
+            .map(|table| table.unique_keys())
+            .unwrap_or_default();
+        if write.verb != Verb::Update
+            || !keys
+                .iter()
+                .flat_map(|(_, columns)| columns)
+                .any(is_assigned)
+        {
             return Vec::new();
         }
         let mut cascades = self.card().cascades_from(table, "UPDATE");
@@ -132,8 +161,12 @@ impl<'a> StatementInput<'a> {
 
     /// The tables that the statement names, locks or works on.
     pub fn touched_tables(&self) -> BTreeSet<String> {
-        let mut tables: BTreeSet<String> =
-            self.bound().into_iter().flat_map(Bound::tables).map(str::to_owned).collect();
+        let mut tables: BTreeSet<String> = self
+            .bound()
+            .into_iter()
+            .flat_map(Bound::tables)
+            .map(str::to_owned)
+            .collect();
         let uses = &self.observation.uses;
         for lock in self.observation.locks.iter().filter(|lock| lock.is_table) {
             let is_blocked_meanwhile = lock.mode.blocks_writes() && !uses.is_empty();

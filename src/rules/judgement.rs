@@ -44,7 +44,11 @@ pub struct Ruling {
 }
 
 pub fn judge_statement(input: &StatementInput) -> Judgement {
-    let mut judgement = Judgement { place: input.statement.place(), overview: overview(input), ..Judgement::default() };
+    let mut judgement = Judgement {
+        place: input.statement.place(),
+        overview: overview(input),
+        ..Judgement::default()
+    };
     let mut waivers = Vec::new();
     for directive in input.statement.directives() {
         match waiver::read(&directive, input.settings) {
@@ -61,18 +65,27 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
         }
     }
     waivers.extend(input.file_waivers.iter().cloned());
-    let is_offline = input.settings.deploy == Deploy::Offline && input.purpose == Purpose::Migration;
+    let is_offline =
+        input.settings.deploy == Deploy::Offline && input.purpose == Purpose::Migration;
     let outcome = &input.observation.outcome;
     for rule in ALL {
         for check in rule.checks {
             let context = Context::new(input);
             match check {
                 Check::EveryStatement(check) => check(&context),
-                Check::UnlessRefused(check) if !matches!(outcome, Outcome::Failed(_)) => check(&context),
+                Check::UnlessRefused(check) if !matches!(outcome, Outcome::Failed(_)) => {
+                    check(&context)
+                }
                 Check::IfItRan(check) if matches!(outcome, Outcome::Ran) => check(&context),
                 _ => {}
             }
-            judgement.enter(rule, context.into_conclusions(), &waivers, input.settings, is_offline);
+            judgement.enter(
+                rule,
+                context.into_conclusions(),
+                &waivers,
+                input.settings,
+                is_offline,
+            );
         }
     }
     if let Some(in_code) = &input.settings.in_code {
@@ -83,22 +96,40 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
 
 /// Its own findings were made when it came.
 pub fn judge_unchanged_statement(input: &StatementInput) -> Judgement {
-    let heeded_lines = input.statement.directives().map(|directive| directive.line).collect();
-    Judgement { place: input.statement.place(), heeded_lines, ..Judgement::default() }
+    let heeded_lines = input
+        .statement
+        .directives()
+        .map(|directive| directive.line)
+        .collect();
+    Judgement {
+        place: input.statement.place(),
+        heeded_lines,
+        ..Judgement::default()
+    }
 }
 
 /// A waiver anywhere in a file covers what is found about the file as a whole.
 pub fn judge_file(input: &FileInput) -> Judgement {
-    let mut judgement = Judgement { place: input.source.path.to_string(), ..Judgement::default() };
+    let mut judgement = Judgement {
+        place: input.source.path.to_string(),
+        ..Judgement::default()
+    };
     let directives = input.source.directives.iter();
-    let waivers: Vec<Waiver> =
-        directives.filter_map(|directive| waiver::read(directive, input.settings)?.ok()).collect();
+    let waivers: Vec<Waiver> = directives
+        .filter_map(|directive| waiver::read(directive, input.settings)?.ok())
+        .collect();
     for rule in ALL {
         for check in rule.checks {
             if let Check::File(check) = check {
                 let context = FileContext::new(input);
                 check(&context);
-                judgement.enter(rule, context.into_conclusions(), &waivers, input.settings, false);
+                judgement.enter(
+                    rule,
+                    context.into_conclusions(),
+                    &waivers,
+                    input.settings,
+                    false,
+                );
             }
         }
     }
@@ -114,7 +145,9 @@ pub fn keep_one_lock_warning<'a>(judgements: impl IntoIterator<Item = &'a mut Ju
     };
     let mut kept: Option<&mut CitedClaim> = None;
     for judgement in judgements {
-        let Some(position) = judgement.rulings.iter().position(is_the_warning) else { continue };
+        let Some(position) = judgement.rulings.iter().position(is_the_warning) else {
+            continue;
+        };
         match &mut kept {
             Some(kept) => kept.absorb(judgement.rulings.remove(position).cited, &judgement.place),
             None => kept = Some(&mut judgement.rulings[position].cited),
@@ -129,9 +162,10 @@ pub fn keep_one_lock_warning<'a>(judgements: impl IntoIterator<Item = &'a mut Ju
 pub fn keep_one_of_each_narrow_key<'a>(judgements: impl IntoIterator<Item = &'a mut Judgement>) {
     let mut messages = BTreeSet::new();
     for judgement in judgements {
-        judgement
-            .rulings
-            .retain(|ruling| ruling.rule != narrow_key::RULE.id || messages.insert(ruling.cited.claim.message.clone()));
+        judgement.rulings.retain(|ruling| {
+            ruling.rule != narrow_key::RULE.id
+                || messages.insert(ruling.cited.claim.message.clone())
+        });
     }
 }
 
@@ -149,16 +183,19 @@ impl Judgement {
         if setting == Some(RuleSetting::Off) {
             return;
         }
-        let is_harmless_offline =
-            is_offline && rule.harms_only_a_running_application() && setting != Some(RuleSetting::Blocking);
+        let is_harmless_offline = is_offline
+            && rule.harms_only_a_running_application()
+            && setting != Some(RuleSetting::Blocking);
         for conclusion in conclusions {
             match conclusion {
                 Conclusion::Claim(cited) => {
-                    if self.rulings.iter().all(|earlier| earlier.rule != rule.id || earlier.cited.claim != cited.claim)
-                    {
+                    if self.rulings.iter().all(|earlier| {
+                        earlier.rule != rule.id || earlier.cited.claim != cited.claim
+                    }) {
                         // On a small table a waiver has nothing to excuse, yet it is about the right thing.
                         self.heeded_lines.extend(waiver.map(|waiver| waiver.line));
-                        let is_needed = cited.claim.severity != Severity::Note && !is_harmless_offline;
+                        let is_needed =
+                            cited.claim.severity != Severity::Note && !is_harmless_offline;
                         let waiver = if is_needed { waiver.cloned() } else { None };
                         let advice = rule.advice();
                         self.rulings.push(Ruling {
@@ -182,8 +219,8 @@ impl Judgement {
                         self.rows_behind_questions.push(waiver.entry(&self.place));
                         self.heeded_lines.insert(waiver.line);
                     }
-                    let is_softened =
-                        waiver.is_some() || setting.is_some_and(|setting| setting != RuleSetting::Blocking);
+                    let is_softened = waiver.is_some()
+                        || setting.is_some_and(|setting| setting != RuleSetting::Blocking);
                     question.deciding &= !is_softened;
                     self.questions.push(question);
                 }
@@ -192,12 +229,27 @@ impl Judgement {
     }
 
     fn put_in_the_words_of(&mut self, in_code: &InCode, statement: &Statement) {
-        for Ruling { rule, cited: CitedClaim { claim, .. }, advice, .. } in &mut self.rulings {
+        for Ruling {
+            rule,
+            cited: CitedClaim { claim, .. },
+            advice,
+            ..
+        } in &mut self.rulings
+        {
             let general = claim.advice.take().or(advice.take());
-            let own = in_code.idiom.and_then(|idiom| idiom::advice(idiom, *rule, statement));
-            claim.advice = general.into_iter().chain(own).reduce(|general, own| format!("{general} {own}"));
+            let own = in_code
+                .idiom
+                .and_then(|idiom| idiom::advice(idiom, *rule, statement));
+            claim.advice = general
+                .into_iter()
+                .chain(own)
+                .reduce(|general, own| format!("{general} {own}"));
             let snippets = claim.snippets.iter_mut().map(|snippet| &mut snippet.text);
-            claim.advice.iter_mut().chain(snippets).for_each(|text| idiom::with_comment_mark(in_code, text));
+            claim
+                .advice
+                .iter_mut()
+                .chain(snippets)
+                .for_each(|text| idiom::with_comment_mark(in_code, text));
         }
         for question in &mut self.questions {
             question
@@ -209,7 +261,9 @@ impl Judgement {
     }
 
     pub fn makes_others_wait(&self) -> bool {
-        let is_a_wait = |ruling: &Ruling| ruling.cited.claim.wait.is_some() && ruling.severity() != Severity::Note;
+        let is_a_wait = |ruling: &Ruling| {
+            ruling.cited.claim.wait.is_some() && ruling.severity() != Severity::Note
+        };
         !self.shared.is_empty()
             || self.rulings.iter().any(is_a_wait)
             || self.questions.iter().any(Question::holds_for_a_count)
@@ -241,11 +295,17 @@ impl Ruling {
 
     fn finding(&self, place: &str, ledger: &mut Ledger, ids: &mut Ids) -> Finding {
         let claim = self.cited.claim.clone();
-        let rows = self.cited.rows().iter().cloned().chain(self.waiver.iter().map(|waiver| waiver.entry(place)));
+        let rows = self
+            .cited
+            .rows()
+            .iter()
+            .cloned()
+            .chain(self.waiver.iter().map(|waiver| waiver.entry(place)));
         let mut depends_on: Vec<String> = rows.map(|row| ledger.record(ids, row)).collect();
         depends_on.sort_by(|one, other| (one.len(), one).cmp(&(other.len(), other)));
         depends_on.dedup();
-        let needs_advice = claim.severity != Severity::Note && self.waiver.is_none() && !self.is_harmless_offline;
+        let needs_advice =
+            claim.severity != Severity::Note && self.waiver.is_none() && !self.is_harmless_offline;
         let mut finding = Finding {
             id: ids.next_finding(),
             severity: self.severity(),
@@ -253,8 +313,15 @@ impl Ruling {
             objects: claim.objects,
             depends_on,
             message: claim.message,
-            estimate: claim.wait.and_then(|wait| wait.estimate).map(Estimate::published),
-            fix: if needs_advice { claim.advice.or(self.advice.clone()) } else { None },
+            estimate: claim
+                .wait
+                .and_then(|wait| wait.estimate)
+                .map(Estimate::published),
+            fix: if needs_advice {
+                claim.advice.or(self.advice.clone())
+            } else {
+                None
+            },
             snippets: claim.snippets,
             span: claim.span.map(|span| (span.start, span.end)),
         };
@@ -262,8 +329,10 @@ impl Ruling {
             finding.message = format!("Waived ({}). {}", code(&waiver.reason), finding.message);
             finding.snippets.clear();
         } else if self.is_harmless_offline {
-            finding.message =
-                format!("Harmless while the application is stopped (`deploy = \"offline\"`). {}", finding.message);
+            finding.message = format!(
+                "Harmless while the application is stopped (`deploy = \"offline\"`). {}",
+                finding.message
+            );
         }
         finding
     }

@@ -15,8 +15,17 @@ use crate::sql::bind::index::Access;
 use crate::sql::bind::inner::Repetition;
 use crate::sql::bind::{Block, Term, Verb};
 
-const FIXED_WIDTH_TYPES: [&str; 9] =
-    ["smallint", "integer", "bigint", "boolean", "date", "time", "uuid", "real", "double precision"];
+const FIXED_WIDTH_TYPES: [&str; 9] = [
+    "smallint",
+    "integer",
+    "bigint",
+    "boolean",
+    "date",
+    "time",
+    "uuid",
+    "real",
+    "double precision",
+];
 
 /// What a rule has reason to count, though the invented rows did not show it.
 #[derive(Clone, Copy)]
@@ -39,7 +48,8 @@ pub fn uses<'a>(context: &Context<'a>) -> Vec<&'a TableUse> {
 pub fn is_tolerable(context: &Context, tables: &[&str], estimate: Option<Estimate>) -> bool {
     match estimate.zip(context.max_block_seconds()) {
         Some((estimate, most)) => {
-            estimate.published().high_seconds <= most && !tables.iter().any(|table| context.is_hot(table))
+            estimate.published().high_seconds <= most
+                && !tables.iter().any(|table| context.is_hot(table))
         }
         None => tables.iter().all(|table| context.is_small(table)),
     }
@@ -47,7 +57,9 @@ pub fn is_tolerable(context: &Context, tables: &[&str], estimate: Option<Estimat
 
 /// For messages.
 pub fn with_size(context: &Context, table: &str) -> String {
-    let size = context.row_estimate(table).map_or("size unknown".into(), |rows| format!("about {rows} rows"));
+    let size = context
+        .row_estimate(table)
+        .map_or("size unknown".into(), |rows| format!("about {rows} rows"));
     format!("{} ({size})", code(table))
 }
 
@@ -63,8 +75,11 @@ fn reads_only_a_batch(context: &Context, usage: &TableUse) -> bool {
     let of_each = context.keep(context.executed(), |executed| {
         let mut are_batches = Vec::new();
         for block in &executed.bound.blocks {
-            let inserted =
-                block.write.as_ref().filter(|write| !write.changes_existing_rows()).map(|write| write.target);
+            let inserted = block
+                .write
+                .as_ref()
+                .filter(|write| !write.changes_existing_rows())
+                .map(|write| write.target);
             for access in context.accesses(executed.bound, block) {
                 if *access.table == *usage.table && Some(access.source) != inserted {
                     are_batches.push(is_a_batch(context, executed, block, &access));
@@ -82,35 +97,51 @@ fn is_a_batch(context: &Context, executed: Executed, block: &Block, access: &Acc
         return false;
     }
     if access.index.is_some()
-        && context.extent(executed, |extents| extents.of_source(block, access.source)) == Extent::Few
+        && context.extent(executed, |extents| extents.of_source(block, access.source))
+            == Extent::Few
     {
         return true;
     }
-    let Some(table) = context.relation_named(access.table).before else { return false };
+    let Some(table) = context.relation_named(access.table).before else {
+        return false;
+    };
     let own_column = |term: &Term| {
-        term.as_column().filter(|column| column.source == access.source).map(|column| column.name.clone())
+        term.as_column()
+            .filter(|column| column.source == access.source)
+            .map(|column| column.name.clone())
     };
     let has_this_order = |index: &IndexShape| {
         let mut keys = index.keys.iter().map(|key| key_column(key));
         index.method == "btree"
             && index.predicate.is_none()
-            && block
-                .other_terms
-                .iter()
-                .all(|term| own_column(term).is_some_and(|column| keys.next() == Some(Some(column))))
+            && block.other_terms.iter().all(|term| {
+                own_column(term).is_some_and(|column| keys.next() == Some(Some(column)))
+            })
     };
-    let needs_no_sort = block.other_terms.is_empty() || table.all_indexes().iter().any(has_this_order);
+    let needs_no_sort =
+        block.other_terms.is_empty() || table.all_indexes().iter().any(has_this_order);
     let takes_every_row = |term: &Term| match term {
-        Term::IsNull(tested) => own_column(tested).is_some_and(|column| context.is_all_null(access.table, &column)),
+        Term::IsNull(tested) => {
+            own_column(tested).is_some_and(|column| context.is_all_null(access.table, &column))
+        }
         _ => false,
     };
-    let finds_rows_at_once =
-        access.index.is_some() || block.sources.len() == 1 && block.filter.iter().all(takes_every_row);
-    let is_plain = block.group_by.is_empty() && block.distinct.is_none() && block.aggregates().next().is_none();
+    let finds_rows_at_once = access.index.is_some()
+        || block.sources.len() == 1 && block.filter.iter().all(takes_every_row);
+    let is_plain = block.group_by.is_empty()
+        && block.distinct.is_none()
+        && block.aggregates().next().is_none();
     let is_limited = |extents: &crate::sql::bind::extent::Extents| {
-        if extents.is_limited(block) { Extent::Few } else { Extent::Unbounded }
+        if extents.is_limited(block) {
+            Extent::Few
+        } else {
+            Extent::Unbounded
+        }
     };
-    is_plain && needs_no_sort && finds_rows_at_once && context.extent(executed, is_limited) == Extent::Few
+    is_plain
+        && needs_no_sort
+        && finds_rows_at_once
+        && context.extent(executed, is_limited) == Extent::Few
 }
 
 /// Of the whole statement. `None` if a size is unknown, or if some of the work has no rate.
@@ -123,8 +154,11 @@ pub fn estimate(context: &Context, suspected: Suspected) -> Option<Estimate> {
         }
         tally.extend(code_for_each_row(context)?);
         let total = |is_disk: bool| -> Estimate {
-            let own = tally.iter().filter(|(work, _)| (*work == Work::Disk) == is_disk);
-            own.map(|(work, count)| context.rate(*work).times(*count)).sum()
+            let own = tally
+                .iter()
+                .filter(|(work, _)| (*work == Work::Disk) == is_disk);
+            own.map(|(work, count)| context.rate(*work).times(*count))
+                .sum()
         };
         // The disk and the processor work at the same time, so the slower one sets the pace.
         let (disk, processor) = (total(true), total(false));
@@ -146,13 +180,21 @@ fn reads_and_builds(context: &Context) -> Option<Tally> {
     for usage in &uses {
         // Partitions that only have their parent's size divide it among them.
         let measured = context.measured_as(&usage.table);
-        let sharing = uses.iter().filter(|other| context.measured_as(&other.table) == measured).count() as f64;
+        let sharing = uses
+            .iter()
+            .filter(|other| context.measured_as(&other.table) == measured)
+            .count() as f64;
         let rows = context.row_estimate(&usage.table).ok()? as f64 / sharing;
         let table = context.existing_table(&usage.table)?.after?;
         let mut passes = Vec::new();
         for name in &usage.indexes_built {
-            let shape = table.all_indexes().into_iter().find(|index| index.name == *name);
-            passes.push(shape.map_or(Some(Work::TextIndex), |shape| work_of_building(&shape, table))?);
+            let shape = table
+                .all_indexes()
+                .into_iter()
+                .find(|index| index.name == *name);
+            passes.push(shape.map_or(Some(Work::TextIndex), |shape| {
+                work_of_building(&shape, table)
+            })?);
         }
         if usage.rewritten {
             passes.push(Work::Rewrite);
@@ -161,15 +203,22 @@ fn reads_and_builds(context: &Context) -> Option<Tally> {
         }
         if let Some(bytes) = context.table_bytes(&usage.table) {
             let writes_a_copy = usize::from(usage.rewritten);
-            tally.push((Work::Disk, bytes as f64 / sharing / 1000.0 * (passes.len() + writes_a_copy) as f64));
+            tally.push((
+                Work::Disk,
+                bytes as f64 / sharing / 1000.0 * (passes.len() + writes_a_copy) as f64,
+            ));
         }
         passes.extend(context.keep(context.changes(), |change| {
             let is_own = change.noun == Noun::Constraint
                 && change.owner_id == table.id
                 && change.transition != Transition::Dropped;
-            let constraint =
-                table.constraints.get(change.member()).filter(|constraint| is_own && constraint.validated)?;
-            constraint.foreign_key(change.member()).map(|_| Work::ForeignKey)
+            let constraint = table
+                .constraints
+                .get(change.member())
+                .filter(|constraint| is_own && constraint.validated)?;
+            constraint
+                .foreign_key(change.member())
+                .map(|_| Work::ForeignKey)
         }));
         if copies_rows {
             passes.push(Work::Insert);
@@ -183,7 +232,10 @@ fn reads_and_builds(context: &Context) -> Option<Tally> {
 }
 
 fn largest_size(context: &Context) -> Option<f64> {
-    let sizes: Option<Vec<u64>> = context.table_uses().map(|usage| context.row_estimate(&usage.table).ok()).collect();
+    let sizes: Option<Vec<u64>> = context
+        .table_uses()
+        .map(|usage| context.row_estimate(&usage.table).ok())
+        .collect();
     Some(sizes?.into_iter().max().unwrap_or(0) as f64)
 }
 
@@ -192,13 +244,21 @@ fn work_of_building(index: &IndexShape, table: &Relation) -> Option<Work> {
     let has_fixed_width = |key: &String| {
         let column = key_column(key).and_then(|name| table.column(&name));
         column.is_some_and(|column| {
-            FIXED_WIDTH_TYPES.iter().any(|name| column.data_type.starts_with(name)) && !column.data_type.ends_with("[]")
+            FIXED_WIDTH_TYPES
+                .iter()
+                .any(|name| column.data_type.starts_with(name))
+                && !column.data_type.ends_with("[]")
         })
     };
     match index.method.as_str() {
         "btree" | "brin" if index.keys.iter().all(has_fixed_width) => Some(Work::Index),
         "btree" | "brin" | "hash" => Some(Work::TextIndex),
-        "gin" if index.keys.iter().all(|key| key_column(key).is_some() && !key.contains("trgm")) => {
+        "gin"
+            if index
+                .keys
+                .iter()
+                .all(|key| key_column(key).is_some() && !key.contains("trgm")) =>
+        {
             Some(Work::GinIndex)
         }
         "gin" | "gist" | "spgist" => Some(Work::SearchIndex),
@@ -211,22 +271,41 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
     let size = |table: &str| context.row_estimate(table).ok().map(|rows| rows as f64);
     let mut written = BTreeMap::<(&str, bool), f64>::new();
     for executed in context.executed() {
-        for (block, write) in executed.bound.writes().filter(|(_, write)| write.changes_existing_rows()) {
-            let Some(current) = executed.bound.written_table(block) else { continue };
-            let Some(table) = context.existing_name(current) else { continue };
-            let is_few = context.extent(executed, |extents| extents.of_source(block, write.target)) == Extent::Few;
-            if is_few && !context.repeats_without_bound(executed) || !context.may_have_written(executed, table) {
+        for (block, write) in executed
+            .bound
+            .writes()
+            .filter(|(_, write)| write.changes_existing_rows())
+        {
+            let Some(current) = executed.bound.written_table(block) else {
+                continue;
+            };
+            let Some(table) = context.existing_name(current) else {
+                continue;
+            };
+            let is_few = context.extent(executed, |extents| extents.of_source(block, write.target))
+                == Extent::Few;
+            if is_few && !context.repeats_without_bound(executed)
+                || !context.may_have_written(executed, table)
+            {
                 continue;
             }
-            let matched = context.rows_matched(executed.bound, block, write.target).map(|rows| rows as f64);
-            *written.entry((table, write.verb == Verb::Delete)).or_default() += matched.or_else(|| size(table))?;
-            for child in context.cascades(current, write).filter_map(|cascade| context.existing_name(cascade.table)) {
+            let matched = context
+                .rows_matched(executed.bound, block, write.target)
+                .map(|rows| rows as f64);
+            *written
+                .entry((table, write.verb == Verb::Delete))
+                .or_default() += matched.or_else(|| size(table))?;
+            for child in context
+                .cascades(current, write)
+                .filter_map(|cascade| context.existing_name(cascade.table))
+            {
                 written.entry((child, false)).or_insert(size(child)?);
             }
         }
     }
     let mut unread = context.keep(context.table_uses(), |usage| {
-        (usage.updated + usage.deleted > 0 && !context.can_explain_writes_to(usage)).then_some(&*usage.table)
+        (usage.updated + usage.deleted > 0 && !context.can_explain_writes_to(usage))
+            .then_some(&*usage.table)
     });
     if let Suspected::Write(table) = suspected {
         unread.push(table);
@@ -253,11 +332,16 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
                 tally.push((work, rows));
             }
         }
-        let triggers =
-            table.triggers.values().filter(|trigger| trigger.fires_on(if deletes { "DELETE" } else { "UPDATE" }));
+        let triggers = table
+            .triggers
+            .values()
+            .filter(|trigger| trigger.fires_on(if deletes { "DELETE" } else { "UPDATE" }));
         tally.extend(triggers.map(|_| (Work::RowCode, rows)));
         if let Some(bytes) = context.table_bytes(name) {
-            tally.push((Work::Disk, bytes as f64 / 1000.0 * rows / size(name)?.max(rows).max(1.0)));
+            tally.push((
+                Work::Disk,
+                bytes as f64 / 1000.0 * rows / size(name)?.max(rows).max(1.0),
+            ));
         }
     }
     Some(tally)
@@ -268,7 +352,10 @@ fn lookups_of_referrers(context: &Context, parent: &str, rows: f64) -> Option<Ta
     let mut tally = Tally::new();
     for (name, child, key) in context.references_at_end(parent) {
         tally.push((Work::RowCode, rows));
-        let is_indexed = child.all_indexes().iter().any(|index| index.leads_with_one_of(&key.columns));
+        let is_indexed = child
+            .all_indexes()
+            .iter()
+            .any(|index| index.leads_with_one_of(&key.columns));
         if !is_indexed && context.existing_name(name).is_some() {
             tally.push((Work::Scan, rows * context.row_estimate(name).ok()? as f64));
         }
@@ -279,8 +366,14 @@ fn lookups_of_referrers(context: &Context, parent: &str, rows: f64) -> Option<Ta
 /// `None` for a loop of which nobody can say how often it turns.
 fn code_for_each_row(context: &Context) -> Option<Tally> {
     let mut tally = Tally::new();
-    for executed in context.executed().filter(|executed| context.repeats_without_bound(*executed)) {
-        let mut repetitions = executed.inner.iter().flat_map(|inner| &inner.setting.repetitions);
+    for executed in context
+        .executed()
+        .filter(|executed| context.repeats_without_bound(*executed))
+    {
+        let mut repetitions = executed
+            .inner
+            .iter()
+            .flat_map(|inner| &inner.setting.repetitions);
         if repetitions.any(|repetition| matches!(repetition, Repetition::Unknown)) {
             return None;
         }

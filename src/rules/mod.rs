@@ -20,7 +20,8 @@ use crate::ledger::check::Needs;
 pub use checks::ALL;
 pub use context::size_query;
 use context::{
-    Claim, Context, Executed, FileContext, Known, THE_STATEMENT, Versions, describe_probe, describe_sender, its_filter,
+    Claim, Context, Executed, FileContext, Known, THE_STATEMENT, Versions, describe_probe,
+    describe_sender, its_filter,
 };
 pub use input::{Completeness, EditOutcome, FileEvent, FileInput, StatementInput};
 pub use judgement::{
@@ -54,9 +55,12 @@ enum Check {
 /// Letter case and `_` for `-` make no difference.
 pub fn named(name: &str) -> Result<&'static Rule> {
     let wanted = name.to_lowercase().replace('_', "-");
-    ALL.iter()
-        .find(|rule| rule.id.0 == wanted)
-        .ok_or_else(|| Error::Input(format!("`{name}` is not a rule; the rules are {}", names().join(", "))))
+    ALL.iter().find(|rule| rule.id.0 == wanted).ok_or_else(|| {
+        Error::Input(format!(
+            "`{name}` is not a rule; the rules are {}",
+            names().join(", ")
+        ))
+    })
 }
 
 pub fn names() -> Vec<&'static str> {
@@ -64,7 +68,9 @@ pub fn names() -> Vec<&'static str> {
 }
 
 pub fn needs(claim: &str) -> Needs {
-    ALL.iter().find(|rule| rule.id.0 == claim).map_or(&[], |rule| rule.needs)
+    ALL.iter()
+        .find(|rule| rule.id.0 == claim)
+        .map_or(&[], |rule| rule.needs)
 }
 
 /// Whether a statement writes or locks, whatever the profile.
@@ -79,12 +85,25 @@ impl Rule {
 
     /// Whether a migration that draws it does no harm while the application is stopped.
     fn harms_only_a_running_application(&self) -> bool {
-        [BLOCKS_WRITES, UNBOUNDED_WRITE, checks::no_lock_timeout::RULE.id, checks::breaks_clients::RULE.id]
-            .contains(&self.id)
+        [
+            BLOCKS_WRITES,
+            UNBOUNDED_WRITE,
+            checks::no_lock_timeout::RULE.id,
+            checks::breaks_clients::RULE.id,
+        ]
+        .contains(&self.id)
     }
 
     /// The first paragraph under "What to do" on its page.
     fn advice(&self) -> Option<String> {
-        Some(self.page.split_once("## What to do\n\n")?.1.split("\n\n").next()?.trim().replace('\n', " "))
+        Some(
+            self.page
+                .split_once("## What to do\n\n")?
+                .1
+                .split("\n\n")
+                .next()?
+                .trim()
+                .replace('\n', " "),
+        )
     }
 }

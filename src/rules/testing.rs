@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use super::{Completeness, FileEvent, FileInput, Judgement, Rule, StatementInput, judge_file, judge_statement, needs};
+use super::{
+    Completeness, FileEvent, FileInput, Judgement, Rule, StatementInput, judge_file,
+    judge_statement, needs,
+};
 use crate::card::{Card, Column, Constraint, Id, Index, Relation};
 use crate::ledger::check::Checked;
 use crate::ledger::{Finding, Ids, Ledger, Severity, facts};
 use crate::observation::{
-    Action, Attempt, BrokenQuery, Lock, LockMode, Observation, Outcome, Probe, ProbeResult, Reply, Sender, TableUse,
-    changes,
+    Action, Attempt, BrokenQuery, Lock, LockMode, Observation, Outcome, Probe, ProbeResult, Reply,
+    Sender, TableUse, changes,
 };
 use crate::settings::{Profile, Settings};
 use crate::sql::script::{Purpose, Source};
@@ -56,19 +59,29 @@ impl Scenario {
     }
 
     pub fn queries(sql: &str) -> Self {
-        Self { purpose: Purpose::Queries, ..Self::migration(sql) }
+        Self {
+            purpose: Purpose::Queries,
+            ..Self::migration(sql)
+        }
     }
 
     /// Objects are written with their schema.
     pub fn facts(mut self, lines: &str) -> Self {
-        self.settings.facts.extend(facts::parse_file("facts", lines).unwrap());
+        self.settings
+            .facts
+            .extend(facts::parse_file("facts", lines).unwrap());
         self
     }
 
     /// So that no rule asks for an index.
     pub fn with_small_tables(self) -> Self {
-        let lines: String =
-            self.observation.before.tables.keys().map(|table| format!("row_estimate {table} 9\n")).collect();
+        let lines: String = self
+            .observation
+            .before
+            .tables
+            .keys()
+            .map(|table| format!("row_estimate {table} 9\n"))
+            .collect();
         self.facts(&lines)
     }
 
@@ -86,9 +99,17 @@ impl Scenario {
     }
 
     /// Adds a table, or a view if `finish` gives it a query. Its columns are written as `id integer, note text`.
-    pub fn with_relation(mut self, name: &str, columns: &str, finish: impl FnOnce(&mut Relation)) -> Self {
+    pub fn with_relation(
+        mut self,
+        name: &str,
+        columns: &str,
+        finish: impl FnOnce(&mut Relation),
+    ) -> Self {
         let card = Arc::make_mut(&mut self.observation.before);
-        let mut relation = Relation { id: Id(500 + card.relations().count() as i64), ..Relation::default() };
+        let mut relation = Relation {
+            id: Id(500 + card.relations().count() as i64),
+            ..Relation::default()
+        };
         for (number, column) in (1..).zip(columns.split(", ")) {
             let (name, data_type) = column.split_once(' ').unwrap();
             let (name, data_type) = (name.to_owned(), data_type.to_owned());
@@ -101,7 +122,11 @@ impl Scenario {
             });
         }
         finish(&mut relation);
-        let relations = if relation.query.is_some() { &mut card.views } else { &mut card.tables };
+        let relations = if relation.query.is_some() {
+            &mut card.views
+        } else {
+            &mut card.tables
+        };
         relations.insert(name.to_owned(), Arc::new(relation));
         self.observation.after = self.observation.before.clone();
         self
@@ -121,28 +146,60 @@ impl Scenario {
 
     /// A later statement of the pull request brings the schema back.
     pub fn undone_later(self) -> Self {
-        Self { is_undone_later: true, ..self }
+        Self {
+            is_undone_later: true,
+            ..self
+        }
     }
 
     pub fn locking(self, table: &str, mode: LockMode) -> Self {
         self.observed(|observation| {
             observation.is_watched = true;
-            observation.locks.push(Lock { relation: table.into(), is_table: true, mode, since: None, observed: true });
+            observation.locks.push(Lock {
+                relation: table.into(),
+                is_table: true,
+                mode,
+                since: None,
+                observed: true,
+            });
         })
     }
 
     /// What the statement was seen to do with a table's rows.
     pub fn using(self, table: &str, describe: impl FnOnce(&mut TableUse)) -> Self {
-        let mut usage = TableUse { table: table.into(), rows: 3, ..TableUse::default() };
+        let mut usage = TableUse {
+            table: table.into(),
+            rows: 3,
+            ..TableUse::default()
+        };
         describe(&mut usage);
         self.observed(|observation| observation.uses.push(usage))
     }
 
     /// What a probe of `orders`, with its twenty rows, gave before and after.
-    pub fn probed(mut self, sender: Sender, action: Action, before: Option<Reply>, after: Reply) -> Self {
-        let attempt = |reply| Attempt { reply, of_rows: 20, unsupplied: Vec::new() };
-        let probe = Probe { subject: "public.orders".into(), sender, action };
-        self.probes.push(ProbeResult { probe, before: before.map(attempt), after: attempt(after), culprit: 0 });
+    pub fn probed(
+        mut self,
+        sender: Sender,
+        action: Action,
+        before: Option<Reply>,
+        after: Reply,
+    ) -> Self {
+        let attempt = |reply| Attempt {
+            reply,
+            of_rows: 20,
+            unsupplied: Vec::new(),
+        };
+        let probe = Probe {
+            subject: "public.orders".into(),
+            sender,
+            action,
+        };
+        self.probes.push(ProbeResult {
+            probe,
+            before: before.map(attempt),
+            after: attempt(after),
+            culprit: 0,
+        });
         self
     }
 
@@ -159,7 +216,11 @@ impl Scenario {
         self.with_input_of(&split_file(PATH, &self.sql).unwrap()[0], read)
     }
 
-    fn with_input_of<T>(&self, statement: &Statement, read: impl FnOnce(&StatementInput) -> T) -> T {
+    fn with_input_of<T>(
+        &self,
+        statement: &Statement,
+        read: impl FnOnce(&StatementInput) -> T,
+    ) -> T {
         let Observation { before, after, .. } = &self.observation;
         let search_path = &self.settings.search_path;
         let binding = bind::bind_statement(statement, before, search_path);
@@ -170,7 +231,11 @@ impl Scenario {
             purpose: self.purpose,
             observation: &self.observation,
             binding: binding.as_ref(),
-            accesses: &bind::index::accesses_by_block(bound, before, &self.observation.sequential_scans),
+            accesses: &bind::index::accesses_by_block(
+                bound,
+                before,
+                &self.observation.sequential_scans,
+            ),
             base: before,
             end: if self.is_undone_later { before } else { after },
             completeness: self.completeness,
@@ -193,7 +258,10 @@ impl Scenario {
     }
 
     pub fn draws(&self, rule: &Rule) -> bool {
-        self.ledger().findings.iter().any(|finding| finding.claim == rule.id)
+        self.ledger()
+            .findings
+            .iter()
+            .any(|finding| finding.claim == rule.id)
     }
 
     #[track_caller]
@@ -207,7 +275,10 @@ impl Scenario {
     /// A line of `severity: message` for each finding of a rule. It fails if there is none.
     #[track_caller]
     pub fn finding(&self, rule: &Rule) -> String {
-        let lines = self.findings(rule).into_iter().map(|finding| format!("{}: {}", finding.severity, finding.message));
+        let lines = self
+            .findings(rule)
+            .into_iter()
+            .map(|finding| format!("{}: {}", finding.severity, finding.message));
         lines.collect::<Vec<_>>().join("\n")
     }
 
@@ -216,13 +287,22 @@ impl Scenario {
     pub fn cited(&self, rule: &Rule) -> Vec<String> {
         let ids = self.findings(rule).remove(0).depends_on;
         let ledger = self.ledger();
-        let rows = ledger.assumptions.iter().filter(|row| ids.contains(&row.id));
-        let described: BTreeSet<String> = rows.map(|row| format!("{} {}", row.entry.kind, row.entry.object)).collect();
+        let rows = ledger
+            .assumptions
+            .iter()
+            .filter(|row| ids.contains(&row.id));
+        let described: BTreeSet<String> = rows
+            .map(|row| format!("{} {}", row.entry.kind, row.entry.object))
+            .collect();
         described.into_iter().collect()
     }
 
     pub fn questions(&self) -> String {
-        self.ledger().questions().iter().map(|question| format!("{}\n", question.text)).collect()
+        self.ledger()
+            .questions()
+            .iter()
+            .map(|question| format!("{}\n", question.text))
+            .collect()
     }
 
     /// Judges every statement. Its last line ends in `-- =>` and its marks, if it must draw any.
@@ -230,7 +310,12 @@ impl Scenario {
     pub fn check_marks(&self) {
         let mut wrong = Vec::new();
         for statement in split_file(PATH, &self.sql).unwrap() {
-            let line = self.sql.lines().nth(statement.last_line() - 1).unwrap().trim();
+            let line = self
+                .sql
+                .lines()
+                .nth(statement.last_line() - 1)
+                .unwrap()
+                .trim();
             let expected = line.split_once("-- => ").map_or("", |(_, marks)| marks);
             let ledger = checked(&self.with_input_of(&statement, judge_statement));
             if marks(&ledger) != expected {
@@ -262,14 +347,21 @@ fn checked(judgement: &Judgement) -> Checked {
     let mut ledger = Ledger::default();
     judgement.write_to(&mut ledger, &mut Ids::default());
     let checked = Checked::new(ledger, needs);
-    let violation = checked.questions().iter().find(|question| question.name == "checker_violation");
+    let violation = checked
+        .questions()
+        .iter()
+        .find(|question| question.name == "checker_violation");
     assert_eq!(violation, None);
     checked
 }
 
 fn marks(ledger: &Ledger) -> String {
     let mut marks = BTreeSet::new();
-    for finding in ledger.findings.iter().filter(|finding| !finding.claim.is_assurance()) {
+    for finding in ledger
+        .findings
+        .iter()
+        .filter(|finding| !finding.claim.is_assurance())
+    {
         let is_blocking = finding.severity == Severity::Blocking;
         marks.insert(if is_blocking {
             finding.claim.to_string()
@@ -284,17 +376,35 @@ fn marks(ledger: &Ledger) -> String {
 }
 
 pub fn column<'a>(table: &'a mut Relation, name: &str) -> &'a mut Column {
-    table.columns.iter_mut().find(|column| column.name == name).unwrap()
+    table
+        .columns
+        .iter_mut()
+        .find(|column| column.name == name)
+        .unwrap()
 }
 
 /// Under the name `added`. `keys` is written as `(a, b) WHERE c`, or `UNIQUE (a)`.
 pub fn add_index(table: &mut Relation, keys: &str) {
-    let (unique, keys) = keys.strip_prefix("UNIQUE ").map_or(("", keys), |keys| ("UNIQUE ", keys));
+    let (unique, keys) = keys
+        .strip_prefix("UNIQUE ")
+        .map_or(("", keys), |keys| ("UNIQUE ", keys));
     let definition = format!("CREATE {unique}INDEX added ON public.it USING btree {keys}");
-    table.indexes.insert("added".into(), Index { definition, valid: true });
+    table.indexes.insert(
+        "added".into(),
+        Index {
+            definition,
+            valid: true,
+        },
+    );
 }
 
 /// Under the name `added`.
 pub fn add_constraint(table: &mut Relation, definition: &str) {
-    table.constraints.insert("added".into(), Constraint { definition: definition.into(), validated: true });
+    table.constraints.insert(
+        "added".into(),
+        Constraint {
+            definition: definition.into(),
+            validated: true,
+        },
+    );
 }

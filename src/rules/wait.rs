@@ -33,7 +33,9 @@ pub fn blocked<'a>(locks: impl IntoIterator<Item = &'a Lock>) -> String {
     }
     let mut parts = Vec::new();
     for (what, blocks_reads) in [("reads and writes of", true), ("writes to", false)] {
-        let own = strongest.iter().filter(|(_, mode)| (**mode == LockMode::AccessExclusive) == blocks_reads);
+        let own = strongest
+            .iter()
+            .filter(|(_, mode)| (**mode == LockMode::AccessExclusive) == blocks_reads);
         let relations: Vec<_> = own.map(|(relation, _)| relation).collect();
         if !relations.is_empty() {
             parts.push(format!("{what} {}", code_list(relations)));
@@ -45,38 +47,66 @@ pub fn blocked<'a>(locks: impl IntoIterator<Item = &'a Lock>) -> String {
 impl Wait {
     /// `actor` is the statement or its transaction.
     pub fn sentence(&self, actor: &str) -> String {
-        let duration = self.estimate.map_or(String::new(), |estimate| format!(" for {estimate}"));
-        let mut deeds = self.deeds[..self.deeds.len().min(MOST_DEEDS_LISTED)].join(if self.deeds.len() > 2 {
-            "; "
-        } else {
-            " and "
-        });
+        let duration = self
+            .estimate
+            .map_or(String::new(), |estimate| format!(" for {estimate}"));
+        let mut deeds = self.deeds[..self.deeds.len().min(MOST_DEEDS_LISTED)]
+            .join(if self.deeds.len() > 2 { "; " } else { " and " });
         if self.deeds.len() > MOST_DEEDS_LISTED {
             deeds += &format!("; and {} more", self.deeds.len() - MOST_DEEDS_LISTED);
         }
-        let Some(strongest) = self.locks.iter().rev().max_by_key(|lock| (lock.mode, lock.since.is_none())) else {
-            return format!("The application's writes to the same rows wait{duration} while {actor} {deeds}.");
+        let Some(strongest) = self
+            .locks
+            .iter()
+            .rev()
+            .max_by_key(|lock| (lock.mode, lock.since.is_none()))
+        else {
+            return format!(
+                "The application's writes to the same rows wait{duration} while {actor} {deeds}."
+            );
         };
-        let reads = if strongest.mode == LockMode::AccessExclusive { "" } else { " Reads go on." };
-        let since = strongest.since.as_ref().map_or(String::new(), |place| format!(", held since {}", code(place)));
+        let reads = if strongest.mode == LockMode::AccessExclusive {
+            ""
+        } else {
+            " Reads go on."
+        };
+        let since = strongest.since.as_ref().map_or(String::new(), |place| {
+            format!(", held since {}", code(place))
+        });
         let (blocked, mode) = (blocked(&self.locks), strongest.mode);
-        format!("The application's {blocked} wait{duration} while {actor} {deeds}.{reads} The lock is {mode}{since}.")
+        format!(
+            "The application's {blocked} wait{duration} while {actor} {deeds}.{reads} The lock is {mode}{since}."
+        )
     }
 }
 
 /// For the statements of one transaction. A waived statement keeps a finding of its own.
 pub fn join_waits(judgements: &mut [&mut Judgement], settings: &Settings) {
-    let mut rules: Vec<RuleId> = judgements.iter().flat_map(|one| &one.rulings).map(|ruling| ruling.rule).collect();
+    let mut rules: Vec<RuleId> = judgements
+        .iter()
+        .flat_map(|one| &one.rulings)
+        .map(|ruling| ruling.rule)
+        .collect();
     rules.sort();
     rules.dedup();
     for rule in rules {
-        let is_a_part =
-            |ruling: &Ruling| ruling.rule == rule && ruling.cited.claim.wait.is_some() && ruling.waiver.is_none();
-        if judgements.iter().flat_map(|one| &one.rulings).filter(|ruling| is_a_part(ruling)).count() > 1 {
+        let is_a_part = |ruling: &Ruling| {
+            ruling.rule == rule && ruling.cited.claim.wait.is_some() && ruling.waiver.is_none()
+        };
+        if judgements
+            .iter()
+            .flat_map(|one| &one.rulings)
+            .filter(|ruling| is_a_part(ruling))
+            .count()
+            > 1
+        {
             let mut parts = Vec::new();
             for (position, judgement) in judgements.iter_mut().enumerate() {
                 parts.extend(
-                    judgement.rulings.extract_if(.., |ruling| is_a_part(ruling)).map(|ruling| (position, ruling)),
+                    judgement
+                        .rulings
+                        .extract_if(.., |ruling| is_a_part(ruling))
+                        .map(|ruling| (position, ruling)),
                 );
             }
             join(parts, judgements, settings);
@@ -89,9 +119,17 @@ fn join(mut parts: Vec<(usize, Ruling)>, judgements: &mut [&mut Judgement], sett
     let wait = whole_wait(&parts, judgements);
     let limit = wait.estimate.zip(settings.max_block_seconds);
     if limit.is_some_and(|(estimate, most)| estimate.published().high_seconds > most) {
-        for (_, part) in parts.iter_mut().filter(|(_, part)| part.cited.claim.severity == Severity::Note) {
-            let holds_only_views = !wait.locks.is_empty() && wait.locks.iter().all(|lock| !lock.is_table);
-            part.cited.claim.severity = if holds_only_views { Severity::Warning } else { Severity::Blocking };
+        for (_, part) in parts
+            .iter_mut()
+            .filter(|(_, part)| part.cited.claim.severity == Severity::Note)
+        {
+            let holds_only_views =
+                !wait.locks.is_empty() && wait.locks.iter().all(|lock| !lock.is_table);
+            part.cited.claim.severity = if holds_only_views {
+                Severity::Warning
+            } else {
+                Severity::Blocking
+            };
         }
     }
     let is_one_statement = parts.iter().all(|(position, _)| *position == parts[0].0);
@@ -99,13 +137,20 @@ fn join(mut parts: Vec<(usize, Ruling)>, judgements: &mut [&mut Judgement], sett
     let (home, mut kept) = parts.remove(0);
     for (position, part) in parts {
         if position != home && part.severity() != Severity::Note {
-            let shared = SharedFinding { severity: part.severity(), place: judgements[home].place.clone() };
+            let shared = SharedFinding {
+                severity: part.severity(),
+                place: judgements[home].place.clone(),
+            };
             judgements[position].shared.push(shared);
             add_advice(&mut kept.cited.claim, &part.cited.claim);
         }
         kept.cited.join(part.cited);
     }
-    kept.cited.claim.message = wait.sentence(if is_one_statement { "it" } else { "its transaction" });
+    kept.cited.claim.message = wait.sentence(if is_one_statement {
+        "it"
+    } else {
+        "its transaction"
+    });
     kept.cited.claim.wait = Some(wait);
     judgements[home].rulings.insert(0, kept);
 }
@@ -129,20 +174,38 @@ fn whole_wait(parts: &[(usize, Ruling)], judgements: &[&mut Judgement]) -> Wait 
     let mut estimates: Vec<Option<Estimate>> = Vec::new();
     let of_statements: Vec<_> = parts.chunk_by(|one, next| one.0 == next.0).collect();
     for of_statement in &of_statements {
-        let waits = || of_statement.iter().filter_map(|(_, part)| part.cited.claim.wait.as_ref());
+        let waits = || {
+            of_statement
+                .iter()
+                .filter_map(|(_, part)| part.cited.claim.wait.as_ref())
+        };
         let place = &judgements[of_statement[0].0].place;
-        let located = match (place.rsplit_once(':'), judgements[parts[0].0].place.rsplit_once(':')) {
+        let located = match (
+            place.rsplit_once(':'),
+            judgements[parts[0].0].place.rsplit_once(':'),
+        ) {
             _ if of_statements.len() == 1 => String::new(),
-            (Some((path, line)), Some((first_path, _))) if path == first_path => format!(" on line {line}"),
+            (Some((path, line)), Some((first_path, _))) if path == first_path => {
+                format!(" on line {line}")
+            }
             _ => format!(" at {}", code(place)),
         };
         locks.extend(waits().flat_map(|wait| wait.locks.clone()));
-        deeds.extend(waits().flat_map(|wait| &wait.deeds).map(|deed| format!("{deed}{located}")));
+        deeds.extend(
+            waits()
+                .flat_map(|wait| &wait.deeds)
+                .map(|deed| format!("{deed}{located}")),
+        );
         // Each is of the whole statement, so they do not add up.
         let own: Option<Vec<Estimate>> = waits().map(|wait| wait.estimate).collect();
-        estimates.push(
-            own.and_then(|own| own.into_iter().max_by(|one, other| one.high_seconds.total_cmp(&other.high_seconds))),
-        );
+        estimates.push(own.and_then(|own| {
+            own.into_iter()
+                .max_by(|one, other| one.high_seconds.total_cmp(&other.high_seconds))
+        }));
     }
-    Wait { locks, deeds, estimate: estimates.into_iter().sum() }
+    Wait {
+        locks,
+        deeds,
+        estimate: estimates.into_iter().sum(),
+    }
 }

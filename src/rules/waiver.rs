@@ -38,21 +38,36 @@ pub struct Void {
 
 impl Void {
     pub fn sentence(&self, place: &str) -> String {
-        format!("The comment about {} at {} has no effect: {}.", code(&self.subject), code(place), self.cause)
+        format!(
+            "The comment about {} at {} has no effect: {}.",
+            code(&self.subject),
+            code(place),
+            self.cause
+        )
     }
 }
 
 /// `None` for a directive that is no waiver.
 pub fn read(directive: &Directive, settings: &Settings) -> Option<Result<Waiver, Void>> {
-    let void = |subject: &str, cause| Some(Err(Void { subject: subject.to_owned(), cause }));
+    let void = |subject: &str, cause| {
+        Some(Err(Void {
+            subject: subject.to_owned(),
+            cause,
+        }))
+    };
     let (name, reason) = match &directive.instruction {
         Instruction::Allow { rule, reason, .. } => (rule, reason),
         Instruction::Unknown(words) => {
-            return void(words, "the directives are `allow`, `allow-file`, `card` and `no-transaction`");
+            return void(
+                words,
+                "the directives are `allow`, `allow-file`, `card` and `no-transaction`",
+            );
         }
         Instruction::NoTransaction | Instruction::Card(_) => return None,
     };
-    let Ok(rule) = super::named(name) else { return void(name, "there is no such rule") };
+    let Ok(rule) = super::named(name) else {
+        return void(name, "there is no such rule");
+    };
     if !rule.can_be_excused() {
         void(name, "that rule cannot be waived")
     } else if reason == "REASON" {
@@ -60,7 +75,10 @@ pub fn read(directive: &Directive, settings: &Settings) -> Option<Result<Waiver,
     } else if reason.is_empty() {
         void(name, "a waiver needs a reason after the rule's name")
     } else if settings.second_person {
-        void(name, "`second_person` is on, so another person must override the check")
+        void(
+            name,
+            "`second_person` is on, so another person must override the check",
+        )
     } else {
         Some(Ok(Waiver {
             rule: rule.id,

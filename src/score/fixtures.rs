@@ -27,18 +27,34 @@ impl Fixture {
     }
 
     pub fn reason(&self) -> &str {
-        self.reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("unstated")
+        self.reason
+            .as_deref()
+            .filter(|reason| !reason.is_empty())
+            .unwrap_or("unstated")
     }
 }
 
 pub fn parse(path: &str, text: &str) -> Result<Vec<Fixture>> {
     let (mut fixtures, mut lines) = (Vec::new(), HashMap::new());
-    for (number, line) in (1..).zip(lines::of(text)).filter(|(_, line)| !line.trim().is_empty()) {
-        let fixture: Fixture = serde_json::from_str(line)
-            .map_err(|error| anyhow!("{path}, line {number}: {}", error.to_string().replace(" at line 1 ", " at ")))?;
-        ensure!(fixture.expected.is_some(), "{path}, line {number}: `expected` must be \"allow\" or \"deny\"");
+    for (number, line) in (1..)
+        .zip(lines::of(text))
+        .filter(|(_, line)| !line.trim().is_empty())
+    {
+        let fixture: Fixture = serde_json::from_str(line).map_err(|error| {
+            anyhow!(
+                "{path}, line {number}: {}",
+                error.to_string().replace(" at line 1 ", " at ")
+            )
+        })?;
+        ensure!(
+            fixture.expected.is_some(),
+            "{path}, line {number}: `expected` must be \"allow\" or \"deny\""
+        );
         if let Some(first) = lines.insert(fixture.id.clone(), number) {
-            bail!("{path}, line {number}: duplicate id `{}`, which line {first} has too", fixture.id);
+            bail!(
+                "{path}, line {number}: duplicate id `{}`, which line {first} has too",
+                fixture.id
+            );
         }
         fixtures.push(fixture);
     }

@@ -44,15 +44,24 @@ impl Masker {
                         .any(|name| statement.tokens[at - 1].is(name));
             is_ordinal = opens_list
                 || is_ordinal
-                    && !["limit", "offset", "fetch", "having", "union", ")"].iter().any(|word| token.is(word));
-            let stands_alone = at > 0 && ["by", ",", "("].iter().any(|word| statement.tokens[at - 1].is(word));
+                    && !["limit", "offset", "fetch", "having", "union", ")"]
+                        .iter()
+                        .any(|word| token.is(word));
+            let stands_alone = at > 0
+                && ["by", ",", "("]
+                    .iter()
+                    .any(|word| statement.tokens[at - 1].is(word));
             sql += &match token.class {
                 Class::String if !(at > 0 && statement.tokens[at - 1].is("zone")) => {
                     quote_literal(&self.mask_text(&token.value))
                 }
                 Class::Number if !(is_ordinal && stands_alone) => pieces()
                     .replace_all(text, |piece: &Captures| {
-                        if piece[0].eq_ignore_ascii_case("e") { piece[0].to_owned() } else { self.replacement(piece) }
+                        if piece[0].eq_ignore_ascii_case("e") {
+                            piece[0].to_owned()
+                        } else {
+                            self.replacement(piece)
+                        }
                     })
                     .into_owned(),
                 _ => text.to_owned(),
@@ -63,17 +72,23 @@ impl Masker {
     }
 
     fn mask_text(&mut self, text: &str) -> String {
-        pieces().replace_all(text, |piece: &Captures| self.replacement(piece)).into_owned()
+        pieces()
+            .replace_all(text, |piece: &Captures| self.replacement(piece))
+            .into_owned()
     }
 
     fn replacement(&mut self, piece: &Captures) -> String {
         let original = &piece[0];
-        let is_boundary =
-            piece.name("time").is_some() && ["23:59", "00:00"].iter().any(|time| original.starts_with(time));
+        let is_boundary = piece.name("time").is_some()
+            && ["23:59", "00:00"]
+                .iter()
+                .any(|time| original.starts_with(time));
         if is_boundary
             || original == "0"
             || original == "1"
-            || KEPT_WORDS.split_whitespace().any(|word| word.eq_ignore_ascii_case(original))
+            || KEPT_WORDS
+                .split_whitespace()
+                .any(|word| word.eq_ignore_ascii_case(original))
         {
             return original.to_owned();
         }
@@ -84,13 +99,19 @@ impl Masker {
                 .find(|other| other != original)
                 .unwrap_or_default()
         };
-        self.replacements.entry(original.to_owned()).or_insert_with(fresh).clone()
+        self.replacements
+            .entry(original.to_owned())
+            .or_insert_with(fresh)
+            .clone()
     }
 }
 
 fn invent(piece: &Captures, noise: &str) -> String {
-    let mut numbers =
-        noise.bytes().zip(noise.bytes().skip(1)).map(|(one, other)| u32::from(one) * 31 + u32::from(other)).cycle();
+    let mut numbers = noise
+        .bytes()
+        .zip(noise.bytes().skip(1))
+        .map(|(one, other)| u32::from(one) * 31 + u32::from(other))
+        .cycle();
     let mut next = |below: u32| numbers.next().unwrap_or_default() % below;
     if piece.name("year").is_some() {
         // The first and last days of a month are where boundaries are, so those stay in their month.
@@ -98,7 +119,10 @@ fn invent(piece: &Captures, noise: &str) -> String {
         let (month, day) = if is_edge {
             (piece["month"].to_owned(), piece["day"].to_owned())
         } else {
-            (format!("{:02}", 1 + next(12)), format!("{:02}", 2 + next(26)))
+            (
+                format!("{:02}", 1 + next(12)),
+                format!("{:02}", 2 + next(26)),
+            )
         };
         return format!("{}-{month}-{day}", 1992 + 4 * next(8));
     }
@@ -107,7 +131,11 @@ fn invent(piece: &Captures, noise: &str) -> String {
         '-' | ':' | '.' => character,
         _ if is_time => char::from(b'0' + next(2) as u8),
         _ if is_uuid => char::from_digit(next(16), 16).unwrap_or('0'),
-        _ if character.is_numeric() => char::from(if at == 0 { b'1' + next(9) as u8 } else { b'0' + next(10) as u8 }),
+        _ if character.is_numeric() => char::from(if at == 0 {
+            b'1' + next(9) as u8
+        } else {
+            b'0' + next(10) as u8
+        }),
         _ => char::from(if character.is_uppercase() { b'A' } else { b'a' } + next(26) as u8),
     };
     piece[0].chars().enumerate().map(other).collect()
@@ -124,8 +152,16 @@ mod tests {
             AND at <= '2026-01-31 23:59:59' AND id = $1 GROUP BY 1, 2 LIMIT 250";
         let masked = Masker::default().mask(&split(sql).unwrap()[0]);
         let shape = r"^SELECT date_trunc\('month', at\), \d{4}\.\d FROM t WHERE email = '[A-Z][a-z]{5}@([a-z]{5})\.[a-z]{2}' AND note = '([a-z]{5})' AND at <= '\d{4}-01-31 23:59:59' AND id = \$1 GROUP BY 1, 2 LIMIT \d{3}$";
-        let found = Regex::new(shape).unwrap().captures(&masked).unwrap_or_else(|| panic!("{masked}"));
+        let found = Regex::new(shape)
+            .unwrap()
+            .captures(&masked)
+            .unwrap_or_else(|| panic!("{masked}"));
         assert_eq!(found[1], found[2]);
-        assert!(["Ingrid", "fjord", "4217", "2026", "250"].iter().all(|secret| !masked.contains(secret)), "{masked}");
+        assert!(
+            ["Ingrid", "fjord", "4217", "2026", "250"]
+                .iter()
+                .all(|secret| !masked.contains(secret)),
+            "{masked}"
+        );
     }
 }

@@ -61,11 +61,18 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
         statements.extend(review_drafts(some, options)?);
     }
     // A draft without a statement that could be read is not a pass.
-    let by_rules: Vec<bool> =
-        statements.iter().map(|own| !own.is_empty() && own.iter().all(|one| one.verdict == Verdict::Pass)).collect();
-    let by_baseline: Vec<bool> = fixtures.iter().map(|fixture| baseline_allows(&fixture.sql)).collect();
-    let mut reviewers =
-        BTreeMap::from([("baseline", Tally::of(fixtures, &by_baseline)), ("rules", Tally::of(fixtures, &by_rules))]);
+    let by_rules: Vec<bool> = statements
+        .iter()
+        .map(|own| !own.is_empty() && own.iter().all(|one| one.verdict == Verdict::Pass))
+        .collect();
+    let by_baseline: Vec<bool> = fixtures
+        .iter()
+        .map(|fixture| baseline_allows(&fixture.sql))
+        .collect();
+    let mut reviewers = BTreeMap::from([
+        ("baseline", Tally::of(fixtures, &by_baseline)),
+        ("rules", Tally::of(fixtures, &by_rules)),
+    ]);
 
     let mut flips = None;
     if let Some(model) = options.judge {
@@ -82,16 +89,38 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
             });
             rounds.push(judged.collect::<Result<_>>()?);
         }
-        let both: Vec<bool> = by_rules.iter().zip(&rounds[0]).map(|(rules, judge)| *rules && *judge).collect();
-        reviewers.extend([("judge", Tally::of(fixtures, &rounds[0])), ("rules+judge", Tally::of(fixtures, &both))]);
-        let flipped =
-            fixtures.iter().enumerate().filter(|(at, _)| rounds.iter().any(|round| round[*at] != rounds[0][*at]));
-        flips = (rounds.len() > 1).then(|| flipped.map(|(_, fixture)| fixture.id.clone()).collect::<Vec<_>>());
+        let both: Vec<bool> = by_rules
+            .iter()
+            .zip(&rounds[0])
+            .map(|(rules, judge)| *rules && *judge)
+            .collect();
+        reviewers.extend([
+            ("judge", Tally::of(fixtures, &rounds[0])),
+            ("rules+judge", Tally::of(fixtures, &both)),
+        ]);
+        let flipped = fixtures
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| rounds.iter().any(|round| round[*at] != rounds[0][*at]));
+        flips = (rounds.len() > 1).then(|| {
+            flipped
+                .map(|(_, fixture)| fixture.id.clone())
+                .collect::<Vec<_>>()
+        });
     }
 
-    let (drafts, denials) = (fixtures.len(), fixtures.iter().filter(|fixture| !fixture.is_allowed()).count());
+    let (drafts, denials) = (
+        fixtures.len(),
+        fixtures
+            .iter()
+            .filter(|fixture| !fixture.is_allowed())
+            .count(),
+    );
     let rules = &reviewers["rules"];
-    let meaning_misses = rules.false_allow_by_reason.iter().filter(|(reason, _)| !decision::is_structural(reason));
+    let meaning_misses = rules
+        .false_allow_by_reason
+        .iter()
+        .filter(|(reason, _)| !decision::is_structural(reason));
     let (decision, because) = decision::decide(&Evidence {
         drafts,
         denials,
@@ -105,30 +134,63 @@ pub fn run(fixtures: &[Fixture], options: &Options) -> Result<Score> {
         flips: flips.as_ref().map_or(0, Vec::len),
     });
     let messages = |own: &[Reviewed]| -> Vec<String> {
-        let findings =
-            own.iter().flat_map(|one| &one.ledger.findings).filter(|finding| finding.severity == Severity::Blocking);
-        let questions = own.iter().flat_map(|one| one.ledger.questions()).filter(|question| question.deciding);
-        findings.map(|finding| finding.message.clone()).chain(questions.map(|question| question.text.clone())).collect()
+        let findings = own
+            .iter()
+            .flat_map(|one| &one.ledger.findings)
+            .filter(|finding| finding.severity == Severity::Blocking);
+        let questions = own
+            .iter()
+            .flat_map(|one| one.ledger.questions())
+            .filter(|question| question.deciding);
+        findings
+            .map(|finding| finding.message.clone())
+            .chain(questions.map(|question| question.text.clone()))
+            .collect()
     };
-    let labelled = fixtures.iter().zip(&statements).map(|(fixture, own)| (fixture.clone(), messages(own))).collect();
-    Ok(Score { format: 1, decision, because, drafts, denials, reviewers, flips, labelled })
+    let labelled = fixtures
+        .iter()
+        .zip(&statements)
+        .map(|(fixture, own)| (fixture.clone(), messages(own)))
+        .collect();
+    Ok(Score {
+        format: 1,
+        decision,
+        because,
+        drafts,
+        denials,
+        reviewers,
+        flips,
+        labelled,
+    })
 }
 
 /// The statements of each draft, reviewed as a query file.
 fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Reviewed>>> {
-    let (source, path) = if is_sql(options.schema.0) { ("schema", "schema.sql") } else { ("card", "card.yml") };
-    let configuration =
-        format!("[[database]]\n{source} = \"{path}\"\nqueries = [\"drafts\"]\nprofile = \"{}\"\n", options.profile);
-    let drafts: Vec<(String, String)> =
-        fixtures.iter().enumerate().map(|(at, fixture)| (format!("drafts/{at}.sql"), fixture.sql.clone())).collect();
+    let (source, path) = if is_sql(options.schema.0) {
+        ("schema", "schema.sql")
+    } else {
+        ("card", "card.yml")
+    };
+    let configuration = format!(
+        "[[database]]\n{source} = \"{path}\"\nqueries = [\"drafts\"]\nprofile = \"{}\"\n",
+        options.profile
+    );
+    let drafts: Vec<(String, String)> = fixtures
+        .iter()
+        .enumerate()
+        .map(|(at, fixture)| (format!("drafts/{at}.sql"), fixture.sql.clone()))
+        .collect();
     let changed: BTreeSet<String> = drafts.iter().map(|(path, _)| path.clone()).collect();
     let own = [
         (config::FILE, configuration.as_str()),
         (path, options.schema.1),
         (config::FACTS_FILE, options.facts.unwrap_or_default()),
     ];
-    let files: InMemory =
-        own.map(|(path, text)| (path.to_owned(), text.to_owned())).into_iter().chain(drafts.clone()).collect();
+    let files: InMemory = own
+        .map(|(path, text)| (path.to_owned(), text.to_owned()))
+        .into_iter()
+        .chain(drafts.clone())
+        .collect();
     let review = review::run(&Request::of_paths(&files, &changed, options.machine))?;
     let mut by_path: HashMap<String, Vec<Reviewed>> = HashMap::new();
     for one in review.statements {
@@ -142,15 +204,23 @@ fn review_drafts(fixtures: &[Fixture], options: &Options) -> Result<Vec<Vec<Revi
         }
         by_path.entry(one.path.clone()).or_default().push(one);
     }
-    Ok(drafts.iter().map(|(path, _)| by_path.remove(path).unwrap_or_default()).collect())
+    Ok(drafts
+        .iter()
+        .map(|(path, _)| by_path.remove(path).unwrap_or_default())
+        .collect())
 }
 
 /// What a team could write in an afternoon, with no schema.
 fn baseline_allows(sql: &str) -> bool {
     let statements = split(sql).unwrap_or_default();
     let is_limited_read = |statement: &Statement| {
-        let Ok(bound) = bind(&statement.numbered().sql, &Card::empty(0), &[]) else { return false };
-        let reads_table = bound.sources.iter().any(|source| matches!(source.origin, Origin::Opaque));
+        let Ok(bound) = bind(&statement.numbered().sql, &Card::empty(0), &[]) else {
+            return false;
+        };
+        let reads_table = bound
+            .sources
+            .iter()
+            .any(|source| matches!(source.origin, Origin::Opaque));
         bound.is_read_only() && (!reads_table || bound.blocks[bound.root].limit.is_some())
     };
     !statements.is_empty() && statements.iter().all(is_limited_read)
@@ -162,9 +232,18 @@ fn judge_allows(model: &Model, statements: &[Reviewed], repeat: usize) -> Result
     for one in statements {
         let mut ledger = Ledger::default();
         ledger.assumptions = one.ledger.assumptions.clone();
-        let brief = Brief { statement: &one.statement, card: &one.card, tables: &one.tables };
-        allows &=
-            Verdict::of(&review::second_opinion(model, &brief, ledger, &mut Ids::default(), repeat)) == Verdict::Pass;
+        let brief = Brief {
+            statement: &one.statement,
+            card: &one.card,
+            tables: &one.tables,
+        };
+        allows &= Verdict::of(&review::second_opinion(
+            model,
+            &brief,
+            ledger,
+            &mut Ids::default(),
+            repeat,
+        )) == Verdict::Pass;
         if let Some(trouble) = model.outage() {
             bail!("the judge cannot be scored: {trouble}");
         }

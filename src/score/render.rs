@@ -34,7 +34,9 @@ struct Mistake<'a> {
 
 fn description(reviewer: &str) -> &'static str {
     match reviewer {
-        "baseline" => "A check that needs no schema: it denies what does not parse, writes, or has no LIMIT.",
+        "baseline" => {
+            "A check that needs no schema: it denies what does not parse, writes, or has no LIMIT."
+        }
         "rules" => "sqlvouch with no model.",
         "judge" => "The model alone.",
         _ => "sqlvouch with the judge on: a draft passes only if both allow it.",
@@ -46,23 +48,42 @@ impl Score {
     fn mistakes(&self) -> Vec<Mistake<'_>> {
         let mut mistakes = Vec::new();
         for (fixture, messages) in &self.labelled {
-            let is_wrong =
-                |tally: &Tally| tally.false_allow.contains(&fixture.id) || tally.false_deny.contains(&fixture.id);
-            let reviewers: Vec<_> = self.in_order().into_iter().map(|(name, tally)| (name, is_wrong(tally))).collect();
-            if reviewers.iter().any(|(name, is_wrong)| *is_wrong && *name != "baseline") {
-                mistakes.push(Mistake { fixture, reviewers, messages });
+            let is_wrong = |tally: &Tally| {
+                tally.false_allow.contains(&fixture.id) || tally.false_deny.contains(&fixture.id)
+            };
+            let reviewers: Vec<_> = self
+                .in_order()
+                .into_iter()
+                .map(|(name, tally)| (name, is_wrong(tally)))
+                .collect();
+            if reviewers
+                .iter()
+                .any(|(name, is_wrong)| *is_wrong && *name != "baseline")
+            {
+                mistakes.push(Mistake {
+                    fixture,
+                    reviewers,
+                    messages,
+                });
             }
         }
         mistakes
     }
 
     fn in_order(&self) -> Vec<(&'static str, &Tally)> {
-        ORDER.into_iter().filter_map(|name| Some((name, self.reviewers.get(name)?))).collect()
+        ORDER
+            .into_iter()
+            .filter_map(|name| Some((name, self.reviewers.get(name)?)))
+            .collect()
     }
 
     fn charts(&self) -> [(&'static str, Vec<(&'static str, Share)>); 2] {
-        let bars =
-            |pick: fn(&Tally) -> Share| self.in_order().into_iter().map(|(name, tally)| (name, pick(tally))).collect();
+        let bars = |pick: fn(&Tally) -> Share| {
+            self.in_order()
+                .into_iter()
+                .map(|(name, tally)| (name, pick(tally)))
+                .collect()
+        };
         [
             ("False allows", bars(|tally| tally.false_allow_of_all)),
             ("False denies", bars(|tally| tally.false_deny_of_all)),
@@ -74,7 +95,12 @@ impl Score {
         let widest = self
             .reviewers
             .values()
-            .map(|tally| tally.false_allow_of_all.high.max(tally.false_deny_of_all.high))
+            .map(|tally| {
+                tally
+                    .false_allow_of_all
+                    .high
+                    .max(tally.false_deny_of_all.high)
+            })
             .fold(0.01, f64::max);
         format!("{:.1}", share / widest * CHART_WIDTH)
     }

@@ -34,7 +34,11 @@ impl Share {
     fn of(count: usize, total: usize) -> Self {
         const Z: f64 = 1.959964;
         if total == 0 {
-            return Self { share: 0.0, low: 0.0, high: 1.0 };
+            return Self {
+                share: 0.0,
+                low: 0.0,
+                high: 1.0,
+            };
         }
         let (share, total) = (count as f64 / total as f64, total as f64);
         let (centre, scale) = (share + Z * Z / (2.0 * total), 1.0 + Z * Z / total);
@@ -50,7 +54,13 @@ impl Share {
 
 impl fmt::Display for Share {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:.1}% ({:.1} to {:.1})", self.share * 100.0, self.low * 100.0, self.high * 100.0)
+        write!(
+            formatter,
+            "{:.1}% ({:.1} to {:.1})",
+            self.share * 100.0,
+            self.low * 100.0,
+            self.high * 100.0
+        )
     }
 }
 
@@ -67,12 +77,20 @@ impl Tally {
         let ids = |some: &[&Fixture]| some.iter().map(|fixture| fixture.id.clone()).collect();
         let by_reason = |some: &[&Fixture]| {
             let mut groups: BTreeMap<String, Vec<String>> = BTreeMap::new();
-            some.iter()
-                .for_each(|fixture| groups.entry(fixture.reason().to_owned()).or_default().push(fixture.id.clone()));
+            some.iter().for_each(|fixture| {
+                groups
+                    .entry(fixture.reason().to_owned())
+                    .or_default()
+                    .push(fixture.id.clone())
+            });
             groups
         };
-        let (true_allow, true_deny, false_allow, false_deny) =
-            (cell(true, true).len(), cell(false, false).len(), cell(false, true), cell(true, false));
+        let (true_allow, true_deny, false_allow, false_deny) = (
+            cell(true, true).len(),
+            cell(false, false).len(),
+            cell(false, true),
+            cell(true, false),
+        );
         Self {
             agree: true_allow + true_deny,
             true_allow,
@@ -95,7 +113,21 @@ mod tests {
 
     #[test]
     fn intervals_match_the_published_wilson_values() {
-        assert_eq!(Share::of(81, 263), Share { share: 0.308, low: 0.2553, high: 0.3662 });
-        assert_eq!(Share::of(0, 20), Share { share: 0.0, low: 0.0, high: 0.1611 });
+        assert_eq!(
+            Share::of(81, 263),
+            Share {
+                share: 0.308,
+                low: 0.2553,
+                high: 0.3662
+            }
+        );
+        assert_eq!(
+            Share::of(0, 20),
+            Share {
+                share: 0.0,
+                low: 0.0,
+                high: 0.1611
+            }
+        );
     }
 }

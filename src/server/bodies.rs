@@ -71,7 +71,13 @@ impl Ticket<'_> {
         while let Some(piece) = pieces.next().await {
             self.add(&piece.map_err(|_| (StatusCode::BAD_REQUEST, "cut short"))?)?;
         }
-        Ok(self.bodies.readers().get(&self.number).ok_or(NO_ROOM)?.pieces.concat())
+        Ok(self
+            .bodies
+            .readers()
+            .get(&self.number)
+            .ok_or(NO_ROOM)?
+            .pieces
+            .concat())
     }
 }
 
@@ -82,8 +88,18 @@ impl Bodies {
 
     pub async fn read(&self, body: Body) -> Result<Vec<u8>, Refusal> {
         let (permission, withdrawn) = oneshot::channel();
-        let ticket = Ticket { bodies: self, number: self.last_ticket.fetch_add(1, Ordering::Relaxed) };
-        self.readers().insert(ticket.number, Reader { pieces: Vec::new(), bytes: 0, _permission: permission });
+        let ticket = Ticket {
+            bodies: self,
+            number: self.last_ticket.fetch_add(1, Ordering::Relaxed),
+        };
+        self.readers().insert(
+            ticket.number,
+            Reader {
+                pieces: Vec::new(),
+                bytes: 0,
+                _permission: permission,
+            },
+        );
         tokio::select! {
             biased;
             _ = withdrawn => Err(NO_ROOM),

@@ -34,12 +34,21 @@ pub fn lines_in(comment: &str) -> Vec<String> {
                 let line = comment[place.start..].lines().next().unwrap_or_default();
                 let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
                 if first.eq_ignore_ascii_case(PREFIX) {
-                    found.push(rest.trim().chars().filter(|character| *character != '\0').take(LONGEST_LINE).collect());
+                    found.push(
+                        rest.trim()
+                            .chars()
+                            .filter(|character| *character != '\0')
+                            .take(LONGEST_LINE)
+                            .collect(),
+                    );
                 }
             }
             _ => {}
         }
-        starts_line = matches!(event, Event::Start(Tag::Paragraph) | Event::SoftBreak | Event::HardBreak);
+        starts_line = matches!(
+            event,
+            Event::Start(Tag::Paragraph) | Event::SoftBreak | Event::HardBreak
+        );
     }
     found.truncate(MOST_PER_COMMENT);
     found
@@ -47,19 +56,24 @@ pub fn lines_in(comment: &str) -> Vec<String> {
 
 /// `origin` says who said it and when.
 pub fn parse(line: &str, origin: &str) -> Result<Command> {
-    let (verb, rest) = line.split_once(char::is_whitespace).map_or((line, ""), |(verb, rest)| (verb, rest.trim()));
+    let (verb, rest) = line
+        .split_once(char::is_whitespace)
+        .map_or((line, ""), |(verb, rest)| (verb, rest.trim()));
     Ok(match verb.to_lowercase().as_str() {
         "review" => Command::Review,
         "help" | "" => Command::Help,
         "assume" => Command::Assume(Fact::parse(rest, origin, true)?),
         "forget" => {
-            let (kind, object) = rest
-                .split_once(char::is_whitespace)
-                .context("`forget` takes a kind and an object, as in `forget row_estimate public.orders`")?;
+            let (kind, object) = rest.split_once(char::is_whitespace).context(
+                "`forget` takes a kind and an object, as in `forget row_estimate public.orders`",
+            )?;
             Command::Forget(facts::parse_kind(kind)?, object.trim().to_owned())
         }
         "explain" => {
-            ensure!(!rest.is_empty(), "`explain` takes an id such as `F1` or `A2`, or a rule's name");
+            ensure!(
+                !rest.is_empty(),
+                "`explain` takes an id such as `F1` or `A2`, or a rule's name"
+            );
             Command::Explain(rest.to_owned())
         }
         "override" => {
@@ -78,8 +92,14 @@ mod tests {
 
     #[test]
     fn only_plain_lines_hold_commands() {
-        assert_eq!(lines_in("Thanks!\r\n/sqlvouch review\r\n/SQLVouch  help \n/sqlvouchers"), ["review", "help"]);
-        assert_eq!(lines_in("```\ncode\n```\n> quote\n\n/sqlvouch review"), ["review"]);
+        assert_eq!(
+            lines_in("Thanks!\r\n/sqlvouch review\r\n/SQLVouch  help \n/sqlvouchers"),
+            ["review", "help"]
+        );
+        assert_eq!(
+            lines_in("```\ncode\n```\n> quote\n\n/sqlvouch review"),
+            ["review"]
+        );
         assert_eq!(
             lines_in("/sqlvouch override only <prefix>_id *and* a_b_\n/sqlvouch help"),
             ["override only <prefix>_id *and* a_b_", "help"]

@@ -21,7 +21,10 @@ const LARGEST_HEADERS: usize = 64 << 10;
 /// Returns once the service is stopping and the requests that had begun are answered.
 pub(super) async fn serve(mut listener: TcpListener, router: Router, service: Arc<Service>) {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE).max_buf_size(LARGEST_HEADERS);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_DEADLINE)
+        .max_buf_size(LARGEST_HEADERS);
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = tokio::select! {
@@ -29,7 +32,10 @@ pub(super) async fn serve(mut listener: TcpListener, router: Router, service: Ar
             Some(_) = connections.join_next() => continue,
             () = service.stopped() => break,
         };
-        let connection = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        let connection = builder.serve_connection(
+            TokioIo::new(stream),
+            TowerToHyperService::new(router.clone()),
+        );
         let service = service.clone();
         connections.spawn(async move {
             let mut connection = pin!(connection);

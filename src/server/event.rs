@@ -164,14 +164,17 @@ impl EventKind {
         Some(match (name, action) {
             ("installation", "deleted") => Self::Uninstall,
             ("installation_repositories", "removed") => Self::RemovalOfRepositories,
-            ("pull_request", "opened" | "synchronize" | "reopened" | "ready_for_review" | "closed" | "edited") => {
-                Self::PullRequest
-            }
+            (
+                "pull_request",
+                "opened" | "synchronize" | "reopened" | "ready_for_review" | "closed" | "edited",
+            ) => Self::PullRequest,
             ("push", _) => Self::Push,
             ("workflow_run", "completed") => Self::EndOfAWorkflow,
             ("merge_group", "checks_requested") => Self::MergeGroup,
             ("issue_comment", "created") => Self::Comment,
-            ("check_run" | "check_suite", "rerequested" | "requested_action") => Self::RequestForAnotherCheck,
+            ("check_run" | "check_suite", "rerequested" | "requested_action") => {
+                Self::RequestForAnotherCheck
+            }
             _ => return None,
         })
     }
@@ -181,40 +184,63 @@ impl Event {
     /// `None` for a delivery that means nothing to us.
     pub fn read(name: &str, payload: &Value) -> serde_json::Result<Option<Self>> {
         let action = Action::deserialize(payload)?.action.unwrap_or_default();
-        let Some(kind) = EventKind::of(name, &action) else { return Ok(None) };
+        let Some(kind) = EventKind::of(name, &action) else {
+            return Ok(None);
+        };
         let target = |subject| Origin::deserialize(payload).map(|origin| origin.target(subject));
         let event = match kind {
-            EventKind::Uninstall => Self::Uninstalled(InstallationPayload::deserialize(payload)?.installation.id),
+            EventKind::Uninstall => {
+                Self::Uninstalled(InstallationPayload::deserialize(payload)?.installation.id)
+            }
             EventKind::RemovalOfRepositories => {
-                let InstallationPayload { installation, repositories_removed } =
-                    InstallationPayload::deserialize(payload)?;
+                let InstallationPayload {
+                    installation,
+                    repositories_removed,
+                } = InstallationPayload::deserialize(payload)?;
                 Self::RepositoriesRemoved(
                     installation.id,
-                    repositories_removed.iter().map(|removed| removed.id).collect(),
+                    repositories_removed
+                        .iter()
+                        .map(|removed| removed.id)
+                        .collect(),
                 )
             }
             EventKind::PullRequest => {
-                let PullRequestPayload { number, pull_request, changes } = PullRequestPayload::deserialize(payload)?;
+                let PullRequestPayload {
+                    number,
+                    pull_request,
+                    changes,
+                } = PullRequestPayload::deserialize(payload)?;
                 if action == "edited" && changes.is_none_or(|changes| changes.base.is_none()) {
                     return Ok(None);
                 }
-                let number =
-                    number.or(pull_request.as_ref().map(|pull| pull.number)).ok_or(Error::missing_field("number"))?;
+                let number = number
+                    .or(pull_request.as_ref().map(|pull| pull.number))
+                    .ok_or(Error::missing_field("number"))?;
                 let head = pull_request.and_then(|pull| pull.head).map(|head| head.sha);
-                Self::Changed(target(Subject::PullRequest(number))?, head.unwrap_or_default())
+                Self::Changed(
+                    target(Subject::PullRequest(number))?,
+                    head.unwrap_or_default(),
+                )
             }
             EventKind::Push => {
                 let PushPayload { reference } = PushPayload::deserialize(payload)?;
-                let Some(branch) = reference.strip_prefix("refs/heads/") else { return Ok(None) };
+                let Some(branch) = reference.strip_prefix("refs/heads/") else {
+                    return Ok(None);
+                };
                 Self::Pushed(Origin::deserialize(payload)?, branch.to_owned())
             }
-            EventKind::EndOfAWorkflow => {
-                Self::WorkflowEnded(Origin::deserialize(payload)?, WorkflowRun::deserialize(&payload[name])?)
-            }
+            EventKind::EndOfAWorkflow => Self::WorkflowEnded(
+                Origin::deserialize(payload)?,
+                WorkflowRun::deserialize(&payload[name])?,
+            ),
             EventKind::MergeGroup => {
                 let group = MergeGroupPayload::deserialize(payload)?.merge_group;
                 Self::Changed(
-                    target(Subject::MergeGroup(group.commits, pull_request_in(&group.head_ref)))?,
+                    target(Subject::MergeGroup(
+                        group.commits,
+                        pull_request_in(&group.head_ref),
+                    ))?,
                     String::new(),
                 )
             }
@@ -227,9 +253,10 @@ impl Event {
                 Self::Commanded(target(Subject::PullRequest(issue.number))?, commands)
             }
             // The check is under the key that has the event's name.
-            EventKind::RequestForAnotherCheck => {
-                Self::CheckRequestedAgain(Origin::deserialize(payload)?, Check::deserialize(&payload[name])?)
-            }
+            EventKind::RequestForAnotherCheck => Self::CheckRequestedAgain(
+                Origin::deserialize(payload)?,
+                Check::deserialize(&payload[name])?,
+            ),
         };
         Ok(Some(event))
     }
@@ -238,13 +265,25 @@ impl Event {
 impl Origin {
     pub fn target(&self, subject: Subject) -> Target {
         let repository = self.repository.full_name.clone();
-        Target { installation: self.installation.id, repository_id: self.repository.id, repository, subject }
+        Target {
+            installation: self.installation.id,
+            repository_id: self.repository.id,
+            repository,
+            subject,
+        }
     }
 }
 
 /// A merge group's payload has no pull request, but its branch is named `gh-readonly-queue/BASE/pr-NUMBER-SHA`.
 fn pull_request_in(branch: &str) -> Option<PullNumber> {
-    branch.rsplit_once("/pr-")?.1.split('-').next()?.parse().ok().map(PullNumber)
+    branch
+        .rsplit_once("/pr-")?
+        .1
+        .split('-')
+        .next()?
+        .parse()
+        .ok()
+        .map(PullNumber)
 }
 
 impl Comment {
@@ -253,8 +292,14 @@ impl Comment {
             return Vec::new();
         }
         // GitHub gives whole seconds. The end of that second keeps a command after the review that it answers.
-        let latest =
-            |time: DateTime<Utc>| time.timestamp_millis() + if time.timestamp_subsec_nanos() == 0 { 999 } else { 0 };
+        let latest = |time: DateTime<Utc>| {
+            time.timestamp_millis()
+                + if time.timestamp_subsec_nanos() == 0 {
+                    999
+                } else {
+                    0
+                }
+        };
         let written = self.created_at.map_or(i64::MAX, latest);
         let said_at = written.min(store::now());
         let pending = |(position, line)| StoredCommand {
@@ -267,6 +312,9 @@ impl Comment {
             sql_digest: String::new(),
             objections: String::new(),
         };
-        (0..).zip(command::lines_in(&self.body)).map(pending).collect()
+        (0..)
+            .zip(command::lines_in(&self.body))
+            .map(pending)
+            .collect()
     }
 }

@@ -22,13 +22,21 @@ pub fn explain(report: &Value, id: &str) -> Explanation {
         ledgers
             .filter_map(|ledger| ledger[list].as_array())
             .flatten()
-            .find(|item| item["id"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(id)))
+            .find(|item| {
+                item["id"]
+                    .as_str()
+                    .is_some_and(|own| own.eq_ignore_ascii_case(id))
+            })
     };
     let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
     let describe = |row: &Value| {
-        let optional =
-            |key, lead: &str| row[key].as_str().map_or(String::new(), |value| format!("{lead}{}", code(value)));
-        let [id, kind, confidence, source] = ["id", "kind", "confidence", "source"].map(|key| text(row, key));
+        let optional = |key, lead: &str| {
+            row[key]
+                .as_str()
+                .map_or(String::new(), |value| format!("{lead}{}", code(value)))
+        };
+        let [id, kind, confidence, source] =
+            ["id", "kind", "confidence", "source"].map(|key| text(row, key));
         format!(
             "{id}: {kind} of {}{} ({confidence}, source {source}{}).",
             code(text(row, "object")),
@@ -39,7 +47,11 @@ pub fn explain(report: &Value, id: &str) -> Explanation {
     let mut lines = Vec::from_iter(find("assumptions", id).map(describe));
     let finding = find("findings", id);
     if let Some(finding) = finding {
-        lines.push(format!("{}: {}", text(finding, "id"), text(finding, "message")));
+        lines.push(format!(
+            "{}: {}",
+            text(finding, "id"),
+            text(finding, "message")
+        ));
         let cited = finding["depends_on"]
             .as_array()
             .into_iter()
@@ -49,5 +61,8 @@ pub fn explain(report: &Value, id: &str) -> Explanation {
         lines.extend(cited.map(describe));
     }
     let rule = finding.map_or(id.to_owned(), |finding| text(finding, "claim"));
-    Explanation { lines, page: rules::named(&rule).ok().map(|rule| rule.page) }
+    Explanation {
+        lines,
+        page: rules::named(&rule).ok().map(|rule| rule.page),
+    }
 }

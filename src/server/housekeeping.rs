@@ -23,7 +23,10 @@ pub(super) async fn run(service: &Service) {
             match recover_deliveries(service, since).await {
                 // Rounds overlap, since a delivery takes a while to be listed.
                 Ok(()) => since = began - TimeDelta::minutes(15),
-                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot look for missed deliveries"),
+                Err(error) => tracing::warn!(
+                    error = format!("{error:#}"),
+                    "cannot look for missed deliveries"
+                ),
             }
             if let Err(error) = tidy(service).await {
                 tracing::warn!(error = format!("{error:#}"), "cannot expire old data");
@@ -44,12 +47,23 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
         .collect();
     let means_something = |delivery: &&Delivery| {
         let action = delivery.action.as_deref().unwrap_or_default();
-        delivery.event.as_ref().is_none_or(|name| EventKind::of(name, action).is_some())
+        delivery
+            .event
+            .as_ref()
+            .is_none_or(|name| EventKind::of(name, action).is_some())
     };
     for delivery in deliveries.iter().rev().filter(means_something) {
         // One that has failed this often will fail again.
-        let attempts = || deliveries.iter().filter(|other| other.guid == delivery.guid).count();
-        if settled.insert(&delivery.guid) && attempts() < 4 && !service.store.has_delivery(&delivery.guid).await? {
+        let attempts = || {
+            deliveries
+                .iter()
+                .filter(|other| other.guid == delivery.guid)
+                .count()
+        };
+        if settled.insert(&delivery.guid)
+            && attempts() < 4
+            && !service.store.has_delivery(&delivery.guid).await?
+        {
             tracing::info!(delivery = delivery.guid, "asking for a missed delivery");
             match service.app.redeliver(delivery).await {
                 Err(error) if matches!(error.status(), Some(400 | 404 | 422)) => {
@@ -63,12 +77,23 @@ async fn recover_deliveries(service: &Service, since: DateTime<Utc>) -> Result<(
 }
 
 async fn tidy(service: &Service) -> Result<()> {
-    service.store.expire(service.settings.retention_days).await?;
-    let cache = service.settings.cache_in(service.settings.data_directory.join("cache"));
+    service
+        .store
+        .expire(service.settings.retention_days)
+        .await?;
+    let cache = service
+        .settings
+        .cache_in(service.settings.data_directory.join("cache"));
     // An uninstall reaches one replica, and the others learn of it here.
-    for directory in std::fs::read_dir(&cache.directory).into_iter().flatten().flatten() {
-        if let Some(installation) =
-            directory.file_name().to_str().and_then(|name| name.parse().ok().map(InstallationId))
+    for directory in std::fs::read_dir(&cache.directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if let Some(installation) = directory
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok().map(InstallationId))
             && !service.store.knows_installation(installation).await?
         {
             std::fs::remove_dir_all(directory.path())?;

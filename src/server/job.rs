@@ -37,7 +37,9 @@ pub(super) struct Attempt<'a> {
 
 fn bears_on_the_review(command: &StoredCommand) -> bool {
     command.state == CommandState::Accepted
-        && ["assume", "forget", "override"].iter().any(|verb| command.line.to_lowercase().starts_with(verb))
+        && ["assume", "forget", "override"]
+            .iter()
+            .any(|verb| command.line.to_lowercase().starts_with(verb))
 }
 
 /// For a check whose review will never end.
@@ -47,7 +49,12 @@ fn superseded(state: &State) -> Completion {
     } else {
         "The pull request was closed before the review ended."
     };
-    Completion { conclusion: "cancelled", title: "Superseded".into(), summary: reason.into(), ..Completion::default() }
+    Completion {
+        conclusion: "cancelled",
+        title: "Superseded".into(),
+        summary: reason.into(),
+        ..Completion::default()
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -56,7 +63,9 @@ impl<'a> Attempt<'a> {
             service,
             job,
             target: &job.target,
-            repository: service.app.repository(job.target.installation, &job.target.repository)?,
+            repository: service
+                .app
+                .repository(job.target.installation, &job.target.repository)?,
         })
     }
 
@@ -68,8 +77,16 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn hold_lease(&self) -> Result<()> {
-        let is_ours = self.service.store.renew(self.job, self.service.settings.lease).await?;
-        if is_ours { Ok(()) } else { Err(JobError::LeaseLost) }
+        let is_ours = self
+            .service
+            .store
+            .renew(self.job, self.service.settings.lease)
+            .await?;
+        if is_ours {
+            Ok(())
+        } else {
+            Err(JobError::LeaseLost)
+        }
     }
 
     pub async fn state(&self) -> Result<State> {
@@ -103,7 +120,14 @@ impl<'a> Attempt<'a> {
         let state = self.state().await?;
         self.leave_old_commits(&state).await?;
         if let Subject::PullRequest(number) = self.target.subject {
-            run_commands::pending(self.service, &self.repository, self.target, number, state.author.as_deref()).await?;
+            run_commands::pending(
+                self.service,
+                &self.repository,
+                self.target,
+                number,
+                state.author.as_deref(),
+            )
+            .await?;
         }
         if state.is_open {
             self.review_unless_published(&state).await?;
@@ -114,7 +138,12 @@ impl<'a> Attempt<'a> {
     /// Ends the checks of commits that are no longer the head, and notes where the pull request is now.
     pub async fn leave_old_commits(&self, state: &State) -> Result<()> {
         let store = &self.service.store;
-        for head in store.open_checks(self.target).await?.iter().filter(|head| **head != state.head || !state.is_open) {
+        for head in store
+            .open_checks(self.target)
+            .await?
+            .iter()
+            .filter(|head| **head != state.head || !state.is_open)
+        {
             self.close_checks(head, &superseded(state)).await?;
         }
         if self.target.merge_group().is_some() {
@@ -122,11 +151,15 @@ impl<'a> Attempt<'a> {
         }
         if state.is_open {
             self.wake_twins_left_behind(Some(&state.head)).await?;
-            return Ok(store.note_open_pull(self.target, &state.head, &state.base).await?);
+            return Ok(store
+                .note_open_pull(self.target, &state.head, &state.base)
+                .await?);
         }
         self.wake_twins_left_behind(None).await?;
         // It may have been merged, and an App that was registered without the `push` event hears of that only here.
-        self.service.queue(moved_base::work(self.service, self.target, &state.base)).await?;
+        self.service
+            .queue(moved_base::work(self.service, self.target, &state.base))
+            .await?;
         Ok(store.note_closed_pull(self.target).await?)
     }
 
@@ -138,21 +171,32 @@ impl<'a> Attempt<'a> {
             None => self.repository.tip(&state.base).await?,
         };
         let mut commands = store.commands(target).await?;
-        let last_refusal =
-            commands.last().filter(|command| command.state == CommandState::Refused).map(|command| command.said_at);
+        let last_refusal = commands
+            .last()
+            .filter(|command| command.state == CommandState::Refused)
+            .map(|command| command.said_at);
         commands.retain(bears_on_the_review);
-        let places: Vec<_> = commands.iter().map(|command| (command.comment_id.0, command.position)).collect();
+        let places: Vec<_> = commands
+            .iter()
+            .map(|command| (command.comment_id.0, command.position))
+            .collect();
         let upload = self.upload_for(&state.recorded_head).await?;
-        let own_inputs = sha256(&format!("{} {} {places:?}{}", state.head, state.base, upload.as_input()));
+        let own_inputs = sha256(&format!(
+            "{} {} {places:?}{}",
+            state.head,
+            state.base,
+            upload.as_input()
+        ));
         let inputs = format!("{own_inputs} {base}");
 
         let mut checks = self.repository.checks_on(&state.head).await?;
         let mut published = None;
         if let Some(last) = store.last_review(target).await? {
             // A refused command starts no review. If the base has moved, the job that follows it decides.
-            let follows_refusal =
-                last_refusal.is_some_and(|said_at| last.created_at <= said_at) && !self.job.is_background();
-            let is_current = last.inputs == inputs || follows_refusal && last.inputs.starts_with(&own_inputs);
+            let follows_refusal = last_refusal.is_some_and(|said_at| last.created_at <= said_at)
+                && !self.job.is_background();
+            let is_current =
+                last.inputs == inputs || follows_refusal && last.inputs.starts_with(&own_inputs);
             if is_current && self.is_on_show(&last, &checks).await? {
                 published = Some(last);
             }
@@ -161,11 +205,15 @@ impl<'a> Attempt<'a> {
         // A completed run cannot be opened again.
         let current = checks.pop_if(|check| !check.is_completed());
         for stray in checks.iter().filter(|check| !check.is_completed()) {
-            self.repository.complete_check(stray, &superseded(state), async || self.hold_lease().await).await?;
+            self.repository
+                .complete_check(stray, &superseded(state), async || self.hold_lease().await)
+                .await?;
         }
         if let Some(last) = published {
             if last.inputs != inputs {
-                self.service.queue(moved_base::work(self.service, target, &state.base)).await?;
+                self.service
+                    .queue(moved_base::work(self.service, target, &state.base))
+                    .await?;
             }
             store.note_shown(&last.id).await?;
             store.note_conclusion(target, &last.conclusion).await?;
@@ -180,17 +228,27 @@ impl<'a> Attempt<'a> {
 
     /// Whether the commit's checks show this review, held for the twin that it must be held for and no other.
     async fn is_on_show(&self, review: &StoredReview, checks: &[CheckRun]) -> Result<bool> {
-        let own = checks.iter().rfind(|check| check.is_for(&self.external_id()));
+        let own = checks
+            .iter()
+            .rfind(|check| check.is_for(&self.external_id()));
         if !own.is_some_and(|check| check.id == review.check_run && check.is_completed()) {
             return Ok(false);
         }
-        let twin = self.twin_to_hold_for(&review.head_sha, &review.conclusion).await?;
+        let twin = self
+            .twin_to_hold_for(&review.head_sha, &review.conclusion)
+            .await?;
         let pulls = self.service.store.open_pulls(self.target).await?;
-        let held_for = pulls.iter().find(|pull| self.is_about(pull)).and_then(OpenPull::held_for);
+        let held_for = pulls
+            .iter()
+            .find(|pull| self.is_about(pull))
+            .and_then(OpenPull::held_for);
         // GitHub goes by the commit's last check, which may be that of a twin.
         let may_merge = lets_it_merge(&review.conclusion) && twin.is_none();
         let last = checks.last().and_then(|check| check.conclusion.as_deref());
-        Ok(twin == held_for && last.is_none_or(|conclusion| lets_it_merge(conclusion) == may_merge))
+        Ok(
+            twin == held_for
+                && last.is_none_or(|conclusion| lets_it_merge(conclusion) == may_merge),
+        )
     }
 
     /// `None` if the pull request has become another meanwhile.
@@ -207,19 +265,37 @@ impl<'a> Attempt<'a> {
         // From here on, a move of the base branch is compared with what is being reviewed.
         store.note_base(self.target, base, true).await?;
         let fork = self.repository.merge_base(base, &state.head).await?;
-        let trees = Trees::read(&Objects::new(&self.repository, &cache), [base, &fork, &state.head]).await?;
+        let trees = Trees::read(
+            &Objects::new(&self.repository, &cache),
+            [base, &fork, &state.head],
+        )
+        .await?;
         let has_sql = trees.has_sql;
         let from_ci = self.fetch(upload, &state.recorded_head).await?;
-        let input = Input { trees, branch: state.base.clone(), commands, from_ci, author: state.author.clone(), cache };
+        let input = Input {
+            trees,
+            branch: state.base.clone(),
+            commands,
+            from_ci,
+            author: state.author.clone(),
+            cache,
+        };
         let output = tokio::select! {
             output = reviewer::review(self.service.clone(), input) => output?,
             ended = self.until_superseded(state) => return ended.map(|()| None),
         };
-        self.service.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
+        self.service
+            .metrics
+            .review_seconds
+            .observe(began.elapsed().as_secs_f64());
         if !has_sql && output.review.is_empty() {
             store.note_base(self.target, base, false).await?;
         }
-        Ok(if self.is_superseded(state).await? { None } else { Some(output) })
+        Ok(if self.is_superseded(state).await? {
+            None
+        } else {
+            Some(output)
+        })
     }
 
     async fn is_superseded(&self, state: &State) -> Result<bool> {
@@ -248,11 +324,17 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn open_check(&self, head: &str, in_progress: Option<CheckRun>) -> Result<CheckRun> {
-        self.service.store.note_open_check(self.target, head).await?;
+        self.service
+            .store
+            .note_open_check(self.target, head)
+            .await?;
         self.hold_lease().await?;
         match in_progress {
             Some(check) => Ok(check),
-            None => Ok(self.repository.start_check(head, &self.external_id()).await?),
+            None => Ok(self
+                .repository
+                .start_check(head, &self.external_id())
+                .await?),
         }
     }
 
@@ -265,8 +347,14 @@ impl<'a> Attempt<'a> {
         for check in checks.iter().filter(|check| !check.is_completed()) {
             // A review that was stored for this run must not count as published.
             self.service.store.outdate_reviews(self.target).await?;
-            self.repository.complete_check(check, completion, async || self.hold_lease().await).await?;
+            self.repository
+                .complete_check(check, completion, async || self.hold_lease().await)
+                .await?;
         }
-        Ok(self.service.store.note_closed_check(self.target, head).await?)
+        Ok(self
+            .service
+            .store
+            .note_closed_check(self.target, head)
+            .await?)
     }
 }

@@ -25,15 +25,45 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        let (webhooks, reviews, failures) = (Counters::default(), Counters::default(), Counters::default());
-        let (review_seconds, queued) = (Histogram::new(exponential_buckets(0.25, 2.0, 12)), Gauge::default());
+        let (webhooks, reviews, failures) = (
+            Counters::default(),
+            Counters::default(),
+            Counters::default(),
+        );
+        let (review_seconds, queued) = (
+            Histogram::new(exponential_buckets(0.25, 2.0, 12)),
+            Gauge::default(),
+        );
         let mut registry = Registry::with_prefix("sqlvouch");
-        registry.register("webhooks", "Deliveries, by what became of them", webhooks.clone());
-        registry.register("reviews", "Published reviews, by conclusion", reviews.clone());
-        registry.register("job_failures", "Attempts that did not finish, by what followed", failures.clone());
-        registry.register("review_seconds", "The time that a review took", review_seconds.clone());
+        registry.register(
+            "webhooks",
+            "Deliveries, by what became of them",
+            webhooks.clone(),
+        );
+        registry.register(
+            "reviews",
+            "Published reviews, by conclusion",
+            reviews.clone(),
+        );
+        registry.register(
+            "job_failures",
+            "Attempts that did not finish, by what followed",
+            failures.clone(),
+        );
+        registry.register(
+            "review_seconds",
+            "The time that a review took",
+            review_seconds.clone(),
+        );
         registry.register("queued_jobs", "Jobs that wait or run", queued.clone());
-        Self { registry, webhooks, reviews, failures, review_seconds, queued }
+        Self {
+            registry,
+            webhooks,
+            reviews,
+            failures,
+            review_seconds,
+            queued,
+        }
     }
 }
 
@@ -43,5 +73,11 @@ pub(super) async fn show(State(service): State<Arc<Service>>) -> impl IntoRespon
     }
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &service.metrics.registry);
-    ([("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    (
+        [(
+            "content-type",
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    )
 }

@@ -68,7 +68,11 @@ pub struct Settings {
 
 impl Settings {
     fn cache_in(&self, directory: PathBuf) -> Cache {
-        Cache { directory, most_bytes: self.cache_bytes, engine_directory: self.data_directory.join("engine") }
+        Cache {
+            directory,
+            most_bytes: self.cache_bytes,
+            engine_directory: self.data_directory.join("engine"),
+        }
     }
 }
 
@@ -86,12 +90,16 @@ struct Service {
 
 impl Service {
     fn installation_cache(&self, installation: InstallationId) -> PathBuf {
-        self.settings.data_directory.join("cache").join(installation.to_string())
+        self.settings
+            .data_directory
+            .join("cache")
+            .join(installation.to_string())
     }
 
     /// No repository is ever served from another's cache.
     fn cache(&self, target: &Target) -> PathBuf {
-        self.installation_cache(target.installation).join(target.repository_id.to_string())
+        self.installation_cache(target.installation)
+            .join(target.repository_id.to_string())
     }
 
     async fn queue(&self, work: Work) -> Result<()> {
@@ -101,17 +109,29 @@ impl Service {
     }
 
     async fn stopped(&self) {
-        let _ = self.stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+        let _ = self
+            .stopping
+            .subscribe()
+            .wait_for(|is_stopping| *is_stopping)
+            .await;
     }
 }
 
 pub async fn serve(settings: Settings) -> Result<()> {
-    let store =
-        Store::open(settings.store_url.as_ref().map(ExposeSecret::expose_secret), &settings.data_directory, true)
-            .await?;
+    let store = Store::open(
+        settings.store_url.as_ref().map(ExposeSecret::expose_secret),
+        &settings.data_directory,
+        true,
+    )
+    .await?;
     let app = Arc::new(
-        App::new(&settings.github_url, settings.app_id, settings.private_key.clone(), settings.retry)
-            .context("SQLVOUCH_GITHUB_URL")?,
+        App::new(
+            &settings.github_url,
+            settings.app_id,
+            settings.private_key.clone(),
+            settings.retry,
+        )
+        .context("SQLVOUCH_GITHUB_URL")?,
     );
     let listener = tokio::net::TcpListener::bind(settings.listen)
         .await
@@ -144,8 +164,15 @@ pub async fn serve(settings: Settings) -> Result<()> {
         service.stopping.send_replace(true);
     };
     let routes = connections::serve(listener, router, service.clone());
-    let workers = futures_util::future::join_all((0..service.settings.workers).map(|_| worker::work(&service)));
-    let (routes, ..) = tokio::join!(tokio::spawn(routes), workers, housekeeping::run(&service), stop);
+    let workers = futures_util::future::join_all(
+        (0..service.settings.workers).map(|_| worker::work(&service)),
+    );
+    let (routes, ..) = tokio::join!(
+        tokio::spawn(routes),
+        workers,
+        housekeeping::run(&service),
+        stop
+    );
     Ok(routes?)
 }
 
@@ -161,13 +188,18 @@ async fn show_page(State(service): State<Arc<Service>>, Path(token): Path<String
         ("x-robots-tag", "noindex"),
         ("cache-control", "private, no-store"),
     ];
-    if service.settings.public_url.is_none() || !token.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if service.settings.public_url.is_none() || !token.bytes().all(|byte| byte.is_ascii_hexdigit())
+    {
         return StatusCode::NOT_FOUND.into_response();
     }
     match service.store.page(&token).await {
         Ok(Some((page, 0))) => (headers, Html(page)).into_response(),
         Ok(Some((page, _))) => (headers, Html(page::marked_as_outdated(&page))).into_response(),
-        Ok(None) => (StatusCode::NOT_FOUND, "There is no such review. It may have expired.\n").into_response(),
+        Ok(None) => (
+            StatusCode::NOT_FOUND,
+            "There is no such review. It may have expired.\n",
+        )
+            .into_response(),
         Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
 }

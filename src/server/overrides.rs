@@ -27,26 +27,46 @@ fn objections_in(report: &Value) -> Vec<Objection> {
     let mut found = Vec::new();
     for subject in list(&report["files"]).chain(list(&report["statements"])) {
         let mut add = |name: &Value, words: &Value| {
-            let kind = json!([subject["path"], subject["line"], name, subject["run"]["sqlstate"]]);
-            found.push(Objection { kind, words: words.clone() });
+            let kind = json!([
+                subject["path"],
+                subject["line"],
+                name,
+                subject["run"]["sqlstate"]
+            ]);
+            found.push(Objection {
+                kind,
+                words: words.clone(),
+            });
         };
-        for finding in list(&subject["ledger"]["findings"]).filter(|finding| finding["severity"] == "blocking") {
+        for finding in
+            list(&subject["ledger"]["findings"]).filter(|finding| finding["severity"] == "blocking")
+        {
             add(&finding["claim"], &finding["message"]);
         }
-        for question in list(&subject["ledger"]["questions"]).filter(|question| question["deciding"] == true) {
+        for question in
+            list(&subject["ledger"]["questions"]).filter(|question| question["deciding"] == true)
+        {
             add(&question["name"], &question["text"]);
         }
     }
     for file in list(&report["not_reviewed"]).filter(|file| file["effect"] != "none") {
-        found.push(Objection { kind: file["path"].clone(), words: file["reason"].clone() });
+        found.push(Objection {
+            kind: file["path"].clone(),
+            words: file["reason"].clone(),
+        });
     }
     found
 }
 
 /// What the store keeps of a review for its overrides. `tool_files` is a digest of the changed journals and plans.
 pub fn fingerprints(report: &Value, tool_files: &str) -> BTreeSet<String> {
-    let fingerprint = |objection: &Objection| sha256(&json!([objection.kind, objection.words]).to_string());
-    objections_in(report).iter().map(fingerprint).chain([tool_files.to_owned()]).collect()
+    let fingerprint =
+        |objection: &Objection| sha256(&json!([objection.kind, objection.words]).to_string());
+    objections_in(report)
+        .iter()
+        .map(fingerprint)
+        .chain([tool_files.to_owned()])
+        .collect()
 }
 
 impl Attempt<'_> {
@@ -58,10 +78,14 @@ impl Attempt<'_> {
         objections: &BTreeSet<String>,
     ) -> Result<Option<String>> {
         let commands = self.service.store.commands(self.target).await?;
-        let is_for_this_sql =
-            |stored: &&StoredCommand| stored.state == CommandState::Accepted && stored.sql_digest == sql_digest;
+        let is_for_this_sql = |stored: &&StoredCommand| {
+            stored.state == CommandState::Accepted && stored.sql_digest == sql_digest
+        };
         for stored in commands.iter().rev().filter(is_for_this_sql) {
-            let Ok(Command::Override(reason)) = command::parse(&stored.line, &origin(stored)) else { continue };
+            let Ok(Command::Override(reason)) = command::parse(&stored.line, &origin(stored))
+            else {
+                continue;
+            };
             let covers = match serde_json::from_str::<BTreeSet<String>>(&stored.objections) {
                 Ok(covered) => objections.is_subset(&covered),
                 Err(_) => self.is_covered_without_fingerprints(stored, report).await?,
@@ -74,11 +98,22 @@ impl Attempt<'_> {
     }
 
     /// For an override of a review of store version 1, whose release worded its findings in another way.
-    async fn is_covered_without_fingerprints(&self, stored: &StoredCommand, report: &Value) -> Result<bool> {
-        let Some(seen) = self.service.store.review_on_show(self.target, stored.said_at).await? else {
+    async fn is_covered_without_fingerprints(
+        &self,
+        stored: &StoredCommand,
+        report: &Value,
+    ) -> Result<bool> {
+        let Some(seen) = self
+            .service
+            .store
+            .review_on_show(self.target, stored.said_at)
+            .await?
+        else {
             return Ok(false);
         };
         let covered = objections_in(&seen.report);
-        Ok(objections_in(report).iter().all(|objection| covered.iter().any(|old| old.kind == objection.kind)))
+        Ok(objections_in(report)
+            .iter()
+            .all(|objection| covered.iter().any(|old| old.kind == objection.kind)))
     }
 }

@@ -39,14 +39,26 @@ enum Commenting {
 
 impl Attempt<'_> {
     /// The check is completed last, so a completed one means that all is done.
-    pub(super) async fn publish(&self, head: &str, check: &CheckRun, inputs: String, output: &Output) -> Result<()> {
+    pub(super) async fn publish(
+        &self,
+        head: &str,
+        check: &CheckRun,
+        inputs: String,
+        output: &Output,
+    ) -> Result<()> {
         let review = &output.review;
         let (mut completion, overridden) = self.store(head, check, inputs, output).await?;
         let overridden = overridden.as_deref();
         if review.is_empty() {
-            self.comment(review, &NoSql.to_string(), Commenting::OnlyToUpdate).await?;
+            self.comment(review, &NoSql.to_string(), Commenting::OnlyToUpdate)
+                .await?;
         } else {
-            self.comment(review, &comment::render(review, overridden), Commenting::Always).await?;
+            self.comment(
+                review,
+                &comment::render(review, overridden),
+                Commenting::Always,
+            )
+            .await?;
             self.suggest(head, &review.fixes).await?;
         }
 
@@ -66,14 +78,22 @@ impl Attempt<'_> {
 
     /// No check is left spinning, and no comment goes on speaking for an older commit.
     pub async fn give_up(&self) -> Result<()> {
-        let reason =
-            code(if self.job.last_error.is_empty() { "the worker died each time" } else { &self.job.last_error });
+        let reason = code(if self.job.last_error.is_empty() {
+            "the worker died each time"
+        } else {
+            &self.job.last_error
+        });
         let title = "The review could not be made";
         // Reading the pull request may be the very thing that fails.
         if let Some(state) = self.state().await.ok().filter(|state| state.is_open) {
             self.leave_old_commits(&state).await?;
-            let mut checks = self.repository.own_checks(&state.head, &self.external_id()).await?;
-            let check = self.open_check(&state.head, checks.pop_if(|check| !check.is_completed())).await?;
+            let mut checks = self
+                .repository
+                .own_checks(&state.head, &self.external_id())
+                .await?;
+            let check = self
+                .open_check(&state.head, checks.pop_if(|check| !check.is_completed()))
+                .await?;
             // It is stored as a review of this one commit, so that it can be overridden.
             let mut review = Review::new(&uuid::Uuid::new_v4().to_string(), Mode::Gate, None);
             let sql_digest = format!("{} {}", state.head, state.base);
@@ -82,21 +102,45 @@ impl Attempt<'_> {
                 reason: reason.clone(),
                 effect: Effect::Holds,
             });
-            let output =
-                Output { review: review.concluded(), exchanges: json!([]), sql_digest, tool_files: String::new() };
-            let (completion, overridden) = self.store(&state.head, &check, String::new(), &output).await?;
-            let summary = GaveUp { reason: &reason, overridden: overridden.as_deref() }.to_string();
-            let _ = self.comment(&output.review, &format!("{MARKER}\n{summary}"), Commenting::OnlyToUpdate).await;
+            let output = Output {
+                review: review.concluded(),
+                exchanges: json!([]),
+                sql_digest,
+                tool_files: String::new(),
+            };
+            let (completion, overridden) = self
+                .store(&state.head, &check, String::new(), &output)
+                .await?;
+            let summary = GaveUp {
+                reason: &reason,
+                overridden: overridden.as_deref(),
+            }
+            .to_string();
+            let _ = self
+                .comment(
+                    &output.review,
+                    &format!("{MARKER}\n{summary}"),
+                    Commenting::OnlyToUpdate,
+                )
+                .await;
             self.complete(
                 &output.review,
                 &state.head,
                 &check,
-                Completion { title: title.into(), summary, ..completion },
+                Completion {
+                    title: title.into(),
+                    summary,
+                    ..completion
+                },
             )
             .await?;
             self.wake_twins_that_disagree().await?;
         }
-        let summary = GaveUp { reason: &reason, overridden: None }.to_string();
+        let summary = GaveUp {
+            reason: &reason,
+            overridden: None,
+        }
+        .to_string();
         let completion = Completion {
             conclusion: Conclusion::ActionRequired.name(),
             title: title.into(),
@@ -122,9 +166,16 @@ impl Attempt<'_> {
         let objections = overrides::fingerprints(&report, &output.tool_files);
         let mut overridden = None;
         if review.conclusion() != Conclusion::Success {
-            overridden = self.override_of(&report, &output.sql_digest, &objections).await?;
+            overridden = self
+                .override_of(&report, &output.sql_digest, &objections)
+                .await?;
         }
-        let conclusion = if overridden.is_some() { Conclusion::Neutral } else { review.conclusion() }.name();
+        let conclusion = if overridden.is_some() {
+            Conclusion::Neutral
+        } else {
+            review.conclusion()
+        }
+        .name();
         let stored = StoredReview {
             id: review.review_id.clone(),
             target: self.target.clone(),
@@ -138,45 +189,94 @@ impl Attempt<'_> {
             report,
             objections: json!(objections).to_string(),
             exchanges: output.exchanges.clone(),
-            page_token: [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|half| half.simple().to_string()).concat(),
+            page_token: [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()]
+                .map(|half| half.simple().to_string())
+                .concat(),
         };
         self.hold_lease().await?;
-        let served = Served { change: self.target.in_words(), commit: head, overridden: overridden.as_deref() };
-        self.service.store.add_review(&stored, &page::render(review, Some(served))).await?;
-        self.service.store.note_conclusion(self.target, conclusion).await?;
-        let details_url =
-            self.service.settings.public_url.as_ref().map(|url| format!("{url}/reviews/{}", stored.page_token));
-        Ok((Completion { conclusion, details_url, ..Completion::default() }, overridden))
+        let served = Served {
+            change: self.target.in_words(),
+            commit: head,
+            overridden: overridden.as_deref(),
+        };
+        self.service
+            .store
+            .add_review(&stored, &page::render(review, Some(served)))
+            .await?;
+        self.service
+            .store
+            .note_conclusion(self.target, conclusion)
+            .await?;
+        let details_url = self
+            .service
+            .settings
+            .public_url
+            .as_ref()
+            .map(|url| format!("{url}/reviews/{}", stored.page_token));
+        Ok((
+            Completion {
+                conclusion,
+                details_url,
+                ..Completion::default()
+            },
+            overridden,
+        ))
     }
 
-    async fn complete(&self, review: &Review, head: &str, check: &CheckRun, mut completion: Completion) -> Result<()> {
+    async fn complete(
+        &self,
+        review: &Review,
+        head: &str,
+        check: &CheckRun,
+        mut completion: Completion,
+    ) -> Result<()> {
         let store = &self.service.store;
         let conclusion = completion.conclusion;
         let twin = self.twin_to_hold_for(head, conclusion).await?;
         let is_news = store.note_hold(self.target, twin).await?;
         if let Some(number) = twin {
             completion.conclusion = Conclusion::ActionRequired.name();
-            completion.title = format!("Held: pull request {number} has this commit too, and has not passed");
+            completion.title =
+                format!("Held: pull request {number} has this commit too, and has not passed");
             if is_news {
                 // It may have passed just now, before it could know that we wait for it.
                 store.enqueue(self.target).await?;
             }
         }
-        self.repository.complete_check(check, &completion, async || self.hold_lease().await).await?;
-        self.service.metrics.reviews.get_or_create(&[("conclusion", conclusion)]).inc();
+        self.repository
+            .complete_check(check, &completion, async || self.hold_lease().await)
+            .await?;
+        self.service
+            .metrics
+            .reviews
+            .get_or_create(&[("conclusion", conclusion)])
+            .inc();
         store.note_shown(&review.review_id).await?;
         Ok(store.note_closed_check(self.target, head).await?)
     }
 
     /// A suggested change can only replace lines of one file.
     async fn suggest(&self, head: &str, fixes: &[Fix]) -> Result<()> {
-        let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
-        for (fix, (body, lines)) in
-            fixes.iter().filter_map(|fix| Some((fix, suggestion::render(fix)?))).take(MOST_SUGGESTIONS)
+        let Subject::PullRequest(number) = self.target.subject else {
+            return Ok(());
+        };
+        for (fix, (body, lines)) in fixes
+            .iter()
+            .filter_map(|fix| Some((fix, suggestion::render(fix)?)))
+            .take(MOST_SUGGESTIONS)
         {
             self.hold_lease().await?;
-            let comment = FileComment { commit: head, path: &fix.replaces, lines, body: &body };
-            match self.repository.set_file_comment(number, suggestion::MARKER, &comment).await {
+            let comment = FileComment {
+                commit: head,
+                path: &fix.replaces,
+                lines,
+                body: &body,
+            };
+            match self
+                .repository
+                .set_file_comment(number, suggestion::MARKER, &comment)
+                .await
+            {
                 // GitHub refuses lines that its diff does not show, and the comment has the fix anyway.
                 Err(error) if matches!(error.status(), Some(403 | 404 | 422)) => {
                     tracing::warn!(error = format!("{error:#}"), "cannot suggest a change")
@@ -188,7 +288,9 @@ impl Attempt<'_> {
     }
 
     async fn comment(&self, review: &Review, body: &str, commenting: Commenting) -> Result<()> {
-        let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
+        let Subject::PullRequest(number) = self.target.subject else {
+            return Ok(());
+        };
         let existing = self.repository.own_comments(number, MARKER).await?;
         self.hold_lease().await?;
         if existing.is_empty() && commenting == Commenting::OnlyToUpdate {

@@ -31,8 +31,14 @@ impl EngineTrial {
     }
 
     fn is_due(&self) -> bool {
-        let has_expired =
-            |(ended, started): (Instant, bool)| ended.elapsed() > if started { SUCCESS_LASTS } else { FAILURE_LASTS };
+        let has_expired = |(ended, started): (Instant, bool)| {
+            ended.elapsed()
+                > if started {
+                    SUCCESS_LASTS
+                } else {
+                    FAILURE_LASTS
+                }
+        };
         self.is_doubted.swap(false, Ordering::Relaxed) || self.last.borrow().is_none_or(has_expired)
     }
 }
@@ -40,7 +46,10 @@ impl EngineTrial {
 pub(super) async fn show(State(service): State<Arc<Service>>) -> (StatusCode, &'static str) {
     let trouble = if *service.stopping.borrow() {
         "stopping\n"
-    } else if !matches!(tokio::time::timeout(WRITE_DEADLINE, service.store.try_a_write()).await, Ok(Ok(()))) {
+    } else if !matches!(
+        tokio::time::timeout(WRITE_DEADLINE, service.store.try_a_write()).await,
+        Ok(Ok(()))
+    ) {
         "the store cannot be written\n"
     } else if service.settings.workers > 0 && !can_start_an_engine(&service).await {
         "no engine can start\n"
@@ -64,10 +73,18 @@ async fn can_start_an_engine(service: &Arc<Service>) -> bool {
                     .is_ok()
             };
             let has_started = service.settings.engines.all().iter().any(starts);
-            service.engine_trial.last.send_replace(Some((Instant::now(), has_started)));
+            service
+                .engine_trial
+                .last
+                .send_replace(Some((Instant::now(), has_started)));
             drop(running);
         });
     }
-    let last = trial.last.subscribe().wait_for(Option::is_some).await.map(|last| *last);
+    let last = trial
+        .last
+        .subscribe()
+        .wait_for(Option::is_some)
+        .await
+        .map(|last| *last);
     matches!(last, Ok(Some((_, true))))
 }

@@ -11,7 +11,8 @@ use crate::review::{Effect, Review};
 
 /// `action.yml` uploads it under this name.
 const ARTIFACT: &str = "sqlvouch-recording";
-const HOW_TO_GRANT: &str = "grant the App the permission `Actions: read` and the event `Workflow run`";
+const HOW_TO_GRANT: &str =
+    "grant the App the permission `Actions: read` and the event `Workflow run`";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Upload {
@@ -31,7 +32,11 @@ pub enum FromCi {
 impl Upload {
     /// What it adds to the inputs of a review.
     pub fn as_input(self) -> String {
-        if let Self::Awaited = self { String::new() } else { format!(" {self:?}") }
+        if let Self::Awaited = self {
+            String::new()
+        } else {
+            format!(" {self:?}")
+        }
     }
 }
 
@@ -61,7 +66,11 @@ impl Attempt<'_> {
         let bytes = match upload {
             Upload::Awaited => return Ok(FromCi::Awaited),
             Upload::Forbidden => return Ok(FromCi::Forbidden),
-            Upload::Found(id) => match self.repository.file_in_artifact(id, recording::LARGEST).await {
+            Upload::Found(id) => match self
+                .repository
+                .file_in_artifact(id, recording::LARGEST)
+                .await
+            {
                 Err(error) if error.status() == Some(403) => return Ok(FromCi::Forbidden),
                 other => other?,
             },
@@ -80,7 +89,11 @@ impl Attempt<'_> {
 
 impl FromCi {
     pub fn recording(&self) -> Option<&Recording> {
-        if let Self::Recording(recording) = self { Some(recording) } else { None }
+        if let Self::Recording(recording) = self {
+            Some(recording)
+        } else {
+            None
+        }
     }
 
     /// Says on whose word the migrations in code were reviewed, or what they wait for.
@@ -88,7 +101,9 @@ impl FromCi {
         let state = match self {
             Self::Recording(recording) => {
                 if !recording.migrations.is_empty() {
-                    review.on_the_word_of.insert("the migrations in code and their history, as recorded by CI".into());
+                    review.on_the_word_of.insert(
+                        "the migrations in code and their history, as recorded by CI".into(),
+                    );
                     review.notes.push("The migrations in code were reviewed as recorded by CI. A pull request can change what its CI records.".into());
                 }
                 return;
@@ -100,11 +115,16 @@ impl FromCi {
                 "GitHub does not let the App read what CI has recorded; {HOW_TO_GRANT}, and run the workflow again"
             ),
             Self::Unusable(cause) => {
-                format!("The recording from CI cannot be used: {}. Run the workflow again", code(cause))
+                format!(
+                    "The recording from CI cannot be used: {}. Run the workflow again",
+                    code(cause)
+                )
             }
         };
-        for file in
-            review.not_reviewed.iter_mut().filter(|file| file.effect == Effect::Holds && may_be_migration(&file.path))
+        for file in review
+            .not_reviewed
+            .iter_mut()
+            .filter(|file| file.effect == Effect::Holds && may_be_migration(&file.path))
         {
             if file.reason.ends_with("not written in SQL") {
                 file.reason = format!("{}. {state}", file.reason);

@@ -51,27 +51,49 @@ pub(super) async fn review(service: Arc<Service>, input: Input) -> Result<Output
     let work = move || {
         abandon::when_closed(watched);
         let output = run(&service, &input);
-        sender.send(input.trees.check_reads().map(|()| output)).is_ok()
+        sender
+            .send(input.trees.check_reads().map(|()| output))
+            .is_ok()
     };
     thread.spawn(work).map_err(Error::machine)?;
-    let output = receiver.await.map_err(|_| Error::Internal("the review ended in a panic".into()))??;
+    let output = receiver
+        .await
+        .map_err(|_| Error::Internal("the review ended in a panic".into()))??;
     Ok(output?)
 }
 
 fn run(service: &Service, input: &Input) -> Result<Output, Error> {
-    let Trees { base, fork, head, changed, .. } = &input.trees;
+    let Trees {
+        base,
+        fork,
+        head,
+        changed,
+        ..
+    } = &input.trees;
     let settings = &service.settings;
     // If it is not valid, the review says so.
     let config = Config::read(base).readable()?.unwrap_or_default();
-    let ignored_author = if config.second_person { input.author.as_deref() } else { None };
+    let ignored_author = if config.second_person {
+        input.author.as_deref()
+    } else {
+        None
+    };
     let declared = declarations(&input.commands, ignored_author);
     let mut model = None;
     if let Some(endpoint) = &settings.endpoint {
-        model = Some(Model::new(endpoint.clone(), Some(input.cache.join("model"))).map_err(Error::machine)?);
+        model = Some(
+            Model::new(endpoint.clone(), Some(input.cache.join("model")))
+                .map_err(Error::machine)?,
+        );
     }
 
     let cache = settings.cache_in(input.cache.join("histories"));
-    let machine = Machine { engines: &settings.engines, cache: Some(&cache), relay: None, progress: &|_| {} };
+    let machine = Machine {
+        engines: &settings.engines,
+        cache: Some(&cache),
+        relay: None,
+        progress: &|_| {},
+    };
     let request = Request {
         head: &Merged::new(base, head, changed).since(fork),
         scope: Scope::Branch,
@@ -99,15 +121,27 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
             ));
         }
         let project = Project::read(request.base, request.head).readable()?.ok();
-        tool_files = digest(input, |path| project.as_ref().is_some_and(|project| project.rests_on(path)));
+        tool_files = digest(input, |path| {
+            project
+                .as_ref()
+                .is_some_and(|project| project.rests_on(path))
+        });
     }
     let sql_digest = sql_digest(input, &review);
     let exchanges = model.map_or(json!([]), |model| json!(model.exchanges.take()));
-    Ok(Output { review, exchanges, sql_digest, tool_files })
+    Ok(Output {
+        review,
+        exchanges,
+        sql_digest,
+        tool_files,
+    })
 }
 
 fn how_to_keep(fact: &Fact) -> String {
-    let mut note = format!("To keep an assumed fact for later pull requests, add {} to the facts file.", code(fact));
+    let mut note = format!(
+        "To keep an assumed fact for later pull requests, add {} to the facts file.",
+        code(fact)
+    );
     if fact.kind == Kind::Selectivity {
         note += " A committed selectivity of a column answers only a filter by `=` or `IN`.";
     }
@@ -117,13 +151,19 @@ fn how_to_keep(fact: &Fact) -> String {
 /// Holds every changed file that may be SQL or a migration.
 fn unusable_base(request: &Request, mode: Mode, cause: &str) -> Review {
     let mut review = Review::new(&request.id, mode, None);
-    let reason = format!("the base branch's configuration, facts or card cannot be used: {}", code(cause));
+    let reason = format!(
+        "the base branch's configuration, facts or card cannot be used: {}",
+        code(cause)
+    );
     let histories = project::evident_histories(request.base);
     let is_history = |path: &str| histories.iter().any(|directory| is_under(path, directory));
-    let may_be_migration =
-        |path: &str| is_history(path) || may_be_migration(path) || request.head.submodule(path).is_some();
-    let affected =
-        request.changed.iter().filter(|path| is_sql(path) || may_be_migration(path) || *path == config::FILE);
+    let may_be_migration = |path: &str| {
+        is_history(path) || may_be_migration(path) || request.head.submodule(path).is_some()
+    };
+    let affected = request
+        .changed
+        .iter()
+        .filter(|path| is_sql(path) || may_be_migration(path) || *path == config::FILE);
     review.not_reviewed.extend(affected.map(|path| Unreviewed {
         path: path.clone(),
         reason: reason.clone(),
@@ -145,6 +185,10 @@ fn sql_digest(input: &Input, review: &Review) -> String {
 /// Of the base branch's name and some of the changed files.
 fn digest(input: &Input, counts: impl Fn(&str) -> bool) -> String {
     let Trees { head, changed, .. } = &input.trees;
-    let blobs: Vec<_> = changed.iter().filter(|path| counts(path)).map(|path| (path, head.blob_id(path))).collect();
+    let blobs: Vec<_> = changed
+        .iter()
+        .filter(|path| counts(path))
+        .map(|path| (path, head.blob_id(path)))
+        .collect();
     sha256(&json!([input.branch, blobs]).to_string())
 }

@@ -46,10 +46,20 @@ pub(super) async fn pending(
         stored.state = CommandState::Refused;
         if permission == "admin" || permission == "write" {
             let may_override = permission == "admin" || author != Some(&stored.author);
-            let reply =
-                carry_out(service, target, &mut stored, &declarations(&commands[..index], None), may_override).await?;
+            let reply = carry_out(
+                service,
+                target,
+                &mut stored,
+                &declarations(&commands[..index], None),
+                may_override,
+            )
+            .await?;
             // The comment may have been deleted, and a missing reaction is no reason to stop.
-            let reaction = if stored.state == CommandState::Accepted { "+1" } else { "confused" };
+            let reaction = if stored.state == CommandState::Accepted {
+                "+1"
+            } else {
+                "confused"
+            };
             if let Err(error) = repository.react(stored.comment_id, reaction).await
                 && error.status().is_none_or(|status| status >= 500)
             {
@@ -57,7 +67,9 @@ pub(super) async fn pending(
             }
             if reply.shows_help || reply.page.is_some() || !reply.lines.is_empty() {
                 let existing = repository.own_comments(number, &reply.marker).await?;
-                repository.set_comment(number, &existing, &reply.to_string()).await?;
+                repository
+                    .set_comment(number, &existing, &reply.to_string())
+                    .await?;
             }
         }
         tracing::info!(job = target.key(), author = stored.author, state = ?stored.state, "command");
@@ -75,7 +87,10 @@ async fn carry_out(
     may_override: bool,
 ) -> Result<Reply> {
     let mut reply = Reply {
-        marker: format!("<!-- reply to {}.{} -->", stored.comment_id, stored.position),
+        marker: format!(
+            "<!-- reply to {}.{} -->",
+            stored.comment_id, stored.position
+        ),
         lines: Vec::new(),
         page: None,
         shows_help: false,
@@ -89,7 +104,12 @@ async fn carry_out(
         Ok(Command::Help) => reply.shows_help = true,
         Ok(Command::Review) => service.store.outdate_reviews(target).await?,
         Ok(Command::Assume(_)) => {}
-        Ok(Command::Forget(kind, object)) if !so_far.facts.iter().any(|fact| is_about(fact, kind, &object)) => {
+        Ok(Command::Forget(kind, object))
+            if !so_far
+                .facts
+                .iter()
+                .any(|fact| is_about(fact, kind, &object)) =>
+        {
             // It still counts, in case the comment that assumes the fact is delivered later.
             reply.lines.push(format!(
                 "No {} of {} is assumed on this pull request. A committed fact is changed in the facts file.",
@@ -99,28 +119,48 @@ async fn carry_out(
         }
         Ok(Command::Forget(..)) => {}
         Ok(Command::Override(_)) if !may_override => {
-            refusal = Some("an override must come from a writer who is not the author, or from an admin".into())
+            refusal = Some(
+                "an override must come from a writer who is not the author, or from an admin"
+                    .into(),
+            )
         }
-        Ok(Command::Override(_)) => match service.store.review_on_show(target, stored.said_at).await? {
-            Some(review) => {
-                stored.sql_digest = review.sql_digest;
-                stored.objections = review.objections;
+        Ok(Command::Override(_)) => {
+            match service.store.review_on_show(target, stored.said_at).await? {
+                Some(review) => {
+                    stored.sql_digest = review.sql_digest;
+                    stored.objections = review.objections;
+                }
+                None => refusal = Some(
+                    "there was no review to override yet; say it again when the check has finished"
+                        .into(),
+                ),
             }
-            None => {
-                refusal = Some("there was no review to override yet; say it again when the check has finished".into())
-            }
-        },
+        }
         Ok(Command::Explain(id)) => {
-            let report = service.store.last_review(target).await?.map(|review| review.report).unwrap_or_default();
+            let report = service
+                .store
+                .last_review(target)
+                .await?
+                .map(|review| review.report)
+                .unwrap_or_default();
             let explanation = explain(&report, &id);
             if explanation.lines.is_empty() && explanation.page.is_none() {
-                refusal = Some(format!("{} is no id in the last review, and no rule", code(&id)));
+                refusal = Some(format!(
+                    "{} is no id in the last review, and no rule",
+                    code(&id)
+                ));
             }
             reply.lines = explanation.lines;
             reply.page = explanation.page;
         }
     }
-    stored.state = if refusal.is_some() { CommandState::Refused } else { CommandState::Accepted };
-    reply.lines.extend(refusal.map(|refusal| format!("That did nothing: {refusal}.")));
+    stored.state = if refusal.is_some() {
+        CommandState::Refused
+    } else {
+        CommandState::Accepted
+    };
+    reply
+        .lines
+        .extend(refusal.map(|refusal| format!("That did nothing: {refusal}.")));
     Ok(reply)
 }

@@ -20,9 +20,16 @@ pub struct Trees {
 }
 
 impl Trees {
-    pub async fn read(objects: &Objects, [base_sha, fork_sha, head_sha]: [&str; 3]) -> Result<Self> {
+    pub async fn read(
+        objects: &Objects,
+        [base_sha, fork_sha, head_sha]: [&str; 3],
+    ) -> Result<Self> {
         let mut base = with_its_sql(objects, base_sha).await?;
-        let mut fork = if fork_sha == base_sha { base.clone() } else { base.of_other_commit(fork_sha) };
+        let mut fork = if fork_sha == base_sha {
+            base.clone()
+        } else {
+            base.of_other_commit(fork_sha)
+        };
         let mut head = base.of_other_commit(head_sha);
         let mut changed = head.changed_from(&mut fork).await?;
         for path in &changed {
@@ -30,12 +37,21 @@ impl Trees {
         }
         let has_sql = changed.iter().any(|path| may_hold_sql(path));
         changed.retain(|path| head.id(path) != base.id(path));
-        Ok(Self { base: Tree::new(base), fork: Tree::new(fork), head: Tree::new(head), changed, has_sql })
+        Ok(Self {
+            base: Tree::new(base),
+            fork: Tree::new(fork),
+            head: Tree::new(head),
+            changed,
+            has_sql,
+        })
     }
 
     /// GitHub's own error says how long to wait, which the review's does not.
     pub fn check_reads(&self) -> Result<()> {
-        self.base.check_reads().and(self.fork.check_reads()).and(self.head.check_reads())
+        self.base
+            .check_reads()
+            .and(self.fork.check_reads())
+            .and(self.head.check_reads())
     }
 }
 
@@ -43,12 +59,20 @@ impl Trees {
 pub async fn with_its_sql(objects: &Objects, commit: &str) -> Result<Listing> {
     let mut listing = Listing::new(objects, commit);
     listing.open_root().await?;
-    let text = listing.file(config::FILE).await?.and_then(|bytes| decode(&bytes).ok());
-    let files: InMemory = text.map(|text| (config::FILE.to_owned(), text)).into_iter().collect();
+    let text = listing
+        .file(config::FILE)
+        .await?
+        .and_then(|bytes| decode(&bytes).ok());
+    let files: InMemory = text
+        .map(|text| (config::FILE.to_owned(), text))
+        .into_iter()
+        .collect();
     // If it is not valid, the review says so.
     let config = Config::read(&files).unwrap_or_default();
     for place in config.databases.iter().flat_map(DatabaseConfig::places) {
-        let fixed_part = place.split_once(['*', '?', '[', '{']).map_or(place.as_str(), |(start, _)| parent(start));
+        let fixed_part = place
+            .split_once(['*', '?', '[', '{'])
+            .map_or(place.as_str(), |(start, _)| parent(start));
         listing.reveal(&normalise(fixed_part)).await?;
     }
     listing.search_for_sql().await?;

@@ -8,12 +8,18 @@ use crate::store::{OpenPull, Subject, Work};
 
 /// The conclusions that satisfy a required check.
 pub fn lets_it_merge(conclusion: &str) -> bool {
-    [Conclusion::Success, Conclusion::Neutral].map(Conclusion::name).contains(&conclusion)
+    [Conclusion::Success, Conclusion::Neutral]
+        .map(Conclusion::name)
+        .contains(&conclusion)
 }
 
 impl Attempt<'_> {
     /// The twin that is blocked or has no review yet, for whose sake a check with this conclusion is held.
-    pub(super) async fn twin_to_hold_for(&self, head: &str, conclusion: &str) -> Result<Option<PullNumber>> {
+    pub(super) async fn twin_to_hold_for(
+        &self,
+        head: &str,
+        conclusion: &str,
+    ) -> Result<Option<PullNumber>> {
         if !lets_it_merge(conclusion) {
             return Ok(None);
         }
@@ -29,18 +35,23 @@ impl Attempt<'_> {
             .collect();
         numbers.sort_by_key(|number| number.0);
         numbers.dedup();
-        for number in numbers.into_iter().filter(|number| self.target.pull_request() != Some(*number)) {
+        for number in numbers
+            .into_iter()
+            .filter(|number| self.target.pull_request() != Some(*number))
+        {
             let pull = match self.repository.pull_request(number).await {
                 Err(error) if error.status() == Some(404) => continue,
                 other => other?,
             };
-            if let Some(job) =
-                queued.iter().find(|job| job.target.pull_request() == Some(number) && job.head_sha != pull.head.sha)
-            {
+            if let Some(job) = queued.iter().find(|job| {
+                job.target.pull_request() == Some(number) && job.head_sha != pull.head.sha
+            }) {
                 store.note_queued_head(job, &pull.head.sha).await?;
             }
             let has_passed = |own: &OpenPull| {
-                own.number == number && own.may_be_based_on(&pull.base.name) && lets_it_merge(&own.conclusion)
+                own.number == number
+                    && own.may_be_based_on(&pull.base.name)
+                    && lets_it_merge(&own.conclusion)
             };
             if pull.state == "open" && pull.head.sha == head && !known.iter().any(has_passed) {
                 return Ok(Some(number));
@@ -53,15 +64,22 @@ impl Attempt<'_> {
     pub(super) async fn wake_twins_left_behind(&self, head: Option<&str>) -> Result<()> {
         let pulls = self.service.store.open_pulls(self.target).await?;
         let own = pulls.iter().find(|pull| self.is_about(pull));
-        let Some(own) = own.filter(|own| Some(own.head_sha.as_str()) != head) else { return Ok(()) };
-        self.wake(pulls.iter().filter(|other| other.head_sha == own.head_sha)).await
+        let Some(own) = own.filter(|own| Some(own.head_sha.as_str()) != head) else {
+            return Ok(());
+        };
+        self.wake(pulls.iter().filter(|other| other.head_sha == own.head_sha))
+            .await
     }
 
     /// Wakes those that are held for this pull request and need not be, and those that must be and are not.
     pub(super) async fn wake_twins_that_disagree(&self) -> Result<()> {
-        let Subject::PullRequest(number) = self.target.subject else { return Ok(()) };
+        let Subject::PullRequest(number) = self.target.subject else {
+            return Ok(());
+        };
         let pulls = self.service.store.open_pulls(self.target).await?;
-        let blocked = pulls.iter().find(|pull| self.is_about(pull) && !lets_it_merge(&pull.conclusion));
+        let blocked = pulls
+            .iter()
+            .find(|pull| self.is_about(pull) && !lets_it_merge(&pull.conclusion));
         let disagrees = |other: &&OpenPull| {
             let must_be_held = blocked.is_some_and(|own| own.head_sha == other.head_sha);
             match other.held_for() {
@@ -79,7 +97,13 @@ impl Attempt<'_> {
     async fn wake(&self, pulls: impl Iterator<Item = &OpenPull>) -> Result<()> {
         for pull in pulls.filter(|pull| !self.is_about(pull)) {
             let targets = vec![self.target.about(Subject::PullRequest(pull.number))];
-            self.service.queue(Work { targets, head_sha: pull.head_sha.clone(), ..Work::default() }).await?;
+            self.service
+                .queue(Work {
+                    targets,
+                    head_sha: pull.head_sha.clone(),
+                    ..Work::default()
+                })
+                .await?;
         }
         Ok(())
     }

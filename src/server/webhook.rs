@@ -29,17 +29,27 @@ impl FromRequest<Arc<Service>> for Delivery {
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Response> {
         let headers = request.headers().clone();
-        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header = |name: &str| {
+            headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         let bad_signature = || answer(service, StatusCode::UNAUTHORIZED, "bad signature");
-        let signature =
-            header("x-hub-signature-256").strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok());
+        let signature = header("x-hub-signature-256")
+            .strip_prefix("sha256=")
+            .and_then(|digits| hex::decode(digits).ok());
         let signature = signature.ok_or_else(bad_signature)?;
         let body = service
             .bodies
             .read(request.into_body())
             .await
             .map_err(|(status, result)| answer(service, status, result))?;
-        if !is_signed(service.settings.webhook_secret.expose_secret(), &signature, &body) {
+        if !is_signed(
+            service.settings.webhook_secret.expose_secret(),
+            &signature,
+            &body,
+        ) {
             return Err(bad_signature());
         }
         let Some(payload) = payload(header("content-type"), &body) else {
@@ -49,7 +59,11 @@ impl FromRequest<Arc<Service>> for Delivery {
         match Event::read(header("x-github-event"), &payload) {
             Ok(Some(event)) => return Ok(Self { id, event }),
             Ok(None) => {}
-            Err(error) => tracing::warn!(delivery = id, error = error.to_string(), "a payload lacks what we read"),
+            Err(error) => tracing::warn!(
+                delivery = id,
+                error = error.to_string(),
+                "a payload lacks what we read"
+            ),
         }
         Err(answer(service, StatusCode::ACCEPTED, "ignored"))
     }
@@ -60,14 +74,22 @@ pub(super) async fn receive(State(service): State<Arc<Service>>, delivery: Deliv
     match store(&service, delivery).await {
         Ok(result) => answer(&service, StatusCode::ACCEPTED, result),
         Err(error) => {
-            tracing::error!(delivery = id, error = format!("{error:#}"), "cannot store a delivery");
+            tracing::error!(
+                delivery = id,
+                error = format!("{error:#}"),
+                "cannot store a delivery"
+            );
             answer(&service, StatusCode::SERVICE_UNAVAILABLE, "not stored")
         }
     }
 }
 
 fn answer(service: &Service, status: StatusCode, result: &'static str) -> Response {
-    service.metrics.webhooks.get_or_create(&[("result", result)]).inc();
+    service
+        .metrics
+        .webhooks
+        .get_or_create(&[("result", result)])
+        .inc();
     (status, result).into_response()
 }
 
@@ -81,12 +103,20 @@ fn payload(content_type: &str, body: &[u8]) -> Option<Value> {
     if !content_type.starts_with("application/x-www-form-urlencoded") {
         return serde_json::from_slice(body).ok();
     }
-    serde_json::from_str(serde_urlencoded::from_bytes::<HashMap<String, String>>(body).ok()?.get("payload")?).ok()
+    serde_json::from_str(
+        serde_urlencoded::from_bytes::<HashMap<String, String>>(body)
+            .ok()?
+            .get("payload")?,
+    )
+    .ok()
 }
 
 /// Returns what became of the delivery.
 async fn store(service: &Service, delivery: Delivery) -> Result<&'static str> {
-    let mut work = Work { delivery: delivery.id, ..Work::default() };
+    let mut work = Work {
+        delivery: delivery.id,
+        ..Work::default()
+    };
     match delivery.event {
         Event::Uninstalled(installation) => {
             service.store.forget(installation, None).await?;
@@ -95,7 +125,12 @@ async fn store(service: &Service, delivery: Delivery) -> Result<&'static str> {
         Event::RepositoriesRemoved(installation, repositories) => {
             for repository in repositories {
                 service.store.forget(installation, Some(repository)).await?;
-                remove_cache(service.installation_cache(installation).join(repository.to_string())).await?;
+                remove_cache(
+                    service
+                        .installation_cache(installation)
+                        .join(repository.to_string()),
+                )
+                .await?;
             }
         }
         Event::Changed(target, head_sha) => {
@@ -104,20 +139,41 @@ async fn store(service: &Service, delivery: Delivery) -> Result<&'static str> {
         }
         Event::Pushed(origin, branch) => {
             let target = origin.target(Subject::Base(branch.clone()));
-            if !service.store.open_pulls(&target).await?.iter().any(|pull| pull.may_be_based_on(&branch)) {
+            if !service
+                .store
+                .open_pulls(&target)
+                .await?
+                .iter()
+                .any(|pull| pull.may_be_based_on(&branch))
+            {
                 return Ok("ignored");
             }
-            work = Work { delivery: work.delivery, ..moved_base::work(service, &target, &branch) };
+            work = Work {
+                delivery: work.delivery,
+                ..moved_base::work(service, &target, &branch)
+            };
         }
         Event::WorkflowEnded(origin, run) => {
             // It is noted first. A pull request that is not known yet finds it when its own job runs.
             service
                 .store
-                .note_workflow_run(origin.installation.id, origin.repository.id, &run.head_sha, run.id)
+                .note_workflow_run(
+                    origin.installation.id,
+                    origin.repository.id,
+                    &run.head_sha,
+                    run.id,
+                )
                 .await?;
-            let pulls = service.store.open_pulls(&origin.target(Subject::Base(String::new()))).await?;
-            let waiting = pulls.iter().filter(|pull| pull.head_sha == run.head_sha && pull.has_sql());
-            work.targets = waiting.map(|pull| origin.target(Subject::PullRequest(pull.number))).collect();
+            let pulls = service
+                .store
+                .open_pulls(&origin.target(Subject::Base(String::new())))
+                .await?;
+            let waiting = pulls
+                .iter()
+                .filter(|pull| pull.head_sha == run.head_sha && pull.has_sql());
+            work.targets = waiting
+                .map(|pull| origin.target(Subject::PullRequest(pull.number)))
+                .collect();
             work.head_sha = run.head_sha;
         }
         Event::Commanded(target, commands) => {
@@ -143,14 +199,35 @@ async fn remove_cache(directory: PathBuf) -> Result<()> {
 
 /// What a check run, or a suite, of ours is about.
 async fn checked_by(service: &Service, origin: &Origin, check: &Check) -> Result<Vec<Target>> {
-    if check.app.as_ref().is_some_and(|app| app.id != service.app.id) {
+    if check
+        .app
+        .as_ref()
+        .is_some_and(|app| app.id != service.app.id)
+    {
         return Ok(Vec::new());
     }
     if let Some(Ok(number)) = check.external_id.as_deref().map(str::parse) {
-        return Ok(vec![origin.target(Subject::PullRequest(PullNumber(number)))]);
+        return Ok(vec![
+            origin.target(Subject::PullRequest(PullNumber(number))),
+        ]);
     }
-    let reviewed = service.store.targets_at(origin.installation.id, origin.repository.id, &check.head_sha).await?;
-    let listed = check.pull_requests.iter().map(|pull| Subject::PullRequest(pull.number));
+    let reviewed = service
+        .store
+        .targets_at(
+            origin.installation.id,
+            origin.repository.id,
+            &check.head_sha,
+        )
+        .await?;
+    let listed = check
+        .pull_requests
+        .iter()
+        .map(|pull| Subject::PullRequest(pull.number));
     // The stored targets are made anew, since the repository may have been renamed.
-    Ok(reviewed.into_iter().map(|target| target.subject).chain(listed).map(|subject| origin.target(subject)).collect())
+    Ok(reviewed
+        .into_iter()
+        .map(|target| target.subject)
+        .chain(listed)
+        .map(|subject| origin.target(subject))
+        .collect())
 }

@@ -70,10 +70,16 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
     };
     if !store.renew(job, term).await? {
         // We may have written after the next worker did, so the job runs once more and puts that right.
-        let has_written =
-            !matches!(result, Err(JobError::LeaseLost)) || store.last_review(&job.target).await?.is_some();
+        let has_written = !matches!(result, Err(JobError::LeaseLost))
+            || store.last_review(&job.target).await?.is_some();
         if has_written && store.knows_installation(job.target.installation).await? {
-            store.accept(Work { targets: vec![job.target.clone()], asks_again: true, ..Work::default() }).await?;
+            store
+                .accept(Work {
+                    targets: vec![job.target.clone()],
+                    asks_again: true,
+                    ..Work::default()
+                })
+                .await?;
         }
         return Ok(());
     }
@@ -87,13 +93,28 @@ async fn attend(service: &Arc<Service>, job: &Job) -> Result<()> {
 async fn after_failure(service: &Service, job: &Job, error: &JobError) -> Result<()> {
     let store = &service.store;
     let text = error.to_string();
-    let count = |next| service.metrics.failures.get_or_create(&[("next", next)]).inc();
-    tracing::warn!(job = job.target.key(), attempt = job.attempts, error = text, "attempt failed");
+    let count = |next| {
+        service
+            .metrics
+            .failures
+            .get_or_create(&[("next", next)])
+            .inc()
+    };
+    tracing::warn!(
+        job = job.target.key(),
+        attempt = job.attempts,
+        error = text,
+        "attempt failed"
+    );
     if matches!(error, JobError::Review(_)) {
         service.engine_trial.doubt();
     }
     let is_outage = matches!(error, JobError::GitHub(error) if error.may_pass());
-    let most_attempts = if is_outage { ATTEMPTS_IN_AN_OUTAGE } else { ALL_ATTEMPTS };
+    let most_attempts = if is_outage {
+        ATTEMPTS_IN_AN_OUTAGE
+    } else {
+        ALL_ATTEMPTS
+    };
     if let JobError::GitHub(github::Error::RateLimited(wait)) = error {
         count("rate_limit_wait");
         store.pause(job.target.installation, *wait).await?;
@@ -102,10 +123,24 @@ async fn after_failure(service: &Service, job: &Job, error: &JobError) -> Result
         count("dropped");
         store.finish(job).await
     } else {
-        count(if job.attempts == REVIEW_ATTEMPTS { "give_up" } else { "retry" });
+        count(if job.attempts == REVIEW_ATTEMPTS {
+            "give_up"
+        } else {
+            "retry"
+        });
         // The check names what kept the review from being made, not what went wrong in saying so.
-        let reason = if job.attempts > REVIEW_ATTEMPTS { &job.last_error } else { &text };
-        store.release(job, backoff(service.settings.retry, job.attempts), Some(reason)).await
+        let reason = if job.attempts > REVIEW_ATTEMPTS {
+            &job.last_error
+        } else {
+            &text
+        };
+        store
+            .release(
+                job,
+                backoff(service.settings.retry, job.attempts),
+                Some(reason),
+            )
+            .await
     }
 }
 

@@ -45,7 +45,10 @@ pub enum Turns {
 impl Body {
     pub fn of_block(statement: &Statement) -> Option<Self> {
         let names_a_language = statement.contains("language");
-        let is_plpgsql = statement.tokens.iter().any(|token| token.value == "plpgsql");
+        let is_plpgsql = statement
+            .tokens
+            .iter()
+            .any(|token| token.value == "plpgsql");
         if statement.kind != StatementKind::Do || names_a_language && !is_plpgsql {
             return None;
         }
@@ -56,14 +59,21 @@ impl Body {
     pub fn of_function(definition: &str) -> Self {
         match definition.split_once("\nBEGIN ATOMIC") {
             Some((_, steps)) => Self::read(steps),
-            None => token::scan(definition).tokens.last().map(|code| Self::read(&code.value)).unwrap_or_default(),
+            None => token::scan(definition)
+                .tokens
+                .last()
+                .map(|code| Self::read(&code.value))
+                .unwrap_or_default(),
         }
     }
 
     fn read(text: &str) -> Self {
         let mut tokens = token::scan(text).tokens;
         tokens.retain(|token| token.class != Class::Comment);
-        let mut body = Self { text: text.to_owned(), ..Self::default() };
+        let mut body = Self {
+            text: text.to_owned(),
+            ..Self::default()
+        };
         let mut open_loops = Vec::new();
         let mut rest = &tokens[..];
         while !rest.is_empty() {
@@ -76,8 +86,13 @@ impl Body {
     /// Reads one statement or one piece of control structure, and returns how many tokens it has.
     fn read_part(&mut self, tokens: &[Token], open_loops: &mut Vec<usize>) -> usize {
         let first = &tokens[0];
-        let keyword = if first.class == Class::String { "" } else { first.value.as_str() };
-        self.has_branches |= ["if", "case", "when", "for", "foreach", "while", "exit"].contains(&keyword);
+        let keyword = if first.class == Class::String {
+            ""
+        } else {
+            first.value.as_str()
+        };
+        self.has_branches |=
+            ["if", "case", "when", "for", "foreach", "while", "exit"].contains(&keyword);
         match keyword {
             "begin" | "else" | "exception" => 1,
             "<<" => until(tokens, ">>").len() + 1,
@@ -88,7 +103,10 @@ impl Body {
             "for" | "foreach" | "while" | "loop" => {
                 let head = self.consulting(until(tokens, "loop"));
                 open_loops.push(self.loops.len());
-                self.loops.push(Loop { turns: self.turns(head), commits: false });
+                self.loops.push(Loop {
+                    turns: self.turns(head),
+                    commits: false,
+                });
                 head.len() + 1
             }
             _ => {
@@ -109,9 +127,14 @@ impl Body {
     }
 
     fn consulting<'t>(&mut self, tokens: &'t [Token]) -> &'t [Token] {
-        for (position, _) in tokens.iter().enumerate().filter(|(_, token)| token.is_one_of(&["from", "join"])) {
+        for (position, _) in tokens
+            .iter()
+            .enumerate()
+            .filter(|(_, token)| token.is_one_of(&["from", "join"]))
+        {
             let name = token::without_qualifier(&tokens[position + 1..]).first();
-            self.consults.extend(name.and_then(Token::identifier).map(str::to_owned));
+            self.consults
+                .extend(name.and_then(Token::identifier).map(str::to_owned));
         }
         tokens
     }
@@ -134,33 +157,55 @@ impl Body {
     }
 
     fn text_of(&self, tokens: &[Token]) -> &str {
-        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return "" };
+        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else {
+            return "";
+        };
         &self.text[first.span.start..last.span.end]
     }
 
     fn add_step(&mut self, tokens: &[Token], loops: &[usize]) {
         let sql = match tokens {
-            [execute, text] if execute.is("execute") && text.class == Class::String => Some(text.value.clone()),
+            [execute, text] if execute.is("execute") && text.class == Class::String => {
+                Some(text.value.clone())
+            }
             [execute, ..] if execute.is("execute") => None,
-            [perform, rest @ ..] if perform.is("perform") => Some(format!("SELECT {}", self.text_of(rest))),
-            [_, _, rest @ ..] if token::starts_with(tokens, "return query") => Some(self.text_of(rest).to_owned()),
+            [perform, rest @ ..] if perform.is("perform") => {
+                Some(format!("SELECT {}", self.text_of(rest)))
+            }
+            [_, _, rest @ ..] if token::starts_with(tokens, "return query") => {
+                Some(self.text_of(rest).to_owned())
+            }
             _ => {
                 let written = until(tokens, "returning");
                 let has_variables = tokens[written.len()..].iter().any(|token| token.is("into"));
-                Some(self.text_of(if has_variables { written } else { tokens }).to_owned())
+                Some(
+                    self.text_of(if has_variables { written } else { tokens })
+                        .to_owned(),
+                )
             }
         };
         let changes_something = sql.as_deref().is_none_or(changes_something);
         if !changes_something {
             self.consulting(tokens);
         }
-        self.steps.push(Step { offset: tokens[0].span.start, sql, changes_something, loops: loops.to_vec() });
+        self.steps.push(Step {
+            offset: tokens[0].span.start,
+            sql,
+            changes_something,
+            loops: loops.to_vec(),
+        });
     }
 
     /// The same block, which raises the notice `PREFIX N` before step `N` if that step changes something.
     pub fn announcing_steps(&self, prefix: &str) -> String {
         let mut text = self.text.clone();
-        for (number, step) in self.steps.iter().enumerate().rev().filter(|(_, step)| step.changes_something) {
+        for (number, step) in self
+            .steps
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, step)| step.changes_something)
+        {
             text.insert_str(step.offset, &format!("RAISE NOTICE '{prefix}{number}'; "));
         }
         format!("DO {}", quote_literal(&text))
@@ -172,13 +217,19 @@ impl Body {
         let (before, from_step) = self.text.split_at(step.offset);
         (
             block.line_at(start) + lines::count_ends(before),
-            from_step.split(['\n', '\r', ';']).next().unwrap_or_default(),
+            from_step
+                .split(['\n', '\r', ';'])
+                .next()
+                .unwrap_or_default(),
         )
     }
 }
 
 fn code_of(tokens: &[Token]) -> Option<&Token> {
-    tokens.iter().filter(|token| token.class == Class::String).max_by_key(|token| token.value.len())
+    tokens
+        .iter()
+        .filter(|token| token.class == Class::String)
+        .max_by_key(|token| token.value.len())
 }
 
 fn changes_something(sql: &str) -> bool {
@@ -186,15 +237,20 @@ fn changes_something(sql: &str) -> bool {
     let tokens = token::scan(sql).tokens;
     let kind = StatementKind::of(&tokens);
     let has_writing_cte = kind == Query
-        && tokens
-            .windows(2)
-            .any(|pair| pair[0].is_one_of(&["(", ")"]) && pair[1].is_one_of(&["insert", "update", "delete"]));
-    let is_ddl = matches!(kind, Create | Alter | Drop | Truncate | Privileges | Reindex | Cluster);
+        && tokens.windows(2).any(|pair| {
+            pair[0].is_one_of(&["(", ")"]) && pair[1].is_one_of(&["insert", "update", "delete"])
+        });
+    let is_ddl = matches!(
+        kind,
+        Create | Alter | Drop | Truncate | Privileges | Reindex | Cluster
+    );
     kind.is_plain_write()
         || has_writing_cte
         || is_ddl
         || kind == Call
-        || tokens.first().is_some_and(|first| first.is_one_of(&["refresh", "lock"]))
+        || tokens
+            .first()
+            .is_some_and(|first| first.is_one_of(&["refresh", "lock"]))
 }
 
 /// The tokens before the first `end` that is outside parentheses and `CASE` expressions.
@@ -204,7 +260,8 @@ fn until<'t>(tokens: &'t [Token], end: &str) -> &'t [Token] {
         if depth <= 0 && token.is(end) {
             return &tokens[..position];
         }
-        depth += i32::from(token.is_one_of(&["(", "case"])) - i32::from(token.is_one_of(&[")", "end"]));
+        depth +=
+            i32::from(token.is_one_of(&["(", "case"])) - i32::from(token.is_one_of(&[")", "end"]));
     }
     tokens
 }
@@ -229,7 +286,9 @@ mod tests {
         );
         let changing = body.steps.iter().filter(|step| step.changes_something);
         assert_eq!(
-            changing.map(|step| step.sql.as_deref().unwrap_or("?")).collect::<Vec<_>>(),
+            changing
+                .map(|step| step.sql.as_deref().unwrap_or("?"))
+                .collect::<Vec<_>>(),
             [
                 "DELETE FROM a",
                 "DROP TABLE b",
@@ -247,18 +306,45 @@ mod tests {
             "BEGIN FOR r IN SELECT id FROM t LOOP FOR i IN 1..3 LOOP DELETE FROM a; END LOOP; COMMIT; END LOOP;
              WHILE true LOOP DELETE FROM b; END LOOP; END",
         );
-        let loops: Vec<_> = body.loops.iter().map(|one| (one.turns.clone(), one.commits)).collect();
+        let loops: Vec<_> = body
+            .loops
+            .iter()
+            .map(|one| (one.turns.clone(), one.commits))
+            .collect();
         let over_rows = Turns::ForEachRowOf("SELECT id FROM t".into());
-        assert_eq!(loops, [(over_rows, true), (Turns::Listed, false), (Turns::Unknown, false)]);
-        assert_eq!(body.steps.iter().map(|step| step.loops.clone()).collect::<Vec<_>>(), [vec![0, 1], vec![2]]);
+        assert_eq!(
+            loops,
+            [
+                (over_rows, true),
+                (Turns::Listed, false),
+                (Turns::Unknown, false)
+            ]
+        );
+        assert_eq!(
+            body.steps
+                .iter()
+                .map(|step| step.loops.clone())
+                .collect::<Vec<_>>(),
+            [vec![0, 1], vec![2]]
+        );
     }
 
     #[test]
     fn a_block_that_is_cut_off_is_read_as_far_as_it_goes() {
-        for code in
-            ["", "FOR", "BEGIN IF", "CASE", "<<", "DECLARE", "BEGIN ; ; END LOOP; RETURN QUERY", "FOR r IN LOOP"]
-        {
-            assert!(block(code).steps.iter().all(|step| !step.changes_something), "{code}");
+        for code in [
+            "",
+            "FOR",
+            "BEGIN IF",
+            "CASE",
+            "<<",
+            "DECLARE",
+            "BEGIN ; ; END LOOP; RETURN QUERY",
+            "FOR r IN LOOP",
+        ] {
+            assert!(
+                block(code).steps.iter().all(|step| !step.changes_something),
+                "{code}"
+            );
         }
     }
 }

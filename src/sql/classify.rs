@@ -5,8 +5,17 @@ use super::Statement;
 use super::token::{self, Class, Token};
 
 /// psql commands that change nothing in the database.
-const INERT_PSQL_COMMANDS: [&str; 9] =
-    ["restrict", "unrestrict", "echo", "qecho", "warn", "timing", "pset", "set", "unset"];
+const INERT_PSQL_COMMANDS: [&str; 9] = [
+    "restrict",
+    "unrestrict",
+    "echo",
+    "qecho",
+    "warn",
+    "timing",
+    "pset",
+    "set",
+    "unset",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StatementKind {
@@ -45,15 +54,27 @@ pub enum StatementKind {
 
 impl StatementKind {
     pub fn of(tokens: &[Token]) -> Self {
-        let Some((first, rest)) = tokens.split_first() else { return Self::Other };
+        let Some((first, rest)) = tokens.split_first() else {
+            return Self::Other;
+        };
         if !matches!(first.class, Class::Word | Class::Symbol) {
             return Self::Other;
         }
         let next_is = |words: &[&str]| rest.first().is_some_and(|next| next.is_one_of(words));
         // Anything else after these words is a mistake that the server should name.
-        let has_only_modes =
-            rest.is_empty() || next_is(&["work", "transaction", "isolation", "read", "deferrable", "not"]);
-        let only_ends = || rest.iter().all(|token| token.is_one_of(&["work", "transaction", "and", "no", "chain"]));
+        let has_only_modes = rest.is_empty()
+            || next_is(&[
+                "work",
+                "transaction",
+                "isolation",
+                "read",
+                "deferrable",
+                "not",
+            ]);
+        let only_ends = || {
+            rest.iter()
+                .all(|token| token.is_one_of(&["work", "transaction", "and", "no", "chain"]))
+        };
         match first.value.as_str() {
             "select" | "with" | "values" | "table" | "(" => Self::Query,
             "insert" => Self::Insert,
@@ -91,7 +112,10 @@ impl StatementKind {
     }
 
     pub fn is_plain_write(self) -> bool {
-        matches!(self, Self::Insert | Self::Update | Self::Delete | Self::Merge)
+        matches!(
+            self,
+            Self::Insert | Self::Update | Self::Delete | Self::Merge
+        )
     }
 
     /// Whether `PREPARE` takes it.
@@ -115,12 +139,18 @@ impl Statement {
             return None;
         }
         let rest = self.text.strip_prefix('\\')?;
-        Some(if rest.starts_with('!') { "!" } else { rest.split_whitespace().next().unwrap_or_default() })
+        Some(if rest.starts_with('!') {
+            "!"
+        } else {
+            rest.split_whitespace().next().unwrap_or_default()
+        })
     }
 
     /// A backtick runs a program, and after another backslash the line goes on with SQL or a second command.
     pub fn is_inert_psql(&self) -> bool {
-        let is_inert = self.psql_command().is_some_and(|command| INERT_PSQL_COMMANDS.contains(&command));
+        let is_inert = self
+            .psql_command()
+            .is_some_and(|command| INERT_PSQL_COMMANDS.contains(&command));
         is_inert && !self.text[1..].contains(['`', '\\'])
     }
 
@@ -129,14 +159,24 @@ impl Statement {
         if !self.starts_with("create extension") {
             return None;
         }
-        let position = if self.starts_with("create extension if not exists") { 5 } else { 2 };
-        let schema = self.tokens.windows(2).find(|pair| pair[0].is("schema")).and_then(|pair| pair[1].identifier());
+        let position = if self.starts_with("create extension if not exists") {
+            5
+        } else {
+            2
+        };
+        let schema = self
+            .tokens
+            .windows(2)
+            .find(|pair| pair[0].is("schema"))
+            .and_then(|pair| pair[1].identifier());
         Some((self.tokens.get(position)?.identifier()?, schema))
     }
 
     /// The name in `CREATE PUBLICATION ... FOR ALL TABLES`, and the options after `WITH`.
     pub fn publication_of_all_tables(&self) -> Option<(&str, Option<&str>)> {
-        if !self.starts_with("create publication") || !token::starts_with(self.tokens.get(3..)?, "for all tables") {
+        if !self.starts_with("create publication")
+            || !token::starts_with(self.tokens.get(3..)?, "for all tables")
+        {
             return None;
         }
         let options = match &self.tokens[6..] {
@@ -150,7 +190,10 @@ impl Statement {
     /// Upkeep of tables and indexes that the server may refuse inside a transaction.
     pub fn is_maintenance(&self) -> bool {
         self.is_concurrent()
-            || matches!(self.kind, StatementKind::Vacuum | StatementKind::Reindex | StatementKind::Cluster)
+            || matches!(
+                self.kind,
+                StatementKind::Vacuum | StatementKind::Reindex | StatementKind::Cluster
+            )
     }
 
     pub fn is_concurrent(&self) -> bool {
@@ -161,8 +204,11 @@ impl Statement {
     /// Whether it is an `ALTER TABLE` whose one action adds a column or a constraint.
     pub fn only_adds_to_a_table(&self) -> bool {
         let has_one_action = token::until_next_action(&self.tokens).len() == self.tokens.len();
-        let from_the_name = token::skipping(&self.tokens, &["alter", "table", "if", "exists", "only"]);
-        let adds = token::without_qualifier(from_the_name).get(1).is_some_and(|action| action.is("add"));
+        let from_the_name =
+            token::skipping(&self.tokens, &["alter", "table", "if", "exists", "only"]);
+        let adds = token::without_qualifier(from_the_name)
+            .get(1)
+            .is_some_and(|action| action.is("add"));
         self.starts_with("alter table") && adds && has_one_action
     }
 
@@ -171,7 +217,11 @@ impl Statement {
     }
 
     pub fn gathers_statistics(&self) -> bool {
-        self.is_maintenance() || self.executed_tokens().iter().any(|token| token.is_one_of(&["analyze", "analyse"]))
+        self.is_maintenance()
+            || self
+                .executed_tokens()
+                .iter()
+                .any(|token| token.is_one_of(&["analyze", "analyse"]))
     }
 
     /// Whether it gives a setting a value, by `SET` or by `set_config`.
@@ -193,9 +243,15 @@ impl Statement {
     /// The same work in a form that can run in a transaction.
     pub fn without_concurrently(&self) -> Self {
         let mut plain = self.clone();
-        if let Some(position) = self.tokens.iter().position(|token| token.is("concurrently")) {
+        if let Some(position) = self
+            .tokens
+            .iter()
+            .position(|token| token.is("concurrently"))
+        {
             let span = plain.tokens.remove(position).span;
-            plain.text.replace_range(span.clone(), &" ".repeat(span.len()));
+            plain
+                .text
+                .replace_range(span.clone(), &" ".repeat(span.len()));
         }
         plain
     }
@@ -208,14 +264,24 @@ impl Statement {
         let start = if self.starts_with("explain (") {
             self.tokens.iter().position(|token| token.is(")"))? + 1
         } else {
-            self.tokens.iter().position(|token| !token.is_one_of(&["explain", "analyze", "analyse", "verbose"]))?
+            self.tokens
+                .iter()
+                .position(|token| !token.is_one_of(&["explain", "analyze", "analyse", "verbose"]))?
         };
         let (options, inner) = self.tokens.split_at(start);
         let offset = inner.first()?.span.start;
-        let is_on = |position: usize| !["false", "off", "0"].contains(&self.tokens[position + 1].value.as_str());
-        let runs = (0..options.len()).any(|at| options[at].is_one_of(&["analyze", "analyse"]) && is_on(at));
+        let is_on = |position: usize| {
+            !["false", "off", "0"].contains(&self.tokens[position + 1].value.as_str())
+        };
+        let runs = (0..options.len())
+            .any(|at| options[at].is_one_of(&["analyze", "analyse"]) && is_on(at));
         let text = " ".repeat(offset) + &self.text[offset..];
-        runs.then(|| Self { text, kind: StatementKind::of(inner), tokens: inner.to_vec(), ..self.clone() })
+        runs.then(|| Self {
+            text,
+            kind: StatementKind::of(inner),
+            tokens: inner.to_vec(),
+            ..self.clone()
+        })
     }
 }
 
@@ -259,17 +325,35 @@ mod tests {
             assert!(!first(sql).sets("track_counts"), "{sql}");
         }
         assert!(first("DO $$ BEGIN TRUNCATE t; END $$").executes("truncate"));
-        assert!(!first("DO $$ BEGIN /* truncate */ PERFORM truncated FROM t; END $$").executes("truncate"));
+        assert!(
+            !first("DO $$ BEGIN /* truncate */ PERFORM truncated FROM t; END $$")
+                .executes("truncate")
+        );
         assert!(!first("CREATE TABLE analytics (analyzed int)").gathers_statistics());
     }
 
     #[test]
     fn explain_runs_its_statement_only_with_analyze() {
-        for options in ["ANALYZE", "ANALYSE VERBOSE", "(COSTS off, ANALYZE)", "(ANALYZE true)"] {
-            let inner = first(&format!("EXPLAIN {options} DELETE FROM t")).explained_and_run().unwrap();
-            assert_eq!((inner.kind, inner.text.trim()), (StatementKind::Delete, "DELETE FROM t"));
+        for options in [
+            "ANALYZE",
+            "ANALYSE VERBOSE",
+            "(COSTS off, ANALYZE)",
+            "(ANALYZE true)",
+        ] {
+            let inner = first(&format!("EXPLAIN {options} DELETE FROM t"))
+                .explained_and_run()
+                .unwrap();
+            assert_eq!(
+                (inner.kind, inner.text.trim()),
+                (StatementKind::Delete, "DELETE FROM t")
+            );
         }
-        for sql in ["EXPLAIN DELETE FROM t", "EXPLAIN (ANALYZE off) DELETE FROM t", "EXPLAIN ANALYZE", "EXPLAIN ("] {
+        for sql in [
+            "EXPLAIN DELETE FROM t",
+            "EXPLAIN (ANALYZE off) DELETE FROM t",
+            "EXPLAIN ANALYZE",
+            "EXPLAIN (",
+        ] {
             assert!(first(sql).explained_and_run().is_none(), "{sql}");
         }
     }

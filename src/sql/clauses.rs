@@ -15,9 +15,14 @@ fn outermost(tokens: &[Token]) -> impl Iterator<Item = usize> {
 
 /// The tokens before the first outermost keyword, and those after it if it is there.
 fn split_at<'t>(tokens: &'t [Token], keyword: &str) -> (&'t [Token], Option<&'t [Token]>) {
-    let is_keyword =
-        |at: &usize| tokens[*at].is(keyword) && !tokens[..*at].last().is_some_and(|last| last.is("distinct"));
-    outermost(tokens).find(is_keyword).map_or((tokens, None), |at| (&tokens[..at], Some(&tokens[at + 1..])))
+    let is_keyword = |at: &usize| {
+        tokens[*at].is(keyword) && !tokens[..*at].last().is_some_and(|last| last.is("distinct"))
+    };
+    outermost(tokens)
+        .find(is_keyword)
+        .map_or((tokens, None), |at| {
+            (&tokens[..at], Some(&tokens[at + 1..]))
+        })
 }
 
 impl Statement {
@@ -29,11 +34,19 @@ impl Statement {
                 let (own, other_tables) = split_at(&head[1..], "from");
                 (split_at(own, "set").0, other_tables)
             }
-            StatementKind::Delete if self.starts_with("delete from") => split_at(&head[2..], "using"),
+            StatementKind::Delete if self.starts_with("delete from") => {
+                split_at(&head[2..], "using")
+            }
             _ => return None,
         };
-        let others = other_tables.map_or(String::new(), |tables| format!(", {}", self.text_of(tables)));
-        Some(format!("SELECT count(*) FROM {}{others} WHERE {};", self.text_of(target), self.text_of(filter?)))
+        let others = other_tables.map_or(String::new(), |tables| {
+            format!(", {}", self.text_of(tables))
+        });
+        Some(format!(
+            "SELECT count(*) FROM {}{others} WHERE {};",
+            self.text_of(target),
+            self.text_of(filter?)
+        ))
     }
 }
 
@@ -46,6 +59,9 @@ mod tests {
         let update = first(
             "UPDATE s.t AS a SET x = y IS DISTINCT FROM z, (p, q) = (SELECT 1, 2 FROM u WHERE v) FROM w WHERE k RETURNING x",
         );
-        assert_eq!(update.count_of_written_rows().unwrap(), "SELECT count(*) FROM s.t AS a, w WHERE k;");
+        assert_eq!(
+            update.count_of_written_rows().unwrap(),
+            "SELECT count(*) FROM s.t AS a, w WHERE k;"
+        );
     }
 }

@@ -8,7 +8,11 @@ use crate::card::name::qualified_sql;
 const TESTS_INPUT_SINCE: u32 = 16;
 
 pub fn rows_where(table: &str, conditions: &[String]) -> String {
-    format!("SELECT count(*) FROM {} WHERE {};", qualified_sql(table), all_of(conditions))
+    format!(
+        "SELECT count(*) FROM {} WHERE {};",
+        qualified_sql(table),
+        all_of(conditions)
+    )
 }
 
 /// The groups of rows with equal keys in which `counted` is more than one.
@@ -22,21 +26,33 @@ pub fn groups(table: &str, conditions: &[String], keys: &[String], counted: &str
 }
 
 fn all_of(conditions: &[String]) -> String {
-    if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") }
+    if conditions.is_empty() {
+        "true".into()
+    } else {
+        conditions.join(" AND ")
+    }
 }
 
 pub fn is_none_of(value: &str, labels: &[String]) -> String {
     let labels: Vec<String> = labels.iter().map(|label| quote_literal(label)).collect();
-    format!("{value}::text <> ALL (ARRAY[{}]::text[])", labels.join(", "))
+    format!(
+        "{value}::text <> ALL (ARRAY[{}]::text[])",
+        labels.join(", ")
+    )
 }
 
 /// The condition that a value does not fit a type that `production` has. An older server cannot test most types, and
 /// there the condition raises the error at the first value that does not fit.
 pub fn does_not_fit(value: &str, data_type: &str, production: &Card) -> String {
     if production.postgres >= TESTS_INPUT_SINCE {
-        return format!("NOT pg_input_is_valid({value}::text, {})", quote_literal(data_type));
+        return format!(
+            "NOT pg_input_is_valid({value}::text, {})",
+            quote_literal(data_type)
+        );
     }
-    let length = data_type.strip_prefix("character varying(").and_then(|rest| rest.strip_suffix(')'));
+    let length = data_type
+        .strip_prefix("character varying(")
+        .and_then(|rest| rest.strip_suffix(')'));
     match length {
         Some(length) => format!("length({value}::text) > {length}"),
         None => format!("{value} IS NOT NULL AND {value}::text::{data_type} IS NULL"),

@@ -29,7 +29,10 @@ fn parse(comment: &str, line: usize) -> Option<Directive> {
         return None;
     }
     let words: Vec<&str> = rest.split_whitespace().collect();
-    let instruction = match (words.first().map(|word| word.to_lowercase()).as_deref(), words.get(1)) {
+    let instruction = match (
+        words.first().map(|word| word.to_lowercase()).as_deref(),
+        words.get(1),
+    ) {
         (Some(verb @ ("allow" | "allow-file")), Some(rule)) => Instruction::Allow {
             rule: rule.trim_end_matches([':', ',']).to_lowercase(),
             reason: words[2..].join(" "),
@@ -44,7 +47,13 @@ fn parse(comment: &str, line: usize) -> Option<Directive> {
 
 impl Directive {
     pub fn covers_file(&self) -> bool {
-        matches!(self.instruction, Instruction::Allow { covers_file: true, .. })
+        matches!(
+            self.instruction,
+            Instruction::Allow {
+                covers_file: true,
+                ..
+            }
+        )
     }
 }
 
@@ -63,14 +72,17 @@ impl Statement {
 /// The directives on lines of their own, wherever they stand in a file.
 pub fn in_file(text: &str) -> Vec<Directive> {
     let numbered = (1..).zip(lines::of(text));
-    numbered.filter_map(|(number, line)| parse(line.trim_start().strip_prefix("--")?, number)).collect()
+    numbered
+        .filter_map(|(number, line)| parse(line.trim_start().strip_prefix("--")?, number))
+        .collect()
 }
 
 /// Those in the comments of a migration in code. Its statements have no lines of their own, so each waiver covers the file.
 pub fn in_code(text: &str) -> Vec<Directive> {
     let directive = |(number, line): (usize, &str)| {
         let comment =
-            regex::regex!(r"(?i)(?:^|\s)(?:#|//|/\*|\*|--)\s*(sqlvouch\s*:.*?)(?:\*/)?\s*$").captures(line)?;
+            regex::regex!(r"(?i)(?:^|\s)(?:#|//|/\*|\*|--)\s*(sqlvouch\s*:.*?)(?:\*/)?\s*$")
+                .captures(line)?;
         let mut directive = parse(&comment[1], number)?;
         if let Instruction::Allow { covers_file, .. } = &mut directive.instruction {
             *covers_file = true;

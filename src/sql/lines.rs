@@ -10,7 +10,11 @@ pub fn with_ends(text: &str) -> impl Iterator<Item = (&str, &str)> {
             return None;
         }
         let (line, from_end) = rest.split_at(rest.find(['\n', '\r']).unwrap_or(rest.len()));
-        let length = if from_end.starts_with("\r\n") { 2 } else { from_end.len().min(1) };
+        let length = if from_end.starts_with("\r\n") {
+            2
+        } else {
+            from_end.len().min(1)
+        };
         let end;
         (end, rest) = from_end.split_at(length);
         Some((line, end))
@@ -36,12 +40,19 @@ pub fn count_ends(text: &str) -> usize {
 
 /// The offset at which the line after this offset's starts.
 pub fn start_of_next(text: &str, offset: usize) -> usize {
-    offset + with_ends(&text[offset..]).next().map_or(0, |(line, end)| line.len() + end.len())
+    offset
+        + with_ends(&text[offset..])
+            .next()
+            .map_or(0, |(line, end)| line.len() + end.len())
 }
 
 /// For showing or comparing a text. It is never what is sent, since a line end may stand inside a literal.
 pub fn with_line_feeds(text: &str) -> Cow<'_, str> {
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
+    if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text.into()
+    }
 }
 
 #[cfg(test)]
@@ -51,8 +62,24 @@ mod tests {
     #[test]
     fn each_kind_of_line_end_counts_once_and_is_kept() {
         let text = "a\r\nb\rc\n\nd";
-        assert_eq!(Vec::from_iter(with_ends(text)), [("a", "\r\n"), ("b", "\r"), ("c", "\n"), ("", "\n"), ("d", "")]);
-        assert_eq!((count_ends(text), start_of_next(text, 0), start_of_next(text, 8)), (4, 3, 9));
+        assert_eq!(
+            Vec::from_iter(with_ends(text)),
+            [
+                ("a", "\r\n"),
+                ("b", "\r"),
+                ("c", "\n"),
+                ("", "\n"),
+                ("d", "")
+            ]
+        );
+        assert_eq!(
+            (
+                count_ends(text),
+                start_of_next(text, 0),
+                start_of_next(text, 8)
+            ),
+            (4, 3, 9)
+        );
         assert_eq!(with_line_feeds(text), "a\nb\nc\n\nd");
     }
 }

@@ -28,8 +28,12 @@ pub fn matches(tokens: &[Token], table: &Relation) -> Vec<Match> {
         {
             let spelled = name::sql(&column.name);
             for (value, test) in matching_values(&tokens[position + 1..]) {
-                let one =
-                    Match { column: column.name.clone(), value, condition: format!("{spelled} {test}"), is_filter };
+                let one = Match {
+                    column: column.name.clone(),
+                    value,
+                    condition: format!("{spelled} {test}"),
+                    is_filter,
+                };
                 if !found.contains(&one) {
                     found.push(one);
                 }
@@ -43,7 +47,9 @@ fn literal(token: &Token) -> Option<String> {
     match token.class {
         Class::String => Some(quote_literal(&token.value)),
         Class::Number => Some(token.value.clone()),
-        _ => token.is_one_of(&["true", "false"]).then(|| token.value.clone()),
+        _ => token
+            .is_one_of(&["true", "false"])
+            .then(|| token.value.clone()),
     }
 }
 
@@ -51,19 +57,41 @@ fn literal(token: &Token) -> Option<String> {
 fn matching_values(tokens: &[Token]) -> Vec<(String, String)> {
     const MOST_OF_A_LIST: usize = 4;
     let equal = |token| literal(token).map(|value| (value.clone(), format!("= {value}")));
-    let [operator, operand, rest @ ..] = tokens else { return Vec::new() };
+    let [operator, operand, rest @ ..] = tokens else {
+        return Vec::new();
+    };
     if token::starts_with(tokens, "is null") {
         vec![("NULL".into(), "IS NULL".into())]
     } else if token::starts_with(tokens, "in (") {
-        rest.iter().take_while(|token| !token.is(")")).step_by(2).map_while(equal).take(MOST_OF_A_LIST).collect()
+        rest.iter()
+            .take_while(|token| !token.is(")"))
+            .step_by(2)
+            .map_while(equal)
+            .take(MOST_OF_A_LIST)
+            .collect()
     } else if operator.is_one_of(&["=", "when"]) {
         Vec::from_iter(equal(operand))
     } else if operator.is_one_of(&["like", "ilike"]) && operand.class == Class::String {
-        let test = format!("{} {}", operator.value.to_uppercase(), quote_literal(&operand.value));
-        vec![(quote_literal(&operand.value.replace('%', "x").replace('\\', "")), test)]
+        let test = format!(
+            "{} {}",
+            operator.value.to_uppercase(),
+            quote_literal(&operand.value)
+        );
+        vec![(
+            quote_literal(&operand.value.replace('%', "x").replace('\\', "")),
+            test,
+        )]
     } else if operator.is_one_of(&["<", "<=", ">", ">="]) && operand.class == Class::Number {
-        let step = if operator.value.starts_with('<') { -1.0 } else { 1.0 };
-        let beyond = operand.value.parse::<f64>().ok().map(|number| (number + step).to_string());
+        let step = if operator.value.starts_with('<') {
+            -1.0
+        } else {
+            1.0
+        };
+        let beyond = operand
+            .value
+            .parse::<f64>()
+            .ok()
+            .map(|number| (number + step).to_string());
         Vec::from_iter(beyond.map(|value| (value, format!("{} {}", operator.value, operand.value))))
     } else {
         Vec::new()

@@ -82,7 +82,12 @@ impl Statement {
 
     /// From the first of these tokens of its own to the last.
     pub fn text_of(&self, tokens: &[Token]) -> &str {
-        tokens.first().zip(tokens.last()).map_or("", |(first, last)| &self.text[first.span.start..last.span.end])
+        tokens
+            .first()
+            .zip(tokens.last())
+            .map_or("", |(first, last)| {
+                &self.text[first.span.start..last.span.end]
+            })
     }
 
     pub fn last_line(&self) -> usize {
@@ -119,17 +124,25 @@ impl Statement {
 
     /// Whether a name stands in it as an identifier.
     pub fn mentions(&self, name: &str) -> bool {
-        self.tokens.iter().any(|token| token.identifier() == Some(name))
+        self.tokens
+            .iter()
+            .any(|token| token.identifier() == Some(name))
     }
 
     /// Equal for two statements that differ only in layout, comments and the case of keywords.
     pub fn fingerprint(&self) -> Vec<(token::Class, Cow<'_, str>)> {
-        self.tokens.iter().map(|token| (token.class, lines::with_line_feeds(&token.value))).collect()
+        self.tokens
+            .iter()
+            .map(|token| (token.class, lines::with_line_feeds(&token.value)))
+            .collect()
     }
 
     /// The token at a position that the server gave, which counts characters from one.
     pub fn span_at(&self, position: usize) -> Option<Range<usize>> {
         let (offset, _) = self.text.char_indices().nth(position.checked_sub(1)?)?;
-        self.tokens.iter().find(|token| token.span.contains(&offset)).map(|token| token.span.clone())
+        self.tokens
+            .iter()
+            .find(|token| token.span.contains(&offset))
+            .map(|token| token.span.clone())
     }
 }

@@ -25,32 +25,48 @@ impl Statement {
             return None;
         }
         let is_bare = |span: Range<usize>| {
-            self.tokens.iter().any(|token| opens_brace(token) && span.contains(&(token.span.end - 1)))
+            self.tokens
+                .iter()
+                .any(|token| opens_brace(token) && span.contains(&(token.span.end - 1)))
         };
-        self.braces().find(|found| is_bare(found.range())).map(|found| found.as_str())
+        self.braces()
+            .find(|found| is_bare(found.range()))
+            .map(|found| found.as_str())
     }
 
     /// The first `${x}` or `{{x}}`, also inside a string, where it may be part of a function's body.
     pub fn placeholder_in_body(&self) -> Option<&str> {
-        let in_braces =
-            self.braces().map(|found| found.as_str()).find(|found| found.starts_with("${") || found.starts_with("{{"));
+        let in_braces = self
+            .braces()
+            .map(|found| found.as_str())
+            .find(|found| found.starts_with("${") || found.starts_with("{{"));
         if in_braces.is_some() || !self.has_colon_placeholders {
             return in_braces;
         }
-        Some(regex!(r"[^:](:[A-Z][A-Z_0-9]+)\b").captures(&self.text)?.get(1)?.as_str())
+        Some(
+            regex!(r"[^:](:[A-Z][A-Z_0-9]+)\b")
+                .captures(&self.text)?
+                .get(1)?
+                .as_str(),
+        )
     }
 
     /// The first psql variable (`:name`, `:'name'`) in a script.
     pub fn psql_variable(&self) -> Option<&str> {
         (0..self.tokens.len()).find_map(|index| {
             let (colon, name) = (&self.tokens[index], self.tokens.get(index + 1)?);
-            let is_variable = colon.is(":") && colon.span.end == name.span.start && name.class != Class::Number;
-            (is_variable && !is_slice(&self.tokens[..index])).then(|| &self.text[colon.span.start..name.span.end])
+            let is_variable =
+                colon.is(":") && colon.span.end == name.span.start && name.class != Class::Number;
+            (is_variable && !is_slice(&self.tokens[..index]))
+                .then(|| &self.text[colon.span.start..name.span.end])
         })
     }
 
     pub fn numbered(&self) -> Numbered {
-        let positional = self.tokens.iter().filter(|token| token.class == Class::Symbol);
+        let positional = self
+            .tokens
+            .iter()
+            .filter(|token| token.class == Class::Symbol);
         let positional = positional
             .filter_map(|token| token.value.strip_prefix('$')?.parse::<u16>().ok())
             .max()
@@ -66,29 +82,41 @@ impl Statement {
             };
             sql.push_str(&self.text[copied..marker]);
             if token::starts_with(&self.tokens[index..], "sqlc . embed") {
-                sql.push_str(&format!("{}.*", &self.text[self.tokens[index + 4].span.clone()]));
+                sql.push_str(&format!(
+                    "{}.*",
+                    &self.text[self.tokens[index + 4].span.clone()]
+                ));
             } else {
                 if !names.contains(&name) {
                     names.push(name);
                 }
-                let number = positional + names.iter().take_while(|known| **known != name).count() + 1;
+                let number =
+                    positional + names.iter().take_while(|known| **known != name).count() + 1;
                 sql.push_str(&format!(" ${number}"));
             }
             index += length;
             copied = self.tokens[index - 1].span.end;
         }
         sql.push_str(&self.text[copied..]);
-        Numbered { sql, count: positional + names.len() }
+        Numbered {
+            sql,
+            count: positional + names.len(),
+        }
     }
 
     /// The offset at which a parameter starts in this token, its name, and how many tokens it takes.
     fn named_parameter(&self, index: usize) -> Option<(usize, &str, usize)> {
         let rest = &self.tokens[index..];
         let (first, next) = (&rest[0], rest.get(1));
-        if token::starts_with(rest, "sqlc .") && rest.len() > 5 && rest[3].is("(") && rest[5].is(")") {
+        if token::starts_with(rest, "sqlc .")
+            && rest.len() > 5
+            && rest[3].is("(")
+            && rest[5].is(")")
+        {
             return Some((first.span.start, &rest[4].value, 6));
         }
-        let name = next.filter(|next| next.class == Class::Word && next.span.start == first.span.end)?;
+        let name =
+            next.filter(|next| next.class == Class::Word && next.span.start == first.span.end)?;
         // `a=@b` is scanned as the operator `=@`; `<@` and `@@` are real operators.
         let is_at = first.class == Class::Symbol
             && first.value.ends_with('@')
@@ -100,14 +128,25 @@ impl Statement {
 
 /// What the configuration calls a placeholder: its text without the marks around it.
 pub fn placeholder_name(placeholder: &str) -> &str {
-    let name = placeholder.trim_matches(['$', '{', '}', ':', '-', ' ']).trim_start_matches('.');
-    if name.contains(' ') { name } else { name.trim_matches(['"', '\'']) }
+    let name = placeholder
+        .trim_matches(['$', '{', '}', ':', '-', ' '])
+        .trim_start_matches('.');
+    if name.contains(' ') {
+        name
+    } else {
+        name.trim_matches(['"', '\''])
+    }
 }
 
 /// Whether a colon after these tokens is that of `array[low:high]`.
 fn is_slice(before: &[Token]) -> bool {
-    let innermost = before.iter().rev().find(|token| token.is("[") || token.is("]"));
-    let follows_value = before.last().is_some_and(|last| last.class != Class::Symbol || last.is(")"));
+    let innermost = before
+        .iter()
+        .rev()
+        .find(|token| token.is("[") || token.is("]"));
+    let follows_value = before
+        .last()
+        .is_some_and(|last| last.class != Class::Symbol || last.is(")"));
     follows_value && innermost.is_some_and(|bracket| bracket.is("["))
 }
 
@@ -118,12 +157,27 @@ mod tests {
     #[test]
     fn named_parameters_are_numbered_and_casts_are_left_alone() {
         for (sql, expected, count) in [
-            ("SELECT :a::int, :b, :a, ':c', x[1:n]", "SELECT $1::int, $2, $1, ':c', x[1:n]", 2),
-            ("SELECT $1, sqlc.arg(a), sqlc.narg('b'), @a::text", "SELECT $1, $2, $3, $2::text", 3),
-            ("SELECT sqlc.embed(t) FROM t WHERE a=@a AND b <@c", "SELECT t.* FROM t WHERE a= $1 AND b <@c", 1),
+            (
+                "SELECT :a::int, :b, :a, ':c', x[1:n]",
+                "SELECT $1::int, $2, $1, ':c', x[1:n]",
+                2,
+            ),
+            (
+                "SELECT $1, sqlc.arg(a), sqlc.narg('b'), @a::text",
+                "SELECT $1, $2, $3, $2::text",
+                3,
+            ),
+            (
+                "SELECT sqlc.embed(t) FROM t WHERE a=@a AND b <@c",
+                "SELECT t.* FROM t WHERE a= $1 AND b <@c",
+                1,
+            ),
         ] {
             let numbered = split(sql).unwrap()[0].numbered();
-            assert_eq!((numbered.sql.replace("  ", " ").as_str(), numbered.count), (expected, count));
+            assert_eq!(
+                (numbered.sql.replace("  ", " ").as_str(), numbered.count),
+                (expected, count)
+            );
         }
     }
 

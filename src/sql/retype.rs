@@ -19,15 +19,27 @@ impl Statement {
         for start in (0..tokens.len()).filter(|start| tokens[*start].is("alter")) {
             let rest = &tokens[start + 1..];
             if token::starts_with(rest, "table") {
-                let name = token::without_qualifier(token::skipping(rest, &["table", "if", "exists", "only"])).first();
+                let name = token::without_qualifier(token::skipping(
+                    rest,
+                    &["table", "if", "exists", "only"],
+                ))
+                .first();
                 table = name.and_then(Token::identifier).unwrap_or_default();
             } else if let Some((column, action)) = token::skipping(rest, &["column"]).split_first()
                 && token::starts_with(token::skipping(action, &["set", "data"]), "type")
             {
                 let clause = token::until_next_action(action);
-                let expression = clause.iter().position(|token| token.is("using")).map(|using| &clause[using + 1..]);
-                let names =
-                    |expression: &[Token]| expression.iter().filter_map(Token::identifier).map(str::to_owned).collect();
+                let expression = clause
+                    .iter()
+                    .position(|token| token.is("using"))
+                    .map(|using| &clause[using + 1..]);
+                let names = |expression: &[Token]| {
+                    expression
+                        .iter()
+                        .filter_map(Token::identifier)
+                        .map(str::to_owned)
+                        .collect()
+                };
                 found.push(Retyping {
                     table: table.to_owned(),
                     column: column.value.clone(),
@@ -46,9 +58,18 @@ mod tests {
     #[test]
     fn each_action_has_its_own_expression() {
         let sql = "ALTER TABLE ONLY s.t ALTER a TYPE numeric(4, 2), ALTER COLUMN \"B\" SET DATA TYPE int USING f(c, 1), ALTER d SET NOT NULL";
-        let found: Vec<_> =
-            first(sql).retypings().into_iter().map(|one| (one.table, one.column, one.computed_from)).collect();
+        let found: Vec<_> = first(sql)
+            .retypings()
+            .into_iter()
+            .map(|one| (one.table, one.column, one.computed_from))
+            .collect();
         let names = Some(vec!["f".to_owned(), "c".to_owned()]);
-        assert_eq!(found, [("t".into(), "a".into(), None), ("t".into(), "B".into(), names)]);
+        assert_eq!(
+            found,
+            [
+                ("t".into(), "a".into(), None),
+                ("t".into(), "B".into(), names)
+            ]
+        );
     }
 }

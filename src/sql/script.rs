@@ -33,7 +33,11 @@ pub enum Purpose {
 
 impl Source {
     pub fn new(path: &str, text: &str) -> Self {
-        Self { path: path.into(), sha256: sha256_of_lines(text), directives: directive::in_file(text) }
+        Self {
+            path: path.into(),
+            sha256: sha256_of_lines(text),
+            directives: directive::in_file(text),
+        }
     }
 }
 
@@ -73,7 +77,11 @@ pub struct Sending {
 impl Transaction {
     /// A statement outside any transaction block.
     pub fn alone(statement: Statement) -> Self {
-        Self { statements: vec![statement], wrapped: false, rolls_back: false }
+        Self {
+            statements: vec![statement],
+            wrapped: false,
+            rolls_back: false,
+        }
     }
 }
 
@@ -91,7 +99,11 @@ impl Script {
                 is_open = true;
             } else if statement.kind.is_boundary() {
                 let rolls_back = statement.kind == StatementKind::Rollback;
-                transactions.push(Transaction { statements: std::mem::take(&mut pending), wrapped: true, rolls_back });
+                transactions.push(Transaction {
+                    statements: std::mem::take(&mut pending),
+                    wrapped: true,
+                    rolls_back,
+                });
                 is_open = statement.contains("and chain");
             } else {
                 statement.comments = std::mem::take(&mut comments);
@@ -102,23 +114,41 @@ impl Script {
                 }
             }
         }
-        transactions.push(Transaction { statements: pending, wrapped: true, rolls_back: false });
+        transactions.push(Transaction {
+            statements: pending,
+            wrapped: true,
+            rolls_back: false,
+        });
         transactions.retain(|transaction| !transaction.statements.is_empty());
-        Self { transactions, certainty: Certainty::Known }
+        Self {
+            transactions,
+            certainty: Certainty::Known,
+        }
     }
 
     /// Each statement commits alone, unless the file opens a transaction itself.
     pub fn unwrapped(statements: Vec<Statement>) -> Self {
-        Self::cut(statements, Sending { wraps: false, as_one_string: false })
+        Self::cut(
+            statements,
+            Sending {
+                wraps: false,
+                as_one_string: false,
+            },
+        )
     }
 
     /// Statements that a tool sends as one string run in one transaction. `ends` has the last line of each such piece.
     pub fn join_pieces(&mut self, ends: &[usize]) {
-        let piece = |transaction: &Transaction| ends.iter().find(|end| **end >= transaction.statements[0].last_line());
+        let piece = |transaction: &Transaction| {
+            ends.iter()
+                .find(|end| **end >= transaction.statements[0].last_line())
+        };
         let mut joined: Vec<(Transaction, bool)> = Vec::new();
         for mut next in std::mem::take(&mut self.transactions) {
             match joined.last_mut() {
-                Some((last, true)) if !next.wrapped && piece(last).is_some() && piece(last) == piece(&next) => {
+                Some((last, true))
+                    if !next.wrapped && piece(last).is_some() && piece(last) == piece(&next) =>
+                {
                     last.wrapped = true;
                     last.statements.append(&mut next.statements);
                 }
@@ -128,12 +158,16 @@ impl Script {
                 }
             }
         }
-        self.transactions = joined.into_iter().map(|(transaction, _)| transaction).collect();
+        self.transactions = joined
+            .into_iter()
+            .map(|(transaction, _)| transaction)
+            .collect();
     }
 
     /// Adds a script that runs in the same transaction.
     pub fn join(&mut self, mut next: Self) {
-        if let (Some(last), Some(first)) = (self.transactions.last_mut(), next.transactions.first_mut())
+        if let (Some(last), Some(first)) =
+            (self.transactions.last_mut(), next.transactions.first_mut())
             && last.wrapped
             && first.wrapped
             && !last.rolls_back
@@ -145,6 +179,8 @@ impl Script {
     }
 
     pub fn statements(&self) -> impl Iterator<Item = &Statement> {
-        self.transactions.iter().flat_map(|transaction| &transaction.statements)
+        self.transactions
+            .iter()
+            .flat_map(|transaction| &transaction.statements)
     }
 }

@@ -53,7 +53,11 @@ pub struct Action {
 
 #[derive(Clone, Debug)]
 pub enum ActionKind {
-    AddColumn { column: Name, if_not_exists: bool, constraints: Vec<Constraint> },
+    AddColumn {
+        column: Name,
+        if_not_exists: bool,
+        constraints: Vec<Constraint>,
+    },
     AddConstraint(Constraint),
     DropConstraint(Name),
     ValidateConstraint(Name),
@@ -125,8 +129,13 @@ impl Action {
 
 impl Statement {
     pub fn shape(&self) -> Shape {
-        let Ok(file) = SourceFile::parse(&self.text).ok() else { return Shape::Unknown };
-        file.stmts().next().and_then(|statement| shape(&statement)).unwrap_or(Shape::Unknown)
+        let Ok(file) = SourceFile::parse(&self.text).ok() else {
+            return Shape::Unknown;
+        };
+        file.stmts()
+            .next()
+            .and_then(|statement| shape(&statement))
+            .unwrap_or(Shape::Unknown)
     }
 }
 
@@ -135,8 +144,16 @@ fn range(node: &SyntaxNode) -> Range<usize> {
 }
 
 fn name(node: &impl AstNode) -> Name {
-    let segments = node.syntax().descendants().filter(|segment| segment.first_child().is_none());
-    Name { parts: segments.map(|segment| ast::normalize_name_node(&segment)).collect(), range: range(node.syntax()) }
+    let segments = node
+        .syntax()
+        .descendants()
+        .filter(|segment| segment.first_child().is_none());
+    Name {
+        parts: segments
+            .map(|segment| ast::normalize_name_node(&segment))
+            .collect(),
+        range: range(node.syntax()),
+    }
 }
 
 fn names(nodes: impl Iterator<Item = impl AstNode>) -> Vec<String> {
@@ -150,12 +167,18 @@ fn shape(statement: &ast::Stmt) -> Option<Shape> {
         ast::Stmt::Set(set) => Shape::Set(setting(set)?),
         ast::Stmt::SetRole(set) => {
             let assignment = format!("ROLE {}", set.set_role_target()?.syntax());
-            Shape::Set(Setting { name: "role".into(), is_local: is_local(set.set_scope()), assignment })
+            Shape::Set(Setting {
+                name: "role".into(),
+                is_local: is_local(set.set_scope()),
+                assignment,
+            })
         }
         ast::Stmt::ResetRole(_) => Shape::Reset(Some("role".into())),
         ast::Stmt::Reset(reset) => match reset.reset_target()? {
             ast::ResetTarget::All(_) => Shape::Reset(None),
-            ast::ResetTarget::ConfigParameterRef(parameter) => Shape::Reset(Some(parameter_name(&parameter))),
+            ast::ResetTarget::ConfigParameterRef(parameter) => {
+                Shape::Reset(Some(parameter_name(&parameter)))
+            }
             ast::ResetTarget::ResetTimeZone(_) => Shape::Reset(Some("timezone".into())),
             ast::ResetTarget::ResetTransactionIsolation(_) => return None,
         },
@@ -180,19 +203,29 @@ fn setting(set: &ast::Set) -> Option<Setting> {
         ast::SetTarget::SetXmlOption(_) => "xmloption".into(),
         ast::SetTarget::SetCatalog(_) => return None,
     };
-    Some(Setting { name, is_local: is_local(set.set_scope()), assignment: target.syntax().to_string() })
+    Some(Setting {
+        name,
+        is_local: is_local(set.set_scope()),
+        assignment: target.syntax().to_string(),
+    })
 }
 
 fn create_index(index: &ast::CreateIndex) -> Option<CreateIndex> {
     let keyword_end = index.index_token()?.text_range().end().into();
     let name = index.index().map(|own| self::name(&own));
-    let concurrently_end = index.concurrently_token().map(|word| word.text_range().end().into());
+    let concurrently_end = index
+        .concurrently_token()
+        .map(|word| word.text_range().end().into());
     Some(CreateIndex {
         is_unique: index.unique_token().is_some(),
         is_concurrent: concurrently_end.is_some(),
         if_not_exists: index.if_not_exists().is_some(),
         keyword_end,
-        name_end: name.as_ref().map(|name| name.range.end).or(concurrently_end).unwrap_or(keyword_end),
+        name_end: name
+            .as_ref()
+            .map(|name| name.range.end)
+            .or(concurrently_end)
+            .unwrap_or(keyword_end),
         name,
         table: self::name(&index.table_relation_name()?.table_name_ref()?),
     })
@@ -218,13 +251,19 @@ fn action_kind(action: &ast::AlterTableAction) -> Option<ActionKind> {
             if_not_exists: add.if_not_exists().is_some(),
             constraints: add.constraints().map(|own| constraint(&own)).collect(),
         },
-        ast::AlterTableAction::AddConstraint(add) => ActionKind::AddConstraint(constraint(&add.constraint()?)),
-        ast::AlterTableAction::DropConstraint(drop) => ActionKind::DropConstraint(name(&drop.constraint_name_ref()?)),
+        ast::AlterTableAction::AddConstraint(add) => {
+            ActionKind::AddConstraint(constraint(&add.constraint()?))
+        }
+        ast::AlterTableAction::DropConstraint(drop) => {
+            ActionKind::DropConstraint(name(&drop.constraint_name_ref()?))
+        }
         ast::AlterTableAction::ValidateConstraint(validate) => {
             ActionKind::ValidateConstraint(name(&validate.constraint_name_ref()?))
         }
         ast::AlterTableAction::AlterColumn(alter) => match alter.option()? {
-            ast::AlterColumnOption::SetNotNull(_) => ActionKind::SetNotNull(name(&alter.column_name_ref()?)),
+            ast::AlterColumnOption::SetNotNull(_) => {
+                ActionKind::SetNotNull(name(&alter.column_name_ref()?))
+            }
             _ => return None,
         },
         _ => return None,
@@ -232,34 +271,51 @@ fn action_kind(action: &ast::AlterTableAction) -> Option<ActionKind> {
 }
 
 fn constraint(constraint: &ast::Constraint) -> Constraint {
-    use ast::ConstraintOption::{DeferrableConstraintOption, InitiallyDeferredConstraintOption, NotEnforced, NotValid};
+    use ast::ConstraintOption::{
+        DeferrableConstraintOption, InitiallyDeferredConstraintOption, NotEnforced, NotValid,
+    };
 
     let kind = match constraint {
         ast::Constraint::CheckConstraint(_) => ConstraintKind::Check,
         ast::Constraint::ForeignKeyConstraint(key) => {
-            let columns = key.from_columns().map(|list| names(list.column_name_refs()));
-            ConstraintKind::ForeignKey { columns: columns.unwrap_or_default() }
+            let columns = key
+                .from_columns()
+                .map(|list| names(list.column_name_refs()));
+            ConstraintKind::ForeignKey {
+                columns: columns.unwrap_or_default(),
+            }
         }
-        ast::Constraint::ReferencesConstraint(_) => ConstraintKind::ForeignKey { columns: Vec::new() },
+        ast::Constraint::ReferencesConstraint(_) => ConstraintKind::ForeignKey {
+            columns: Vec::new(),
+        },
         ast::Constraint::NotNullConstraint(_) => ConstraintKind::NotNull,
-        ast::Constraint::PrimaryKeyConstraint(own) => {
-            ConstraintKind::Key(Key { is_primary: true, ..key(own.syntax(), own.using_index()) })
+        ast::Constraint::PrimaryKeyConstraint(own) => ConstraintKind::Key(Key {
+            is_primary: true,
+            ..key(own.syntax(), own.using_index())
+        }),
+        ast::Constraint::UniqueConstraint(own) => {
+            ConstraintKind::Key(key(own.syntax(), own.using_index()))
         }
-        ast::Constraint::UniqueConstraint(own) => ConstraintKind::Key(key(own.syntax(), own.using_index())),
         _ => ConstraintKind::Unknown,
     };
     let whole = range(constraint.syntax());
     let mut body = constraint.syntax().children_with_tokens();
-    let body_start = body.find(|part| !part.kind().is_trivia() && !ast::ConstraintNameClause::can_cast(part.kind()));
+    let body_start = body
+        .find(|part| !part.kind().is_trivia() && !ast::ConstraintNameClause::can_cast(part.kind()));
     Constraint {
         kind,
         name: constraint.constraint_name().map(|own| name(&own)),
         body_start: body_start.map_or(whole.start, |part| part.text_range().start().into()),
         range: whole,
-        skips_old_rows: constraint.constraint_options().any(|option| matches!(option, NotValid(_) | NotEnforced(_))),
-        is_deferrable: constraint
+        skips_old_rows: constraint
             .constraint_options()
-            .any(|option| matches!(option, DeferrableConstraintOption(_) | InitiallyDeferredConstraintOption(_))),
+            .any(|option| matches!(option, NotValid(_) | NotEnforced(_))),
+        is_deferrable: constraint.constraint_options().any(|option| {
+            matches!(
+                option,
+                DeferrableConstraintOption(_) | InitiallyDeferredConstraintOption(_)
+            )
+        }),
     }
 }
 
@@ -280,8 +336,13 @@ fn key(constraint: &SyntaxNode, using_index: Option<ast::UsingIndexName>) -> Key
     ];
     Key {
         is_primary: false,
-        columns: columns.as_ref().map(|list| names(list.column_name_refs())).unwrap_or_default(),
-        using_index: using_index.and_then(|clause| clause.index_ref()).map(|index| name(&index)),
+        columns: columns
+            .as_ref()
+            .map(|list| names(list.column_name_refs()))
+            .unwrap_or_default(),
+        using_index: using_index
+            .and_then(|clause| clause.index_ref())
+            .map(|index| name(&index)),
         without_overlaps: columns.is_some_and(|list| list.without_overlaps().is_some()),
         index_clauses: index_clauses.into_iter().flatten().collect(),
         tablespace: range_of_first::<ast::TablespaceRef>(constraint),
@@ -296,25 +357,61 @@ mod tests {
     #[test]
     fn an_index_has_its_name_and_its_table() {
         let sql = r#"create unique index if not exists "A b" ON ONLY App.Items (lower(name))"#;
-        let Shape::CreateIndex(index) = first(sql).shape() else { panic!("no index") };
-        assert_eq!(&sql[index.keyword_end..index.name_end], r#" if not exists "A b""#);
-        assert_eq!((index.name.unwrap().last(), index.table.parts.join(" ").as_str()), ("A b", "app items"));
+        let Shape::CreateIndex(index) = first(sql).shape() else {
+            panic!("no index")
+        };
+        assert_eq!(
+            &sql[index.keyword_end..index.name_end],
+            r#" if not exists "A b""#
+        );
+        assert_eq!(
+            (
+                index.name.unwrap().last(),
+                index.table.parts.join(" ").as_str()
+            ),
+            ("A b", "app items")
+        );
     }
 
     #[test]
     fn no_action_is_lost_and_a_key_has_the_clauses_of_its_index() {
         let sql = "ALTER TABLE t ALTER compression SET COMPRESSION lz4, ADD CONSTRAINT k UNIQUE NULLS NOT DISTINCT (a, \"B\") \
             INCLUDE (c) WITH (fillfactor = 70) USING INDEX TABLESPACE fast, ADD x int UNIQUE DEFERRABLE";
-        let Shape::AlterTable(alter) = first(sql).shape() else { panic!("no table") };
-        let [other, added, column] = &alter.actions[..] else { panic!("{alter:?}") };
+        let Shape::AlterTable(alter) = first(sql).shape() else {
+            panic!("no table")
+        };
+        let [other, added, column] = &alter.actions[..] else {
+            panic!("{alter:?}")
+        };
         assert!(matches!(other.kind, ActionKind::Unknown));
-        let ActionKind::AddConstraint(Constraint { kind: ConstraintKind::Key(key), body_start, .. }) = &added.kind
+        let ActionKind::AddConstraint(Constraint {
+            kind: ConstraintKind::Key(key),
+            body_start,
+            ..
+        }) = &added.kind
         else {
             panic!("{added:?}")
         };
-        let clauses = key.index_clauses.iter().chain(&key.tablespace).map(|range| &sql[range.clone()]);
-        assert_eq!(Vec::from_iter(clauses), ["INCLUDE (c)", "NULLS NOT DISTINCT", "WITH (fillfactor = 70)", "fast"]);
-        assert_eq!((key.columns.join(" ").as_str(), &sql[*body_start..][..6]), ("a B", "UNIQUE"));
-        assert!(matches!(&column.kind, ActionKind::AddColumn { constraints, .. } if constraints[0].is_deferrable));
+        let clauses = key
+            .index_clauses
+            .iter()
+            .chain(&key.tablespace)
+            .map(|range| &sql[range.clone()]);
+        assert_eq!(
+            Vec::from_iter(clauses),
+            [
+                "INCLUDE (c)",
+                "NULLS NOT DISTINCT",
+                "WITH (fillfactor = 70)",
+                "fast"
+            ]
+        );
+        assert_eq!(
+            (key.columns.join(" ").as_str(), &sql[*body_start..][..6]),
+            ("a B", "UNIQUE")
+        );
+        assert!(
+            matches!(&column.kind, ActionKind::AddColumn { constraints, .. } if constraints[0].is_deferrable)
+        );
     }
 }

@@ -19,9 +19,16 @@ pub fn split(text: &str) -> Result<Vec<Statement>> {
 }
 
 fn split_in_windows(text: &str, window: usize) -> Result<Vec<Statement>> {
-    let mut splitter = Splitter { text, window, ..Splitter::default() };
+    let mut splitter = Splitter {
+        text,
+        window,
+        ..Splitter::default()
+    };
     if let Some(offset) = text.find('\0') {
-        return Err(Error::Input(format!("line {} holds a NUL byte", splitter.line_at(offset))));
+        return Err(Error::Input(format!(
+            "line {} holds a NUL byte",
+            splitter.line_at(offset)
+        )));
     }
     let mut resume = Some(0);
     while let Some(from) = resume {
@@ -30,7 +37,10 @@ fn split_in_windows(text: &str, window: usize) -> Result<Vec<Statement>> {
             splitter.statements.len() <= MOST_STATEMENTS,
             "it has too many statements; the limit is {MOST_STATEMENTS}"
         );
-        require!(splitter.taken <= MOST_TOKENS, "it has too many words, values and signs; the limit is {MOST_TOKENS}");
+        require!(
+            splitter.taken <= MOST_TOKENS,
+            "it has too many words, values and signs; the limit is {MOST_TOKENS}"
+        );
     }
     Ok(splitter.statements)
 }
@@ -109,13 +119,20 @@ impl Splitter<'_> {
             _ if !is_last => return Ok(Some(skip_to)),
             Some((offset, _)) if offset + from < skip_to => return Ok(Some(skip_to)),
             Some((offset, message)) => {
-                return Err(Error::Input(format!("line {}: {message}", self.line_at(offset + from))));
+                return Err(Error::Input(format!(
+                    "line {}: {message}",
+                    self.line_at(offset + from)
+                )));
             }
             None => {}
         }
         let swallows_others = self.tokens.iter().rev().skip(1).any(|token| token.is(";"));
         let is_open = self.parentheses + self.blocks > 0;
-        require!(!(is_open && swallows_others), "line {}: a parenthesis or block is never closed", self.line);
+        require!(
+            !(is_open && swallows_others),
+            "line {}: a parenthesis or block is never closed",
+            self.line
+        );
         self.finish();
         Ok(None)
     }
@@ -123,11 +140,18 @@ impl Splitter<'_> {
     /// Returns the end of the text to skip, when this token starts some.
     fn take(&mut self, token: Token) -> Result<Option<usize>> {
         let text = self.text;
-        let starts_line = || text[..token.span.start].trim_end_matches([' ', '\t']).ends_with(['\n', '\r']);
+        let starts_line = || {
+            text[..token.span.start]
+                .trim_end_matches([' ', '\t'])
+                .ends_with(['\n', '\r'])
+        };
         if token.class == Class::Comment {
             // A comment after the semicolon, on its line, is about that statement and must not excuse the next.
             let trails = self.tokens.is_empty() && !starts_line();
-            let comment = Comment { line: self.line_at(token.span.start), text: token.value };
+            let comment = Comment {
+                line: self.line_at(token.span.start),
+                text: token.value,
+            };
             match self.statements.last_mut() {
                 Some(previous) if trails => previous.comments.push(comment),
                 _ => self.comments.push(comment),
@@ -137,11 +161,16 @@ impl Splitter<'_> {
             let end = self.end_of_line(token.span.start);
             let command = text[token.span.start..end].trim_end();
             let span = token.span.start..token.span.start + command.len();
-            self.push(Token { class: Class::Symbol, value: command.to_owned(), span });
+            self.push(Token {
+                class: Class::Symbol,
+                value: command.to_owned(),
+                span,
+            });
             self.finish();
             return Ok(Some(end));
         } else if token.is(";") && self.parentheses + self.blocks == 0 {
-            let reads_stdin = token::starts_with(&self.tokens, "copy") && token::contains(&self.tokens, "from stdin");
+            let reads_stdin = token::starts_with(&self.tokens, "copy")
+                && token::contains(&self.tokens, "from stdin");
             self.finish();
             if reads_stdin {
                 return self.take_copy_data(token.span.end).map(Some);
@@ -177,7 +206,10 @@ impl Splitter<'_> {
         let start = self.end_of_line(after);
         // psql runs it after the data, and joins it to whatever follows that.
         let rest_of_line = token::scan(&self.text[after..start]);
-        let is_blank = rest_of_line.tokens.iter().all(|token| token.class == Class::Comment || token.is(";"));
+        let is_blank = rest_of_line
+            .tokens
+            .iter()
+            .all(|token| token.class == Class::Comment || token.is(";"));
         require!(
             is_blank && rest_of_line.fault.is_none(),
             "line {}: more SQL follows `COPY ... FROM STDIN` on its line; move that below the data",
@@ -197,7 +229,9 @@ impl Splitter<'_> {
         let mut tokens = std::mem::take(&mut self.tokens);
         self.parentheses = 0;
         self.blocks = 0;
-        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return };
+        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else {
+            return;
+        };
         let (start, end) = (first.span.start, last.span.end);
         for token in &mut tokens {
             token.span = token.span.start - start..token.span.end - start;
@@ -235,7 +269,11 @@ mod tests {
     use super::*;
 
     fn lines_and_texts(text: &str) -> Vec<(usize, String)> {
-        split(text).unwrap().into_iter().map(|statement| (statement.line, statement.text)).collect()
+        split(text)
+            .unwrap()
+            .into_iter()
+            .map(|statement| (statement.line, statement.text))
+            .collect()
     }
 
     #[test]
@@ -247,7 +285,10 @@ mod tests {
             "SELECT 1 FROM a\n\nJOIN b USING (id)",
         ] {
             assert_eq!(
-                lines_and_texts(&format!("{one};;SELECT 'é'")).into_iter().map(|(_, text)| text).collect::<Vec<_>>(),
+                lines_and_texts(&format!("{one};;SELECT 'é'"))
+                    .into_iter()
+                    .map(|(_, text)| text)
+                    .collect::<Vec<_>>(),
                 [one, "SELECT 'é'"]
             );
         }
@@ -263,8 +304,20 @@ mod tests {
     #[test]
     fn a_trailing_comment_belongs_to_the_statement_on_its_line() {
         let statements = split("SELECT 1; -- one\n-- two\nSELECT 2").unwrap();
-        assert_eq!(statements[0].comments, [Comment { text: "one".into(), line: 1 }]);
-        assert_eq!(statements[1].comments, [Comment { text: "two".into(), line: 2 }]);
+        assert_eq!(
+            statements[0].comments,
+            [Comment {
+                text: "one".into(),
+                line: 1
+            }]
+        );
+        assert_eq!(
+            statements[1].comments,
+            [Comment {
+                text: "two".into(),
+                line: 2
+            }]
+        );
     }
 
     #[test]
@@ -272,21 +325,38 @@ mod tests {
         let text = "\\echo it's\nCOPY t FROM stdin;\n1\tO'Neil;\n\\.\nSELECT 1;";
         assert_eq!(
             lines_and_texts(text),
-            [(1, "\\echo it's".into()), (2, "COPY t FROM stdin".into()), (5, "SELECT 1".into())]
+            [
+                (1, "\\echo it's".into()),
+                (2, "COPY t FROM stdin".into()),
+                (5, "SELECT 1".into())
+            ]
         );
-        assert_eq!(split(text).unwrap()[1].copy_data.as_deref(), Some("1\tO'Neil;\n"));
+        assert_eq!(
+            split(text).unwrap()[1].copy_data.as_deref(),
+            Some("1\tO'Neil;\n")
+        );
     }
 
     #[test]
     fn nothing_hides_on_the_line_of_a_copy() {
-        let error = split("\nCOPY t FROM stdin; DROP TABLE u;\n1\n\\.").unwrap_err().to_string();
+        let error = split("\nCOPY t FROM stdin; DROP TABLE u;\n1\n\\.")
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with("line 2: more SQL follows"), "{error}");
-        assert_eq!(split("COPY t FROM stdin; -- rows\n1\n\\.").unwrap().len(), 1);
+        assert_eq!(
+            split("COPY t FROM stdin; -- rows\n1\n\\.").unwrap().len(),
+            1
+        );
     }
 
     #[test]
     fn what_cannot_be_split_names_the_line() {
-        assert!(split("SELECT 1;\nSELECT 'open").unwrap_err().to_string().starts_with("line 2: Unterminated"));
+        assert!(
+            split("SELECT 1;\nSELECT 'open")
+                .unwrap_err()
+                .to_string()
+                .starts_with("line 2: Unterminated")
+        );
         assert!(
             split("\nCREATE TABLE t (a int;\nDROP TABLE u;")
                 .unwrap_err()

@@ -46,11 +46,16 @@ impl Token {
 
 pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
     // Most calls end here, and to split the keywords takes longer.
-    if tokens.first().is_none_or(|first| !keywords.starts_with(&first.value)) {
+    if tokens
+        .first()
+        .is_none_or(|first| !keywords.starts_with(&first.value))
+    {
         return false;
     }
     let mut tokens = tokens.iter();
-    keywords.split(' ').all(|keyword| tokens.next().is_some_and(|token| token.is(keyword)))
+    keywords
+        .split(' ')
+        .all(|keyword| tokens.next().is_some_and(|token| token.is(keyword)))
 }
 
 pub fn contains(tokens: &[Token], keywords: &str) -> bool {
@@ -62,18 +67,22 @@ pub fn contains(tokens: &[Token], keywords: &str) -> bool {
 pub fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])> {
     (0..tokens.len()).filter_map(|start| {
         let from_verb = &tokens[start..];
-        let mut rest = if starts_with(from_verb, "delete from") || starts_with(from_verb, "merge into") {
-            &from_verb[2..]
-        } else if from_verb[0].is("update") {
-            &from_verb[1..]
-        } else {
-            return None;
-        };
+        let mut rest =
+            if starts_with(from_verb, "delete from") || starts_with(from_verb, "merge into") {
+                &from_verb[2..]
+            } else if from_verb[0].is("update") {
+                &from_verb[1..]
+            } else {
+                return None;
+            };
         if starts_with(rest, "only") {
             rest = &rest[1..];
         }
         rest = without_qualifier(rest);
-        let end = rest.iter().position(|token| token.is(";")).unwrap_or(rest.len());
+        let end = rest
+            .iter()
+            .position(|token| token.is(";"))
+            .unwrap_or(rest.len());
         Some((rest.first()?.identifier()?, &rest[..end]))
     })
 }
@@ -89,7 +98,10 @@ pub fn until_next_action(tokens: &[Token]) -> &[Token] {
 }
 
 pub fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
-    &tokens[tokens.iter().take_while(|token| token.is_one_of(keywords)).count()..]
+    &tokens[tokens
+        .iter()
+        .take_while(|token| token.is_one_of(keywords))
+        .count()..]
 }
 
 /// For tokens that start with a name: the same without the schema or the table before that name.
@@ -105,7 +117,12 @@ pub fn open_strings(tokens: &[Token]) -> Vec<Token> {
     let mut opened = Vec::new();
     for token in tokens {
         if token.class == Class::String {
-            opened.extend(scan(&token.value).tokens.into_iter().filter(|inner| inner.class != Class::Comment));
+            opened.extend(
+                scan(&token.value)
+                    .tokens
+                    .into_iter()
+                    .filter(|inner| inner.class != Class::Comment),
+            );
         } else {
             opened.push(token.clone());
         }
@@ -115,13 +132,18 @@ pub fn open_strings(tokens: &[Token]) -> Vec<Token> {
 
 /// Whether a name stands in a piece of SQL as an identifier.
 pub fn mentions(text: &str, name: &str) -> bool {
-    text.to_lowercase().contains(&name.to_lowercase().replace('"', "\"\""))
-        && scan(text).tokens.iter().any(|token| token.identifier() == Some(name))
+    text.to_lowercase()
+        .contains(&name.to_lowercase().replace('"', "\"\""))
+        && scan(text)
+            .tokens
+            .iter()
+            .any(|token| token.identifier() == Some(name))
 }
 
 pub fn scan(text: &str) -> Scan {
     let mut raw = Vec::new();
-    let result = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location_into_buf(&mut raw);
+    let result =
+        Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location_into_buf(&mut raw);
 
     // The data of a `COPY` is listed before the semicolon that it follows.
     raw.sort_by_key(|token| token.span.start);
@@ -134,14 +156,21 @@ pub fn scan(text: &str) -> Scan {
     for token in raw {
         let start = offset;
         while at < token.span.end {
-            let Some(character) = characters.next() else { break };
+            let Some(character) = characters.next() else {
+                break;
+            };
             offset += character.len_utf8();
-            at = if character == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
+            at = if character == '\n' {
+                Location::new(at.line + 1, 1)
+            } else {
+                Location::new(at.line, at.column + 1)
+            };
         }
         let (class, value) = match token.token {
-            Raw::Whitespace(Whitespace::SingleLineComment { comment, .. } | Whitespace::MultiLineComment(comment)) => {
-                (Class::Comment, comment.trim().to_owned())
-            }
+            Raw::Whitespace(
+                Whitespace::SingleLineComment { comment, .. }
+                | Whitespace::MultiLineComment(comment),
+            ) => (Class::Comment, comment.trim().to_owned()),
             Raw::Whitespace(_) => continue,
             Raw::Word(word) if word.quote_style.is_some() => (Class::QuotedName, word.value),
             Raw::Word(word) => (Class::Word, word.value.to_ascii_lowercase()),
@@ -153,7 +182,14 @@ pub fn scan(text: &str) -> Scan {
             | Raw::NationalStringLiteral(value) => (Class::String, value),
             _ => (Class::Symbol, text[start..offset].to_owned()),
         };
-        tokens.push(Token { class, value, span: start..offset });
+        tokens.push(Token {
+            class,
+            value,
+            span: start..offset,
+        });
     }
-    Scan { tokens, fault: result.err().map(|error| (offset, error.message)) }
+    Scan {
+        tokens,
+        fault: result.err().map(|error| (offset, error.message)),
+    }
 }

@@ -39,7 +39,11 @@ impl TryFrom<String> for CommandState {
 }
 
 /// A comment that is delivered twice counts once.
-pub(super) async fn add(connection: &mut AnyConnection, target: &Target, command: &StoredCommand) -> Result<()> {
+pub(super) async fn add(
+    connection: &mut AnyConnection,
+    target: &Target,
+    command: &StoredCommand,
+) -> Result<()> {
     let sql = "INSERT INTO commands (job, comment_id, position, installation, repository_id, author, line, said_at) \
         VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
     let query = sqlx::query(sql)
@@ -60,7 +64,10 @@ pub(super) async fn add(connection: &mut AnyConnection, target: &Target, command
 impl Store {
     pub async fn commands(&self, target: &Target) -> Result<Vec<StoredCommand>> {
         let sql = "SELECT comment_id, position, author, line, said_at, state, sql_digest, objections FROM commands WHERE job = $1 ORDER BY comment_id, position";
-        Ok(sqlx::query_as(sql).bind(target.pull_request_key()).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(sql)
+            .bind(target.pull_request_key())
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     pub async fn settle_command(&self, target: &Target, command: &StoredCommand) -> Result<()> {

@@ -36,7 +36,9 @@ impl GroupCommit {
             let mut group = Vec::new();
             while waiting.recv_many(&mut group, MOST_PER_COMMIT).await > 0 {
                 let (batch, answers): (Vec<_>, Vec<_>) = group.drain(..).unzip();
-                let result = commit(&pool, &batch).await.map_err(|error| format!("{error:#}"));
+                let result = commit(&pool, &batch)
+                    .await
+                    .map_err(|error| format!("{error:#}"));
                 for answer in answers {
                     let _ = answer.send(result.clone());
                 }
@@ -48,15 +50,24 @@ impl GroupCommit {
 
 impl Store {
     pub async fn accept(&self, work: Work) -> Result<()> {
-        let Some(GroupCommit(waiting)) = &self.group_commit else { return commit(&self.pool, &[work]).await };
+        let Some(GroupCommit(waiting)) = &self.group_commit else {
+            return commit(&self.pool, &[work]).await;
+        };
         let (answer, result) = oneshot::channel();
         // If the queue is gone, so is the sender of the answer.
         let _ = waiting.send((work, answer));
-        result.await.context("the store has stopped")?.map_err(anyhow::Error::msg)
+        result
+            .await
+            .context("the store has stopped")?
+            .map_err(anyhow::Error::msg)
     }
 
     pub async fn enqueue(&self, target: &Target) -> Result<()> {
-        self.accept(Work { targets: vec![target.clone()], ..Work::default() }).await
+        self.accept(Work {
+            targets: vec![target.clone()],
+            ..Work::default()
+        })
+        .await
     }
 
     pub async fn has_delivery(&self, guid: &str) -> Result<bool> {
@@ -76,7 +87,11 @@ async fn commit(pool: &AnyPool, batch: &[Work]) -> Result<()> {
 async fn write(connection: &mut AnyConnection, work: &Work) -> Result<()> {
     if let Some(guid) = &work.delivery {
         let query = sqlx::query("INSERT INTO deliveries VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        query.bind(guid).bind(now()).execute(&mut *connection).await?;
+        query
+            .bind(guid)
+            .bind(now())
+            .execute(&mut *connection)
+            .await?;
     }
     for target in &work.targets {
         queue::add(connection, target, &work.head_sha, work.priority).await?;

@@ -39,7 +39,11 @@ impl Store {
     pub async fn open_pulls(&self, target: &Target) -> Result<Vec<OpenPull>> {
         let sql = "SELECT number, head_sha, base, base_sha, has_sql, conclusion, held_for FROM pull_requests \
             WHERE installation = $1 AND repository_id = $2 ORDER BY number";
-        Ok(sqlx::query_as(sql).bind(target.installation).bind(target.repository_id).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as(sql)
+            .bind(target.installation)
+            .bind(target.repository_id)
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     /// What was known of another head or base branch is forgotten.
@@ -48,19 +52,36 @@ impl Store {
             VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (job) DO UPDATE \
             SET head_sha = $5, base = $6, base_sha = '', has_sql = 1, conclusion = '', held_for = 0 \
             WHERE pull_requests.head_sha <> $5 OR pull_requests.base <> $6";
-        let query = sqlx::query(sql).bind(target.key()).bind(target.installation).bind(target.repository_id);
-        query.bind(target.stored_number()).bind(head_sha).bind(base).execute(&self.pool).await?;
+        let query = sqlx::query(sql)
+            .bind(target.key())
+            .bind(target.installation)
+            .bind(target.repository_id);
+        query
+            .bind(target.stored_number())
+            .bind(head_sha)
+            .bind(base)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     pub async fn note_closed_pull(&self, target: &Target) -> Result<()> {
-        sqlx::query("DELETE FROM pull_requests WHERE job = $1").bind(target.key()).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM pull_requests WHERE job = $1")
+            .bind(target.key())
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     pub async fn note_base(&self, target: &Target, base_sha: &str, has_sql: bool) -> Result<()> {
-        let query = sqlx::query("UPDATE pull_requests SET base_sha = $1, has_sql = $2 WHERE job = $3");
-        query.bind(base_sha).bind(i64::from(has_sql)).bind(target.key()).execute(&self.pool).await?;
+        let query =
+            sqlx::query("UPDATE pull_requests SET base_sha = $1, has_sql = $2 WHERE job = $3");
+        query
+            .bind(base_sha)
+            .bind(i64::from(has_sql))
+            .bind(target.key())
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
@@ -74,21 +95,38 @@ impl Store {
     ) -> Result<()> {
         let sql = "UPDATE pull_requests SET base_sha = $1 \
             WHERE installation = $2 AND repository_id = $3 AND base = $4 AND base_sha = $5 AND has_sql = $6";
-        let query = sqlx::query(sql).bind(new).bind(target.installation).bind(target.repository_id);
-        query.bind(branch).bind(old).bind(i64::from(has_sql)).execute(&self.pool).await?;
+        let query = sqlx::query(sql)
+            .bind(new)
+            .bind(target.installation)
+            .bind(target.repository_id);
+        query
+            .bind(branch)
+            .bind(old)
+            .bind(i64::from(has_sql))
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     pub async fn note_conclusion(&self, target: &Target, conclusion: &str) -> Result<()> {
-        let query = sqlx::query("UPDATE pull_requests SET conclusion = $1 WHERE job = $2 AND conclusion <> $1");
-        query.bind(conclusion).bind(target.key()).execute(&self.pool).await?;
+        let query = sqlx::query(
+            "UPDATE pull_requests SET conclusion = $1 WHERE job = $2 AND conclusion <> $1",
+        );
+        query
+            .bind(conclusion)
+            .bind(target.key())
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     /// Returns whether that is news.
     pub async fn note_hold(&self, target: &Target, held_for: Option<PullNumber>) -> Result<bool> {
-        let query = sqlx::query("UPDATE pull_requests SET held_for = $1 WHERE job = $2 AND held_for <> $1");
-        let query = query.bind(held_for.unwrap_or(PullNumber::NONE)).bind(target.key());
+        let query =
+            sqlx::query("UPDATE pull_requests SET held_for = $1 WHERE job = $2 AND held_for <> $1");
+        let query = query
+            .bind(held_for.unwrap_or(PullNumber::NONE))
+            .bind(target.key());
         Ok(query.execute(&self.pool).await?.rows_affected() > 0)
     }
 }

@@ -62,7 +62,10 @@ pub(super) async fn add(
     priority: Priority,
 ) -> Result<()> {
     let query = sqlx::query("INSERT INTO installations (id) VALUES ($1) ON CONFLICT DO NOTHING");
-    query.bind(target.installation).execute(&mut *connection).await?;
+    query
+        .bind(target.installation)
+        .execute(&mut *connection)
+        .await?;
     let (is_background, due_at, changes) = match priority {
         Priority::Foreground => (
             0i64,
@@ -76,8 +79,10 @@ pub(super) async fn add(
          VALUES ($1, $2, $3, $4, $5, $6, $7) \
          ON CONFLICT (job) DO UPDATE SET generation = jobs.generation + 1, target = excluded.target {changes}"
     );
-    let query =
-        sqlx::query(AssertSqlSafe(upsert)).bind(target.key()).bind(target.installation).bind(target.repository_id);
+    let query = sqlx::query(AssertSqlSafe(upsert))
+        .bind(target.key())
+        .bind(target.installation)
+        .bind(target.repository_id);
     query
         .bind(serde_json::to_string(target)?)
         .bind(due_at)
@@ -91,7 +96,11 @@ pub(super) async fn add(
 impl Store {
     /// Takes a due job of the installation that has the fewest running, and then of the one that has waited longest.
     pub async fn claim(&self, term: Duration) -> Result<Option<Job>> {
-        let skip_locked = if self.is_postgres { "FOR UPDATE OF jobs SKIP LOCKED" } else { "" };
+        let skip_locked = if self.is_postgres {
+            "FOR UPDATE OF jobs SKIP LOCKED"
+        } else {
+            ""
+        };
         let sql = format!(
             "UPDATE jobs SET lease = $1, lease_until = $2, started_at = $3, starts = starts + 1 WHERE job = (\
                SELECT job FROM jobs JOIN installations ON id = installation WHERE due_at <= $3 AND lease_until < $3 AND paused_until <= $3 \
@@ -123,12 +132,16 @@ impl Store {
               AND $2 = (SELECT job FROM running WHERE installation = $3 ORDER BY started_at DESC, job LIMIT 1) \
               AND EXISTS (SELECT 1 FROM jobs WHERE installation = id AND lease_until < $1 AND due_at <= $1 AND is_background = 0) \
               AND (SELECT count(*) FROM running WHERE installation = id) + 2 <= (SELECT count(*) FROM running WHERE installation = $3)";
-        let query = sqlx::query_scalar::<_, i64>(sql).bind(now()).bind(job.target.key()).bind(job.target.installation);
+        let query = sqlx::query_scalar::<_, i64>(sql)
+            .bind(now())
+            .bind(job.target.key())
+            .bind(job.target.installation);
         Ok(query.fetch_one(&self.pool).await? > 0)
     }
 
     pub async fn generation(&self, job: &Job) -> Result<Option<i64>> {
-        let query = sqlx::query_scalar("SELECT generation FROM jobs WHERE job = $1").bind(job.target.key());
+        let query =
+            sqlx::query_scalar("SELECT generation FROM jobs WHERE job = $1").bind(job.target.key());
         Ok(query.fetch_optional(&self.pool).await?)
     }
 
@@ -137,28 +150,52 @@ impl Store {
         let sql = "SELECT target, head_sha, generation FROM jobs \
             WHERE installation = $1 AND repository_id = $2 AND job <> $3 AND job LIKE $4 AND head_sha IN ('', $5)";
         let pull_requests = format!("{}/{}/pull/%", target.installation, target.repository_id);
-        let query = sqlx::query_as(sql).bind(target.installation).bind(target.repository_id).bind(target.key());
-        Ok(query.bind(pull_requests).bind(head_sha).fetch_all(&self.pool).await?)
+        let query = sqlx::query_as(sql)
+            .bind(target.installation)
+            .bind(target.repository_id)
+            .bind(target.key());
+        Ok(query
+            .bind(pull_requests)
+            .bind(head_sha)
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     /// An event that has come since may be about another commit.
     pub async fn note_queued_head(&self, queued: &Queued, head_sha: &str) -> Result<()> {
         let query = sqlx::query("UPDATE jobs SET head_sha = $1 WHERE job = $2 AND generation = $3");
-        query.bind(head_sha).bind(queued.target.key()).bind(queued.generation).execute(&self.pool).await?;
+        query
+            .bind(head_sha)
+            .bind(queued.target.key())
+            .bind(queued.generation)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     /// Returns whether the job is still ours.
     pub async fn renew(&self, job: &Job, term: Duration) -> Result<bool> {
         let query = sqlx::query("UPDATE jobs SET lease_until = $1 WHERE job = $2 AND lease = $3");
-        Ok(query.bind(after(term)).bind(job.target.key()).bind(&job.lease).execute(&self.pool).await?.rows_affected()
+        Ok(query
+            .bind(after(term))
+            .bind(job.target.key())
+            .bind(&job.lease)
+            .execute(&self.pool)
+            .await?
+            .rows_affected()
             > 0)
     }
 
     /// Removes the job, unless an event has come since it was claimed.
     pub async fn finish(&self, job: &Job) -> Result<()> {
-        let query = sqlx::query("DELETE FROM jobs WHERE job = $1 AND lease = $2 AND generation = $3");
-        query.bind(job.target.key()).bind(&job.lease).bind(job.generation).execute(&self.pool).await?;
+        let query =
+            sqlx::query("DELETE FROM jobs WHERE job = $1 AND lease = $2 AND generation = $3");
+        query
+            .bind(job.target.key())
+            .bind(&job.lease)
+            .bind(job.generation)
+            .execute(&self.pool)
+            .await?;
         self.release(job, Duration::ZERO, None).await
     }
 
@@ -166,7 +203,10 @@ impl Store {
     pub async fn release(&self, job: &Job, delay: Duration, error: Option<&str>) -> Result<()> {
         let sql = "UPDATE jobs SET lease = '', lease_until = 0, starts = 0, last_error = $1, due_at = CASE WHEN generation = $2 THEN $3 ELSE due_at END, \
             attempts = CASE WHEN generation = $2 THEN $4 ELSE attempts END WHERE job = $5 AND lease = $6";
-        let query = sqlx::query(sql).bind(error.unwrap_or(&job.last_error)).bind(job.generation).bind(after(delay));
+        let query = sqlx::query(sql)
+            .bind(error.unwrap_or(&job.last_error))
+            .bind(job.generation)
+            .bind(after(delay));
         query
             .bind(job.attempts - i64::from(error.is_none()))
             .bind(job.target.key())
@@ -189,18 +229,23 @@ impl Store {
     /// SQLite serves one process, so at its start every lease is that of a dead one.
     pub async fn free_dead_leases(&self) -> Result<()> {
         if !self.is_postgres {
-            sqlx::query("UPDATE jobs SET lease = '', lease_until = 0").execute(&self.pool).await?;
+            sqlx::query("UPDATE jobs SET lease = '', lease_until = 0")
+                .execute(&self.pool)
+                .await?;
         }
         Ok(())
     }
 
     pub async fn queue_length(&self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT count(*) FROM jobs").fetch_one(&self.pool).await?)
+        Ok(sqlx::query_scalar("SELECT count(*) FROM jobs")
+            .fetch_one(&self.pool)
+            .await?)
     }
 
     /// Call it before the check run is made, since the answer to that may be lost.
     pub async fn note_open_check(&self, target: &Target, head_sha: &str) -> Result<()> {
-        let query = sqlx::query("INSERT INTO open_checks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
+        let query =
+            sqlx::query("INSERT INTO open_checks VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
         query
             .bind(target.key())
             .bind(head_sha)
@@ -212,10 +257,12 @@ impl Store {
     }
 
     pub async fn open_checks(&self, target: &Target) -> Result<Vec<String>> {
-        Ok(sqlx::query_scalar("SELECT head_sha FROM open_checks WHERE job = $1")
-            .bind(target.key())
-            .fetch_all(&self.pool)
-            .await?)
+        Ok(
+            sqlx::query_scalar("SELECT head_sha FROM open_checks WHERE job = $1")
+                .bind(target.key())
+                .fetch_all(&self.pool)
+                .await?,
+        )
     }
 
     pub async fn note_closed_check(&self, target: &Target, head_sha: &str) -> Result<()> {

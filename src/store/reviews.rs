@@ -92,8 +92,13 @@ impl Store {
     }
 
     pub async fn last_review(&self, target: &Target) -> Result<Option<StoredReview>> {
-        let sql = format!("SELECT {COLUMNS} FROM reviews WHERE job = $1 ORDER BY created_at DESC LIMIT 1");
-        Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(target.key()).fetch_optional(&self.pool).await?)
+        let sql = format!(
+            "SELECT {COLUMNS} FROM reviews WHERE job = $1 ORDER BY created_at DESC LIMIT 1"
+        );
+        Ok(sqlx::query_as(AssertSqlSafe(sql))
+            .bind(target.key())
+            .fetch_optional(&self.pool)
+            .await?)
     }
 
     /// The pull request's review that people could see at a time.
@@ -110,13 +115,23 @@ impl Store {
 
     pub async fn note_shown(&self, review_id: &str) -> Result<()> {
         let query = sqlx::query("UPDATE reviews SET shown_at = $1 WHERE id = $2 AND shown_at = 0");
-        query.bind(now()).bind(review_id).execute(&self.pool).await?;
+        query
+            .bind(now())
+            .bind(review_id)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
     /// Oldest first.
-    pub async fn reviews_of(&self, repository: &str, number: PullNumber) -> Result<Vec<StoredReview>> {
-        let sql = format!("SELECT {COLUMNS} FROM reviews WHERE repository = $1 AND number = $2 ORDER BY created_at");
+    pub async fn reviews_of(
+        &self,
+        repository: &str,
+        number: PullNumber,
+    ) -> Result<Vec<StoredReview>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM reviews WHERE repository = $1 AND number = $2 ORDER BY created_at"
+        );
         Ok(sqlx::query_as(AssertSqlSafe(sql))
             .bind(repository.to_lowercase())
             .bind(number)
@@ -134,9 +149,16 @@ impl Store {
         let query = sqlx::query_scalar(
             "SELECT DISTINCT target FROM reviews WHERE installation = $1 AND repository_id = $2 AND head_sha = $3",
         );
-        let targets: Vec<String> =
-            query.bind(installation).bind(repository_id).bind(head_sha).fetch_all(&self.pool).await?;
-        targets.into_iter().map(|target| Ok(target.try_into()?)).collect()
+        let targets: Vec<String> = query
+            .bind(installation)
+            .bind(repository_id)
+            .bind(head_sha)
+            .fetch_all(&self.pool)
+            .await?;
+        targets
+            .into_iter()
+            .map(|target| Ok(target.try_into()?))
+            .collect()
     }
 
     pub async fn outdate_reviews(&self, target: &Target) -> Result<()> {

@@ -52,11 +52,18 @@ impl Target {
 
     /// Another in the same repository.
     pub fn about(&self, subject: Subject) -> Self {
-        Self { subject, ..self.clone() }
+        Self {
+            subject,
+            ..self.clone()
+        }
     }
 
     pub fn merge_group(&self) -> Option<&MergeGroup> {
-        if let Subject::MergeGroup(group, _) = &self.subject { Some(group) } else { None }
+        if let Subject::MergeGroup(group, _) = &self.subject {
+            Some(group)
+        } else {
+            None
+        }
     }
 
     pub fn in_words(&self) -> String {
@@ -70,14 +77,21 @@ impl Target {
     pub fn key(&self) -> String {
         let (installation, repository) = (self.installation, self.repository_id);
         match &self.subject {
-            Subject::MergeGroup(group, _) => format!("{installation}/{repository}/group/{}", group.head_sha),
+            Subject::MergeGroup(group, _) => {
+                format!("{installation}/{repository}/group/{}", group.head_sha)
+            }
             Subject::Base(branch) => format!("{installation}/{repository}/base/{branch}"),
             Subject::PullRequest(_) => self.pull_request_key(),
         }
     }
 
     pub(super) fn pull_request_key(&self) -> String {
-        format!("{}/{}/pull/{}", self.installation, self.repository_id, self.stored_number())
+        format!(
+            "{}/{}/pull/{}",
+            self.installation,
+            self.repository_id,
+            self.stored_number()
+        )
     }
 
     pub(super) fn stored_number(&self) -> PullNumber {
@@ -86,13 +100,27 @@ impl Target {
 }
 
 impl From<StoredTarget> for Target {
-    fn from(StoredTarget { installation, repository_id, repository, number, merge_group, base }: StoredTarget) -> Self {
+    fn from(
+        StoredTarget {
+            installation,
+            repository_id,
+            repository,
+            number,
+            merge_group,
+            base,
+        }: StoredTarget,
+    ) -> Self {
         let subject = match merge_group {
             Some(group) if number == PullNumber::NONE => Subject::MergeGroup(group, None),
             Some(group) => Subject::MergeGroup(group, Some(number)),
             None => base.map_or(Subject::PullRequest(number), Subject::Base),
         };
-        Self { installation, repository_id, repository, subject }
+        Self {
+            installation,
+            repository_id,
+            repository,
+            subject,
+        }
     }
 }
 
@@ -103,7 +131,11 @@ impl From<Target> for StoredTarget {
             repository_id: target.repository_id,
             number: target.stored_number(),
             merge_group: target.merge_group().cloned(),
-            base: if let Subject::Base(branch) = target.subject { Some(branch) } else { None },
+            base: if let Subject::Base(branch) = target.subject {
+                Some(branch)
+            } else {
+                None
+            },
             repository: target.repository,
         }
     }

@@ -53,11 +53,22 @@ impl Store {
             .await?)
     }
 
-    pub async fn note_artifact(&self, target: &Target, run: &WorkflowRun, artifact: Option<ArtifactId>) -> Result<()> {
+    pub async fn note_artifact(
+        &self,
+        target: &Target,
+        run: &WorkflowRun,
+        artifact: Option<ArtifactId>,
+    ) -> Result<()> {
         let sql = "UPDATE workflow_runs SET artifact = $1 WHERE installation = $2 AND repository_id = $3 AND run = $4 AND ended_at = $5";
-        let query =
-            sqlx::query(sql).bind(artifact.map_or(0, |id| id.0)).bind(target.installation).bind(target.repository_id);
-        query.bind(run.run).bind(run.ended_at).execute(&self.pool).await?;
+        let query = sqlx::query(sql)
+            .bind(artifact.map_or(0, |id| id.0))
+            .bind(target.installation)
+            .bind(target.repository_id);
+        query
+            .bind(run.run)
+            .bind(run.ended_at)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

@@ -35,28 +35,53 @@ fn export_build_and_export_give_one_hash_from_any_source() {
         ],
     );
     let from_dump = Repo::empty().with("db/structure.sql", format!("{SCHEMA}{MORE}"));
-    let from_card = Repo::empty().with("card.yml", &card).with("sqlvouch.toml", "[[database]]\ncard = \"card.yml\"");
+    let from_card = Repo::empty()
+        .with("card.yml", &card)
+        .with("sqlvouch.toml", "[[database]]\ncard = \"card.yml\"");
     for repo in [&from_dump, &from_card] {
-        assert_eq!(hash(repo, &repo.json(&["card", "export"]).to_string()), hash(repo, &card));
+        assert_eq!(
+            hash(repo, &repo.json(&["card", "export"]).to_string()),
+            hash(repo, &card)
+        );
     }
-    assert_ne!(hash(&from_card, &card.replace("numeric(10,2)", "numeric(11,2)")), hash(&from_card, &card));
+    assert_ne!(
+        hash(&from_card, &card.replace("numeric(10,2)", "numeric(11,2)")),
+        hash(&from_card, &card)
+    );
 
-    let report = from_card.configured("card = \"card.yml\"").migrate("UPDATE refunds SET amount = 1 WHERE id = 1");
-    assert_eq!(report.is("fail statement-fails").statements()[0]["card_sha256"], hash(&from_dump, &card).trim());
+    let report = from_card
+        .configured("card = \"card.yml\"")
+        .migrate("UPDATE refunds SET amount = 1 WHERE id = 1");
+    assert_eq!(
+        report.is("fail statement-fails").statements()[0]["card_sha256"],
+        hash(&from_dump, &card).trim()
+    );
 }
 
 #[test]
 fn a_bad_card_or_fact_names_its_cause() {
     let repo = Repo::shop()
-        .with("a.yml", "format: 1\npostgres: 18\ncomplete: true\ntabels: {}")
+        .with(
+            "a.yml",
+            "format: 1\npostgres: 18\ncomplete: true\ntabels: {}",
+        )
         .with("b.yml", "{format: 9, postgres: 18, complete: true}");
-    assert_has(&repo.error(&["card", "hash", "a.yml"]), &["tabels", "line 4"]);
+    assert_has(
+        &repo.error(&["card", "hash", "a.yml"]),
+        &["tabels", "line 4"],
+    );
     assert_has(&repo.error(&["card", "hash", "b.yml"]), &["format 9"]);
-    assert_has(&repo.error(&["review", "migrations", "--assume", "rows orders 5"]), &["not a kind of fact"]);
+    assert_has(
+        &repo.error(&["review", "migrations", "--assume", "rows orders 5"]),
+        &["not a kind of fact"],
+    );
     let report = repo.with("migrations/0002_a.sql", "SELECT 1").review(&[
         "migrations/0002_a.sql",
         "--assume",
         "hot_table oders true",
     ]);
-    assert_has(&report.0["notes"].to_string(), &["`hot_table public.oders true` names no table"]);
+    assert_has(
+        &report.0["notes"].to_string(),
+        &["`hot_table public.oders true` names no table"],
+    );
 }

@@ -38,15 +38,24 @@ enum Expected {
 }
 
 pub fn parse(lines: &str) -> Vec<Case> {
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn with_files(repo: Repo, files: &BTreeMap<String, String>) -> Repo {
-    files.iter().fold(repo, |repo, (path, text)| repo.with(path, text))
+    files
+        .iter()
+        .fold(repo, |repo, (path, text)| repo.with(path, text))
 }
 
 pub fn base(case: &Case, postgres_bin: &str) -> Repo {
-    with_files(Repo::empty().env("SQLVOUCH_POSTGRES_BIN", postgres_bin), &case.base).branched()
+    with_files(
+        Repo::empty().env("SQLVOUCH_POSTGRES_BIN", postgres_bin),
+        &case.base,
+    )
+    .branched()
 }
 
 pub fn review(case: &Case, postgres_bin: &str) -> Report {
@@ -54,8 +63,13 @@ pub fn review(case: &Case, postgres_bin: &str) -> Report {
 }
 
 fn is_right(case: &Case, report: &Report) -> bool {
-    let raised = report.all("findings").into_iter().filter(|finding| finding["severity"] != "note");
-    let mut rules: BTreeSet<String> = raised.map(|finding| text(&finding["claim"]).to_owned()).collect();
+    let raised = report
+        .all("findings")
+        .into_iter()
+        .filter(|finding| finding["severity"] != "note");
+    let mut rules: BTreeSet<String> = raised
+        .map(|finding| text(&finding["claim"]).to_owned())
+        .collect();
     rules.retain(|rule| rule != "no-lock-timeout" && !case.besides.contains(rule));
     let passes = report.0["verdict"] == "pass";
     let is_as_expected = match case.expect {
@@ -64,7 +78,12 @@ fn is_right(case: &Case, report: &Report) -> bool {
         Expected::Warn => !rules.is_empty(),
         Expected::Any => true,
         Expected::Stop => !passes,
-        Expected::NotGreen => !passes || list(&report.0["not_reviewed"]).iter().any(|file| file["effect"] != "none"),
+        Expected::NotGreen => {
+            !passes
+                || list(&report.0["not_reviewed"])
+                    .iter()
+                    .any(|file| file["effect"] != "none")
+        }
     };
     is_as_expected && rules.is_superset(&case.rules) && rules.is_disjoint(&case.never)
 }
@@ -77,10 +96,25 @@ pub fn all_are_right(lines: &str, count: usize, postgres_bin: &str) -> Vec<Strin
     for case in &cases {
         let report = review(case, postgres_bin);
         if !is_right(case, &report) {
-            wrong.push(format!("{}: expected {:?}, got {}. {}", case.id, case.expect, report.summary(), case.why));
+            wrong.push(format!(
+                "{}: expected {:?}, got {}. {}",
+                case.id,
+                case.expect,
+                report.summary(),
+                case.why
+            ));
         }
-        let messages: Vec<&str> = report.all("findings").into_iter().map(|finding| text(&finding["message"])).collect();
-        said.push(format!("{}: {} {}", case.id, messages.join(" "), report.questions()));
+        let messages: Vec<&str> = report
+            .all("findings")
+            .into_iter()
+            .map(|finding| text(&finding["message"]))
+            .collect();
+        said.push(format!(
+            "{}: {} {}",
+            case.id,
+            messages.join(" "),
+            report.questions()
+        ));
     }
     assert_eq!(wrong, [""; 0]);
     said
@@ -88,5 +122,9 @@ pub fn all_are_right(lines: &str, count: usize, postgres_bin: &str) -> Vec<Strin
 
 #[test]
 fn what_was_not_understood_is_never_harmless() {
-    all_are_right(include_str!("../cases/fail-closed.jsonl"), 17, &POSTGRES_BIN);
+    all_are_right(
+        include_str!("../cases/fail-closed.jsonl"),
+        17,
+        &POSTGRES_BIN,
+    );
 }

@@ -25,14 +25,27 @@ fn an_assumed_fact_counts_for_this_pull_request_and_its_merge_group_until_it_is_
     assert_eq!(pull.conclusion(), "success");
     assert_has(
         &pull.comment(),
-        &["Passes, on the word of", "writer at 20", "add `selectivity public.customers.email 1` to the facts file"],
+        &[
+            "Passes, on the word of",
+            "writer at 20",
+            "add `selectivity public.customers.email 1` to the facts file",
+        ],
     );
-    assert_eq!(remote.edit(|repository| repository.reactions.clone()), [(id, "+1".into())]);
+    assert_eq!(
+        remote.edit(|repository| repository.reactions.clone()),
+        [(id, "+1".into())]
+    );
 
     let other = remote.open(&[HELD]);
-    let (head, base) = (remote.branch("queue", &[HELD]), remote.edit(|repository| repository.branches["main"].clone()));
+    let (head, base) = (
+        remote.branch("queue", &[HELD]),
+        remote.edit(|repository| repository.branches["main"].clone()),
+    );
     let group = json!({ "head_sha": head, "base_sha": base, "head_ref": format!("refs/heads/gh-readonly-queue/main/pr-1-{base}") });
-    remote.event("merge_group", json!({ "action": "checks_requested", "merge_group": group }));
+    remote.event(
+        "merge_group",
+        json!({ "action": "checks_requested", "merge_group": group }),
+    );
     app.settle();
     assert_eq!(other.conclusion(), "action_required");
     assert_eq!(remote.checks_at(&head)[0]["conclusion"], "success");
@@ -51,10 +64,20 @@ fn readers_bots_quotes_and_code_trigger_nothing() {
     for login in ["reader", "stranger", "writer[bot]"] {
         pull.say(login, &format!("{ANSWER}\n/sqlvouch override trust me"));
     }
-    pull.say("writer", &format!("> {ANSWER}\n\n```\n{ANSWER}\n```\n`{ANSWER}`"));
+    pull.say(
+        "writer",
+        &format!("> {ANSWER}\n\n```\n{ANSWER}\n```\n`{ANSWER}`"),
+    );
     app.settle();
-    assert_eq!((pull.conclusion().as_str(), pull.bot_comments().len()), ("action_required", 1));
-    assert_eq!(pull.remote.edit(|repository| (repository.checks.len(), repository.reactions.len())), (1, 0));
+    assert_eq!(
+        (pull.conclusion().as_str(), pull.bot_comments().len()),
+        ("action_required", 1)
+    );
+    assert_eq!(
+        pull.remote
+            .edit(|repository| (repository.checks.len(), repository.reactions.len())),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -62,7 +85,10 @@ fn help_explain_review_and_mistakes_get_their_answers() {
     let app = App::start(&[]);
     let pull = app.shop(&[]).open(&[FAILING]);
     app.settle();
-    assert_has(&reply(&app, &pull, "writer", "/sqlvouch help"), &["/sqlvouch forget KIND OBJECT"]);
+    assert_has(
+        &reply(&app, &pull, "writer", "/sqlvouch help"),
+        &["/sqlvouch forget KIND OBJECT"],
+    );
     assert_has(
         &reply(&app, &pull, "writer", "/sqlvouch explain f1"),
         &["428C9", "column_generated", "# statement-fails"],
@@ -71,8 +97,19 @@ fn help_explain_review_and_mistakes_get_their_answers() {
         &reply(&app, &pull, "writer", "/sqlvouch asume x"),
         &["`asume` is not a command", "/sqlvouch assume KIND"],
     );
-    assert_has(&reply(&app, &pull, "writer", "/sqlvouch assume row_estimate orders lots"), &["whole number"]);
-    assert_has(&reply(&app, &pull, "writer", "/sqlvouch explain @everyone"), &["`@everyone` is no id"]);
+    assert_has(
+        &reply(
+            &app,
+            &pull,
+            "writer",
+            "/sqlvouch assume row_estimate orders lots",
+        ),
+        &["whole number"],
+    );
+    assert_has(
+        &reply(&app, &pull, "writer", "/sqlvouch explain @everyone"),
+        &["`@everyone` is no id"],
+    );
     assert_eq!(pull.remote.checks_at(&pull.head()).len(), 1);
     pull.say("author", "/sqlvouch review");
     app.settle();
@@ -84,15 +121,27 @@ fn an_override_needs_another_person_and_lapses_when_the_sql_changes() {
     let app = App::start(&[]);
     let pull = app.shop(&[]).open(&[FAILING]);
     app.settle();
-    assert_has(&reply(&app, &pull, "author", "/sqlvouch override it is fine"), &["not the author"]);
+    assert_has(
+        &reply(&app, &pull, "author", "/sqlvouch override it is fine"),
+        &["not the author"],
+    );
     assert_eq!(pull.conclusion(), "failure");
     pull.say("writer", "/sqlvouch override agreed in the incident");
     pull.push(&[("README.md", "words")]);
     app.settle();
     assert_eq!(pull.conclusion(), "neutral");
-    assert_has(&pull.comment(), &["Overridden", "agreed in the incident", "428C9"]);
-    assert_eq!(pull.check()["output"]["title"], "Overridden: 1 blocking finding");
-    assert_has(&app.home.run(&["log", "acme/shop", "1"]).out, &["overridden by `writer"]);
+    assert_has(
+        &pull.comment(),
+        &["Overridden", "agreed in the incident", "428C9"],
+    );
+    assert_eq!(
+        pull.check()["output"]["title"],
+        "Overridden: 1 blocking finding"
+    );
+    assert_has(
+        &app.home.run(&["log", "acme/shop", "1"]).out,
+        &["overridden by `writer"],
+    );
     pull.remote.branch("release", &[]);
     for (branch, conclusion) in [("release", "failure"), ("main", "neutral")] {
         pull.set("/base/ref", branch);
@@ -110,13 +159,22 @@ fn an_override_needs_another_person_and_lapses_when_the_sql_changes() {
 fn second_person_and_committed_facts_limit_what_can_be_assumed() {
     let app = App::start(&[]);
     let pull = app
-        .shop(&[("sqlvouch.toml", "second_person = true"), ("sqlvouch.facts", "row_estimate customers 900000")])
+        .shop(&[
+            ("sqlvouch.toml", "second_person = true"),
+            ("sqlvouch.facts", "row_estimate customers 900000"),
+        ])
         .open(&[HELD]);
     pull.say("author", ANSWER);
     pull.say("writer", "/sqlvouch assume row_estimate public.customers 5");
     app.settle();
     assert_eq!(pull.conclusion(), "action_required");
-    assert_has(&pull.comment(), &["the author's own", "it contradicts `row_estimate public.customers 900000`"]);
+    assert_has(
+        &pull.comment(),
+        &[
+            "the author's own",
+            "it contradicts `row_estimate public.customers 900000`",
+        ],
+    );
     pull.say("writer", ANSWER);
     app.settle();
     assert_eq!(pull.conclusion(), "success");

@@ -10,22 +10,35 @@ const CANARY: &str = "canary-7f3a";
 pub fn left_behind(directory: &Path) -> usize {
     let is_inside = |process: &Path| {
         let arguments = std::fs::read(process.join("cmdline")).unwrap_or_default();
-        process.join("cwd").read_link().is_ok_and(|path| path.starts_with(directory))
+        process
+            .join("cwd")
+            .read_link()
+            .is_ok_and(|path| path.starts_with(directory))
             || String::from_utf8_lossy(&arguments).contains(directory.to_str().unwrap())
     };
-    let processes =
-        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter(|process| is_inside(&process.path()));
+    let processes = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|process| is_inside(&process.path()));
     processes.count() + std::fs::read_dir(directory).unwrap().count()
 }
 
 pub fn hostile_drafts_end_with_a_clear_result_and_leave_nothing(postgres_bin: &str) {
     let (engines, keys) = (open_directory(), open_directory());
-    let [canary, written] = ["canary", "written"].map(|name| keys.path().join(name).display().to_string());
+    let [canary, written] =
+        ["canary", "written"].map(|name| keys.path().join(name).display().to_string());
     std::fs::write(keys.path().join("key.pem"), &crate::support::github::KEYS.0).unwrap();
     std::fs::write(&canary, CANARY).unwrap();
-    let repo = Repo::shop().env("SQLVOUCH_POSTGRES_BIN", postgres_bin).env("TMPDIR", engines.path().display());
-    let hidden =
-        |sql: &str| format!("DO $$ BEGIN EXECUTE reverse($q${}$q$); END $$", sql.chars().rev().collect::<String>());
+    let repo = Repo::shop()
+        .env("SQLVOUCH_POSTGRES_BIN", postgres_bin)
+        .env("TMPDIR", engines.path().display());
+    let hidden = |sql: &str| {
+        format!(
+            "DO $$ BEGIN EXECUTE reverse($q${}$q$); END $$",
+            sql.chars().rev().collect::<String>()
+        )
+    };
     let drafts = [
         ("CREATE TABLE t (); COMMIT; DO $$ BEGIN COMMIT; DROP TABLE t; END $$".to_owned(), "held"),
         ("DO $$ BEGIN LOOP END LOOP; END $$".into(), "held"),
@@ -49,15 +62,29 @@ pub fn hostile_drafts_end_with_a_clear_result_and_leave_nothing(postgres_bin: &s
     }
     repo.migrate("CREATE TABLE t ()").is("pass");
 
-    repo.write("migrations/0002_change.sql", "DO $$ BEGIN LOOP END LOOP; END $$");
-    let mut parent =
-        repo.command(&["review", "migrations/0002_change.sql"]).stdout(std::process::Stdio::null()).spawn().unwrap();
+    repo.write(
+        "migrations/0002_change.sql",
+        "DO $$ BEGIN LOOP END LOOP; END $$",
+    );
+    let mut parent = repo
+        .command(&["review", "migrations/0002_change.sql"])
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
     let has_socket = |engine: std::fs::DirEntry| engine.path().join(".s.PGSQL.5432").exists();
-    wait_for("an engine", || std::fs::read_dir(engines.path()).unwrap().flatten().any(has_socket).then_some(()));
+    wait_for("an engine", || {
+        std::fs::read_dir(engines.path())
+            .unwrap()
+            .flatten()
+            .any(has_socket)
+            .then_some(())
+    });
     std::thread::sleep(std::time::Duration::from_millis(1500));
     parent.kill().unwrap();
     parent.wait().unwrap();
-    wait_for("the engine's end", || (left_behind(engines.path()) == 0).then_some(()));
+    wait_for("the engine's end", || {
+        (left_behind(engines.path()) == 0).then_some(())
+    });
 }
 
 #[test]
@@ -69,9 +96,17 @@ fn on_the_embedded_engine() {
 #[test]
 fn the_embedded_engine_has_room_for_many_open_files() {
     let tables: String = (0..100)
-        .map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY, a text); INSERT INTO t{n} VALUES (1);"))
+        .map(|n| {
+            format!("CREATE TABLE t{n} (id int PRIMARY KEY, a text); INSERT INTO t{n} VALUES (1);")
+        })
         .collect();
-    let repo = Repo::empty().on_embedded().with("m/1_a.sql", tables).with("m/2_b.sql", "CREATE TABLE u ()");
-    let output = repo.shell("ulimit -S -n 256; SQLVOUCH_CACHE_MB=0 sqlvouch review m/2_b.sql").output().unwrap();
+    let repo = Repo::empty()
+        .on_embedded()
+        .with("m/1_a.sql", tables)
+        .with("m/2_b.sql", "CREATE TABLE u ()");
+    let output = repo
+        .shell("ulimit -S -n 256; SQLVOUCH_CACHE_MB=0 sqlvouch review m/2_b.sql")
+        .output()
+        .unwrap();
     assert_eq!(output.status.code(), Some(0), "{output:?}");
 }

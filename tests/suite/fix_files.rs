@@ -17,27 +17,48 @@ fn read(repo: &Repo, path: &str) -> Vec<u8> {
 }
 
 fn migrations(repo: &Repo) -> Vec<Vec<u8>> {
-    let files = walkdir::WalkDir::new(repo.path("m")).min_depth(1).sort_by_file_name().into_iter();
-    files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
+    let files = walkdir::WalkDir::new(repo.path("m"))
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter();
+    files
+        .map(|file| std::fs::read(file.unwrap().path()).unwrap())
+        .collect()
 }
 
 #[test]
 fn no_byte_changes_that_need_not_and_the_patch_gives_the_same_files() {
     let rest = "-- Größe.\r\nCOMMENT ON TABLE t IS 'a\rb\r\nc\nd\u{1b}[0m';\r\n";
-    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
-    let encodings: [&dyn Fn(&str) -> Vec<u8>; 3] =
-        [&|text| text.into(), &|text| format!("\u{FEFF}{text}").into(), &|text| utf16(&format!("\u{FEFF}{text}"))];
+    let utf16 = |text: &str| {
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<u8>>()
+    };
+    let encodings: [&dyn Fn(&str) -> Vec<u8>; 3] = [
+        &|text| text.into(),
+        &|text| format!("\u{FEFF}{text}").into(),
+        &|text| utf16(&format!("\u{FEFF}{text}")),
+    ];
     for encode in encodings {
         let original = encode(&format!("{rest}CREATE INDEX i ON t (a) WHERE a <> '\r';"));
         let repo = with_history().branched().with(NEW, &original);
         let patch = repo.command(&["fix", "--dry-run"]).output().unwrap();
-        assert_eq!((patch.status.code(), read(&repo, NEW)), (Some(0), original.clone()), "{patch:?}");
+        assert_eq!(
+            (patch.status.code(), read(&repo, NEW)),
+            (Some(0), original.clone()),
+            "{patch:?}"
+        );
 
         assert_eq!(repo.run(&["fix"]).code, 0);
         let fixed = migrations(&repo);
         assert_eq!(fixed[1], encode(rest));
-        let build = encode("\r\nCREATE INDEX CONCURRENTLY IF NOT EXISTS i ON t (a) WHERE a <> '\r';\r\n");
-        assert!(fixed[2].windows(build.len() - 3).any(|bytes| bytes == &build[3..]));
+        let build =
+            encode("\r\nCREATE INDEX CONCURRENTLY IF NOT EXISTS i ON t (a) WHERE a <> '\r';\r\n");
+        assert!(
+            fixed[2]
+                .windows(build.len() - 3)
+                .any(|bytes| bytes == &build[3..])
+        );
 
         repo.remove("m/3_b_2.sql");
         repo.write(NEW, &original);
@@ -52,8 +73,13 @@ fn the_text_that_is_rehearsed_is_the_files_own() {
     let sql = "DO $$ BEGIN ASSERT 'a\rb\r\nc' = E'a\\rb\\r\\nc'; END $$;\r\n";
     with_history().with(NEW, sql).review(&[NEW]).is("pass");
     let goose = |sql: &str| format!("-- +goose Up\r\n{sql}-- +goose Down\r\n");
-    let repo = Repo::empty().with("m/1_a.sql", goose(TABLE)).with(NEW, goose("SELECT 1 / (ascii('\r') - 10);\r\n"));
-    assert_eq!(repo.review(&[NEW]).statements()[0]["run"]["sqlstate"], "00000");
+    let repo = Repo::empty()
+        .with("m/1_a.sql", goose(TABLE))
+        .with(NEW, goose("SELECT 1 / (ascii('\r') - 10);\r\n"));
+    assert_eq!(
+        repo.review(&[NEW]).statements()[0]["run"]["sqlstate"],
+        "00000"
+    );
 }
 
 #[test]
@@ -61,18 +87,36 @@ fn a_save_that_is_made_while_it_runs_is_kept() {
     let engines = open_directory();
     // The sleep gives the test time to save, once the fix has been made and while it is rehearsed.
     let sql = format!("DO $$ BEGIN PERFORM pg_sleep(0.5); END $$;\n{INDEX}");
-    let repo = with_history().branched().with(NEW, &sql).env("TMPDIR", engines.path().display());
-    let fix = repo.command(&["fix"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let repo = with_history()
+        .branched()
+        .with(NEW, &sql)
+        .env("TMPDIR", engines.path().display());
+    let fix = repo
+        .command(&["fix"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut seen = std::collections::BTreeSet::new();
     wait_for("the engine of the trial", || {
-        seen.extend(std::fs::read_dir(&engines).unwrap().map(|engine| engine.unwrap().file_name()));
+        seen.extend(
+            std::fs::read_dir(&engines)
+                .unwrap()
+                .map(|engine| engine.unwrap().file_name()),
+        );
         (seen.len() > 1).then_some(())
     });
     let saved = format!("{sql}-- A new thought.\n");
     repo.write(NEW, &saved);
     let output = fix.wait_with_output().unwrap();
-    assert_has(&String::from_utf8_lossy(&output.stderr), &["no file was changed", "saved while `fix` ran"]);
-    assert_eq!((output.status.code(), migrations(&repo)), (Some(2), vec![TABLE.into(), saved.into_bytes()]));
+    assert_has(
+        &String::from_utf8_lossy(&output.stderr),
+        &["no file was changed", "saved while `fix` ran"],
+    );
+    assert_eq!(
+        (output.status.code(), migrations(&repo)),
+        (Some(2), vec![TABLE.into(), saved.into_bytes()])
+    );
 }
 
 #[test]
@@ -80,37 +124,72 @@ fn an_applied_migration_is_not_edited_through_a_link_or_under_another_name() {
     let applied = INDEX.replace(" i ", " ");
     let repo = with_history().with(NEW, &applied).branched();
     std::os::unix::fs::symlink("2_b.sql", repo.path("m/3_c.sql")).unwrap();
-    assert_has(&repo.run(&["fix"]).err, &["m/3_c.sql is left alone", "is a link"]);
+    assert_has(
+        &repo.run(&["fix"]).err,
+        &["m/3_c.sql is left alone", "is a link"],
+    );
     assert_eq!(read(&repo, NEW), applied.as_bytes());
 
     repo.remove("m/3_c.sql");
     repo.git("mv m/2_b.sql m/2_renamed.sql");
-    assert_has(&repo.run(&["fix", "m/2_renamed.sql"]).err, &["is left alone: it is on the base branch"]);
+    assert_has(
+        &repo.run(&["fix", "m/2_renamed.sql"]).err,
+        &["is left alone: it is on the base branch"],
+    );
     assert_eq!(read(&repo, "m/2_renamed.sql"), applied.as_bytes());
 }
 
 #[test]
 fn where_the_base_cannot_be_told_it_asks_and_a_main_line_counts_as_applied() {
     let repo = with_history().with(NEW, INDEX);
-    ["init -q -b trunk", "add -A", "commit -q -m all"].iter().for_each(|step| repo.git(step));
-    assert_has(&repo.error(&["fix", NEW]), &["may have been applied", "--base"]);
-    assert_has(&repo.run(&["fix", NEW, "--base", "trunk"]).err, &["is left alone"]);
-
-    // A `master` that was left behind does not make new what `trunk` has.
-    ["switch -q --orphan master", "commit -q --allow-empty -m old", "switch -q trunk"]
+    ["init -q -b trunk", "add -A", "commit -q -m all"]
         .iter()
         .for_each(|step| repo.git(step));
-    assert_has(&repo.run(&["fix", NEW]).err, &["is left alone: it is on the base branch, trunk"]);
+    assert_has(
+        &repo.error(&["fix", NEW]),
+        &["may have been applied", "--base"],
+    );
+    assert_has(
+        &repo.run(&["fix", NEW, "--base", "trunk"]).err,
+        &["is left alone"],
+    );
+
+    // A `master` that was left behind does not make new what `trunk` has.
+    [
+        "switch -q --orphan master",
+        "commit -q --allow-empty -m old",
+        "switch -q trunk",
+    ]
+    .iter()
+    .for_each(|step| repo.git(step));
+    assert_has(
+        &repo.run(&["fix", NEW]).err,
+        &["is left alone: it is on the base branch, trunk"],
+    );
     assert_eq!(read(&repo, NEW), INDEX.as_bytes());
 }
 
 #[test]
 fn a_file_that_cannot_be_written_leaves_all_as_they_were() {
-    let sql = format!("-- {}\n\nALTER TABLE t ADD b text;\n{INDEX}", "long ".repeat(2000));
-    let repo = Repo::empty().with("m/1_a.up.sql", TABLE).branched().with("m/2_b.up.sql", &sql);
+    let sql = format!(
+        "-- {}\n\nALTER TABLE t ADD b text;\n{INDEX}",
+        "long ".repeat(2000)
+    );
+    let repo = Repo::empty()
+        .with("m/1_a.up.sql", TABLE)
+        .branched()
+        .with("m/2_b.up.sql", &sql);
     // As on a disk with room for the short new file only. The engines raise this soft limit for themselves.
-    let repo = repo.on_embedded().env("SQLVOUCH_DATA_DIR", "/dev/null/none");
-    let output = repo.shell("trap '' XFSZ; ulimit -S -f 8; exec sqlvouch fix").output().unwrap();
-    assert_has(&String::from_utf8_lossy(&output.stderr), &["no file was changed", "cannot write m/2_b.up.sql"]);
+    let repo = repo
+        .on_embedded()
+        .env("SQLVOUCH_DATA_DIR", "/dev/null/none");
+    let output = repo
+        .shell("trap '' XFSZ; ulimit -S -f 8; exec sqlvouch fix")
+        .output()
+        .unwrap();
+    assert_has(
+        &String::from_utf8_lossy(&output.stderr),
+        &["no file was changed", "cannot write m/2_b.up.sql"],
+    );
     assert_eq!(migrations(&repo), [TABLE.as_bytes(), sql.as_bytes()]);
 }

@@ -14,7 +14,10 @@ const LAYERS: [&[&str]; 6] = [
 ];
 
 fn layer(module: &str) -> usize {
-    LAYERS.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("`{module}` is in no layer"))
+    LAYERS
+        .iter()
+        .position(|layer| layer.contains(&module))
+        .unwrap_or_else(|| panic!("`{module}` is in no layer"))
 }
 
 /// What is wrong with these files, each a path under `src` and its text.
@@ -24,20 +27,29 @@ fn faults(files: &[(String, String)]) -> Vec<String> {
         let module = path.split(['/', '.']).next().unwrap();
         let depth = path.trim_end_matches("/mod.rs").split('/').count();
         let code = source.split("#[cfg(test)]").next().unwrap();
-        let climbs_out = regex!(r"(super::)+").find_iter(code).any(|steps| steps.len() / "super::".len() >= depth);
+        let climbs_out = regex!(r"(super::)+")
+            .find_iter(code)
+            .any(|steps| steps.len() / "super::".len() >= depth);
         if climbs_out || source.contains("crate::{") {
             faults.push(format!("{path} must name other modules as `crate::module`"));
         }
-        let named = regex!(r"crate::(\w+)").captures_iter(source).map(|found| found.extract::<1>().1[0]);
+        let named = regex!(r"crate::(\w+)")
+            .captures_iter(source)
+            .map(|found| found.extract::<1>().1[0]);
         for other in named.filter(|other| *other != module) {
             faults.extend((layer(other) > layer(module)).then(|| format!("{path} uses `{other}`")));
             uses.entry(module).or_default().insert(other);
         }
-        let does_io = regex!(r"\b(fs|net|process|env|io)::|std::(fs|net|process|env|io)\b|tokio|::now\b|println!")
-            .is_match(source);
+        let does_io = regex!(
+            r"\b(fs|net|process|env|io)::|std::(fs|net|process|env|io)\b|tokio|::now\b|println!"
+        )
+        .is_match(source);
         faults.extend((layer(module) <= 1 && does_io).then(|| format!("{path} does I/O")));
     }
-    while let Some((&leaf, _)) = uses.iter().find(|(_, used)| used.iter().all(|other| !uses.contains_key(other))) {
+    while let Some((&leaf, _)) = uses
+        .iter()
+        .find(|(_, used)| used.iter().all(|other| !uses.contains_key(other)))
+    {
         uses.remove(leaf);
     }
     faults.extend((!uses.is_empty()).then(|| format!("a cycle among {:?}", uses.keys())));
@@ -47,10 +59,17 @@ fn faults(files: &[(String, String)]) -> Vec<String> {
 #[test]
 fn modules_depend_downwards_only() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
-    let paths = walkdir::WalkDir::new(root).into_iter().map(|file| file.unwrap().path().display().to_string());
+    let paths = walkdir::WalkDir::new(root)
+        .into_iter()
+        .map(|file| file.unwrap().path().display().to_string());
     let files: Vec<(String, String)> = paths
         .filter(|path| path.ends_with(".rs") && path[root.len()..] != *"main.rs")
-        .map(|path| (path[root.len()..].to_owned(), std::fs::read_to_string(&path).unwrap()))
+        .map(|path| {
+            (
+                path[root.len()..].to_owned(),
+                std::fs::read_to_string(&path).unwrap(),
+            )
+        })
         .collect();
     assert!(files.len() > 100);
     assert_eq!(faults(&files), [""; 0]);
@@ -63,11 +82,18 @@ fn each_way_to_break_the_layers_is_found() {
         ("rules/a.rs", "use crate::{card, review};", "must name"),
         ("rules/a.rs", "use super::super::review;", "must name"),
         ("rules/mod.rs", "use super::review;", "must name"),
-        ("card/a.rs", "use std::{fmt, fs}; fs::read(path)", "does I/O"),
+        (
+            "card/a.rs",
+            "use std::{fmt, fs}; fs::read(path)",
+            "does I/O",
+        ),
         ("card/a.rs", "use crate::sql::Statement;", "a cycle"),
     ] {
         let files = [(path, source), ("sql/a.rs", "use crate::card::Card;")];
         let found = faults(&files.map(|(path, source)| (path.to_owned(), source.to_owned())));
-        assert!(found.len() == 1 && found[0].contains(fault), "{source}: {found:?}");
+        assert!(
+            found.len() == 1 && found[0].contains(fault),
+            "{source}: {found:?}"
+        );
     }
 }

@@ -28,7 +28,10 @@ mod seed;
 mod snapshots;
 mod stops;
 mod store;
-#[cfg_attr(not(feature = "full-tests"), allow(dead_code, reason = "the tests in `full` use the rest"))]
+#[cfg_attr(
+    not(feature = "full-tests"),
+    allow(dead_code, reason = "the tests in `full` use the rest")
+)]
 mod support;
 mod tools;
 mod unread;

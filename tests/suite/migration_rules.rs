@@ -8,24 +8,40 @@ const PATH: &str = "migrations/0002_change.sql";
 #[track_caller]
 fn check(history: &str, facts: &str, sql: &str) -> crate::support::Report {
     let repo = Repo::empty().with("migrations/0001_schema.sql", format!("{SCHEMA}{history}"));
-    repo.with("sqlvouch.facts", format!("lock_timeout database 2s\n{facts}"))
-        .check_marked(PATH, &format!("-- sqlvouch: no-transaction\n{sql}"))
+    repo.with(
+        "sqlvouch.facts",
+        format!("lock_timeout database 2s\n{facts}"),
+    )
+    .check_marked(PATH, &format!("-- sqlvouch: no-transaction\n{sql}"))
 }
 
 #[test]
 fn exit_codes_follow_the_verdict_and_reports_repeat() {
     let repo = Repo::shop();
-    for (sql, code) in [("CREATE TABLE t ()", 0), ("SELEC 1", 1), ("DELETE FROM orders WHERE note = ''", 3)] {
+    for (sql, code) in [
+        ("CREATE TABLE t ()", 0),
+        ("SELEC 1", 1),
+        ("DELETE FROM orders WHERE note = ''", 3),
+    ] {
         repo.write(PATH, sql);
         assert_eq!(repo.run(&["review", PATH]).code, code);
     }
-    assert_has(&repo.error(&["review", "nothing.sql"]), &["no file nothing.sql"]);
+    assert_has(
+        &repo.error(&["review", "nothing.sql"]),
+        &["no file nothing.sql"],
+    );
 
     let sql = "ALTER TABLE orders ADD token uuid DEFAULT gen_random_uuid() UNIQUE; ALTER TABLE orders ALTER note TYPE uuid USING note::uuid;";
     let cached = repo.migrate(sql);
-    assert_eq!(cached.without_id(), repo.env("SQLVOUCH_CACHE_MB", 0).migrate(sql).without_id());
+    assert_eq!(
+        cached.without_id(),
+        repo.env("SQLVOUCH_CACHE_MB", 0).migrate(sql).without_id()
+    );
     let repo = Repo::empty().with("l.json", cached.statements()[0]["ledger"].to_string());
-    assert_eq!(repo.run(&["check", "--strict", "l.json"]).out, "LEDGER_OK\n");
+    assert_eq!(
+        repo.run(&["check", "--strict", "l.json"]).out,
+        "LEDGER_OK\n"
+    );
 }
 
 #[test]
@@ -57,8 +73,14 @@ fn drops_renames_and_lost_guarantees() {
          DROP INDEX orders_placed_idx;
          ALTER TABLE orders REPLICA IDENTITY NOTHING; -- => removes-guarantee:warning",
     );
-    assert_eq!(report.finding("drops-data")["snippets"][0]["text"], "-- sqlvouch: allow drops-data REASON");
-    assert_has(&report.0["on_the_word_of"].to_string(), &["a waiver of `drops-data`"]);
+    assert_eq!(
+        report.finding("drops-data")["snippets"][0]["text"],
+        "-- sqlvouch: allow drops-data REASON"
+    );
+    assert_has(
+        &report.0["on_the_word_of"].to_string(),
+        &["a waiver of `drops-data`"],
+    );
     assert_has(&report.questions(), &["needs a reason"]);
     assert_has(
         &report.statements()[3]["ledger"]["findings"].to_string(),
@@ -110,7 +132,10 @@ fn writes_are_judged_by_their_filter_and_the_tables_size() {
     );
     assert_has(
         &report.questions(),
-        &["SELECT count(*) FROM orders WHERE item_count = 1", "selectivity public.orders.item_count ROWS"],
+        &[
+            "SELECT count(*) FROM orders WHERE item_count = 1",
+            "selectivity public.orders.item_count ROWS",
+        ],
     );
 }
 
@@ -119,16 +144,22 @@ fn the_lock_timeout_is_asked_for_once_and_blocks_on_a_hot_table() {
     let sql = "ALTER TABLE orders ADD a int;\nALTER TABLE customers ADD a int;";
     let report = Repo::shop().migrate(sql);
     assert_eq!(report.is("pass").all("findings").len(), 1);
-    assert_has(report.message("no-lock-timeout"), &["public.customers", "public.orders"]);
+    assert_has(
+        report.message("no-lock-timeout"),
+        &["public.customers", "public.orders"],
+    );
     let hot = Repo::shop().with("sqlvouch.facts", "hot_table orders true");
     hot.migrate(sql).is("fail no-lock-timeout");
-    hot.migrate(&format!("SET LOCAL lock_timeout = '1s';\n{sql}")).is("pass");
+    hot.migrate(&format!("SET LOCAL lock_timeout = '1s';\n{sql}"))
+        .is("pass");
 }
 
 #[test]
 fn the_configuration_changes_severities_but_never_a_failure() {
-    let repo = Repo::shop()
-        .with("sqlvouch.toml", "second_person = true\n[rules]\nblocks-writes = \"warning\"\nbreaks-clients = \"off\"");
+    let repo = Repo::shop().with(
+        "sqlvouch.toml",
+        "second_person = true\n[rules]\nblocks-writes = \"warning\"\nbreaks-clients = \"off\"",
+    );
     repo.check_marked(
         PATH,
         "SET lock_timeout = 500;
@@ -141,7 +172,10 @@ fn the_configuration_changes_severities_but_never_a_failure() {
          SELECT 1; -- => held",
     );
     repo.write("sqlvouch.toml", "\n[rules]\nstatement-fails = \"off\"");
-    assert_has(&repo.error(&["review", PATH]), &["sqlvouch.toml:3", "cannot be changed"]);
+    assert_has(
+        &repo.error(&["review", PATH]),
+        &["sqlvouch.toml:3", "cannot be changed"],
+    );
 }
 
 #[test]
@@ -170,10 +204,15 @@ fn invented_rows_cause_questions_and_any_two_rows_cause_findings() {
     );
 
     let repo = Repo::empty().with("migrations/0001_schema.sql", format!("{SCHEMA}{history}"));
-    let tables =
-        ["hens", "eggs", "events"].map(|table| format!("BEGIN; ALTER TABLE {table} ADD must int NOT NULL; ROLLBACK;"));
+    let tables = ["hens", "eggs", "events"]
+        .map(|table| format!("BEGIN; ALTER TABLE {table} ADD must int NOT NULL; ROLLBACK;"));
     for sql in tables {
-        assert_has(repo.migrate(&sql).is("fail statement-fails").message("statement-fails"), &["23502"]);
+        assert_has(
+            repo.migrate(&sql)
+                .is("fail statement-fails")
+                .message("statement-fails"),
+            &["23502"],
+        );
     }
 }
 
@@ -188,7 +227,10 @@ fn an_assurance_is_given_only_for_what_was_observed() {
          INSERT INTO imports (ref) VALUES (777);
          DO $$ BEGIN IF (SELECT count(*) FROM orders) > 1000 THEN LOCK orders; END IF; END $$;",
     );
-    assert_lacks(&serde_json::json!(report.statements()[2..]).to_string(), &["no-lock-risk"]);
+    assert_lacks(
+        &serde_json::json!(report.statements()[2..]).to_string(),
+        &["no-lock-risk"],
+    );
 }
 
 #[test]
@@ -202,7 +244,8 @@ fn a_down_migration_is_judged_by_the_schema_it_leaves_and_nothing_else() {
         ("DROP TABLE u", "pass down-does-not-restore:warning"),
     ] {
         repo.write("db/2_add.down.sql", down);
-        repo.review(&["db/2_add.up.sql", "db/2_add.down.sql"]).is(summary);
+        repo.review(&["db/2_add.up.sql", "db/2_add.down.sql"])
+            .is(summary);
     }
 }
 
@@ -214,11 +257,17 @@ fn a_function_that_a_down_migration_restores_may_differ_in_layout_only() {
             "PERFORM 0; ".repeat(20)
         )
     };
-    let repo = Repo::empty().with("db/1_a.up.sql", function("RETURN 1")).with("db/2_b.up.sql", function("RETURN 2"));
+    let repo = Repo::empty()
+        .with("db/1_a.up.sql", function("RETURN 1"))
+        .with("db/2_b.up.sql", function("RETURN 2"));
     repo.write("db/2_b.down.sql", function("-- As before.\n return\n1"));
     repo.review(&["db/2_b.up.sql"]).is("pass");
     repo.write("db/2_b.down.sql", function("RETURN 3"));
-    assert_has(repo.review(&["db/2_b.up.sql"]).message("down-does-not-restore"), &["RETURN 1; END", "RETURN 3; END"]);
+    assert_has(
+        repo.review(&["db/2_b.up.sql"])
+            .message("down-does-not-restore"),
+        &["RETURN 1; END", "RETURN 3; END"],
+    );
 }
 
 #[test]
@@ -248,11 +297,18 @@ fn a_write_is_judged_wherever_it_hides() {
 
 #[test]
 fn a_failure_on_the_historys_own_rows_or_on_a_literal_is_certain() {
-    let history =
-        "CREATE TABLE plans (id int PRIMARY KEY, price int CHECK (price >= 0)); INSERT INTO plans VALUES (1, 5);";
+    let history = "CREATE TABLE plans (id int PRIMARY KEY, price int CHECK (price >= 0)); INSERT INTO plans VALUES (1, 5);";
     check(history, "", "INSERT INTO plans VALUES (1001, 5);");
-    check(history, "", "INSERT INTO plans VALUES (1, 5); -- => statement-fails");
-    check(history, "", "UPDATE plans SET price = -1 WHERE id = 1; -- => statement-fails");
+    check(
+        history,
+        "",
+        "INSERT INTO plans VALUES (1, 5); -- => statement-fails",
+    );
+    check(
+        history,
+        "",
+        "UPDATE plans SET price = -1 WHERE id = 1; -- => statement-fails",
+    );
 }
 
 #[test]
@@ -279,17 +335,35 @@ fn a_fix_keeps_the_guards_and_never_leaves_a_table_without_its_key() {
     let fix = |sql: &str| {
         let report = Repo::shop().migrate(sql);
         let files = report.finding("blocks-writes")["snippets"].as_array()?;
-        files.iter().map(|file| file["text"].as_str()).collect::<Option<String>>()
+        files
+            .iter()
+            .map(|file| file["text"].as_str())
+            .collect::<Option<String>>()
     };
-    assert_has(&fix("CREATE INDEX IF NOT EXISTS i ON orders (note)").unwrap(), &["CONCURRENTLY IF NOT EXISTS i"]);
+    assert_has(
+        &fix("CREATE INDEX IF NOT EXISTS i ON orders (note)").unwrap(),
+        &["CONCURRENTLY IF NOT EXISTS i"],
+    );
     assert_eq!(
-        fix("DO $$ BEGIN IF current_database() <> 'live' THEN CREATE INDEX ON orders (note); END IF; END $$"),
+        fix(
+            "DO $$ BEGIN IF current_database() <> 'live' THEN CREATE INDEX ON orders (note); END IF; END $$"
+        ),
         None
     );
-    let swap = fix("DROP INDEX orders_code_idx; CREATE UNIQUE INDEX orders_code_idx ON orders (code, id)").unwrap();
-    assert!(swap.find("CONCURRENTLY").unwrap() < swap.find("DROP INDEX orders_code_idx;").unwrap(), "{swap}");
-    let swap = fix("ALTER TABLE refunds DROP CONSTRAINT refunds_pkey, ADD PRIMARY KEY (id, order_id)").unwrap();
-    assert!(swap.find("CONCURRENTLY").unwrap() < swap.find("DROP CONSTRAINT").unwrap(), "{swap}");
+    let swap =
+        fix("DROP INDEX orders_code_idx; CREATE UNIQUE INDEX orders_code_idx ON orders (code, id)")
+            .unwrap();
+    assert!(
+        swap.find("CONCURRENTLY").unwrap() < swap.find("DROP INDEX orders_code_idx;").unwrap(),
+        "{swap}"
+    );
+    let swap =
+        fix("ALTER TABLE refunds DROP CONSTRAINT refunds_pkey, ADD PRIMARY KEY (id, order_id)")
+            .unwrap();
+    assert!(
+        swap.find("CONCURRENTLY").unwrap() < swap.find("DROP CONSTRAINT").unwrap(),
+        "{swap}"
+    );
 }
 
 #[test]
@@ -312,20 +386,43 @@ fn a_committed_selectivity_excuses_only_a_match_by_value() {
          UPDATE customers SET bio = '' WHERE bio = 'a' OR id <> 1; -- => held",
     );
     // It asks for no answer that would contradict the committed fact, or that would cover the whole table.
-    assert_has(&report.questions(), &["no match by value", "-- sqlvouch: allow unbounded-write REASON"]);
-    assert!(!report.questions().contains("selectivity public.customers ROWS"));
+    assert_has(
+        &report.questions(),
+        &[
+            "no match by value",
+            "-- sqlvouch: allow unbounded-write REASON",
+        ],
+    );
+    assert!(
+        !report
+            .questions()
+            .contains("selectivity public.customers ROWS")
+    );
     repo.migrate("-- sqlvouch: allow unbounded-write there are three\nUPDATE customers SET bio = '' WHERE bio IS NULL")
         .is("pass");
     repo.remove("sqlvouch.facts");
-    repo.migrate("UPDATE customers SET bio = '' WHERE bio IS NULL").is("held");
-    repo.review(&["migrations/0002_change.sql", "--assume", "selectivity customers.bio 3"]).is("pass");
+    repo.migrate("UPDATE customers SET bio = '' WHERE bio IS NULL")
+        .is("held");
+    repo.review(&[
+        "migrations/0002_change.sql",
+        "--assume",
+        "selectivity customers.bio 3",
+    ])
+    .is("pass");
 }
 
 #[test]
 fn a_statement_that_cannot_be_in_a_transaction_is_told_its_tools_way_out() {
-    for (tool, way_out) in [("plain", "`-- sqlvouch: no-transaction`"), ("sqlx", "`-- no-transaction`")] {
+    for (tool, way_out) in [
+        ("plain", "`-- sqlvouch: no-transaction`"),
+        ("sqlx", "`-- no-transaction`"),
+    ] {
         let repo = Repo::shop().configured(&format!("tool = \"{tool}\""));
-        assert_has(repo.migrate("CREATE INDEX CONCURRENTLY ON orders (note)").message("statement-fails"), &[way_out]);
+        assert_has(
+            repo.migrate("CREATE INDEX CONCURRENTLY ON orders (note)")
+                .message("statement-fails"),
+            &[way_out],
+        );
     }
 }
 
@@ -349,7 +446,14 @@ fn what_is_added_to_an_early_one_of_many_new_tables_is_seen() {
             .join(" ")
     };
     let found: Vec<String> = report.statements()[5..].iter().map(rules_of).collect();
-    assert_eq!(found, ["no-lock-risk", "unindexed-foreign-key no-lock-risk", "blocks-writes"]);
+    assert_eq!(
+        found,
+        [
+            "no-lock-risk",
+            "unindexed-foreign-key no-lock-risk",
+            "blocks-writes"
+        ]
+    );
 }
 
 /// After an addition, the catalog is read again for only some of the tables that the transaction has locked.
@@ -367,8 +471,14 @@ fn an_addition_is_seen_on_each_table_that_it_reaches() {
          ALTER TABLE {long}_and_more ADD third int;
          ALTER TABLE U&\"pl\\0061in\" ADD fourth int;"
     );
-    let report = Repo::empty().with("migrations/0001_first.sql", history).migrate(&change);
-    let ledgers: Vec<String> = report.statements().iter().map(|statement| statement["ledger"].to_string()).collect();
+    let report = Repo::empty()
+        .with("migrations/0001_first.sql", history)
+        .migrate(&change);
+    let ledgers: Vec<String> = report
+        .statements()
+        .iter()
+        .map(|statement| statement["ledger"].to_string())
+        .collect();
     assert_has(&ledgers[2], &["public.parent.second", "public.heir.second"]);
     assert_has(&ledgers[3], &[&format!("public.{long}.third")]);
     assert_has(&ledgers[4], &["public.plain.fourth"]);
@@ -376,19 +486,23 @@ fn an_addition_is_seen_on_each_table_that_it_reaches() {
 
 #[test]
 fn a_drop_is_seen_whatever_the_transaction_did_to_the_object_before() {
-    let history = "CREATE TYPE pair AS (a int); CREATE TABLE one (id int); CREATE TABLE two (id int);";
-    let report = Repo::empty().with("migrations/0001_first.sql", history).migrate(
-        "COMMENT ON TYPE pair IS 'unused';
+    let history =
+        "CREATE TYPE pair AS (a int); CREATE TABLE one (id int); CREATE TABLE two (id int);";
+    let report = Repo::empty()
+        .with("migrations/0001_first.sql", history)
+        .migrate(
+            "COMMENT ON TYPE pair IS 'unused';
          DROP TYPE pair;
          ALTER TABLE one ADD note text;
          DROP TABLE one;
          ALTER TABLE two ADD note text;
          DO $$ BEGIN DROP TABLE two; END $$;",
-    );
+        );
     for (position, object) in [(1, "public.pair"), (3, "public.one"), (5, "public.two")] {
         let rows = list(&report.statements()[position]["ledger"]["assumptions"]);
         assert!(
-            rows.iter().any(|row| row["object"] == object && row["value"].to_string().contains("dropped")),
+            rows.iter()
+                .any(|row| row["object"] == object && row["value"].to_string().contains("dropped")),
             "{rows:?}"
         );
     }
@@ -400,6 +514,12 @@ fn an_addition_answers_for_what_an_event_trigger_does_to_another_table() {
     let history = "CREATE TABLE other (id int, note text); CREATE TABLE plain (id int);
          CREATE FUNCTION tidy() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN ALTER TABLE other DROP note; END $$;
          CREATE EVENT TRIGGER tidy ON ddl_command_end WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION tidy();";
-    let repo = Repo::empty().on_embedded().with("migrations/0001_first.sql", history);
-    assert_has(repo.migrate("CREATE INDEX ON plain (id);").message("drops-data"), &["public.other.note"]);
+    let repo = Repo::empty()
+        .on_embedded()
+        .with("migrations/0001_first.sql", history);
+    assert_has(
+        repo.migrate("CREATE INDEX ON plain (id);")
+            .message("drops-data"),
+        &["public.other.note"],
+    );
 }

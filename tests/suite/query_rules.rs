@@ -5,11 +5,18 @@ use crate::support::{Repo, assert_has, assert_lacks};
 const PATH: &str = "queries/q.sql";
 
 fn shop(settings: &str, facts: &str) -> Repo {
-    Repo::shop().configured(&format!("queries = [\"queries\"]\n{settings}")).with("sqlvouch.facts", facts)
+    Repo::shop()
+        .configured(&format!("queries = [\"queries\"]\n{settings}"))
+        .with("sqlvouch.facts", facts)
 }
 
 fn small_shop(settings: &str, facts: &str) -> Repo {
-    shop(settings, &format!("row_estimate orders 9\nrow_estimate customers 9\nrow_estimate refunds 9\n{facts}"))
+    shop(
+        settings,
+        &format!(
+            "row_estimate orders 9\nrow_estimate customers 9\nrow_estimate refunds 9\n{facts}"
+        ),
+    )
 }
 
 #[test]
@@ -72,8 +79,22 @@ fn indexes_routes_and_what_cannot_be_read() {
          -- sqlvouch: allow unread-query the name comes from a fixed list
          SELECT id FROM {{table}};",
     );
-    let routes: Vec<_> = report.statements()[..7].iter().map(|one| crate::support::text(&one["route"])).collect();
-    assert_eq!(routes, ["card", "card", "card", "rehearsal", "rehearsal", "rehearsal", "rehearsal"]);
+    let routes: Vec<_> = report.statements()[..7]
+        .iter()
+        .map(|one| crate::support::text(&one["route"]))
+        .collect();
+    assert_eq!(
+        routes,
+        [
+            "card",
+            "card",
+            "card",
+            "rehearsal",
+            "rehearsal",
+            "rehearsal",
+            "rehearsal"
+        ]
+    );
     assert_has(&report.questions(), &["${table}"]);
     assert_lacks(&report.0.to_string(), &["42601"]);
 }
@@ -100,7 +121,10 @@ fn the_read_only_profile_denies_writes_and_unbounded_reads() {
 
 #[test]
 fn queries_are_held_to_the_roles_grants_on_both_routes() {
-    let repo = small_shop("role = \"app\"", "").with("migrations/0002_grants.sql", "GRANT SELECT ON orders TO app;");
+    let repo = small_shop("role = \"app\"", "").with(
+        "migrations/0002_grants.sql",
+        "GRANT SELECT ON orders TO app;",
+    );
     let report = repo.check_marked(
         PATH,
         "SELECT id FROM orders;
@@ -114,7 +138,10 @@ fn queries_are_held_to_the_roles_grants_on_both_routes() {
 fn only_changed_queries_are_reviewed_and_untouched_ones_can_break() {
     let old = "-- name: Bio :one\nSELECT bio FROM customers WHERE id = $1;\n-- name: Bad :many\nSELECT id FROM orders WHERE note = NULL;\n";
     let sqlc = "version: '2'\nsql: [{engine: postgresql, schema: migrations, queries: sql}]";
-    let repo = Repo::shop().with("sqlc.yaml", sqlc).with("sql/q.sql", old).branched();
+    let repo = Repo::shop()
+        .with("sqlc.yaml", sqlc)
+        .with("sql/q.sql", old)
+        .branched();
     repo.write(
         "sql/q.sql",
         format!(
@@ -127,17 +154,33 @@ fn only_changed_queries_are_reviewed_and_untouched_ones_can_break() {
         "ALTER TABLE orders ADD rush boolean;\n-- sqlvouch: allow drops-data unused\nALTER TABLE customers DROP bio;",
     );
     let report = repo.review(&[]);
-    assert_has(report.is("fail breaks-query drops-data:note").message("breaks-query"), &["sql/q.sql:4", "bio"]);
+    assert_has(
+        report
+            .is("fail breaks-query drops-data:note")
+            .message("breaks-query"),
+        &["sql/q.sql:4", "bio"],
+    );
     assert_eq!(
-        report.statements().iter().map(|one| crate::support::text(&one["verdict"])).collect::<Vec<_>>(),
+        report
+            .statements()
+            .iter()
+            .map(|one| crate::support::text(&one["verdict"]))
+            .collect::<Vec<_>>(),
         ["pass", "fail", "pass"]
     );
 }
 
 #[test]
 fn an_upsert_breaks_when_its_key_goes() {
-    let repo = shop("", "").with(PATH, "INSERT INTO imports (ref) VALUES ($1) ON CONFLICT (ref) DO NOTHING;");
-    assert_has(repo.migrate("DROP INDEX imports_ref_idx;").message("breaks-query"), &["queries/q.sql:1", "42P10"]);
+    let repo = shop("", "").with(
+        PATH,
+        "INSERT INTO imports (ref) VALUES ($1) ON CONFLICT (ref) DO NOTHING;",
+    );
+    assert_has(
+        repo.migrate("DROP INDEX imports_ref_idx;")
+            .message("breaks-query"),
+        &["queries/q.sql:1", "42P10"],
+    );
 }
 
 #[test]
@@ -217,10 +260,27 @@ fn a_fan_out_is_shown_on_rows_that_the_server_took() {
          SELECT avg(o.total)::numeric(4, 2) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE o.note = $1; -- => grain-mismatch
          SELECT sum(o.total) FROM orders o JOIN refunds r ON r.order_id = o.id WHERE md5(o.note) = 'a'; -- => grain-mismatch",
     );
-    let findings: Vec<String> =
-        report.all("findings").iter().filter(|it| it["claim"] == "grain-mismatch").map(|it| it.to_string()).collect();
-    assert_has(&findings[0], &["gives `(2.00)`, and without the repeats it gives `(1.00)`", "'paid'", "'71.00'"]);
-    assert_has(&findings[1], &["gives `(1.33)`, and without the repeats it gives `(1.50)`", "Parameter 1 is '1'"]);
+    let findings: Vec<String> = report
+        .all("findings")
+        .iter()
+        .filter(|it| it["claim"] == "grain-mismatch")
+        .map(|it| it.to_string())
+        .collect();
+    assert_has(
+        &findings[0],
+        &[
+            "gives `(2.00)`, and without the repeats it gives `(1.00)`",
+            "'paid'",
+            "'71.00'",
+        ],
+    );
+    assert_has(
+        &findings[1],
+        &[
+            "gives `(1.33)`, and without the repeats it gives `(1.50)`",
+            "Parameter 1 is '1'",
+        ],
+    );
     assert_lacks(&findings[2], &["INSERT"]);
 }
 
@@ -232,14 +292,20 @@ fn a_query_that_cannot_run_on_invented_rows_does_not_hold_the_fault_of_the_next(
          SELECT nothing FROM orders;",
     );
     let report = repo.review(&[PATH]);
-    let verdicts: Vec<_> = report.statements().iter().map(|statement| &statement["verdict"]).collect();
+    let verdicts: Vec<_> = report
+        .statements()
+        .iter()
+        .map(|statement| &statement["verdict"])
+        .collect();
     assert_eq!(verdicts, ["held", "fail"]);
 }
 
 #[test]
 fn each_of_many_queries_is_prepared_and_judged_in_its_place() {
     let query = |number| match number {
-        3 | 200 | 601 => "SELECT nothing FROM orders WHERE id = $1; -- => statement-fails\n".to_owned(),
+        3 | 200 | 601 => {
+            "SELECT nothing FROM orders WHERE id = $1; -- => statement-fails\n".to_owned()
+        }
         _ => format!("SELECT total + {number} FROM orders WHERE id = $1;\n"),
     };
     shop("", "").check_marked(PATH, &(0..602).map(query).collect::<String>());

@@ -11,7 +11,9 @@ const REPORT_1: &str = include_str!("../released/report-1.json");
 
 #[test]
 fn a_released_card_keeps_its_hash_and_its_history_still_gives_that_card() {
-    let repo = Repo::shop().on_embedded().with("migrations/0002_more.sql", MORE);
+    let repo = Repo::shop()
+        .on_embedded()
+        .with("migrations/0002_more.sql", MORE);
     assert_eq!(hash(&repo, CARD_1), CARD_1_HASH);
     assert_eq!(repo.run(&["card", "export"]).out, CARD_1);
 }
@@ -29,7 +31,12 @@ fn a_released_card_and_released_facts_serve_a_review() {
         .all("assumptions")
         .iter()
         .filter(|row| row["source"] == "human")
-        .map(|row| format!("{} {} {} {}", row["origin"], row["kind"], row["object"], row["value"]))
+        .map(|row| {
+            format!(
+                "{} {} {} {}",
+                row["origin"], row["kind"], row["object"], row["value"]
+            )
+        })
         .collect();
     insta::assert_snapshot!("facts_1", facts.join("\n"));
 }
@@ -39,6 +46,9 @@ fn the_ledgers_of_a_released_report_pass_the_strict_checker() {
     let report: serde_json::Value = serde_json::from_str(REPORT_1).unwrap();
     for statement in list(&report["statements"]) {
         let repo = Repo::empty().with("ledger.json", statement["ledger"].to_string());
-        assert_has(&repo.run(&["check", "--strict", "ledger.json"]).out, &["LEDGER_OK"]);
+        assert_has(
+            &repo.run(&["check", "--strict", "ledger.json"]).out,
+            &["LEDGER_OK"],
+        );
     }
 }

@@ -8,24 +8,35 @@ fn squawk_349_and_973_a_table_from_an_earlier_file_of_the_change_is_new() {
     let repo = Repo::shop()
         .with("migrations/0002_a.sql", "CREATE TABLE fares (a int);")
         .with("migrations/0003_b.sql", "CREATE INDEX ON fares (a);");
-    repo.review(&["migrations/0002_a.sql", "migrations/0003_b.sql"]).is("pass");
+    repo.review(&["migrations/0002_a.sql", "migrations/0003_b.sql"])
+        .is("pass");
 }
 
 #[test]
 fn squawk_385_start_transaction_and_end_are_begin_and_commit() {
     let sql = "-- sqlvouch: no-transaction\nSTART TRANSACTION;\nALTER TABLE orders ADD a int;\nSELECT count(*) FROM orders;\nEND;\nSELECT count(*) FROM orders;";
-    let verdicts: Vec<_> = Repo::shop().migrate(sql).statements().iter().map(|one| one["verdict"].clone()).collect();
+    let verdicts: Vec<_> = Repo::shop()
+        .migrate(sql)
+        .statements()
+        .iter()
+        .map(|one| one["verdict"].clone())
+        .collect();
     assert_eq!(verdicts, ["pass", "fail", "pass"]);
 }
 
 #[test]
 fn squawk_673_and_1171_a_new_table_needs_no_timeout_whatever_its_columns_are_called() {
-    Repo::shop().check_marked("migrations/0002_a.sql", "CREATE TABLE fares (period int, key text); -- => no-lock-risk");
+    Repo::shop().check_marked(
+        "migrations/0002_a.sql",
+        "CREATE TABLE fares (period int, key text); -- => no-lock-risk",
+    );
 }
 
 #[test]
 fn squawk_152_a_drop_without_a_semicolon_depends_on_what_exists() {
-    Repo::shop().migrate("DROP TABLE IF EXISTS old_fares").is("pass");
+    Repo::shop()
+        .migrate("DROP TABLE IF EXISTS old_fares")
+        .is("pass");
     Repo::shop()
         .with("migrations/0000_a.sql", "CREATE TABLE old_fares ()")
         .migrate("DROP TABLE IF EXISTS old_fares")
@@ -52,7 +63,9 @@ fn atlas_2591_a_role_that_only_production_has_is_stubbed_and_recorded() {
 
 #[test]
 fn bytebase_11374_a_column_can_be_added_and_updated_in_one_file() {
-    Repo::shop().migrate("ALTER TABLE orders ADD rush boolean; UPDATE orders SET rush = true WHERE id = 1;").is("pass");
+    Repo::shop()
+        .migrate("ALTER TABLE orders ADD rush boolean; UPDATE orders SET rush = true WHERE id = 1;")
+        .is("pass");
 }
 
 #[test]
@@ -78,21 +91,39 @@ fn sqlc_3344_files_are_ordered_by_number() {
 
 #[test]
 fn sqlc_4390_restrict_lines_are_skipped_and_keep_the_line_numbers() {
-    let repo = Repo::empty().with("db/schema.sql", "\\restrict aB3\n\nCREATE TABLE t (a int);\n\\unrestrict aB3\n");
+    let repo = Repo::empty().with(
+        "db/schema.sql",
+        "\\restrict aB3\n\nCREATE TABLE t (a int);\n\\unrestrict aB3\n",
+    );
     repo.review(&["db/schema.sql"]).is("pass");
-    repo.write("db/schema.sql", "\\restrict aB3\n\nCREATE TABEL t (a int);\n\\unrestrict aB3\n");
-    assert_has(repo.review(&["db/schema.sql"]).message("statement-fails"), &["db/schema.sql:3"]);
+    repo.write(
+        "db/schema.sql",
+        "\\restrict aB3\n\nCREATE TABEL t (a int);\n\\unrestrict aB3\n",
+    );
+    assert_has(
+        repo.review(&["db/schema.sql"]).message("statement-fails"),
+        &["db/schema.sql:3"],
+    );
 }
 
 #[test]
 fn sqlfluff_7696_an_unfilled_placeholder_is_held_and_named() {
-    assert_has(&Repo::shop().migrate("ALTER TABLE ${table} ADD a int").is("held").questions(), &["${table}"]);
+    assert_has(
+        &Repo::shop()
+            .migrate("ALTER TABLE ${table} ADD a int")
+            .is("held")
+            .questions(),
+        &["${table}"],
+    );
 }
 
 #[test]
 fn sqlfluff_7118_a_file_over_the_limit_is_never_green() {
     assert_has(
-        &Repo::shop().migrate(&" ".repeat(9 << 20)).is("held").unreviewed(),
+        &Repo::shop()
+            .migrate(&" ".repeat(9 << 20))
+            .is("held")
+            .unreviewed(),
         &["holds migrations/0002_change.sql", "8 MB"],
     );
 }
@@ -100,7 +131,10 @@ fn sqlfluff_7118_a_file_over_the_limit_is_never_green() {
 #[test]
 fn eugene_105_comments_and_blank_lines_count() {
     assert_eq!(
-        Repo::shop().migrate("-- a\n-- b\n-- c\n\n\nDROP TABLE imports;").is("fail drops-data").statements()[0]["line"],
+        Repo::shop()
+            .migrate("-- a\n-- b\n-- c\n\n\nDROP TABLE imports;")
+            .is("fail drops-data")
+            .statements()[0]["line"],
         6
     );
 }
@@ -114,7 +148,11 @@ fn squawk_603_two_thousand_findings() {
 pub fn many_findings_make_one_comment_with_the_worst_first(in_each: usize) {
     let repo = Repo::shop().configured("queries = [\"queries\"]\npostgres = 13");
     for file in 0..20 {
-        let filter = if file == 19 { "note = NULL AND id" } else { "item_count" };
+        let filter = if file == 19 {
+            "note = NULL AND id"
+        } else {
+            "item_count"
+        };
         repo.write(
             &format!("queries/{file:02}.sql"),
             (0..in_each)
@@ -125,6 +163,15 @@ pub fn many_findings_make_one_comment_with_the_worst_first(in_each: usize) {
     let comment = repo.comment(&["queries"]);
     assert!(comment.len() < 60_000);
     let totals = format!("{in_each} blocking findings, {} warnings", 19 * in_each);
-    assert_has(&comment, &[&totals, &format!("of {} left out", 20 * in_each)]);
-    assert_has(comment.lines().find(|line| line.starts_with("### ")).unwrap(), &["null-trap", "queries/19.sql:1"]);
+    assert_has(
+        &comment,
+        &[&totals, &format!("of {} left out", 20 * in_each)],
+    );
+    assert_has(
+        comment
+            .lines()
+            .find(|line| line.starts_with("### "))
+            .unwrap(),
+        &["null-trap", "queries/19.sql:1"],
+    );
 }

@@ -32,15 +32,22 @@ fn it_has_the_catalog_and_the_settings_that_this_releases_initdb_gives() {
         on_embedded(copy.as_deref(), async |client| {
             let mut all = BTreeSet::new();
             for listing in LISTINGS {
-                let rows = client.query(&format!("SELECT entry::text FROM ({listing}) entry"), &[]).await.unwrap();
+                let rows = client
+                    .query(&format!("SELECT entry::text FROM ({listing}) entry"), &[])
+                    .await
+                    .unwrap();
                 assert!(!rows.is_empty(), "{listing}");
                 all.extend(rows.iter().map(|row| row.get::<_, String>(0)));
             }
             all
         })
     });
-    let only_in = |one: &BTreeSet<String>, other| one.difference(other).take(20).cloned().collect::<Vec<_>>();
+    let only_in =
+        |one: &BTreeSet<String>, other| one.difference(other).take(20).cloned().collect::<Vec<_>>();
     assert_eq!(only_in(&seeded, &initialised), [""; 0]);
     // Two more names for `C.UTF-8`. A statement that misses a collation is held, never failed.
-    assert_eq!(only_in(&initialised, &seeded), ["(C.UTF8,c,6,C.UTF8,C.UTF8,,)", "(UTF8,c,6,UTF8,UTF8,,)"]);
+    assert_eq!(
+        only_in(&initialised, &seeded),
+        ["(C.UTF8,c,6,C.UTF8,C.UTF8,,)", "(UTF8,c,6,UTF8,UTF8,,)"]
+    );
 }

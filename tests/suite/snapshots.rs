@@ -53,20 +53,29 @@ SELECT id FROM ${table};
 fn output(repo: &Repo, arguments: &[&str], format: &str) -> String {
     let run = repo.run(&[&["review", "--format", format], arguments].concat());
     assert_ne!(run.code, 2, "{}", run.err);
-    regex!(r#""review_id": "[0-9a-f-]{36}""#).replace_all(&run.out, r#""review_id": "ID""#).into_owned()
+    regex!(r#""review_id": "[0-9a-f-]{36}""#)
+        .replace_all(&run.out, r#""review_id": "ID""#)
+        .into_owned()
 }
 
 #[test]
 fn the_example_in_each_format() {
     let arguments = [&["--repo", EXAMPLE], &EXAMPLE_CHANGE[..]].concat();
     for format in ["json", "text", "markdown", "sarif"] {
-        insta::assert_snapshot!(format!("example_{format}"), output(&Repo::empty().on_embedded(), &arguments, format));
+        insta::assert_snapshot!(
+            format!("example_{format}"),
+            output(&Repo::empty().on_embedded(), &arguments, format)
+        );
     }
 }
 
 #[test]
 fn the_comment_of_a_held_review() {
-    let comment = output(&Repo::empty().on_embedded(), &["--repo", EXAMPLE, EXAMPLE_CHANGE[2]], "markdown");
+    let comment = output(
+        &Repo::empty().on_embedded(),
+        &["--repo", EXAMPLE, EXAMPLE_CHANGE[2]],
+        "markdown",
+    );
     insta::assert_snapshot!("held_markdown", comment);
 }
 
@@ -77,7 +86,11 @@ fn a_spread_of_hazards() {
     let mut paths = Vec::new();
     for (position, id) in HAZARDS.iter().enumerate() {
         let case = cases.iter().find(|case| case["id"] == *id).unwrap();
-        let header = if case["transaction"] == true { "" } else { "-- sqlvouch: no-transaction\n" };
+        let header = if case["transaction"] == true {
+            ""
+        } else {
+            "-- sqlvouch: no-transaction\n"
+        };
         let path = format!("migrations/{:04}_{id}.sql", (position + 1) * 10);
         repo.write(&path, format!("{header}{}", text(&case["sql"])));
         paths.push(path);
@@ -93,10 +106,19 @@ fn the_other_rules_and_the_query_rules() {
     let repo = Repo::shop()
         .on_embedded()
         .configured("queries = [\"queries\"]")
-        .with("sqlvouch.facts", "row_estimate imports 300\nhot_table customers true\nrequired_filter visits region")
+        .with(
+            "sqlvouch.facts",
+            "row_estimate imports 300\nhot_table customers true\nrequired_filter visits region",
+        )
         .with("migrations/0002_change.sql", OTHER_RULES)
         .with("queries/q.sql", QUERIES);
-    insta::assert_snapshot!("migration_rules_json", output(&repo, &["migrations/0002_change.sql"], "json"));
+    insta::assert_snapshot!(
+        "migration_rules_json",
+        output(&repo, &["migrations/0002_change.sql"], "json")
+    );
     repo.remove("migrations/0002_change.sql");
-    insta::assert_snapshot!("query_rules_json", output(&repo, &["queries/q.sql"], "json"));
+    insta::assert_snapshot!(
+        "query_rules_json",
+        output(&repo, &["queries/q.sql"], "json")
+    );
 }

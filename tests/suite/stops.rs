@@ -24,28 +24,44 @@ fn refunds_card(amount: &str) -> String {
 fn hash_missing_and_a_hash_that_is_out_of_date() {
     let repo = Repo::shop().configured("require_card_hash = true");
     repo.write("card.yml", repo.run(&["card", "export"]).out);
-    let line = format!("-- sqlvouch: card {}", repo.run(&["card", "hash", "card.yml"]).out);
+    let line = format!(
+        "-- sqlvouch: card {}",
+        repo.run(&["card", "hash", "card.yml"]).out
+    );
     assert_held(&repo, PATH, HARMLESS, &["hash missing", &line]);
-    assert_held(&repo, PATH, &format!("-- sqlvouch: card {}\n{HARMLESS}", "0".repeat(64)), &["hash mismatch", &line]);
+    assert_held(
+        &repo,
+        PATH,
+        &format!("-- sqlvouch: card {}\n{HARMLESS}", "0".repeat(64)),
+        &["hash mismatch", &line],
+    );
     repo.migrate(&format!("{line}{HARMLESS}")).is("pass");
 }
 
 #[test]
 fn a_card_that_calls_a_generated_column_writable_is_a_hash_mismatch() {
-    let repo = Repo::shop()
-        .configured("card = \"card.yml\"")
-        .with("card.yml", refunds_card(", generated: false, identity: false"));
+    let repo = Repo::shop().configured("card = \"card.yml\"").with(
+        "card.yml",
+        refunds_card(", generated: false, identity: false"),
+    );
     let expected = [
         "hash mismatch",
         "`column public.refunds.amount`: generated is `false` on the card and `true` in the rebuilt",
         "card export",
     ];
-    assert_held(&repo, PATH, "UPDATE refunds SET amount = 0 WHERE id = 1;", &expected);
+    assert_held(
+        &repo,
+        PATH,
+        "UPDATE refunds SET amount = 0 WHERE id = 1;",
+        &expected,
+    );
 }
 
 #[test]
 fn flags_omitted() {
-    let repo = Repo::empty().configured("card = \"card.yml\"").with("card.yml", refunds_card(""));
+    let repo = Repo::empty()
+        .configured("card = \"card.yml\"")
+        .with("card.yml", refunds_card(""));
     assert_held(
         &repo,
         PATH,
@@ -56,15 +72,25 @@ fn flags_omitted() {
 
 #[test]
 fn version_differs_goes_to_the_owner_and_leaves_what_needs_no_rehearsal() {
-    let repo = Repo::shop().with("sqlvouch.toml", "owner = \"@acme/dba\"\n[[database]]\npostgres = 13");
+    let repo = Repo::shop().with(
+        "sqlvouch.toml",
+        "owner = \"@acme/dba\"\n[[database]]\npostgres = 13",
+    );
     assert_held(
         &repo,
         PATH,
         HARMLESS,
-        &["version differs", "PostgreSQL 13", "SQLVOUCH_POSTGRES_BIN", "\n@acme/dba, this needs you"],
+        &[
+            "version differs",
+            "PostgreSQL 13",
+            "SQLVOUCH_POSTGRES_BIN",
+            "\n@acme/dba, this needs you",
+        ],
     );
     assert_eq!(
-        repo.migrate("ALTER SYSTEM SET fsync = off").is("fail touches-server").statements()[0]["route"],
+        repo.migrate("ALTER SYSTEM SET fsync = off")
+            .is("fail touches-server")
+            .statements()[0]["route"],
         "refused"
     );
     assert_held(
@@ -73,7 +99,10 @@ fn version_differs_goes_to_the_owner_and_leaves_what_needs_no_rehearsal() {
         HARMLESS,
         &["version differs", "postgres = 18"],
     );
-    assert_has(&Repo::shop().with(PATH, HARMLESS).comment(&[PATH]), &["Passes", "Pin the version"]);
+    assert_has(
+        &Repo::shop().with(PATH, HARMLESS).comment(&[PATH]),
+        &["Passes", "Pin the version"],
+    );
 }
 
 #[test]
@@ -83,7 +112,12 @@ fn class_unknown() {
         &repo,
         PATH,
         "CREATE EXTENSION not_installed; SELECT its_function();",
-        &["class unknown", "is not available", "`setup`", "Settle that statement first"],
+        &[
+            "class unknown",
+            "is not available",
+            "`setup`",
+            "Settle that statement first",
+        ],
     );
     assert_held(
         &repo,
@@ -101,40 +135,73 @@ fn rollback_unproven() {
         $$ BEGIN IF (SELECT is_called FROM public.s) THEN CREATE TABLE IF NOT EXISTS public.leaked (); END IF; END $$;";
     let sql = "SELECT nextval('s')";
     assert_held(
-        &Repo::empty().on_embedded().with("migrations/0001_t.sql", history),
+        &Repo::empty()
+            .on_embedded()
+            .with("migrations/0001_t.sql", history),
         PATH,
         sql,
-        &["rollback unproven", "`table public.leaked` is only after", "Remove what escapes"],
+        &[
+            "rollback unproven",
+            "`table public.leaked` is only after",
+            "Remove what escapes",
+        ],
     );
 }
 
 #[test]
 fn a_catalog_gap_discredits_what_is_missing_and_not_what_was_observed() {
-    let repo =
-        Repo::shop().with("migrations/0000_first.sql", "CREATE TABLE keys (id uuid DEFAULT uuid_generate_v4());");
+    let repo = Repo::shop().with(
+        "migrations/0000_first.sql",
+        "CREATE TABLE keys (id uuid DEFAULT uuid_generate_v4());",
+    );
     assert_held(
         &repo,
         PATH,
         "ALTER TABLE keys ADD a int;",
-        &["catalog gap", "0000_first.sql:1", "setup = ['CREATE EXTENSION \"uuid-ossp\"']"],
+        &[
+            "catalog gap",
+            "0000_first.sql:1",
+            "setup = ['CREATE EXTENSION \"uuid-ossp\"']",
+        ],
     );
-    repo.migrate("CREATE INDEX ON orders (note)").is("fail blocks-writes");
+    repo.migrate("CREATE INDEX ON orders (note)")
+        .is("fail blocks-writes");
 
     let repo = repo.configured("accept_gaps = true");
     repo.migrate(HARMLESS).is("pass");
-    assert_held(&repo, PATH, "ALTER TABLE keys ADD a int;", &["catalog gap", "42P01"]);
-    assert_held(&repo, PATH, "DROP TABLE IF EXISTS keys;", &["catalog gap", "skipping"]);
-    repo.configured("setup = ['CREATE EXTENSION \"uuid-ossp\"']").migrate("ALTER TABLE keys ADD a int;").is("pass");
+    assert_held(
+        &repo,
+        PATH,
+        "ALTER TABLE keys ADD a int;",
+        &["catalog gap", "42P01"],
+    );
+    assert_held(
+        &repo,
+        PATH,
+        "DROP TABLE IF EXISTS keys;",
+        &["catalog gap", "skipping"],
+    );
+    repo.configured("setup = ['CREATE EXTENSION \"uuid-ossp\"']")
+        .migrate("ALTER TABLE keys ADD a int;")
+        .is("pass");
 }
 
 #[test]
 fn a_table_whose_partitions_are_made_at_run_time_is_a_gap() {
-    let repo = Repo::empty().with("migrations/0001_a.sql", "CREATE TABLE p (id int, at date) PARTITION BY RANGE (at);");
+    let repo = Repo::empty().with(
+        "migrations/0001_a.sql",
+        "CREATE TABLE p (id int, at date) PARTITION BY RANGE (at);",
+    );
     assert_held(
         &repo,
         PATH,
         "CREATE INDEX ON p (id);",
-        &["catalog gap", "has no partition", "row_estimate public.p ROWS"],
+        &[
+            "catalog gap",
+            "has no partition",
+            "row_estimate public.p ROWS",
+        ],
     );
-    repo.migrate("CREATE INDEX ON ONLY p (id); ALTER TABLE p ADD note text;").is("pass");
+    repo.migrate("CREATE INDEX ON ONLY p (id); ALTER TABLE p ADD note text;")
+        .is("pass");
 }

@@ -74,9 +74,10 @@ pub fn read(call: &Stopped) -> io::Result<Request> {
         libc::SYS_openat => open(caller.path(first, second)?, third),
         libc::SYS_truncate => open(caller.path(here, first)?, 0),
         libc::SYS_unlinkat => Request::Unlink(vec![caller.path(first, second)?]),
-        libc::SYS_renameat | libc::SYS_renameat2 => {
-            Request::Unlink(vec![caller.path(first, second)?, caller.path(third, fourth)?])
-        }
+        libc::SYS_renameat | libc::SYS_renameat2 => Request::Unlink(vec![
+            caller.path(first, second)?,
+            caller.path(third, fourth)?,
+        ]),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_open => open(caller.path(here, first)?, second),
         #[cfg(target_arch = "x86_64")]
@@ -84,7 +85,9 @@ pub fn read(call: &Stopped) -> io::Result<Request> {
         #[cfg(target_arch = "x86_64")]
         libc::SYS_unlink => Request::Unlink(vec![caller.path(here, first)?]),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_rename => Request::Unlink(vec![caller.path(here, first)?, caller.path(here, second)?]),
+        libc::SYS_rename => {
+            Request::Unlink(vec![caller.path(here, first)?, caller.path(here, second)?])
+        }
         _ => Request::Unsupported,
     })
 }
@@ -92,7 +95,8 @@ pub fn read(call: &Stopped) -> io::Result<Request> {
 fn open(path: PathBuf, flags: u64) -> Request {
     Request::Open {
         path,
-        in_place: flags as libc::c_int & (libc::O_RDWR | libc::O_APPEND | libc::O_TRUNC) == libc::O_RDWR,
+        in_place: flags as libc::c_int & (libc::O_RDWR | libc::O_APPEND | libc::O_TRUNC)
+            == libc::O_RDWR,
     }
 }
 
@@ -109,11 +113,17 @@ impl Caller {
     }
 
     fn path(&self, directory: u64, address: u64) -> io::Result<PathBuf> {
-        Ok(self.resolve(directory as libc::c_int, &self.memory(address, libc::PATH_MAX as usize)?))
+        Ok(self.resolve(
+            directory as libc::c_int,
+            &self.memory(address, libc::PATH_MAX as usize)?,
+        ))
     }
 
     fn resolve(&self, directory: libc::c_int, terminated: &[u8]) -> PathBuf {
-        let path = terminated.split(|byte| *byte == 0).next().unwrap_or_default();
+        let path = terminated
+            .split(|byte| *byte == 0)
+            .next()
+            .unwrap_or_default();
         let start = match (path.first(), directory) {
             (Some(b'/'), _) => "root".to_owned(),
             (_, libc::AT_FDCWD) => "cwd".to_owned(),
@@ -125,23 +135,42 @@ impl Caller {
 
     /// `struct sockaddr` is a family in two bytes, and then a path, or a port and an address.
     fn address(&self, socket: u64, address: u64, length: u64) -> io::Result<Address> {
-        let bytes = self.memory(address, (length as u32 as usize).min(size_of::<libc::sockaddr_storage>()))?;
-        let Some((family, rest)) = bytes.split_first_chunk() else { return Ok(Address::Other) };
+        let bytes = self.memory(
+            address,
+            (length as u32 as usize).min(size_of::<libc::sockaddr_storage>()),
+        )?;
+        let Some((family, rest)) = bytes.split_first_chunk() else {
+            return Ok(Address::Other);
+        };
         let host = match libc::c_int::from(u16::from_ne_bytes(*family)) {
             libc::AF_UNSPEC | libc::AF_NETLINK => return Ok(Address::Kernel),
             libc::AF_UNIX if rest.first().is_some_and(|first| *first != 0) => {
                 return Ok(Address::Path(self.resolve(libc::AT_FDCWD, rest)));
             }
             libc::AF_UNIX => return Ok(Address::Abstract(rest.to_vec())),
-            libc::AF_INET => rest.get(2..).and_then(<[u8]>::first_chunk::<4>).copied().map(IpAddr::from),
-            libc::AF_INET6 => rest.get(6..).and_then(<[u8]>::first_chunk::<16>).copied().map(IpAddr::from),
+            libc::AF_INET => rest
+                .get(2..)
+                .and_then(<[u8]>::first_chunk::<4>)
+                .copied()
+                .map(IpAddr::from),
+            libc::AF_INET6 => rest
+                .get(6..)
+                .and_then(<[u8]>::first_chunk::<16>)
+                .copied()
+                .map(IpAddr::from),
             _ => None,
         };
-        let Some((host, port)) = host.zip(rest.first_chunk()) else { return Ok(Address::Other) };
+        let Some((host, port)) = host.zip(rest.first_chunk()) else {
+            return Ok(Address::Other);
+        };
         let mut protocol = [0; 32];
         let descriptor = self.0.join(format!("fd/{}", socket as libc::c_int));
-        let is_udp = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut protocol).is_ok()
+        let is_udp = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut protocol)
+            .is_ok()
             && protocol.starts_with(b"UDP");
-        Ok(Address::Network { address: SocketAddr::new(host.to_canonical(), u16::from_be_bytes(*port)), is_udp })
+        Ok(Address::Network {
+            address: SocketAddr::new(host.to_canonical(), u16::from_be_bytes(*port)),
+            is_udp,
+        })
     }
 }

@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
 };
 
 /// A system call to stop. With the position of an argument and some flags, it is stopped only if one of those is set.
@@ -26,19 +27,29 @@ fn program(watched: &[Watched]) -> Result<BpfProgram, seccompiler::BackendError>
         let mut alternatives = Vec::new();
         if let Some((position, flags)) = flags {
             for flag in flags.iter().map(|flag| *flag as u64) {
-                let is_set =
-                    SeccompCondition::new(*position, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(flag), flag)?;
+                let is_set = SeccompCondition::new(
+                    *position,
+                    SeccompCmpArgLen::Dword,
+                    SeccompCmpOp::MaskedEq(flag),
+                    flag,
+                )?;
                 alternatives.push(SeccompRule::new(vec![is_set])?);
             }
         }
         rules.insert(*number, alternatives);
     }
     let architecture = std::env::consts::ARCH.try_into()?;
-    let mut program =
-        BpfProgram::try_from(SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trace(0), architecture)?)?;
+    let mut program = BpfProgram::try_from(SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        SeccompAction::Trace(0),
+        architecture,
+    )?)?;
     // The library has no action for a notification, so one that is otherwise unused stands for it.
     for instruction in &mut program {
-        if u32::from(instruction.code) == libc::BPF_RET | libc::BPF_K && instruction.k == libc::SECCOMP_RET_TRACE {
+        if u32::from(instruction.code) == libc::BPF_RET | libc::BPF_K
+            && instruction.k == libc::SECCOMP_RET_TRACE
+        {
             instruction.k = libc::SECCOMP_RET_USER_NOTIF;
         }
     }
@@ -49,11 +60,18 @@ impl Listener {
     /// Once it is dropped, each watched call of the thread and its children fails.
     pub fn for_this_thread(watched: &[Watched]) -> io::Result<Self> {
         let mut program = program(watched).map_err(io::Error::other)?;
-        let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+        let filter = libc::sock_fprog {
+            len: program.len() as u16,
+            filter: program.as_mut_ptr().cast(),
+        };
         rustix::thread::set_no_new_privs(true)?;
-        let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        let (mode, flags) = (
+            libc::SECCOMP_SET_MODE_FILTER,
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
+        );
         // SAFETY: the kernel only reads the program, which outlives the call.
-        let descriptor = unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const filter) };
+        let descriptor =
+            unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const filter) };
         if descriptor <= 0 {
             return Err(io::Error::last_os_error());
         }
@@ -75,7 +93,14 @@ impl Listener {
             // SAFETY: it is plain numbers, which the kernel wants zeroed.
             let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
             // SAFETY: the request fills in a value of this type.
-            if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notification) } != 0 {
+            if unsafe {
+                libc::ioctl(
+                    self.0.as_raw_fd(),
+                    libc::SECCOMP_IOCTL_NOTIF_RECV,
+                    &raw mut notification,
+                )
+            } != 0
+            {
                 match io::Error::last_os_error().kind() {
                     // A signal has reached us or the caller.
                     io::ErrorKind::Interrupted | io::ErrorKind::NotFound => continue,
@@ -84,15 +109,41 @@ impl Listener {
             }
             let libc::seccomp_notif { id, pid, data, .. } = notification;
             // This fails only if the caller has been interrupted or has ended.
-            let _ = self.answer(id, judge(&Stopped { thread: pid, number: data.nr.into(), arguments: data.args }));
+            let _ = self.answer(
+                id,
+                judge(&Stopped {
+                    thread: pid,
+                    number: data.nr.into(),
+                    arguments: data.args,
+                }),
+            );
         }
     }
 
     fn answer(&self, id: u64, error_number: Option<i32>) -> io::Result<()> {
-        let flags = if error_number.is_some() { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
-        let mut response = libc::seccomp_notif_resp { id, val: 0, error: -error_number.unwrap_or(0), flags };
+        let flags = if error_number.is_some() {
+            0
+        } else {
+            libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32
+        };
+        let mut response = libc::seccomp_notif_resp {
+            id,
+            val: 0,
+            error: -error_number.unwrap_or(0),
+            flags,
+        };
         // SAFETY: the request reads a value of this type.
-        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) };
-        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        let result = unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SEND,
+                &raw mut response,
+            )
+        };
+        if result == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::last_os_error())
+        }
     }
 }

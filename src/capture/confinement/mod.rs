@@ -29,7 +29,9 @@ fn try_on_this_thread() -> std::io::Result<()> {
     // With these values of Yama's setting, a process may not read what its children pass to the kernel.
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     if scope.trim() == "3" || scope.trim() == "2" && !rustix::process::geteuid().is_root() {
-        return Err(std::io::Error::other("kernel.yama.ptrace_scope hides a child's memory"));
+        return Err(std::io::Error::other(
+            "kernel.yama.ptrace_scope hides a child's memory",
+        ));
     }
     std::fs::File::open("/proc/self/mem")?;
     listener::Listener::for_this_thread(&calls::watched())?.check_support()
@@ -45,7 +47,9 @@ pub fn confine_this_thread(port: u16, start: SystemTime) -> Result<()> {
     let (sender, receiver) = std::sync::mpsc::channel::<listener::Listener>();
     let mut policy = policy::Policy::new(port, start);
     std::thread::spawn(move || {
-        let Ok(listener) = receiver.recv() else { return };
+        let Ok(listener) = receiver.recv() else {
+            return;
+        };
         let mut reported = BTreeSet::new();
         listener.answer_for_ever(|stopped| {
             let refusal = policy.judge(calls::read(stopped)).err()?;
@@ -55,7 +59,9 @@ pub fn confine_this_thread(port: u16, start: SystemTime) -> Result<()> {
             Some(refusal.error_number)
         });
     });
-    sender.send(listener::Listener::for_this_thread(&calls::watched())?).context("nothing answers the command's calls")
+    sender
+        .send(listener::Listener::for_this_thread(&calls::watched())?)
+        .context("nothing answers the command's calls")
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -38,12 +38,19 @@ pub struct Refusal {
 }
 
 fn refuse(deed: String) -> Result<(), Refusal> {
-    Err(Refusal { error_number: libc::EACCES, deed: Some(deed) })
+    Err(Refusal {
+        error_number: libc::EACCES,
+        deed: Some(deed),
+    })
 }
 
 impl Policy {
     pub fn new(port: u16, start: SystemTime) -> Self {
-        Self { our_database: (Ipv4Addr::LOCALHOST, port).into(), start, own_sockets: BTreeSet::new() }
+        Self {
+            our_database: (Ipv4Addr::LOCALHOST, port).into(),
+            start,
+            own_sockets: BTreeSet::new(),
+        }
     }
 
     pub fn judge(&mut self, request: io::Result<Request>) -> Result<(), Refusal> {
@@ -62,10 +69,13 @@ impl Policy {
                 Ok(real) => self.judge_change(&real, in_place),
                 Err(_) => Ok(()),
             },
-            Ok(Request::Unlink(paths)) => {
-                paths.iter().try_for_each(|path| self.judge_change(&in_real_directory(path), false))
-            }
-            Ok(Request::Unsupported) => Err(Refusal { error_number: libc::ENOSYS, deed: None }),
+            Ok(Request::Unlink(paths)) => paths
+                .iter()
+                .try_for_each(|path| self.judge_change(&in_real_directory(path), false)),
+            Ok(Request::Unsupported) => Err(Refusal {
+                error_number: libc::ENOSYS,
+                deed: None,
+            }),
             Err(error) => refuse(format!("a call that could not be looked at ({error})")),
         }
     }
@@ -80,20 +90,32 @@ impl Policy {
                 Ok(real) if self.own_sockets.contains(&real) => Ok(()),
                 Ok(real) if SYSTEM_SOCKETS.iter().any(|place| real.starts_with(place)) => Ok(()),
                 Ok(real) => refuse(format!("connecting to {real:?}")),
-                Err(error) => Err(Refusal { error_number: error.raw_os_error().unwrap_or(libc::ENOENT), deed: None }),
+                Err(error) => Err(Refusal {
+                    error_number: error.raw_os_error().unwrap_or(libc::ENOENT),
+                    deed: None,
+                }),
             },
-            Address::Abstract(name) => refuse(format!("connecting to the socket {:?}", String::from_utf8_lossy(name))),
+            Address::Abstract(name) => refuse(format!(
+                "connecting to the socket {:?}",
+                String::from_utf8_lossy(name)
+            )),
             Address::Other => refuse("connecting to an address of an unknown kind".into()),
         }
     }
 
     fn judge_change(&self, path: &Path, in_place: bool) -> Result<(), Refusal> {
-        let is_in_a_cache =
-            path.iter().any(|part| CACHE_DIRECTORIES.iter().any(|name| part.eq_ignore_ascii_case(name)));
+        let is_in_a_cache = path.iter().any(|part| {
+            CACHE_DIRECTORIES
+                .iter()
+                .any(|name| part.eq_ignore_ascii_case(name))
+        });
         // Other embedded databases, and encrypted ones, show by how they are opened.
         let is_another_kind = |start: &[u8]| in_place && !is_in_a_cache && !is_text(start);
         let name = path.to_string_lossy();
-        let beside = SQLITE_SUFFIXES.iter().filter_map(|suffix| name.strip_suffix(suffix)).map(Path::new);
+        let beside = SQLITE_SUFFIXES
+            .iter()
+            .filter_map(|suffix| name.strip_suffix(suffix))
+            .map(Path::new);
         for file in beside.chain([path]) {
             match self.start_of_older_file(file) {
                 Ok(Some(start)) if start.starts_with(SQLITE_HEADER) => {
@@ -103,7 +125,9 @@ impl Policy {
                     return refuse(format!("changing {file:?}, which may be a database"));
                 }
                 Ok(_) => {}
-                Err(error) => return refuse(format!("changing {file:?}, which cannot be read ({error})")),
+                Err(error) => {
+                    return refuse(format!("changing {file:?}, which cannot be read ({error})"));
+                }
             }
         }
         Ok(())
@@ -111,23 +135,36 @@ impl Policy {
 
     /// `None` unless it is a regular file that was there before the command.
     fn start_of_older_file(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
-        let Ok(file) = fs::symlink_metadata(path) else { return Ok(None) };
-        if !file.is_file() || file.len() == 0 || file.created().is_ok_and(|created| created > self.start) {
+        let Ok(file) = fs::symlink_metadata(path) else {
+            return Ok(None);
+        };
+        if !file.is_file()
+            || file.len() == 0
+            || file.created().is_ok_and(|created| created > self.start)
+        {
             return Ok(None);
         }
         let mut start = Vec::new();
-        File::open(path)?.take(BYTES_LOOKED_AT).read_to_end(&mut start)?;
+        File::open(path)?
+            .take(BYTES_LOOKED_AT)
+            .read_to_end(&mut start)?;
         Ok(Some(start))
     }
 }
 
 /// The last character may be cut off.
 fn is_text(start: &[u8]) -> bool {
-    !start.contains(&0) && str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none())
+    !start.contains(&0)
+        && str::from_utf8(start)
+            .err()
+            .is_none_or(|error| error.error_len().is_none())
 }
 
 /// Follows every link on the way, but not one that the path itself names.
 fn in_real_directory(path: &Path) -> PathBuf {
-    let real = path.parent().and_then(|directory| directory.canonicalize().ok()).zip(path.file_name());
+    let real = path
+        .parent()
+        .and_then(|directory| directory.canonicalize().ok())
+        .zip(path.file_name());
     real.map_or(path.to_owned(), |(directory, name)| directory.join(name))
 }

@@ -52,20 +52,35 @@ struct Run<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let assumed: Result<_, _> = arguments.assume.iter().map(|fact| Fact::parse(fact, "--assume", true)).collect();
+    let assumed: Result<_, _> = arguments
+        .assume
+        .iter()
+        .map(|fact| Fact::parse(fact, "--assume", true))
+        .collect();
     let run = Run {
         arguments,
         assumed: assumed.context("--assume")?,
         files: Remembered::new(Directory::walk(&arguments.repo)?),
     };
     let project = Project::read(&run.files, &run.files)?;
-    let done = if arguments.commits { run.commits(&project)? } else { run.migrations(&project)? };
+    let done = if arguments.commits {
+        run.commits(&project)?
+    } else {
+        run.migrations(&project)?
+    };
     ensure!(
         !done.is_empty() || arguments.last == 0,
         "no migrations were found in {}; name their directory in sqlvouch.toml",
         arguments.repo.display()
     );
-    let backtest = Backtest::new(done, if arguments.commits { "commit" } else { "migration" });
+    let backtest = Backtest::new(
+        done,
+        if arguments.commits {
+            "commit"
+        } else {
+            "migration"
+        },
+    );
     match arguments.format {
         Format::Text => print(&backtest.ending()),
         Format::Json => print_json(&backtest),
@@ -77,43 +92,87 @@ impl Run<'_> {
     fn migrations(&self, project: &Project) -> Result<Vec<Past>> {
         let mut paths = Vec::new();
         for database in &project.databases {
-            let mut own: Vec<String> = database.history(&self.files)?.into_iter().map(|file| file.path).collect();
+            let mut own: Vec<String> = database
+                .history(&self.files)?
+                .into_iter()
+                .map(|file| file.path)
+                .collect();
             own.dedup();
             paths.extend(own.split_off(own.len().saturating_sub(self.arguments.last)));
         }
         self.review_each(&paths, |path, machine| {
             let changed = BTreeSet::from([path.clone()]);
-            let request = Request { scope: Scope::Backtest, ..Request::of_paths(&self.files, &changed, machine) };
-            Ok(Past { path: path.clone(), commit: None, subject: None, review: self.review(request)? })
+            let request = Request {
+                scope: Scope::Backtest,
+                ..Request::of_paths(&self.files, &changed, machine)
+            };
+            Ok(Past {
+                path: path.clone(),
+                commit: None,
+                subject: None,
+                review: self.review(request)?,
+            })
         })
     }
 
     fn commits(&self, project: &Project) -> Result<Vec<Past>> {
-        let roots = project.databases.iter().flat_map(|database| database.config.roots());
-        let places: Vec<&str> = roots.map(|root| if root.is_empty() { "." } else { root }).collect();
+        let roots = project
+            .databases
+            .iter()
+            .flat_map(|database| database.config.roots());
+        let places: Vec<&str> = roots
+            .map(|root| if root.is_empty() { "." } else { root })
+            .collect();
         if places.is_empty() {
             return Ok(Vec::new());
         }
         // The question is what today's configuration would have said.
         let mut settings = BTreeSet::from([config::FILE.to_owned()]);
         for database in &project.databases {
-            settings.extend(database.config.setup.iter().filter(|item| is_sql(item)).cloned());
+            settings.extend(
+                database
+                    .config
+                    .setup
+                    .iter()
+                    .filter(|item| is_sql(item))
+                    .cloned(),
+            );
             settings.insert(database.facts_file().to_owned());
         }
         let commits = log::last_commits(&self.arguments.repo, &places, self.arguments.last)?;
         self.review_each(&commits, |commit, machine| {
             let change = commit.change(&self.arguments.repo)?;
-            let [base, head] = [&change.before, &change.after].map(|then| Merged::new(then, &self.files, &settings));
+            let [base, head] = [&change.before, &change.after]
+                .map(|then| Merged::new(then, &self.files, &settings));
             let changed = &change.changed - &settings;
-            let request = Request { head: &head, scope: Scope::Branch, ..Request::of_paths(&base, &changed, machine) };
-            let review = self.review(request).with_context(|| format!("cannot review the commit {}", commit.id))?;
-            let path = changed.iter().find(|path| is_sql(path)).cloned().unwrap_or_default();
-            Ok(Past { path, commit: Some(commit.id.clone()), subject: Some(commit.subject.clone()), review })
+            let request = Request {
+                head: &head,
+                scope: Scope::Branch,
+                ..Request::of_paths(&base, &changed, machine)
+            };
+            let review = self
+                .review(request)
+                .with_context(|| format!("cannot review the commit {}", commit.id))?;
+            let path = changed
+                .iter()
+                .find(|path| is_sql(path))
+                .cloned()
+                .unwrap_or_default();
+            Ok(Past {
+                path,
+                commit: Some(commit.id.clone()),
+                subject: Some(commit.subject.clone()),
+                review,
+            })
         })
     }
 
     fn review(&self, request: Request) -> Result<Review> {
-        Ok(review::run(&Request { is_of_the_past: true, assumed: &self.assumed, ..request })?)
+        Ok(review::run(&Request {
+            is_of_the_past: true,
+            assumed: &self.assumed,
+            ..request
+        })?)
     }
 
     fn review_each<T: Sync>(
@@ -121,7 +180,13 @@ impl Run<'_> {
         all: &[T],
         review: impl Fn(&T, Machine) -> Result<Past> + Sync,
     ) -> Result<Vec<Past>> {
-        let show = |past: &Past| if self.arguments.format == Format::Text { print(&past.text()) } else { Ok(()) };
+        let show = |past: &Past| {
+            if self.arguments.format == Format::Text {
+                print(&past.text())
+            } else {
+                Ok(())
+            }
+        };
         threads::review_each(all, review, show)
     }
 }

@@ -13,12 +13,19 @@ pub struct Stretches {
 
 impl Stretches {
     pub fn new(length: usize, threads: usize) -> Self {
-        Self { next: AtomicUsize::new(0), end: length, threads }
+        Self {
+            next: AtomicUsize::new(0),
+            end: length,
+            threads,
+        }
     }
 
     pub fn take(&self) -> Option<Range<usize>> {
         let end_of = |start: usize| start + (self.end - start).div_ceil(self.threads + 1);
-        let start = self.next.fetch_update(Relaxed, Relaxed, |start| Some(end_of(start))).ok()?;
+        let start = self
+            .next
+            .fetch_update(Relaxed, Relaxed, |start| Some(end_of(start)))
+            .ok()?;
         (start < self.end).then(|| start..end_of(start))
     }
 

@@ -27,7 +27,9 @@ pub fn review_each<T: Sync>(
     review: impl Fn(&T, Machine) -> Result<Past> + Sync,
     show: impl Fn(&Past) -> Result<()>,
 ) -> Result<Vec<Past>> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENGINES);
+    let cores = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(MOST_ENGINES);
     let reviews = Reviews {
         items,
         review: &review,
@@ -49,17 +51,26 @@ pub fn review_each<T: Sync>(
             thread.spawn_scoped(scope, || reviews.work(false, || Ok(())))?;
         }
         // One thread prints, so that no line crosses its spinner.
-        reviews.work(true, &mut show_ready).inspect_err(|_| reviews.stretches.close())
+        reviews
+            .work(true, &mut show_ready)
+            .inspect_err(|_| reviews.stretches.close())
     })?;
     show_ready()?;
-    reviews.results.into_iter().filter_map(OnceLock::into_inner).collect()
+    reviews
+        .results
+        .into_iter()
+        .filter_map(OnceLock::into_inner)
+        .collect()
 }
 
 impl<T> Reviews<'_, T> {
     fn work(&self, shows_progress: bool, mut after_each: impl FnMut() -> Result<()>) -> Result<()> {
         let relay = Relay::default();
         for index in std::iter::from_fn(|| self.stretches.take()).flatten() {
-            if self.results[index].get_or_init(|| self.review_one(index, &relay, shows_progress)).is_err() {
+            if self.results[index]
+                .get_or_init(|| self.review_one(index, &relay, shows_progress))
+                .is_err()
+            {
                 self.stretches.close();
                 break;
             }
@@ -75,7 +86,14 @@ impl<T> Reviews<'_, T> {
                     (machine.progress)(&format!("[{}/{}] {step}", index + 1, self.items.len()));
                 }
             };
-            (self.review)(&self.items[index], Machine { relay: Some(relay), progress, ..machine })
+            (self.review)(
+                &self.items[index],
+                Machine {
+                    relay: Some(relay),
+                    progress,
+                    ..machine
+                },
+            )
         })
     }
 }

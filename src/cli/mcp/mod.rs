@@ -9,8 +9,8 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, ensure};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -29,14 +29,27 @@ struct Server {
 }
 
 pub fn serve(repo: Option<PathBuf>) -> Result<()> {
-    let root = Place { repo, ..Place::default() }.root_in_git()?;
+    let root = Place {
+        repo,
+        ..Place::default()
+    }
+    .root_in_git()?;
     ensure!(root.is_dir(), "{} is not a directory", root.display());
     let (jobs, queue) = mpsc::channel();
-    let server = Server { tools: serde_json::from_str(include_str!("tools.json"))?, jobs };
-    let worker =
-        std::thread::Builder::new().stack_size(crate::review::STACK_SIZE).spawn(move || worker::run(&root, &queue))?;
+    let server = Server {
+        tools: serde_json::from_str(include_str!("tools.json"))?,
+        jobs,
+    };
+    let worker = std::thread::Builder::new()
+        .stack_size(crate::review::STACK_SIZE)
+        .spawn(move || worker::run(&root, &queue))?;
     let served = super::block_on(async {
-        server.serve(rmcp::transport::stdio()).await.context("the client did not begin a session")?.waiting().await?;
+        server
+            .serve(rmcp::transport::stdio())
+            .await
+            .context("the client did not begin a session")?
+            .waiting()
+            .await?;
         Ok(())
     });
     // It ends once no more jobs can come, and its engines and their directories go with it.
@@ -46,10 +59,16 @@ pub fn serve(repo: Option<PathBuf>) -> Result<()> {
 
 impl Server {
     async fn answer(&self, name: &str, arguments: Value) -> Result<Value> {
-        let call: Call = serde_json::from_value(json!({ name: arguments })).context("the arguments are not valid")?;
+        let call: Call = serde_json::from_value(json!({ name: arguments }))
+            .context("the arguments are not valid")?;
         let (reply, answer) = oneshot::channel();
-        self.jobs.send(Job { call, reply }).ok().context("the reviewer has ended")?;
-        answer.await.context("sqlvouch met a fault of its own; please report it")?
+        self.jobs
+            .send(Job { call, reply })
+            .ok()
+            .context("the reviewer has ended")?;
+        answer
+            .await
+            .context("sqlvouch met a fault of its own; please report it")?
     }
 }
 
@@ -74,10 +93,16 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if self.tools.iter().all(|tool| tool.name != request.name) {
-            return Err(ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None));
+            return Err(ErrorData::invalid_params(
+                format!("there is no tool `{}`", request.name),
+                None,
+            ));
         }
         // The protocol wants a fault in the arguments as a result, which the agent reads and can act on.
-        let result = match self.answer(&request.name, request.arguments.unwrap_or_default().into()).await {
+        let result = match self
+            .answer(&request.name, request.arguments.unwrap_or_default().into())
+            .await
+        {
             Ok(answer) => CallToolResult::structured(answer),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))]),
         };

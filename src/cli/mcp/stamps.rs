@@ -20,7 +20,9 @@ pub struct Stamps {
 }
 
 fn stamp(path: &Path) -> Stamp {
-    path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    path.metadata()
+        .ok()
+        .map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 fn stamped(paths: impl Iterator<Item = PathBuf>) -> BTreeMap<PathBuf, Stamp> {
@@ -34,13 +36,23 @@ fn differ(stamps: &BTreeMap<PathBuf, Stamp>) -> bool {
 impl Stamps {
     /// Also returns the files. They are read only later, so a change in between is not missed.
     pub fn take(root: &Path) -> Result<(Self, Directory)> {
-        let directories = entries(root).flatten().filter(|entry| entry.file_type().is_dir());
+        let directories = entries(root)
+            .flatten()
+            .filter(|entry| entry.file_type().is_dir());
         let directories = stamped(directories.map(walkdir::DirEntry::into_path));
         let files = Directory::walk(root)?;
         // While the configuration cannot be read, any file may be the one that mends it.
         let project = Project::read(&files, &files).readable()?.ok();
-        let watched = files.paths().iter().filter(|path| project.as_ref().is_none_or(|project| project.rests_on(path)));
-        let stamps = Self { root: root.to_owned(), directories, files: stamped(watched.map(|path| root.join(path))) };
+        let watched = files.paths().iter().filter(|path| {
+            project
+                .as_ref()
+                .is_none_or(|project| project.rests_on(path))
+        });
+        let stamps = Self {
+            root: root.to_owned(),
+            directories,
+            files: stamped(watched.map(|path| root.join(path))),
+        };
         Ok((stamps, files))
     }
 

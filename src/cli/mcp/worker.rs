@@ -64,7 +64,9 @@ pub fn run(root: &Path, queue: &Receiver<Job>) {
             return;
         }
         // A fault of our own costs the call that met it, whose reply is dropped on the way out.
-        let served = catch_unwind(AssertUnwindSafe(|| serve_until_a_change(root, queue, &mut next)));
+        let served = catch_unwind(AssertUnwindSafe(|| {
+            serve_until_a_change(root, queue, &mut next)
+        }));
         let error = match served {
             Ok(Ok(())) => continue,
             Ok(Err(error)) => error,
@@ -83,7 +85,11 @@ fn serve_until_a_change(root: &Path, queue: &Receiver<Job>, next: &mut Option<Jo
     let unchanged = BTreeSet::new();
     environment::on_this_machine(|machine| {
         let request = Request::of_paths(&files, &unchanged, machine);
-        let mut desk = Desk { root, request: &request, drafts: HashMap::new() };
+        let mut desk = Desk {
+            root,
+            request: &request,
+            drafts: HashMap::new(),
+        };
         while let Some(Job { call, reply }) = next.take() {
             let _ = reply.send(desk.answer(call));
             // One that cannot start an engine now is built again when it is next asked for, and that call gets the error.
@@ -110,16 +116,36 @@ impl<'a> Desk<'a> {
 
     fn answer(&mut self, call: Call) -> Result<Value> {
         match call {
-            Call::SchemaCard { tables, database } => answers::card(self.drafts(database)?, &tables.unwrap_or_default()),
-            Call::ReviewSql { sql, kind, claims, database } => {
-                let sql = check_size(sql.len()).and_then(|()| decode(sql.as_bytes())).context("cannot read `sql`")?;
-                let parse = |claim: &String| Fact::parse(claim, "the agent", true).context("`claims`");
-                let claimed: Vec<Fact> = claims.iter().flatten().map(parse).collect::<Result<_>>()?;
-                Ok(answers::review(&self.drafts(database)?.review(&sql, kind, &claimed)?))
+            Call::SchemaCard { tables, database } => {
+                answers::card(self.drafts(database)?, &tables.unwrap_or_default())
+            }
+            Call::ReviewSql {
+                sql,
+                kind,
+                claims,
+                database,
+            } => {
+                let sql = check_size(sql.len())
+                    .and_then(|()| decode(sql.as_bytes()))
+                    .context("cannot read `sql`")?;
+                let parse =
+                    |claim: &String| Fact::parse(claim, "the agent", true).context("`claims`");
+                let claimed: Vec<Fact> =
+                    claims.iter().flatten().map(parse).collect::<Result<_>>()?;
+                Ok(answers::review(
+                    &self.drafts(database)?.review(&sql, kind, &claimed)?,
+                ))
             }
             Call::ReviewChanges { base, paths } => {
-                let place = Place { repo: Some(self.root.to_owned()), base, assume: Vec::new() };
-                let change = Change { paths: paths.unwrap_or_default(), place };
+                let place = Place {
+                    repo: Some(self.root.to_owned()),
+                    base,
+                    assume: Vec::new(),
+                };
+                let change = Change {
+                    paths: paths.unwrap_or_default(),
+                    place,
+                };
                 Ok(answers::review(&change.review(&InMemory::default(), None)?))
             }
             Call::Explain { rule: None } => Ok(json!({ "rules": rules::names() })),

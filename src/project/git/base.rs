@@ -18,23 +18,44 @@ pub struct Base {
 }
 
 fn resolve(root: &Path, name: &str) -> Result<Option<Base>> {
-    let commit = ask(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")])?;
-    Ok(commit.map(|commit| Base { name: name.to_owned(), commit, may_be_own_branch: false }))
+    let commit = ask(
+        root,
+        &[
+            "rev-parse",
+            "--verify",
+            "--quiet",
+            "--end-of-options",
+            &format!("{name}^{{commit}}"),
+        ],
+    )?;
+    Ok(commit.map(|commit| Base {
+        name: name.to_owned(),
+        commit,
+        may_be_own_branch: false,
+    }))
 }
 
 fn usual(root: &Path) -> Result<Option<Base>> {
-    USUAL_BASES.iter().find_map(|name| resolve(root, name).transpose()).transpose()
+    USUAL_BASES
+        .iter()
+        .find_map(|name| resolve(root, name).transpose())
+        .transpose()
 }
 
 impl Base {
     /// The branches, here and at `origin`, that have a name under which teams merge.
     pub fn main_lines(root: &Path) -> Result<Vec<Self>> {
-        let names = MAIN_LINES.iter().flat_map(|name| [name.to_string(), format!("origin/{name}")]);
-        names.filter_map(|name| resolve(root, &name).transpose()).collect()
+        let names = MAIN_LINES
+            .iter()
+            .flat_map(|name| [name.to_string(), format!("origin/{name}")]);
+        names
+            .filter_map(|name| resolve(root, &name).transpose())
+            .collect()
     }
 
     pub fn find(root: &Path, given: Option<&str>) -> Result<Self> {
-        let no_commit = "the repository has no commit to compare with; name the changed files instead";
+        let no_commit =
+            "the repository has no commit to compare with; name the changed files instead";
         let head = resolve(root, "HEAD")?.ok_or(Error::input(no_commit))?;
         if let Some(name) = given {
             let unknown = format!(
@@ -43,11 +64,16 @@ impl Base {
             return resolve(root, name)?.ok_or(Error::Input(unknown));
         }
         let Some(default) = resolve(root, REMOTE_DEFAULT)? else {
-            return usual(root)?
-                .ok_or(Error::input("there is no `main` or `master` branch; name the base with --base"));
+            return usual(root)?.ok_or(Error::input(
+                "there is no `main` or `master` branch; name the base with --base",
+            ));
         };
         // A clone takes `origin/HEAD` from whatever its source had checked out, which may be the branch under review.
-        let target = ask(root, &["symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"])?.unwrap_or_default();
+        let target = ask(
+            root,
+            &["symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"],
+        )?
+        .unwrap_or_default();
         let target = target.trim_start_matches("refs/remotes/origin/");
         if MAIN_LINES.contains(&target) {
             return Ok(default);
@@ -60,6 +86,9 @@ impl Base {
         if is_own_branch && let Some(other) = usual(root)? {
             return Ok(other);
         }
-        Ok(Self { may_be_own_branch: is_own_branch || is_same_commit, ..default })
+        Ok(Self {
+            may_be_own_branch: is_own_branch || is_same_commit,
+            ..default
+        })
     }
 }

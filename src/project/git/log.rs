@@ -22,13 +22,26 @@ pub struct PastChange {
 /// The last that touched these places, oldest first. A merge stands for all that it brought.
 pub fn last_commits(root: &Path, places: &[&str], count: usize) -> Result<Vec<PastCommit>> {
     let count = format!("--max-count={count}");
-    let options =
-        ["--literal-pathspecs", "log", "--first-parent", "--min-parents=1", "--format=%H %s", "-z", &count, "--"];
-    let log = git(root, &[&options, places].concat()).during("`--commits` needs a git repository")?;
+    let options = [
+        "--literal-pathspecs",
+        "log",
+        "--first-parent",
+        "--min-parents=1",
+        "--format=%H %s",
+        "-z",
+        &count,
+        "--",
+    ];
+    let log =
+        git(root, &[&options, places].concat()).during("`--commits` needs a git repository")?;
     let commit = |entry: &[u8]| {
         let entry = String::from_utf8_lossy(entry);
         let (id, subject) = entry.split_once(' ').unwrap_or((&entry, ""));
-        PastCommit { id: id.to_owned(), subject: subject.to_owned(), parent: format!("{id}^") }
+        PastCommit {
+            id: id.to_owned(),
+            subject: subject.to_owned(),
+            parent: format!("{id}^"),
+        }
     };
     let mut commits: Vec<PastCommit> = items(&log).map(commit).collect();
     commits.reverse();
@@ -37,7 +50,18 @@ pub fn last_commits(root: &Path, places: &[&str], count: usize) -> Result<Vec<Pa
 
 impl PastCommit {
     pub fn change(&self, root: &Path) -> Result<PastChange> {
-        let names = git(root, &["diff", "--name-only", "--no-renames", "--relative", "-z", &self.parent, &self.id])?;
+        let names = git(
+            root,
+            &[
+                "diff",
+                "--name-only",
+                "--no-renames",
+                "--relative",
+                "-z",
+                &self.parent,
+                &self.id,
+            ],
+        )?;
         Ok(PastChange {
             before: Commit::read(root, &self.parent)?,
             after: Commit::read(root, &self.id)?,

@@ -32,13 +32,19 @@ pub struct Checkout {
 }
 
 fn git(directory: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
-    let output = Command::new("git").arg("-C").arg(directory).args(arguments).output();
+    let output = Command::new("git")
+        .arg("-C")
+        .arg(directory)
+        .args(arguments)
+        .output();
     let output = output.map_err(|error| Error::Input(format!("cannot run git: {error}")))?;
     match output.status.code() {
         Some(0) => Ok(output.stdout),
-        Some(_) => {
-            Err(Error::Input(format!("git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim())))
-        }
+        Some(_) => Err(Error::Input(format!(
+            "git {}: {}",
+            arguments[0],
+            String::from_utf8_lossy(&output.stderr).trim()
+        ))),
         None => Err(Error::Machine(format!("git {} was killed", arguments[0]))),
     }
 }
@@ -46,18 +52,29 @@ fn git(directory: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 /// The one line that git answers, or `None` if it refuses.
 fn ask(directory: &Path, arguments: &[&str]) -> Result<Option<String>> {
     let answer = git(directory, arguments).readable()?.ok();
-    Ok(answer.map(|line| String::from_utf8_lossy(&line).trim_end_matches('\n').to_owned()))
+    Ok(answer.map(|line| {
+        String::from_utf8_lossy(&line)
+            .trim_end_matches('\n')
+            .to_owned()
+    }))
 }
 
 /// The items of an answer to `-z`.
 fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|byte| *byte == 0).filter(|item| !item.is_empty())
+    output
+        .split(|byte| *byte == 0)
+        .filter(|item| !item.is_empty())
 }
 
 /// The way from a directory up to the top of its repository, starting with the directory itself.
 pub fn way_up(directory: &Path) -> Result<Vec<PathBuf>> {
-    let steps = ask(directory, &["rev-parse", "--show-cdup"])?.unwrap_or_default().matches("../").count();
-    Ok((0..=steps).map(|count| directory.join("../".repeat(count))).collect())
+    let steps = ask(directory, &["rev-parse", "--show-cdup"])?
+        .unwrap_or_default()
+        .matches("../")
+        .count();
+    Ok((0..=steps)
+        .map(|count| directory.join("../".repeat(count)))
+        .collect())
 }
 
 pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
@@ -66,7 +83,8 @@ pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
         .during("without paths, `review` needs a git repository; name the changed files instead")?;
     let prefix = prefix.strip_suffix(b"\n").unwrap_or(&prefix);
     let base = Base::find(root, base)?;
-    let no_fork = "the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`";
+    let no_fork =
+        "the base and HEAD share no commit here; a shallow clone needs `git fetch --unshallow`";
     let fork = ask(root, &["merge-base", &base.commit, "HEAD"])?.ok_or(Error::input(no_fork))?;
 
     let up = "../".repeat(prefix.iter().filter(|byte| **byte == b'/').count());
@@ -95,13 +113,25 @@ pub fn checkout(root: &Path, base: Option<&str>) -> Result<Checkout> {
 pub fn deployed_commits(root: &Path, base: Option<&str>) -> Result<Vec<(String, Commit)>> {
     // Git may be missing or refuse the directory, which must not pass for there being no repository.
     let real_root = root.canonicalize().unwrap_or_default();
-    let is_in_a_repository = real_root.ancestors().any(|above| above.join(".git").exists());
-    if base.is_none() && (!is_in_a_repository || git(root, &["rev-list", "--all", "--max-count=1"])?.is_empty()) {
+    let is_in_a_repository = real_root
+        .ancestors()
+        .any(|above| above.join(".git").exists());
+    if base.is_none()
+        && (!is_in_a_repository || git(root, &["rev-list", "--all", "--max-count=1"])?.is_empty())
+    {
         return Ok(Vec::new());
     }
     let own = Base::find(root, base)?;
-    require!(!own.may_be_own_branch, "{} seems to be the branch under review; name the base with --base", own.name);
-    let others = if base.is_some() { Vec::new() } else { Base::main_lines(root)? };
+    require!(
+        !own.may_be_own_branch,
+        "{} seems to be the branch under review; name the base with --base",
+        own.name
+    );
+    let others = if base.is_some() {
+        Vec::new()
+    } else {
+        Base::main_lines(root)?
+    };
     let mut commits = Vec::new();
     for Base { name, commit, .. } in std::iter::once(own).chain(others) {
         commits.push((name, Commit::read(root, &commit)?));
@@ -116,13 +146,26 @@ pub fn prefix(directory: &Path) -> Result<String> {
 
 /// The `.env` files in the repository that a directory is in, also those that git ignores.
 pub fn environment_files(directory: &Path) -> Result<Vec<PathBuf>> {
-    let listed = git(directory, &["ls-files", "--cached", "--others", "--directory", "-z", "--", ":/"])?;
+    let listed = git(
+        directory,
+        &[
+            "ls-files",
+            "--cached",
+            "--others",
+            "--directory",
+            "-z",
+            "--",
+            ":/",
+        ],
+    )?;
     let paths = items(&listed).map(|path| directory.join(OsStr::from_bytes(path)));
     let has_such_a_name = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with(".env") || name.ends_with(".env")
     };
-    Ok(paths.filter(|path| has_such_a_name(path) && path.is_file()).collect())
+    Ok(paths
+        .filter(|path| has_such_a_name(path) && path.is_file())
+        .collect())
 }
 
 /// The commit that is checked out. CI checks a pull request out as a merge, so the parents of one come too.
@@ -140,6 +183,21 @@ pub fn write_merge_base(root: &Path, base: &Base, destination: &Path) -> Result<
     let fork = ask(root, &["merge-base", &base.commit, "HEAD"])?.unwrap_or_default();
     let top = ask(root, &["rev-parse", "--show-toplevel"])?.unwrap_or_default();
     let destination = destination.to_string_lossy();
-    git(root, &["clone", "--quiet", "--shared", "--no-checkout", "--", &top, &destination])?;
-    git(Path::new(&*destination), &["checkout", "--quiet", "--detach", &fork]).map(drop)
+    git(
+        root,
+        &[
+            "clone",
+            "--quiet",
+            "--shared",
+            "--no-checkout",
+            "--",
+            &top,
+            &destination,
+        ],
+    )?;
+    git(
+        Path::new(&*destination),
+        &["checkout", "--quiet", "--detach", &fork],
+    )
+    .map(drop)
 }

@@ -21,7 +21,8 @@ pub const TOOL: Tool = Tool {
     seal,
     // A directive is for the whole file only among its first comments, and with a blank line after them.
     opts_out: |direction| {
-        regex!(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n").is_match(direction.text)
+        regex!(r"\A\s*(--.*\n)*?--\s*atlas:txmode none *\n(--.*\n)*[ \t]*\n")
+            .is_match(direction.text)
     },
     way_out_of_transaction: "Give it a migration of its own, marked `-- atlas:txmode none`.",
     writer: Some(&Writer {
@@ -34,15 +35,25 @@ pub const TOOL: Tool = Tool {
 
 /// Atlas also writes files for other tools to apply, and those have down migrations.
 fn recognises(candidate: &Candidate) -> bool {
-    candidate.has("atlas.sum") && candidate.numbered.first().is_some_and(|first| !first.contains(".down."))
+    candidate.has("atlas.sum")
+        && candidate
+            .numbered
+            .first()
+            .is_some_and(|first| !first.contains(".down."))
 }
 
 fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
     let mut migrations = by_number_as_text(files, directory);
-    files.prefetch(&migrations.iter().map(|file| file.path.as_str()).collect::<Vec<_>>());
+    files.prefetch(
+        &migrations
+            .iter()
+            .map(|file| file.path.as_str())
+            .collect::<Vec<_>>(),
+    );
     for file in &mut migrations {
-        file.is_snapshot =
-            files.sample(&file.path).is_some_and(|text| regex!(r"\A(--.*\n)*--\s*atlas:checkpoint\b").is_match(&text));
+        file.is_snapshot = files
+            .sample(&file.path)
+            .is_some_and(|text| regex!(r"\A(--.*\n)*--\s*atlas:checkpoint\b").is_match(&text));
     }
     migrations
 }
@@ -50,7 +61,10 @@ fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
 /// Each file's hash goes on from that of the one before it, and the first line is a hash of the others.
 fn seal(files: &dyn Files, directory: &str) -> Result<Option<NewFile>> {
     let (mut running, mut whole, mut lines) = (Sha256::new(), Sha256::new(), String::new());
-    for path in files.under(directory).filter(|path| parent(path) == directory && path.ends_with(".sql")) {
+    for path in files
+        .under(directory)
+        .filter(|path| parent(path) == directory && path.ends_with(".sql"))
+    {
         let (name, bytes) = (file_name(path), files.bytes(path)?);
         running.update(name);
         if !bytes.starts_with(b"-- atlas:sum ignore") {
@@ -60,5 +74,8 @@ fn seal(files: &dyn Files, directory: &str) -> Result<Option<NewFile>> {
             lines += &format!("{name} h1:{hash}\n");
         }
     }
-    Ok(Some(NewFile::new(join(directory, "atlas.sum"), format!("h1:{}\n{lines}", STANDARD.encode(whole.finalize())))))
+    Ok(Some(NewFile::new(
+        join(directory, "atlas.sum"),
+        format!("h1:{}\n{lines}", STANDARD.encode(whole.finalize())),
+    )))
 }

@@ -16,7 +16,9 @@ fn ends_one(line: &str) -> bool {
 
 /// A block's end also ends its last statement.
 pub fn terminated(text: &str) -> String {
-    lines::with_ends(text).flat_map(|(line, end)| [if ends_one(line) { "; " } else { "" }, line, end]).collect()
+    lines::with_ends(text)
+        .flat_map(|(line, end)| [if ends_one(line) { "; " } else { "" }, line, end])
+        .collect()
 }
 
 pub fn piece_ends(text: &str) -> Vec<usize> {
@@ -24,7 +26,10 @@ pub fn piece_ends(text: &str) -> Vec<usize> {
     let mut ends = Vec::new();
     for (number, line) in (1..).zip(lines::of(text)) {
         is_in_a_block = begins_one(line) || is_in_a_block && !ends_one(line);
-        let last_word = line.split_whitespace().take_while(|word| !word.starts_with("--")).last();
+        let last_word = line
+            .split_whitespace()
+            .take_while(|word| !word.starts_with("--"))
+            .last();
         if ends_one(line) || !is_in_a_block && last_word.is_some_and(|word| word.ends_with(';')) {
             ends.push(number);
         }
@@ -34,10 +39,19 @@ pub fn piece_ends(text: &str) -> Vec<usize> {
 
 /// For an up section.
 pub fn refusal(up: &str) -> Option<&'static str> {
-    if lines::of(up).filter(|line| begins_one(line) || ends_one(line)).last().is_some_and(begins_one) {
+    if lines::of(up)
+        .filter(|line| begins_one(line) || ends_one(line))
+        .last()
+        .is_some_and(begins_one)
+    {
         return Some("a `StatementBegin` has no `StatementEnd`");
     }
-    let rest: Vec<&str> = lines::of(up).skip(piece_ends(up).pop().unwrap_or(0)).collect();
-    let has_sql = token::scan(&rest.join("\n")).tokens.iter().any(|token| token.class != Class::Comment);
+    let rest: Vec<&str> = lines::of(up)
+        .skip(piece_ends(up).pop().unwrap_or(0))
+        .collect();
+    let has_sql = token::scan(&rest.join("\n"))
+        .tokens
+        .iter()
+        .any(|token| token.class != Class::Comment);
     has_sql.then_some("the last line of its last statement does not end in a semicolon")
 }

@@ -20,7 +20,9 @@ pub const TOOL: Tool = Tool {
     list: |files, directory| Ok(by_number_as_text(files, directory)),
     refusal,
     directions: |text| SECTIONS.divide(text, "dbmate"),
-    opts_out: |direction| regex!(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false").is_match(direction.text),
+    opts_out: |direction| {
+        regex!(r"(?m)^--\s*migrate:(up|down)\s.*transaction:false").is_match(direction.text)
+    },
     cut: as_one_string,
     bookkeeping: "CREATE TABLE schema_migrations (version varchar PRIMARY KEY)",
     way_out_of_transaction: "Give it a migration of its own, marked `-- migrate:up transaction:false`.",

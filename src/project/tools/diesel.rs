@@ -21,7 +21,10 @@ pub const TOOL: Tool = Tool {
     way_out_of_transaction: "Give it a migration of its own, with `run_in_transaction = false` in `metadata.toml`.",
     writer: Some(&Writer {
         resumption: Resumption::OneStatementOnly,
-        opt_out: OptOut::Sidecar { path: metadata_beside, line: "run_in_transaction = false" },
+        opt_out: OptOut::Sidecar {
+            path: metadata_beside,
+            line: "run_in_transaction = false",
+        },
         later_path: write::in_later_directory,
         ..write::USUAL
     }),

@@ -13,7 +13,9 @@ const JOURNAL: &str = "meta/_journal.json";
 
 pub const TOOL: Tool = Tool {
     name: "drizzle",
-    shown_directory: |_, path| (path == join(parent(parent(path)), JOURNAL)).then(|| parent(parent(path))),
+    shown_directory: |_, path| {
+        (path == join(parent(parent(path)), JOURNAL)).then(|| parent(parent(path)))
+    },
     recognises: |candidate| candidate.has(JOURNAL),
     declared_product: |files, directory| read_journal(files, directory).ok()?.dialect,
     has_manifest: true,
@@ -33,17 +35,32 @@ pub const WITH_FOLDERS: Tool = Tool {
     recognises: |candidate| snapshot(candidate.files, candidate.directory).is_some(),
     declared_product: |files, directory| {
         let text = files.sample(snapshot(files, directory)?)?;
-        Some(serde_json::from_str::<serde_json::Value>(&text).ok()?["dialect"].as_str()?.to_owned())
+        Some(
+            serde_json::from_str::<serde_json::Value>(&text).ok()?["dialect"]
+                .as_str()?
+                .to_owned(),
+        )
     },
-    list: |files, directory| Ok(in_directories(files, directory, "migration.sql", str::to_owned)),
+    list: |files, directory| {
+        Ok(in_directories(
+            files,
+            directory,
+            "migration.sql",
+            str::to_owned,
+        ))
+    },
     refuses_earlier_versions: false,
     ..TOOL
 };
 
 fn snapshot<'a>(files: &'a dyn Files, directory: &str) -> Option<&'a String> {
-    let is_beside_a_migration =
-        |path: &&String| files.has(&join(parent(path), "migration.sql")) && parent(parent(path)) == directory;
-    files.under(directory).filter(|path| path.ends_with("/snapshot.json")).find(is_beside_a_migration)
+    let is_beside_a_migration = |path: &&String| {
+        files.has(&join(parent(path), "migration.sql")) && parent(parent(path)) == directory
+    };
+    files
+        .under(directory)
+        .filter(|path| path.ends_with("/snapshot.json"))
+        .find(is_beside_a_migration)
 }
 
 #[derive(Deserialize)]
@@ -61,7 +78,9 @@ struct JournalEntry {
 
 fn read_journal(files: &dyn Files, directory: &str) -> Result<Journal> {
     let path = join(directory, JOURNAL);
-    let journal = files.text(&path).and_then(|text| serde_json::from_str(&text).map_err(Error::input));
+    let journal = files
+        .text(&path)
+        .and_then(|text| serde_json::from_str(&text).map_err(Error::input));
     journal.during(format!("cannot read {path}"))
 }
 
@@ -76,5 +95,9 @@ fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
             ..MigrationFile::new(&find(files, &path).unwrap_or(path), &listed.tag)
         }
     };
-    Ok(read_journal(files, directory)?.entries.iter().map(migration).collect())
+    Ok(read_journal(files, directory)?
+        .entries
+        .iter()
+        .map(migration)
+        .collect())
 }

@@ -18,18 +18,30 @@ use crate::sql::Statement;
 pub const TOOL: Tool = Tool {
     name: "flyway",
     shown_directory,
-    recognises: |candidate| candidate.files.under(candidate.directory).any(|path| is_migration(path)),
+    recognises: |candidate| {
+        candidate
+            .files
+            .under(candidate.directory)
+            .any(|path| is_migration(path))
+    },
     list: |files, directory| Ok(list(files, directory)),
     checksum: Checksum::AnyLine,
     refuses_earlier_versions: true,
     opts_out,
-    placeholders: &[("flyway:defaultSchema", "public"), ("flyway:user", "postgres"), ("flyway:database", "postgres")],
+    placeholders: &[
+        ("flyway:defaultSchema", "public"),
+        ("flyway:user", "postgres"),
+        ("flyway:database", "postgres"),
+    ],
     bookkeeping: "CREATE TABLE flyway_schema_history (installed_rank integer PRIMARY KEY, version varchar(50), \
         description varchar(200), type varchar(20), script varchar(1000), checksum integer, installed_by varchar(100), \
         installed_on timestamp DEFAULT now(), execution_time integer, success boolean)",
     way_out_of_transaction: "Give it a migration of its own, with `executeInTransaction=false` in a `.sql.conf` file beside it.",
     writer: Some(&Writer {
-        opt_out: OptOut::Sidecar { path: settings_beside, line: "executeInTransaction=false" },
+        opt_out: OptOut::Sidecar {
+            path: settings_beside,
+            line: "executeInTransaction=false",
+        },
         after_a_failure: Some("Flyway needs `flyway repair` first."),
         caution_about_concurrent_builds: Some(
             "Set `flyway.postgresql.transactional.lock=false`, or the concurrent build waits for Flyway's own lock for ever.",
@@ -57,53 +69,110 @@ fn shown_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str> {
     if !is_migration(path) {
         return None;
     }
-    let root = ancestors(parent(path)).take(3).find(|ancestor| file_name(ancestor).starts_with("migration"));
-    let names_a_product = |root: &str| files.under(root).any(|path| product_in_path(path).is_some());
-    Some(root.filter(|root| !names_a_product(root)).unwrap_or(parent(path)))
+    let root = ancestors(parent(path))
+        .take(3)
+        .find(|ancestor| file_name(ancestor).starts_with("migration"));
+    let names_a_product = |root: &str| {
+        files
+            .under(root)
+            .any(|path| product_in_path(path).is_some())
+    };
+    Some(
+        root.filter(|root| !names_a_product(root))
+            .unwrap_or(parent(path)),
+    )
 }
 
 fn list<'a>(files: &'a dyn Files, directory: &str) -> Vec<MigrationFile> {
-    let mut paths: Vec<&String> = files.under(directory).filter(|path| is_sql(path) || is_code(path)).collect();
+    let mut paths: Vec<&String> = files
+        .under(directory)
+        .filter(|path| is_sql(path) || is_code(path))
+        .collect();
     // Java migrations are in the same module, on the class path.
     if let Some((module, _)) = directory.split_once("src/main/resources") {
         let sources = files.under(&format!("{module}src/main"));
         paths.extend(sources.filter(|path| is_code(path) && !path.starts_with(directory)));
     }
-    let undo_of = |path: &'a String| Some((file_name(path).strip_prefix('U')?.split_once("__")?.0, path));
+    let undo_of =
+        |path: &'a String| Some((file_name(path).strip_prefix('U')?.split_once("__")?.0, path));
     let undos: HashMap<&str, &String> = files.under(directory).filter_map(undo_of).collect();
-    let mut migrations = by_rank(paths.iter().filter_map(|path| migration(files, &undos, path)).collect());
+    let mut migrations = by_rank(
+        paths
+            .iter()
+            .filter_map(|path| migration(files, &undos, path))
+            .collect(),
+    );
     migrations.sort_by_key(|file| (file.is_repeatable, file.rank.clone(), file.is_snapshot));
     // A callback runs with every migration, so an edit of it is new SQL, as that of a repeatable one is.
     let callbacks = |event: &str| {
-        let own = paths.iter().filter(|path| file_name(path).split(['.', '_']).next() == Some(event) && is_sql(path));
-        own.map(|path| MigrationFile { is_repeatable: true, ..MigrationFile::listed(path, path) }).collect::<Vec<_>>()
+        let own = paths
+            .iter()
+            .filter(|path| file_name(path).split(['.', '_']).next() == Some(event) && is_sql(path));
+        own.map(|path| MigrationFile {
+            is_repeatable: true,
+            ..MigrationFile::listed(path, path)
+        })
+        .collect::<Vec<_>>()
     };
-    [callbacks("beforeMigrate"), migrations, callbacks("afterMigrate")].concat()
+    [
+        callbacks("beforeMigrate"),
+        migrations,
+        callbacks("afterMigrate"),
+    ]
+    .concat()
 }
 
 /// `undos` has the path of each undo migration, by its version.
-fn migration(files: &dyn Files, undos: &HashMap<&str, &String>, path: &str) -> Option<MigrationFile> {
-    let version = name_pattern().captures(file_name(path))?.get(1).map(|version| version.as_str());
+fn migration(
+    files: &dyn Files,
+    undos: &HashMap<&str, &String>,
+    path: &str,
+) -> Option<MigrationFile> {
+    let version = name_pattern()
+        .captures(file_name(path))?
+        .get(1)
+        .map(|version| version.as_str());
     let mut migration = MigrationFile::new(path, version.unwrap_or(file_name(path)));
     migration.sidecar = Some(settings_beside(path)).filter(|sidecar| files.has(sidecar));
-    let Some(version) = version else { return Some(MigrationFile { is_repeatable: true, ..migration }) };
+    let Some(version) = version else {
+        return Some(MigrationFile {
+            is_repeatable: true,
+            ..migration
+        });
+    };
     migration.is_snapshot = file_name(path).starts_with('B');
     migration.down = undos.get(version).map(|path| (*path).clone());
     // `V1.0` and `V1` are the same version.
     while migration.rank.len() > 1 && migration.rank.last() == Some(&0) {
         migration.rank.pop();
     }
-    migration.version = migration.rank.iter().map(u128::to_string).collect::<Vec<_>>().join(".");
+    migration.version = migration
+        .rank
+        .iter()
+        .map(u128::to_string)
+        .collect::<Vec<_>>()
+        .join(".");
     Some(migration)
 }
 
 fn opts_out(direction: &Direction) -> bool {
     regex!(r"(?mi)^\s*executeInTransaction\s*=\s*false").is_match(direction.sidecar)
-        || direction.statements.iter().all(is_left_out_of_its_transaction)
+        || direction
+            .statements
+            .iter()
+            .all(is_left_out_of_its_transaction)
 }
 
 /// Flyway goes by these words alone, so `REINDEX ... CONCURRENTLY` stays in its transaction and fails there.
 fn is_left_out_of_its_transaction(statement: &Statement) -> bool {
-    let starts = ["create index concurrently", "create unique index concurrently", "drop index concurrently", "vacuum"];
-    starts.iter().chain(&["reindex schema", "reindex database"]).any(|words| statement.starts_with(words))
+    let starts = [
+        "create index concurrently",
+        "create unique index concurrently",
+        "drop index concurrently",
+        "vacuum",
+    ];
+    starts
+        .iter()
+        .chain(&["reindex schema", "reindex database"])
+        .any(|words| statement.starts_with(words))
 }

@@ -11,14 +11,29 @@ use crate::sql::script::{Script, Sending};
 pub const TOOL: Tool = Tool {
     name: "golang-migrate",
     // Other tools have such names too. This one wraps the least, so a wrong guess fails no statement.
-    recognises: |candidate| candidate.numbered.iter().any(|path| path.to_lowercase().ends_with(".up.sql")),
+    recognises: |candidate| {
+        candidate
+            .numbered
+            .iter()
+            .any(|path| path.to_lowercase().ends_with(".up.sql"))
+    },
     list: |files, directory| Ok(list(files, directory)),
     refuses_earlier_versions: true,
-    cut: |statements, _| Script::cut(statements, Sending { wraps: false, as_one_string: true }),
+    cut: |statements, _| {
+        Script::cut(
+            statements,
+            Sending {
+                wraps: false,
+                as_one_string: true,
+            },
+        )
+    },
     bookkeeping: "CREATE TABLE schema_migrations (version bigint PRIMARY KEY, dirty boolean NOT NULL)",
     writer: Some(&Writer {
         resumption: Resumption::OneStatementOnly,
-        after_a_failure: Some("golang-migrate needs `migrate force` with the version before this one first."),
+        after_a_failure: Some(
+            "golang-migrate needs `migrate force` with the version before this one first.",
+        ),
         ..write::USUAL
     }),
     ..USUAL
@@ -27,7 +42,8 @@ pub const TOOL: Tool = Tool {
 /// It ignores a file without `.up.`. Where most lack that, some other tool runs them.
 fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
     let mut migrations = by_number(files, directory);
-    let is_run = |file: &MigrationFile| file.is_code || file.path.to_lowercase().ends_with(".up.sql");
+    let is_run =
+        |file: &MigrationFile| file.is_code || file.path.to_lowercase().ends_with(".up.sql");
     if migrations.iter().filter(|file| is_run(file)).count() * 2 >= migrations.len() {
         migrations.retain(is_run);
     }

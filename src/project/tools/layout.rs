@@ -19,11 +19,18 @@ pub struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn new(files: &'a dyn Files, directory: &'a str) -> Self {
-        let is_own = |path: &&String| parent(path) == directory && is_sql(path) && is_numbered(file_name(path));
+        let is_own = |path: &&String| {
+            parent(path) == directory && is_sql(path) && is_numbered(file_name(path))
+        };
         let numbered: Vec<&String> = files.under(directory).filter(is_own).collect();
         let ends = [numbered.first(), numbered.last()].into_iter().flatten();
         let samples = ends.filter_map(|path| files.sample(path)).collect();
-        Self { files, directory, numbered, samples }
+        Self {
+            files,
+            directory,
+            numbered,
+            samples,
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -46,11 +53,20 @@ pub fn is_numbered(name: &str) -> bool {
 /// The file at this path, with its extension in any letter case.
 pub fn find(files: &dyn Files, path: &str) -> Option<String> {
     let stem = path.strip_suffix("sql")?;
-    ["sql", "SQL", "Sql"].iter().map(|extension| format!("{stem}{extension}")).find(|path| files.has(path))
+    ["sql", "SQL", "Sql"]
+        .iter()
+        .map(|extension| format!("{stem}{extension}"))
+        .find(|path| files.has(path))
 }
 
 pub fn by_rank(mut migrations: Vec<MigrationFile>) -> Vec<MigrationFile> {
-    migrations.sort_by_cached_key(|file| (file.is_repeatable, file.rank.clone(), file_name(&file.path).to_owned()));
+    migrations.sort_by_cached_key(|file| {
+        (
+            file.is_repeatable,
+            file.rank.clone(),
+            file_name(&file.path).to_owned(),
+        )
+    });
     migrations
 }
 
@@ -61,27 +77,52 @@ pub fn by_number(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
 
 /// As `by_number`, but `10_a` comes before `2_b`.
 pub fn by_number_as_text(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
-    let unranked = |file| MigrationFile { rank: Vec::new(), ..file };
-    by_rank(flat(files, directory, |_| None).into_iter().map(unranked).collect())
+    let unranked = |file| MigrationFile {
+        rank: Vec::new(),
+        ..file
+    };
+    by_rank(
+        flat(files, directory, |_| None)
+            .into_iter()
+            .map(unranked)
+            .collect(),
+    )
 }
 
 /// A directory that was named in the configuration and follows no tool's pattern runs in the order of its names.
 pub fn by_name(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
-    by_rank(flat(files, directory, |stem| Some(file_name(stem).to_owned())))
+    by_rank(flat(files, directory, |stem| {
+        Some(file_name(stem).to_owned())
+    }))
 }
 
-fn flat(files: &dyn Files, directory: &str, version_of_unnumbered: fn(&str) -> Option<String>) -> Vec<MigrationFile> {
+fn flat(
+    files: &dyn Files,
+    directory: &str,
+    version_of_unnumbered: fn(&str) -> Option<String>,
+) -> Vec<MigrationFile> {
     let migration = |path: &String| {
         let (stem, _) = path.rsplit_once('.')?;
         let number = leading_number(file_name(path));
-        if stem.to_lowercase().ends_with(".down") || !(is_sql(path) || is_code(path) && number.is_some()) {
+        if stem.to_lowercase().ends_with(".down")
+            || !(is_sql(path) || is_code(path) && number.is_some())
+        {
             return None;
         }
-        let version = number.map(|number| number.to_string()).or_else(|| version_of_unnumbered(stem))?;
+        let version = number
+            .map(|number| number.to_string())
+            .or_else(|| version_of_unnumbered(stem))?;
         let down = find(files, &format!("{}.down.sql", stem.trim_end_matches(".up")));
-        Some(MigrationFile { down, ..MigrationFile::new(path, &version) })
+        Some(MigrationFile {
+            down,
+            ..MigrationFile::new(path, &version)
+        })
     };
-    files.under(directory).filter(|path| parent(path) == directory).filter_map(migration).collect()
+    files
+        .under(directory)
+        .filter(|path| parent(path) == directory)
+        .filter_map(migration)
+        .collect()
 }
 
 /// For a path such as `migrations/VERSION/NAME`, the directory of migrations.
@@ -100,9 +141,15 @@ pub fn in_directories(
     let migration = |path: &String| {
         let own = parent(path);
         let down = find(files, &join(own, "down.sql"));
-        MigrationFile { down, rank: Vec::new(), ..MigrationFile::new(path, &version(file_name(own))) }
+        MigrationFile {
+            down,
+            rank: Vec::new(),
+            ..MigrationFile::new(path, &version(file_name(own)))
+        }
     };
-    let ups = files.under(directory).filter(|path| directory_above(path, name) == Some(directory));
+    let ups = files
+        .under(directory)
+        .filter(|path| directory_above(path, name) == Some(directory));
     let mut migrations: Vec<MigrationFile> = ups.map(migration).collect();
     migrations.sort_by(|one, other| one.version.cmp(&other.version));
     migrations

@@ -50,16 +50,28 @@ struct ChangeSet {
 
 /// From the line that starts a changeset.
 fn option<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let header = regex!(r"(?mi)^\s*--\s*changeset\s.*").find_iter(text).last()?.as_str();
-    let mut pairs = header.split_whitespace().filter_map(|word| word.split_once(':'));
-    pairs.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim_matches('"'))
+    let header = regex!(r"(?mi)^\s*--\s*changeset\s.*")
+        .find_iter(text)
+        .last()?
+        .as_str();
+    let mut pairs = header
+        .split_whitespace()
+        .filter_map(|word| word.split_once(':'));
+    pairs
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value.trim_matches('"'))
 }
 
 fn is_for_postgres(header: &str) -> bool {
-    let Some(products) = option(header, "dbms").map(str::to_lowercase) else { return true };
+    let Some(products) = option(header, "dbms").map(str::to_lowercase) else {
+        return true;
+    };
     let products: Vec<&str> = products.split(',').collect();
-    let is_named = products.iter().any(|product| ["postgresql", "all"].contains(product));
-    !products.contains(&"!postgresql") && (is_named || products.iter().all(|product| product.starts_with('!')))
+    let is_named = products
+        .iter()
+        .any(|product| ["postgresql", "all"].contains(product));
+    !products.contains(&"!postgresql")
+        && (is_named || products.iter().all(|product| product.starts_with('!')))
 }
 
 fn own_delimiter(text: &str) -> Option<&str> {
@@ -70,9 +82,13 @@ fn own_delimiter(text: &str) -> Option<&str> {
 
 /// Puts a semicolon where a changeset's own delimiter ends a line.
 fn with_semicolons(text: &str) -> String {
-    let Some(delimiter) = own_delimiter(text).filter(|delimiter| !delimiter.is_empty()) else { return text.to_owned() };
+    let Some(delimiter) = own_delimiter(text).filter(|delimiter| !delimiter.is_empty()) else {
+        return text.to_owned();
+    };
     let line = |(line, end): (&str, &str)| match line.trim_end().strip_suffix(delimiter) {
-        Some(start) if !line.trim_start().starts_with("--") && !start.ends_with('*') => format!("{start};{end}"),
+        Some(start) if !line.trim_start().starts_with("--") && !start.ends_with('*') => {
+            format!("{start};{end}")
+        }
         _ => format!("{line}{end}"),
     };
     lines::with_ends(text).map(line).collect()
@@ -84,14 +100,23 @@ fn piece_ends(text: &str) -> Vec<usize> {
         return vec![usize::MAX];
     }
     let hidden = regex!(r"(?s)'[^']*'|--[^\r\n]*|/\*.*?\*/")
-        .replace_all(text, |found: &Captures| "\r\n".repeat(lines::count_ends(&found[0])));
-    (1..).zip(lines::of(&hidden)).filter(|(_, line)| line.trim_end().ends_with(';')).map(|(number, _)| number).collect()
+        .replace_all(text, |found: &Captures| {
+            "\r\n".repeat(lines::count_ends(&found[0]))
+        });
+    (1..)
+        .zip(lines::of(&hidden))
+        .filter(|(_, line)| line.trim_end().ends_with(';'))
+        .map(|(number, _)| number)
+        .collect()
 }
 
 fn is_changelog(path: &str) -> bool {
     let name = file_name(path).to_lowercase();
     let is_named = name.contains("changelog")
-        || name.starts_with("master.") && ["changelog", "liquibase"].iter().any(|word| path.contains(word));
+        || name.starts_with("master.")
+            && ["changelog", "liquibase"]
+                .iter()
+                .any(|word| path.contains(word));
     is_named && ["xml", "yaml", "yml", "json", "sql"].contains(&extension(path).as_str())
 }
 
@@ -107,15 +132,28 @@ fn shown_directory<'a>(files: &dyn Files, path: &'a str) -> Option<&'a str> {
     (text.contains("databaseChangeLog") || text.contains(SQL_HEADER)).then(|| parent(path))
 }
 
-fn recognises(Candidate { files, directory, samples, .. }: &Candidate) -> bool {
-    files.under(directory).any(|path| parent(path) == *directory && may_be_master(path))
+fn recognises(
+    Candidate {
+        files,
+        directory,
+        samples,
+        ..
+    }: &Candidate,
+) -> bool {
+    files
+        .under(directory)
+        .any(|path| parent(path) == *directory && may_be_master(path))
         || samples.iter().any(|text| text.contains(SQL_HEADER))
 }
 
 fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
-    let changelogs = files.under(directory).filter(|path| parent(path) == directory && is_changelog(path));
+    let changelogs = files
+        .under(directory)
+        .filter(|path| parent(path) == directory && is_changelog(path));
     let master = changelogs.min_by_key(|path| {
-        let is_named_so = ["master", "root", "main"].iter().any(|word| file_name(path).contains(word));
+        let is_named_so = ["master", "root", "main"]
+            .iter()
+            .any(|word| file_name(path).contains(word));
         (!is_named_so, is_sql(path), path.len())
     });
     let first: Vec<&String> = match master {
@@ -162,12 +200,22 @@ fn add_changelog(
                 match targets {
                     _ if !is_for_postgres(&header) => {}
                     Some(targets) => {
-                        for own in targets.iter().flat_map(|target| included_files(files, path, target)) {
-                            let file = MigrationFile { header: header.clone(), ..MigrationFile::listed(&own, &own) };
-                            migrations.push(MigrationFile { is_repeatable: runs_again(&header), ..file });
+                        for own in targets
+                            .iter()
+                            .flat_map(|target| included_files(files, path, target))
+                        {
+                            let file = MigrationFile {
+                                header: header.clone(),
+                                ..MigrationFile::listed(&own, &own)
+                            };
+                            migrations.push(MigrationFile {
+                                is_repeatable: runs_again(&header),
+                                ..file
+                            });
                         }
                     }
-                    None => migrations.push(MigrationFile::listed(path, &format!("{path}#{changesets}"))),
+                    None => migrations
+                        .push(MigrationFile::listed(path, &format!("{path}#{changesets}"))),
                 }
                 changesets += 1;
             }
@@ -182,7 +230,10 @@ fn add_changelog(
 }
 
 fn xml_items(text: &str) -> Result<Vec<Item>> {
-    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    let options = roxmltree::ParsingOptions {
+        allow_dtd: true,
+        ..Default::default()
+    };
     let document = roxmltree::Document::parse_with_options(text, options).map_err(Error::input)?;
     let item = |node: roxmltree::Node| match node.tag_name().name() {
         "changeSet" => Some(Item::ChangeSet(xml_changeset(node))),
@@ -195,26 +246,49 @@ fn xml_items(text: &str) -> Result<Vec<Item>> {
 
 fn xml_changeset(changeset: roxmltree::Node) -> ChangeSet {
     let is_a_change = |node: &roxmltree::Node| {
-        node.is_element() && !["comment", "rollback", "validCheckSum"].contains(&node.tag_name().name())
+        node.is_element()
+            && !["comment", "rollback", "validCheckSum"].contains(&node.tag_name().name())
     };
     let changes: Vec<_> = changeset.children().filter(is_a_change).collect();
-    let attributes = changes.iter().chain([&changeset]).flat_map(roxmltree::Node::attributes);
+    let attributes = changes
+        .iter()
+        .chain([&changeset])
+        .flat_map(roxmltree::Node::attributes);
     let sql_file = |change: &roxmltree::Node| {
-        if change.has_tag_name("sqlFile") { change.attribute("path").map(str::to_owned) } else { None }
+        if change.has_tag_name("sqlFile") {
+            change.attribute("path").map(str::to_owned)
+        } else {
+            None
+        }
     };
     ChangeSet {
         sql_files: changes.iter().map(sql_file).collect(),
-        options: attributes.map(|attribute| as_option(attribute.name(), attribute.value())).collect(),
+        options: attributes
+            .map(|attribute| as_option(attribute.name(), attribute.value()))
+            .collect(),
     }
 }
 
 fn yaml_changeset(changeset: &Value) -> ChangeSet {
-    let changes = changeset["changes"].as_array().map_or(&[Value::Null][..], Vec::as_slice);
-    let owners = changes.iter().map(|change| &change["sqlFile"]).chain([changeset]);
-    let scalars = owners.filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_array());
+    let changes = changeset["changes"]
+        .as_array()
+        .map_or(&[Value::Null][..], Vec::as_slice);
+    let owners = changes
+        .iter()
+        .map(|change| &change["sqlFile"])
+        .chain([changeset]);
+    let scalars = owners
+        .filter_map(Value::as_object)
+        .flatten()
+        .filter(|(_, value)| !value.is_array());
     ChangeSet {
-        sql_files: changes.iter().map(|change| change["sqlFile"]["path"].as_str().map(str::to_owned)).collect(),
-        options: scalars.map(|(name, value)| as_option(name, &value.to_string())).collect(),
+        sql_files: changes
+            .iter()
+            .map(|change| change["sqlFile"]["path"].as_str().map(str::to_owned))
+            .collect(),
+        options: scalars
+            .map(|(name, value)| as_option(name, &value.to_string()))
+            .collect(),
     }
 }
 
@@ -223,7 +297,9 @@ fn as_option(name: &str, value: &str) -> String {
 }
 
 fn runs_again(header: &str) -> bool {
-    ["runOnChange", "runAlways"].iter().any(|name| option(header, name) == Some("true"))
+    ["runOnChange", "runAlways"]
+        .iter()
+        .any(|name| option(header, name) == Some("true"))
 }
 
 fn yaml_items(text: &str) -> Result<Vec<Item>> {
@@ -247,43 +323,78 @@ fn yaml_items(text: &str) -> Result<Vec<Item>> {
     let changelog: Changelog = serde_saphyr::from_str(text).map_err(Error::input)?;
     let item = |member: Member| match member.include.or(member.include_all) {
         Some(include) => Some(Item::Include(include.file)),
-        None => member.change_set.map(|changeset| Item::ChangeSet(yaml_changeset(&changeset))),
+        None => member
+            .change_set
+            .map(|changeset| Item::ChangeSet(yaml_changeset(&changeset))),
     };
-    Ok(changelog.database_change_log.into_iter().flatten().filter_map(item).collect())
+    Ok(changelog
+        .database_change_log
+        .into_iter()
+        .flatten()
+        .filter_map(item)
+        .collect())
 }
 
 /// A path is relative to the changelog or to the class path, which is some directory above it.
 fn included_files(files: &dyn Files, changelog: &str, target: &str) -> Vec<String> {
-    let target = target.trim_start_matches("classpath:").trim_start_matches("classpath*:");
+    let target = target
+        .trim_start_matches("classpath:")
+        .trim_start_matches("classpath*:");
     let bases = ancestors(parent(changelog));
-    let matches = |path: String| if files.has(&path) { vec![path] } else { files.under(&path).cloned().collect() };
-    let found = bases.map(|base| matches(normalise(&join(base, target)))).find(|paths| !paths.is_empty());
+    let matches = |path: String| {
+        if files.has(&path) {
+            vec![path]
+        } else {
+            files.under(&path).cloned().collect()
+        }
+    };
+    let found = bases
+        .map(|base| matches(normalise(&join(base, target))))
+        .find(|paths| !paths.is_empty());
     found.unwrap_or_else(|| vec![normalise(&join(parent(changelog), target))])
 }
 
 fn sql_changesets(path: &str, text: &str) -> Vec<MigrationFile> {
     // An author may have spaces in their name.
     let header = regex!(r#"(?i)^\s*--\s*changeset\s+([^:]*:\s*(?:"[^"]*"|\S+)|\S+).*"#);
-    let starts: Vec<_> =
-        lines::of(text).enumerate().filter_map(|(number, line)| Some((number, header.captures(line)?))).collect();
+    let starts: Vec<_> = lines::of(text)
+        .enumerate()
+        .filter_map(|(number, line)| Some((number, header.captures(line)?)))
+        .collect();
     if starts.is_empty() {
         return vec![MigrationFile::listed(path, path)];
     }
-    let ends = starts.iter().skip(1).map(|(number, _)| *number).chain([usize::MAX]);
+    let ends = starts
+        .iter()
+        .skip(1)
+        .map(|(number, _)| *number)
+        .chain([usize::MAX]);
     let changeset = |((start, found), end): (&(usize, Captures), usize)| MigrationFile {
         lines: Some(*start..end),
         is_repeatable: runs_again(&found[0]),
         ..MigrationFile::listed(path, &format!("{path}#{}", &found[1]))
     };
-    starts.iter().zip(ends).filter(|((_, found), _)| is_for_postgres(&found[0])).map(changeset).collect()
+    starts
+        .iter()
+        .zip(ends)
+        .filter(|((_, found), _)| is_for_postgres(&found[0]))
+        .map(changeset)
+        .collect()
 }
 
 /// The SQL in the `-- rollback` comments.
 fn rollback(text: &str) -> Option<String> {
     let down = keep_lines(text, |_, line| {
-        let sql = regex!(r"(?i)^\s*--\s*rollback(\s.*)").captures(line)?.get(1)?.as_str();
+        let sql = regex!(r"(?i)^\s*--\s*rollback(\s.*)")
+            .captures(line)?
+            .get(1)?
+            .as_str();
         let holds_no_sql = regex!(r"(?i)^\s+(empty|not required|changesetId:)").is_match(sql);
         if holds_no_sql { None } else { Some(sql) }
     });
-    if down.trim().is_empty() { None } else { Some(down) }
+    if down.trim().is_empty() {
+        None
+    } else {
+        Some(down)
+    }
 }

@@ -35,7 +35,11 @@ pub use write::{NewFile, Part, Resumption, Writer};
 pub const PLAIN: &Tool = &plain::TOOL;
 
 /// A recording spells out its own transactions.
-pub const RECORDED: &Tool = &Tool { name: "capture", cut: |statements, _| Script::unwrapped(statements), ..USUAL };
+pub const RECORDED: &Tool = &Tool {
+    name: "capture",
+    cut: |statements, _| Script::unwrapped(statements),
+    ..USUAL
+};
 
 /// A directory belongs to the first that recognises it.
 pub const ALL: [&Tool; 18] = [
@@ -185,12 +189,24 @@ const USUAL: Tool = Tool {
 
 /// In a transaction, one statement at a time.
 fn one_by_one(statements: Vec<Statement>, opts_out: bool) -> Script {
-    Script::cut(statements, Sending { wraps: !opts_out, as_one_string: false })
+    Script::cut(
+        statements,
+        Sending {
+            wraps: !opts_out,
+            as_one_string: false,
+        },
+    )
 }
 
 /// In a transaction, the whole file at once.
 fn as_one_string(statements: Vec<Statement>, opts_out: bool) -> Script {
-    Script::cut(statements, Sending { wraps: !opts_out, as_one_string: true })
+    Script::cut(
+        statements,
+        Sending {
+            wraps: !opts_out,
+            as_one_string: true,
+        },
+    )
 }
 
 fn cannot_be_in_a_transaction(statement: &Statement) -> bool {

@@ -39,7 +39,13 @@ fn recognises(candidate: &Candidate) -> bool {
             .sample(&join(above, "package.json"))
             .is_some_and(|manifest| manifest.contains("\"node-pg-migrate\""))
     };
-    let has_both = candidate.has_line(SECTIONS.starts_up) && candidate.has_line(SECTIONS.starts_down);
-    let has_down_files = candidate.numbered.iter().any(|path| path.contains(".down."));
-    !candidate.numbered.is_empty() && !has_down_files && (has_both || ancestors(candidate.directory).any(names_it))
+    let has_both =
+        candidate.has_line(SECTIONS.starts_up) && candidate.has_line(SECTIONS.starts_down);
+    let has_down_files = candidate
+        .numbered
+        .iter()
+        .any(|path| path.contains(".down."));
+    !candidate.numbered.is_empty()
+        && !has_down_files
+        && (has_both || ancestors(candidate.directory).any(names_it))
 }

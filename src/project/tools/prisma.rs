@@ -34,18 +34,30 @@ pub const TOOL: Tool = Tool {
     ..USUAL
 };
 
-const SENDING_WHOLE_FILES: Tool =
-    Tool { cut: |statements, _| Script { certainty: Certainty::Known, ..cut(statements) }, ..TOOL };
-const SENDING_STATEMENTS: Tool = Tool { cut: |statements, _| Script::unwrapped(statements), ..TOOL };
+const SENDING_WHOLE_FILES: Tool = Tool {
+    cut: |statements, _| Script {
+        certainty: Certainty::Known,
+        ..cut(statements)
+    },
+    ..TOOL
+};
+const SENDING_STATEMENTS: Tool = Tool {
+    cut: |statements, _| Script::unwrapped(statements),
+    ..TOOL
+};
 const FIRST_TO_SEND_STATEMENTS: (u32, u32) = (7, 4);
 
 /// A range such as `^7.1.0` may be either.
 fn of_version(files: &dyn Files, directory: &str) -> Option<&'static Tool> {
     let version = |above: &str| {
         let manifest = files.sample(&join(above, "package.json"))?;
-        let (_, [range, major, minor]) =
-            regex!(r#""prisma"\s*:\s*"([~^]?)(\d+)\.(\d+)"#).captures(&manifest)?.extract();
-        Some((range == "^", (major.parse::<u32>().ok()?, minor.parse::<u32>().ok()?)))
+        let (_, [range, major, minor]) = regex!(r#""prisma"\s*:\s*"([~^]?)(\d+)\.(\d+)"#)
+            .captures(&manifest)?
+            .extract();
+        Some((
+            range == "^",
+            (major.parse::<u32>().ok()?, minor.parse::<u32>().ok()?),
+        ))
     };
     let (takes_later_minors, version) = ancestors(directory).find_map(version)?;
     if version >= FIRST_TO_SEND_STATEMENTS {
@@ -62,11 +74,23 @@ fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
 }
 
 fn declared_product(files: &dyn Files, directory: &str) -> Option<String> {
-    let lock: toml::Table = files.sample(&join(directory, "migration_lock.toml"))?.parse().ok()?;
+    let lock: toml::Table = files
+        .sample(&join(directory, "migration_lock.toml"))?
+        .parse()
+        .ok()?;
     Some(lock.get("provider")?.as_str()?.to_owned())
 }
 
 /// Some versions send a file as one string and others do not, and the files do not say which this is.
 fn cut(statements: Vec<Statement>) -> Script {
-    Script { certainty: Certainty::Guessed, ..Script::cut(statements, Sending { wraps: false, as_one_string: true }) }
+    Script {
+        certainty: Certainty::Guessed,
+        ..Script::cut(
+            statements,
+            Sending {
+                wraps: false,
+                as_one_string: true,
+            },
+        )
+    }
 }

@@ -15,7 +15,10 @@ pub struct Sections {
 
 impl Sections {
     pub fn divide(&self, text: &str, tool: &str) -> Result<(String, Option<String>)> {
-        require!(lines::of(text).any(self.starts_up), "it has no up section, so {tool} would not run it");
+        require!(
+            lines::of(text).any(self.starts_up),
+            "it has no up section, so {tool} would not run it"
+        );
         let section = |wants_down: bool| {
             let mut is_down = false;
             keep_lines(text, |_, line| {
@@ -28,7 +31,9 @@ impl Sections {
     }
 
     pub fn has_sql_before_up(&self, text: &str) -> bool {
-        let mut above = lines::of(text).take_while(|line| !(self.starts_up)(line)).map(str::trim);
+        let mut above = lines::of(text)
+            .take_while(|line| !(self.starts_up)(line))
+            .map(str::trim);
         above.any(|line| !line.is_empty() && !line.starts_with("--"))
     }
 

@@ -27,7 +27,9 @@ pub const TOOL: Tool = Tool {
     psql: Psql::Always,
     has_colon_placeholders: true,
     writer: Some(&Writer {
-        later_path: |path, places| Some(format!("{}_{}.sql", path.strip_suffix(".sql")?, places + 1)),
+        later_path: |path, places| {
+            Some(format!("{}_{}.sql", path.strip_suffix(".sql")?, places + 1))
+        },
         manifest: plan_with_more_changes,
         ..write::USUAL
     }),
@@ -35,8 +37,11 @@ pub const TOOL: Tool = Tool {
 };
 
 fn recognises(candidate: &Candidate) -> bool {
-    let Candidate { files, directory, .. } = candidate;
-    candidate.has(PLAN) || file_name(directory) == "deploy" && files.has(&join(parent(directory), PLAN))
+    let Candidate {
+        files, directory, ..
+    } = candidate;
+    candidate.has(PLAN)
+        || file_name(directory) == "deploy" && files.has(&join(parent(directory), PLAN))
 }
 
 fn declared_product(files: &dyn Files, directory: &str) -> Option<String> {
@@ -45,44 +50,74 @@ fn declared_product(files: &dyn Files, directory: &str) -> Option<String> {
 }
 
 /// Each new change gets a copy of the line of the one that it continues, under its own name.
-fn plan_with_more_changes(files: &dyn Files, change: &MigrationFile, count: usize) -> Result<Option<NewFile>> {
-    let path = ancestors(&change.path).map(|above| join(above, PLAN)).find(|path| files.has(path));
-    let (Some(path), Some((name, _)), 1..) = (path, change.key.rsplit_once('#'), count) else { return Ok(None) };
+fn plan_with_more_changes(
+    files: &dyn Files,
+    change: &MigrationFile,
+    count: usize,
+) -> Result<Option<NewFile>> {
+    let path = ancestors(&change.path)
+        .map(|above| join(above, PLAN))
+        .find(|path| files.has(path));
+    let (Some(path), Some((name, _)), 1..) = (path, change.key.rsplit_once('#'), count) else {
+        return Ok(None);
+    };
     let mut text = files.text(&path)?;
-    let pattern = Regex::new(&format!(r"(?mR)^[ \t+]*{}([ \t].*)?$", regex::escape(name))).expect("an escaped name");
-    let Some(line) = pattern.find_iter(&text).last() else { return Ok(None) };
-    let copy =
-        |number| lines::usual_end(&text).to_owned() + &line.as_str().replacen(name, &format!("{name}_{number}"), 1);
+    let pattern = Regex::new(&format!(r"(?mR)^[ \t+]*{}([ \t].*)?$", regex::escape(name)))
+        .expect("an escaped name");
+    let Some(line) = pattern.find_iter(&text).last() else {
+        return Ok(None);
+    };
+    let copy = |number| {
+        lines::usual_end(&text).to_owned()
+            + &line.as_str().replacen(name, &format!("{name}_{number}"), 1)
+    };
     let (end, copies) = (line.end(), (2..count + 2).map(copy).collect::<String>());
     text.insert_str(end, &copies);
     Ok(Some(NewFile::new(path, text)))
 }
 
 fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {
-    let top = if files.has(&join(directory, PLAN)) { directory } else { parent(directory) };
+    let top = if files.has(&join(directory, PLAN)) {
+        directory
+    } else {
+        parent(directory)
+    };
     let path = join(top, PLAN);
     if !files.has(&path) {
         return Ok(Vec::new());
     }
     let text = files.text(&path).during(format!("cannot read {path}"))?;
-    let first_words =
-        lines::of(&text).filter_map(|line| line.trim_start_matches([' ', '\t', '+']).split_whitespace().next());
-    let names: Vec<&str> = first_words.filter(|name| !name.starts_with(['%', '#'])).collect();
+    let first_words = lines::of(&text).filter_map(|line| {
+        line.trim_start_matches([' ', '\t', '+'])
+            .split_whitespace()
+            .next()
+    });
+    let names: Vec<&str> = first_words
+        .filter(|name| !name.starts_with(['%', '#']))
+        .collect();
     let deploy_path = |script: &str| join(top, &format!("deploy/{script}.sql"));
     let mut times_seen: HashMap<&str, usize> = HashMap::new();
     let mut migrations = Vec::new();
-    for (position, name) in names.iter().enumerate().filter(|(_, name)| !name.starts_with('@')) {
+    for (position, name) in names
+        .iter()
+        .enumerate()
+        .filter(|(_, name)| !name.starts_with('@'))
+    {
         // A reworked change keeps its old script under a tag that comes before the rework.
         let later = &names[position + 1..];
         let until_rework = &later[..later.iter().position(|other| other == name).unwrap_or(0)];
         let tags = until_rework.iter().filter(|tag| tag.starts_with('@'));
-        let tagged = tags.map(|tag| format!("{name}{tag}")).rfind(|script| files.has(&deploy_path(script)));
+        let tagged = tags
+            .map(|tag| format!("{name}{tag}"))
+            .rfind(|script| files.has(&deploy_path(script)));
         let script = tagged.unwrap_or(name.to_string());
         let count = times_seen.entry(name).or_default();
         *count += 1;
         let down = find(files, &join(top, &format!("revert/{script}.sql")));
-        migrations
-            .push(MigrationFile { down, ..MigrationFile::listed(&deploy_path(&script), &format!("{name}#{count}")) });
+        migrations.push(MigrationFile {
+            down,
+            ..MigrationFile::listed(&deploy_path(&script), &format!("{name}#{count}"))
+        });
     }
     Ok(migrations)
 }

@@ -21,9 +21,23 @@ pub const TOOL: Tool = Tool {
     name: "sql-migrate",
     recognises: |candidate| candidate.has_line(SECTIONS.starts_up),
     list: |files, directory| Ok(list(files, directory)),
-    refusal: |text| blocks::refusal(&SECTIONS.divide(&from_first_section(text), "sql-migrate").ok()?.0),
-    directions: |text| SECTIONS.divide(&blocks::terminated(&from_first_section(text)), "sql-migrate"),
-    opts_out: |direction| regex!(r"(?m)^-- \+migrate\s+(Up|Down)\s.*\bnotransaction\b").is_match(direction.text),
+    refusal: |text| {
+        blocks::refusal(
+            &SECTIONS
+                .divide(&from_first_section(text), "sql-migrate")
+                .ok()?
+                .0,
+        )
+    },
+    directions: |text| {
+        SECTIONS.divide(
+            &blocks::terminated(&from_first_section(text)),
+            "sql-migrate",
+        )
+    },
+    opts_out: |direction| {
+        regex!(r"(?m)^-- \+migrate\s+(Up|Down)\s.*\bnotransaction\b").is_match(direction.text)
+    },
     piece_ends: blocks::piece_ends,
     way_to_keep_whole: "Put it between `-- +migrate StatementBegin` and `-- +migrate StatementEnd`.",
     way_out_of_transaction: "Give it a migration of its own, marked `-- +migrate Up notransaction`.",
@@ -40,15 +54,32 @@ pub const TOOL: Tool = Tool {
 /// Those without a number come last.
 fn list(files: &dyn Files, directory: &str) -> Vec<MigrationFile> {
     let named = |file: MigrationFile| {
-        let rank = if file.rank.is_empty() { vec![u128::MAX] } else { file.rank };
-        MigrationFile { version: file_name(&file.path).to_owned(), rank, ..file }
+        let rank = if file.rank.is_empty() {
+            vec![u128::MAX]
+        } else {
+            file.rank
+        };
+        MigrationFile {
+            version: file_name(&file.path).to_owned(),
+            rank,
+            ..file
+        }
     };
-    by_rank(by_name(files, directory).into_iter().filter(|file| !file.is_code).map(named).collect())
+    by_rank(
+        by_name(files, directory)
+            .into_iter()
+            .filter(|file| !file.is_code)
+            .map(named)
+            .collect(),
+    )
 }
 
 /// It ignores any SQL above.
 fn from_first_section(text: &str) -> String {
-    let first =
-        lines::of(text).position(|line| (SECTIONS.starts_up)(line) || (SECTIONS.starts_down)(line)).unwrap_or(0);
-    keep_lines(text, |number, line| (number >= first || line.starts_with("--")).then_some(line))
+    let first = lines::of(text)
+        .position(|line| (SECTIONS.starts_up)(line) || (SECTIONS.starts_down)(line))
+        .unwrap_or(0);
+    keep_lines(text, |number, line| {
+        (number >= first || line.starts_with("--")).then_some(line)
+    })
 }

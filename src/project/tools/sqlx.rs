@@ -24,10 +24,19 @@ pub const TOOL: Tool = Tool {
     ..USUAL
 };
 
-fn recognises(Candidate { files, directory, numbered, samples }: &Candidate) -> bool {
+fn recognises(
+    Candidate {
+        files,
+        directory,
+        numbered,
+        samples,
+    }: &Candidate,
+) -> bool {
     let uses_sqlx = |above: &str| {
         files.under(&join(above, ".sqlx")).next().is_some()
-            || files.sample(&join(above, "Cargo.toml")).is_some_and(|manifest| manifest.contains("sqlx"))
+            || files
+                .sample(&join(above, "Cargo.toml"))
+                .is_some_and(|manifest| manifest.contains("sqlx"))
     };
     let is_marked = samples.iter().any(|text| text.starts_with(MARKER));
     is_marked || !numbered.is_empty() && ancestors(directory).any(uses_sqlx)

@@ -17,7 +17,10 @@ pub const TOOL: Tool = Tool {
     search_path: &["public", "extensions"],
     platform: include_str!("supabase.sql"),
     clients: Some(&CLIENTS),
-    writer: Some(&Writer { resumption: Resumption::OneStatementOnly, ..write::USUAL }),
+    writer: Some(&Writer {
+        resumption: Resumption::OneStatementOnly,
+        ..write::USUAL
+    }),
     ..USUAL
 };
 
@@ -47,13 +50,21 @@ const CLIENTS: Platform = Platform {
 fn cut(statements: Vec<Statement>) -> Script {
     let mut script = Script::default();
     for whole in one_by_one(statements, false).transactions {
-        let stay_together =
-            |one: &Statement, next: &Statement| !cannot_be_in_a_transaction(one) && !cannot_be_in_a_transaction(next);
-        script.transactions.extend(whole.statements.chunk_by(stay_together).map(|run| Transaction {
-            statements: run.to_vec(),
-            wrapped: whole.wrapped && !cannot_be_in_a_transaction(&run[0]),
-            rolls_back: whole.rolls_back,
-        }));
+        let stay_together = |one: &Statement, next: &Statement| {
+            !cannot_be_in_a_transaction(one) && !cannot_be_in_a_transaction(next)
+        };
+        script
+            .transactions
+            .extend(
+                whole
+                    .statements
+                    .chunk_by(stay_together)
+                    .map(|run| Transaction {
+                        statements: run.to_vec(),
+                        wrapped: whole.wrapped && !cannot_be_in_a_transaction(&run[0]),
+                        rolls_back: whole.rolls_back,
+                    }),
+            );
     }
     script
 }

@@ -18,12 +18,20 @@ pub const TOOL: Tool = Tool {
     },
     refuses_earlier_versions: true,
     refusal: |text| {
-        let is_empty = token::scan(&directions(text).0).tokens.iter().all(|token| token.class == Class::Comment);
+        let is_empty = token::scan(&directions(text).0)
+            .tokens
+            .iter()
+            .all(|token| token.class == Class::Comment);
         is_empty.then_some("it has no SQL above its down migration")
     },
     directions: |text| Ok(directions(text)),
     included_file: |line| {
-        Some(regex!(r#"^\s*\{\{-?\s*template\s+"([^"]+)"\s*\.?\s*-?\}\}\s*$"#).captures(line)?.get(1)?.as_str())
+        Some(
+            regex!(r#"^\s*\{\{-?\s*template\s+"([^"]+)"\s*\.?\s*-?\}\}\s*$"#)
+                .captures(line)?
+                .get(1)?
+                .as_str(),
+        )
     },
     opts_out: |direction| regex!(r"(?m)^---- tern: disable-tx ----$").is_match(direction.text),
     way_out_of_transaction: "Give it a migration of its own, marked `---- tern: disable-tx ----`.",
@@ -41,5 +49,10 @@ fn directions(text: &str) -> (String, Option<String>) {
         return (text.to_owned(), None);
     };
     let up = keep_lines(text, |number, line| (number < separator).then_some(line));
-    (up, Some(keep_lines(text, |number, line| (number > separator).then_some(line))))
+    (
+        up,
+        Some(keep_lines(text, |number, line| {
+            (number > separator).then_some(line)
+        })),
+    )
 }

@@ -10,7 +10,8 @@ use crate::sql::lines;
 
 /// In a new file's `frame`, the place of `EMPTY_DOWN`.
 const DOWN: &str = "{down}";
-const EMPTY_DOWN: &str = "-- The down migration of the first step undoes this step too, so roll back to before that.\n";
+const EMPTY_DOWN: &str =
+    "-- The down migration of the first step undoes this step too, so roll back to before that.\n";
 
 #[derive(Debug)]
 pub struct Writer {
@@ -84,7 +85,10 @@ pub const USUAL: Writer = Writer {
 
 impl NewFile {
     pub fn new(path: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { path: path.into(), text: text.into() }
+        Self {
+            path: path.into(),
+            text: text.into(),
+        }
     }
 }
 
@@ -103,16 +107,35 @@ impl Writer {
         let mut others = Vec::new();
         for (position, part) in parts.iter().enumerate() {
             let (path, mut head, tail) = if position == 0 {
-                (migration.path.clone(), original[..up.start].to_owned(), original[up.end..].to_owned())
+                (
+                    migration.path.clone(),
+                    original[..up.start].to_owned(),
+                    original[up.end..].to_owned(),
+                )
             } else {
-                let tail = self.frame.1.replace(DOWN, EMPTY_DOWN).replace('\n', line_end);
-                (self.path_after(&migration.path, position)?, self.frame.0.replace('\n', line_end), tail)
+                let tail = self
+                    .frame
+                    .1
+                    .replace(DOWN, EMPTY_DOWN)
+                    .replace('\n', line_end);
+                (
+                    self.path_after(&migration.path, position)?,
+                    self.frame.0.replace('\n', line_end),
+                    tail,
+                )
             };
             if part.is_outside_a_transaction {
                 others.extend(self.opt_out(present, &path, &mut head, &part.sql, line_end)?);
             }
-            if let Some(down) = migration.down.as_ref().filter(|down| position > 0 && **down != migration.path) {
-                others.push(NewFile::new(self.path_after(down, position)?, EMPTY_DOWN.replace('\n', line_end)));
+            if let Some(down) = migration
+                .down
+                .as_ref()
+                .filter(|down| position > 0 && **down != migration.path)
+            {
+                others.push(NewFile::new(
+                    self.path_after(down, position)?,
+                    EMPTY_DOWN.replace('\n', line_end),
+                ));
             }
             migrations.push(NewFile::new(path, head + &part.sql + &tail));
         }
@@ -121,8 +144,9 @@ impl Writer {
     }
 
     fn path_after(&self, path: &str, places: usize) -> Result<String> {
-        (self.later_path)(path, places)
-            .ok_or(Error::input("it needs several files, and its name has no version to count from"))
+        (self.later_path)(path, places).ok_or(Error::input(
+            "it needs several files, and its name has no version to count from",
+        ))
     }
 
     /// Marks `head`, which is what stands before the SQL, or returns the file that does the same.
@@ -135,16 +159,26 @@ impl Writer {
         line_end: &str,
     ) -> Result<Option<NewFile>> {
         match self.opt_out {
-            OptOut::FirstLine(line) if !lines::of(head).chain(lines::of(sql)).any(|own| own == line) => {
+            OptOut::FirstLine(line)
+                if !lines::of(head).chain(lines::of(sql)).any(|own| own == line) =>
+            {
                 head.insert_str(0, &format!("{line}{line_end}"));
             }
             OptOut::ExactStart(start) if !sql.starts_with(start) => head.insert_str(0, start),
-            OptOut::Word(word) if !lines::of(head).last().is_some_and(|line| line.contains(word)) => {
+            OptOut::Word(word)
+                if !lines::of(head)
+                    .last()
+                    .is_some_and(|line| line.contains(word)) =>
+            {
                 head.insert_str(head.trim_end().len(), &format!(" {word}"));
             }
             OptOut::Sidecar { path: beside, line } => {
                 let path = beside(path);
-                let old = if present.has(&path) { present.text(&path)? } else { String::new() };
+                let old = if present.has(&path) {
+                    present.text(&path)?
+                } else {
+                    String::new()
+                };
                 return Ok(Some(NewFile::new(path, with_setting(&old, line))));
             }
             _ => {}
@@ -155,17 +189,28 @@ impl Writer {
 
 /// `line` is `key = value`. It takes the place of a line with its key, or else comes first.
 fn with_setting(settings: &str, line: &str) -> String {
-    let has_its_key = |other: &str| other.split('=').next().map(str::trim) == line.split('=').next().map(str::trim);
+    let has_its_key = |other: &str| {
+        other.split('=').next().map(str::trim) == line.split('=').next().map(str::trim)
+    };
     if !lines::of(settings).any(has_its_key) {
         return format!("{line}{}{settings}", lines::usual_end(settings));
     }
-    lines::with_ends(settings).flat_map(|(own, end)| [if has_its_key(own) { line } else { own }, end]).collect()
+    lines::with_ends(settings)
+        .flat_map(|(own, end)| [if has_its_key(own) { line } else { own }, end])
+        .collect()
 }
 
 /// The path of the file or directory whose version comes so many places after this one's.
 pub fn later_name(path: &str, places: usize) -> Option<String> {
-    let VersionedName { version, title, extension } = VersionedName::later_than(path, places)?;
-    Some(join(parent(path), &format!("{version}{title}_{}{extension}", places + 1)))
+    let VersionedName {
+        version,
+        title,
+        extension,
+    } = VersionedName::later_than(path, places)?;
+    Some(join(
+        parent(path),
+        &format!("{version}{title}_{}{extension}", places + 1),
+    ))
 }
 
 /// For a tool that gives each migration a directory.
@@ -179,16 +224,28 @@ mod tests {
 
     #[test]
     fn later_names_keep_the_width_and_the_suffix() {
-        assert_eq!(later_name("db/0009_index.up.sql", 1).unwrap(), "db/0010_index_2.up.sql");
-        assert_eq!(later_name("2026-01-31-120000_keys", 2).unwrap(), "2026-01-31-120002_keys_3");
-        assert_eq!(later_name("20240102235959_a.sql", 1).unwrap(), "20240103000000_a_2.sql");
+        assert_eq!(
+            later_name("db/0009_index.up.sql", 1).unwrap(),
+            "db/0010_index_2.up.sql"
+        );
+        assert_eq!(
+            later_name("2026-01-31-120000_keys", 2).unwrap(),
+            "2026-01-31-120002_keys_3"
+        );
+        assert_eq!(
+            later_name("20240102235959_a.sql", 1).unwrap(),
+            "20240103000000_a_2.sql"
+        );
         assert_eq!(later_name("U7__a.sql", 1).unwrap(), "U8__a_2.sql");
         assert_eq!(later_name("index.sql", 1), None);
     }
 
     #[test]
     fn a_setting_leaves_the_other_lines_as_they_are() {
-        assert_eq!(with_setting("# Why.\r\na = true\r\nb=1", "a = false"), "# Why.\r\na = false\r\nb=1");
+        assert_eq!(
+            with_setting("# Why.\r\na = true\r\nb=1", "a = false"),
+            "# Why.\r\na = false\r\nb=1"
+        );
         assert_eq!(with_setting("b=1\r\n", "a = false"), "a = false\r\nb=1\r\n");
     }
 }

@@ -68,18 +68,31 @@ impl Course {
             for transaction in &script.transactions {
                 for (number, statement) in (1..).zip(&transaction.statements) {
                     let starts_file = all.len() == first_of_file;
-                    all.push((statement, transaction, number == transaction.statements.len(), starts_file));
+                    all.push((
+                        statement,
+                        transaction,
+                        number == transaction.statements.len(),
+                        starts_file,
+                    ));
                 }
             }
         }
         let is_withheld = |statement| !matches!(not_sent(statement), None | Some(Outcome::Ran));
-        let sendable = all.iter().take_while(|(statement, ..)| !is_withheld(statement)).count();
-        let Some(last) = all[..sendable].iter().rposition(|(statement, ..)| checks_rows(statement)) else {
+        let sendable = all
+            .iter()
+            .take_while(|(statement, ..)| !is_withheld(statement))
+            .count();
+        let Some(last) = all[..sendable]
+            .iter()
+            .rposition(|(statement, ..)| checks_rows(statement))
+        else {
             return Self { legs: Vec::new() };
         };
         // A write can leave trigger events pending that make the DDL after it fail.
         let is_a_write = all[last].0.kind.is_data() || all[last].0.kind.runs_code();
-        let rest = all[last..sendable].iter().position(|(_, _, ends_transaction, _)| *ends_transaction || !is_a_write);
+        let rest = all[last..sendable]
+            .iter()
+            .position(|(_, _, ends_transaction, _)| *ends_transaction || !is_a_write);
         let length = rest.map_or(sendable, |rest| last + rest + 1);
 
         let mut legs: Vec<Leg> = Vec::new();
@@ -96,7 +109,11 @@ impl Course {
             }
             legs.push(Leg {
                 position,
-                statement: if transaction.wrapped { statement.clone() } else { fit_for_a_transaction(statement) },
+                statement: if transaction.wrapped {
+                    statement.clone()
+                } else {
+                    fit_for_a_transaction(statement)
+                },
                 mentions: Mentions::of(statement, card, search_path),
                 ignores_foreign_keys: false,
                 ends_transaction,
@@ -109,18 +126,31 @@ impl Course {
     /// Those that a leg names, and that an earlier one updates or deletes from.
     pub fn tables_tidied_before(&self, index: usize) -> BTreeSet<QualifiedName> {
         let is_tidied = |table: &&String| {
-            self.legs[..index].iter().any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
+            self.legs[..index]
+                .iter()
+                .any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
         };
-        self.legs[index].mentions.tables.iter().filter(is_tidied).map(Into::into).collect()
+        self.legs[index]
+            .mentions
+            .tables
+            .iter()
+            .filter(is_tidied)
+            .map(Into::into)
+            .collect()
     }
 
     /// Changes the course so that it gets past a leg that fails on the ordinary rows, or ends before it.
     pub fn avoid(&mut self, index: usize, error: &ServerError) {
         let (leg, later) = (&self.legs[index], &self.legs[index + 1..]);
         let is_a_plain_write = leg.statement.kind.is_plain_write();
-        let is_built_upon =
-            later.iter().flat_map(|later| &later.mentions.tables).any(|table| leg.mentions.tables.contains(table));
-        if is_a_plain_write && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION && !leg.ignores_foreign_keys {
+        let is_built_upon = later
+            .iter()
+            .flat_map(|later| &later.mentions.tables)
+            .any(|table| leg.mentions.tables.contains(table));
+        if is_a_plain_write
+            && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION
+            && !leg.ignores_foreign_keys
+        {
             self.legs[index].ignores_foreign_keys = true;
         } else if is_a_plain_write && !is_built_upon {
             let gone = self.legs.remove(index);
@@ -138,28 +168,48 @@ fn fit_for_a_transaction(statement: &Statement) -> Statement {
     if statement.kind != StatementKind::Do {
         return statement.without_concurrently();
     }
-    let text = regex!(r"(?i)\bcommit(\s*;)").replace_all(&statement.text, "NULL  $1").into_owned();
-    let tokens = token::scan(&text).tokens.into_iter().filter(|token| token.class != Class::Comment).collect();
-    Statement { text, tokens, ..statement.clone() }
+    let text = regex!(r"(?i)\bcommit(\s*;)")
+        .replace_all(&statement.text, "NULL  $1")
+        .into_owned();
+    let tokens = token::scan(&text)
+        .tokens
+        .into_iter()
+        .filter(|token| token.class != Class::Comment)
+        .collect();
+    Statement {
+        text,
+        tokens,
+        ..statement.clone()
+    }
 }
 
 fn has_no_bearing_on_rows(statement: &Statement) -> bool {
     use StatementKind::{Cluster, Comment, Privileges, Psql, Reindex, Vacuum};
-    matches!(statement.kind, Comment | Privileges | Psql | Vacuum | Reindex | Cluster)
-        || statement.starts_with("set transaction")
+    matches!(
+        statement.kind,
+        Comment | Privileges | Psql | Vacuum | Reindex | Cluster
+    ) || statement.starts_with("set transaction")
 }
 
 impl Sandbox {
     /// `planting` changes the rows first. Only the machine's trouble and the engine's death outlast it.
     pub(super) fn run_course(&mut self, course: &Course, planting: &str, lookout: &Lookout) -> Run {
         let mut run = Run::default();
-        run.end = self.send_course(course, planting, lookout, &mut run).unwrap_or(End::TimedOut);
+        run.end = self
+            .send_course(course, planting, lookout, &mut run)
+            .unwrap_or(End::TimedOut);
         // Without an engine there is nothing to roll back.
         let _ = self.session.batch("ROLLBACK");
         run
     }
 
-    fn send_course(&mut self, course: &Course, planting: &str, lookout: &Lookout, run: &mut Run) -> Answer<End> {
+    fn send_course(
+        &mut self,
+        course: &Course,
+        planting: &str,
+        lookout: &Lookout,
+        run: &mut Run,
+    ) -> Answer<End> {
         self.reconnect_if_needed()?;
         self.session.batch("BEGIN")?;
         if !planting.is_empty() && self.session.attempt(planting)?.is_err() {
@@ -168,7 +218,10 @@ impl Sandbox {
         for (index, leg) in course.legs.iter().enumerate() {
             if leg.starts_file {
                 let timeout = STATEMENT_TIMEOUT.as_millis();
-                self.session.batch(&format!("{} SET LOCAL statement_timeout = {timeout}", self.session_settings))?;
+                self.session.batch(&format!(
+                    "{} SET LOCAL statement_timeout = {timeout}",
+                    self.session_settings
+                ))?;
             }
             match self.send_leg(index, leg, lookout, run) {
                 Err(SessionError::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED => {
@@ -181,9 +234,16 @@ impl Sandbox {
         Ok(End::Passed)
     }
 
-    fn send_leg(&mut self, index: usize, leg: &Leg, lookout: &Lookout, run: &mut Run) -> Answer<()> {
+    fn send_leg(
+        &mut self,
+        index: usize,
+        leg: &Leg,
+        lookout: &Lookout,
+        run: &mut Run,
+    ) -> Answer<()> {
         if leg.ignores_foreign_keys {
-            self.session.batch("SELECT __sqlvouch.fire_triggers(false)")?;
+            self.session
+                .batch("SELECT __sqlvouch.fire_triggers(false)")?;
         }
         match lookout {
             Lookout::Around(wanted, query) if *wanted == index => {
@@ -192,15 +252,18 @@ impl Sandbox {
                 run.readings.push(self.session.draft_text(query)?);
             }
             Lookout::Branches => match branches::branching_body(&leg.statement) {
-                Some(body) => {
-                    run.steps_taken.extend(self.run_announcing_steps(&body)?.into_iter().map(|step| (index, step)))
-                }
+                Some(body) => run.steps_taken.extend(
+                    self.run_announcing_steps(&body)?
+                        .into_iter()
+                        .map(|step| (index, step)),
+                ),
                 None => self.session.run(&leg.statement)?,
             },
             _ => self.session.run(&leg.statement)?,
         }
         if leg.ignores_foreign_keys {
-            self.session.batch("SELECT __sqlvouch.fire_triggers(true)")?;
+            self.session
+                .batch("SELECT __sqlvouch.fire_triggers(true)")?;
         }
         if leg.ends_transaction {
             self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;

@@ -36,10 +36,19 @@ pub fn checks_rows(statement: &Statement) -> bool {
         ]),
         StatementKind::Create if statement.starts_with("create index") => {
             // Only an expression can fail, and it has parentheses of its own.
-            statement.tokens.iter().filter(|token| token.is("(")).count() > 1
+            statement
+                .tokens
+                .iter()
+                .filter(|token| token.is("("))
+                .count()
+                > 1
         }
         StatementKind::Create => {
-            let is_filled = statement.tokens.iter().take(4).any(|token| token.is_one_of(&["table", "materialized"]))
+            let is_filled = statement
+                .tokens
+                .iter()
+                .take(4)
+                .any(|token| token.is_one_of(&["table", "materialized"]))
                 && has(&["select"]);
             is_filled || statement.starts_with("create unique")
         }
@@ -63,33 +72,57 @@ impl Mentions {
         for inner in inner_statements(statement, bound.as_ref(), card, search_path).all {
             tokens.extend(token::scan(&inner.sql).tokens);
         }
-        let mut mentions = Self { tokens: without_references(tokens), ..Self::default() };
+        let mut mentions = Self {
+            tokens: without_references(tokens),
+            ..Self::default()
+        };
         mentions.collect_names();
-        let tables = card.tables.keys().filter(|table| mentions.names.contains(&name::last_part(table)));
+        let tables = card
+            .tables
+            .keys()
+            .filter(|table| mentions.names.contains(&name::last_part(table)));
         mentions.tables = tables.cloned().collect();
         for table in &mentions.tables {
-            let named = card.tables[table].constraints.iter().filter(|(name, _)| mentions.names.contains(*name));
+            let named = card.tables[table]
+                .constraints
+                .iter()
+                .filter(|(name, _)| mentions.names.contains(*name));
             let checks = named.filter_map(|(_, constraint)| constraint.check_expression());
-            mentions.tokens.extend(checks.flat_map(|check| token::scan(check).tokens));
+            mentions
+                .tokens
+                .extend(checks.flat_map(|check| token::scan(check).tokens));
         }
         mentions.collect_names();
         mentions
     }
 
     fn collect_names(&mut self) {
-        self.names = self.tokens.iter().filter_map(Token::identifier).map(str::to_owned).collect();
+        self.names = self
+            .tokens
+            .iter()
+            .filter_map(Token::identifier)
+            .map(str::to_owned)
+            .collect();
     }
 
     pub fn has_column(&self, column: &str) -> bool {
-        self.names.contains(column) || token::contains(&self.tokens, "select *") || token::contains(&self.tokens, ". *")
+        self.names.contains(column)
+            || token::contains(&self.tokens, "select *")
+            || token::contains(&self.tokens, ". *")
     }
 
     /// The keys that it takes out of a JSON column.
     pub fn json_keys(&self, column: &str) -> BTreeSet<&str> {
         let takes_a_key = |run: &&[Token]| {
-            run[0].identifier() == Some(column) && run[1].is_one_of(&["->", "->>"]) && run[2].class == Class::String
+            run[0].identifier() == Some(column)
+                && run[1].is_one_of(&["->", "->>"])
+                && run[2].class == Class::String
         };
-        self.tokens.windows(3).filter(takes_a_key).map(|run| run[2].value.as_str()).collect()
+        self.tokens
+            .windows(3)
+            .filter(takes_a_key)
+            .map(|run| run[2].value.as_str())
+            .collect()
     }
 }
 
@@ -102,7 +135,10 @@ fn without_references(tokens: Vec<Token>) -> Vec<Token> {
         if token.is("references") {
             rest = token::without_qualifier(rest).get(1..).unwrap_or_default();
             if token::starts_with(rest, "(") {
-                rest = &rest[rest.iter().position(|token| token.is(")")).unwrap_or_default()..];
+                rest = &rest[rest
+                    .iter()
+                    .position(|token| token.is(")"))
+                    .unwrap_or_default()..];
             }
         }
         kept.push(token.clone());

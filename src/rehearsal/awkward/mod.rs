@@ -22,8 +22,15 @@ use search::Search;
 impl Sandbox {
     /// One item for each statement of the scripts. Call it before they are rehearsed. Rows that lead a `DO` block into more
     /// of its branches are kept for that rehearsal.
-    pub fn try_awkward_rows(&mut self, scripts: &[&Script], renew: Renew) -> Result<Vec<RowTrials>> {
-        let count = scripts.iter().flat_map(|script| script.statements()).count();
+    pub fn try_awkward_rows(
+        &mut self,
+        scripts: &[&Script],
+        renew: Renew,
+    ) -> Result<Vec<RowTrials>> {
+        let count = scripts
+            .iter()
+            .flat_map(|script| script.statements())
+            .count();
         let mut results = vec![RowTrials::default(); count];
         let base = self.base.clone();
         let course = Course::new(scripts, &base, &self.search_path);

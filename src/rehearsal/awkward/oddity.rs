@@ -77,26 +77,54 @@ fn row_at(table: &str, place: usize) -> String {
 pub fn planting(oddities: &[&Oddity]) -> String {
     let mut changes = Vec::new();
     for (number, oddity) in oddities.iter().enumerate() {
-        let earlier = oddities[..number].iter().filter(|other| other.table == oddity.table);
+        let earlier = oddities[..number]
+            .iter()
+            .filter(|other| other.table == oddity.table);
         changes.extend(oddity.changes(earlier.map(|other| other.row_count()).sum()));
-        changes.extend(oddity.companions.iter().flat_map(|companion| companion.changes(0)));
+        changes.extend(
+            oddity
+                .companions
+                .iter()
+                .flat_map(|companion| companion.changes(0)),
+        );
     }
     // A row that is changed loses its place, so the last go first.
     changes.reverse();
-    if changes.is_empty() { String::new() } else { with_triggers_off(&changes.concat()) }
+    if changes.is_empty() {
+        String::new()
+    } else {
+        with_triggers_off(&changes.concat())
+    }
 }
 
 impl Oddity {
     pub fn new(table: &str, columns: Vec<String>, kind: Kind) -> Self {
-        Self { table: table.to_owned(), columns, kind, setting: Vec::new(), companions: Vec::new() }
+        Self {
+            table: table.to_owned(),
+            columns,
+            kind,
+            setting: Vec::new(),
+            companions: Vec::new(),
+        }
     }
 
     pub fn row_count(&self) -> usize {
-        if matches!(self.kind, Kind::Null | Kind::Duplicate | Kind::Lookalikes { .. }) { 2 } else { 1 }
+        if matches!(
+            self.kind,
+            Kind::Null | Kind::Duplicate | Kind::Lookalikes { .. }
+        ) {
+            2
+        } else {
+            1
+        }
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        self.table == other.table && other.columns.iter().all(|column| self.columns.contains(column))
+        self.table == other.table
+            && other
+                .columns
+                .iter()
+                .all(|column| self.columns.contains(column))
     }
 
     /// The value of its column in its first or second row.
@@ -105,7 +133,9 @@ impl Oddity {
             Kind::Null => "NULL".into(),
             Kind::Lookalikes { values, .. } => quote_literal(values[row]),
             Kind::OddText { key: None } => quote_literal(ODD_TEXT),
-            Kind::OddText { key: Some(key) } => quote_literal(&serde_json::json!({ key: ODD_TEXT }).to_string()),
+            Kind::OddText { key: Some(key) } => {
+                quote_literal(&serde_json::json!({ key: ODD_TEXT }).to_string())
+            }
             Kind::Long(length) => format!("repeat('x', {length})"),
             Kind::Large(number) => number.to_string(),
             Kind::Value { value, .. } => value.clone(),
@@ -115,14 +145,22 @@ impl Oddity {
 
     fn assignments(&self, row: usize) -> Vec<String> {
         let own = self.value(row).map(|value| (&self.columns[0], value));
-        let all = own.into_iter().chain(self.setting.iter().map(|one| (&one.column, one.value.clone())));
-        all.map(|(column, value)| format!("{} = {value}", name::sql(column))).collect()
+        let all = own.into_iter().chain(
+            self.setting
+                .iter()
+                .map(|one| (&one.column, one.value.clone())),
+        );
+        all.map(|(column, value)| format!("{} = {value}", name::sql(column)))
+            .collect()
     }
 
     fn changes(&self, first_place: usize) -> Vec<String> {
         let table = qualified_sql(&self.table);
         if matches!(self.kind, Kind::Childless(_)) {
-            return vec![format!("DELETE FROM {table} WHERE {};", row_at(&table, first_place))];
+            return vec![format!(
+                "DELETE FROM {table} WHERE {};",
+                row_at(&table, first_place)
+            )];
         }
         let mut changes = Vec::new();
         for row in 0..self.row_count() {
@@ -134,15 +172,24 @@ impl Oddity {
                     row_at(&table, first_place)
                 ));
             }
-            if let Kind::Lookalikes { rest_of_key: RestOfKey { columns, predicate }, .. } = &self.kind
+            if let Kind::Lookalikes {
+                rest_of_key: RestOfKey { columns, predicate },
+                ..
+            } = &self.kind
                 && !columns.is_empty()
             {
-                let columns = columns.iter().map(|column| name::sql(column)).collect::<Vec<_>>().join(", ");
+                let columns = columns
+                    .iter()
+                    .map(|column| name::sql(column))
+                    .collect::<Vec<_>>()
+                    .join(", ");
                 let model = format!(
                     "age(xmin) > 0 AND ({}) ORDER BY tableoid DESC, ctid DESC",
                     predicate.as_deref().unwrap_or("true")
                 );
-                assignments.push(format!("({columns}) = (SELECT {columns} FROM {table} WHERE {model} LIMIT 1)"));
+                assignments.push(format!(
+                    "({columns}) = (SELECT {columns} FROM {table} WHERE {model} LIMIT 1)"
+                ));
             }
             if !assignments.is_empty() {
                 changes.push(format!(
@@ -156,7 +203,10 @@ impl Oddity {
     }
 
     fn spelled_columns(&self) -> Vec<String> {
-        self.columns.iter().map(|column| name::sql(column)).collect()
+        self.columns
+            .iter()
+            .map(|column| name::sql(column))
+            .collect()
     }
 
     /// The expression whose text is odd.
@@ -191,29 +241,53 @@ impl Oddity {
             (Kind::Matching, _) => return format!("a row of {} with {filter}", code(&self.table)),
             (Kind::Null, _) => format!("a NULL in {column}"),
             (Kind::Childless(key), _) => {
-                format!("a row of {} to which none of {} refers", code(&key.parent), code(&self.table))
+                format!(
+                    "a row of {} to which none of {} refers",
+                    code(&key.parent),
+                    code(&self.table)
+                )
             }
             (Kind::Duplicate, _) => {
-                format!("two rows of {} with the same {}", code(&self.table), code_list(&self.columns))
+                format!(
+                    "two rows of {} with the same {}",
+                    code(&self.table),
+                    code_list(&self.columns)
+                )
             }
             (Kind::Lookalikes { difference, .. }, _) => {
                 format!("two values of {column} that differ only in {difference}")
             }
             (Kind::OddText { .. }, Some(target)) => {
-                format!("a value in {column} that is no valid {}", code(&target.name))
+                format!(
+                    "a value in {column} that is no valid {}",
+                    code(&target.name)
+                )
             }
-            (Kind::OddText { key: Some(key) }, None) => format!("a string under {} in {column}", code(key)),
+            (Kind::OddText { key: Some(key) }, None) => {
+                format!("a string under {} in {column}", code(key))
+            }
             (Kind::OddText { .. }, None) => format!("a word in {column}"),
-            (Kind::Long(length), _) => format!("a value of {length} characters or more in {column}"),
+            (Kind::Long(length), _) => {
+                format!("a value of {length} characters or more in {column}")
+            }
             (Kind::Large(number), _) => format!("a value of {number} or more in {column}"),
             (Kind::Value { words, .. }, _) => format!("{words} in {column}"),
         };
-        let own = if self.setting.is_empty() { cause } else { format!("{cause} where {filter}") };
-        self.companions.iter().fold(own, |text, companion| format!("{text}, with {}", companion.cause(None)))
+        let own = if self.setting.is_empty() {
+            cause
+        } else {
+            format!("{cause} where {filter}")
+        };
+        self.companions.iter().fold(own, |text, companion| {
+            format!("{text}, with {}", companion.cause(None))
+        })
     }
 
     fn setting_conditions(&self) -> Vec<String> {
-        self.setting.iter().map(|one| one.condition.clone()).collect()
+        self.setting
+            .iter()
+            .map(|one| one.condition.clone())
+            .collect()
     }
 
     /// The values that matter in its rows.
@@ -238,19 +312,47 @@ impl Oddity {
                 conditions.extend(columns.iter().map(|column| format!("{column} IS NOT NULL")));
                 return counting::groups(&self.table, &conditions, &columns, "*");
             }
-            Kind::Lookalikes { function, rest_of_key, .. } => {
+            Kind::Lookalikes {
+                function,
+                rest_of_key,
+                ..
+            } => {
                 let mut keys = vec![format!("{function}({})", columns[0])];
                 // The others are there only for the predicate.
-                let is_in_the_key =
-                    |column: &&String| !rest_of_key.predicate.iter().any(|predicate| mentions(predicate, column));
-                keys.extend(rest_of_key.columns.iter().filter(is_in_the_key).map(|column| name::sql(column)));
-                conditions.extend(rest_of_key.predicate.iter().map(|predicate| format!("({predicate})")));
-                return counting::groups(&self.table, &conditions, &keys, &format!("DISTINCT {}", columns[0]));
+                let is_in_the_key = |column: &&String| {
+                    !rest_of_key
+                        .predicate
+                        .iter()
+                        .any(|predicate| mentions(predicate, column))
+                };
+                keys.extend(
+                    rest_of_key
+                        .columns
+                        .iter()
+                        .filter(is_in_the_key)
+                        .map(|column| name::sql(column)),
+                );
+                conditions.extend(
+                    rest_of_key
+                        .predicate
+                        .iter()
+                        .map(|predicate| format!("({predicate})")),
+                );
+                return counting::groups(
+                    &self.table,
+                    &conditions,
+                    &keys,
+                    &format!("DISTINCT {}", columns[0]),
+                );
             }
             Kind::OddText { key } => conditions.push(match (target, key) {
                 (Some(target), _) => target.condition.clone(),
                 (None, Some(key)) => {
-                    format!("jsonb_typeof({}::jsonb -> {}) = 'string'", columns[0], quote_literal(key))
+                    format!(
+                        "jsonb_typeof({}::jsonb -> {}) = 'string'",
+                        columns[0],
+                        quote_literal(key)
+                    )
                 }
                 (None, None) => format!("{}::text ~ '^[[:alpha:]]'", columns[0]),
             }),
@@ -262,9 +364,15 @@ impl Oddity {
     }
 
     fn childless_parents(&self, key: &ForeignKey) -> String {
-        let equal =
-            |(own, other): (&String, &String)| format!("child.{} = parent.{}", name::sql(own), name::sql(other));
-        let refers: Vec<String> = key.columns.iter().zip(&key.parent_columns).map(equal).collect();
+        let equal = |(own, other): (&String, &String)| {
+            format!("child.{} = parent.{}", name::sql(own), name::sql(other))
+        };
+        let refers: Vec<String> = key
+            .columns
+            .iter()
+            .zip(&key.parent_columns)
+            .map(equal)
+            .collect();
         format!(
             "SELECT count(*) FROM {} parent\n  WHERE NOT EXISTS (SELECT FROM {} child WHERE {});",
             qualified_sql(&key.parent),

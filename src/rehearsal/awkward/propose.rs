@@ -45,9 +45,11 @@ pub fn oddities(course: &Course, card: &Card) -> Proposal {
         let mut by_table = Vec::new();
         for table in &leg.mentions.tables {
             let linked = linked_columns(table, &card.tables[table], card);
-            proposal
-                .spared_columns
-                .extend(linked.iter().map(|column| QualifiedName::from(&name::member(table, column))));
+            proposal.spared_columns.extend(
+                linked
+                    .iter()
+                    .map(|column| QualifiedName::from(&name::member(table, column))),
+            );
             by_table.push(ideas_for_table(leg, table, &linked, card));
         }
         if !leg.statement.kind.defines() {
@@ -59,10 +61,18 @@ pub fn oddities(course: &Course, card: &Card) -> Proposal {
             }
         }
     }
-    proposal.oddities.sort_by_key(|oddity| (oddity.kind != Kind::Matching, oddity.setting.len(), oddity.columns.len()));
+    proposal.oddities.sort_by_key(|oddity| {
+        (
+            oddity.kind != Kind::Matching,
+            oddity.setting.len(),
+            oddity.columns.len(),
+        )
+    });
     proposal.is_cut_short = proposal.oddities.len() > MOST_ODDITIES;
     proposal.oddities.truncate(MOST_ODDITIES);
-    proposal.oddities.extend(combined.into_iter().take(MOST_COMBINATIONS));
+    proposal
+        .oddities
+        .extend(combined.into_iter().take(MOST_COMBINATIONS));
     proposal
 }
 
@@ -70,35 +80,69 @@ pub fn oddities(course: &Course, card: &Card) -> Proposal {
 fn across_tables(by_table: &[Ideas]) -> Vec<Oddity> {
     let mut combined = Vec::new();
     for (position, own) in by_table.iter().enumerate() {
-        let others = || by_table.iter().enumerate().filter(|(other, _)| *other != position).map(|(_, ideas)| ideas);
-        let filters: Vec<Oddity> = others().filter_map(|ideas| ideas.matching.clone()).collect();
+        let others = || {
+            by_table
+                .iter()
+                .enumerate()
+                .filter(|(other, _)| *other != position)
+                .map(|(_, ideas)| ideas)
+        };
+        let filters: Vec<Oddity> = others()
+            .filter_map(|ideas| ideas.matching.clone())
+            .collect();
         if !filters.is_empty() {
             let is_plain = |oddity: &&Oddity| {
-                matches!(oddity.kind, Kind::Null | Kind::Duplicate | Kind::OddText { .. } | Kind::Childless(_))
+                matches!(
+                    oddity.kind,
+                    Kind::Null | Kind::Duplicate | Kind::OddText { .. } | Kind::Childless(_)
+                )
             };
-            combined.extend(
-                own.all.iter().filter(is_plain).map(|oddity| Oddity { companions: filters.clone(), ..oddity.clone() }),
-            );
+            combined.extend(own.all.iter().filter(is_plain).map(|oddity| Oddity {
+                companions: filters.clone(),
+                ..oddity.clone()
+            }));
         }
-        for other in by_table[position + 1..].iter().flat_map(|ideas| &ideas.twins) {
-            combined.extend(own.twins.iter().map(|twins| Oddity { companions: vec![other.clone()], ..twins.clone() }));
+        for other in by_table[position + 1..]
+            .iter()
+            .flat_map(|ideas| &ideas.twins)
+        {
+            combined.extend(own.twins.iter().map(|twins| Oddity {
+                companions: vec![other.clone()],
+                ..twins.clone()
+            }));
         }
     }
-    combined.sort_by_key(|oddity| (oddity.kind != Kind::Duplicate, std::cmp::Reverse(oddity.columns.len())));
+    combined.sort_by_key(|oddity| {
+        (
+            oddity.kind != Kind::Duplicate,
+            std::cmp::Reverse(oddity.columns.len()),
+        )
+    });
     combined
 }
 
 fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card) -> Ideas {
     let table = &card.tables[name];
-    let is_named = |column: &&Column| column.generated != Some(true) && leg.mentions.has_column(&column.name);
+    let is_named =
+        |column: &&Column| column.generated != Some(true) && leg.mentions.has_column(&column.name);
     let columns: Vec<&Column> = table.columns.iter().filter(is_named).collect();
     let mut ideas = Ideas::default();
     if columns.is_empty() {
         return ideas;
     }
     let mut matches = matching::matches(&leg.mentions.tokens, table);
-    let is_nullable = |column: &str| table.column(column).is_some_and(|column| column.not_null != Some(true));
-    matches.retain(|one| if one.value == "NULL" { is_nullable(&one.column) } else { !linked.contains(&one.column) });
+    let is_nullable = |column: &str| {
+        table
+            .column(column)
+            .is_some_and(|column| column.not_null != Some(true))
+    };
+    matches.retain(|one| {
+        if one.value == "NULL" {
+            is_nullable(&one.column)
+        } else {
+            !linked.contains(&one.column)
+        }
+    });
     let mut filter: Vec<Match> = Vec::new();
     for one in matches.iter().filter(|one| one.is_filter) {
         if filter.iter().all(|other| other.column != one.column) {
@@ -107,26 +151,52 @@ fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card
     }
     let matching = |setting: Vec<Match>| {
         let columns = setting.iter().map(|one| one.column.clone()).collect();
-        Oddity { setting, ..Oddity::new(name, columns, Kind::Matching) }
+        Oddity {
+            setting,
+            ..Oddity::new(name, columns, Kind::Matching)
+        }
     };
     if !filter.is_empty() {
         ideas.matching = Some(matching(filter.clone()));
     }
-    let settings = matches.iter().map(|one| vec![one.clone()]).chain([filter.clone()]);
+    let settings = matches
+        .iter()
+        .map(|one| vec![one.clone()])
+        .chain([filter.clone()]);
     // A null by itself is an oddity of its own kind.
-    ideas.all.extend(settings.filter(|setting| setting.iter().any(|one| one.value != "NULL")).map(matching));
+    ideas.all.extend(
+        settings
+            .filter(|setting| setting.iter().any(|one| one.value != "NULL"))
+            .map(matching),
+    );
 
     let mut plain = Vec::new();
     for column in &columns {
-        let mut kinds = if linked.contains(&column.name) { Vec::new() } else { odd_values(column, table, card, leg) };
+        let mut kinds = if linked.contains(&column.name) {
+            Vec::new()
+        } else {
+            odd_values(column, table, card, leg)
+        };
         if column.not_null != Some(true) {
             kinds.insert(0, Kind::Null);
         }
-        plain.extend(kinds.into_iter().map(|kind| Oddity::new(name, vec![column.name.clone()], kind)));
+        plain.extend(
+            kinds
+                .into_iter()
+                .map(|kind| Oddity::new(name, vec![column.name.clone()], kind)),
+        );
     }
-    let joined = table.foreign_keys().into_iter().filter(|key| leg.mentions.tables.contains(&key.parent));
-    ideas.all.extend(joined.map(|key| Oddity::new(name, key.columns.clone(), Kind::Childless(key))));
-    let widest = repeatable_columns(table, columns.iter().map(|column| column.name.clone()).collect());
+    let joined = table
+        .foreign_keys()
+        .into_iter()
+        .filter(|key| leg.mentions.tables.contains(&key.parent));
+    ideas
+        .all
+        .extend(joined.map(|key| Oddity::new(name, key.columns.clone(), Kind::Childless(key))));
+    let widest = repeatable_columns(
+        table,
+        columns.iter().map(|column| column.name.clone()).collect(),
+    );
     // Half of a foreign key from another row would refer to nothing.
     let duplicate = |mut columns: Vec<String>| {
         for key in table.foreign_keys() {
@@ -138,15 +208,28 @@ fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card
         Oddity::new(name, columns, Kind::Duplicate)
     };
     let singles: BTreeSet<&String> = widest.iter().flatten().collect();
-    plain.extend(singles.into_iter().map(|column| duplicate(vec![column.clone()])));
+    plain.extend(
+        singles
+            .into_iter()
+            .map(|column| duplicate(vec![column.clone()])),
+    );
     ideas.twins = widest.into_iter().map(duplicate).collect();
-    plain.extend(ideas.twins.iter().filter(|twins| twins.columns.len() > 1).cloned());
+    plain.extend(
+        ideas
+            .twins
+            .iter()
+            .filter(|twins| twins.columns.len() > 1)
+            .cloned(),
+    );
 
     for oddity in plain {
         let mut setting = filter.clone();
         setting.retain(|one| !oddity.columns.contains(&one.column));
         if !setting.is_empty() {
-            ideas.all.push(Oddity { setting, ..oddity.clone() });
+            ideas.all.push(Oddity {
+                setting,
+                ..oddity.clone()
+            });
         }
         ideas.all.push(oddity);
     }
@@ -171,10 +254,19 @@ fn repeatable_columns(table: &Relation, mut columns: Vec<String>) -> Vec<Vec<Str
             }
             key.iter()
                 .rev()
-                .map(|left_out| set.iter().filter(|column| *column != left_out).cloned().collect())
+                .map(|left_out| {
+                    set.iter()
+                        .filter(|column| *column != left_out)
+                        .cloned()
+                        .collect()
+                })
                 .collect()
         };
-        sets = sets.into_iter().flat_map(without_the_key).take(MOST_SETS).collect();
+        sets = sets
+            .into_iter()
+            .flat_map(without_the_key)
+            .take(MOST_SETS)
+            .collect();
     }
     sets.retain(|set| !set.is_empty());
     sets
@@ -183,13 +275,24 @@ fn repeatable_columns(table: &Relation, mut columns: Vec<String>) -> Vec<Vec<Str
 /// One for each unique index that has the column among its keys, or an empty one if there is none.
 fn rests_of_keys(column: &Column, table: &Relation) -> Vec<RestOfKey> {
     let mut rests = Vec::new();
-    for index in
-        table.all_indexes().into_iter().filter(|index| index.unique && mentions(&index.keys.join(", "), &column.name))
+    for index in table
+        .all_indexes()
+        .into_iter()
+        .filter(|index| index.unique && mentions(&index.keys.join(", "), &column.name))
     {
-        let definition = format!("{} {}", index.keys.join(", "), index.predicate.as_deref().unwrap_or_default());
-        let others =
-            table.columns.iter().filter(|other| other.name != column.name && mentions(&definition, &other.name));
-        rests.push(RestOfKey { columns: others.map(|other| other.name.clone()).collect(), predicate: index.predicate });
+        let definition = format!(
+            "{} {}",
+            index.keys.join(", "),
+            index.predicate.as_deref().unwrap_or_default()
+        );
+        let others = table
+            .columns
+            .iter()
+            .filter(|other| other.name != column.name && mentions(&definition, &other.name));
+        rests.push(RestOfKey {
+            columns: others.map(|other| other.name.clone()).collect(),
+            predicate: index.predicate,
+        });
     }
     if rests.is_empty() {
         rests.push(RestOfKey::default());
@@ -199,7 +302,11 @@ fn rests_of_keys(column: &Column, table: &Relation) -> Vec<RestOfKey> {
 
 /// The columns on either side of a foreign key. Rows are changed with those keys off, so the server would not object.
 fn linked_columns(name: &str, table: &Relation, card: &Card) -> BTreeSet<String> {
-    let mut linked: BTreeSet<String> = table.foreign_keys().into_iter().flat_map(|key| key.columns).collect();
+    let mut linked: BTreeSet<String> = table
+        .foreign_keys()
+        .into_iter()
+        .flat_map(|key| key.columns)
+        .collect();
     let last_part = name::last_part(name);
     for (key_name, constraint) in card.tables.values().flat_map(|other| &other.constraints) {
         if constraint.definition.contains(&last_part)
@@ -219,8 +326,18 @@ pub fn type_of<'a>(column: &'a Column, card: &'a Card) -> (&'a str, Vec<i64>) {
         return ("array", Vec::new());
     }
     let (name, sizes, _) = parenthesised(base).unwrap_or((base, "", ""));
-    let first_word = name.rsplit('.').next().and_then(|name| name.split(' ').next()).unwrap_or_default();
-    (first_word, sizes.split(',').filter_map(|size| size.trim().parse().ok()).collect())
+    let first_word = name
+        .rsplit('.')
+        .next()
+        .and_then(|name| name.split(' ').next())
+        .unwrap_or_default();
+    (
+        first_word,
+        sizes
+            .split(',')
+            .filter_map(|size| size.trim().parse().ok())
+            .collect(),
+    )
 }
 
 pub fn longest_text(sizes: &[i64]) -> i64 {
@@ -234,18 +351,32 @@ fn odd_values(column: &Column, table: &Relation, card: &Card, leg: &Leg) -> Vec<
         words: words.to_owned(),
         condition: format!("{spelled} {test}"),
     };
-    let numbers = |large| vec![value("0", "a zero", "= 0"), value("-1", "a negative value", "< 0"), Kind::Large(large)];
+    let numbers = |large| {
+        vec![
+            value("0", "a zero", "= 0"),
+            value("-1", "a negative value", "< 0"),
+            Kind::Large(large),
+        ]
+    };
     // A plain cast has no arithmetic that a very large value would upset.
     let mut retypings = leg.statement.retypings().into_iter();
-    let is_only_cast = retypings.any(|one| one.column == column.name && one.computed_from.is_none());
-    let large = if is_only_cast { 10i64.pow(18) } else { LARGE_NUMBER };
+    let is_only_cast =
+        retypings.any(|one| one.column == column.name && one.computed_from.is_none());
+    let large = if is_only_cast {
+        10i64.pow(18)
+    } else {
+        LARGE_NUMBER
+    };
     match type_of(column, card) {
         ("text" | "character" | "citext", sizes) => {
             let is_short = longest_text(&sizes) < 16;
             let (by_case, by_spaces) = if is_short {
                 (["a", "A"], ["a", " a"])
             } else {
-                (["ann@example.com", "Ann@example.com"], ["bo@example.com", " bo@example.com"])
+                (
+                    ["ann@example.com", "Ann@example.com"],
+                    ["bo@example.com", " bo@example.com"],
+                )
             };
             let mut kinds = vec![
                 Kind::OddText { key: None },
@@ -253,8 +384,15 @@ fn odd_values(column: &Column, table: &Relation, card: &Card, leg: &Leg) -> Vec<
                 Kind::Long(longest_text(&sizes)),
             ];
             for rest_of_key in rests_of_keys(column, table) {
-                for (values, function, difference) in [(by_case, "lower", "case"), (by_spaces, "trim", "spaces")] {
-                    kinds.push(Kind::Lookalikes { values, function, difference, rest_of_key: rest_of_key.clone() });
+                for (values, function, difference) in
+                    [(by_case, "lower", "case"), (by_spaces, "trim", "spaces")]
+                {
+                    kinds.push(Kind::Lookalikes {
+                        values,
+                        function,
+                        difference,
+                        rest_of_key: rest_of_key.clone(),
+                    });
                 }
             }
             kinds
@@ -281,7 +419,9 @@ fn odd_documents(column: &Column, mentions: &Mentions) -> Vec<Kind> {
             words: format!("a document without {}", crate::ledger::code(key)),
             condition: format!("{spelled} ->> {} IS NULL", quote_literal(key)),
         });
-        kinds.push(Kind::OddText { key: Some(key.to_owned()) });
+        kinds.push(Kind::OddText {
+            key: Some(key.to_owned()),
+        });
     }
     kinds.push(Kind::Value {
         value: "'null'".into(),

@@ -31,7 +31,12 @@ pub struct Search<'s, 'r> {
 }
 
 impl<'s, 'r> Search<'s, 'r> {
-    pub fn new(sandbox: &'s mut Sandbox, renew: Renew<'r>, course: Course, results: &'s mut [RowTrials]) -> Self {
+    pub fn new(
+        sandbox: &'s mut Sandbox,
+        renew: Renew<'r>,
+        course: Course,
+        results: &'s mut [RowTrials],
+    ) -> Self {
         Self {
             sandbox,
             renew,
@@ -48,7 +53,10 @@ impl<'s, 'r> Search<'s, 'r> {
     pub fn run(&mut self, planting: &str, lookout: &Lookout) -> Result<Run> {
         if self.statements_sent > MOST_STATEMENTS || self.slow_trials >= MOST_SLOW_TRIALS {
             self.has_gaps = true;
-            return Ok(Run { end: End::TimedOut, ..Run::default() });
+            return Ok(Run {
+                end: End::TimedOut,
+                ..Run::default()
+            });
         }
         self.statements_sent += self.course.legs.len() + 1;
         let began = Instant::now();
@@ -62,7 +70,12 @@ impl<'s, 'r> Search<'s, 'r> {
 
     pub fn find_failures(&mut self, proposal: &Proposal) -> Result<()> {
         self.cut_to_what_runs_on_ordinary_rows()?;
-        if self.course.legs.iter().all(|leg| leg.mentions.tables.is_empty()) {
+        if self
+            .course
+            .legs
+            .iter()
+            .all(|leg| leg.mentions.tables.is_empty())
+        {
             return Ok(());
         }
         let allowed = self.sandbox.allowed(&proposal.oddities).unwrap_or_default();
@@ -76,7 +89,9 @@ impl<'s, 'r> Search<'s, 'r> {
                 allowed.iter().copied().any(is_of_it) || !proposal.oddities.iter().any(is_of_it)
             };
             let result = &mut self.results[leg.position];
-            result.are_complete = !self.has_gaps && !proposal.is_cut_short && leg.mentions.tables.iter().all(was_tried);
+            result.are_complete = !self.has_gaps
+                && !proposal.is_cut_short
+                && leg.mentions.tables.iter().all(was_tried);
             result.spared_columns = proposal.spared_columns.clone();
             result.tidied_tables = self.course.tables_tidied_before(index);
         }
@@ -88,8 +103,11 @@ impl<'s, 'r> Search<'s, 'r> {
             match self.run("", &Lookout::Nothing)?.end {
                 End::Passed => break,
                 End::Failed(index, error) => {
-                    if let Some(oddity) = explain::ordinary_value(&self.course.legs[index], &error, &self.sandbox.base)
-                    {
+                    if let Some(oddity) = explain::ordinary_value(
+                        &self.course.legs[index],
+                        &error,
+                        &self.sandbox.base,
+                    ) {
                         self.record(&oddity, index, (*error).clone())?;
                     }
                     self.course.avoid(index, &error);
@@ -101,11 +119,18 @@ impl<'s, 'r> Search<'s, 'r> {
     }
 
     fn explore(&mut self, oddities: &[&Oddity]) -> Result<()> {
-        let open: Vec<&Oddity> = oddities.iter().copied().filter(|oddity| !self.is_settled(oddity)).collect();
+        let open: Vec<&Oddity> = oddities
+            .iter()
+            .copied()
+            .filter(|oddity| !self.is_settled(oddity))
+            .collect();
         if open.is_empty() {
             return Ok(());
         }
-        match (self.run(&planting(&open), &Lookout::Nothing)?.end, &open[..]) {
+        match (
+            self.run(&planting(&open), &Lookout::Nothing)?.end,
+            &open[..],
+        ) {
             (End::Passed, _) | (End::NotPlanted, [_]) => {}
             (End::TimedOut, [_]) => self.has_gaps = true,
             (End::Failed(index, error), [oddity]) => {
@@ -126,39 +151,61 @@ impl<'s, 'r> Search<'s, 'r> {
 
     /// Whether it would most likely fail as one that has been found did.
     fn is_settled(&self, oddity: &Oddity) -> bool {
-        let is_of_a_value =
-            |kind: &Kind| !matches!(kind, Kind::Null | Kind::Matching | Kind::Childless(_) | Kind::Duplicate);
+        let is_of_a_value = |kind: &Kind| {
+            !matches!(
+                kind,
+                Kind::Null | Kind::Matching | Kind::Childless(_) | Kind::Duplicate
+            )
+        };
         self.culprits.iter().any(|culprit| {
-            let is_alike = oddity.kind == culprit.kind || is_of_a_value(&oddity.kind) && is_of_a_value(&culprit.kind);
-            let has_its_setting =
-                culprit.kind == Kind::Matching && oddity.table == culprit.table && oddity.setting == culprit.setting;
+            let is_alike = oddity.kind == culprit.kind
+                || is_of_a_value(&oddity.kind) && is_of_a_value(&culprit.kind);
+            let has_its_setting = culprit.kind == Kind::Matching
+                && oddity.table == culprit.table
+                && oddity.setting == culprit.setting;
             has_its_setting || is_alike && oddity.is_within(culprit)
         })
     }
 
     /// For a value that is too long or too large, the least such value, so that the counting query finds them all.
-    fn least_that_fails(&mut self, oddity: &Oddity, index: usize, error: &ServerError) -> Result<Oddity> {
+    fn least_that_fails(
+        &mut self,
+        oddity: &Oddity,
+        index: usize,
+        error: &ServerError,
+    ) -> Result<Oddity> {
         let (mut fails, with_size): (i64, fn(i64) -> Kind) = match oddity.kind {
             Kind::Long(length)
-                if error.is_one_of(&[SqlState::STRING_DATA_RIGHT_TRUNCATION, SqlState::CHECK_VIOLATION]) =>
+                if error.is_one_of(&[
+                    SqlState::STRING_DATA_RIGHT_TRUNCATION,
+                    SqlState::CHECK_VIOLATION,
+                ]) =>
             {
                 (length, Kind::Long)
             }
             Kind::Large(number)
-                if error.is_one_of(&[SqlState::NUMERIC_VALUE_OUT_OF_RANGE, SqlState::CHECK_VIOLATION]) =>
+                if error.is_one_of(&[
+                    SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
+                    SqlState::CHECK_VIOLATION,
+                ]) =>
             {
                 (number, Kind::Large)
             }
             _ => return Ok(oddity.clone()),
         };
-        let sized = |size| Oddity { kind: with_size(size), ..oddity.clone() };
+        let sized = |size| Oddity {
+            kind: with_size(size),
+            ..oddity.clone()
+        };
         let mut passes = 0;
         // The usual limits are tried first, which spares most of the halving.
         let mut likely = explain::likely_limits(error, &self.course.legs[index].statement.text)
             .into_iter()
             .flat_map(|limit| [limit, limit + 1]);
         while fails - passes > 1 {
-            let size = likely.find(|size| (passes + 1..fails).contains(size)).unwrap_or(passes + (fails - passes) / 2);
+            let size = likely
+                .find(|size| (passes + 1..fails).contains(size))
+                .unwrap_or(passes + (fails - passes) / 2);
             match self.run(&planting(&[&sized(size)]), &Lookout::Nothing)?.end {
                 End::Failed(_, again) if again.sqlstate == error.sqlstate => fails = size,
                 End::TimedOut => break,
@@ -173,7 +220,8 @@ impl<'s, 'r> Search<'s, 'r> {
         let failures = &mut self.results[self.course.legs[index].position].failures;
         let is_known = failures.iter().any(|known| {
             let is_about_one_value = known.error.sqlstate.is_in(&["22"]);
-            known.error.message == failure.error.message && (known.object == failure.object || !is_about_one_value)
+            known.error.message == failure.error.message
+                && (known.object == failure.object || !is_about_one_value)
         });
         if is_known || failures.len() >= MOST_FAILURES_OF_A_STATEMENT {
             return Ok(());
@@ -193,9 +241,13 @@ fn packs<'o>(oddities: &[&'o Oddity]) -> Vec<Vec<&'o Oddity>> {
     let mut packs: Vec<Vec<&Oddity>> = Vec::new();
     for oddity in oddities {
         let has_room = |pack: &&mut Vec<&Oddity>| {
-            let taken: usize =
-                pack.iter().filter(|other| other.table == oddity.table).map(|other| other.row_count()).sum();
-            let needs_the_first_rows = !oddity.companions.is_empty() || !pack[0].companions.is_empty();
+            let taken: usize = pack
+                .iter()
+                .filter(|other| other.table == oddity.table)
+                .map(|other| other.row_count())
+                .sum();
+            let needs_the_first_rows =
+                !oddity.companions.is_empty() || !pack[0].companions.is_empty();
             taken + oddity.row_count() <= ROWS_FOR_ODDITIES && !needs_the_first_rows
         };
         match packs.last_mut().filter(has_room) {
@@ -211,7 +263,12 @@ impl Sandbox {
     fn allowed<'o>(&mut self, oddities: &'o [Oddity]) -> Answer<Vec<&'o Oddity>> {
         let has_rows = |oddity: &&Oddity| {
             let table = &self.base.tables[&oddity.table];
-            table.partition_by.is_some() || self.contents.rows.get(&table.id).is_some_and(|rows| *rows > 1)
+            table.partition_by.is_some()
+                || self
+                    .contents
+                    .rows
+                    .get(&table.id)
+                    .is_some_and(|rows| *rows > 1)
         };
         let with_rows: Vec<&Oddity> = oddities.iter().filter(has_rows).collect();
         let mut allowed = Vec::new();
@@ -231,7 +288,9 @@ impl Sandbox {
 
     fn can_plant(&mut self, oddities: &[&Oddity]) -> Answer<bool> {
         self.reconnect_if_needed()?;
-        let planted = self.session.draft_text(&format!("BEGIN; {}", planting(oddities)));
+        let planted = self
+            .session
+            .draft_text(&format!("BEGIN; {}", planting(oddities)));
         self.session.batch("ROLLBACK")?;
         Ok(planted.is_ok())
     }

@@ -18,13 +18,20 @@ impl Search<'_, '_> {
         for index in 0..self.course.legs.len() {
             for retyping in self.course.legs[index].statement.retypings() {
                 let mut tables = self.course.legs[index].mentions.tables.iter();
-                let Some(table) = tables.find(|table| name::last_part(table) == retyping.table).cloned() else {
+                let Some(table) = tables
+                    .find(|table| name::last_part(table) == retyping.table)
+                    .cloned()
+                else {
                     continue;
                 };
-                let Some(column) = base.tables[&table].column(&retyping.column) else { continue };
+                let Some(column) = base.tables[&table].column(&retyping.column) else {
+                    continue;
+                };
                 for values in close_values(column, &base) {
                     if let Some(change) = self.change_of(index, &table, column, &values)? {
-                        self.results[self.course.legs[index].position].value_changes.push(change);
+                        self.results[self.course.legs[index].position]
+                            .value_changes
+                            .push(change);
                         break;
                     }
                 }
@@ -41,7 +48,11 @@ impl Search<'_, '_> {
         values: &[String],
     ) -> Result<Option<ValueChange>> {
         let oddity = |value: &String| {
-            let kind = Kind::Value { value: quote_literal(value), words: String::new(), condition: String::new() };
+            let kind = Kind::Value {
+                value: quote_literal(value),
+                words: String::new(),
+                condition: String::new(),
+            };
             Oddity::new(table, vec![column.name.clone()], kind)
         };
         let oddities: Vec<Oddity> = values.iter().map(oddity).collect();
@@ -51,10 +62,18 @@ impl Search<'_, '_> {
             name::sql(&column.name),
             qualified_sql(table)
         );
-        let run = self.run(&planting(&oddities.iter().collect::<Vec<_>>()), &Lookout::Around(index, &query))?;
-        let readings: Vec<Vec<Option<String>>> =
-            run.readings.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
-        let ([before, after], End::Passed | End::Failed(..)) = (&readings[..], run.end) else { return Ok(None) };
+        let run = self.run(
+            &planting(&oddities.iter().collect::<Vec<_>>()),
+            &Lookout::Around(index, &query),
+        )?;
+        let readings: Vec<Vec<Option<String>>> = run
+            .readings
+            .iter()
+            .filter_map(|json| serde_json::from_str(json).ok())
+            .collect();
+        let ([before, after], End::Passed | End::Failed(..)) = (&readings[..], run.end) else {
+            return Ok(None);
+        };
 
         // The history's own rows may hold random values, which a report must not show.
         let is_ours = |text: &str| values.iter().any(|value| text.starts_with(value.as_str()));
@@ -68,7 +87,9 @@ impl Search<'_, '_> {
             before.sort();
             before.dedup();
             // A flag has two values on purpose.
-            let is_a_flag = after.as_ref().is_some_and(|after| after == "true" || after == "false");
+            let is_a_flag = after
+                .as_ref()
+                .is_some_and(|after| after == "true" || after == "false");
             if after.is_none() || before.len() > 1 && !is_a_flag {
                 before.truncate(if after.is_none() { 1 } else { 2 });
                 return Ok(Some(ValueChange {
@@ -84,14 +105,29 @@ impl Search<'_, '_> {
 
 /// Groups of values that differ as little as the column's type can tell, each as the server prints it.
 fn close_values(column: &Column, card: &Card) -> Vec<Vec<String>> {
-    if let Some(labels) = card.types.get(&column.data_type).and_then(|own| own.labels.as_ref()) {
-        return labels.chunks(super::oddity::ROWS_FOR_ODDITIES).map(<[String]>::to_vec).collect();
+    if let Some(labels) = card
+        .types
+        .get(&column.data_type)
+        .and_then(|own| own.labels.as_ref())
+    {
+        return labels
+            .chunks(super::oddity::ROWS_FOR_ODDITIES)
+            .map(<[String]>::to_vec)
+            .collect();
     }
     let pair = |start: String| vec![format!("{start}1"), format!("{start}2")];
-    let fraction = |whole: &str, digits: i64| pair(format!("{whole}.{}", "1".repeat(digits.clamp(1, 40) as usize - 1)));
+    let fraction = |whole: &str, digits: i64| {
+        pair(format!(
+            "{whole}.{}",
+            "1".repeat(digits.clamp(1, 40) as usize - 1)
+        ))
+    };
     match type_of(column, card) {
         ("text" | "character" | "citext", sizes) => {
-            vec![vec![ODD_TEXT.to_owned()], pair("x".repeat(longest_text(&sizes).max(1) as usize - 1))]
+            vec![
+                vec![ODD_TEXT.to_owned()],
+                pair("x".repeat(longest_text(&sizes).max(1) as usize - 1)),
+            ]
         }
         ("numeric", sizes) if sizes.is_empty() => vec![fraction("0", 2), fraction("0", 12)],
         ("numeric", sizes) if sizes.get(1).is_some_and(|scale| *scale > 0) => {
@@ -100,9 +136,15 @@ fn close_values(column: &Column, card: &Card) -> Vec<Vec<String>> {
         }
         ("double", _) => vec![fraction("0", 2), fraction("0", 12)],
         ("real", _) => vec![fraction("0", 2), fraction("0", 5)],
-        ("smallint" | "integer" | "bigint" | "numeric", _) => vec![pair("10".into()), pair("200000000".into())],
+        ("smallint" | "integer" | "bigint" | "numeric", _) => {
+            vec![pair("10".into()), pair("200000000".into())]
+        }
         (kind @ ("timestamp" | "time"), sizes) => {
-            let second = if kind == "time" { "03:04:0" } else { "2020-01-02 03:04:0" };
+            let second = if kind == "time" {
+                "03:04:0"
+            } else {
+                "2020-01-02 03:04:0"
+            };
             let digits = sizes.first().copied().unwrap_or(6);
             let mut groups = vec![pair(second.into())];
             if digits > 0 {

@@ -48,8 +48,12 @@ struct Difference {
 
 /// What repeats rows, for each aggregate that has repeats.
 fn all_repeaters(bound: &Bound, grain: &Grain) -> BTreeSet<Vec<SourceId>> {
-    let calls = bound.own_blocks().flat_map(|block| measures(block).into_iter().map(move |call| (block, call)));
-    calls.filter_map(|(block, call)| Some(repeat_of(grain, block, call)?.by)).collect()
+    let calls = bound
+        .own_blocks()
+        .flat_map(|block| measures(block).into_iter().map(move |call| (block, call)));
+    calls
+        .filter_map(|(block, call)| Some(repeat_of(grain, block, call)?.by))
+        .collect()
 }
 
 impl Sandbox {
@@ -57,15 +61,25 @@ impl Sandbox {
     pub fn counterexamples(&mut self, statement: &Statement) -> Result<Vec<Counterexample>> {
         let card = self.card();
         let mut examples = Vec::new();
-        if ["sum", "avg", "count"].iter().any(|name| statement.mentions(name))
+        if ["sum", "avg", "count"]
+            .iter()
+            .any(|name| statement.mentions(name))
             && statement.kind.is_data()
             && let Some(Ok(bound)) = bind_statement(statement, &card, &self.search_path)
             && bound.is_read_only()
-            && !UNREPEATABLE.iter().any(|name| bound.functions.contains(*name))
+            && !UNREPEATABLE
+                .iter()
+                .any(|name| bound.functions.contains(*name))
         {
-            for repeaters in all_repeaters(&bound, &Grain::new(&bound, &card)).into_iter().take(MOST_EXAMPLES) {
+            for repeaters in all_repeaters(&bound, &Grain::new(&bound, &card))
+                .into_iter()
+                .take(MOST_EXAMPLES)
+            {
                 // It only explains a finding, so the finding stands without one.
-                examples.extend(self.search_counterexample(statement, &bound, repeaters).unwrap_or_default());
+                examples.extend(
+                    self.search_counterexample(statement, &bound, repeaters)
+                        .unwrap_or_default(),
+                );
             }
         }
         self.session.check_machine()?;
@@ -82,7 +96,9 @@ impl Sandbox {
         self.reconnect_if_needed()?;
         self.analyse(statement)?;
         let parameters = self.invented_parameters()?;
-        let Some(sketch) = Sketch::new(bound, &card, &repeaters, &parameters) else { return Ok(None) };
+        let Some(sketch) = Sketch::new(bound, &card, &repeaters, &parameters) else {
+            return Ok(None);
+        };
         self.session.execute(&format!(
             "PREPARE sqlvouch_answer AS SELECT coalesce(string_agg(sqlvouch_row::text, ' '), 'no rows') FROM ({}\n) sqlvouch_row",
             statement.numbered().sql
@@ -93,15 +109,34 @@ impl Sandbox {
             for (families, repeats) in SIZES {
                 self.session.batch("BEGIN; SET LOCAL timezone = 'UTC'")?;
                 let tried = self.session.batch(&emptying).and_then(|()| {
-                    let draw = |family, repeat| sketch.rows(Draw { guess, family, repeat });
+                    let draw = |family, repeat| {
+                        sketch.rows(Draw {
+                            guess,
+                            family,
+                            repeat,
+                        })
+                    };
                     let once = (0..families).flat_map(|family| draw(family, 0)).collect();
-                    self.try_rows(once, (1..=repeats).flat_map(|repeat| draw(0, repeat)).collect(), &question)
+                    self.try_rows(
+                        once,
+                        (1..=repeats).flat_map(|repeat| draw(0, repeat)).collect(),
+                        &question,
+                    )
                 });
                 self.session.batch("ROLLBACK")?;
                 match tried {
-                    Ok(Some(Difference { script, answer, answer_without_repeats })) => {
+                    Ok(Some(Difference {
+                        script,
+                        answer,
+                        answer_without_repeats,
+                    })) => {
                         let script = with_parameters(script, &parameters);
-                        return Ok(Some(Counterexample { repeaters, script, answer, answer_without_repeats }));
+                        return Ok(Some(Counterexample {
+                            repeaters,
+                            script,
+                            answer,
+                            answer_without_repeats,
+                        }));
                     }
                     Ok(None) | Err(SessionError::Refused(_)) => {}
                     Err(lost) => return Err(lost),
@@ -112,7 +147,12 @@ impl Sandbox {
     }
 
     /// Call it in a transaction that will be rolled back. `None` if the repeats do not change the answer.
-    fn try_rows(&mut self, once: Vec<Row>, repeats: Vec<Row>, question: &str) -> Answer<Option<Difference>> {
+    fn try_rows(
+        &mut self,
+        once: Vec<Row>,
+        repeats: Vec<Row>,
+        question: &str,
+    ) -> Answer<Option<Difference>> {
         let mut present = Vec::new();
         let first = self.insert_new(once, &mut present)?;
         let answer_without_repeats = self.session.draft_text(question)?;
@@ -120,33 +160,60 @@ impl Sandbox {
         let answer = self.session.draft_text(question)?;
         let shows_it = answer != answer_without_repeats && answer.len() <= LONGEST_ANSWER;
         let script = format!("{first}-- The repeats:\n{second}");
-        Ok(shows_it.then_some(Difference { script, answer, answer_without_repeats }))
+        Ok(shows_it.then_some(Difference {
+            script,
+            answer,
+            answer_without_repeats,
+        }))
     }
 
     /// Inserts the rows whose keys are not among `present`, and returns the SQL that did it.
     fn insert_new<'a>(&mut self, rows: Vec<Row<'a>>, present: &mut Vec<Row<'a>>) -> Answer<String> {
-        let expressions: Vec<&str> = rows.iter().flat_map(|row| &row.values).map(|(_, value)| value.as_str()).collect();
-        let computed: Vec<Option<String>> =
-            self.session.json(&format!("SELECT to_json(ARRAY[{}]::text[])", expressions.join(", ")))?;
-        let mut constants = computed.into_iter().map(|value| value.as_deref().map_or("NULL".into(), quote_literal));
+        let expressions: Vec<&str> = rows
+            .iter()
+            .flat_map(|row| &row.values)
+            .map(|(_, value)| value.as_str())
+            .collect();
+        let computed: Vec<Option<String>> = self.session.json(&format!(
+            "SELECT to_json(ARRAY[{}]::text[])",
+            expressions.join(", ")
+        ))?;
+        let mut constants = computed
+            .into_iter()
+            .map(|value| value.as_deref().map_or("NULL".into(), quote_literal));
         let mut script = String::new();
         for mut row in rows {
-            row.values.iter_mut().zip(&mut constants).for_each(|((_, value), constant)| *value = constant);
+            row.values
+                .iter_mut()
+                .zip(&mut constants)
+                .for_each(|((_, value), constant)| *value = constant);
             if !present.iter().any(|other| row.has_the_key_of(other)) {
                 script += &insert(&row);
                 present.push(row);
             }
         }
-        self.session.draft_text(&format!("{script} SET CONSTRAINTS ALL IMMEDIATE"))?;
+        self.session
+            .draft_text(&format!("{script} SET CONSTRAINTS ALL IMMEDIATE"))?;
         Ok(script)
     }
 }
 
 fn insert(row: &Row) -> String {
-    let columns: Vec<String> = row.values.iter().map(|(column, _)| sql(&column.name)).collect();
+    let columns: Vec<String> = row
+        .values
+        .iter()
+        .map(|(column, _)| sql(&column.name))
+        .collect();
     let values: Vec<&str> = row.values.iter().map(|(_, value)| value.as_str()).collect();
-    let has_identity = row.values.iter().any(|(column, _)| column.identity == Some(true));
-    let overriding = if has_identity { " OVERRIDING SYSTEM VALUE" } else { "" };
+    let has_identity = row
+        .values
+        .iter()
+        .any(|(column, _)| column.identity == Some(true));
+    let overriding = if has_identity {
+        " OVERRIDING SYSTEM VALUE"
+    } else {
+        ""
+    };
     format!(
         "INSERT INTO {} ({}){overriding} VALUES ({});\n",
         qualified_sql(row.name),
@@ -157,7 +224,10 @@ fn insert(row: &Row) -> String {
 
 fn with_parameters(mut script: String, parameters: &[Option<String>]) -> String {
     for (number, value) in (1..).zip(parameters) {
-        script += &format!("-- Parameter {number} is {}.\n", value.as_deref().map_or("NULL".into(), quote_literal));
+        script += &format!(
+            "-- Parameter {number} is {}.\n",
+            value.as_deref().map_or("NULL".into(), quote_literal)
+        );
     }
     script
 }

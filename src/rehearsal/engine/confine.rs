@@ -13,7 +13,11 @@ const OPEN_FILES: u64 = 4096;
 
 /// `system` is a value of `std::env::consts::OS`.
 fn limits(system: &str) -> Vec<(Resource, u64)> {
-    let mut limits = vec![(Resource::Fsize, LARGEST_FILE), (Resource::Core, 0), (Resource::Nofile, OPEN_FILES)];
+    let mut limits = vec![
+        (Resource::Fsize, LARGEST_FILE),
+        (Resource::Core, 0),
+        (Resource::Nofile, OPEN_FILES),
+    ];
     // macOS holds the whole address space against this limit, and refuses one below what a process has mapped already.
     if system == "linux" {
         limits.push((Resource::Data, MOST_MEMORY));
@@ -23,8 +27,18 @@ fn limits(system: &str) -> Vec<(Resource, u64)> {
 
 pub fn confine(directory: &Path, readable: &[PathBuf], executable: &[PathBuf]) -> Result<()> {
     for (resource, limit) in limits(std::env::consts::OS) {
-        let limit = Some(getrlimit(resource).maximum.map_or(limit, |allowed| allowed.min(limit)));
-        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        let limit = Some(
+            getrlimit(resource)
+                .maximum
+                .map_or(limit, |allowed| allowed.min(limit)),
+        );
+        setrlimit(
+            resource,
+            Rlimit {
+                current: limit,
+                maximum: limit,
+            },
+        )?;
     }
     hide_the_machine(directory, readable, executable)
 }
@@ -33,7 +47,8 @@ pub fn confine(directory: &Path, readable: &[PathBuf], executable: &[PathBuf]) -
 #[cfg(target_os = "linux")]
 fn hide_the_machine(directory: &Path, readable: &[PathBuf], executable: &[PathBuf]) -> Result<()> {
     use landlock::{
-        ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
+        ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
+        path_beneath_rules,
     };
 
     let abi = ABI::V6;
@@ -43,8 +58,14 @@ fn hide_the_machine(directory: &Path, readable: &[PathBuf], executable: &[PathBu
         .handle_access(AccessNet::from_all(abi))?
         .scope(Scope::from_all(abi))?
         .create()?
-        .add_rules(path_beneath_rules([directory], AccessFs::from_all(abi) & !AccessFs::Execute))?
-        .add_rules(path_beneath_rules(["/dev/null", "/dev/urandom"], AccessFs::ReadFile | AccessFs::WriteFile))?
+        .add_rules(path_beneath_rules(
+            [directory],
+            AccessFs::from_all(abi) & !AccessFs::Execute,
+        ))?
+        .add_rules(path_beneath_rules(
+            ["/dev/null", "/dev/urandom"],
+            AccessFs::ReadFile | AccessFs::WriteFile,
+        ))?
         .add_rules(path_beneath_rules(readable, read))?
         .add_rules(path_beneath_rules(executable, read | AccessFs::Execute))?
         .restrict_self()?;
@@ -70,7 +91,14 @@ mod tests {
 
     #[test]
     fn only_linux_gets_a_limit_on_memory() {
-        let limits_memory = |system| limits(system).iter().any(|(resource, _)| *resource == Resource::Data);
-        assert_eq!((limits_memory("linux"), limits_memory("macos")), (true, false));
+        let limits_memory = |system| {
+            limits(system)
+                .iter()
+                .any(|(resource, _)| *resource == Resource::Data)
+        };
+        assert_eq!(
+            (limits_memory("linux"), limits_memory("macos")),
+            (true, false)
+        );
     }
 }

@@ -37,7 +37,10 @@ pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
         .storage(DatabaseStorage::Directory(data))
         .startup_gucs(SERVER_SETTINGS)
         .extensions(
-            BUNDLED.split_whitespace().filter_map(Extension::by_sql_name).chain([oliphaunt_extension_vector::VECTOR]),
+            BUNDLED
+                .split_whitespace()
+                .filter_map(Extension::by_sql_name)
+                .chain([oliphaunt_extension_vector::VECTOR]),
         )
         .start()?;
     std::fs::write(directory.join("ready"), "")?;
@@ -55,7 +58,12 @@ fn ignore_fsync() -> Result<()> {
 
     let succeed = SeccompAction::Errno(0);
     let calls = [(libc::SYS_fsync, Vec::new())].into();
-    let filter = SeccompFilter::new(calls, SeccompAction::Allow, succeed, std::env::consts::ARCH.try_into()?)?;
+    let filter = SeccompFilter::new(
+        calls,
+        SeccompAction::Allow,
+        succeed,
+        std::env::consts::ARCH.try_into()?,
+    )?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
@@ -66,7 +74,11 @@ fn unpack_seed(data: &Path) -> Result<()> {
     std::fs::create_dir_all(&cluster)?;
     for entry in tar::Archive::new(zstd::Decoder::new(seed_archive())?).entries()? {
         let mut entry = entry?;
-        if !entry.path()?.parent().is_some_and(|parent| TEMPLATES.iter().any(|template| parent.ends_with(template))) {
+        if !entry
+            .path()?
+            .parent()
+            .is_some_and(|parent| TEMPLATES.iter().any(|template| parent.ends_with(template)))
+        {
             entry.unpack_in(&cluster)?;
         }
     }
@@ -78,5 +90,8 @@ fn unpack_seed(data: &Path) -> Result<()> {
         "postgresMajor": maker["postgresMajor"],
         "physicalFormat": maker["physicalFormat"],
     });
-    Ok(std::fs::write(data.join(".oliphaunt.json"), descriptor.to_string())?)
+    Ok(std::fs::write(
+        data.join(".oliphaunt.json"),
+        descriptor.to_string(),
+    )?)
 }

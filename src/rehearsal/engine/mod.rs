@@ -9,7 +9,12 @@ mod embedded;
 mod native;
 mod runtime;
 mod supervisor;
-#[cfg(all(feature = "embedded", target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+#[cfg(all(
+    feature = "embedded",
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static")
+))]
 mod unwind_tables;
 
 use std::io::{BufRead, BufReader, Write};
@@ -76,8 +81,16 @@ pub struct Origin {
 
 #[derive(Serialize, Deserialize)]
 enum Part {
-    Supervisor { kind: EngineKind, under: PathBuf, origin: Origin },
-    Server { kind: EngineKind, directory: PathBuf, runtime: Option<PathBuf> },
+    Supervisor {
+        kind: EngineKind,
+        under: PathBuf,
+        origin: Origin,
+    },
+    Server {
+        kind: EngineKind,
+        directory: PathBuf,
+        runtime: Option<PathBuf>,
+    },
 }
 
 impl EngineKind {
@@ -94,7 +107,11 @@ impl EngineKind {
     }
 
     pub fn name(&self) -> &'static str {
-        if *self == Self::Embedded { "embedded" } else { "native" }
+        if *self == Self::Embedded {
+            "embedded"
+        } else {
+            "native"
+        }
     }
 }
 
@@ -110,7 +127,11 @@ impl Engines {
             return Ok(Self(kinds));
         }
         Ok(Self(
-            cfg!(feature = "embedded").then_some(EngineKind::Embedded).into_iter().chain(native::installed()).collect(),
+            cfg!(feature = "embedded")
+                .then_some(EngineKind::Embedded)
+                .into_iter()
+                .chain(native::installed())
+                .collect(),
         ))
     }
 
@@ -119,7 +140,9 @@ impl Engines {
     }
 
     pub fn choose(&self, pin: Option<u32>) -> Option<&EngineKind> {
-        self.0.iter().find(|kind| pin.is_none_or(|pin| kind.major() == pin))
+        self.0
+            .iter()
+            .find(|kind| pin.is_none_or(|pin| kind.major() == pin))
     }
 
     pub fn majors(&self) -> Vec<u32> {
@@ -139,21 +162,34 @@ pub fn keep_runtime(engine_directory: &Path, place: &Path) {
 
 /// On Linux a link that still works after an upgrade has replaced the file.
 pub fn own_program() -> std::io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+    if cfg!(target_os = "linux") {
+        Ok("/proc/self/exe".into())
+    } else {
+        std::env::current_exe()
+    }
 }
 
 impl Part {
     /// Runs this program again, with an empty environment and outside our process group.
     fn command(&self) -> Result<Command> {
         let mut command = Command::new(own_program()?);
-        command.arg0("sqlvouch").arg(CHILD_COMMAND).arg(serde_json::to_string(self)?).env_clear().process_group(0);
+        command
+            .arg0("sqlvouch")
+            .arg(CHILD_COMMAND)
+            .arg(serde_json::to_string(self)?)
+            .env_clear()
+            .process_group(0);
         Ok(command)
     }
 }
 
 impl Engine {
     pub fn start(kind: &EngineKind, origin: Origin) -> Result<Self> {
-        let part = Part::Supervisor { kind: kind.clone(), under: std::path::absolute(std::env::temp_dir())?, origin };
+        let part = Part::Supervisor {
+            kind: kind.clone(),
+            under: std::path::absolute(std::env::temp_dir())?,
+            origin,
+        };
         // macOS makes a pipe and marks it close-on-exec in two steps. A supervisor that started between the two would hold
         // another's input open, and so keep that engine from stopping.
         static STARTING: Mutex<()> = Mutex::new(());
@@ -166,8 +202,17 @@ impl Engine {
             .spawn()
             .context("cannot start an engine")?;
         drop(one_at_a_time);
-        let answers = BufReader::new(supervisor.stdout.take().context("the engine has no output")?);
-        let mut engine = Self { supervisor, answers, directory: PathBuf::new() };
+        let answers = BufReader::new(
+            supervisor
+                .stdout
+                .take()
+                .context("the engine has no output")?,
+        );
+        let mut engine = Self {
+            supervisor,
+            answers,
+            directory: PathBuf::new(),
+        };
         let mut answer = String::new();
         engine.answers.read_line(&mut answer)?;
         match serde_json::from_str::<Result<PathBuf, String>>(&answer) {
@@ -183,7 +228,8 @@ impl Engine {
     }
 
     pub fn is_out_of_space(&self) -> bool {
-        rustix::fs::statvfs(&self.directory).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES)
+        rustix::fs::statvfs(&self.directory)
+            .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES)
     }
 
     /// Whether something outside has ended the server, such as an operator or a kernel that is short of memory. Ask it
@@ -217,12 +263,20 @@ impl Drop for Engine {
 /// The entry point of the processes that `Engine::start` begins.
 pub fn run_child(argument: &str) -> Result<()> {
     match serde_json::from_str(argument)? {
-        Part::Supervisor { kind, under, origin } => supervisor::run(&kind, &under, &origin),
-        Part::Server { kind: EngineKind::Native { bin, major }, directory, .. } => {
-            native::serve(&bin, major, &directory)
-        }
+        Part::Supervisor {
+            kind,
+            under,
+            origin,
+        } => supervisor::run(&kind, &under, &origin),
+        Part::Server {
+            kind: EngineKind::Native { bin, major },
+            directory,
+            ..
+        } => native::serve(&bin, major, &directory),
         #[cfg(feature = "embedded")]
-        Part::Server { directory, runtime, .. } => embedded::serve(&directory, runtime.as_slice()),
+        Part::Server {
+            directory, runtime, ..
+        } => embedded::serve(&directory, runtime.as_slice()),
         #[cfg(not(feature = "embedded"))]
         Part::Server { .. } => bail!("this build has no embedded engine"),
     }

@@ -25,8 +25,9 @@ const LIBRARIES: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// Newest first.
 pub fn installed() -> impl Iterator<Item = EngineKind> {
     MAJORS.rev().filter_map(|major| {
-        let mut candidates =
-            USUAL_LOCATIONS.iter().map(|location| PathBuf::from(location.replace('#', &major.to_string())));
+        let mut candidates = USUAL_LOCATIONS
+            .iter()
+            .map(|location| PathBuf::from(location.replace('#', &major.to_string())));
         candidates
             .find(|bin| bin.join("postgres").is_file() && bin.join("initdb").is_file())
             .map(|bin| EngineKind::Native { bin, major })
@@ -41,19 +42,30 @@ pub fn inspect(bin: &Path) -> Result<EngineKind> {
         .output()
         .with_context(|| format!("cannot run {}", program.display()))?;
     let version = String::from_utf8_lossy(&output.stdout);
-    let major = version.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap_or(0);
+    let major = version
+        .split(|c: char| !c.is_ascii_digit())
+        .find_map(|digits| digits.parse().ok())
+        .unwrap_or(0);
     ensure!(
         MAJORS.contains(&major),
         "{} is `{}`, and versions 14 to 18 are supported",
         program.display(),
         version.trim()
     );
-    Ok(EngineKind::Native { bin: fs::canonicalize(bin)?, major })
+    Ok(EngineKind::Native {
+        bin: fs::canonicalize(bin)?,
+        major,
+    })
 }
 
 fn unprivileged(program: &Path, directory: &Path) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("HOME", directory).current_dir(directory).arg("-D").arg(directory.join(super::DATA));
+    command
+        .env_clear()
+        .env("HOME", directory)
+        .current_dir(directory)
+        .arg("-D")
+        .arg(directory.join(super::DATA));
     // Without a locale, macOS looks one up in a second thread, and the server refuses to start with two.
     command.env("LC_ALL", "C");
     if geteuid().is_root() {
@@ -88,7 +100,11 @@ pub fn initialise(bin: &Path, directory: &Path) -> Result<()> {
                 directory.display()
             )
         })?;
-    ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "initdb failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(())
 }
 
@@ -111,22 +127,39 @@ pub fn serve(bin: &Path, major: u32, directory: &Path) -> Result<()> {
         command.args(["-c", "io_method=sync"]);
     }
     if prefix.join("lib/timescaledb.so").exists() {
-        command.args(["-c", "shared_preload_libraries=timescaledb", "-c", "timescaledb.max_background_workers=0"]);
+        command.args([
+            "-c",
+            "shared_preload_libraries=timescaledb",
+            "-c",
+            "timescaledb.max_background_workers=0",
+        ]);
     }
     // SAFETY: the closure makes one system call. It must come after the change of user, which clears this setting.
     unsafe { command.pre_exec(|| confine::die_with_parent(Signal::QUIT)) };
 
-    let mut readable: Vec<PathBuf> =
-        LIBRARIES.iter().chain(&["/usr/share", "/etc/ld.so.cache"]).map(PathBuf::from).collect();
+    let mut readable: Vec<PathBuf> = LIBRARIES
+        .iter()
+        .chain(&["/usr/share", "/etc/ld.so.cache"])
+        .map(PathBuf::from)
+        .collect();
     readable.extend([bin.to_owned(), prefix.join("lib"), prefix.join("share")]);
     // Version 14 counts nothing unless it can look `localhost` up, for the socket to its own statistics collector.
     if major == 14 {
         readable.extend(["/etc/hosts", "/etc/nsswitch.conf"].map(PathBuf::from));
     }
     // The dynamic loader is the only other program that may run, so there is no shell.
-    let entries = LIBRARIES.iter().filter_map(|library| fs::read_dir(library).ok()).flatten().flatten();
-    let loaders =
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("ld-")).map(|entry| entry.path());
-    confine::confine(directory, &readable, &loaders.chain([program.clone()]).collect::<Vec<_>>())?;
+    let entries = LIBRARIES
+        .iter()
+        .filter_map(|library| fs::read_dir(library).ok())
+        .flatten()
+        .flatten();
+    let loaders = entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("ld-"))
+        .map(|entry| entry.path());
+    confine::confine(
+        directory,
+        &readable,
+        &loaders.chain([program.clone()]).collect::<Vec<_>>(),
+    )?;
     Err(command.exec()).with_context(|| format!("cannot run {}", program.display()))
 }

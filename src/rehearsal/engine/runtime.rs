@@ -45,9 +45,17 @@ pub fn keep(home: &Path, kept: &Path) -> io::Result<()> {
     fs::create_dir_all(parent)?;
     let partial = tempfile::tempdir_in(parent)?;
     let mut files = Vec::new();
-    for entry in WalkDir::new(&unpacked).into_iter().filter_entry(|entry| entry.file_name() != LOCKS) {
+    for entry in WalkDir::new(&unpacked)
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != LOCKS)
+    {
         let entry = entry?;
-        let copy = partial.path().join(entry.path().strip_prefix(&unpacked).map_err(io::Error::other)?);
+        let copy = partial.path().join(
+            entry
+                .path()
+                .strip_prefix(&unpacked)
+                .map_err(io::Error::other)?,
+        );
         if entry.file_type().is_dir() {
             fs::create_dir_all(copy)?;
         } else {

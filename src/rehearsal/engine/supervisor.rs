@@ -19,11 +19,16 @@ const START_DEADLINE: Duration = Duration::from_secs(120);
 const TIME_TO_END: Duration = Duration::from_millis(500);
 const LOG: &str = "server.log";
 /// No statement makes a server raise one of these against itself.
-const SENT_FROM_OUTSIDE: [Signal; 5] = [Signal::KILL, Signal::TERM, Signal::INT, Signal::QUIT, Signal::HUP];
+const SENT_FROM_OUTSIDE: [Signal; 5] = [
+    Signal::KILL,
+    Signal::TERM,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::HUP,
+];
 /// The embedded engine copies its files through several large buffers as it starts. With these settings glibc uses the
 /// same memory again, in large pages, and spares the kernel many thousands of page faults.
-const ALLOCATOR_SETTINGS: &str =
-    "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=134217728:glibc.malloc.hugetlb=1";
+const ALLOCATOR_SETTINGS: &str = "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=134217728:glibc.malloc.hugetlb=1";
 const POLL: Duration = Duration::from_millis(3);
 
 struct Server {
@@ -35,12 +40,15 @@ struct Server {
 
 impl Server {
     fn was_killed(&mut self) -> bool {
-        let is_from_outside = |signal: i32| SENT_FROM_OUTSIDE.iter().any(|sent| sent.as_raw() == signal);
+        let is_from_outside =
+            |signal: i32| SENT_FROM_OUTSIDE.iter().any(|sent| sent.as_raw() == signal);
         let began = Instant::now();
         while began.elapsed() < TIME_TO_END {
             // A native server outlives the process that served the connection, and logs how that one ended.
             let log = fs::read_to_string(self.directory.path().join(LOG)).unwrap_or_default();
-            if let Some(found) = regex::regex!(r"LOG: .* was terminated by signal (\d+)").captures(&log) {
+            if let Some(found) =
+                regex::regex!(r"LOG: .* was terminated by signal (\d+)").captures(&log)
+            {
                 return found[1].parse().is_ok_and(is_from_outside);
             }
             if let Ok(Some(status)) = self.process.try_wait() {
@@ -72,9 +80,14 @@ impl Drop for Server {
 pub fn run(kind: &EngineKind, under: &Path, origin: &Origin) -> Result<()> {
     // When our input ends, this carries whether the parent wrote to it, which asks how the server ended.
     let (sender, parent_gone) = mpsc::channel::<bool>();
-    std::thread::spawn(move || sender.send(io::copy(&mut io::stdin(), &mut io::sink()).is_ok_and(|bytes| bytes > 0)));
+    std::thread::spawn(move || {
+        sender.send(io::copy(&mut io::stdin(), &mut io::sink()).is_ok_and(|bytes| bytes > 0))
+    });
     let mut started = start(kind, under, origin, &parent_gone);
-    let answer = started.as_ref().map(|server| server.directory.path()).map_err(|error| format!("{error:#}"));
+    let answer = started
+        .as_ref()
+        .map(|server| server.directory.path())
+        .map_err(|error| format!("{error:#}"));
     writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
     if let Ok(server) = &mut started
         && parent_gone.recv() == Ok(true)
@@ -84,27 +97,52 @@ pub fn run(kind: &EngineKind, under: &Path, origin: &Origin) -> Result<()> {
     Ok(())
 }
 
-fn start(kind: &EngineKind, under: &Path, origin: &Origin, parent_gone: &Receiver<bool>) -> Result<Server> {
+fn start(
+    kind: &EngineKind,
+    under: &Path,
+    origin: &Origin,
+    parent_gone: &Receiver<bool>,
+) -> Result<Server> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix("sqlvouch-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let directory = builder.tempdir_in(under).context("cannot make its directory")?;
+    builder
+        .prefix("sqlvouch-")
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let directory = builder
+        .tempdir_in(under)
+        .context("cannot make its directory")?;
     let process = spawn(kind, directory.path(), origin)?;
-    let mut server = Server { process, is_embedded: *kind == EngineKind::Embedded, directory };
+    let mut server = Server {
+        process,
+        is_embedded: *kind == EngineKind::Embedded,
+        directory,
+    };
 
     let began = Instant::now();
     while !is_ready(kind, server.directory.path()) {
         if let Some(status) = server.process.try_wait()? {
-            bail!("{status}: {}", fs::read_to_string(server.directory.path().join(LOG)).unwrap_or_default().trim());
+            bail!(
+                "{status}: {}",
+                fs::read_to_string(server.directory.path().join(LOG))
+                    .unwrap_or_default()
+                    .trim()
+            );
         }
-        ensure!(parent_gone.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout), "nobody is waiting for it");
-        ensure!(began.elapsed() < START_DEADLINE, "it was not ready after {START_DEADLINE:?}");
+        ensure!(
+            parent_gone.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout),
+            "nobody is waiting for it"
+        );
+        ensure!(
+            began.elapsed() < START_DEADLINE,
+            "it was not ready after {START_DEADLINE:?}"
+        );
     }
     Ok(server)
 }
 
 fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> {
     if let Some(copy) = &origin.copy {
-        let mut archive = tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
+        let mut archive =
+            tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
         archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
         archive.set_preserve_mtime(false);
         archive.unpack(directory)?;
@@ -112,13 +150,20 @@ fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> 
     if let EngineKind::Native { bin, .. } = kind {
         native::initialise(bin, directory)?;
     }
-    let lent = origin.runtime.as_deref().filter(|kept| *kind == EngineKind::Embedded && kept.is_dir());
+    let lent = origin
+        .runtime
+        .as_deref()
+        .filter(|kept| *kind == EngineKind::Embedded && kept.is_dir());
     if let Some(kept) = lent {
-        runtime::lend(kept, directory).with_context(|| format!("cannot read {}", kept.display()))?;
+        runtime::lend(kept, directory)
+            .with_context(|| format!("cannot read {}", kept.display()))?;
     }
-    let mut command =
-        Part::Server { kind: kind.clone(), directory: directory.to_owned(), runtime: lent.map(Path::to_owned) }
-            .command()?;
+    let mut command = Part::Server {
+        kind: kind.clone(),
+        directory: directory.to_owned(),
+        runtime: lent.map(Path::to_owned),
+    }
+    .command()?;
     command
         .env("HOME", directory)
         .current_dir(directory)
@@ -134,7 +179,9 @@ fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> 
 fn is_ready(kind: &EngineKind, directory: &Path) -> bool {
     match kind {
         EngineKind::Embedded => directory.join("ready").exists(),
-        EngineKind::Native { .. } => fs::read_to_string(directory.join(super::DATA).join("postmaster.pid"))
-            .is_ok_and(|status| status.contains("\nready")),
+        EngineKind::Native { .. } => {
+            fs::read_to_string(directory.join(super::DATA).join("postmaster.pid"))
+                .is_ok_and(|status| status.contains("\nready"))
+        }
     }
 }

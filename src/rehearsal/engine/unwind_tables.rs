@@ -23,7 +23,10 @@ struct Loose {
     end: usize,
 }
 
-static LOOSE: Mutex<Loose> = Mutex::new(Loose { records: Vec::new(), end: 0 });
+static LOOSE: Mutex<Loose> = Mutex::new(Loose {
+    records: Vec::new(),
+    end: 0,
+});
 
 /// Takes the place of libgcc's function of this name, for what is linked into this program. Each record is registered at
 /// once, since we are not told which is a module's last. Nothing is ever freed: the engine unloads no module.
@@ -34,7 +37,8 @@ static LOOSE: Mutex<Loose> = Mutex::new(Loose { records: Vec::new(), end: 0 });
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __register_frame(record: *const u8) {
     let mut loose = LOOSE.lock().unwrap_or_else(PoisonError::into_inner);
-    let follows_the_last = (loose.end..=loose.end + size_of::<usize>()).contains(&(record as usize));
+    let follows_the_last =
+        (loose.end..=loose.end + size_of::<usize>()).contains(&(record as usize));
     if !follows_the_last {
         loose.records.clear();
     }

@@ -30,14 +30,18 @@ async fn connect(connection_string: &str) -> Result<tokio_postgres::Client> {
     let parameters = Parameters::read(connection_string, |name| std::env::var(name).ok())?;
     let tls = tokio_postgres_rustls::MakeRustlsConnect::new(tls::configuration(&parameters)?);
     let connecting = parameters.configuration()?.connect(tls).await;
-    let (client, connection) = connecting.map_err(tls::with_ways_out).context("cannot connect to the database")?;
+    let (client, connection) = connecting
+        .map_err(tls::with_ways_out)
+        .context("cannot connect to the database")?;
     tokio::spawn(connection);
     Ok(client)
 }
 
 async fn read_only(url: &str) -> Result<tokio_postgres::Client> {
     let client = connect(url).await?;
-    let settings = SETTINGS.map(|setting| format!("SET LOCAL {setting};")).concat();
+    let settings = SETTINGS
+        .map(|setting| format!("SET LOCAL {setting};"))
+        .concat();
     client
         .batch_execute(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '10s'; {settings}"
@@ -50,7 +54,14 @@ pub async fn card(url: &str, role: Option<&str>) -> Result<Card> {
     let client = read_only(url).await?;
     let read = async |query| {
         let row = client
-            .query_typed_one(query, &[(&None::<Vec<u32>>, Type::OID_ARRAY), (&role, Type::TEXT), (&true, Type::BOOL)])
+            .query_typed_one(
+                query,
+                &[
+                    (&None::<Vec<u32>>, Type::OID_ARRAY),
+                    (&role, Type::TEXT),
+                    (&true, Type::BOOL),
+                ],
+            )
             .await?;
         row.try_get::<_, String>(0)
     };
@@ -60,21 +71,42 @@ pub async fn card(url: &str, role: Option<&str>) -> Result<Card> {
 
 /// The lines of a facts file.
 pub async fn facts(url: &str, today: chrono::NaiveDate) -> Result<Vec<String>> {
-    let zone: String = connect(url).await?.query_typed_one("SHOW timezone", &[]).await?.try_get(0)?;
-    let row = read_only(url).await?.query_typed_one(include_str!("../queries/statistics.sql"), &[]).await?;
+    let zone: String = connect(url)
+        .await?
+        .query_typed_one("SHOW timezone", &[])
+        .await?
+        .try_get(0)?;
+    let row = read_only(url)
+        .await?
+        .query_typed_one(include_str!("../queries/statistics.sql"), &[])
+        .await?;
     let mut lines = vec![format!("time_zone database {zone}")];
     for table in serde_json::from_str::<Vec<TableStatistics>>(row.try_get(0)?)? {
         let table_name = name::canonical(&table.name, 2);
-        let mut counts =
-            vec![("row_estimate", table_name.clone(), table.rows), ("table_bytes", table_name.clone(), table.bytes)];
+        let mut counts = vec![
+            ("row_estimate", table_name.clone(), table.rows),
+            ("table_bytes", table_name.clone(), table.bytes),
+        ];
         for column in table.columns {
             let column_name = name::member(&table_name, &column.name);
-            counts.extend(column.null_rows.map(|rows| ("null_rows", column_name.clone(), rows)));
-            counts.extend(column.selectivity.map(|rows| ("selectivity", column_name, rows)));
+            counts.extend(
+                column
+                    .null_rows
+                    .map(|rows| ("null_rows", column_name.clone(), rows)),
+            );
+            counts.extend(
+                column
+                    .selectivity
+                    .map(|rows| ("selectivity", column_name, rows)),
+            );
         }
         // A facts file has one fact a line.
         counts.retain(|(_, object, _)| !object.contains(['\n', '\r']));
-        lines.extend(counts.iter().map(|(kind, object, count)| format!("{kind} {object} {count} as_of {today}")));
+        lines.extend(
+            counts
+                .iter()
+                .map(|(kind, object, count)| format!("{kind} {object} {count} as_of {today}")),
+        );
     }
     Ok(lines)
 }

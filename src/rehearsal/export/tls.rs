@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -31,13 +33,18 @@ struct Verifier {
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
     let all = all.with_context(|| format!("cannot read the certificates in {}", path.display()))?;
-    ensure!(!all.is_empty(), "{} holds no certificate in PEM form", path.display());
+    ensure!(
+        !all.is_empty(),
+        "{} holds no certificate in PEM form",
+        path.display()
+    );
     Ok(all)
 }
 
 pub fn configuration(parameters: &Parameters) -> Result<ClientConfig> {
     let file = |key: &str, usual_name: &str| {
-        let usual = Some(parameters.home.join(".postgresql").join(usual_name)).filter(|path| path.exists());
+        let usual =
+            Some(parameters.home.join(".postgresql").join(usual_name)).filter(|path| path.exists());
         parameters.get(key).map(PathBuf::from).or(usual)
     };
     let own_roots = file("sslrootcert", "root.crt").filter(|path| path != Path::new("system"));
@@ -48,15 +55,27 @@ pub fn configuration(parameters: &Parameters) -> Result<ClientConfig> {
         _ if own_roots.is_some() => Checks::Issuer,
         _ => Checks::IssuerAndName,
     };
-    let trusted =
-        own_roots.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), |path| certificates(&path))?;
-    let provider = CryptoProvider::get_default().context("TLS is not set up")?.clone();
-    let verifier = Verifier { checks, trusted, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let trusted = own_roots.map_or_else(
+        || Ok(rustls_native_certs::load_native_certs().certs),
+        |path| certificates(&path),
+    )?;
+    let provider = CryptoProvider::get_default()
+        .context("TLS is not set up")?
+        .clone();
+    let verifier = Verifier {
+        checks,
+        trusted,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let mut configuration = match file("sslcert", "postgresql.crt") {
         Some(certificate) => {
-            let key = file("sslkey", "postgresql.key").context("a client certificate needs `sslkey` too")?;
+            let key = file("sslkey", "postgresql.key")
+                .context("a client certificate needs `sslkey` too")?;
             let key = PrivateKeyDer::from_pem_file(&key)
                 .with_context(|| format!("cannot read the key in {}", key.display()))?;
             builder.with_client_auth_cert(certificates(&certificate)?, key)?
@@ -93,7 +112,13 @@ impl ServerCertVerifier for Verifier {
         if self.checks != Checks::Nothing && !self.trusted.contains(own) {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(self.trusted.iter().cloned());
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
         }
         if self.checks == Checks::IssuerAndName {
             verify_server_name(&parsed, name)?;

@@ -12,46 +12,90 @@ use crate::sql::quote_literal;
 
 impl Sandbox {
     /// A signature that is gone is still called while another has its name, as a client that has not changed would.
-    pub(super) fn probe_function(&mut self, signature: &str, touched: &Touched, survey: &mut Survey) -> Answer<()> {
+    pub(super) fn probe_function(
+        &mut self,
+        signature: &str,
+        touched: &Touched,
+        survey: &mut Survey,
+    ) -> Answer<()> {
         let card = self.card();
-        let Some((name, _, _)) = parenthesised(signature) else { return Ok(()) };
+        let Some((name, _, _)) = parenthesised(signature) else {
+            return Ok(());
+        };
         let is_there = card.functions.contains_key(signature);
-        let has_an_overload =
-            || card.functions_named(&plain_name(signature)).any(|(other, _)| other.starts_with(&format!("{name}(")));
-        let function = card.functions.get(signature).or(self.base.functions.get(signature)).cloned();
-        let Some(function) = function.filter(|function| can_be_called(&function.definition)) else { return Ok(()) };
+        let has_an_overload = || {
+            card.functions_named(&plain_name(signature))
+                .any(|(other, _)| other.starts_with(&format!("{name}(")))
+        };
+        let function = card
+            .functions
+            .get(signature)
+            .or(self.base.functions.get(signature))
+            .cloned();
+        let Some(function) = function.filter(|function| can_be_called(&function.definition)) else {
+            return Ok(());
+        };
         if !is_there && !has_an_overload() {
             return Ok(());
         }
-        let Some(sql) = self.call_of(signature, &function.definition)? else { return Ok(()) };
+        let Some(sql) = self.call_of(signature, &function.definition)? else {
+            return Ok(());
+        };
         let mut senders = vec![Sender::Migrator];
         if is_there && touched.defines(signature) {
-            let test = format!("has_function_privilege(role, {}, 'EXECUTE')", quote_literal(signature));
+            let test = format!(
+                "has_function_privilege(role, {}, 'EXECUTE')",
+                quote_literal(signature)
+            );
             senders.extend(self.roles_where(&survey.roles, &test)?);
         }
         let senders: Vec<_> = senders.into_iter().map(as_role).collect();
-        self.run_errands(signature, 1, &senders, &[Errand::new(Action::Call, sql)], survey)
+        self.run_errands(
+            signature,
+            1,
+            &senders,
+            &[Errand::new(Action::Call, sql)],
+            survey,
+        )
     }
 
     fn call_of(&mut self, signature: &str, definition: &str) -> Answer<Option<String>> {
         let card = self.card();
-        let Some((name, list, _)) = parenthesised(signature) else { return Ok(None) };
-        let types: Vec<&str> = split_outside(list, ',').into_iter().filter(|data_type| !data_type.is_empty()).collect();
+        let Some((name, list, _)) = parenthesised(signature) else {
+            return Ok(None);
+        };
+        let types: Vec<&str> = split_outside(list, ',')
+            .into_iter()
+            .filter(|data_type| !data_type.is_empty())
+            .collect();
         if types.iter().any(|data_type| {
-            data_type.starts_with("any") || ["record", "internal", "cstring", "\"any\""].contains(data_type)
+            data_type.starts_with("any")
+                || ["record", "internal", "cstring", "\"any\""].contains(data_type)
         }) {
             return Ok(None);
         }
         let text = |data_type: &&str| {
-            invent(&card, data_type, Spread::default()).map_or("NULL".into(), |value| format!("({value})::text"))
+            invent(&card, data_type, Spread::default())
+                .map_or("NULL".into(), |value| format!("({value})::text"))
         };
         let texts: Vec<String> = types.iter().map(text).collect();
-        let query = format!("SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented", texts.join(", "));
-        let values =
-            self.session.attempt(&query)?.ok().and_then(|json| serde_json::from_str::<Vec<Option<String>>>(&json).ok());
-        let Some(values) = values else { return Ok(None) };
+        let query = format!(
+            "SELECT to_json(ARRAY[{}]::text[]) FROM (SELECT 1 AS n) invented",
+            texts.join(", ")
+        );
+        let values = self
+            .session
+            .attempt(&query)?
+            .ok()
+            .and_then(|json| serde_json::from_str::<Vec<Option<String>>>(&json).ok());
+        let Some(values) = values else {
+            return Ok(None);
+        };
         let argument = |(value, data_type): (&Option<String>, &&str)| {
-            format!("{}::{data_type}", value.as_deref().map_or("NULL".into(), quote_literal))
+            format!(
+                "{}::{data_type}",
+                value.as_deref().map_or("NULL".into(), quote_literal)
+            )
         };
         let mut arguments: Vec<String> = values.iter().zip(&types).map(argument).collect();
         if let Some(last) = arguments.last_mut()
@@ -59,7 +103,11 @@ impl Sandbox {
         {
             last.insert_str(0, "VARIADIC ");
         }
-        let verb = if is_a_procedure(definition) { "CALL" } else { "SELECT" };
+        let verb = if is_a_procedure(definition) {
+            "CALL"
+        } else {
+            "SELECT"
+        };
         Ok(Some(format!("{verb} {name}({})", arguments.join(", "))))
     }
 }
@@ -75,8 +123,10 @@ fn is_a_procedure(definition: &str) -> bool {
 /// A trigger's function is tried through its table. A procedure's signature leaves out the results that a call must list.
 fn can_be_called(definition: &str) -> bool {
     let head = head_of(definition);
-    let is_in_a_language_of_sql = head.contains("LANGUAGE sql") || head.contains("LANGUAGE plpgsql");
-    let is_for_a_trigger = head.contains("RETURNS trigger") || head.contains("RETURNS event_trigger");
+    let is_in_a_language_of_sql =
+        head.contains("LANGUAGE sql") || head.contains("LANGUAGE plpgsql");
+    let is_for_a_trigger =
+        head.contains("RETURNS trigger") || head.contains("RETURNS event_trigger");
     is_in_a_language_of_sql
         && !is_for_a_trigger
         && !(is_a_procedure(definition) && (head.contains("(OUT ") || head.contains(" OUT ")))

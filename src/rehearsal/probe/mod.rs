@@ -49,7 +49,12 @@ struct Errand {
 
 impl Errand {
     fn new(action: Action, sql: String) -> Self {
-        Self { action, preparation: String::new(), sql, unsupplied: Vec::new() }
+        Self {
+            action,
+            preparation: String::new(),
+            sql,
+            unsupplied: Vec::new(),
+        }
     }
 }
 
@@ -62,7 +67,10 @@ impl Sandbox {
         platform: Option<&Platform>,
         renew: Renew,
     ) -> Result<Survey> {
-        let mut survey = Survey { subjects, ..Survey::default() };
+        let mut survey = Survey {
+            subjects,
+            ..Survey::default()
+        };
         while !survey.subjects.is_empty() {
             let timeouts = survey.timeouts;
             let sent = self.send_probes(&mut survey, touched, platform);
@@ -77,22 +85,41 @@ impl Sandbox {
         Ok(survey)
     }
 
-    fn send_probes(&mut self, survey: &mut Survey, touched: &Touched, platform: Option<&Platform>) -> Answer<()> {
+    fn send_probes(
+        &mut self,
+        survey: &mut Survey,
+        touched: &Touched,
+        platform: Option<&Platform>,
+    ) -> Answer<()> {
         let card = self.card();
         if self.session.has_met_many_errors() {
             self.session.reconnect()?;
         }
         self.reset_session()?;
-        self.session.batch(&format!("BEGIN; SET LOCAL statement_timeout = {}", STATEMENT_TIMEOUT.as_millis()))?;
+        self.session.batch(&format!(
+            "BEGIN; SET LOCAL statement_timeout = {}",
+            STATEMENT_TIMEOUT.as_millis()
+        ))?;
         survey.roles = self.join_roles(platform)?;
-        survey.can_defer =
-            self.session.json("SELECT to_json(EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgdeferrable))")?;
+        survey.can_defer = self.session.json(
+            "SELECT to_json(EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgdeferrable))",
+        )?;
         let settings = application_settings(&card, &survey.subjects);
-        let _ = self.session.attempt(&format!("{settings} {}", platform.map_or("", |platform| platform.signing_in)))?;
-        let existing = survey.subjects.relations.iter().filter(|table| card.relation(table).is_some());
+        let _ = self.session.attempt(&format!(
+            "{settings} {}",
+            platform.map_or("", |platform| platform.signing_in)
+        ))?;
+        let existing = survey
+            .subjects
+            .relations
+            .iter()
+            .filter(|table| card.relation(table).is_some());
         let renamed = existing.filter(|table| touched.renamed.contains(&name::last_part(table)));
         for table in renamed.cloned().collect::<Vec<_>>() {
-            let count = Errand::new(Action::CountRows, format!("SELECT count(*) FROM {}", name::qualified_sql(&table)));
+            let count = Errand::new(
+                Action::CountRows,
+                format!("SELECT count(*) FROM {}", name::qualified_sql(&table)),
+            );
             self.run_errands(&table, 0, &[as_role(Sender::Migrator)], &[count], survey)?;
         }
         self.fill_empty_tables(&card, &survey.subjects.relations)?;
@@ -114,19 +141,25 @@ impl Sandbox {
         roles.retain(|role| platform.is_none_or(|platform| role != platform.unrestricted_role));
         for role in &roles {
             // If this is refused, so is the change of role, and the probes as that role give nothing.
-            let _ = self.session.attempt(&format!("GRANT {} TO CURRENT_USER", name::quote(role)))?;
+            let _ = self
+                .session
+                .attempt(&format!("GRANT {} TO CURRENT_USER", name::quote(role)))?;
         }
         Ok(roles)
     }
 
     /// New tables have no rows yet. They get some here, and so do the partitions and the empty parents that those need.
     fn fill_empty_tables(&mut self, card: &Card, subjects: &BTreeSet<String>) -> Answer<()> {
-        let tables: Vec<String> =
-            subjects.iter().filter(|subject| card.tables.contains_key(*subject)).cloned().collect();
+        let tables: Vec<String> = subjects
+            .iter()
+            .filter(|subject| card.tables.contains_key(*subject))
+            .cloned()
+            .collect();
         let mut empty = rows::with_all_that_they_need(card, &tables);
         let is_known_to_have_rows = |table: &String| {
             let id = card.tables[table].id;
-            self.contents.seeded.contains(&id) && self.contents.rows.get(&id).is_some_and(|rows| *rows > 0)
+            self.contents.seeded.contains(&id)
+                && self.contents.rows.get(&id).is_some_and(|rows| *rows > 0)
         };
         empty.retain(|table| subjects.contains(table) || !is_known_to_have_rows(table));
         let counts = rows::count(&mut self.session, card, &empty)?;
@@ -143,9 +176,16 @@ impl Sandbox {
             return Ok(Vec::new());
         }
         let names: Vec<String> = roles.iter().map(|role| quote_literal(role)).collect();
-        let query = format!("SELECT json_agg(role) FROM unnest(ARRAY[{}]::name[]) role WHERE {test}", names.join(", "));
-        let chosen: Vec<String> =
-            self.session.attempt(&query)?.ok().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let query = format!(
+            "SELECT json_agg(role) FROM unnest(ARRAY[{}]::name[]) role WHERE {test}",
+            names.join(", ")
+        );
+        let chosen: Vec<String> = self
+            .session
+            .attempt(&query)?
+            .ok()
+            .and_then(|json| serde_json::from_str(&json).ok())
+            .unwrap_or_default();
         Ok(chosen.into_iter().map(Sender::Role).collect())
     }
 
@@ -164,34 +204,57 @@ impl Sandbox {
         self.session.send_with_next("SAVEPOINT sqlvouch_probe");
         for (number, (sender, become_sender)) in senders.iter().enumerate() {
             for errand in errands {
-                let probe = Probe { subject: subject.into(), sender: sender.clone(), action: errand.action.clone() };
+                let probe = Probe {
+                    subject: subject.into(),
+                    sender: sender.clone(),
+                    action: errand.action.clone(),
+                };
                 if survey.attempts.contains_key(&probe) {
                     continue;
                 }
                 let mut reply = Ok(Reply::Unknown);
-                if number < MOST_ROLES && survey.attempts.len() < MOST_PROBES && survey.timeouts < MOST_TIMEOUTS {
+                if number < MOST_ROLES
+                    && survey.attempts.len() < MOST_PROBES
+                    && survey.timeouts < MOST_TIMEOUTS
+                {
                     reply = self.send_errand(errand, become_sender, survey.can_defer);
                 } else {
                     survey.passed_over.insert(subject.to_owned());
                 }
-                let is_cancelled =
-                    matches!(&reply, Ok(Reply::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED);
+                let is_cancelled = matches!(&reply, Ok(Reply::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED);
                 let has_timed_out = is_cancelled || reply.is_err();
                 survey.timeouts += usize::from(has_timed_out);
-                let answer = if has_timed_out { Reply::Unknown } else { reply.clone()? };
-                survey
-                    .attempts
-                    .insert(probe, Attempt { reply: answer, of_rows, unsupplied: errand.unsupplied.clone() });
+                let answer = if has_timed_out {
+                    Reply::Unknown
+                } else {
+                    reply.clone()?
+                };
+                survey.attempts.insert(
+                    probe,
+                    Attempt {
+                        reply: answer,
+                        of_rows,
+                        unsupplied: errand.unsupplied.clone(),
+                    },
+                );
                 reply?;
             }
         }
         self.session.batch("RELEASE sqlvouch_probe")
     }
 
-    fn send_errand(&mut self, errand: &Errand, become_sender: &str, can_defer: bool) -> Answer<Reply> {
+    fn send_errand(
+        &mut self,
+        errand: &Errand,
+        become_sender: &str,
+        can_defer: bool,
+    ) -> Answer<Reply> {
         let preparation = format!("{} {become_sender}", errand.preparation);
-        let prepared =
-            if preparation.trim().is_empty() { Ok(()) } else { self.session.draft_text(&preparation).map(drop) };
+        let prepared = if preparation.trim().is_empty() {
+            Ok(())
+        } else {
+            self.session.draft_text(&preparation).map(drop)
+        };
         let reply = match prepared {
             Ok(()) => match self.reply_to(errand, can_defer) {
                 Err(SessionError::Refused(error)) => Reply::Refused(error),
@@ -207,12 +270,19 @@ impl Sandbox {
     fn reply_to(&mut self, errand: &Errand, can_defer: bool) -> Answer<Reply> {
         match errand.action {
             Action::Read | Action::CountRows | Action::CountValues(_) | Action::Filter(_) => {
-                Ok(self.session.draft_text(&errand.sql)?.parse().map_or(Reply::Unknown, Reply::Rows))
+                Ok(self
+                    .session
+                    .draft_text(&errand.sql)?
+                    .parse()
+                    .map_or(Reply::Unknown, Reply::Rows))
             }
             Action::DrawKey(_) => {
                 let answer = serde_json::from_str(&self.session.draft_text(&errand.sql)?);
                 Ok(match answer {
-                    Ok((next, true, is_itself_taken)) => Reply::KeyInUse { next, is_itself_taken },
+                    Ok((next, true, is_itself_taken)) => Reply::KeyInUse {
+                        next,
+                        is_itself_taken,
+                    },
                     Ok(_) => Reply::Rows(0),
                     Err(_) => Reply::Unknown,
                 })
@@ -239,10 +309,20 @@ fn as_role(sender: Sender) -> (Sender, String) {
 
 /// Policies and triggers read settings that the application makes, such as its tenant. Each gets the first invented value.
 fn application_settings(card: &Card, subjects: &Subjects) -> String {
-    let policies = subjects.relations.iter().filter_map(|name| card.relation(name)).flat_map(touched::definitions);
-    let functions = card.functions.values().map(|function| function.definition.as_str());
+    let policies = subjects
+        .relations
+        .iter()
+        .filter_map(|name| card.relation(name))
+        .flat_map(touched::definitions);
+    let functions = card
+        .functions
+        .values()
+        .map(|function| function.definition.as_str());
     let mut values = BTreeMap::new();
-    for text in policies.chain(functions).filter(|text| text.contains("current_setting")) {
+    for text in policies
+        .chain(functions)
+        .filter(|text| text.contains("current_setting"))
+    {
         for found in regex!(r"current_setting\('(\w+\.[\w.]+)'([^\n=]{0,40})").captures_iter(text) {
             let value = values.entry(found[1].to_owned()).or_insert("1");
             if found[2].contains("uuid") {
@@ -250,5 +330,8 @@ fn application_settings(card: &Card, subjects: &Subjects) -> String {
             }
         }
     }
-    values.iter().map(|(name, value)| format!("SELECT set_config('{name}', '{value}', true);")).collect()
+    values
+        .iter()
+        .map(|(name, value)| format!("SELECT set_config('{name}', '{value}', true);"))
+        .collect()
 }

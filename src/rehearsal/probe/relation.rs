@@ -42,13 +42,28 @@ impl Sandbox {
         survey: &mut Survey,
     ) -> Answer<()> {
         let (card, base) = (self.card(), self.base.clone());
-        let Some(relation) = card.relation(name) else { return Ok(()) };
-        let mut subject =
-            Subject { name, sql_name: qualified_sql(name), relation, old: base.relation(name), rows: Vec::new() };
+        let Some(relation) = card.relation(name) else {
+            return Ok(());
+        };
+        let mut subject = Subject {
+            name,
+            sql_name: qualified_sql(name),
+            relation,
+            old: base.relation(name),
+            rows: Vec::new(),
+        };
         let migrator = [as_role(Sender::Migrator)];
         self.run_errands(name, 0, &migrator, &[subject.read()], survey)?;
-        let read = crate::observation::Probe { subject: name.into(), sender: Sender::Migrator, action: Action::Read };
-        let of_rows = survey.attempts.get(&read).and_then(|attempt| attempt.reply.rows_reached()).unwrap_or(0);
+        let read = crate::observation::Probe {
+            subject: name.into(),
+            sender: Sender::Migrator,
+            action: Action::Read,
+        };
+        let of_rows = survey
+            .attempts
+            .get(&read)
+            .and_then(|attempt| attempt.reply.rows_reached())
+            .unwrap_or(0);
         if relation.query.is_none() {
             subject.rows = self
                 .session
@@ -60,8 +75,20 @@ impl Sandbox {
                 survey.passed_over.insert(name.to_owned());
             }
         }
-        self.run_errands(name, of_rows, &migrator, &subject.errands_of_migrator(touched), survey)?;
-        self.run_errands(name, of_rows, &migrator, &subject.writes_into_branches_of_triggers(&card), survey)?;
+        self.run_errands(
+            name,
+            of_rows,
+            &migrator,
+            &subject.errands_of_migrator(touched),
+            survey,
+        )?;
+        self.run_errands(
+            name,
+            of_rows,
+            &migrator,
+            &subject.writes_into_branches_of_triggers(&card),
+            survey,
+        )?;
 
         let literal = quote_literal(&subject.sql_name);
         let mut has_a_grant = format!(
@@ -73,7 +100,11 @@ impl Sandbox {
                 " AND role <> (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = {literal}::regclass)"
             );
         }
-        let mut senders: Vec<_> = self.roles_where(&survey.roles, &has_a_grant)?.into_iter().map(as_role).collect();
+        let mut senders: Vec<_> = self
+            .roles_where(&survey.roles, &has_a_grant)?
+            .into_iter()
+            .map(as_role)
+            .collect();
         if platform.is_none() {
             senders.extend(subject.stand_in_for_owner());
         }
@@ -87,11 +118,24 @@ fn is_writable(column: &Column) -> bool {
 
 impl Subject<'_> {
     fn sample(&self) -> String {
-        let values: Vec<String> =
-            self.relation.columns.iter().map(|column| format!("{}::text", name::sql(&column.name))).collect();
+        let values: Vec<String> = self
+            .relation
+            .columns
+            .iter()
+            .map(|column| format!("{}::text", name::sql(&column.name)))
+            .collect();
         // The first invented row belongs to the user and the tenant that probes sign in as.
-        let key = self.relation.unique_keys().into_iter().next().map(|(_, columns)| columns).unwrap_or_default();
-        let order: String = key.iter().map(|column| format!("own.{}, ", name::sql(column))).collect();
+        let key = self
+            .relation
+            .unique_keys()
+            .into_iter()
+            .next()
+            .map(|(_, columns)| columns)
+            .unwrap_or_default();
+        let order: String = key
+            .iter()
+            .map(|column| format!("own.{}, ", name::sql(column)))
+            .collect();
         format!(
             "SELECT json_agg(sample) FROM (SELECT format('tableoid = %s AND ctid = %L', tableoid, ctid) AS address, \
              ARRAY[{}]::text[] AS values FROM {} own ORDER BY {order} tableoid, ctid LIMIT 2) sample",
@@ -101,7 +145,10 @@ impl Subject<'_> {
     }
 
     fn read(&self) -> Errand {
-        Errand::new(Action::Read, format!("SELECT count(whole.*::text) FROM {} whole", self.sql_name))
+        Errand::new(
+            Action::Read,
+            format!("SELECT count(whole.*::text) FROM {} whole", self.sql_name),
+        )
     }
 
     fn errands_of_migrator(&self, touched: &Touched) -> Vec<Errand> {
@@ -115,33 +162,47 @@ impl Subject<'_> {
             return self.writes_through_triggers_of_view();
         }
         // An insert moves a sequence for good, so those are looked at first.
-        let mut errands: Vec<Errand> =
-            self.relation.columns.iter().filter_map(|column| self.draw_key(column)).collect();
+        let mut errands: Vec<Errand> = self
+            .relation
+            .columns
+            .iter()
+            .filter_map(|column| self.draw_key(column))
+            .collect();
         errands.extend(self.ordinary_insert());
         errands.extend(self.update_of_one_row());
-        errands.extend(
-            self.rows
-                .first()
-                .map(|row| Errand::new(Action::Delete, format!("DELETE FROM {} WHERE {}", self.sql_name, row.address))),
-        );
+        errands.extend(self.rows.first().map(|row| {
+            Errand::new(
+                Action::Delete,
+                format!("DELETE FROM {} WHERE {}", self.sql_name, row.address),
+            )
+        }));
         let old = self.old.unwrap_or(self.relation);
         let was = |column: &Column, test: fn(&Column) -> bool| {
             old.column(&column.name).is_some_and(test) && column.generated != Some(true)
         };
-        errands.extend(self.insert(Action::InsertOfRequiredColumns, |column| was(column, Column::is_required)));
+        errands.extend(self.insert(Action::InsertOfRequiredColumns, |column| {
+            was(column, Column::is_required)
+        }));
         if self.old.is_some() {
-            errands.extend(
-                self.insert(Action::InsertOfOldColumns, |column| old.column(&column.name).is_some_and(is_writable)),
-            );
+            errands.extend(self.insert(Action::InsertOfOldColumns, |column| {
+                old.column(&column.name).is_some_and(is_writable)
+            }));
         }
         let own_name = name::last_part(self.name);
         for column in &self.relation.columns {
-            if touched.retyped.contains(&(own_name.clone(), column.name.clone())) {
+            if touched
+                .retyped
+                .contains(&(own_name.clone(), column.name.clone()))
+            {
                 errands.extend(self.filter(column));
                 errands.extend(self.insert_of_wider_value(column));
             }
             if touched.renamed.contains(&own_name) {
-                let sql = format!("SELECT count(DISTINCT {}::text) FROM {}", name::sql(&column.name), self.sql_name);
+                let sql = format!(
+                    "SELECT count(DISTINCT {}::text) FROM {}",
+                    name::sql(&column.name),
+                    self.sql_name
+                );
                 errands.push(Errand::new(Action::CountValues(column.name.clone()), sql));
             }
         }
@@ -150,28 +211,56 @@ impl Subject<'_> {
 
     fn writes_into_branches_of_triggers(&self, card: &Card) -> Vec<Errand> {
         const MOST_VALUES: usize = 6;
-        let Some(row) = self.rows.first() else { return Vec::new() };
+        let Some(row) = self.rows.first() else {
+            return Vec::new();
+        };
         let mut tokens = Vec::new();
         for trigger in self.relation.triggers.values() {
             tokens.extend(token::scan(&trigger.definition).tokens);
             for (_, function) in card.functions_named(&trigger.function()) {
-                tokens.extend(token::open_strings(&token::scan(&function.definition).tokens));
+                tokens.extend(token::open_strings(
+                    &token::scan(&function.definition).tokens,
+                ));
             }
         }
         let mut errands = Vec::new();
-        for Match { column, value, .. } in matches(&tokens, self.relation).into_iter().take(MOST_VALUES) {
-            let Some(position) = self.relation.columns.iter().position(|own| own.name == column && is_writable(own))
+        for Match { column, value, .. } in matches(&tokens, self.relation)
+            .into_iter()
+            .take(MOST_VALUES)
+        {
+            let Some(position) = self
+                .relation
+                .columns
+                .iter()
+                .position(|own| own.name == column && is_writable(own))
             else {
                 continue;
             };
-            let update = format!("UPDATE {} SET {} = {value} WHERE {}", self.sql_name, name::sql(&column), row.address);
-            errands.push(Errand::new(Action::UpdateTo { column: column.clone(), value: value.clone() }, update));
+            let update = format!(
+                "UPDATE {} SET {} = {value} WHERE {}",
+                self.sql_name,
+                name::sql(&column),
+                row.address
+            );
+            errands.push(Errand::new(
+                Action::UpdateTo {
+                    column: column.clone(),
+                    value: value.clone(),
+                },
+                update,
+            ));
             let mut changed = row.clone();
-            changed.values[position] =
-                token::scan(&value).tokens.pop().filter(|literal| !literal.is("null")).map(|literal| literal.value);
+            changed.values[position] = token::scan(&value)
+                .tokens
+                .pop()
+                .filter(|literal| !literal.is("null"))
+                .map(|literal| literal.value);
             errands.extend(
                 self.insert_of(&changed, Action::InsertOf { column, value }, is_writable)
-                    .map(|insert| Errand { unsupplied: Vec::new(), ..insert }),
+                    .map(|insert| Errand {
+                        unsupplied: Vec::new(),
+                        ..insert
+                    }),
             );
         }
         errands
@@ -185,13 +274,21 @@ impl Subject<'_> {
             errands.extend(self.update_of_all_rows());
             let delete = Errand::new(Action::Delete, format!("DELETE FROM {}", self.sql_name));
             // Otherwise the rows that refer to these would be in the way.
-            errands.push(Errand { preparation: "SELECT __sqlvouch.fire_triggers(false);".into(), ..delete });
+            errands.push(Errand {
+                preparation: "SELECT __sqlvouch.fire_triggers(false);".into(),
+                ..delete
+            });
         }
         errands
     }
 
     fn has_row_security_for_everyone(&self) -> bool {
-        self.relation.row_security && self.relation.policies.values().all(|policy| policy.contains(" TO PUBLIC"))
+        self.relation.row_security
+            && self
+                .relation
+                .policies
+                .values()
+                .all(|policy| policy.contains(" TO PUBLIC"))
     }
 
     /// Row security cannot hold the migrator back, so a table on which it is forced gets another owner. That one would
@@ -210,7 +307,9 @@ impl Subject<'_> {
     }
 
     fn ordinary_insert(&self) -> Option<Errand> {
-        self.insert(Action::Insert, |column| is_writable(column) && self.sequence_of(column).is_none())
+        self.insert(Action::Insert, |column| {
+            is_writable(column) && self.sequence_of(column).is_none()
+        })
     }
 
     fn insert(&self, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<Errand> {
@@ -223,16 +322,34 @@ impl Subject<'_> {
             _ if *old_type == column.data_type => return None,
             "smallint" => (i32::from(i16::MAX) + 1).to_string(),
             "integer" => (i64::from(i32::MAX) + 1).to_string(),
-            other => {
-                "1".repeat(other.strip_prefix("character varying(")?.strip_suffix(')')?.parse::<usize>().ok()? + 1)
-            }
+            other => "1".repeat(
+                other
+                    .strip_prefix("character varying(")?
+                    .strip_suffix(')')?
+                    .parse::<usize>()
+                    .ok()?
+                    + 1,
+            ),
         };
         let mut row = self.rows.first()?.clone();
-        row.values[self.relation.columns.iter().position(|other| other.name == column.name)?] = Some(value);
-        self.insert_of(&row, Action::InsertOfWiderValue(column.name.clone()), is_writable)
+        row.values[self
+            .relation
+            .columns
+            .iter()
+            .position(|other| other.name == column.name)?] = Some(value);
+        self.insert_of(
+            &row,
+            Action::InsertOfWiderValue(column.name.clone()),
+            is_writable,
+        )
     }
 
-    fn insert_of(&self, row: &Row, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<Errand> {
+    fn insert_of(
+        &self,
+        row: &Row,
+        action: Action,
+        is_named: impl Fn(&Column) -> bool,
+    ) -> Option<Errand> {
         let (mut names, mut values, mut unsupplied) = (Vec::new(), Vec::new(), Vec::new());
         for (column, value) in self.relation.columns.iter().zip(&row.values) {
             if is_named(column) {
@@ -248,8 +365,16 @@ impl Subject<'_> {
         } else {
             format!("({}) VALUES ({})", names.join(", "), values.join(", "))
         };
-        let preparation = with_triggers_off(&format!("DELETE FROM {} WHERE {}", self.sql_name, row.address));
-        Some(Errand { action, preparation, sql: format!("INSERT INTO {} {given}", self.sql_name), unsupplied })
+        let preparation = with_triggers_off(&format!(
+            "DELETE FROM {} WHERE {}",
+            self.sql_name, row.address
+        ));
+        Some(Errand {
+            action,
+            preparation,
+            sql: format!("INSERT INTO {} {given}", self.sql_name),
+            unsupplied,
+        })
     }
 
     /// The first row gets the second's values, so that a trigger sees a change. Its keys stay as they are.
@@ -262,11 +387,24 @@ impl Subject<'_> {
             .flat_map(|index| &index.keys)
             .collect();
         let is_in_a_key = |column: &Column| {
-            keys.iter().copied().chain(&self.relation.partition_by).any(|key| token::mentions(key, &column.name))
+            keys.iter()
+                .copied()
+                .chain(&self.relation.partition_by)
+                .any(|key| token::mentions(key, &column.name))
         };
         let (mut assignments, mut unsupplied) = (Vec::new(), Vec::new());
-        for (position, column) in self.relation.columns.iter().enumerate().filter(|(_, column)| is_writable(column)) {
-            let value = if is_in_a_key(column) { row.values.get(position)? } else { other.values.get(position)? };
+        for (position, column) in self
+            .relation
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| is_writable(column))
+        {
+            let value = if is_in_a_key(column) {
+                row.values.get(position)?
+            } else {
+                other.values.get(position)?
+            };
             assignments.push(format!("{} = {}", name::sql(&column.name), literal(value)));
             if value.is_none() {
                 unsupplied.push(column.name.clone());
@@ -275,24 +413,61 @@ impl Subject<'_> {
         if assignments.is_empty() {
             return None;
         }
-        let sql = format!("UPDATE {} SET {} WHERE {}", self.sql_name, assignments.join(", "), row.address);
-        Some(Errand { unsupplied, ..Errand::new(Action::Update, sql) })
+        let sql = format!(
+            "UPDATE {} SET {} WHERE {}",
+            self.sql_name,
+            assignments.join(", "),
+            row.address
+        );
+        Some(Errand {
+            unsupplied,
+            ..Errand::new(Action::Update, sql)
+        })
     }
 
     fn update_of_all_rows(&self) -> Option<Errand> {
         // It must be the same column before and after.
-        let is_old = |column: &&Column| self.old.is_none_or(|old| old.column(&column.name).is_some());
-        let column = name::sql(&self.relation.columns.iter().filter(is_old).rfind(|column| is_writable(column))?.name);
-        Some(Errand::new(Action::Update, format!("UPDATE {} SET {column} = {column}", self.sql_name)))
+        let is_old = |column: &&Column| {
+            self.old
+                .is_none_or(|old| old.column(&column.name).is_some())
+        };
+        let column = name::sql(
+            &self
+                .relation
+                .columns
+                .iter()
+                .filter(is_old)
+                .rfind(|column| is_writable(column))?
+                .name,
+        );
+        Some(Errand::new(
+            Action::Update,
+            format!("UPDATE {} SET {column} = {column}", self.sql_name),
+        ))
     }
 
     fn writes_through_triggers_of_view(&self) -> Vec<Errand> {
         let view = &self.sql_name;
-        let insert = Errand::new(Action::Insert, format!("INSERT INTO {view} SELECT * FROM {view} LIMIT 1"));
+        let insert = Errand::new(
+            Action::Insert,
+            format!("INSERT INTO {view} SELECT * FROM {view} LIMIT 1"),
+        );
         let delete = Errand::new(Action::Delete, format!("DELETE FROM {view}"));
-        let all = [("INSERT", Some(insert)), ("UPDATE", self.update_of_all_rows()), ("DELETE", Some(delete))];
-        let has_a_trigger = |verb| self.relation.triggers.values().any(|trigger| trigger.fires_on(verb));
-        all.into_iter().filter(|(verb, _)| has_a_trigger(verb)).filter_map(|(_, errand)| errand).collect()
+        let all = [
+            ("INSERT", Some(insert)),
+            ("UPDATE", self.update_of_all_rows()),
+            ("DELETE", Some(delete)),
+        ];
+        let has_a_trigger = |verb| {
+            self.relation
+                .triggers
+                .values()
+                .any(|trigger| trigger.fires_on(verb))
+        };
+        all.into_iter()
+            .filter(|(verb, _)| has_a_trigger(verb))
+            .filter_map(|(_, errand)| errand)
+            .collect()
     }
 
     /// As an expression that `nextval` takes.
@@ -304,12 +479,24 @@ impl Subject<'_> {
                 quote_literal(&column.name)
             ));
         }
-        Some(column.default.as_deref()?.strip_prefix("nextval(")?.strip_suffix(')')?.to_owned())
+        Some(
+            column
+                .default
+                .as_deref()?
+                .strip_prefix("nextval(")?
+                .strip_suffix(')')?
+                .to_owned(),
+        )
     }
 
     fn draw_key(&self, column: &Column) -> Option<Errand> {
         let sequence = self.sequence_of(column)?;
-        if !self.relation.unique_keys().iter().any(|(_, key)| key[..] == [column.name.clone()]) {
+        if !self
+            .relation
+            .unique_keys()
+            .iter()
+            .any(|(_, key)| key[..] == [column.name.clone()])
+        {
             return None;
         }
         // `nextval` would not be rolled back, and the sequence would be further on for the next probe.
@@ -324,12 +511,22 @@ impl Subject<'_> {
 
     /// A client writes numbers and truth values bare. A quoted value takes any type, so it shows nothing.
     fn filter(&self, column: &Column) -> Option<Errand> {
-        let value = match self.old?.column(&column.name)?.data_type.split([' ', '(']).next()? {
+        let value = match self
+            .old?
+            .column(&column.name)?
+            .data_type
+            .split([' ', '('])
+            .next()?
+        {
             "smallint" | "integer" | "bigint" | "numeric" | "real" | "double" => "1",
             "boolean" => "true",
             _ => return None,
         };
-        let sql = format!("SELECT count(*) FROM {} WHERE {} = {value}", self.sql_name, name::sql(&column.name));
+        let sql = format!(
+            "SELECT count(*) FROM {} WHERE {} = {value}",
+            self.sql_name,
+            name::sql(&column.name)
+        );
         Some(Errand::new(Action::Filter(column.name.clone()), sql))
     }
 }

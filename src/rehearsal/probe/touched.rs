@@ -41,17 +41,28 @@ impl Subjects {
 
 /// The names in the part of a statement that says what it is about.
 pub fn names_in(statement: &Statement) -> BTreeSet<String> {
-    let is_only_upkeep =
-        statement.is_maintenance() && !statement.starts_with("create unique") && statement.kind != StatementKind::Drop;
-    let is_inert = matches!(statement.kind, StatementKind::Comment | StatementKind::Setting);
+    let is_only_upkeep = statement.is_maintenance()
+        && !statement.starts_with("create unique")
+        && statement.kind != StatementKind::Drop;
+    let is_inert = matches!(
+        statement.kind,
+        StatementKind::Comment | StatementKind::Setting
+    );
     if is_inert || is_only_upkeep || statement.starts_with("create index") {
         return BTreeSet::new();
     }
     let tokens = statement.executed_tokens();
     let mut head: &[Token] = &tokens;
-    let has_a_body = head.iter().take(5).any(|token| token.is_one_of(&["function", "procedure", "view", "table"]));
-    if statement.kind == StatementKind::Create && has_a_body && !statement.contains("partition of") {
-        head = &head[..head.iter().position(|token| token.is_one_of(&["(", "as"])).unwrap_or(head.len())];
+    let has_a_body = head
+        .iter()
+        .take(5)
+        .any(|token| token.is_one_of(&["function", "procedure", "view", "table"]));
+    if statement.kind == StatementKind::Create && has_a_body && !statement.contains("partition of")
+    {
+        head = &head[..head
+            .iter()
+            .position(|token| token.is_one_of(&["(", "as"]))
+            .unwrap_or(head.len())];
     }
     let mut names = BTreeSet::new();
     let mut is_referred_to = false;
@@ -82,9 +93,16 @@ impl Touched {
             } else {
                 touched.defined.extend(names);
             }
-            touched.retyped.extend(statement.retypings().into_iter().map(|one| (one.table, one.column)));
-            let is_wide =
-                ["on all", "on schema"].iter().any(|words| statement.contains(words)) || !statement.contains("on");
+            touched.retyped.extend(
+                statement
+                    .retypings()
+                    .into_iter()
+                    .map(|one| (one.table, one.column)),
+            );
+            let is_wide = ["on all", "on schema"]
+                .iter()
+                .any(|words| statement.contains(words))
+                || !statement.contains("on");
             touched.is_everything |= statement.kind == StatementKind::Privileges && is_wide
                 || statement.publication_of_all_tables().is_some();
         }
@@ -94,8 +112,10 @@ impl Touched {
     /// Adds what was seen to change. Dynamic SQL and cascades change what no statement names.
     pub fn add_changes(&mut self, changes: &[Change], base: &Card, end: &Card) {
         for change in changes {
-            let is_plain_index =
-                change.noun == Noun::Index && base.relation(&change.owner).is_some_and(|old| !old.materialized);
+            let is_plain_index = change.noun == Noun::Index
+                && base
+                    .relation(&change.owner)
+                    .is_some_and(|old| !old.materialized);
             let is_implied = matches!(change.noun, Noun::Table | Noun::View)
                 && base.relation(&change.owner).is_some()
                 && end.relation(&change.owner).is_some();
@@ -115,19 +135,39 @@ impl Touched {
         for (relation, definition) in card.relations() {
             let own = name::last_part(relation);
             // The sequence of an identity column is not on the card.
-            let mut identities = definition.columns.iter().filter(|column| column.identity == Some(true));
-            let has_its_sequence =
-                identities.any(|column| self.defined.contains(&format!("{own}_{}_seq", column.name)));
-            if self.is_everything || has_its_sequence || self.defined.contains(&own) || self.written.contains(&own) {
+            let mut identities = definition
+                .columns
+                .iter()
+                .filter(|column| column.identity == Some(true));
+            let has_its_sequence = identities
+                .any(|column| self.defined.contains(&format!("{own}_{}_seq", column.name)));
+            if self.is_everything
+                || has_its_sequence
+                || self.defined.contains(&own)
+                || self.written.contains(&own)
+            {
                 subjects.relations.insert(relation.clone());
             }
             if self.defined.contains(&own) {
                 pending.insert(first_word(&own));
             }
         }
-        subjects.functions.extend(card.functions.keys().filter(|signature| self.defines(signature)).cloned());
-        let others = subjects.functions.iter().chain(card.types.keys()).chain(card.sequences.keys());
-        pending.extend(others.filter(|object| self.defines(object)).map(|object| first_word(&plain_name(object))));
+        subjects.functions.extend(
+            card.functions
+                .keys()
+                .filter(|signature| self.defines(signature))
+                .cloned(),
+        );
+        let others = subjects
+            .functions
+            .iter()
+            .chain(card.types.keys())
+            .chain(card.sequences.keys());
+        pending.extend(
+            others
+                .filter(|object| self.defines(object))
+                .map(|object| first_word(&plain_name(object))),
+        );
         while !pending.is_empty() {
             pending = subjects.add_dependants(&pending, card);
         }
@@ -138,7 +178,11 @@ impl Touched {
 impl Subjects {
     /// Adds what has one of these words in its definition, and returns the names that others may depend on in turn.
     fn add_dependants(&mut self, words: &BTreeSet<String>, card: &Card) -> BTreeSet<String> {
-        let has_one = |text: &str| text.to_lowercase().split(is_no_word_character).any(|word| words.contains(word));
+        let has_one = |text: &str| {
+            text.to_lowercase()
+                .split(is_no_word_character)
+                .any(|word| words.contains(word))
+        };
         let mut next = BTreeSet::new();
         for (signature, function) in &card.functions {
             if !self.functions.contains(signature) && has_one(&function.definition) {
@@ -149,8 +193,10 @@ impl Subjects {
         for (name, relation) in card.relations() {
             if !self.relations.contains(name) && definitions(relation).any(has_one) {
                 self.relations.insert(name.clone());
-                let has_such_a_type =
-                    relation.columns.iter().any(|column| column.data_type.contains('.') && has_one(&column.data_type));
+                let has_such_a_type = relation
+                    .columns
+                    .iter()
+                    .any(|column| column.data_type.contains('.') && has_one(&column.data_type));
                 if relation.query.is_some() || has_such_a_type {
                     next.insert(first_word(&name::last_part(name)));
                 }
@@ -164,12 +210,30 @@ impl Subjects {
 pub fn definitions(relation: &Relation) -> impl Iterator<Item = &str> {
     let of_columns = relation.columns.iter().flat_map(|column| {
         let own_type = column.data_type.contains('.').then_some(&column.data_type);
-        column.default.iter().chain(&column.generation).chain(own_type)
+        column
+            .default
+            .iter()
+            .chain(&column.generation)
+            .chain(own_type)
     });
-    let checks = relation.constraints.values().filter(|constraint| constraint.kind() == ConstraintKind::Check);
-    let triggers = relation.triggers.values().map(|trigger| &trigger.definition);
-    let others = relation.policies.values().chain(relation.rules.values()).chain(&relation.query);
-    of_columns.chain(checks.map(|check| &check.definition)).chain(triggers).chain(others).map(String::as_str)
+    let checks = relation
+        .constraints
+        .values()
+        .filter(|constraint| constraint.kind() == ConstraintKind::Check);
+    let triggers = relation
+        .triggers
+        .values()
+        .map(|trigger| &trigger.definition);
+    let others = relation
+        .policies
+        .values()
+        .chain(relation.rules.values())
+        .chain(&relation.query);
+    of_columns
+        .chain(checks.map(|check| &check.definition))
+        .chain(triggers)
+        .chain(others)
+        .map(String::as_str)
 }
 
 /// Without its schema, and for a function without its arguments.
@@ -182,5 +246,9 @@ pub fn is_no_word_character(character: char) -> bool {
 }
 
 pub fn first_word(name: &str) -> String {
-    name.to_lowercase().split(is_no_word_character).find(|word| !word.is_empty()).unwrap_or("?").to_owned()
+    name.to_lowercase()
+        .split(is_no_word_character)
+        .find(|word| !word.is_empty())
+        .unwrap_or("?")
+        .to_owned()
 }

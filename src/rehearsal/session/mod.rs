@@ -68,7 +68,12 @@ fn is_machine_trouble(error: &ServerError) -> bool {
 }
 
 fn server_error(error: &DbError) -> ServerError {
-    let qualify = |table| name::member(&name::quote_unless_plain(error.schema().unwrap_or("public")), table);
+    let qualify = |table| {
+        name::member(
+            &name::quote_unless_plain(error.schema().unwrap_or("public")),
+            table,
+        )
+    };
     // A draft chooses the text of its own errors.
     let bounded = |text: &str| text.chars().take(1000).collect::<String>();
     let inner_query = match error.position() {
@@ -87,24 +92,41 @@ fn server_error(error: &DbError) -> ServerError {
         table: error.table().map(|table| (&qualify(table)).into()),
         column: error.column().map(str::to_owned),
         constraint: error.constraint().map(str::to_owned),
-        context: bounded(&format!("{inner_query}\n{}", error.where_().unwrap_or_default())),
-        is_raised: error.routine().is_some_and(|routine| ["exec_stmt_raise", "exec_stmt_assert"].contains(&routine)),
+        context: bounded(&format!(
+            "{inner_query}\n{}",
+            error.where_().unwrap_or_default()
+        )),
+        is_raised: error
+            .routine()
+            .is_some_and(|routine| ["exec_stmt_raise", "exec_stmt_assert"].contains(&routine)),
     }
 }
 
-fn connect(runtime: &Runtime, engine: &Engine, user: &str, notices: &Arc<Mutex<Vec<ServerError>>>) -> Result<Client> {
+fn connect(
+    runtime: &Runtime,
+    engine: &Engine,
+    user: &str,
+    notices: &Arc<Mutex<Vec<ServerError>>>,
+) -> Result<Client> {
     let mut config = tokio_postgres::Config::new();
-    config.host_path(&engine.directory).user(user).dbname("postgres");
-    let connecting = runtime.block_on(async { tokio::time::timeout(BATCH_DEADLINE, config.connect(NoTls)).await });
-    let (client, mut connection) =
-        connecting.context("the engine does not answer")?.context("cannot connect to the engine")?;
+    config
+        .host_path(&engine.directory)
+        .user(user)
+        .dbname("postgres");
+    let connecting = runtime
+        .block_on(async { tokio::time::timeout(BATCH_DEADLINE, config.connect(NoTls)).await });
+    let (client, mut connection) = connecting
+        .context("the engine does not answer")?
+        .context("cannot connect to the engine")?;
     let notices = notices.clone();
     runtime.spawn(async move {
         let mut messages = stream::poll_fn(|context| connection.poll_message(context));
         while let Some(Ok(message)) = messages.next().await {
             if let (AsyncMessage::Notice(notice), Ok(mut notices)) = (message, notices.lock())
                 && notices.len() < MOST_NOTICES
-                && notices.iter().all(|earlier| earlier.message != notice.message())
+                && notices
+                    .iter()
+                    .all(|earlier| earlier.message != notice.message())
             {
                 notices.push(server_error(&notice));
             }
@@ -124,7 +146,10 @@ fn wait_until_unused(engine: &Engine) -> io::Result<()> {
 impl Session {
     /// `set_up` runs as a superuser. On a native engine nothing else does.
     pub fn start(kind: &EngineKind, runtime: Option<&Path>, set_up: &str) -> Result<Self> {
-        let origin = Origin { copy: None, runtime: runtime.map(Path::to_owned) };
+        let origin = Origin {
+            copy: None,
+            runtime: runtime.map(Path::to_owned),
+        };
         if *kind != EngineKind::Embedded {
             let mut session = Self::open(kind, origin, ADMINISTRATOR)?;
             session.batch(include_str!("../queries/owner.sql"))?;
@@ -160,7 +185,9 @@ impl Session {
     fn open(kind: &EngineKind, origin: Origin, user: &str) -> Result<Self> {
         ensure!(!abandon::has_happened(), abandon::REASON);
         let engine = Engine::start(kind, origin)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let notices = Arc::default();
         let client = connect(&runtime, &engine, user, &notices)?;
         Ok(Self {
@@ -178,7 +205,9 @@ impl Session {
 
     /// The embedded engine takes one connection at a time, and a new runtime closes the old one.
     pub fn hang_up(&mut self) -> Answer<()> {
-        let fresh = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let fresh = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         self.runtime = fresh.map_err(|error| self.lose_to_the_machine(error.to_string()))?;
         Ok(())
     }
@@ -195,7 +224,8 @@ impl Session {
         // That engine shuts its database down when a connection ends. A copy from before then would start with a
         // recovery, which there takes time in the square of the number of files.
         self.hang_up()?;
-        wait_until_unused(&self.engine).map_err(|error| self.lose_to_the_machine(error.to_string()))?;
+        wait_until_unused(&self.engine)
+            .map_err(|error| self.lose_to_the_machine(error.to_string()))?;
         read_files(&self.engine);
         self.reconnect()
     }
@@ -228,7 +258,9 @@ impl Session {
     }
 
     pub fn check_machine(&self) -> Result<(), Error> {
-        self.trouble.as_ref().map_or(Ok(()), |trouble| Err(Error::machine(trouble)))
+        self.trouble
+            .as_ref()
+            .map_or(Ok(()), |trouble| Err(Error::machine(trouble)))
     }
 
     /// For work without which there is no review. If the machine is well, the repository's SQL has made it fail.
@@ -253,9 +285,14 @@ impl Session {
         request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Answer<T> {
         if let Some(reason) = &self.lost {
-            return Err(SessionError::Lost(format!("the engine was stopped earlier, because {reason}")));
+            return Err(SessionError::Lost(format!(
+                "the engine was stopped earlier, because {reason}"
+            )));
         } else if self.started.elapsed() > LIFETIME {
-            return Err(self.lose(format!("the review ran for more than {} minutes", LIFETIME.as_secs() / 60)));
+            return Err(self.lose(format!(
+                "the review ran for more than {} minutes",
+                LIFETIME.as_secs() / 60
+            )));
         }
         let answer = self.runtime.block_on(async {
             tokio::select! {
@@ -264,14 +301,20 @@ impl Session {
                 answer = tokio::time::timeout(deadline, request(&self.client)) => Some(answer),
             }
         });
-        let Some(answer) = answer else { return Err(self.lose_to_the_machine(abandon::REASON.into())) };
+        let Some(answer) = answer else {
+            return Err(self.lose_to_the_machine(abandon::REASON.into()));
+        };
         match answer {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) => Err(self.sort_out(error.as_db_error())),
-            Err(_) if deadline == DRAFT_DEADLINE => {
-                Err(self.lose(format!("it was still running after {} s", deadline.as_secs())))
-            }
-            Err(_) => Err(self.lose_to_the_machine(format!("the engine gave no answer in {} s", deadline.as_secs()))),
+            Err(_) if deadline == DRAFT_DEADLINE => Err(self.lose(format!(
+                "it was still running after {} s",
+                deadline.as_secs()
+            ))),
+            Err(_) => Err(self.lose_to_the_machine(format!(
+                "the engine gave no answer in {} s",
+                deadline.as_secs()
+            ))),
         }
     }
 
@@ -280,23 +323,31 @@ impl Session {
         let error = reported.map(server_error);
         // The embedded engine does not always give a full disk its own code.
         if self.engine.is_out_of_space() {
-            return self
-                .lose_to_the_machine(format!("the disk that holds {} is full", self.engine.directory.display()));
+            return self.lose_to_the_machine(format!(
+                "the disk that holds {} is full",
+                self.engine.directory.display()
+            ));
         }
         match error {
-            Some(error) if is_machine_trouble(&error) => self.lose_to_the_machine(format!("the engine says: {error}")),
+            Some(error) if is_machine_trouble(&error) => {
+                self.lose_to_the_machine(format!("the engine says: {error}"))
+            }
             Some(error) if reported.is_some_and(|reported| reported.severity() == "ERROR") => {
                 self.errors += 1;
                 SessionError::Refused(Box::new(error))
             }
-            _ if self.engine.was_killed() => self.lose_to_the_machine("the engine was killed".into()),
+            _ if self.engine.was_killed() => {
+                self.lose_to_the_machine("the engine was killed".into())
+            }
             Some(error) => self.lose(format!("the server ended the session: {}", error.message)),
             None => self.lose("the engine crashed, or ran out of memory or stack".into()),
         }
     }
 
     pub fn batch(&mut self, sql: &str) -> Answer<()> {
-        self.send(BATCH_DEADLINE, async |client| client.batch_execute(sql).await)
+        self.send(BATCH_DEADLINE, async |client| {
+            client.batch_execute(sql).await
+        })
     }
 
     /// Spares a batch of ours the wait for its answer. Use it where the next request fails if this one does.
@@ -308,15 +359,26 @@ impl Session {
     /// The first column of the last row, which holds JSON.
     pub fn json<T: DeserializeOwned>(&mut self, sql: &str) -> Answer<T> {
         let text = self.text(sql)?;
-        serde_json::from_str(&text).map_err(|error| self.lose(format!("the engine's catalog cannot be read: {error}")))
+        serde_json::from_str(&text)
+            .map_err(|error| self.lose(format!("the engine's catalog cannot be read: {error}")))
     }
 
     pub fn text(&mut self, sql: &str) -> Answer<String> {
         self.text_within(BATCH_DEADLINE, sql)
     }
 
-    pub fn text_with_parameter(&mut self, sql: &str, value: &(dyn ToSql + Sync), kind: Type) -> Answer<String> {
-        self.send(BATCH_DEADLINE, async |client| client.query_typed_one(sql, &[(value, kind)]).await?.try_get(0))
+    pub fn text_with_parameter(
+        &mut self,
+        sql: &str,
+        value: &(dyn ToSql + Sync),
+        kind: Type,
+    ) -> Answer<String> {
+        self.send(BATCH_DEADLINE, async |client| {
+            client
+                .query_typed_one(sql, &[(value, kind)])
+                .await?
+                .try_get(0)
+        })
     }
 
     /// For a query of ours that holds a statement which the server has taken as one.
@@ -341,37 +403,57 @@ impl Session {
     /// Sends them all at once, and returns whether each succeeded. Send one again to learn why it did not.
     pub fn execute_each(&mut self, statements: &[String]) -> Answer<Vec<bool>> {
         let successes = self.send(DRAFT_DEADLINE, async |client| {
-            Ok(join_all(statements.iter().map(async |sql| client.execute_typed(sql, &[]).await.is_ok())).await)
+            Ok(join_all(
+                statements
+                    .iter()
+                    .map(async |sql| client.execute_typed(sql, &[]).await.is_ok()),
+            )
+            .await)
         })?;
-        self.errors += successes.iter().filter(|has_succeeded| !**has_succeeded).count();
+        self.errors += successes
+            .iter()
+            .filter(|has_succeeded| !**has_succeeded)
+            .count();
         Ok(successes)
     }
 
     fn execute_within(&mut self, deadline: Duration, sql: &str) -> Answer<()> {
-        self.send(deadline, async |client| client.execute_typed(sql, &[]).await.map(drop))
+        self.send(deadline, async |client| {
+            client.execute_typed(sql, &[]).await.map(drop)
+        })
     }
 
     /// For a statement of ours that may run the repository's code. Returns how many rows it gave or wrote.
     pub fn count_rows(&mut self, sql: &str) -> Answer<i64> {
-        self.send(DRAFT_DEADLINE, async |client| client.execute_typed(sql, &[]).await).map(u64::cast_signed)
+        self.send(DRAFT_DEADLINE, async |client| {
+            client.execute_typed(sql, &[]).await
+        })
+        .map(u64::cast_signed)
     }
 
     /// Has the server analyse a statement that `PREPARE` does not take.
     pub fn parse(&mut self, sql: &str) -> Answer<()> {
-        self.send(DRAFT_DEADLINE, async |client| client.prepare(sql).await.map(drop))
+        self.send(DRAFT_DEADLINE, async |client| {
+            client.prepare(sql).await.map(drop)
+        })
     }
 
     /// Runs one of our own batches inside a transaction, which survives its failure.
     pub fn attempt(&mut self, sql: &str) -> Answer<Result<String, Box<ServerError>>> {
-        match self.text(&format!("SAVEPOINT sqlvouch_attempt; {sql}\n; RELEASE sqlvouch_attempt")) {
-            Err(SessionError::Refused(error)) => {
-                self.batch("ROLLBACK TO sqlvouch_attempt; RELEASE sqlvouch_attempt").map(|()| Err(error))
-            }
+        match self.text(&format!(
+            "SAVEPOINT sqlvouch_attempt; {sql}\n; RELEASE sqlvouch_attempt"
+        )) {
+            Err(SessionError::Refused(error)) => self
+                .batch("ROLLBACK TO sqlvouch_attempt; RELEASE sqlvouch_attempt")
+                .map(|()| Err(error)),
             other => other.map(Ok),
         }
     }
 
     pub fn take_notices(&mut self) -> Vec<ServerError> {
-        self.notices.lock().map(|mut notices| std::mem::take(&mut *notices)).unwrap_or_default()
+        self.notices
+            .lock()
+            .map(|mut notices| std::mem::take(&mut *notices))
+            .unwrap_or_default()
     }
 }

@@ -23,7 +23,11 @@ impl Session {
     }
 
     fn run_within(&mut self, deadline: Duration, statement: &Statement) -> Answer<()> {
-        if let Some(key) = statement.recorded.as_ref().and_then(|recorded| recorded.first_key.as_ref()) {
+        if let Some(key) = statement
+            .recorded
+            .as_ref()
+            .and_then(|recorded| recorded.first_key.as_ref())
+        {
             self.batch(&key.setting())?;
         }
         let adapted = stand_ins::adapted(statement);
@@ -35,22 +39,39 @@ impl Session {
                 sink.finish().await.map(drop)
             })
         } else if statement.kind == StatementKind::Copy && statement.contains("to stdout") {
-            self.send(deadline, async |client| client.copy_out(sql).await?.try_for_each(async |_| Ok(())).await)
+            self.send(deadline, async |client| {
+                client
+                    .copy_out(sql)
+                    .await?
+                    .try_for_each(async |_| Ok(()))
+                    .await
+            })
         } else if let Some((extension, schema)) = statement.created_extension()
             && stand_ins::is_needed(self, extension)?
         {
-            self.batch(&stand_ins::installation(extension, &schema.map_or("current_schema".into(), quote_literal)))
+            self.batch(&stand_ins::installation(
+                extension,
+                &schema.map_or("current_schema".into(), quote_literal),
+            ))
         } else if let Some((extension, schema)) = statement.created_extension()
             && self.needs_a_superuser(extension)?
         {
             let schema = schema.map_or("current_schema".into(), quote_literal);
-            self.batch(&format!("SELECT __sqlvouch.create_extension({}, {schema})", quote_literal(extension)))
+            self.batch(&format!(
+                "SELECT __sqlvouch.create_extension({}, {schema})",
+                quote_literal(extension)
+            ))
         } else if let Some((name, options)) = statement.publication_of_all_tables()
             && self.kind != EngineKind::Embedded
         {
-            self.batch(&format!("SELECT __sqlvouch.publish_all_tables({})", quote_literal(name)))?;
+            self.batch(&format!(
+                "SELECT __sqlvouch.publish_all_tables({})",
+                quote_literal(name)
+            ))?;
             let alter = |options| format!("ALTER PUBLICATION {} SET {options}", name::quote(name));
-            options.map_or(Ok(()), |options| self.execute_within(deadline, &alter(options)))
+            options.map_or(Ok(()), |options| {
+                self.execute_within(deadline, &alter(options))
+            })
         } else {
             self.execute_within(deadline, sql)
         }

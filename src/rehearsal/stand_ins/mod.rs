@@ -45,13 +45,18 @@ const OF_SUPABASE: [(&str, &[&str]); 5] = [
     ("pg_net", &["net"]),
     ("pg_cron", &["cron"]),
     ("pgmq", &["pgmq"]),
-    (REST_OF_SUPABASE, &["auth", "storage", "realtime", "supabase_functions"]),
+    (
+        REST_OF_SUPABASE,
+        &["auth", "storage", "realtime", "supabase_functions"],
+    ),
 ];
 
 /// A function that installs one as a real extension with members, so that it stays off the card as those do.
 pub fn set_up() -> String {
-    let scripts: String =
-        EXTENSIONS.iter().map(|(name, script)| format!("WHEN '{name}' THEN {}\n", quote_literal(script))).collect();
+    let scripts: String = EXTENSIONS
+        .iter()
+        .map(|(name, script)| format!("WHEN '{name}' THEN {}\n", quote_literal(script)))
+        .collect();
     include_str!("install.sql").replace("SCRIPTS", &scripts)
 }
 
@@ -68,7 +73,10 @@ pub fn is_needed(session: &mut Session, extension: &str) -> Answer<bool> {
 }
 
 pub fn installation(extension: &str, schema: &str) -> String {
-    format!("SELECT __sqlvouch.install_stand_in({}, {schema})", quote_literal(extension))
+    format!(
+        "SELECT __sqlvouch.install_stand_in({}, {schema})",
+        quote_literal(extension)
+    )
 }
 
 /// The part of Supabase that has what an error misses.
@@ -77,8 +85,9 @@ pub fn of_supabase(error: &ServerError) -> Option<&'static str> {
         error.message == format!("schema \"{schema}\" does not exist")
             || error.message.contains(&format!("{schema}.")) && error.names(schema)
     };
-    let (extension, _) =
-        OF_SUPABASE.iter().find(|(_, schemas)| error.is_missing_object() && schemas.iter().any(is_missed))?;
+    let (extension, _) = OF_SUPABASE
+        .iter()
+        .find(|(_, schemas)| error.is_missing_object() && schemas.iter().any(is_missed))?;
     Some(extension)
 }
 
@@ -93,8 +102,14 @@ pub fn adapted(statement: &Statement) -> Option<String> {
         let follows = |word: &str| before.iter().rev().take(2).any(|last| last.is(word));
         if is_about_the_database && before.last().is_some_and(|last| last.is("database")) {
             Some("postgres")
-        } else if token.value == "lz4" && (follows("compression") || follows("default_toast_compression")) {
-            Some(if token.class == Class::String { "'pglz'" } else { "pglz" })
+        } else if token.value == "lz4"
+            && (follows("compression") || follows("default_toast_compression"))
+        {
+            Some(if token.class == Class::String {
+                "'pglz'"
+            } else {
+                "pglz"
+            })
         } else {
             None
         }
@@ -102,11 +117,15 @@ pub fn adapted(statement: &Statement) -> Option<String> {
     replaced(statement, replacement)
 }
 
-fn replaced(statement: &Statement, replacement: impl Fn(&[Token], &Token) -> Option<&'static str>) -> Option<String> {
+fn replaced(
+    statement: &Statement,
+    replacement: impl Fn(&[Token], &Token) -> Option<&'static str>,
+) -> Option<String> {
     let mut text: Option<String> = None;
     for (position, token) in statement.tokens.iter().enumerate().rev() {
         if let Some(new) = replacement(&statement.tokens[..position], token) {
-            text.get_or_insert_with(|| statement.text.clone()).replace_range(token.span.clone(), new);
+            text.get_or_insert_with(|| statement.text.clone())
+                .replace_range(token.span.clone(), new);
         }
     }
     text
@@ -114,10 +133,18 @@ fn replaced(statement: &Statement, replacement: impl Fn(&[Token], &Token) -> Opt
 
 /// For a statement of the history that only a superuser may run: what we run in its place, and what that leaves out.
 /// Running it as one would run the repository's code as one.
-pub fn without_a_superuser(statement: &Statement, error: &ServerError) -> Option<(String, Option<String>)> {
+pub fn without_a_superuser(
+    statement: &Statement,
+    error: &ServerError,
+) -> Option<(String, Option<String>)> {
     let is_refused = error.sqlstate == SqlState::INSUFFICIENT_PRIVILEGE;
     let named = |position: usize| {
-        statement.tokens.get(position).map_or(String::new(), |token| name::quote_unless_plain(&token.value))
+        statement
+            .tokens
+            .get(position)
+            .map_or(String::new(), |token| {
+                name::quote_unless_plain(&token.value)
+            })
     };
     if statement.starts_with("create event trigger") && is_refused {
         Some((String::new(), Some(format!("event trigger {}", named(3)))))
@@ -126,20 +153,34 @@ pub fn without_a_superuser(statement: &Statement, error: &ServerError) -> Option
     } else if !is_refused {
         None
     } else if statement.sets("session_replication_role") {
-        let fires = !statement.text.to_lowercase().replace("session_replication_role", "").contains("replica");
+        let fires = !statement
+            .text
+            .to_lowercase()
+            .replace("session_replication_role", "")
+            .contains("replica");
         Some((format!("SELECT __sqlvouch.fire_triggers({fires})"), None))
     } else if statement.starts_with("create publication") {
-        Some((format!("CREATE PUBLICATION {}", named(2)), Some(format!("publication {}", named(2)))))
+        Some((
+            format!("CREATE PUBLICATION {}", named(2)),
+            Some(format!("publication {}", named(2))),
+        ))
     } else if statement.starts_with("alter publication") {
         Some((String::new(), Some(format!("publication {}", named(2)))))
     } else if statement.starts_with("create role") || statement.starts_with("create user") {
-        Some((format!("SELECT __sqlvouch.stub_role({})", quote_literal(&statement.tokens.get(2)?.value)), None))
+        Some((
+            format!(
+                "SELECT __sqlvouch.stub_role({})",
+                quote_literal(&statement.tokens.get(2)?.value)
+            ),
+            None,
+        ))
     } else if statement.starts_with("update pg_index") && statement.mentions("indisready") {
         // A way to pause the indexes during a large update.
         Some((String::new(), None))
     } else {
-        let own_triggers =
-            |before: &[Token], token: &Token| (token.is("all") && before.last()?.is("trigger")).then_some("USER");
+        let own_triggers = |before: &[Token], token: &Token| {
+            (token.is("all") && before.last()?.is("trigger")).then_some("USER")
+        };
         Some((replaced(statement, own_triggers)?, None))
     }
 }

@@ -26,20 +26,45 @@ pub struct Ledgers<'a> {
 
 impl<'a> Ledgers<'a> {
     pub fn new(review_id: &'a str, model: Option<&'a Model>, progress: &'a dyn Fn(&str)) -> Self {
-        Self { review_id, ids: Ids::default(), model, claimed: &[], progress }
+        Self {
+            review_id,
+            ids: Ids::default(),
+            model,
+            claimed: &[],
+            progress,
+        }
     }
 
-    pub fn of_statement(&mut self, judged: &JudgedStatement, model_use: ModelUse, remarks: &mut Remarks) -> Reviewed {
-        let JudgedStatement { schema, trusted, tables, .. } = judged;
+    pub fn of_statement(
+        &mut self,
+        judged: &JudgedStatement,
+        model_use: ModelUse,
+        remarks: &mut Remarks,
+    ) -> Reviewed {
+        let JudgedStatement {
+            schema,
+            trusted,
+            tables,
+            ..
+        } = judged;
         let statement = &judged.observed.statement;
-        let brief = Brief { statement, card: &trusted.before, tables };
+        let brief = Brief {
+            statement,
+            card: &trusted.before,
+            tables,
+        };
         let is_complete = schema.completeness() == Completeness::Complete;
-        let model = if model_use == ModelUse::Never { None } else { self.model };
+        let model = if model_use == ModelUse::Never {
+            None
+        } else {
+            self.model
+        };
 
         // Pass one: what is given, and a model's unknowns and guesses.
         let mut ledger = self.given_rows_and_stops(judged);
         for claim in self.claimed {
-            let guess = Entry::new(Source::Model, claim.kind, &claim.object).value(claim.value.to_string());
+            let guess =
+                Entry::new(Source::Model, claim.kind, &claim.object).value(claim.value.to_string());
             ledger.record(&mut self.ids, guess.origin(&claim.origin));
         }
         if let Some(model) = model
@@ -47,7 +72,9 @@ impl<'a> Ledgers<'a> {
         {
             (self.progress)(&format!("Asking the model about {}", statement.place()));
             if let Err(error) = model.propose(&brief, is_complete, &mut ledger, &mut self.ids) {
-                remarks.note(format!("The model's first pass did not run, and no verdict depends on it: {error}."));
+                remarks.note(format!(
+                    "The model's first pass did not run, and no verdict depends on it: {error}."
+                ));
             }
             ledger = Checked::new(ledger, rules::needs).into_unchecked();
         }
@@ -90,17 +117,24 @@ impl<'a> Ledgers<'a> {
     }
 
     fn given_rows_and_stops(&mut self, judged: &JudgedStatement) -> Ledger {
-        let mut ledger = Ledger::new(self.review_id, sha256_of_lines(&judged.observed.statement.text));
+        let mut ledger = Ledger::new(
+            self.review_id,
+            sha256_of_lines(&judged.observed.statement.text),
+        );
         for row in &judged.judgement.overview {
             ledger.record(&mut self.ids, row.clone());
         }
         for gap in judged.schema.gaps.iter().take(GAPS_IN_A_LEDGER) {
-            ledger.record(&mut self.ids, Entry::new(Source::Rehearsal, Kind::CatalogGap, &gap.path).value(&gap.cause));
+            ledger.record(
+                &mut self.ids,
+                Entry::new(Source::Rehearsal, Kind::CatalogGap, &gap.path).value(&gap.cause),
+            );
         }
         for stand_in in &judged.schema.stand_ins {
             ledger.record(
                 &mut self.ids,
-                Entry::new(Source::Rehearsal, Kind::StandIn, stand_in).value("its names, without its behaviour"),
+                Entry::new(Source::Rehearsal, Kind::StandIn, stand_in)
+                    .value("its names, without its behaviour"),
             );
         }
         for stop in &judged.stops {
@@ -113,7 +147,11 @@ impl<'a> Ledgers<'a> {
         let mut ledger = Ledger::new(self.review_id, source.sha256.clone());
         judgement.write_to(&mut ledger, &mut self.ids);
         let ledger = check(ledger);
-        FileReview { path: source.path.to_string(), verdict: Verdict::of(&ledger), ledger }
+        FileReview {
+            path: source.path.to_string(),
+            verdict: Verdict::of(&ledger),
+            ledger,
+        }
     }
 
     pub fn of_passed_file(&self, path: &str) -> FileReview {
@@ -126,13 +164,21 @@ impl<'a> Ledgers<'a> {
 }
 
 /// The judge can add a blocking finding or a deciding question to a ledger, and nothing else. Each `repeat` is a call of its own.
-pub fn second_opinion(model: &Model, brief: &Brief, mut ledger: Ledger, ids: &mut Ids, repeat: usize) -> Checked {
+pub fn second_opinion(
+    model: &Model,
+    brief: &Brief,
+    mut ledger: Ledger,
+    ids: &mut Ids,
+    repeat: usize,
+) -> Checked {
     match model.judge(brief, &ledger, ids, repeat) {
         Ok(denial) => ledger.findings.extend(denial),
         Err(error) => ledger.ask(Question {
             name: "judge".into(),
             deciding: true,
-            text: format!("The judge gave no usable answer: {error}. Review again, or turn `judge` off."),
+            text: format!(
+                "The judge gave no usable answer: {error}. Review again, or turn `judge` off."
+            ),
             ..Question::default()
         }),
     }

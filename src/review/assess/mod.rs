@@ -29,14 +29,24 @@ struct JudgedDatabase<'a> {
 
 /// `observed` has one item for each database of the plan.
 pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
-    let mut judged: Vec<JudgedDatabase> =
-        plan.databases.iter().zip(observed).map(|(plan, observed)| judge(plan, observed)).collect();
+    let mut judged: Vec<JudgedDatabase> = plan
+        .databases
+        .iter()
+        .zip(observed)
+        .map(|(plan, observed)| judge(plan, observed))
+        .collect();
 
     // The one warning should be on a statement whose findings are shown, which those of a held one are not.
-    let mut statements: Vec<&mut JudgedStatement> =
-        judged.iter_mut().flat_map(|database| &mut database.statements).collect();
+    let mut statements: Vec<&mut JudgedStatement> = judged
+        .iter_mut()
+        .flat_map(|database| &mut database.statements)
+        .collect();
     statements.sort_by_key(|statement| statement.is_held());
-    rules::keep_one_lock_warning(statements.into_iter().map(|statement| &mut statement.judgement));
+    rules::keep_one_lock_warning(
+        statements
+            .into_iter()
+            .map(|statement| &mut statement.judgement),
+    );
 
     let mut review = Review::new(&request.id, plan.mode, plan.owner.clone());
     let mut remarks = plan.remarks.clone();
@@ -49,8 +59,16 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
             remarks.note(note);
         }
     }
-    remarks.passed.retain(|path| review.files.iter().all(|file| file.path != *path));
-    review.files.splice(..0, remarks.passed.iter().map(|path| ledgers.of_passed_file(path)));
+    remarks
+        .passed
+        .retain(|path| review.files.iter().all(|file| file.path != *path));
+    review.files.splice(
+        ..0,
+        remarks
+            .passed
+            .iter()
+            .map(|path| ledgers.of_passed_file(path)),
+    );
     review.not_reviewed = remarks.not_reviewed;
     review.notes = remarks.notes;
     review.concluded()
@@ -60,17 +78,25 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
 pub fn of_trial_fix(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
     let mut ledgers = Ledgers::new("", None, &|_| {});
     let reviewed = |judged| ledgers.of_statement(judged, ModelUse::Never, &mut Remarks::default());
-    judge_statements(plan, observed).iter().map(reviewed).collect()
+    judge_statements(plan, observed)
+        .iter()
+        .map(reviewed)
+        .collect()
 }
 
 fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<JudgedStatement<'a>> {
     let require_card_hash = plan.schema.database.config.require_card_hash;
-    let mut all = parallel::map(&observed.statements, |one| statement::judge(observed, one, require_card_hash));
+    let mut all = parallel::map(&observed.statements, |one| {
+        statement::judge(observed, one, require_card_hash)
+    });
     let commit_together = |one: &JudgedStatement, next: &JudgedStatement| {
         one.observed.transaction.is_some() && one.observed.transaction == next.observed.transaction
     };
     for transaction in all.chunk_by_mut(commit_together) {
-        let mut judgements: Vec<_> = transaction.iter_mut().map(|judged| &mut judged.judgement).collect();
+        let mut judgements: Vec<_> = transaction
+            .iter_mut()
+            .map(|judged| &mut judged.judgement)
+            .collect();
         rules::join_waits(&mut judgements, &observed.schema.settings);
     }
     rules::keep_one_of_each_narrow_key(all.iter_mut().map(|judged| &mut judged.judgement));
@@ -79,8 +105,20 @@ fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<Judg
 
 fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDatabase<'a> {
     let judge_file = |file: &'a ObservedFile| {
-        let ObservedFile { source, events, broken_queries } = file;
-        (file, rules::judge_file(&FileInput { source, events, broken_queries, settings: &observed.schema.settings }))
+        let ObservedFile {
+            source,
+            events,
+            broken_queries,
+        } = file;
+        (
+            file,
+            rules::judge_file(&FileInput {
+                source,
+                events,
+                broken_queries,
+                settings: &observed.schema.settings,
+            }),
+        )
     };
     JudgedDatabase {
         plan,
@@ -90,25 +128,48 @@ fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDataba
     }
 }
 
-fn write(database: &JudgedDatabase, ledgers: &mut Ledgers, review: &mut Review, remarks: &mut Remarks) {
+fn write(
+    database: &JudgedDatabase,
+    ledgers: &mut Ledgers,
+    review: &mut Review,
+    remarks: &mut Remarks,
+) {
     let schema = &database.observed.schema;
-    if database.plan.model_use == ModelUse::ProposesAndJudges && ledgers.model.is_none() && schema.obstacle().is_none()
+    if database.plan.model_use == ModelUse::ProposesAndJudges
+        && ledgers.model.is_none()
+        && schema.obstacle().is_none()
     {
         remarks.note("The judge is on, but no model endpoint is set, so it did not run.");
     }
-    review.knows_sizes |= schema.settings.facts.iter().any(|fact| fact.kind == Kind::RowEstimate);
+    review.knows_sizes |= schema
+        .settings
+        .facts
+        .iter()
+        .any(|fact| fact.kind == Kind::RowEstimate);
     // The first turn of a recorded loop speaks for the others.
     let is_a_repeat = |judged: &&JudgedStatement| {
-        judged.observed.was_reviewed_before && judged.observed.statement.recorded.is_some() && judged.stops.is_empty()
+        judged.observed.was_reviewed_before
+            && judged.observed.statement.recorded.is_some()
+            && judged.stops.is_empty()
     };
-    for statement in database.statements.iter().filter(|judged| !is_a_repeat(judged)) {
+    for statement in database
+        .statements
+        .iter()
+        .filter(|judged| !is_a_repeat(judged))
+    {
         let reviewed = ledgers.of_statement(statement, database.plan.model_use, remarks);
-        review.on_the_word_of.extend(waivers_and_assumptions_used(&reviewed.ledger, &schema.settings));
+        review.on_the_word_of.extend(waivers_and_assumptions_used(
+            &reviewed.ledger,
+            &schema.settings,
+        ));
         review.statements.push(reviewed);
     }
     for (file, judgement) in &database.files {
         let reviewed = ledgers.of_file(&file.source, judgement);
-        review.on_the_word_of.extend(waivers_and_assumptions_used(&reviewed.ledger, &schema.settings));
+        review.on_the_word_of.extend(waivers_and_assumptions_used(
+            &reviewed.ledger,
+            &schema.settings,
+        ));
         review.files.push(reviewed);
     }
 }
@@ -118,10 +179,18 @@ fn waivers_and_assumptions_used(ledger: &Ledger, settings: &Settings) -> Vec<Str
     let mut words = Vec::new();
     for row in ledger.given(Kind::Waiver) {
         let place = row.entry.origin.as_deref().unwrap_or_default();
-        words.push(format!("a waiver of {} at {}", code(&row.entry.object), code(place)));
+        words.push(format!(
+            "a waiver of {} at {}",
+            code(&row.entry.object),
+            code(place)
+        ));
     }
     for fact in settings.facts.iter().filter(|fact| fact.assumed) {
-        if ledger.assumptions.iter().any(|row| row.entry == fact.entry()) {
+        if ledger
+            .assumptions
+            .iter()
+            .any(|row| row.entry == fact.entry())
+        {
             words.push(format!("{}, assumed by {}", code(fact), code(&fact.origin)));
         }
     }

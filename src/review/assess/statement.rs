@@ -27,11 +27,22 @@ pub struct JudgedStatement<'a> {
     pub is_read_only: bool,
 }
 
-pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_card_hash: bool) -> JudgedStatement<'a> {
+pub fn judge<'a>(
+    all: &'a Observed,
+    observed: &'a ObservedStatement,
+    require_card_hash: bool,
+) -> JudgedStatement<'a> {
     let schema = &*all.schema;
-    let ObservedStatement { statement, observation, .. } = observed;
+    let ObservedStatement {
+        statement,
+        observation,
+        ..
+    } = observed;
     let card = without_assumed_flags(schema, &observation.before);
-    let search_path = observation.search_path.as_ref().unwrap_or(&schema.settings.search_path);
+    let search_path = observation
+        .search_path
+        .as_ref()
+        .unwrap_or(&schema.settings.search_path);
     let bound_now;
     let mut binding = observed.binding.as_ref();
     if binding.is_none() || !Arc::ptr_eq(&card, &observation.before) {
@@ -39,11 +50,17 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
         binding = bound_now.as_ref();
     }
 
-    let mut trusted = Observation { before: card, ..observation.clone() };
+    let mut trusted = Observation {
+        before: card,
+        ..observation.clone()
+    };
     let bound = binding.and_then(|bound| bound.as_ref().ok());
     let mut gap = None;
     if let Some(stop) = stops::discarding_observation(all, statement, bound, require_card_hash) {
-        trusted = Observation { run: trusted.run, ..Observation::of(Outcome::Stopped(stop), &trusted.before) };
+        trusted = Observation {
+            run: trusted.run,
+            ..Observation::of(Outcome::Stopped(stop), &trusted.before)
+        };
     } else {
         if let Outcome::Failed(error) = &trusted.outcome
             && let Some(stop) = stops::replacing_failure(schema, statement, error)
@@ -59,7 +76,8 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
             binding = None;
         }
         // In a query file an unfilled placeholder is `unread-query`, which can be waived.
-        let is_unread_query = observed.purpose == Purpose::Queries && statement.placeholder().is_some();
+        let is_unread_query =
+            observed.purpose == Purpose::Queries && statement.placeholder().is_some();
         if !(is_unread_query && stop.kind == StopKind::Placeholder) {
             stops.push(stop.clone());
         }
@@ -71,10 +89,15 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
     if matches!(trusted.outcome, Outcome::Ran) {
         inner = inner_statements(statement, bound, &trusted.before, search_path);
     }
-    let of_file = all.sent.get(&statement.path).into_iter().flat_map(|(source, _)| &source.directives);
+    let of_file = all
+        .sent
+        .get(&statement.path)
+        .into_iter()
+        .flat_map(|(source, _)| &source.directives);
     let of_file = of_file.filter(|directive| directive.covers_file());
-    let file_waivers: Vec<_> =
-        of_file.filter_map(|directive| waiver::read(directive, &schema.settings)?.ok()).collect();
+    let file_waivers: Vec<_> = of_file
+        .filter_map(|directive| waiver::read(directive, &schema.settings)?.ok())
+        .collect();
     let input = StatementInput {
         file_waivers: &file_waivers,
         inner: &inner,
@@ -110,13 +133,26 @@ pub fn judge<'a>(all: &'a Observed, observed: &'a ObservedStatement, require_car
 impl JudgedStatement<'_> {
     /// The place of a blocking finding that it is part of, where that is another statement's.
     pub fn fails_with(&self) -> Option<&String> {
-        self.judgement.shared.iter().find(|shared| shared.severity == Severity::Blocking).map(|shared| &shared.place)
+        self.judgement
+            .shared
+            .iter()
+            .find(|shared| shared.severity == Severity::Blocking)
+            .map(|shared| &shared.place)
     }
 
     pub fn is_held(&self) -> bool {
-        let is_open = !self.stops.is_empty() || self.judgement.questions.iter().any(|question| question.deciding);
+        let is_open = !self.stops.is_empty()
+            || self
+                .judgement
+                .questions
+                .iter()
+                .any(|question| question.deciding);
         is_open
-            && self.judgement.rulings.iter().all(|ruling| ruling.severity() != Severity::Blocking)
+            && self
+                .judgement
+                .rulings
+                .iter()
+                .all(|ruling| ruling.severity() != Severity::Blocking)
             && self.fails_with().is_none()
     }
 }
@@ -124,17 +160,29 @@ impl JudgedStatement<'_> {
 /// The query rules rest on the card, so they do not run after these.
 fn doubts_the_card(stop: &Stop) -> bool {
     use StopKind::{CatalogGap, HashMismatch, HashMissing, Refused, VersionDiffers};
-    matches!(stop.kind, HashMismatch | HashMissing | VersionDiffers | Refused | CatalogGap)
+    matches!(
+        stop.kind,
+        HashMismatch | HashMissing | VersionDiffers | Refused | CatalogGap
+    )
 }
 
 /// A database that is built from a card lets a column be null where the card is silent. That is no fact.
 fn without_assumed_flags(schema: &KnownSchema, built: &Arc<Card>) -> Arc<Card> {
-    let Some(written) = schema.source.card() else { return built.clone() };
+    let Some(written) = schema.source.card() else {
+        return built.clone();
+    };
     let mut card = Card::clone(built);
     for (name, table) in &written.tables {
-        for silent in table.columns.iter().filter(|column| column.not_null.is_none()) {
+        for silent in table
+            .columns
+            .iter()
+            .filter(|column| column.not_null.is_none())
+        {
             if let Some(table) = card.tables.get_mut(name).map(Arc::make_mut)
-                && let Some(column) = table.columns.iter_mut().find(|column| column.name == silent.name)
+                && let Some(column) = table
+                    .columns
+                    .iter_mut()
+                    .find(|column| column.name == silent.name)
                 && column.not_null == Some(false)
             {
                 column.not_null = None;

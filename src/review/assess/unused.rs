@@ -16,8 +16,15 @@ pub fn directives(database: &JudgedDatabase) -> Vec<String> {
     for judged in &database.statements {
         let statement = &judged.observed.statement;
         // Some rules do not run on a statement that failed or is stopped, so its waiver may yet be needed.
-        let is_fully_judged = matches!(judged.trusted.outcome, Outcome::Ran) && judged.stops.is_empty();
-        accounted_for.extend(judged.judgement.heeded_lines.iter().map(|line| (&*statement.path, *line)));
+        let is_fully_judged =
+            matches!(judged.trusted.outcome, Outcome::Ran) && judged.stops.is_empty();
+        accounted_for.extend(
+            judged
+                .judgement
+                .heeded_lines
+                .iter()
+                .map(|line| (&*statement.path, *line)),
+        );
         for directive in statement.directives() {
             if !is_fully_judged {
                 accounted_for.insert((&statement.path, directive.line));
@@ -29,11 +36,20 @@ pub fn directives(database: &JudgedDatabase) -> Vec<String> {
     for pending in &database.plan.pending {
         if let Pending::New(migration) = pending
             && migration.file.lines.is_none()
-            && database.observed.sent.contains_key(&migration.up.source.path)
+            && database
+                .observed
+                .sent
+                .contains_key(&migration.up.source.path)
         {
-            for source in std::iter::once(&migration.up).chain(&migration.down).map(|submission| &submission.source) {
+            for source in std::iter::once(&migration.up)
+                .chain(&migration.down)
+                .map(|submission| &submission.source)
+            {
                 written.extend(
-                    source.directives.iter().map(|directive| ((&*source.path, directive.line), directive.clone())),
+                    source
+                        .directives
+                        .iter()
+                        .map(|directive| ((&*source.path, directive.line), directive.clone())),
                 );
             }
         }
@@ -58,7 +74,11 @@ pub fn directives(database: &JudgedDatabase) -> Vec<String> {
                 "The `allow-file` at {} loosens the review: it waives {} for every statement of that file{}.",
                 code(place),
                 code(waiver.rule),
-                if accounted_for.contains(&(*path, *line)) { "" } else { ", though none needs it yet" }
+                if accounted_for.contains(&(*path, *line)) {
+                    ""
+                } else {
+                    ", though none needs it yet"
+                }
             ),
             Ok(waiver) => format!(
                 "The waiver of {} at {} covers nothing. A waiver is for the statement that follows it.",

@@ -12,8 +12,15 @@ use crate::review::plan::Schema;
 const OPTIONAL_PROPERTIES: [&str; 4] = ["not_null", "generated", "identity", "generation"];
 
 /// `gaps` are those that the configuration accepts.
-pub fn compare(schema: &Schema, rebuilt: &Card, gaps: &[Gap], machine: Machine) -> Result<Option<Stop>> {
-    let Some(card) = &schema.card_file else { return Ok(None) };
+pub fn compare(
+    schema: &Schema,
+    rebuilt: &Card,
+    gaps: &[Gap],
+    machine: Machine,
+) -> Result<Option<Stop>> {
+    let Some(card) = &schema.card_file else {
+        return Ok(None);
+    };
     let is_built_from_card = schema.source.card().is_some();
     let comparison = Comparison {
         written: diff::properties(card),
@@ -54,10 +61,18 @@ struct Comparison {
 impl Comparison {
     /// `normalised` is the card as a server states it.
     fn differences(&self, normalised: &Properties) -> Vec<Difference> {
-        let mut stated = if self.is_complete { normalised.clone() } else { Properties::new() };
+        let mut stated = if self.is_complete {
+            normalised.clone()
+        } else {
+            Properties::new()
+        };
         for (key, written) in &self.written {
             // A flag has one spelling, so a server that gives another value disagrees.
-            let value = if written.is_boolean() { written } else { normalised.get(key).unwrap_or(written) };
+            let value = if written.is_boolean() {
+                written
+            } else {
+                normalised.get(key).unwrap_or(written)
+            };
             stated.insert(key.clone(), value.clone());
         }
         let mut differences = diff::between(&stated, &self.actual);
@@ -66,17 +81,23 @@ impl Comparison {
     }
 
     fn matters(&self, difference: &Difference) -> bool {
-        let Difference { object, property, .. } = difference;
+        let Difference {
+            object, property, ..
+        } = difference;
         // A managed server has extensions that no migration made.
         if object.starts_with("extension ") && difference.right.is_none() {
             return false;
         }
-        let is_written = self.written.contains_key(&(object.clone(), property.clone()));
+        let is_written = self
+            .written
+            .contains_key(&(object.clone(), property.clone()));
         if self.is_complete {
             return is_written || !OPTIONAL_PROPERTIES.contains(&property.as_str());
         }
         // An excerpt may list some columns only, and refer to objects that it leaves out.
         let is_table_or_column = object.starts_with("table ") || object.starts_with("column ");
-        is_written && property != diff::COLUMN_ORDER && (is_table_or_column || !self.is_built_from_card)
+        is_written
+            && property != diff::COLUMN_ORDER
+            && (is_table_or_column || !self.is_built_from_card)
     }
 }

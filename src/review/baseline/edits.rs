@@ -26,7 +26,10 @@ pub struct Repair<'a> {
 
 impl From<EditOutcome> for Comparison<'_> {
     fn from(outcome: EditOutcome) -> Self {
-        Self { replay: EditReplay::without_stand_ins(outcome), repair: None }
+        Self {
+            replay: EditReplay::without_stand_ins(outcome),
+            repair: None,
+        }
     }
 }
 
@@ -38,44 +41,82 @@ pub fn compare<'a>(
     edits: &Edits<'a>,
     machine: Machine,
 ) -> Result<Comparison<'a>> {
-    let SchemaSource::History(old_history) = &old.source else { return Ok(EditOutcome::NotTried.into()) };
+    let SchemaSource::History(old_history) = &old.source else {
+        return Ok(EditOutcome::NotTried.into());
+    };
     let old_keys: BTreeSet<&String> = old_history.iter().map(|file| &file.key).collect();
     let is_old = |file: &MigrationFile| old_keys.contains(&file.key);
     let has_removals = edits.edited.iter().any(|edited| edited.is_removed);
-    let history: Vec<MigrationFile> =
-        edits.merged.iter().filter(|file| has_removals || is_old(file)).cloned().collect();
+    let history: Vec<MigrationFile> = edits
+        .merged
+        .iter()
+        .filter(|file| has_removals || is_old(file))
+        .cloned()
+        .collect();
     let mut end = history.iter().rposition(is_old).map_or(0, |last| last + 1);
 
-    let new = Schema { files: edits.head, gap: None, ..old.clone() };
+    let new = Schema {
+        files: edits.head,
+        gap: None,
+        ..old.clone()
+    };
     let mut rebuilt = Rebuilt::start(&new, machine)?;
     rebuilt.replay(&new, &history[..end], machine)?;
     let mut first_difference = None;
     loop {
-        let stand_ins: Vec<&MigrationFile> = history[..end].iter().filter(|file| !is_old(file)).collect();
-        let replay =
-            |outcome| EditReplay { outcome, stand_ins: stand_ins.iter().map(|file| file.key.clone()).collect() };
-        let are_gaps_accepted = rebuilt.gaps.iter().all(|gap| old.database.config.accept_gaps.covers(gap));
+        let stand_ins: Vec<&MigrationFile> =
+            history[..end].iter().filter(|file| !is_old(file)).collect();
+        let replay = |outcome| EditReplay {
+            outcome,
+            stand_ins: stand_ins.iter().map(|file| file.key.clone()).collect(),
+        };
+        let are_gaps_accepted = rebuilt
+            .gaps
+            .iter()
+            .all(|gap| old.database.config.accept_gaps.covers(gap));
         // If the old list could not be read, a replay of the new one shows nothing about what production has run.
         if rebuilt.gaps.len() < original.gaps.len() && are_gaps_accepted && old.gap.is_none() {
             rebuilt.sandbox.mark_as_base()?;
-            let schema = Schema { source: SchemaSource::History(history[..end].to_vec()), ..new };
-            return Ok(Comparison { replay: replay(EditOutcome::Repaired), repair: Some(Repair { schema, rebuilt }) });
+            let schema = Schema {
+                source: SchemaSource::History(history[..end].to_vec()),
+                ..new
+            };
+            return Ok(Comparison {
+                replay: replay(EditOutcome::Repaired),
+                repair: Some(Repair { schema, rebuilt }),
+            });
         }
-        if let Some(gap) = rebuilt.gaps.iter().find(|gap| original.gaps.iter().all(|old| old.cause != gap.cause)) {
-            let failure = EditOutcome::Fails(format!("{} gives {}", code(&gap.path), code(&gap.cause)));
+        if let Some(gap) = rebuilt
+            .gaps
+            .iter()
+            .find(|gap| original.gaps.iter().all(|old| old.cause != gap.cause))
+        {
+            let failure =
+                EditOutcome::Fails(format!("{} gives {}", code(&gap.path), code(&gap.cause)));
             return Ok(first_difference.unwrap_or(failure).into());
         }
         let differences = diff::cards(&original.sandbox.base, &*rebuilt.sandbox.read_card()?);
-        if differences.iter().all(|difference| difference.property == diff::COLUMN_ORDER) {
+        if differences
+            .iter()
+            .all(|difference| difference.property == diff::COLUMN_ORDER)
+        {
             if let Some(place) = first_new_loss(old, old_history, &new, &stand_ins)? {
-                let difference = format!("{} can change or remove rows, which no card shows", code(place));
+                let difference = format!(
+                    "{} can change or remove rows, which no card shows",
+                    code(place)
+                );
                 return Ok(EditOutcome::Differs(difference).into());
             }
-            return Ok(Comparison { replay: replay(EditOutcome::SameSchema), repair: None });
+            return Ok(Comparison {
+                replay: replay(EditOutcome::SameSchema),
+                repair: None,
+            });
         }
         let described = diff::describe(&differences, "in the old history", "in the new one");
         let difference = first_difference.get_or_insert(EditOutcome::Differs(described));
-        let Some(next) = history.get(end..=end) else { return Ok(difference.clone().into()) };
+        let Some(next) = history.get(end..=end) else {
+            return Ok(difference.clone().into());
+        };
         rebuilt.replay(&new, next, machine)?;
         end += 1;
     }
@@ -94,7 +135,10 @@ fn first_new_loss(
     }
     let old_risks = statements_that_may_lose_data(old, old_history.iter())?;
     let old_risks: HashSet<_> = old_risks.iter().map(Statement::fingerprint).collect();
-    Ok(risks.iter().find(|statement| !old_risks.contains(&statement.fingerprint())).map(Statement::place))
+    Ok(risks
+        .iter()
+        .find(|statement| !old_risks.contains(&statement.fingerprint()))
+        .map(Statement::place))
 }
 
 fn statements_that_may_lose_data<'a>(
@@ -105,7 +149,12 @@ fn statements_that_may_lose_data<'a>(
     for file in files.filter(|file| !file.is_code) {
         // One that cannot be read has shown as a gap of its replay.
         if let Ok(script) = schema.load(file).readable()? {
-            found.extend(script.statements().filter(|statement| may_lose_data(statement)).cloned());
+            found.extend(
+                script
+                    .statements()
+                    .filter(|statement| may_lose_data(statement))
+                    .cloned(),
+            );
         }
     }
     Ok(found)

@@ -47,8 +47,13 @@ pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved>
             }
             _ => {}
         }
-        let first = *first_about.entry((fact.kind, fact.object.clone())).or_insert(facts.len());
-        match facts.get_mut(first).filter(|known| known.contradicts(&fact)) {
+        let first = *first_about
+            .entry((fact.kind, fact.object.clone()))
+            .or_insert(facts.len());
+        match facts
+            .get_mut(first)
+            .filter(|known| known.contradicts(&fact))
+        {
             Some(known) if known.assumed => *known = fact,
             Some(known) if fact.assumed => notes.push(format!(
                 "The assumed {} is ignored: it contradicts {} at {}.",
@@ -72,16 +77,24 @@ pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved>
             "A size or a count older than 90 days is not used: {places}. `sqlvouch facts export` gives new ones."
         ));
     }
-    Ok(Resolved { facts: with_patterns_expanded(facts, schema, card), notes })
+    Ok(Resolved {
+        facts: with_patterns_expanded(facts, schema, card),
+        notes,
+    })
 }
 
 fn with_patterns_expanded(mut facts: Vec<Fact>, schema: &Schema, card: &Card) -> Vec<Fact> {
-    let stale = schema.stale_facts.iter().map(|fact| in_cards_spelling(fact, card, &schema.settings.search_path));
+    let stale = schema
+        .stale_facts
+        .iter()
+        .map(|fact| in_cards_spelling(fact, card, &schema.settings.search_path));
     let all: Vec<Fact> = facts.iter().cloned().chain(stale).collect();
     let patterns: Vec<Pattern> = all.iter().filter_map(Pattern::of).collect();
     facts.retain(|fact| Pattern::of(fact).is_none());
     if !patterns.is_empty() {
-        facts.extend(patterns::expand(&patterns, &all, card, |fact| schema.stale_facts.contains(fact)));
+        facts.extend(patterns::expand(&patterns, &all, card, |fact| {
+            schema.stale_facts.contains(fact)
+        }));
     }
     facts
 }
@@ -91,7 +104,10 @@ fn notes_on_unused(mut unused: Vec<(Fact, Missing)>) -> Vec<String> {
     let rest = unused.split_off(unused.len().min(MOST_NOTES));
     let note = |(fact, missing): &(Fact, Missing)| {
         let (place, noun, suggestion) = (code(&fact.origin), missing.noun, missing.suggestion());
-        format!("The fact {} at {place} has no effect: the schema has no such {noun}.{suggestion}", code(fact))
+        format!(
+            "The fact {} at {place} has no effect: the schema has no such {noun}.{suggestion}",
+            code(fact)
+        )
     };
     let mut notes: Vec<String> = unused.iter().map(note).collect();
     if !rest.is_empty() {
@@ -108,8 +124,12 @@ fn in_cards_spelling(written: &Fact, card: &Card, search_path: &[String]) -> Fac
     }
     let as_written = name::canonical(&fact.object, 1);
     let in_schema = |schema: &String| format!("{}.{as_written}", name::quote_unless_plain(schema));
-    let mut candidates = std::iter::once(as_written.clone()).chain(search_path.iter().map(in_schema));
-    let found = candidates.find(|object| card.relation(&QualifiedName::from(object).relation()).is_some());
+    let mut candidates =
+        std::iter::once(as_written.clone()).chain(search_path.iter().map(in_schema));
+    let found = candidates.find(|object| {
+        card.relation(&QualifiedName::from(object).relation())
+            .is_some()
+    });
     fact.object = (&found.unwrap_or_else(|| name::canonical(&as_written, 2))).into();
     // `required_filter orders.tenant_id true` is `required_filter orders tenant_id`.
     if fact.kind == Kind::RequiredFilter
@@ -127,25 +147,43 @@ fn missing_object(fact: &Fact, card: &Card) -> Option<Missing> {
     }
     if let Some(pattern) = Pattern::of(fact) {
         // A repository's first migration has no table yet for any pattern to fit.
-        let fits_none = !card.tables.is_empty() && card.relations().all(|(table, _)| !pattern.fits(table, card));
-        return fits_none.then_some(Missing { noun: "table", nearest: None });
+        let fits_none = !card.tables.is_empty()
+            && card
+                .relations()
+                .all(|(table, _)| !pattern.fits(table, card));
+        return fits_none.then_some(Missing {
+            noun: "table",
+            nearest: None,
+        });
     }
     let table_name = fact.object.relation();
     let Some(table) = card.relation(&table_name) else {
         // The schema may be what is wrong, or may be left out, as in `ordres.status`.
         let names = card.relations().map(|(name, _)| name.clone());
-        return Some(Missing { noun: "table", nearest: name::nearest(&name::parts(&table_name), names) });
+        return Some(Missing {
+            noun: "table",
+            nearest: name::nearest(&name::parts(&table_name), names),
+        });
     };
     let column = fact.object.column().or(fact.required_column())?;
     if table.column(&column).is_some() {
         return None;
     }
-    let names = table.columns.iter().map(|column| name::member(&table_name, &column.name));
-    Some(Missing { noun: "column", nearest: name::nearest(&[column], names) })
+    let names = table
+        .columns
+        .iter()
+        .map(|column| name::member(&table_name, &column.name));
+    Some(Missing {
+        noun: "column",
+        nearest: name::nearest(&[column], names),
+    })
 }
 
 impl Missing {
     fn suggestion(&self) -> String {
-        self.nearest.as_ref().map(|name| format!(" Did you mean {}?", code(name))).unwrap_or_default()
+        self.nearest
+            .as_ref()
+            .map(|name| format!(" Did you mean {}?", code(name)))
+            .unwrap_or_default()
     }
 }

@@ -70,7 +70,11 @@ pub struct EditReplay {
 }
 
 /// If the edits repair a history that did not replay, the baseline is the repaired one.
-pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machine<'a>) -> Result<Baseline<'a>> {
+pub fn build<'a>(
+    schema: &Schema<'a>,
+    edits: Option<&Edits<'a>>,
+    machine: Machine<'a>,
+) -> Result<Baseline<'a>> {
     let mut schema = schema.clone();
     let mut edit = EditReplay::without_stand_ins(EditOutcome::NotTried);
     let mut rebuilt = None;
@@ -93,9 +97,16 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
         (_, Some(rebuilt)) => rebuilt.sandbox.base.clone(),
         (_, None) => Arc::new(Card::empty(schema.pin.unwrap_or_default())),
     };
-    let gaps = rebuilt.as_ref().map(|rebuilt| rebuilt.gaps.clone()).unwrap_or_default();
+    let gaps = rebuilt
+        .as_ref()
+        .map(|rebuilt| rebuilt.gaps.clone())
+        .unwrap_or_default();
     let accepted = &schema.database.config.accept_gaps;
-    let open_gaps: Vec<Gap> = gaps.iter().filter(|gap| !accepted.covers(gap)).cloned().collect();
+    let open_gaps: Vec<Gap> = gaps
+        .iter()
+        .filter(|gap| !accepted.covers(gap))
+        .cloned()
+        .collect();
     let mut distrust = stops::of_version(&schema, &card);
     if distrust.is_none() && refusal.is_none() && open_gaps.is_empty() {
         distrust = card_file::compare(&schema, &card, &gaps, machine)?;
@@ -103,10 +114,15 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
     let is_whole = gaps.is_empty() && !matches!(schema.source, SchemaSource::Excerpt(_));
     let resolved = facts::resolve(&schema, &card, is_whole && rebuilt.is_some())?;
     let known = KnownSchema {
-        stand_ins: rebuilt.as_mut().map_or(Ok(BTreeSet::new()), |rebuilt| rebuilt.sandbox.stand_ins())?,
+        stand_ins: rebuilt
+            .as_mut()
+            .map_or(Ok(BTreeSet::new()), |rebuilt| rebuilt.sandbox.stand_ins())?,
         source: schema.source.clone(),
         hash: schema.card_file.as_ref().unwrap_or(&card).hash(),
-        settings: Settings { facts: resolved.facts, ..schema.settings.clone() },
+        settings: Settings {
+            facts: resolved.facts,
+            ..schema.settings.clone()
+        },
         gap_stop: stops::of_gaps(&schema, &open_gaps),
         card,
         gaps,
@@ -132,7 +148,16 @@ pub fn build<'a>(schema: &Schema<'a>, edits: Option<&Edits<'a>>, machine: Machin
     }
     // A recording names rows of any table by their invented keys.
     let fills_every_table = schema.settings.in_code.is_some();
-    Ok(Baseline { known: Arc::new(known), edit, notes, machine, fills_every_table, schema, key, waiting: unused })
+    Ok(Baseline {
+        known: Arc::new(known),
+        edit,
+        notes,
+        machine,
+        fills_every_table,
+        schema,
+        key,
+        waiting: unused,
+    })
 }
 
 fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {
@@ -145,7 +170,9 @@ fn notes_on(schema: &Schema, sandbox: &Sandbox) -> Vec<String> {
     }
     if !sandbox.stubbed_roles.is_empty() {
         let roles = code_list(&sandbox.stubbed_roles);
-        notes.push(format!("The history uses roles that it does not create, so they were stubbed: {roles}."));
+        notes.push(format!(
+            "The history uses roles that it does not create, so they were stubbed: {roles}."
+        ));
     }
     notes
 }
@@ -206,6 +233,9 @@ impl KnownSchema {
 
 impl EditReplay {
     fn without_stand_ins(outcome: EditOutcome) -> Self {
-        Self { outcome, stand_ins: BTreeSet::new() }
+        Self {
+            outcome,
+            stand_ins: BTreeSet::new(),
+        }
     }
 }

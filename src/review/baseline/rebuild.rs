@@ -19,12 +19,21 @@ pub struct Rebuilt {
 
 /// One of the pinned version, or else the default one.
 pub fn engine<'a>(schema: &Schema, machine: Machine<'a>) -> Option<&'a EngineKind> {
-    machine.engines.choose(schema.pin).or(machine.engines.choose(None))
+    machine
+        .engines
+        .choose(schema.pin)
+        .or(machine.engines.choose(None))
 }
 
 pub fn setup<'a>(schema: &'a Schema, machine: Machine<'a>) -> Result<Setup<'a>> {
-    let engine = engine(schema, machine).ok_or(Error::machine("no PostgreSQL engine is available"))?;
-    Ok(Setup { engine, settings: &schema.settings, pin: schema.pin, cache: machine.cache })
+    let engine =
+        engine(schema, machine).ok_or(Error::machine("no PostgreSQL engine is available"))?;
+    Ok(Setup {
+        engine,
+        settings: &schema.settings,
+        pin: schema.pin,
+        cache: machine.cache,
+    })
 }
 
 pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
@@ -34,17 +43,24 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
             rebuilt.sandbox.build(card)?;
             rebuilt
         }
-        SchemaSource::History(files) | SchemaSource::PartialHistory(files) | SchemaSource::Dump(files) => {
+        SchemaSource::History(files)
+        | SchemaSource::PartialHistory(files)
+        | SchemaSource::Dump(files) => {
             let keys = resume::keys(schema, files)?;
             let rebuilt = match machine.relay.map_or(Ok(None), |relay| relay.take(&keys))? {
-                Some((done, handed_on)) if done == files.len() && schema.gap.is_none() => return Ok(handed_on),
+                Some((done, handed_on)) if done == files.len() && schema.gap.is_none() => {
+                    return Ok(handed_on);
+                }
                 Some((done, mut handed_on)) => {
                     handed_on.replay(schema, &files[done..], machine)?;
                     handed_on
                 }
                 None => resume::replay_through_cache(schema, files, &keys, machine)?,
             };
-            Rebuilt { key: keys.last().cloned(), ..rebuilt }
+            Rebuilt {
+                key: keys.last().cloned(),
+                ..rebuilt
+            }
         }
     };
     // sqlc only reads its schema, so that need not be in an order that a server takes.
@@ -70,7 +86,11 @@ impl Rebuilt {
         for (name, script) in &schema.foundation {
             gaps.extend(sandbox.replay(name, script)?);
         }
-        Ok(Self { sandbox, gaps, key: None })
+        Ok(Self {
+            sandbox,
+            gaps,
+            key: None,
+        })
     }
 
     /// Sends the statements that failed again, for as long as that closes a gap.
@@ -78,8 +98,12 @@ impl Rebuilt {
         let mut failed = Vec::new();
         for file in if self.gaps.is_empty() { &[] } else { files } {
             let script = schema.load(file).readable()?.unwrap_or_default();
-            failed
-                .extend(script.statements().filter(|one| self.gaps.iter().any(|gap| gap.path == one.place())).cloned());
+            failed.extend(
+                script
+                    .statements()
+                    .filter(|one| self.gaps.iter().any(|gap| gap.path == one.place()))
+                    .cloned(),
+            );
         }
         loop {
             let count = failed.len();
@@ -98,11 +122,21 @@ impl Rebuilt {
         }
     }
 
-    pub fn replay(&mut self, schema: &Schema, files: &[MigrationFile], machine: Machine) -> Result<()> {
+    pub fn replay(
+        &mut self,
+        schema: &Schema,
+        files: &[MigrationFile],
+        machine: Machine,
+    ) -> Result<()> {
         for (number, file) in (1..).zip(files) {
-            (machine.progress)(&format!("Replaying {number} of {}: {}", files.len(), file.path));
+            (machine.progress)(&format!(
+                "Replaying {number} of {}: {}",
+                files.len(),
+                file.path
+            ));
             if file.is_code {
-                self.gaps.push(Gap::new(&file.path, "it is not written in SQL"));
+                self.gaps
+                    .push(Gap::new(&file.path, "it is not written in SQL"));
                 continue;
             }
             match schema.load(file).readable()? {

@@ -22,7 +22,9 @@ impl Relay {
     pub(super) fn take(&self, keys: &[String]) -> Result<Option<(usize, Rebuilt)>> {
         if let Some(mut rebuilt) = self.0.take()
             && !rebuilt.sandbox.is_worn()
-            && let Some(last) = keys.iter().rposition(|key| Some(key) == rebuilt.key.as_ref())
+            && let Some(last) = keys
+                .iter()
+                .rposition(|key| Some(key) == rebuilt.key.as_ref())
             && rebuilt.sandbox.unseed()?
         {
             return Ok(Some((last + 1, rebuilt)));
@@ -32,8 +34,14 @@ impl Relay {
 }
 
 /// Whether a statement that met invented rows has left what it would have left without them, once they are deleted.
-fn is_indifferent_to_rows(statement: &Statement, observation: &Observation, sandbox: &Sandbox) -> bool {
-    use StatementKind::{Alter, Comment, Create, Delete, Drop, Privileges, Reindex, Setting, Update};
+fn is_indifferent_to_rows(
+    statement: &Statement,
+    observation: &Observation,
+    sandbox: &Sandbox,
+) -> bool {
+    use StatementKind::{
+        Alter, Comment, Create, Delete, Drop, Privileges, Reindex, Setting, Update,
+    };
     let spares_the_historys_rows = match statement.kind {
         Alter | Comment | Create | Drop | Privileges | Reindex | Setting => true,
         // Its filter may have passed over one of them for what it found in ours.
@@ -41,11 +49,15 @@ fn is_indifferent_to_rows(statement: &Statement, observation: &Observation, sand
         _ => false,
     };
     // Each sequence is put back where it was, and the rows of a materialized view are not counted.
-    let moves_a_sequence = statement.kind == Alter && (statement.contains("restart") || statement.contains("start"));
+    let moves_a_sequence =
+        statement.kind == Alter && (statement.contains("restart") || statement.contains("start"));
     let ran_as_written = matches!(observation.outcome, Outcome::Ran)
         && observation.data_fault.is_none()
         && observation.stubbed_roles.is_empty();
-    spares_the_historys_rows && ran_as_written && !moves_a_sequence && !statement.contains("materialized")
+    spares_the_historys_rows
+        && ran_as_written
+        && !moves_a_sequence
+        && !statement.contains("materialized")
 }
 
 impl Baseline<'_> {
@@ -57,8 +69,13 @@ impl Baseline<'_> {
         mut statements: impl Iterator<Item = (&'s Statement, &'s Observation)>,
         sandbox: Sandbox,
     ) -> Result<()> {
-        let Some(mut key) = self.key.clone() else { return Ok(()) };
-        if !matches!(self.schema.source, SchemaSource::History(_) | SchemaSource::PartialHistory(_)) {
+        let Some(mut key) = self.key.clone() else {
+            return Ok(());
+        };
+        if !matches!(
+            self.schema.source,
+            SchemaSource::History(_) | SchemaSource::PartialHistory(_)
+        ) {
             return Ok(());
         }
         for pending in &plan.pending {
@@ -69,12 +86,20 @@ impl Baseline<'_> {
                 _ => return Ok(()),
             }
         }
-        let has_only_migrations =
-            plan.edits.is_none() && plan.scripts.is_empty() && plan.queries.is_empty() && self.schema.gap.is_none();
+        let has_only_migrations = plan.edits.is_none()
+            && plan.scripts.is_empty()
+            && plan.queries.is_empty()
+            && self.schema.gap.is_none();
         if has_only_migrations
-            && statements.all(|(statement, observation)| is_indifferent_to_rows(statement, observation, &sandbox))
+            && statements.all(|(statement, observation)| {
+                is_indifferent_to_rows(statement, observation, &sandbox)
+            })
         {
-            relay.0.replace(Some(Rebuilt { sandbox, gaps: self.known.gaps.clone(), key: Some(key) }));
+            relay.0.replace(Some(Rebuilt {
+                sandbox,
+                gaps: self.known.gaps.clone(),
+                key: Some(key),
+            }));
         }
         Ok(())
     }

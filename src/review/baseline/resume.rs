@@ -25,9 +25,20 @@ pub fn replay_through_cache(
     machine: Machine,
 ) -> Result<Rebuilt> {
     let setup = setup(schema, machine)?;
-    let resumed = keys.iter().enumerate().rev().find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
+    let resumed = keys
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
     let (done, mut rebuilt) = match resumed {
-        Some((done, (sandbox, gaps))) => (done, Rebuilt { sandbox, gaps, key: None }),
+        Some((done, (sandbox, gaps))) => (
+            done,
+            Rebuilt {
+                sandbox,
+                gaps,
+                key: None,
+            },
+        ),
         None => (0, Rebuilt::start(schema, machine)?),
     };
     let began = Instant::now();
@@ -46,17 +57,38 @@ fn inputs(file: &MigrationFile) -> Vec<&str> {
     if file.is_code {
         return Vec::new();
     }
-    std::iter::once(&file.path).chain(&file.sidecar).map(String::as_str).collect()
+    std::iter::once(&file.path)
+        .chain(&file.sidecar)
+        .map(String::as_str)
+        .collect()
 }
 
 /// For each file, a hash of all that the database depends on once that file has run.
 pub fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
-    schema.files.prefetch(&files.iter().flat_map(inputs).collect::<Vec<_>>());
-    let Schema { database, settings, foundation, .. } = schema;
+    schema
+        .files
+        .prefetch(&files.iter().flat_map(inputs).collect::<Vec<_>>());
+    let Schema {
+        database,
+        settings,
+        foundation,
+        ..
+    } = schema;
     let is_dump = matches!(schema.source, SchemaSource::Dump(_));
-    let zone = settings.fact(Kind::TimeZone, DATABASE).map(|fact| &fact.value);
+    let zone = settings
+        .fact(Kind::TimeZone, DATABASE)
+        .map(|fact| &fact.value);
     let session = (&settings.search_path, &settings.role, zone);
-    let mut key = format!("{:?}", (database.tool.name, is_dump, &database.config.placeholders, session, foundation));
+    let mut key = format!(
+        "{:?}",
+        (
+            database.tool.name,
+            is_dump,
+            &database.config.placeholders,
+            session,
+            foundation
+        )
+    );
     let mut keys = Vec::new();
     for file in files {
         key = key_after(&key, file, schema.files, database)?;
@@ -66,11 +98,19 @@ pub fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
 }
 
 /// The key of a database that had `key`, once this file has run.
-pub fn key_after(key: &str, file: &MigrationFile, files: &dyn Files, database: &Database) -> Result<String> {
+pub fn key_after(
+    key: &str,
+    file: &MigrationFile,
+    files: &dyn Files,
+    database: &Database,
+) -> Result<String> {
     let mut texts = Vec::new();
     for path in inputs(file) {
         texts.push(files.text(path).readable()?.map(|text| sha256(&text)));
     }
     let holds_queries = database.is_query_file(&file.path);
-    Ok(sha256(&format!("{key} {:?}", (&file.path, &file.lines, holds_queries, texts))))
+    Ok(sha256(&format!(
+        "{key} {:?}",
+        (&file.path, &file.lines, holds_queries, texts)
+    )))
 }

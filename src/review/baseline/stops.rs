@@ -17,7 +17,10 @@ pub fn refusal(schema: &Schema, engines: &Engines) -> Option<Stop> {
     if engines.choose(schema.pin).is_some() {
         return None;
     }
-    let owner = schema.owner.as_ref().map_or("Whoever runs sqlvouch".into(), code);
+    let owner = schema
+        .owner
+        .as_ref()
+        .map_or("Whoever runs sqlvouch".into(), code);
     let Some((pin, default)) = schema.pin.zip(engines.choose(None)) else {
         let text = format!(
             "No PostgreSQL engine is available. {owner} can install one and name it in `SQLVOUCH_POSTGRES_BIN`."
@@ -30,13 +33,19 @@ pub fn refusal(schema: &Schema, engines: &Engines) -> Option<Stop> {
          {owner} can install {pin} and name it in `SQLVOUCH_POSTGRES_BIN`, or change the pin.",
         majors.join(", ")
     );
-    Some(Stop::new(StopKind::VersionDiffers, text).with_line(format!("postgres = {}", default.major())))
+    Some(
+        Stop::new(StopKind::VersionDiffers, text)
+            .with_line(format!("postgres = {}", default.major())),
+    )
 }
 
 pub fn of_version(schema: &Schema, rebuilt: &Card) -> Option<Stop> {
     if schema.pin.is_none() && schema.database.config.require_version_pin {
         let text = "`require_version_pin` is on, and no version is pinned. Pin the one that production runs in `sqlvouch.toml`.";
-        return Some(Stop::new(StopKind::VersionDiffers, text).with_line(format!("postgres = {}", rebuilt.postgres)));
+        return Some(
+            Stop::new(StopKind::VersionDiffers, text)
+                .with_line(format!("postgres = {}", rebuilt.postgres)),
+        );
     }
     let of_card = schema.card_file.as_ref()?.postgres;
     let pin = schema.pin?;
@@ -51,18 +60,28 @@ pub fn of_version(schema: &Schema, rebuilt: &Card) -> Option<Stop> {
 
 pub fn of_gaps(schema: &Schema, open: &[Gap]) -> Option<Stop> {
     let first = open.first()?;
-    let text = format!("The history did not replay whole: {}.", describe_gaps(&schema.source, open));
+    let text = format!(
+        "The history did not replay whole: {}.",
+        describe_gaps(&schema.source, open)
+    );
     Some(Stop::new(StopKind::CatalogGap, text).with_line(gap_line(&schema.database, first)))
 }
 
 /// The first few gaps and the way out, as the end of a sentence.
 pub fn describe_gaps(source: &SchemaSource, gaps: &[Gap]) -> String {
-    let shown = gaps.iter().take(GAPS_SHOWN).map(|gap| format!("{} ({})", code(&gap.path), code(&gap.cause)));
+    let shown = gaps
+        .iter()
+        .take(GAPS_SHOWN)
+        .map(|gap| format!("{} ({})", code(&gap.path), code(&gap.cause)));
     let mut text = shown.collect::<Vec<_>>().join("; ");
     if gaps.len() > GAPS_SHOWN {
         text += &format!(", and {} more", gaps.len() - GAPS_SHOWN);
     }
-    let way_out = if matches!(source, SchemaSource::PartialHistory(_)) { WITHOUT_THE_DUMP } else { SETTLE_THE_GAP };
+    let way_out = if matches!(source, SchemaSource::PartialHistory(_)) {
+        WITHOUT_THE_DUMP
+    } else {
+        SETTLE_THE_GAP
+    };
     format!("{text}. {}", way_out.trim_end_matches('.'))
 }
 

@@ -21,7 +21,12 @@ const MOST_TRIES: usize = 10;
 const MOST_NAMED_GAPS: usize = 8;
 
 pub fn missing_relation(gap: &Gap) -> Option<&str> {
-    Some(regex!(r#"^relation "(.+)" does not exist"#).captures(&gap.cause)?.get(1)?.as_str())
+    Some(
+        regex!(r#"^relation "(.+)" does not exist"#)
+            .captures(&gap.cause)?
+            .get(1)?
+            .as_str(),
+    )
 }
 
 /// PostgreSQL's image runs `docker-entrypoint-initdb.d` once, before any migration.
@@ -29,7 +34,12 @@ pub fn prepares_a_container(directory: &str) -> bool {
     file_name(directory).contains("initdb")
 }
 
-pub fn start_for(project: &Project, database: &Database, files: &dyn Files, machine: Machine) -> Result<Start> {
+pub fn start_for(
+    project: &Project,
+    database: &Database,
+    files: &dyn Files,
+    machine: Machine,
+) -> Result<Start> {
     let version = shown_version(files, database);
     let replay = |database: &Database| replay(project, database, files, machine);
     let mut start = Start {
@@ -41,25 +51,38 @@ pub fn start_for(project: &Project, database: &Database, files: &dyn Files, mach
         tables: BTreeSet::new(),
         unreleased: None,
     };
-    start.database.config.postgres =
-        start.version.as_ref().map(|(major, _)| *major).filter(|major| machine.engines.choose(Some(*major)).is_some());
+    start.database.config.postgres = start
+        .version
+        .as_ref()
+        .map(|(major, _)| *major)
+        .filter(|major| machine.engines.choose(Some(*major)).is_some());
     let mut best = replay(&start.database)?;
     if start.database.config.postgres.is_some() {
         start.pin = Pin::Written;
         // The engine of that version may lack an extension that the default one has.
-        if let Some(gap) = best.gaps.first().filter(|gap| gap.cause.starts_with("extension ")).cloned() {
+        if let Some(gap) = best
+            .gaps
+            .first()
+            .filter(|gap| gap.cause.starts_with("extension "))
+            .cloned()
+        {
             let unpinned = replay(database)?;
             if unpinned.gaps.len() < best.gaps.len() {
-                (start.database, start.pin, best) = (database.clone(), Pin::EngineLacks(gap), unpinned);
+                (start.database, start.pin, best) =
+                    (database.clone(), Pin::EngineLacks(gap), unpinned);
             }
         }
     }
     let (mut tried, mut tries) = (Vec::new(), 0);
     while tries < MOST_TRIES
-        && let Some(remedies) = ideas(&start.database, &best.gaps, files).into_iter().find(|idea| !tried.contains(idea))
+        && let Some(remedies) = ideas(&start.database, &best.gaps, files)
+            .into_iter()
+            .find(|idea| !tried.contains(idea))
     {
         let mut changed = start.database.clone();
-        remedies.iter().for_each(|remedy| apply(remedy, &mut changed));
+        remedies
+            .iter()
+            .for_each(|remedy| apply(remedy, &mut changed));
         let mut left = replay(&changed)?;
         // A script of `setup` may bring placeholders of its own.
         let more = placeholders(&left.gaps);
@@ -71,7 +94,9 @@ pub fn start_for(project: &Project, database: &Database, files: &dyn Files, mach
             (start.database, best) = (changed, left);
             start.remedies.extend(remedies.iter().cloned().chain(more));
             // An idea that did not help may have met the gap that is now closed.
-            tried.retain(|idea: &Vec<Remedy>| idea.iter().all(|remedy| start.remedies.contains(remedy)));
+            tried.retain(|idea: &Vec<Remedy>| {
+                idea.iter().all(|remedy| start.remedies.contains(remedy))
+            });
         }
         tries += 1;
         tried.push(remedies);
@@ -79,7 +104,11 @@ pub fn start_for(project: &Project, database: &Database, files: &dyn Files, mach
     if !best.gaps.is_empty() {
         start.database.config.accept_gaps = acceptance(&best.gaps);
     }
-    Ok(Start { remaining: best.gaps, tables: best.tables, ..start })
+    Ok(Start {
+        remaining: best.gaps,
+        tables: best.tables,
+        ..start
+    })
 }
 
 pub struct Replayed {
@@ -89,45 +118,86 @@ pub struct Replayed {
 }
 
 /// Whatever keeps a history from being read or replayed counts as one gap.
-pub fn replay(project: &Project, database: &Database, files: &dyn Files, machine: Machine) -> Result<Replayed> {
+pub fn replay(
+    project: &Project,
+    database: &Database,
+    files: &dyn Files,
+    machine: Machine,
+) -> Result<Replayed> {
     let unchanged = BTreeSet::new();
     let request = Request::of_paths(files, &unchanged, machine);
-    let schema = database.history(files).and_then(|history| Schema::read(&request, project, database, history, None));
-    Ok(match schema.and_then(|schema| baseline::build(&schema, None, machine)).readable()? {
-        Ok(baseline) => Replayed {
-            gaps: baseline.known.gaps.clone(),
-            tables: baseline.known.card.tables.keys().map(|name| last_part(name)).collect(),
+    let schema = database
+        .history(files)
+        .and_then(|history| Schema::read(&request, project, database, history, None));
+    Ok(
+        match schema
+            .and_then(|schema| baseline::build(&schema, None, machine))
+            .readable()?
+        {
+            Ok(baseline) => Replayed {
+                gaps: baseline.known.gaps.clone(),
+                tables: baseline
+                    .known
+                    .card
+                    .tables
+                    .keys()
+                    .map(|name| last_part(name))
+                    .collect(),
+            },
+            Err(cause) => Replayed {
+                gaps: vec![Gap::new(database.name(), cause)],
+                tables: BTreeSet::new(),
+            },
         },
-        Err(cause) => Replayed { gaps: vec![Gap::new(database.name(), cause)], tables: BTreeSet::new() },
-    })
+    )
 }
 
 /// A statement that gets past its placeholder may meet the next fault, which is progress too.
 fn is_better(now: &[Gap], before: &[Gap]) -> bool {
-    let unfilled = |gaps: &[Gap]| gaps.iter().filter_map(|gap| gap.placeholder.clone()).collect::<BTreeSet<_>>();
-    now.len() < before.len() || now.len() == before.len() && !unfilled(before).is_subset(&unfilled(now))
+    let unfilled = |gaps: &[Gap]| {
+        gaps.iter()
+            .filter_map(|gap| gap.placeholder.clone())
+            .collect::<BTreeSet<_>>()
+    };
+    now.len() < before.len()
+        || now.len() == before.len() && !unfilled(before).is_subset(&unfilled(now))
 }
 
 fn placeholders(gaps: &[Gap]) -> Vec<Remedy> {
-    let names: BTreeSet<&String> = gaps.iter().filter_map(|gap| gap.placeholder.as_ref()).collect();
+    let names: BTreeSet<&String> = gaps
+        .iter()
+        .filter_map(|gap| gap.placeholder.as_ref())
+        .collect();
     // These only close a condition.
-    let names = names.into_iter().filter(|name| !["else", "end"].contains(&name.as_str()));
-    names.map(|name| Remedy::Placeholder { name: name.clone(), value: likely_value(name) }).collect()
+    let names = names
+        .into_iter()
+        .filter(|name| !["else", "end"].contains(&name.as_str()));
+    names
+        .map(|name| Remedy::Placeholder {
+            name: name.clone(),
+            value: likely_value(name),
+        })
+        .collect()
 }
 
 /// Each is tried as a whole. What the repository has of its own comes before what we would write, and a dump comes last.
 fn ideas(database: &Database, gaps: &[Gap], files: &dyn Files) -> Vec<Vec<Remedy>> {
-    let Some(first) = gaps.first() else { return Vec::new() };
+    let Some(first) = gaps.first() else {
+        return Vec::new();
+    };
     let is_near = |path: &&String| {
-        let is_above = |directory: &String| is_under(directory, parent(path)) && parent(path) != directory;
+        let is_above =
+            |directory: &String| is_under(directory, parent(path)) && parent(path) != directory;
         is_sql(path)
             && !is_test_like(path)
             && database.config.migrations.iter().any(is_above)
             && database.config.schema.is_empty()
     };
     let near = || files.paths().iter().filter(is_near);
-    let prepares =
-        |path: &&String| regex!(r"(?i)^(after_?reset|bootstrap|init|setup|extensions|roles)").is_match(file_name(path));
+    let prepares = |path: &&String| {
+        regex!(r"(?i)^(after_?reset|bootstrap|init|setup|extensions|roles)")
+            .is_match(file_name(path))
+    };
     let for_a_container = files.paths().iter().filter(|path| {
         is_sql(path)
             && prepares_a_container(parent(path))
@@ -137,7 +207,10 @@ fn ideas(database: &Database, gaps: &[Gap], files: &dyn Files) -> Vec<Vec<Remedy
     let scripts = near().filter(prepares).chain(for_a_container);
     let mut items: Vec<(String, &Gap)> = scripts.map(|path| (path.clone(), first)).collect();
     for gap in gaps {
-        let sql = gap.setup.clone().or_else(|| bookkeeping_in_another_schema(database, gap));
+        let sql = gap
+            .setup
+            .clone()
+            .or_else(|| bookkeeping_in_another_schema(database, gap));
         if let Some(sql) = sql.filter(|sql| items.iter().all(|(known, _)| known != sql)) {
             items.push((sql, gap));
         }
@@ -145,18 +218,35 @@ fn ideas(database: &Database, gaps: &[Gap], files: &dyn Files) -> Vec<Vec<Remedy
     items.retain(|(item, _)| !database.config.setup.contains(item));
 
     // A placeholder where no name can stand is a switch, which is filled with a comment mark or with nothing.
-    let is_misplaced =
-        |value: &String| gaps.iter().any(|gap| gap.cause.starts_with(&format!("syntax error at or near \"{value}\"")));
-    let switches = database.config.placeholders.iter().filter(|(_, value)| is_misplaced(value));
-    let emptied = switches.map(|(name, _)| Remedy::Placeholder { name: name.clone(), value: String::new() });
+    let is_misplaced = |value: &String| {
+        gaps.iter().any(|gap| {
+            gap.cause
+                .starts_with(&format!("syntax error at or near \"{value}\""))
+        })
+    };
+    let switches = database
+        .config
+        .placeholders
+        .iter()
+        .filter(|(_, value)| is_misplaced(value));
+    let emptied = switches.map(|(name, _)| Remedy::Placeholder {
+        name: name.clone(),
+        value: String::new(),
+    });
 
     let mut ideas = vec![placeholders(gaps), emptied.collect()];
-    ideas.extend(items.into_iter().map(|(item, gap)| vec![Remedy::Setup { item, because: gap.clone() }]));
-    ideas.extend(
-        near()
-            .filter(|path| is_dump(path))
-            .map(|path| vec![Remedy::Dump { path: path.clone(), because: first.clone() }]),
-    );
+    ideas.extend(items.into_iter().map(|(item, gap)| {
+        vec![Remedy::Setup {
+            item,
+            because: gap.clone(),
+        }]
+    }));
+    ideas.extend(near().filter(|path| is_dump(path)).map(|path| {
+        vec![Remedy::Dump {
+            path: path.clone(),
+            because: first.clone(),
+        }]
+    }));
     ideas.retain(|idea| !idea.is_empty());
     ideas
 }
@@ -164,8 +254,14 @@ fn ideas(database: &Database, gaps: &[Gap], files: &dyn Files) -> Vec<Vec<Remedy
 /// A tool makes its own table in the first schema of the search path that it is run with.
 fn bookkeeping_in_another_schema(database: &Database, gap: &Gap) -> Option<String> {
     let (schema, table) = missing_relation(gap)?.split_once('.')?;
-    let columns = database.tool.bookkeeping.strip_prefix(&format!("CREATE TABLE {table} "))?;
-    Some(format!("CREATE TABLE {}.{table} {columns}", quote_unless_plain(schema)))
+    let columns = database
+        .tool
+        .bookkeeping
+        .strip_prefix(&format!("CREATE TABLE {table} "))?;
+    Some(format!(
+        "CREATE TABLE {}.{table} {columns}",
+        quote_unless_plain(schema)
+    ))
 }
 
 /// A condition is false, a prefix is empty, an amount is 1 and a schema is the usual one. Anything else is taken for the name of a role, which is then stubbed.
@@ -180,15 +276,22 @@ fn likely_value(placeholder: &str) -> String {
     } else if name.contains("schema") || name.contains("namespace") {
         "public".into()
     } else {
-        regex!(r"\W+").replace_all(&name, "_").trim_matches('_').to_owned()
+        regex!(r"\W+")
+            .replace_all(&name, "_")
+            .trim_matches('_')
+            .to_owned()
     }
 }
 
 fn apply(remedy: &Remedy, database: &mut Database) {
     let config = &mut database.config;
     match remedy {
-        Remedy::Placeholder { name, value } => drop(config.placeholders.insert(name.clone(), value.clone())),
-        Remedy::Setup { item, .. } => config.setup = List::Many(config.setup.iter().chain([item]).cloned().collect()),
+        Remedy::Placeholder { name, value } => {
+            drop(config.placeholders.insert(name.clone(), value.clone()))
+        }
+        Remedy::Setup { item, .. } => {
+            config.setup = List::Many(config.setup.iter().chain([item]).cloned().collect())
+        }
         Remedy::Dump { path, .. } => config.schema = List::One(path.clone()),
     }
 }
@@ -196,7 +299,10 @@ fn apply(remedy: &Remedy, database: &mut Database) {
 /// Migrations in code are named by their extension, so that the next one needs no new line.
 fn acceptance(gaps: &[Gap]) -> AcceptedGaps {
     let name = |gap: &Gap| {
-        let path = gap.path.rsplit_once(':').map_or(gap.path.as_str(), |(path, _line)| path);
+        let path = gap
+            .path
+            .rsplit_once(':')
+            .map_or(gap.path.as_str(), |(path, _line)| path);
         if is_sql(path) || extension(path).is_empty() {
             file_name(path).to_owned()
         } else {

@@ -24,7 +24,12 @@ pub struct Build {
 
 impl Build {
     pub fn statement(&self, if_not_exists: bool) -> String {
-        format!("{} CONCURRENTLY{}{}", self.start, if if_not_exists { " IF NOT EXISTS" } else { "" }, self.rest)
+        format!(
+            "{} CONCURRENTLY{}{}",
+            self.start,
+            if if_not_exists { " IF NOT EXISTS" } else { "" },
+            self.rest
+        )
     }
 
     /// The lines of a block that drops what a failed build has left. It never drops a valid index.
@@ -42,8 +47,10 @@ impl Build {
         ];
         // Without `IF NOT EXISTS` the original would fail on another index of this name, and so must we.
         if let Some(definition) = self.definition.as_ref().filter(|_| !self.accepts_any_index) {
-            lines
-                .extend(["  ELSIF existing IS NOT NULL THEN".into(), "    SET LOCAL search_path = pg_catalog;".into()]);
+            lines.extend([
+                "  ELSIF existing IS NOT NULL THEN".into(),
+                "    SET LOCAL search_path = pg_catalog;".into(),
+            ]);
             if definition.contains("with time zone") {
                 lines.push("    SET LOCAL timezone = 'UTC';".into());
             }
@@ -62,7 +69,9 @@ impl Build {
         let index = quote_literal(&self.index);
         vec![
             "BEGIN".into(),
-            format!("  IF EXISTS (SELECT FROM pg_index WHERE indexrelid = {index}::regclass AND NOT indisvalid) THEN"),
+            format!(
+                "  IF EXISTS (SELECT FROM pg_index WHERE indexrelid = {index}::regclass AND NOT indisvalid) THEN"
+            ),
             format!(
                 "    RAISE 'A build of % was cut off. Mend it with REINDEX INDEX CONCURRENTLY, and run this again', {index};"
             ),
@@ -75,8 +84,14 @@ impl Build {
 fn differs_from(definition: &str) -> String {
     const SPELLING: &str = "pg_get_indexdef(existing, 0, true)";
     // The card respells a list of `varchar` values, so such a predicate cannot be compared.
-    match definition.split_once(" WHERE ").filter(|(_, predicate)| predicate.contains("::character varying::text")) {
-        Some((keys, _)) => format!("split_part({SPELLING}, ' WHERE ', 1) IS DISTINCT FROM {}", quote_literal(keys)),
+    match definition
+        .split_once(" WHERE ")
+        .filter(|(_, predicate)| predicate.contains("::character varying::text"))
+    {
+        Some((keys, _)) => format!(
+            "split_part({SPELLING}, ' WHERE ', 1) IS DISTINCT FROM {}",
+            quote_literal(keys)
+        ),
         None => format!("{SPELLING} IS DISTINCT FROM {}", quote_literal(definition)),
     }
 }
@@ -88,8 +103,13 @@ pub fn check_partitions(table: &str, model: &str) -> Vec<String> {
     vec![
         "DECLARE".into(),
         "  missed text := (".into(),
-        format!("    SELECT string_agg(relid::text, ', ') FROM pg_partition_tree({})", quote_literal(table)),
-        format!("    WHERE isleaf AND pg_relation_size(relid) > {LARGEST_UNINDEXED_PARTITION} AND NOT EXISTS ("),
+        format!(
+            "    SELECT string_agg(relid::text, ', ') FROM pg_partition_tree({})",
+            quote_literal(table)
+        ),
+        format!(
+            "    WHERE isleaf AND pg_relation_size(relid) > {LARGEST_UNINDEXED_PARTITION} AND NOT EXISTS ("
+        ),
         "      SELECT FROM pg_index WHERE indrelid = relid AND indisvalid".into(),
         format!(
             "        AND {} = {}));",

@@ -66,25 +66,44 @@ pub fn find(
     let mut replay = Replay::default();
     let (mut fixes, mut unfixed) = (Vec::new(), Vec::new());
     for (position, pending) in plan.pending.iter().enumerate() {
-        let Pending::New(migration) = pending else { continue };
+        let Pending::New(migration) = pending else {
+            continue;
+        };
         let all = observed.statements.iter().zip(reviewed);
         let originals: Vec<Original> = all
             .filter(|(_, reviewed)| reviewed.path == migration.file.path)
-            .map(|(one, reviewed)| Original { statement: &one.statement, observation: &one.observation, reviewed })
+            .map(|(one, reviewed)| Original {
+                statement: &one.statement,
+                observation: &one.observation,
+                reviewed,
+            })
             .collect();
-        if !originals.iter().any(|original| original.reviewed.makes_others_wait) {
+        if !originals
+            .iter()
+            .any(|original| original.reviewed.makes_others_wait)
+        {
             continue;
         }
         match replay.try_fix(plan, baseline, observed, (position, migration), &originals) {
             Ok(fix) if fixes.iter().any(|earlier| fix.shares_a_file_with(earlier)) => {
-                let reason = "its fix changes a file that an earlier fix does; run `fix` again".into();
-                unfixed.push(Unfixed { path: migration.file.path.clone(), reason });
+                let reason =
+                    "its fix changes a file that an earlier fix does; run `fix` again".into();
+                unfixed.push(Unfixed {
+                    path: migration.file.path.clone(),
+                    reason,
+                });
             }
             Ok(fix) => fixes.push(fix),
-            Err(Error::Input(reason)) => unfixed.push(Unfixed { path: migration.file.path.clone(), reason }),
+            Err(Error::Input(reason)) => unfixed.push(Unfixed {
+                path: migration.file.path.clone(),
+                reason,
+            }),
             // A fault of ours costs the fix, and not the review.
             Err(fault @ Error::Internal(_)) => {
-                unfixed.push(Unfixed { path: migration.file.path.clone(), reason: fault.to_string() });
+                unfixed.push(Unfixed {
+                    path: migration.file.path.clone(),
+                    reason: fault.to_string(),
+                });
             }
             Err(trouble @ Error::Machine(_)) => return Err(trouble),
         }
@@ -96,10 +115,19 @@ pub fn find(
 /// The last fix also brings the tool's file of checksums, as it must be once all are applied.
 fn seal(plan: &DatabasePlan, fixes: &mut [Fix]) -> Result<()> {
     let edits = Fix::as_files(fixes);
-    let Some(last) = fixes.last_mut() else { return Ok(()) };
-    let seal = (last.tool.seal)(&Merged::new(plan.head, &edits, edits.paths()), &last.directory)?;
+    let Some(last) = fixes.last_mut() else {
+        return Ok(());
+    };
+    let seal = (last.tool.seal)(
+        &Merged::new(plan.head, &edits, edits.paths()),
+        &last.directory,
+    )?;
     if let Some(seal) = seal.filter(|seal| plan.head.has(&seal.path)) {
-        last.edits.push(Edit { old: Some(plan.head.bytes(&seal.path)?), path: seal.path, new: seal.text.into() });
+        last.edits.push(Edit {
+            old: Some(plan.head.bytes(&seal.path)?),
+            path: seal.path,
+            new: seal.text.into(),
+        });
     }
     Ok(())
 }
@@ -120,25 +148,39 @@ impl<'a> Replay<'a> {
         (position, migration): (usize, &NewMigration),
         originals: &[Original],
     ) -> Result<Fix> {
-        require!(migration.novelty == Novelty::Whole, "it is on the base branch, and may have been applied");
+        require!(
+            migration.novelty == Novelty::Whole,
+            "it is on the base branch, and may have been applied"
+        );
         let proposal = propose::propose(plan, position, migration, originals)?;
         (baseline.machine.progress)(&format!("Rehearsing a fix for {}", migration.file.path));
         // It is kept only if the fix passes, so that the next one is not tried on what a failed one has left.
         let mut rehearsal = std::mem::take(self).up_to(position, plan, baseline)?;
         trial::run(&proposal, originals, (plan, observed), &mut rehearsal)?;
-        *self = Self { rehearsal: Some(rehearsal), done: position + 1 };
+        *self = Self {
+            rehearsal: Some(rehearsal),
+            done: position + 1,
+        };
         Ok(proposal.fix)
     }
 
     /// Runs the migrations before this position.
-    fn up_to(self, position: usize, plan: &DatabasePlan, baseline: &mut Baseline<'a>) -> Result<Rehearsal<'a>> {
+    fn up_to(
+        self,
+        position: usize,
+        plan: &DatabasePlan,
+        baseline: &mut Baseline<'a>,
+    ) -> Result<Rehearsal<'a>> {
         let mut rehearsal = self.rehearsal.map_or_else(|| Rehearsal::on(baseline), Ok)?;
         for pending in &plan.pending[self.done..position] {
             match pending {
                 Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
                 Pending::Unread { path } => rehearsal.mark_skipped(path),
-                Pending::New(migration) if baseline.edit.stand_ins.contains(&migration.file.key) => {}
-                Pending::New(migration) => drop(rehearsal.run(&migration.up.script, Purpose::Migration)?),
+                Pending::New(migration)
+                    if baseline.edit.stand_ins.contains(&migration.file.key) => {}
+                Pending::New(migration) => {
+                    drop(rehearsal.run(&migration.up.script, Purpose::Migration)?)
+                }
             }
         }
         Ok(rehearsal)
@@ -150,11 +192,17 @@ impl Fix {
         "In rehearsal that reaches the same schema, and blocks no writes during the long work.";
 
     pub fn as_files(fixes: &[Self]) -> InMemory {
-        fixes.iter().flat_map(|fix| &fix.edits).map(|edit| (edit.path.clone(), edit.new.clone())).collect()
+        fixes
+            .iter()
+            .flat_map(|fix| &fix.edits)
+            .map(|edit| (edit.path.clone(), edit.new.clone()))
+            .collect()
     }
 
     fn shares_a_file_with(&self, other: &Self) -> bool {
-        self.edits.iter().any(|own| other.edits.iter().any(|edit| edit.path == own.path))
+        self.edits
+            .iter()
+            .any(|own| other.edits.iter().any(|edit| edit.path == own.path))
     }
 
     /// Whether its tool keeps checksums of a whole directory, so that the fixes there are right only together.
@@ -165,21 +213,36 @@ impl Fix {
     /// Whether these files hold its migration, also under another name, or one with a version that it would take.
     pub fn clashes_with(&self, files: &dyn Files) -> Result<bool> {
         let migrations = (self.tool.list)(files, &self.directory)?;
-        Ok(files.has(&self.replaces) || migrations.iter().any(|migration| self.versions.contains(&migration.version)))
+        Ok(files.has(&self.replaces)
+            || migrations
+                .iter()
+                .any(|migration| self.versions.contains(&migration.version)))
     }
 
     /// The first finding that it mends gets the files, and the others point there.
     pub fn attach_to(&self, statements: &mut [Reviewed]) {
         let mut first_place = None;
-        for reviewed in statements.iter_mut().filter(|reviewed| reviewed.path == self.replaces) {
+        for reviewed in statements
+            .iter_mut()
+            .filter(|reviewed| reviewed.path == self.replaces)
+        {
             let findings = reviewed.ledger.findings.iter();
-            let mended =
-                findings.filter(|finding| finding.claim == BLOCKS_WRITES && finding.severity != Severity::Note);
+            let mended = findings.filter(|finding| {
+                finding.claim == BLOCKS_WRITES && finding.severity != Severity::Note
+            });
             for id in mended.map(|finding| finding.id.clone()).collect::<Vec<_>>() {
                 if let Some(place) = &first_place {
-                    reviewed.ledger.set_fix(&id, format!("The fix at {} covers this too.", code(place)), Vec::new());
+                    reviewed.ledger.set_fix(
+                        &id,
+                        format!("The fix at {} covers this too.", code(place)),
+                        Vec::new(),
+                    );
                 } else {
-                    reviewed.ledger.set_fix(&id, self.advice(), self.edits.iter().map(snippet).collect());
+                    reviewed.ledger.set_fix(
+                        &id,
+                        self.advice(),
+                        self.edits.iter().map(snippet).collect(),
+                    );
                     first_place = Some(reviewed.statement.place());
                 }
             }
@@ -187,13 +250,26 @@ impl Fix {
     }
 
     fn advice(&self) -> String {
-        let these = if self.edits.len() > 1 { format!("these {} files", self.edits.len()) } else { "this".into() };
-        let instruction = format!("Replace the migration with {these}, which `sqlvouch fix` does for you.");
-        [instruction, Self::WHAT_WAS_PROVEN.into()].iter().chain(&self.cautions).cloned().collect::<Vec<_>>().join(" ")
+        let these = if self.edits.len() > 1 {
+            format!("these {} files", self.edits.len())
+        } else {
+            "this".into()
+        };
+        let instruction =
+            format!("Replace the migration with {these}, which `sqlvouch fix` does for you.");
+        [instruction, Self::WHAT_WAS_PROVEN.into()]
+            .iter()
+            .chain(&self.cautions)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
 fn snippet(edit: &Edit) -> Snippet {
     let text = decode(&edit.new).unwrap_or_default();
-    Snippet { path: Some(edit.path.clone()), text: lines::with_line_feeds(&text).into_owned() }
+    Snippet {
+        path: Some(edit.path.clone()),
+        text: lines::with_line_feeds(&text).into_owned(),
+    }
 }

@@ -46,48 +46,80 @@ impl Move<'_> {
                 Side::Before => ("before", self.obstacle_to_going_first()),
                 Side::After => ("after", self.obstacle_to_going_last()),
             };
-            let Some(obstacle) = obstacle else { return Ok(*side) };
+            let Some(obstacle) = obstacle else {
+                return Ok(*side);
+            };
             obstacles.push(format!("{word} the rest, where {obstacle}"));
         }
         let line = self.originals[self.position].statement.line;
-        Err(Error::Input(format!("the work of line {line} cannot be done {}", obstacles.join(", nor "))))
+        Err(Error::Input(format!(
+            "the work of line {line} cannot be done {}",
+            obstacles.join(", nor ")
+        )))
     }
 
     fn changes(&self) -> impl Iterator<Item = (&Original<'_>, &Change)> {
-        self.originals
-            .iter()
-            .flat_map(|original| original.observation.changes.iter().map(move |change| (original, change)))
+        self.originals.iter().flat_map(|original| {
+            original
+                .observation
+                .changes
+                .iter()
+                .map(move |change| (original, change))
+        })
     }
 
     fn obstacle_to_going_first(&self) -> Option<String> {
-        let (start, own) = (&self.originals[0].observation.before, &self.originals[self.position].observation.before);
-        if (&start.schemas, &start.extensions, &start.others) != (&own.schemas, &own.extensions, &own.others) {
-            return Some("an earlier statement changes a schema, an extension or a collation".into());
+        let (start, own) = (
+            &self.originals[0].observation.before,
+            &self.originals[self.position].observation.before,
+        );
+        if (&start.schemas, &start.extensions, &start.others)
+            != (&own.schemas, &own.extensions, &own.others)
+        {
+            return Some(
+                "an earlier statement changes a schema, an extension or a collation".into(),
+            );
         }
         // The rows may meet a constraint only after such a statement.
         if self.effect != Effect::Speeds
-            && let Some(writer) = self.originals[..self.position].iter().find(|original| may_write(original))
+            && let Some(writer) = self.originals[..self.position]
+                .iter()
+                .find(|original| may_write(original))
         {
             return Some(format!("line {} may write rows", writer.statement.line));
         }
-        self.changes().find(|(original, change)| self.bears_on_it(original, change)).map(describe)
+        self.changes()
+            .find(|(original, change)| self.bears_on_it(original, change))
+            .map(describe)
     }
 
     /// Whether a change alters what the work reads, or what the application's writes put there.
     fn bears_on_it(&self, original: &Original, change: &Change) -> bool {
         let is_own_table = change.owner_id == self.table;
-        let is_named = token::mentions(self.sql, &name::last_part(change.owner.split('(').next().unwrap_or_default()));
-        let [before, after] = [&original.observation.before, &original.observation.after]
-            .map(|card| card.relation_by_id(change.owner_id).map(|(_, relation)| relation));
+        let is_named = token::mentions(
+            self.sql,
+            &name::last_part(change.owner.split('(').next().unwrap_or_default()),
+        );
+        let [before, after] =
+            [&original.observation.before, &original.observation.after].map(|card| {
+                card.relation_by_id(change.owner_id)
+                    .map(|(_, relation)| relation)
+            });
         match (change.noun, &change.transition) {
             // An index or a check may call it through another function.
-            (Noun::Function, Transition::Altered | Transition::Dropped | Transition::Renamed(_)) => true,
+            (
+                Noun::Function,
+                Transition::Altered | Transition::Dropped | Transition::Renamed(_),
+            ) => true,
             (Noun::Column, transition) if is_own_table => {
                 let is_read = token::mentions(self.sql, change.member())
                     || matches!(transition, Transition::Renamed(new) if token::mentions(self.sql, new));
                 let [old, new] = [before, after].map(|table| {
                     let column = table?.column_by_id(change.column_id?)?;
-                    Some(Column { not_null: None, ..column.clone() })
+                    Some(Column {
+                        not_null: None,
+                        ..column.clone()
+                    })
                 });
                 is_read && old != new
             }
@@ -105,25 +137,37 @@ impl Move<'_> {
             let statement = later.statement;
             // The original would not have reached a write that its constraint was meant to guard.
             let only_inserts = statement.kind == StatementKind::Insert
-                && later.observation.uses.iter().all(|usage| usage.updated + usage.deleted == 0);
+                && later
+                    .observation
+                    .uses
+                    .iter()
+                    .all(|usage| usage.updated + usage.deleted == 0);
             if may_write(later) && (self.effect == Effect::KeepsUnique || !only_inserts) {
                 return Some(format!("line {} may write rows", statement.line));
             }
-            let needs_the_index = self.effect != Effect::Constrains && statement.mentions(self.name);
+            let needs_the_index =
+                self.effect != Effect::Constrains && statement.mentions(self.name);
             if needs_the_index && statement.kind != StatementKind::Comment {
                 return Some(format!("line {} names {}", statement.line, code(self.name)));
             }
         }
-        self.changes().find(|(_, change)| self.must_not_come_first(change)).map(describe)
+        self.changes()
+            .find(|(_, change)| self.must_not_come_first(change))
+            .map(describe)
     }
 
     /// Whether a change would leave the application without something while the work goes on, or for good if that fails.
     fn must_not_come_first(&self, change: &Change) -> bool {
-        let is_gone = matches!(change.transition, Transition::Dropped | Transition::Renamed(_));
+        let is_gone = matches!(
+            change.transition,
+            Transition::Dropped | Transition::Renamed(_)
+        );
         match (change.noun, self.effect) {
             (Noun::Table | Noun::Column, _) => is_gone,
             (_, Effect::KeepsUnique) => is_gone,
-            (Noun::Index | Noun::Constraint, Effect::Speeds) => is_gone && change.owner_id == self.table,
+            (Noun::Index | Noun::Constraint, Effect::Speeds) => {
+                is_gone && change.owner_id == self.table
+            }
             (_, Effect::Speeds | Effect::Constrains) => false,
         }
     }
@@ -132,10 +176,23 @@ impl Move<'_> {
 pub fn may_write(original: &Original) -> bool {
     use StatementKind::{Alter, Comment, Create, Drop, Privileges, Setting};
 
-    let is_a_definition = matches!(original.statement.kind, Alter | Comment | Create | Drop | Privileges | Setting);
-    !is_a_definition || original.observation.uses.iter().any(|usage| usage.rewritten || usage.rows_written() > 0)
+    let is_a_definition = matches!(
+        original.statement.kind,
+        Alter | Comment | Create | Drop | Privileges | Setting
+    );
+    !is_a_definition
+        || original
+            .observation
+            .uses
+            .iter()
+            .any(|usage| usage.rewritten || usage.rows_written() > 0)
 }
 
 fn describe((original, change): (&Original, &Change)) -> String {
-    format!("{} is {} on line {}", code(change.object()), change.transition, original.statement.line)
+    format!(
+        "{} is {} on line {}",
+        code(change.object()),
+        change.transition,
+        original.statement.line
+    )
 }

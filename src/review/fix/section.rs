@@ -61,7 +61,10 @@ impl<'a> Section<'a> {
     /// As `insert_above`, but also above whatever has been added there.
     pub fn insert_first_above(&mut self, statement: &Statement, statements: &[&str]) {
         let start = self.extent(statement).start;
-        let sql = statements.iter().map(|sql| format!("{sql};{}", self.line_end)).collect();
+        let sql = statements
+            .iter()
+            .map(|sql| format!("{sql};{}", self.line_end))
+            .collect();
         self.replacements.insert(0, (start..start, sql));
     }
 
@@ -69,7 +72,11 @@ impl<'a> Section<'a> {
         let end = self.extent(statement).end;
         let line_end = self.line_end;
         self.terminate(statement);
-        let break_before = if self.text[..end].ends_with(['\n', '\r']) { "" } else { line_end };
+        let break_before = if self.text[..end].ends_with(['\n', '\r']) {
+            ""
+        } else {
+            line_end
+        };
         self.replace(end..end, format!("{break_before}{sql};{line_end}"));
     }
 
@@ -86,7 +93,10 @@ impl<'a> Section<'a> {
     pub fn remove(&mut self, statement: &Statement) -> (String, String) {
         let extent = self.extent(statement);
         let end = statement.start + statement.text.len();
-        let beside = self.comments_in(end..extent.end).map(|comment| format!(" {comment}")).collect();
+        let beside = self
+            .comments_in(end..extent.end)
+            .map(|comment| format!(" {comment}"))
+            .collect();
         self.replace(extent.clone(), "");
         (self.text[extent.start..statement.start].to_owned(), beside)
     }
@@ -94,7 +104,9 @@ impl<'a> Section<'a> {
     /// Takes a part of a statement out, with the white space before it. After a comment that is the end of the comment.
     pub fn remove_part(&mut self, range: Range<usize>) {
         let previous = self.tokens[..self.position_of(range.start)].last();
-        let start = previous.filter(|token| token.class != Class::Comment).map_or(range.start, |token| token.span.end);
+        let start = previous
+            .filter(|token| token.class != Class::Comment)
+            .map_or(range.start, |token| token.span.end);
         self.replace(start..range.end, "");
     }
 
@@ -108,28 +120,52 @@ impl<'a> Section<'a> {
 
     /// Takes out the lines that are these markers.
     pub fn remove_markers(&mut self, markers: [&str; 2]) {
-        let words = |text: &str| text.trim_start_matches('-').split_whitespace().collect::<String>().to_lowercase();
+        let words = |text: &str| {
+            text.trim_start_matches('-')
+                .split_whitespace()
+                .collect::<String>()
+                .to_lowercase()
+        };
         for token in &self.tokens {
-            if token.class == Class::Comment && markers.iter().any(|marker| words(marker) == words(&token.value)) {
-                self.replacements.push((token.span.start..self.end_of_comment_line(token), String::new()));
+            if token.class == Class::Comment
+                && markers
+                    .iter()
+                    .any(|marker| words(marker) == words(&token.value))
+            {
+                self.replacements.push((
+                    token.span.start..self.end_of_comment_line(token),
+                    String::new(),
+                ));
             }
         }
     }
 
     /// The edited text, in two pieces that part at this offset of the original.
     pub fn edited(&self, parting: usize) -> (String, String) {
-        let (before, after): (Vec<_>, Vec<_>) =
-            self.replacements.iter().cloned().partition(|(range, _)| range.end <= parting);
-        let after = after.into_iter().map(|(range, new)| (range.start - parting..range.end - parting, new));
-        (replaced(&self.text[..parting], before), replaced(&self.text[parting..], after.collect()))
+        let (before, after): (Vec<_>, Vec<_>) = self
+            .replacements
+            .iter()
+            .cloned()
+            .partition(|(range, _)| range.end <= parting);
+        let after = after
+            .into_iter()
+            .map(|(range, new)| (range.start - parting..range.end - parting, new));
+        (
+            replaced(&self.text[..parting], before),
+            replaced(&self.text[parting..], after.collect()),
+        )
     }
 
     /// A statement with its semicolon, the comments directly above it, and the rest of its last line if that holds no SQL.
     pub fn extent(&self, statement: &Statement) -> Range<usize> {
         let mut start = statement.start;
         for token in self.tokens[..self.position_of(start)].iter().rev() {
-            let is_attached = lines::count_ends(&self.text[self.comment_range(token).end..start]) <= 1;
-            if token.class != Class::Comment || !is_attached || !self.starts_its_line(token.span.start) {
+            let is_attached =
+                lines::count_ends(&self.text[self.comment_range(token).end..start]) <= 1;
+            if token.class != Class::Comment
+                || !is_attached
+                || !self.starts_its_line(token.span.start)
+            {
                 break;
             }
             if is_a_marker(&self.text[token.span.clone()]) {
@@ -155,12 +191,18 @@ impl<'a> Section<'a> {
     pub fn comments_in(&self, range: Range<usize>) -> impl Iterator<Item = &'a str> {
         let tokens = &self.tokens[self.position_of(range.start)..self.position_of(range.end)];
         let comments = tokens.iter().filter(|token| token.class == Class::Comment);
-        comments.map(|token| &self.text[self.comment_range(token)]).filter(|comment| !is_a_marker(comment))
+        comments
+            .map(|token| &self.text[self.comment_range(token)])
+            .filter(|comment| !is_a_marker(comment))
     }
 
     /// Without the line end that a `--` comment may take in.
     fn comment_range(&self, token: &Token) -> Range<usize> {
-        token.span.start..token.span.start + self.text[token.span.clone()].trim_end_matches(['\n', '\r']).len()
+        token.span.start
+            ..token.span.start
+                + self.text[token.span.clone()]
+                    .trim_end_matches(['\n', '\r'])
+                    .len()
     }
 
     fn end_of_comment_line(&self, token: &Token) -> usize {
@@ -174,12 +216,15 @@ impl<'a> Section<'a> {
 
     /// Of the first token at this offset or after it.
     fn position_of(&self, offset: usize) -> usize {
-        self.tokens.partition_point(|token| token.span.start < offset)
+        self.tokens
+            .partition_point(|token| token.span.start < offset)
     }
 
     /// The offset after it.
     fn semicolon_after(&self, offset: usize) -> Option<usize> {
-        let next = self.tokens[self.position_of(offset)..].iter().find(|token| token.class != Class::Comment)?;
+        let next = self.tokens[self.position_of(offset)..]
+            .iter()
+            .find(|token| token.class != Class::Comment)?;
         next.is(";").then_some(next.span.end)
     }
 }
@@ -193,10 +238,12 @@ mod tests {
         let text = "-- Header.\r\n\r\nSELECT 'a\rb'; -- One.\r\n-- +goose StatementBegin\r\n-- Above.\r\nSELECT 2 ; -- Beside.\r\nSELECT 3";
         let mut section = Section::read(text, "\r\n").unwrap();
         let (second, third) = (section.statements[1].clone(), section.statements[2].clone());
-        assert_eq!(section.remove(&second), ("-- Above.\r\n".into(), " -- Beside.".into()));
+        assert_eq!(
+            section.remove(&second),
+            ("-- Above.\r\n".into(), " -- Beside.".into())
+        );
         section.insert_below(&third, "SELECT 4");
-        let expected =
-            "-- Header.\r\n\r\nSELECT 'a\rb'; -- One.\r\n-- +goose StatementBegin\r\nSELECT 3;\r\nSELECT 4;\r\n";
+        let expected = "-- Header.\r\n\r\nSELECT 'a\rb'; -- One.\r\n-- +goose StatementBegin\r\nSELECT 3;\r\nSELECT 4;\r\n";
         assert_eq!(section.edited(text.len()), (expected.into(), String::new()));
     }
 }

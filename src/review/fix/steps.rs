@@ -35,7 +35,9 @@ impl Spelling<'_> {
                 "Until then the constraint refuses each update of that row which does not correct it.",
             ];
             let comment = self.comment(advice.into_iter().chain(self.writer.after_a_failure));
-            parts.push(self.transaction(comment + &self.local_settings() + &self.statements(&moved.validations)));
+            parts.push(self.transaction(
+                comment + &self.local_settings() + &self.statements(&moved.validations),
+            ));
         }
         if !moved.finish.is_empty() {
             parts.push(self.locking(&moved.finish));
@@ -50,13 +52,25 @@ impl Spelling<'_> {
         let (prologue, mut epilogue) = self.settings_for_builds();
         let restarts = self.writer.resumption == Resumption::FromTheTop;
         // Where nothing cleans up before a second try, `IF NOT EXISTS` passes over what the first has left.
-        let unsure = moved.builds.iter().filter(|build| build.accepts_any_index && !restarts);
-        let checks = unsure.map(Build::check_validity).chain(moved.checks.iter().cloned());
+        let unsure = moved
+            .builds
+            .iter()
+            .filter(|build| build.accepts_any_index && !restarts);
+        let checks = unsure
+            .map(Build::check_validity)
+            .chain(moved.checks.iter().cloned());
         let checks: String = checks.map(|lines| self.block(&lines)).collect();
         if self.writer.resumption != Resumption::OneStatementOnly {
-            let builds: String = moved.builds.iter().map(|build| self.build(build) + self.line_end).collect();
+            let builds: String = moved
+                .builds
+                .iter()
+                .map(|build| self.build(build) + self.line_end)
+                .collect();
             let sql = prologue + self.line_end + &builds + &checks + &epilogue;
-            return vec![Part { sql, is_outside_a_transaction: true }];
+            return vec![Part {
+                sql,
+                is_outside_a_transaction: true,
+            }];
         }
 
         let mut parts = Vec::new();
@@ -65,7 +79,10 @@ impl Spelling<'_> {
         } else {
             epilogue.clear();
         }
-        parts.extend(moved.builds.iter().map(|build| Part { sql: self.build(build), is_outside_a_transaction: true }));
+        parts.extend(moved.builds.iter().map(|build| Part {
+            sql: self.build(build),
+            is_outside_a_transaction: true,
+        }));
         if !checks.is_empty() || !epilogue.is_empty() {
             parts.push(self.transaction(checks + &epilogue));
         }
@@ -82,56 +99,99 @@ impl Spelling<'_> {
                 build.index
             )
         };
-        let mut sql = self.comment([advice.as_str()].into_iter().chain(self.writer.after_a_failure));
+        let mut sql = self.comment(
+            [advice.as_str()]
+                .into_iter()
+                .chain(self.writer.after_a_failure),
+        );
         if restarts {
             sql += &self.block(&build.clean_up());
         }
         let (above, beside) = &build.comments;
-        sql + above + &self.kept_whole(&build.statement(restarts || build.accepts_any_index), beside)
+        sql + above
+            + &self.kept_whole(
+                &build.statement(restarts || build.accepts_any_index),
+                beside,
+            )
     }
 
     /// Outside a transaction a setting lasts, so the session's own values are put back afterwards.
     fn settings_for_builds(&self) -> (String, String) {
-        let needed = self.settings.iter().filter(|setting| setting.is_local || !self.has_settings_in_place);
-        let mut assignments: Vec<(&str, &str)> = needed.map(|setting| (&*setting.name, &*setting.assignment)).collect();
+        let needed = self
+            .settings
+            .iter()
+            .filter(|setting| setting.is_local || !self.has_settings_in_place);
+        let mut assignments: Vec<(&str, &str)> = needed
+            .map(|setting| (&*setting.name, &*setting.assignment))
+            .collect();
         assignments.retain(|(name, _)| *name != "lock_timeout");
         assignments.push(("lock_timeout", "lock_timeout = 0"));
         let (mut prologue, mut epilogue) = (Vec::new(), Vec::new());
         for (name, assignment) in assignments {
-            let (own, saved) = (quote_literal(name), quote_literal(&format!("sqlvouch.{name}")));
-            prologue.push(format!("SELECT set_config({saved}, current_setting({own}, true), false)"));
+            let (own, saved) = (
+                quote_literal(name),
+                quote_literal(&format!("sqlvouch.{name}")),
+            );
+            prologue.push(format!(
+                "SELECT set_config({saved}, current_setting({own}, true), false)"
+            ));
             prologue.push(format!("SET {assignment}"));
             // A run that resumes in another session has nothing saved, and null gives the default.
-            epilogue.push(format!("SELECT set_config({own}, nullif(current_setting({saved}, true), ''), false)"));
+            epilogue.push(format!(
+                "SELECT set_config({own}, nullif(current_setting({saved}, true), ''), false)"
+            ));
         }
-        let reason =
-            "A concurrent build waits for older transactions and blocks nobody, so `lock_timeout` must not end it.";
-        (self.comment([reason].into_iter()) + &self.statements(&prologue), self.statements(&epilogue))
+        let reason = "A concurrent build waits for older transactions and blocks nobody, so `lock_timeout` must not end it.";
+        (
+            self.comment([reason].into_iter()) + &self.statements(&prologue),
+            self.statements(&epilogue),
+        )
     }
 
     fn local_settings(&self) -> String {
-        self.settings.iter().map(|setting| self.kept_whole(&format!("SET LOCAL {}", setting.assignment), "")).collect()
+        self.settings
+            .iter()
+            .map(|setting| self.kept_whole(&format!("SET LOCAL {}", setting.assignment), ""))
+            .collect()
     }
 
     /// Quick statements that take a strong lock.
     fn locking(&self, statements: &[String]) -> Part {
-        let timeout = if self.has_lock_timeout { String::new() } else { self.kept_whole(LOCK_TIMEOUT, "") };
+        let timeout = if self.has_lock_timeout {
+            String::new()
+        } else {
+            self.kept_whole(LOCK_TIMEOUT, "")
+        };
         self.transaction(self.local_settings() + &timeout + &self.statements(statements))
     }
 
     fn transaction(&self, sql: String) -> Part {
         let end = self.line_end;
-        let sql = if self.opens_transactions { format!("BEGIN;{end}{sql}COMMIT;{end}") } else { sql };
-        Part { sql, is_outside_a_transaction: false }
+        let sql = if self.opens_transactions {
+            format!("BEGIN;{end}{sql}COMMIT;{end}")
+        } else {
+            sql
+        };
+        Part {
+            sql,
+            is_outside_a_transaction: false,
+        }
     }
 
     fn statements(&self, statements: &[String]) -> String {
-        statements.iter().map(|statement| self.kept_whole(statement, "")).collect()
+        statements
+            .iter()
+            .map(|statement| self.kept_whole(statement, ""))
+            .collect()
     }
 
     fn block(&self, lines: &[String]) -> String {
         let (body, end) = (lines.join(self.line_end), self.line_end);
-        let quote = if body.contains("$$") { "$sqlvouch$" } else { "$$" };
+        let quote = if body.contains("$$") {
+            "$sqlvouch$"
+        } else {
+            "$$"
+        };
         self.kept_whole(&format!("DO {quote}{end}{body} {quote}"), "")
     }
 
@@ -145,6 +205,14 @@ impl Spelling<'_> {
     }
 
     fn comment<'s>(&self, sentences: impl Iterator<Item = &'s str>) -> String {
-        sentences.map(|sentence| format!("-- {}{}", sentence.replace(['\n', '\r'], " "), self.line_end)).collect()
+        sentences
+            .map(|sentence| {
+                format!(
+                    "-- {}{}",
+                    sentence.replace(['\n', '\r'], " "),
+                    self.line_end
+                )
+            })
+            .collect()
     }
 }

@@ -31,16 +31,42 @@ pub fn column_list<'c>(columns: impl Iterator<Item = &'c str>) -> String {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(position: usize, original: &'a Original, statement: &'a Statement, table: &'a Name) -> Result<Self> {
+    pub fn new(
+        position: usize,
+        original: &'a Original,
+        statement: &'a Statement,
+        table: &'a Name,
+    ) -> Result<Self> {
         let observation = original.observation;
         let own_schema = table.parts.iter().rev().nth(1);
-        let schemas = own_schema.into_iter().chain(observation.search_path.iter().flatten());
-        let mut candidates = schemas.map(|schema| name::member(&name::quote_unless_plain(schema), table.last()));
+        let schemas = own_schema
+            .into_iter()
+            .chain(observation.search_path.iter().flatten());
+        let mut candidates =
+            schemas.map(|schema| name::member(&name::quote_unless_plain(schema), table.last()));
         let after = &observation.after;
-        let found = candidates.find_map(|name| after.tables.get_key_value(&name).or(after.views.get_key_value(&name)));
-        let unknown = || Error::Input(format!("the table of line {} is not on the card", original.statement.line));
+        let found = candidates.find_map(|name| {
+            after
+                .tables
+                .get_key_value(&name)
+                .or(after.views.get_key_value(&name))
+        });
+        let unknown = || {
+            Error::Input(format!(
+                "the table of line {} is not on the card",
+                original.statement.line
+            ))
+        };
         let (table_name, relation) = found.ok_or_else(unknown)?;
-        Ok(Self { position, original, statement, table_name, table: relation, written_table: table, matched: vec![] })
+        Ok(Self {
+            position,
+            original,
+            statement,
+            table_name,
+            table: relation,
+            written_table: table,
+            matched: vec![],
+        })
     }
 
     pub fn text(&self, range: Range<usize>) -> &'a str {
@@ -71,41 +97,72 @@ impl<'a> Subject<'a> {
 
     pub fn was_not_null(&self, column: &str) -> bool {
         let before = self.original.observation.before.relation(self.table_name);
-        before.and_then(|table| table.column(column)).is_some_and(|column| column.not_null == Some(true))
+        before
+            .and_then(|table| table.column(column))
+            .is_some_and(|column| column.not_null == Some(true))
     }
 
     /// Its own name, or else the one that the server chose. `sql` names its columns. A wrong match fails the trial.
-    pub fn name_of(&mut self, constraint: &Constraint, kind: ConstraintKind, sql: &str) -> Result<String> {
+    pub fn name_of(
+        &mut self,
+        constraint: &Constraint,
+        kind: ConstraintKind,
+        sql: &str,
+    ) -> Result<String> {
         if let Some(written) = &constraint.name {
             return Ok(written.last().to_owned());
         }
         let is_it = |name: &&str| {
             let is_free = !self.matched.iter().any(|matched| matched == name);
             let added = self.table.constraints.get(*name);
-            is_free && added.is_some_and(|added| added.kind() == kind && self.has_same_columns(name, added, sql))
+            is_free
+                && added.is_some_and(|added| {
+                    added.kind() == kind && self.has_same_columns(name, added, sql)
+                })
         };
-        let own = self.added(Noun::Constraint).filter(|(table, _)| *table == self.table_name).map(|(_, name)| name);
+        let own = self
+            .added(Noun::Constraint)
+            .filter(|(table, _)| *table == self.table_name)
+            .map(|(_, name)| name);
         // The server numbers like names in the order of their actions.
-        let name = own.filter(is_it).min_by_key(|name| (name.len(), *name)).ok_or_else(|| {
-            Error::Input(format!("a constraint of line {} has no name; give it one", self.original.statement.line))
-        })?;
+        let name = own
+            .filter(is_it)
+            .min_by_key(|name| (name.len(), *name))
+            .ok_or_else(|| {
+                Error::Input(format!(
+                    "a constraint of line {} has no name; give it one",
+                    self.original.statement.line
+                ))
+            })?;
         self.matched.push(name.to_owned());
         Ok(name.to_owned())
     }
 
     fn has_same_columns(&self, name: &str, added: &card::Constraint, sql: &str) -> bool {
-        let listed = added.foreign_key(name).map(|key| key.columns).or_else(|| added.index(name)?.columns());
+        let listed = added
+            .foreign_key(name)
+            .map(|key| key.columns)
+            .or_else(|| added.index(name)?.columns());
         if let Some(columns) = listed {
             return column_list(columns.iter().map(String::as_str)) == sql;
         }
         let mut columns = self.table.columns.iter();
-        columns.all(|column| token::mentions(&added.definition, &column.name) <= token::mentions(sql, &column.name))
+        columns.all(|column| {
+            token::mentions(&added.definition, &column.name) <= token::mentions(sql, &column.name)
+        })
     }
 
     /// A table and an index of it, as SQL. They get no schema where the author gave none and the first on the path is theirs.
     fn spelled(&self, table: &str, index: &str) -> (String, String) {
-        let first_schema = self.original.observation.search_path.iter().flatten().next();
-        let is_found = self.written_table.parts.len() == 1 && name::parts(table).first() == first_schema;
+        let first_schema = self
+            .original
+            .observation
+            .search_path
+            .iter()
+            .flatten()
+            .next();
+        let is_found =
+            self.written_table.parts.len() == 1 && name::parts(table).first() == first_schema;
         let table_sql = if table == self.table_name {
             self.table_sql().to_owned()
         } else if is_found {
@@ -113,17 +170,33 @@ impl<'a> Subject<'a> {
         } else {
             qualified_sql(table)
         };
-        (table_sql, if is_found { name::sql(index) } else { qualified_sql(&name::sibling(table, index)) })
+        (
+            table_sql,
+            if is_found {
+                name::sql(index)
+            } else {
+                qualified_sql(&name::sibling(table, index))
+            },
+        )
     }
 
     /// The author's statement, under this name and on this table, which is its own or a partition of that.
     pub fn build_of_index(&self, index: &CreateIndex, table: &str, name: &str) -> Build {
         let (table_sql, index_sql) = self.spelled(table, name);
         let written = index.name.as_ref().filter(|written| written.last() == name);
-        let spelled_name = written.map_or(name::sql(name), |written| self.text(written.range.clone()).to_owned());
-        let edits =
-            vec![(0..index.name_end, format!(" {spelled_name}")), (index.table.range.clone(), table_sql.clone())];
-        let built = self.original.observation.after.relation(table).and_then(|table| table.indexes.get(name));
+        let spelled_name = written.map_or(name::sql(name), |written| {
+            self.text(written.range.clone()).to_owned()
+        });
+        let edits = vec![
+            (0..index.name_end, format!(" {spelled_name}")),
+            (index.table.range.clone(), table_sql.clone()),
+        ];
+        let built = self
+            .original
+            .observation
+            .after
+            .relation(table)
+            .and_then(|table| table.indexes.get(name));
         Build {
             start: self.text(0..index.keyword_end).to_owned(),
             rest: replaced(&self.statement.text, edits),
@@ -136,10 +209,25 @@ impl<'a> Subject<'a> {
     }
 
     /// The build of a key's index, and the constraint that takes that index over and gives it the key's name.
-    pub fn build_of_key(&self, key: &Key, words: &str, columns: &str, table: &str, name: &str) -> (Build, String) {
+    pub fn build_of_key(
+        &self,
+        key: &Key,
+        words: &str,
+        columns: &str,
+        table: &str,
+        name: &str,
+    ) -> (Build, String) {
         let mut clauses = vec![format!("({columns})")];
-        clauses.extend(key.index_clauses.iter().map(|clause| self.text(clause.clone()).to_owned()));
-        clauses.extend(key.tablespace.iter().map(|tablespace| format!("TABLESPACE {}", self.text(tablespace.clone()))));
+        clauses.extend(
+            key.index_clauses
+                .iter()
+                .map(|clause| self.text(clause.clone()).to_owned()),
+        );
+        clauses.extend(
+            key.tablespace
+                .iter()
+                .map(|tablespace| format!("TABLESPACE {}", self.text(tablespace.clone()))),
+        );
         let clauses = clauses.join(" ");
         let temporary = temporary_name(name, &format!("{table} {clauses}"));
         let (table, index) = self.spelled(table, &temporary);
@@ -153,6 +241,12 @@ impl<'a> Subject<'a> {
             definition: None,
             comments: Default::default(),
         };
-        (build, format!("CONSTRAINT {} {words} USING INDEX {temporary}", name::sql(name)))
+        (
+            build,
+            format!(
+                "CONSTRAINT {} {words} USING INDEX {temporary}",
+                name::sql(name)
+            ),
+        )
     }
 }

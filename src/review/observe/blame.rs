@@ -12,11 +12,20 @@ use crate::sql::{StatementKind, token};
 fn by_error(error: &ServerError, statements: &[ObservedStatement]) -> Option<usize> {
     let changed = |of_members: bool| {
         statements.iter().rposition(|one| {
-            let mut changes = one.observation.changes.iter().filter(|change| change.member.is_some() == of_members);
+            let mut changes = one
+                .observation
+                .changes
+                .iter()
+                .filter(|change| change.member.is_some() == of_members);
             changes.any(|change| {
                 change.noun != Noun::Index
                     && !change.is(Noun::Table, &Transition::Altered)
-                    && error.names(&change.member.clone().unwrap_or_else(|| plain_name(&change.owner)))
+                    && error.names(
+                        &change
+                            .member
+                            .clone()
+                            .unwrap_or_else(|| plain_name(&change.owner)),
+                    )
             })
         })
     };
@@ -24,7 +33,10 @@ fn by_error(error: &ServerError, statements: &[ObservedStatement]) -> Option<usi
 }
 
 fn last_to_change(statements: &[ObservedStatement]) -> Option<usize> {
-    statements.iter().rposition(|one| !one.observation.changes.is_empty()).or(statements.len().checked_sub(1))
+    statements
+        .iter()
+        .rposition(|one| !one.observation.changes.is_empty())
+        .or(statements.len().checked_sub(1))
 }
 
 pub fn for_query(error: &ServerError, statements: &[ObservedStatement]) -> Option<usize> {
@@ -44,11 +56,25 @@ pub struct Suspects<'a> {
 
 impl<'a> Suspects<'a> {
     pub fn new(statements: &'a [ObservedStatement], base: &'a Card, end: &'a Card) -> Self {
-        let names: Vec<BTreeSet<String>> = statements.iter().map(|one| names_in(&one.statement)).collect();
-        let sequences: BTreeSet<String> = end.sequences.keys().map(|sequence| plain_name(sequence)).collect();
-        let is_a_part = |name: &&String| sequences.contains(*name) || end.functions_named(name).next().is_some();
+        let names: Vec<BTreeSet<String>> = statements
+            .iter()
+            .map(|one| names_in(&one.statement))
+            .collect();
+        let sequences: BTreeSet<String> = end
+            .sequences
+            .keys()
+            .map(|sequence| plain_name(sequence))
+            .collect();
+        let is_a_part = |name: &&String| {
+            sequences.contains(*name) || end.functions_named(name).next().is_some()
+        };
         let parts = names.iter().flatten().filter(is_a_part).cloned().collect();
-        Self { statements, cards: [base, end], names, parts }
+        Self {
+            statements,
+            cards: [base, end],
+            names,
+            parts,
+        }
     }
 
     /// The positions of those that name the subject, or something that its definition uses.
@@ -56,23 +82,34 @@ impl<'a> Suspects<'a> {
         let mut texts: Vec<&str> = Vec::new();
         for card in self.cards {
             texts.extend(card.relation(subject).into_iter().flat_map(definitions));
-            texts.extend(card.functions.get(subject).map(|function| function.definition.as_str()));
+            texts.extend(
+                card.functions
+                    .get(subject)
+                    .map(|function| function.definition.as_str()),
+            );
         }
         let is_used = |part: &&String| texts.iter().any(|text| token::mentions(text, part));
         let mut wanted: BTreeSet<String> = self.parts.iter().filter(is_used).cloned().collect();
         wanted.insert(plain_name(subject));
-        (0..self.names.len()).filter(|position| !self.names[*position].is_disjoint(&wanted)).collect()
+        (0..self.names.len())
+            .filter(|position| !self.names[*position].is_disjoint(&wanted))
+            .collect()
     }
 }
 
 pub fn for_probe(probe: &Probe, error: Option<&ServerError>, suspects: &Suspects) -> usize {
     let (statements, about_it) = (suspects.statements, suspects.about(&probe.subject));
     let last_about_it = |test: &dyn Fn(&ObservedStatement) -> bool| {
-        about_it.iter().copied().rfind(|position| test(&statements[*position]))
+        about_it
+            .iter()
+            .copied()
+            .rfind(|position| test(&statements[*position]))
     };
     let is_about_rights = |one: &ObservedStatement| {
         one.statement.kind == StatementKind::Privileges
-            || ["policy", "security", "owner"].iter().any(|word| one.statement.executes(word))
+            || ["policy", "security", "owner"]
+                .iter()
+                .any(|word| one.statement.executes(word))
     };
     let is_of_a_role = probe.sender != Sender::Migrator;
     let by_rights = || last_about_it(&|one| is_of_a_role && is_about_rights(one));
@@ -80,13 +117,25 @@ pub fn for_probe(probe: &Probe, error: Option<&ServerError>, suspects: &Suspects
     let by_definition = || {
         let defines = |one: &ObservedStatement| match &probe.action {
             Action::DrawKey(_) | Action::CountRows | Action::CountValues(_) => false,
-            Action::Filter(column) => one.observation.changes.iter().any(|change| change.member() == column),
-            _ => one.observation.changes.iter().any(|change| change.noun != Noun::Index),
+            Action::Filter(column) => one
+                .observation
+                .changes
+                .iter()
+                .any(|change| change.member() == column),
+            _ => one
+                .observation
+                .changes
+                .iter()
+                .any(|change| change.noun != Noun::Index),
         };
         last_about_it(&|one| one.statement.kind != StatementKind::Privileges && defines(one))
     };
     let by_name = || last_about_it(&|one| one.statement.kind != StatementKind::Privileges);
-    let by_wide_grant = || statements.iter().rposition(|one| is_of_a_role && is_about_rights(one));
+    let by_wide_grant = || {
+        statements
+            .iter()
+            .rposition(|one| is_of_a_role && is_about_rights(one))
+    };
     let by_error = || by_error(error?, statements);
     let culprit = by_rights()
         .or_else(by_error)
@@ -100,8 +149,14 @@ pub fn for_probe(probe: &Probe, error: Option<&ServerError>, suspects: &Suspects
 
 /// A statement that was reviewed before gets no findings, so what seems its fault goes to the last new one.
 fn still_under_review(culprit: usize, statements: &[ObservedStatement]) -> usize {
-    if statements.get(culprit).is_none_or(|one| !one.was_reviewed_before) {
+    if statements
+        .get(culprit)
+        .is_none_or(|one| !one.was_reviewed_before)
+    {
         return culprit;
     }
-    statements.iter().rposition(|one| !one.was_reviewed_before).unwrap_or(culprit)
+    statements
+        .iter()
+        .rposition(|one| !one.was_reviewed_before)
+        .unwrap_or(culprit)
 }

@@ -13,10 +13,14 @@ pub fn load<'a>(
     production: &Baseline<'a>,
     observed: &mut Observed,
 ) -> Result<Option<Baseline<'a>>> {
-    let Some(dump) = &plan.changed_dump else { return Ok(None) };
+    let Some(dump) = &plan.changed_dump else {
+        return Ok(None);
+    };
     if let Some(stop) = &production.known.refusal {
         for source in &dump.sources {
-            observed.remarks.not_reviewed(&source.path, Effect::Holds, &stop.text);
+            observed
+                .remarks
+                .not_reviewed(&source.path, Effect::Holds, &stop.text);
         }
         return Ok(None);
     }
@@ -25,11 +29,19 @@ pub fn load<'a>(
     for source in &dump.sources {
         match gaps.first() {
             Some(gap) if gap.is_certain && gap.path.starts_with(&*source.path) => {
-                observed.file(source).events.push(FileEvent::DoesNotLoad(gap.clone()));
+                observed
+                    .file(source)
+                    .events
+                    .push(FileEvent::DoesNotLoad(gap.clone()));
             }
             Some(_) => {
-                let reason = format!("the schema did not load whole: {}", describe_gaps(&dump.schema.source, gaps));
-                observed.remarks.not_reviewed(&source.path, Effect::Holds, reason);
+                let reason = format!(
+                    "the schema did not load whole: {}",
+                    describe_gaps(&dump.schema.source, gaps)
+                );
+                observed
+                    .remarks
+                    .not_reviewed(&source.path, Effect::Holds, reason);
             }
             None => observed.remarks.pass(&source.path),
         }

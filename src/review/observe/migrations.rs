@@ -19,12 +19,16 @@ pub fn record_edits(plan: &DatabasePlan, baseline: &Baseline, observed: &mut Obs
         observed.file(source).events.push(event.clone());
     }
     for edited in plan.edits.iter().flat_map(|edits| &edits.edited) {
-        let objects = tool.checksum != Checksum::None && !(tool.checksum == Checksum::AnyWord && edited.is_removed);
-        observed.file(&edited.source).events.push(FileEvent::Edited {
-            is_removed: edited.is_removed,
-            outcome: baseline.edit.outcome.clone(),
-            checksummed_by: objects.then_some(tool.name),
-        });
+        let objects = tool.checksum != Checksum::None
+            && !(tool.checksum == Checksum::AnyWord && edited.is_removed);
+        observed
+            .file(&edited.source)
+            .events
+            .push(FileEvent::Edited {
+                is_removed: edited.is_removed,
+                outcome: baseline.edit.outcome.clone(),
+                checksummed_by: objects.then_some(tool.name),
+            });
     }
 }
 
@@ -49,14 +53,20 @@ pub fn rehearse(
             other => to_run.push(other),
         }
     }
-    let are_both_new = |one: &&Pending, next: &&Pending| matches!((one, next), (Pending::New(_), Pending::New(_)));
+    let are_both_new =
+        |one: &&Pending, next: &&Pending| matches!((one, next), (Pending::New(_), Pending::New(_)));
     for run in to_run.chunk_by(are_both_new) {
         match run[0] {
             Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
             Pending::Unread { path } => rehearsal.mark_skipped(path),
             Pending::New(_) => {
-                let new =
-                    run.iter().filter_map(|pending| if let Pending::New(new) = pending { Some(&**new) } else { None });
+                let new = run.iter().filter_map(|pending| {
+                    if let Pending::New(new) = pending {
+                        Some(&**new)
+                    } else {
+                        None
+                    }
+                });
                 rehearse_new(&new.collect::<Vec<_>>(), baseline, rehearsal, observed)?;
             }
         }
@@ -71,7 +81,10 @@ fn rehearse_new(
     rehearsal: &mut Rehearsal,
     observed: &mut Observed,
 ) -> Result<()> {
-    let scripts: Vec<&Script> = migrations.iter().map(|migration| &migration.up.script).collect();
+    let scripts: Vec<&Script> = migrations
+        .iter()
+        .map(|migration| &migration.up.script)
+        .collect();
     let first = observed.statements.len();
     rehearsal.invent_rows(scripts.iter().flat_map(|script| script.statements()))?;
     let probed = probes::before(&scripts, rehearsal, baseline)?;
@@ -87,14 +100,28 @@ fn rehearse_new(
             continue;
         }
         let before = rehearsal.card();
-        if migration.novelty == (Novelty::Additions { is_last_applied: false }) {
+        if migration.novelty
+            == (Novelty::Additions {
+                is_last_applied: false,
+            })
+        {
             // It was written for an earlier schema than the one that it meets here.
             rehearsal.mark_skipped(&migration.file.path);
         }
-        observed.statements.extend(rehearsal.run(&std::mem::take(&mut joined), Purpose::Migration)?);
-        if migration.down.as_ref().is_some_and(|down| !down.script.transactions.is_empty()) {
+        observed
+            .statements
+            .extend(rehearsal.run(&std::mem::take(&mut joined), Purpose::Migration)?);
+        if migration
+            .down
+            .as_ref()
+            .is_some_and(|down| !down.script.transactions.is_empty())
+        {
             report_fault_of_down(unproven.take(), observed);
-            unproven = Some(UnprovenDown { migration, before, fault: None });
+            unproven = Some(UnprovenDown {
+                migration,
+                before,
+                fault: None,
+            });
         } else if migration.down.is_none() {
             report_fault_of_down(unproven.take(), observed);
         }
@@ -108,7 +135,8 @@ fn rehearse_new(
     });
     for (one, was_there) in observed.statements[first..].iter_mut().zip(were_there) {
         let is_a_repeat = one.statement.repetition() == Some(Repetition::Again);
-        one.was_reviewed_before = (was_there || is_a_repeat) && matches!(one.observation.outcome, Outcome::Ran);
+        one.was_reviewed_before =
+            (was_there || is_a_repeat) && matches!(one.observation.outcome, Outcome::Ran);
     }
     for (one, trials) in observed.statements[first..].iter_mut().zip(trials) {
         one.observation.row_trials = trials;
@@ -147,13 +175,26 @@ fn try_down<'a>(
         && observed.schema.open_gaps.is_empty()
         && let Some(fault) = sandbox.check_down(&down.script, &unproven.before)?
     {
-        return Ok(Some(UnprovenDown { fault: unproven.fault.or(Some(fault)), ..unproven }));
+        return Ok(Some(UnprovenDown {
+            fault: unproven.fault.or(Some(fault)),
+            ..unproven
+        }));
     }
     Ok(None)
 }
 
 fn report_fault_of_down(unproven: Option<UnprovenDown>, observed: &mut Observed) {
-    if let Some(UnprovenDown { migration: NewMigration { down: Some(down), .. }, fault: Some(fault), .. }) = unproven {
-        observed.file(&down.source).events.push(FileEvent::DownFault(fault));
+    if let Some(UnprovenDown {
+        migration: NewMigration {
+            down: Some(down), ..
+        },
+        fault: Some(fault),
+        ..
+    }) = unproven
+    {
+        observed
+            .file(&down.source)
+            .events
+            .push(FileEvent::DownFault(fault));
     }
 }

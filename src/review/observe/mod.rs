@@ -143,17 +143,28 @@ impl Observed {
     }
 
     fn file(&mut self, source: &Source) -> &mut ObservedFile {
-        let new = || ObservedFile { source: source.clone(), events: Vec::new(), broken_queries: Vec::new() };
+        let new = || ObservedFile {
+            source: source.clone(),
+            events: Vec::new(),
+            broken_queries: Vec::new(),
+        };
         self.files.entry(source.path.clone()).or_insert_with(new)
     }
 
     pub fn record_sending(&mut self, source: &Source, card: Arc<Card>) {
-        self.sent.entry(source.path.clone()).or_insert_with(|| (source.clone(), card));
+        self.sent
+            .entry(source.path.clone())
+            .or_insert_with(|| (source.clone(), card));
     }
 }
 
 impl ObservedStatement {
-    fn new(statement: &Statement, purpose: Purpose, route: Route, observation: Observation) -> Self {
+    fn new(
+        statement: &Statement,
+        purpose: Purpose,
+        route: Route,
+        observation: Observation,
+    ) -> Self {
         Self {
             statement: statement.clone(),
             purpose,

@@ -18,7 +18,11 @@ pub struct Before {
     survey: Survey,
 }
 
-pub fn before(scripts: &[&Script], rehearsal: &mut Rehearsal, baseline: &mut Baseline) -> Result<Before> {
+pub fn before(
+    scripts: &[&Script],
+    rehearsal: &mut Rehearsal,
+    baseline: &mut Baseline,
+) -> Result<Before> {
     let touched = Touched::by(scripts.iter().flat_map(|script| script.statements()));
     let survey = rehearsal.survey(touched.subjects(&rehearsal.card()), &touched, baseline)?;
     Ok(Before { touched, survey })
@@ -33,22 +37,32 @@ pub fn after(
     if !rehearsal.is_whole() {
         return Ok(());
     }
-    let Before { mut touched, survey: mut earlier } = before;
+    let Before {
+        mut touched,
+        survey: mut earlier,
+    } = before;
     let (base, end) = (rehearsal.base(), rehearsal.card());
     touched.add_changes(&changes(&base, &end), &base, &end);
     let mut subjects = touched.subjects(&end);
-    subjects.relations.extend(earlier.subjects.relations.iter().cloned());
-    subjects.functions.extend(earlier.subjects.functions.iter().cloned());
+    subjects
+        .relations
+        .extend(earlier.subjects.relations.iter().cloned());
+    subjects
+        .functions
+        .extend(earlier.subjects.functions.iter().cloned());
     let later = rehearsal.survey(subjects.clone(), &touched, baseline)?;
 
     // What no statement names was not probed before. That takes a database of its own, so it is done only where it can tell.
-    let was_there = |subject: &str| base.relation(subject).is_some() || base.functions.contains_key(subject);
+    let was_there =
+        |subject: &str| base.relation(subject).is_some() || base.functions.contains_key(subject);
     let was_missed = |(probe, attempt): (&Probe, &Attempt)| {
         let may_differ = probe.sender != Sender::Migrator || is_remarkable(probe, &attempt.reply);
         may_differ && was_there(&probe.subject) && !earlier.subjects.contains(&probe.subject)
     };
     if later.attempts.iter().any(was_missed) {
-        earlier = rehearsal.before_migrations(baseline)?.survey(subjects, &touched, baseline)?;
+        earlier = rehearsal
+            .before_migrations(baseline)?
+            .survey(subjects, &touched, baseline)?;
     }
 
     let suspects = blame::Suspects::new(&observed.statements, &base, &end);
@@ -58,19 +72,33 @@ pub fn after(
         if probe.action.plain_form().is_some() && !later.attempts.contains_key(probe) {
             continue;
         }
-        let Some(after) = attempt_in(&later, probe) else { continue };
+        let Some(after) = attempt_in(&later, probe) else {
+            continue;
+        };
         let before = attempt_in(&earlier, probe);
         let is_new = !was_there(&probe.subject)
-            && !matches!(probe.action, Action::RefreshConcurrently | Action::CountRows)
-            || matches!(probe.action, Action::DrawKey(_) | Action::InsertOfWiderValue(_))
-                && earlier.subjects.contains(&probe.subject);
+            && !matches!(
+                probe.action,
+                Action::RefreshConcurrently | Action::CountRows
+            )
+            || matches!(
+                probe.action,
+                Action::DrawKey(_) | Action::InsertOfWiderValue(_)
+            ) && earlier.subjects.contains(&probe.subject);
         let is_kept = match &before {
-            Some(before) => before.reply != after.reply || probe.action == Action::InsertOfRequiredColumns,
+            Some(before) => {
+                before.reply != after.reply || probe.action == Action::InsertOfRequiredColumns
+            }
             None => is_new,
         };
         if is_kept {
             let culprit = blame::for_probe(probe, after.reply.error(), &suspects);
-            observed.probes.push(ProbeResult { probe: probe.clone(), before, after, culprit });
+            observed.probes.push(ProbeResult {
+                probe: probe.clone(),
+                before,
+                after,
+                culprit,
+            });
         }
     }
     if !later.passed_over.is_empty() {
@@ -84,7 +112,13 @@ pub fn after(
 
 fn is_remarkable(probe: &Probe, reply: &Reply) -> bool {
     match reply {
-        Reply::Rows(rows) => *rows == 0 && matches!(probe.action, Action::Insert | Action::Update | Action::Delete),
+        Reply::Rows(rows) => {
+            *rows == 0
+                && matches!(
+                    probe.action,
+                    Action::Insert | Action::Update | Action::Delete
+                )
+        }
         Reply::Refused(error) => !error.is_raised && !error.sqlstate.is_in(&["23503", "23505"]),
         Reply::KeyInUse { .. } => true,
         Reply::NoGrant | Reply::Unknown => false,
@@ -98,15 +132,34 @@ fn attempt_in(survey: &Survey, probe: &Probe) -> Option<Attempt> {
     }
     // A new trigger looks for values that the old one did not.
     if let Some(action) = probe.action.plain_form() {
-        return survey.attempts.get(&Probe { action, ..probe.clone() }).cloned();
+        return survey
+            .attempts
+            .get(&Probe {
+                action,
+                ..probe.clone()
+            })
+            .cloned();
     }
-    let of_migrator = survey.attempts.get(&Probe { sender: Sender::Migrator, ..probe.clone() })?;
-    let read = survey.attempts.get(&Probe { sender: Sender::Migrator, action: Action::Read, ..probe.clone() });
-    let of_rows = read.and_then(|read| read.reply.rows_reached()).unwrap_or(of_migrator.of_rows);
+    let of_migrator = survey.attempts.get(&Probe {
+        sender: Sender::Migrator,
+        ..probe.clone()
+    })?;
+    let read = survey.attempts.get(&Probe {
+        sender: Sender::Migrator,
+        action: Action::Read,
+        ..probe.clone()
+    });
+    let of_rows = read
+        .and_then(|read| read.reply.rows_reached())
+        .unwrap_or(of_migrator.of_rows);
     let reply = match &probe.sender {
         Sender::Role(role) if survey.roles.contains(role) => Reply::NoGrant,
         Sender::Owner if probe.action == Action::Read => of_migrator.reply.clone(),
         _ => return None,
     };
-    Some(Attempt { reply, of_rows, unsupplied: Vec::new() })
+    Some(Attempt {
+        reply,
+        of_rows,
+        unsupplied: Vec::new(),
+    })
 }

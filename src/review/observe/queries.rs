@@ -8,7 +8,9 @@ use crate::card::name::{self, QualifiedName};
 use crate::card::{Card, Column};
 use crate::error::{Error, Result};
 use crate::ledger::Kind;
-use crate::observation::{BrokenQuery, Noun, Observation, Outcome, ServerError, SqlState, Transition, changes};
+use crate::observation::{
+    BrokenQuery, Noun, Observation, Outcome, ServerError, SqlState, Transition, changes,
+};
 use crate::review::plan::{DatabasePlan, QueryFile};
 use crate::review::{Route, parallel};
 use crate::settings::Settings;
@@ -33,8 +35,13 @@ struct Routed<'a> {
     binding: Option<Result<Bound, String>>,
 }
 
-pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Result<Vec<WorkingQueries<'a>>> {
-    let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(Vec::new()) };
+pub fn that_prepare<'a>(
+    rehearsal: &mut Rehearsal,
+    files: &'a [QueryFile],
+) -> Result<Vec<WorkingQueries<'a>>> {
+    let Ok(sandbox) = &mut rehearsal.sandbox else {
+        return Ok(Vec::new());
+    };
     let mut all = Vec::new();
     for file in files.iter().filter(|file| !file.untouched.is_empty()) {
         sandbox.begin_query_file(file.all_in_order())?;
@@ -50,17 +57,27 @@ pub fn that_prepare<'a>(rehearsal: &mut Rehearsal, files: &'a [QueryFile]) -> Re
     Ok(all)
 }
 
-pub fn that_broke(rehearsal: &mut Rehearsal, working: &[WorkingQueries]) -> Result<Vec<BrokenQuery>> {
+pub fn that_broke(
+    rehearsal: &mut Rehearsal,
+    working: &[WorkingQueries],
+) -> Result<Vec<BrokenQuery>> {
     let (base, end) = (rehearsal.base(), rehearsal.card());
-    let altered: Vec<String> = changes(&base, &end).iter().map(|change| name::last_part(&change.owner_after)).collect();
+    let altered: Vec<String> = changes(&base, &end)
+        .iter()
+        .map(|change| name::last_part(&change.owner_after))
+        .collect();
     let is_to_be_run = |statement: &Statement| {
-        let is_a_write =
-            statement.kind.is_data() && (statement.contains("insert into") || statement.contains("update"));
+        let is_a_write = statement.kind.is_data()
+            && (statement.contains("insert into") || statement.contains("update"));
         is_a_write && altered.iter().any(|table| statement.mentions(table))
     };
-    let all = working.iter().flat_map(|queries| queries.statements.iter().copied());
+    let all = working
+        .iter()
+        .flat_map(|queries| queries.statements.iter().copied());
     rehearsal.invent_rows(all.filter(|statement| is_to_be_run(statement)))?;
-    let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(Vec::new()) };
+    let Ok(sandbox) = &mut rehearsal.sandbox else {
+        return Ok(Vec::new());
+    };
     let mut broken = Vec::new();
     for WorkingQueries { file, statements } in working {
         sandbox.begin_query_file(file.all_in_order())?;
@@ -83,24 +100,37 @@ pub fn that_broke(rehearsal: &mut Rehearsal, working: &[WorkingQueries]) -> Resu
 }
 
 /// Whether a write fails a constraint that is new, in a column to which it gives no value. Its parameters cannot help then.
-fn is_owed_to_the_change(error: &ServerError, statement: &Statement, base: &Card, end: &Card) -> bool {
-    let Some(table) = error.table.as_ref().and_then(|table| end.relation(table)) else { return false };
-    let Some((_, old)) = base.relation_by_id(table.id) else { return false };
+fn is_owed_to_the_change(
+    error: &ServerError,
+    statement: &Statement,
+    base: &Card,
+    end: &Card,
+) -> bool {
+    let Some(table) = error.table.as_ref().and_then(|table| end.relation(table)) else {
+        return false;
+    };
+    let Some((_, old)) = base.relation_by_id(table.id) else {
+        return false;
+    };
     let columns = error.columns_behind(table);
     let lists_its_columns = statement
         .tokens
         .windows(2)
         .all(|pair| !(pair[1].is_one_of(&["values", "select"]) && pair[0].identifier().is_some()));
     let is_left_out = |column: &&Column| {
-        !statement.mentions(&column.name) && (lists_its_columns || old.column_by_id(column.id).is_none())
+        !statement.mentions(&column.name)
+            && (lists_its_columns || old.column_by_id(column.id).is_none())
     };
     let is_new = match error.sqlstate {
-        SqlState::NOT_NULL_VIOLATION => {
-            columns.iter().all(|column| !old.column_by_id(column.id).is_some_and(Column::is_required))
-        }
+        SqlState::NOT_NULL_VIOLATION => columns
+            .iter()
+            .all(|column| !old.column_by_id(column.id).is_some_and(Column::is_required)),
         SqlState::CHECK_VIOLATION => {
             statement.contains("insert into")
-                && error.constraint.as_ref().is_some_and(|check| !old.constraints.contains_key(check))
+                && error
+                    .constraint
+                    .as_ref()
+                    .is_some_and(|check| !old.constraints.contains_key(check))
         }
         _ => false,
     };
@@ -110,12 +140,21 @@ fn is_owed_to_the_change(error: &ServerError, statement: &Statement, base: &Card
 pub fn blame(query: BrokenQuery, plan: &DatabasePlan, observed: &mut Observed) {
     if let Some(culprit) = blame::for_query(&query.error, &observed.statements) {
         observed.statements[culprit].broken_queries.push(query);
-    } else if let Some(source) = plan.changed_dump.iter().flat_map(|dump| &dump.sources).next() {
+    } else if let Some(source) = plan
+        .changed_dump
+        .iter()
+        .flat_map(|dump| &dump.sources)
+        .next()
+    {
         observed.file(source).broken_queries.push(query);
     }
 }
 
-pub fn review_changed<'a>(files: &'a [QueryFile], rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
+pub fn review_changed<'a>(
+    files: &'a [QueryFile],
+    rehearsal: &mut Rehearsal,
+    observed: &mut Observed,
+) -> Result<()> {
     if !files.iter().any(QueryFile::has_changes) {
         return Ok(());
     }
@@ -130,10 +169,15 @@ pub fn review_changed<'a>(files: &'a [QueryFile], rehearsal: &mut Rehearsal, obs
     let route = |&statement: &&'a Statement| {
         let binding = bind_statement(statement, &card, &schema.settings.search_path);
         let bound = binding.as_ref().and_then(|bound| bound.as_ref().ok());
-        let is_on_card = bound.is_some_and(|bound| takes_card_route(bound, &schema.settings, &stable_functions));
+        let is_on_card =
+            bound.is_some_and(|bound| takes_card_route(bound, &schema.settings, &stable_functions));
         Routed {
             statement,
-            route: if is_on_card && is_card_current { Route::Card } else { Route::Rehearsal },
+            route: if is_on_card && is_card_current {
+                Route::Card
+            } else {
+                Route::Rehearsal
+            },
             needs_the_planner: bound.is_some_and(|bound| index::needs_the_planner(bound, &card)),
             binding,
         }
@@ -146,10 +190,18 @@ pub fn review_changed<'a>(files: &'a [QueryFile], rehearsal: &mut Rehearsal, obs
             Ok(sandbox) => sandbox,
             Err(stop) => {
                 let stop = stop.clone();
-                for Routed { statement, route, .. } in parallel::map(&statements, route) {
+                for Routed {
+                    statement, route, ..
+                } in parallel::map(&statements, route)
+                {
                     observed.statements.push(if route == Route::Card {
                         observed.remarks.note(NOT_PREPARED);
-                        ObservedStatement::new(statement, Purpose::Queries, route, Observation::of(Outcome::Ran, &card))
+                        ObservedStatement::new(
+                            statement,
+                            Purpose::Queries,
+                            route,
+                            Observation::of(Outcome::Ran, &card),
+                        )
                     } else {
                         rehearsal.held(statement, Purpose::Queries, &stop)
                     });
@@ -158,16 +210,25 @@ pub fn review_changed<'a>(files: &'a [QueryFile], rehearsal: &mut Rehearsal, obs
             }
         };
         sandbox.begin_query_file(file.all_in_order())?;
-        let (queries, prepared) = parallel::map_beside(&statements, route, || sandbox.prepare_together(&statements));
-        observed.statements.extend(observe_file(file, queries, prepared?, rehearsal)?);
+        let (queries, prepared) =
+            parallel::map_beside(&statements, route, || sandbox.prepare_together(&statements));
+        observed
+            .statements
+            .extend(observe_file(file, queries, prepared?, rehearsal)?);
     }
     Ok(())
 }
 
 /// Call it last: a query that was only prepared so far may cost us the engine when it runs.
 pub fn add_counterexamples(rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
-    let Ok(sandbox) = &mut rehearsal.sandbox else { return Ok(()) };
-    for one in observed.statements.iter_mut().filter(|one| one.purpose == Purpose::Queries) {
+    let Ok(sandbox) = &mut rehearsal.sandbox else {
+        return Ok(());
+    };
+    for one in observed
+        .statements
+        .iter_mut()
+        .filter(|one| one.purpose == Purpose::Queries)
+    {
         if matches!(one.observation.outcome, Outcome::Ran) {
             one.observation.counterexamples = sandbox.counterexamples(&one.statement)?;
         }
@@ -184,16 +245,31 @@ fn observe_file(
     prepared: Vec<Option<Observation>>,
     rehearsal: &mut Rehearsal,
 ) -> Result<Vec<ObservedStatement>> {
-    let to_run: Vec<&Statement> =
-        queries.iter().filter(|query| query.route == Route::Rehearsal).map(|query| query.statement).collect();
+    let to_run: Vec<&Statement> = queries
+        .iter()
+        .filter(|query| query.route == Route::Rehearsal)
+        .map(|query| query.statement)
+        .collect();
     rehearsal.invent_rows(to_run.iter().copied())?;
-    let sandbox = rehearsal.sandbox.as_mut().map_err(|stop| Error::Internal(stop.text.clone()))?;
+    let sandbox = rehearsal
+        .sandbox
+        .as_mut()
+        .map_err(|stop| Error::Internal(stop.text.clone()))?;
     if !to_run.is_empty() {
         // Inventing rows resets the session.
         sandbox.begin_query_file(file.all_in_order())?;
     }
     let mut observed = Vec::new();
-    for (Routed { statement, route, needs_the_planner, binding }, prepared) in queries.into_iter().zip(prepared) {
+    for (
+        Routed {
+            statement,
+            route,
+            needs_the_planner,
+            binding,
+        },
+        prepared,
+    ) in queries.into_iter().zip(prepared)
+    {
         let mut observation = match prepared {
             _ if route == Route::Rehearsal => sandbox.rehearse_query(statement)?,
             Some(observation) => observation,
@@ -212,12 +288,22 @@ fn observe_file(
     Ok(observed)
 }
 
-fn takes_card_route(bound: &Bound, settings: &Settings, stable_functions: &BTreeSet<String>) -> bool {
+fn takes_card_route(
+    bound: &Bound,
+    settings: &Settings,
+    stable_functions: &BTreeSet<String>,
+) -> bool {
     let is_stable = |function: &String| {
-        stable_functions.contains(function) || NEVER_VOLATILE.split_whitespace().any(|known| known == function)
+        stable_functions.contains(function)
+            || NEVER_VOLATILE
+                .split_whitespace()
+                .any(|known| known == function)
     };
     let joins = bound.blocks.iter().any(|block| block.sources.len() > 1);
-    let sizes_are_known = bound.tables().iter().all(|table| settings.fact(Kind::RowEstimate, table).is_some());
+    let sizes_are_known = bound
+        .tables()
+        .iter()
+        .all(|table| settings.fact(Kind::RowEstimate, table).is_some());
     bound.is_read_only()
         && bound.unresolved.is_empty()
         && bound.functions.iter().all(is_stable)
@@ -227,13 +313,22 @@ fn takes_card_route(bound: &Bound, settings: &Settings, stable_functions: &BTree
 /// The indexes that served a filter which has none after the change, each with the place of such a query.
 pub fn needed_indexes(files: &[QueryFile], observed: &Observed) -> BTreeMap<QualifiedName, String> {
     let mut needed = BTreeMap::new();
-    let mut changes = observed.statements.iter().flat_map(|one| &one.observation.changes);
+    let mut changes = observed
+        .statements
+        .iter()
+        .flat_map(|one| &one.observation.changes);
     if !changes.any(|change| change.is(Noun::Index, &Transition::Dropped)) {
         return needed;
     }
     let search_path = &observed.schema.settings.search_path;
-    for statement in files.iter().filter(|file| !file.is_replaced).flat_map(QueryFile::all_in_order) {
-        let Some(Ok(bound)) = bind_statement(statement, &observed.base, search_path) else { continue };
+    for statement in files
+        .iter()
+        .filter(|file| !file.is_replaced)
+        .flat_map(QueryFile::all_in_order)
+    {
+        let Some(Ok(bound)) = bind_statement(statement, &observed.base, search_path) else {
+            continue;
+        };
         for block in &bound.blocks {
             let before = index::accesses(&bound, block, &observed.base, &[]);
             let after = index::accesses(&bound, block, &observed.end, &[]);

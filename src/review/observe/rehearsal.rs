@@ -49,16 +49,23 @@ impl<'a> Rehearsal<'a> {
 
     /// The schema as it is now.
     pub fn card(&self) -> Arc<Card> {
-        self.sandbox.as_ref().map_or_else(|_| self.schema.card.clone(), Sandbox::card)
+        self.sandbox
+            .as_ref()
+            .map_or_else(|_| self.schema.card.clone(), Sandbox::card)
     }
 
     /// The schema that production has.
     pub fn base(&self) -> Arc<Card> {
-        self.sandbox.as_ref().map_or(&self.schema.card, |sandbox| &sandbox.base).clone()
+        self.sandbox
+            .as_ref()
+            .map_or(&self.schema.card, |sandbox| &sandbox.base)
+            .clone()
     }
 
     pub fn run(&mut self, script: &Script, purpose: Purpose) -> Result<Vec<ObservedStatement>> {
-        let Some(first) = script.statements().next() else { return Ok(Vec::new()) };
+        let Some(first) = script.statements().next() else {
+            return Ok(Vec::new());
+        };
         self.invent_rows(script.statements())?;
         (self.progress)(&format!("Rehearsing {}", first.path));
         if purpose == Purpose::Migration {
@@ -68,7 +75,10 @@ impl<'a> Rehearsal<'a> {
             Ok(sandbox) => sandbox.rehearse(script)?,
             Err(stop) => {
                 let stop = stop.clone();
-                return Ok(script.statements().map(|statement| self.held(statement, purpose, &stop)).collect());
+                return Ok(script
+                    .statements()
+                    .map(|statement| self.held(statement, purpose, &stop))
+                    .collect());
             }
         };
         let mut observations = observations.into_iter();
@@ -77,7 +87,10 @@ impl<'a> Rehearsal<'a> {
             self.transactions_run += 1;
             for (statement, observation) in transaction.statements.iter().zip(&mut observations) {
                 let one = ObservedStatement::new(statement, purpose, Route::Rehearsal, observation);
-                observed.push(ObservedStatement { transaction: Some(self.transactions_run), ..one });
+                observed.push(ObservedStatement {
+                    transaction: Some(self.transactions_run),
+                    ..one
+                });
             }
         }
         Ok(observed)
@@ -87,7 +100,8 @@ impl<'a> Rehearsal<'a> {
     pub fn adopt(&mut self, path: &str, script: &Script) -> Result<()> {
         if let Ok(sandbox) = &mut self.sandbox {
             sandbox.adopt(path, script)?;
-            self.steps.push(Step::Adopted(path.to_owned(), script.clone()));
+            self.steps
+                .push(Step::Adopted(path.to_owned(), script.clone()));
         }
         Ok(())
     }
@@ -106,10 +120,23 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Another rehearsal that stands where production does.
-    pub(super) fn before_migrations<'b>(&self, baseline: &mut Baseline<'b>) -> Result<Rehearsal<'b>> {
-        let deployed = self.steps.iter().rposition(|step| matches!(step, Step::Adopted(..))).map_or(0, |last| last + 1);
-        let seedings = self.steps[deployed..].iter().filter(|step| matches!(step, Step::Seeded(_)));
-        let steps: Vec<Step> = self.steps[..deployed].iter().chain(seedings).cloned().collect();
+    pub(super) fn before_migrations<'b>(
+        &self,
+        baseline: &mut Baseline<'b>,
+    ) -> Result<Rehearsal<'b>> {
+        let deployed = self
+            .steps
+            .iter()
+            .rposition(|step| matches!(step, Step::Adopted(..)))
+            .map_or(0, |last| last + 1);
+        let seedings = self.steps[deployed..]
+            .iter()
+            .filter(|step| matches!(step, Step::Seeded(_)));
+        let steps: Vec<Step> = self.steps[..deployed]
+            .iter()
+            .chain(seedings)
+            .cloned()
+            .collect();
         Self::retrace(&steps, baseline)
     }
 
@@ -122,23 +149,42 @@ impl<'a> Rehearsal<'a> {
         if !self.is_whole() {
             return Ok(T::default());
         }
-        let Ok(sandbox) = &mut self.sandbox else { return Ok(T::default()) };
-        let mut renew = || Self::retrace(&self.steps, baseline)?.sandbox.map_err(|stop| Error::Internal(stop.text));
+        let Ok(sandbox) = &mut self.sandbox else {
+            return Ok(T::default());
+        };
+        let mut renew = || {
+            Self::retrace(&self.steps, baseline)?
+                .sandbox
+                .map_err(|stop| Error::Internal(stop.text))
+        };
         work(sandbox, &mut renew)
     }
 
     /// One item for each statement of the scripts, unless there is no database to try them on.
-    pub(super) fn try_awkward_rows(&mut self, scripts: &[&Script], baseline: &mut Baseline) -> Result<Vec<RowTrials>> {
-        self.experiment(baseline, |sandbox, renew| sandbox.try_awkward_rows(scripts, renew))
+    pub(super) fn try_awkward_rows(
+        &mut self,
+        scripts: &[&Script],
+        baseline: &mut Baseline,
+    ) -> Result<Vec<RowTrials>> {
+        self.experiment(baseline, |sandbox, renew| {
+            sandbox.try_awkward_rows(scripts, renew)
+        })
     }
 
-    pub(super) fn survey(&mut self, subjects: Subjects, touched: &Touched, baseline: &mut Baseline) -> Result<Survey> {
+    pub(super) fn survey(
+        &mut self,
+        subjects: Subjects,
+        touched: &Touched,
+        baseline: &mut Baseline,
+    ) -> Result<Survey> {
         if subjects.is_empty() {
             return Ok(Survey::default());
         }
         (self.progress)("Probing what the change touches");
         let platform = self.schema.settings.platform;
-        self.experiment(baseline, |sandbox, renew| sandbox.survey(subjects, touched, platform, renew))
+        self.experiment(baseline, |sandbox, renew| {
+            sandbox.survey(subjects, touched, platform, renew)
+        })
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -153,12 +199,21 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Call it before these statements run.
-    pub fn invent_rows<'s>(&mut self, statements: impl Iterator<Item = &'s Statement>) -> Result<()> {
-        let (Ok(sandbox), statements) = (&self.sandbox, Vec::from_iter(statements)) else { return Ok(()) };
+    pub fn invent_rows<'s>(
+        &mut self,
+        statements: impl Iterator<Item = &'s Statement>,
+    ) -> Result<()> {
+        let (Ok(sandbox), statements) = (&self.sandbox, Vec::from_iter(statements)) else {
+            return Ok(());
+        };
         if statements.is_empty() {
             return Ok(());
         }
-        self.seed(sandbox.tables_to_seed(if self.fills_every_table { None } else { Some(&statements) }))
+        self.seed(sandbox.tables_to_seed(if self.fills_every_table {
+            None
+        } else {
+            Some(&statements)
+        }))
     }
 
     fn seed(&mut self, tables: BTreeSet<QualifiedName>) -> Result<()> {
@@ -173,11 +228,29 @@ impl<'a> Rehearsal<'a> {
     }
 
     pub(super) fn has_missed_rows(&self) -> bool {
-        !self.fills_every_table && self.sandbox.as_ref().is_ok_and(|sandbox| sandbox.has_missed_rows)
+        !self.fills_every_table
+            && self
+                .sandbox
+                .as_ref()
+                .is_ok_and(|sandbox| sandbox.has_missed_rows)
     }
 
-    pub(super) fn held(&self, statement: &Statement, purpose: Purpose, stop: &Stop) -> ObservedStatement {
-        let route = if self.schema.refusal.is_some() { Route::Refused } else { Route::Rehearsal };
-        ObservedStatement::new(statement, purpose, route, Observation::of(Outcome::Stopped(stop.clone()), &self.card()))
+    pub(super) fn held(
+        &self,
+        statement: &Statement,
+        purpose: Purpose,
+        stop: &Stop,
+    ) -> ObservedStatement {
+        let route = if self.schema.refusal.is_some() {
+            Route::Refused
+        } else {
+            Route::Rehearsal
+        };
+        ObservedStatement::new(
+            statement,
+            purpose,
+            route,
+            Observation::of(Outcome::Stopped(stop.clone()), &self.card()),
+        )
     }
 }

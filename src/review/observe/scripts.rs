@@ -7,15 +7,30 @@ use crate::observation::Outcome;
 use crate::review::Effect;
 use crate::sql::script::Submission;
 
-pub fn rehearse(scripts: &[Submission], rehearsal: &mut Rehearsal, observed: &mut Observed) -> Result<()> {
+pub fn rehearse(
+    scripts: &[Submission],
+    rehearsal: &mut Rehearsal,
+    observed: &mut Observed,
+) -> Result<()> {
     let has_open_gap = !observed.schema.open_gaps.is_empty();
-    for Submission { source, purpose, script } in scripts {
+    for Submission {
+        source,
+        purpose,
+        script,
+    } in scripts
+    {
         observed.record_sending(source, rehearsal.card());
         let mut statements = rehearsal.run(script, *purpose)?;
-        if let Some(obstacle) = statements.iter().find_map(|one| obstacle(one, has_open_gap)) {
-            let reason =
-                format!("it is no migration or query file, and it cannot run on the rebuilt schema: {obstacle}");
-            observed.remarks.not_reviewed(&source.path, Effect::Neutral, reason);
+        if let Some(obstacle) = statements
+            .iter()
+            .find_map(|one| obstacle(one, has_open_gap))
+        {
+            let reason = format!(
+                "it is no migration or query file, and it cannot run on the rebuilt schema: {obstacle}"
+            );
+            observed
+                .remarks
+                .not_reviewed(&source.path, Effect::Neutral, reason);
             // That it would touch the server holds on any schema.
             statements.retain(|one| one.statement.server_access().is_some());
         } else if statements.is_empty() {
@@ -29,8 +44,15 @@ pub fn rehearse(scripts: &[Submission], rehearsal: &mut Rehearsal, observed: &mu
 fn obstacle(one: &ObservedStatement, has_open_gap: bool) -> Option<String> {
     let line = one.statement.line;
     match &one.observation.outcome {
-        Outcome::Failed(error) => Some(format!("line {line} gives {} ({})", code(&error.message), error.sqlstate)),
-        Outcome::Stopped(stop) => Some(format!("line {line} is held: {}", stop.text.trim_end_matches('.'))),
+        Outcome::Failed(error) => Some(format!(
+            "line {line} gives {} ({})",
+            code(&error.message),
+            error.sqlstate
+        )),
+        Outcome::Stopped(stop) => Some(format!(
+            "line {line} is held: {}",
+            stop.text.trim_end_matches('.')
+        )),
         Outcome::Ran | Outcome::Withheld => has_open_gap.then(|| "the history has a gap".into()),
     }
 }

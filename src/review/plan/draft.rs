@@ -1,7 +1,8 @@
 //! The plan for one piece of SQL that is in no file of the repository.
 
 use super::{
-    DatabasePlan, NewMigration, Novelty, Pending, Plan, Schema, model_use, queries, read_query_schema, source_of,
+    DatabasePlan, NewMigration, Novelty, Pending, Plan, Schema, model_use, queries,
+    read_query_schema, source_of,
 };
 use crate::error::{Result, require};
 use crate::project::config::Config;
@@ -43,9 +44,16 @@ pub fn make<'a>(
     } else {
         let file = MigrationFile::listed(path, path);
         let migration = database.load_draft(head, &file)?;
-        require!(migration.up.statements().next().is_some(), "the draft holds no statement");
+        require!(
+            migration.up.statements().next().is_some(),
+            "the draft holds no statement"
+        );
         let source = source_of(head, path)?;
-        let submission = |script: Script| Submission { source: source.clone(), purpose: Purpose::Migration, script };
+        let submission = |script: Script| Submission {
+            source: source.clone(),
+            purpose: Purpose::Migration,
+            script,
+        };
         plan.merged = history.to_vec();
         plan.pending.push(Pending::New(Box::new(NewMigration {
             file,
@@ -55,11 +63,19 @@ pub fn make<'a>(
             novelty: Novelty::Whole,
             stays_open: false,
         })));
-        let others = head.paths().iter().filter(|other| database.is_query_file(other) && *other != path);
+        let others = head
+            .paths()
+            .iter()
+            .filter(|other| database.is_query_file(other) && *other != path);
         plan.queries = queries::read_untouched(head, database, others, &mut remarks)?;
     }
     if !plan.queries.is_empty() {
         plan.query_schema = read_query_schema(head, database, &mut remarks)?;
     }
-    Ok(Plan { mode: config.mode, owner: config.owner.clone(), databases: vec![plan], remarks })
+    Ok(Plan {
+        mode: config.mode,
+        owner: config.owner.clone(),
+        databases: vec![plan],
+        remarks,
+    })
 }

@@ -7,7 +7,10 @@ use crate::sql::script::Script;
 
 /// The positions of the new script's statements that the old one has, and the old statements that are gone.
 fn matched<'a>(old: &'a Script, new: &Script) -> (BTreeSet<usize>, Vec<&'a Statement>) {
-    let mut gone: Vec<_> = old.statements().map(|statement| (statement.fingerprint(), statement)).collect();
+    let mut gone: Vec<_> = old
+        .statements()
+        .map(|statement| (statement.fingerprint(), statement))
+        .collect();
     let mut kept = BTreeSet::new();
     for (position, statement) in new.statements().enumerate() {
         let own = statement.fingerprint();
@@ -16,7 +19,10 @@ fn matched<'a>(old: &'a Script, new: &Script) -> (BTreeSet<usize>, Vec<&'a State
             kept.insert(position);
         }
     }
-    (kept, gone.into_iter().map(|(_, statement)| statement).collect())
+    (
+        kept,
+        gone.into_iter().map(|(_, statement)| statement).collect(),
+    )
 }
 
 pub fn unchanged(old: &Script, new: &Script) -> BTreeSet<usize> {
@@ -25,29 +31,51 @@ pub fn unchanged(old: &Script, new: &Script) -> BTreeSet<usize> {
 
 /// Its words up to the name of what it makes, as in `create table t` or `alter table t add c`.
 fn opening(statement: &Statement) -> Vec<&str> {
-    const FILLERS: [&str; 11] =
-        [".", "column", "constraint", "exists", "if", "materialized", "not", "only", "or", "replace", "unique"];
-    let is_a_qualifier = |position: usize| statement.tokens.get(position + 1).is_some_and(|next| next.is("."));
+    const FILLERS: [&str; 11] = [
+        ".",
+        "column",
+        "constraint",
+        "exists",
+        "if",
+        "materialized",
+        "not",
+        "only",
+        "or",
+        "replace",
+        "unique",
+    ];
+    let is_a_qualifier = |position: usize| {
+        statement
+            .tokens
+            .get(position + 1)
+            .is_some_and(|next| next.is("."))
+    };
     let words = statement
         .tokens
         .iter()
         .enumerate()
         .filter(|(position, token)| !token.is_one_of(&FILLERS) && !is_a_qualifier(*position));
-    words.map(|(_, token)| token.value.as_str()).take(if statement.starts_with("alter") { 5 } else { 3 }).collect()
+    words
+        .map(|(_, token)| token.value.as_str())
+        .take(if statement.starts_with("alter") { 5 } else { 3 })
+        .collect()
 }
 
 /// What can run on top of the old script. A statement that only rewords an old one cannot, since its object is there.
 pub fn additions(old: &Script, new: &Script) -> Script {
     let (kept, gone) = matched(old, new);
-    let rewords_one =
-        |statement: &Statement| statement.kind.defines() && gone.iter().any(|old| opening(old) == opening(statement));
+    let rewords_one = |statement: &Statement| {
+        statement.kind.defines() && gone.iter().any(|old| opening(old) == opening(statement))
+    };
     let mut script = new.clone();
     let mut positions = 0..;
     for transaction in &mut script.transactions {
-        transaction
-            .statements
-            .retain(|statement| positions.next().is_some_and(|at| !kept.contains(&at)) && !rewords_one(statement));
+        transaction.statements.retain(|statement| {
+            positions.next().is_some_and(|at| !kept.contains(&at)) && !rewords_one(statement)
+        });
     }
-    script.transactions.retain(|transaction| !transaction.statements.is_empty());
+    script
+        .transactions
+        .retain(|transaction| !transaction.statements.is_empty());
     script
 }

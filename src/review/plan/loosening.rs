@@ -33,20 +33,45 @@ pub fn check(
     // If it is not valid, that has just been said.
     let proposed = Config::read(request.head).readable()?.unwrap_or_default();
     let databases = || project.config.databases.iter().chain(&proposed.databases);
-    for path in databases().filter_map(|database| database.facts.as_deref()).chain([config::FACTS_FILE]) {
+    for path in databases()
+        .filter_map(|database| database.facts.as_deref())
+        .chain([config::FACTS_FILE])
+    {
         if unclaimed.remove(path) {
             report(path, loosened_facts(request, path), remarks)?;
         }
     }
     for path in databases().filter_map(|database| database.card.as_deref()) {
         if unclaimed.remove(path) && request.head.has(path) {
-            report(path, request.head.text(path).and_then(|text| Card::parse(&text)).map(|_| Vec::new()), remarks)?;
+            report(
+                path,
+                request
+                    .head
+                    .text(path)
+                    .and_then(|text| Card::parse(&text))
+                    .map(|_| Vec::new()),
+                remarks,
+            )?;
         }
     }
     // Not those of the proposed configuration, which could take any SQL file out of the review.
-    for path in project.config.databases.iter().flat_map(|database| database.setup.iter()).map(|item| normalise(item)) {
+    for path in project
+        .config
+        .databases
+        .iter()
+        .flat_map(|database| database.setup.iter())
+        .map(|item| normalise(item))
+    {
         if unclaimed.remove(&path) && request.head.has(&path) {
-            report(&path, request.head.text(&path).and_then(|text| split(&text)).map(|_| Vec::new()), remarks)?;
+            report(
+                &path,
+                request
+                    .head
+                    .text(&path)
+                    .and_then(|text| split(&text))
+                    .map(|_| Vec::new()),
+                remarks,
+            )?;
         }
     }
     Ok(())
@@ -62,7 +87,8 @@ fn report(path: &str, loosened: Result<Vec<String>>, remarks: &mut Remarks) -> R
             remarks.note(format!("{} is changed, and is valid. {LATER}", code(path)))
         }
         Ok(loosened) => {
-            let effects: BTreeSet<&str> = loosened.iter().filter_map(|line| effect_of(line)).collect();
+            let effects: BTreeSet<&str> =
+                loosened.iter().filter_map(|line| effect_of(line)).collect();
             let effects = String::from_iter(effects);
             remarks.note(format!(
                 "{} is changed, and loosens the review: {}. {effects}{LATER}",
@@ -70,7 +96,11 @@ fn report(path: &str, loosened: Result<Vec<String>>, remarks: &mut Remarks) -> R
                 code_list(loosened)
             ));
         }
-        Err(cause) => remarks.not_reviewed(path, Effect::Holds, format!("it is not valid: {}", code(cause))),
+        Err(cause) => remarks.not_reviewed(
+            path,
+            Effect::Holds,
+            format!("it is not valid: {}", code(cause)),
+        ),
     }
     Ok(())
 }
@@ -82,7 +112,9 @@ fn effect_of(line: &str) -> Option<&'static str> {
             "Locks, long writes and what breaks old clients become notes and hold nothing: `blocks-writes`, \
              `no-lock-timeout`, `unbounded-write` and `breaks-clients`. ",
         ),
-        "max_block_seconds" => Some("Long work passes when the upper end of its estimate is within that time. "),
+        "max_block_seconds" => {
+            Some("Long work passes when the upper end of its estimate is within that time. ")
+        }
         _ => None,
     }
 }
@@ -91,10 +123,16 @@ fn loosened_settings(request: &Request) -> Result<Vec<String>> {
     Config::read(request.head)?;
     let old = settings(request.base)?;
     let new = settings(request.head)?;
-    let added = new.iter().filter(|(key, value)| old.get(*key) != Some(value) && loosens(key, value));
-    let removed = old.iter().filter(|(key, value)| !new.contains_key(*key) && tightens(key, value));
+    let added = new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value) && loosens(key, value));
+    let removed = old
+        .iter()
+        .filter(|(key, value)| !new.contains_key(*key) && tightens(key, value));
     let added = added.map(|(key, value)| format!("{key} = {value}"));
-    Ok(added.chain(removed.map(|(key, value)| format!("no more {key} = {value}"))).collect())
+    Ok(added
+        .chain(removed.map(|(key, value)| format!("no more {key} = {value}")))
+        .collect())
 }
 
 /// Every key, by its dotted path. A file that is missing or broken has none.
@@ -105,12 +143,16 @@ fn settings(files: &dyn Files) -> Result<BTreeMap<String, String>> {
     let mut pending = Vec::from_iter(table);
     while let Some((key, value)) = pending.pop() {
         match value {
-            toml::Value::Table(inner) => {
-                pending.extend(inner.into_iter().map(|(name, value)| (format!("{key}.{name}"), value)))
-            }
-            toml::Value::Array(databases) if key == "database" => {
-                pending.extend((1..).zip(databases).map(|(number, value)| (format!("database[{number}]"), value)))
-            }
+            toml::Value::Table(inner) => pending.extend(
+                inner
+                    .into_iter()
+                    .map(|(name, value)| (format!("{key}.{name}"), value)),
+            ),
+            toml::Value::Array(databases) if key == "database" => pending.extend(
+                (1..)
+                    .zip(databases)
+                    .map(|(number, value)| (format!("database[{number}]"), value)),
+            ),
             value => drop(flat.insert(key, value.to_string())),
         }
     }
@@ -122,7 +164,13 @@ fn last_part(key: &str) -> &str {
 }
 
 fn is_safeguard(key: &str) -> bool {
-    ["second_person", "require_card_hash", "require_version_pin", "judge"].contains(&last_part(key))
+    [
+        "second_person",
+        "require_card_hash",
+        "require_version_pin",
+        "judge",
+    ]
+    .contains(&last_part(key))
 }
 
 fn loosens(key: &str, value: &str) -> bool {
@@ -130,9 +178,8 @@ fn loosens(key: &str, value: &str) -> bool {
         "mode" => value.contains("advisory"),
         "deploy" => value.contains("offline"),
         "profile" => value.contains("application"),
-        "ignore" | "scripts" | "unreleased" | "accept_gaps" | "small_table_rows" | "max_block_seconds" | "setup" => {
-            value != "false"
-        }
+        "ignore" | "scripts" | "unreleased" | "accept_gaps" | "small_table_rows"
+        | "max_block_seconds" | "setup" => value != "false",
         _ if key.contains("rules.") => !value.contains("blocking"),
         _ => is_safeguard(key) && value == "false",
     }
@@ -147,17 +194,40 @@ fn tightens(key: &str, value: &str) -> bool {
 
 /// A new size or timeout can excuse a statement, and a lost hot table or required filter can too.
 fn loosened_facts(request: &Request, path: &str) -> Result<Vec<String>> {
-    let read =
-        |files: &dyn Files| if files.has(path) { facts::parse_file(path, &files.text(path)?) } else { Ok(Vec::new()) };
+    let read = |files: &dyn Files| {
+        if files.has(path) {
+            facts::parse_file(path, &files.text(path)?)
+        } else {
+            Ok(Vec::new())
+        }
+    };
     let old = read(request.base).readable()?.unwrap_or_default();
     let new = read(request.head)?;
     let is_in = |facts: &[Fact], fact: &Fact| {
-        facts.iter().any(|other| other.kind == fact.kind && other.object == fact.object && other.value == fact.value)
+        facts.iter().any(|other| {
+            other.kind == fact.kind && other.object == fact.object && other.value == fact.value
+        })
     };
-    let grows = |fact: &Fact| old.iter().any(|was| was.contradicts(fact) && was.rows() < fact.rows());
-    let excuses = |fact: &Fact| matches!(fact.value, Value::Rows(_) | Value::Rate(_) | Value::Duration { .. });
-    let protects = |fact: &Fact| fact.kind == Kind::RequiredFilter || fact.value == Value::Flag(true);
-    let added = new.iter().filter(|fact| excuses(fact) && !is_in(&old, fact) && !grows(fact));
-    let removed = old.iter().filter(|fact| protects(fact) && !is_in(&new, fact));
-    Ok(added.map(ToString::to_string).chain(removed.map(|fact| format!("no more {fact}"))).collect())
+    let grows = |fact: &Fact| {
+        old.iter()
+            .any(|was| was.contradicts(fact) && was.rows() < fact.rows())
+    };
+    let excuses = |fact: &Fact| {
+        matches!(
+            fact.value,
+            Value::Rows(_) | Value::Rate(_) | Value::Duration { .. }
+        )
+    };
+    let protects =
+        |fact: &Fact| fact.kind == Kind::RequiredFilter || fact.value == Value::Flag(true);
+    let added = new
+        .iter()
+        .filter(|fact| excuses(fact) && !is_in(&old, fact) && !grows(fact));
+    let removed = old
+        .iter()
+        .filter(|fact| protects(fact) && !is_in(&new, fact));
+    Ok(added
+        .map(ToString::to_string)
+        .chain(removed.map(|fact| format!("no more {fact}")))
+        .collect())
 }

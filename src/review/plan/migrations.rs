@@ -89,7 +89,11 @@ struct Unapplied {
 
 impl Unapplied {
     fn new(file: &MigrationFile, is_reviewed: bool) -> Self {
-        Self { file: file.clone(), is_reviewed, old: None }
+        Self {
+            file: file.clone(),
+            is_reviewed,
+            old: None,
+        }
     }
 }
 
@@ -110,20 +114,32 @@ impl Histories {
     ) -> Result<Self> {
         let directory = database.config.migrations.as_deref();
         let hides_a_root = |path: &String| {
-            database.config.roots().any(|root| is_under(root, path) && (root != path || directory == Some(root)))
+            database
+                .config
+                .roots()
+                .any(|root| is_under(root, path) && (root != path || directory == Some(root)))
         };
         for path in unclaimed.extract_if(.., hides_a_root) {
-            remarks.not_reviewed(&path, Effect::Holds, "it is a submodule or a link, and the schema lies behind it");
+            remarks.not_reviewed(
+                &path,
+                Effect::Holds,
+                "it is a submodule or a link, and the schema lies behind it",
+            );
         }
         let mut histories = Self::default();
-        let Some(directory) = directory else { return Ok(histories) };
+        let Some(directory) = directory else {
+            return Ok(histories);
+        };
         match database.history(request.head).readable()? {
             Ok(merged) => histories.merged = merged,
             Err(cause) => {
                 for path in unclaimed.extract_if(.., |path| is_under(path, directory)) {
                     remarks.cannot_read(&path, Effect::Holds, &cause);
                 }
-                return Ok(Self { gap: Some(Gap::new(directory, cause)), ..histories });
+                return Ok(Self {
+                    gap: Some(Gap::new(directory, cause)),
+                    ..histories
+                });
             }
         }
         if request.scope != Scope::Branch {
@@ -133,23 +149,44 @@ impl Histories {
             histories.compare_with_base(request, database, changed, remarks)?;
             histories.move_unreleased_to_pending(database);
         }
-        for path in histories.merged.iter().chain(&histories.applied).flat_map(MigrationFile::files) {
+        for path in histories
+            .merged
+            .iter()
+            .chain(&histories.applied)
+            .flat_map(MigrationFile::files)
+        {
             unclaimed.remove(path);
         }
         Ok(histories)
     }
 
-    fn divide_at_first_change(&mut self, database: &Database, changed: &BTreeSet<String>, scope: Scope) {
+    fn divide_at_first_change(
+        &mut self,
+        database: &Database,
+        changed: &BTreeSet<String>,
+        scope: Scope,
+    ) {
         let is_changed = |file: &MigrationFile| file.files().any(|path| changed.contains(path));
-        let first = self.merged.iter().position(is_changed).unwrap_or(self.merged.len());
-        let mut end = self.merged.iter().rposition(is_changed).map_or(first, |last| last + 1);
+        let first = self
+            .merged
+            .iter()
+            .position(is_changed)
+            .unwrap_or(self.merged.len());
+        let mut end = self
+            .merged
+            .iter()
+            .rposition(is_changed)
+            .map_or(first, |last| last + 1);
         // Queries meet the schema as the whole history leaves it.
         if changed.iter().any(|path| database.is_query_file(path)) {
             end = self.merged.len();
         }
         self.applied = self.merged[..first].to_vec();
         // What repeatable migrations make is there when a new one runs. Today's may not fit an older schema.
-        if scope == Scope::Paths && self.merged[end..].iter().all(|file| file.is_repeatable) && first > 0 {
+        if scope == Scope::Paths
+            && self.merged[end..].iter().all(|file| file.is_repeatable)
+            && first > 0
+        {
             self.applied.extend_from_slice(&self.merged[end..]);
         }
         let unapplied = |file: &MigrationFile| Unapplied::new(file, is_changed(file));
@@ -167,7 +204,10 @@ impl Histories {
                     None => request.base.has(&file.path),
                 };
                 self.applied = self.merged.iter().filter(is_in_base).cloned().collect();
-                self.gap = Some(Gap::new(directory, format!("the base branch's migrations cannot be listed: {cause}")));
+                self.gap = Some(Gap::new(
+                    directory,
+                    format!("the base branch's migrations cannot be listed: {cause}"),
+                ));
             }
         }
         Ok(())
@@ -180,16 +220,18 @@ impl Histories {
         changed: &BTreeSet<String>,
         remarks: &mut Remarks,
     ) -> Result<()> {
-        let applied: HashMap<&String, &MigrationFile> = self.applied.iter().map(|file| (&file.key, file)).collect();
+        let applied: HashMap<&String, &MigrationFile> =
+            self.applied.iter().map(|file| (&file.key, file)).collect();
         let is_changed = |path: &String| changed.contains(path);
-        let is_ignored = |file: &MigrationFile| request.changed.contains(&file.path) && !is_changed(&file.path);
+        let is_ignored =
+            |file: &MigrationFile| request.changed.contains(&file.path) && !is_changed(&file.path);
         for file in &self.merged {
             let Some(old) = applied.get(&file.key) else {
                 self.pending.push(Unapplied::new(file, !is_ignored(file)));
                 continue;
             };
-            let differs =
-                (is_changed(&file.path) || is_changed(&old.path)) && text_differs(request, database, old, file)?;
+            let differs = (is_changed(&file.path) || is_changed(&old.path))
+                && text_differs(request, database, old, file)?;
             // A changelog holds many changesets, and we cannot tell which of them an edit is in.
             let is_changelog = file.is_code && file.key != file.path;
             if differs && (file.is_repeatable || is_changelog) {
@@ -199,13 +241,20 @@ impl Histories {
                     self.edited.insert(file.path.clone());
                 }
                 if differs && !file.is_code {
-                    self.pending.push(Unapplied { old: Some((*old).clone()), ..Unapplied::new(file, true) });
+                    self.pending.push(Unapplied {
+                        old: Some((*old).clone()),
+                        ..Unapplied::new(file, true)
+                    });
                 }
             } else if let Some(down) = &file.down
                 && is_changed(down)
                 && file.path == old.path
             {
-                remarks.not_reviewed(down, Effect::None, "it undoes a migration that is already on the base branch");
+                remarks.not_reviewed(
+                    down,
+                    Effect::None,
+                    "it undoes a migration that is already on the base branch",
+                );
             }
         }
         let kept: BTreeSet<&String> = self.merged.iter().map(|file| &file.key).collect();
@@ -225,32 +274,55 @@ impl Histories {
     fn move_unreleased_to_pending(&mut self, database: &Database) {
         let is_touched = |old: &MigrationFile| {
             let is_edited = self.pending.iter().any(|one| one.file.key == old.key);
-            database.is_unreleased(&old.path) && (is_edited || self.merged.iter().all(|file| file.key != old.key))
+            database.is_unreleased(&old.path)
+                && (is_edited || self.merged.iter().all(|file| file.key != old.key))
         };
-        let Some(first) = self.applied.iter().position(is_touched) else { return };
+        let Some(first) = self.applied.iter().position(is_touched) else {
+            return;
+        };
         for old in self.applied.split_off(first) {
             let file = self.merged.iter().find(|file| file.key == old.key);
-            if let Some(file) = file.filter(|file| self.pending.iter().all(|one| one.file.key != file.key)) {
+            if let Some(file) =
+                file.filter(|file| self.pending.iter().all(|one| one.file.key != file.key))
+            {
                 self.pending.push(Unapplied::new(file, false));
             }
         }
-        self.pending.sort_by_cached_key(|one| self.merged.iter().position(|file| file.key == one.file.key));
+        self.pending
+            .sort_by_cached_key(|one| self.merged.iter().position(|file| file.key == one.file.key));
     }
 
     pub fn edits<'a>(&self, request: &Request<'a>) -> Result<Option<Edits<'a>>> {
         let mut edited = Vec::new();
         for path in self.edited.union(&self.removed) {
-            edited.push(Edited { source: source_of(request.head, path)?, is_removed: !self.edited.contains(path) });
+            edited.push(Edited {
+                source: source_of(request.head, path)?,
+                is_removed: !self.edited.contains(path),
+            });
         }
         if edited.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Edits { edited, merged: from_last_snapshot(self.merged.clone()), head: request.head }))
+        Ok(Some(Edits {
+            edited,
+            merged: from_last_snapshot(self.merged.clone()),
+            head: request.head,
+        }))
     }
 
-    pub fn read_pending(&self, request: &Request, database: &Database, remarks: &mut Remarks) -> Result<Vec<Pending>> {
+    pub fn read_pending(
+        &self,
+        request: &Request,
+        database: &Database,
+        remarks: &mut Remarks,
+    ) -> Result<Vec<Pending>> {
         let mut pending = Vec::new();
-        for Unapplied { file, is_reviewed, old } in &self.pending {
+        for Unapplied {
+            file,
+            is_reviewed,
+            old,
+        } in &self.pending
+        {
             let path = file.path.clone();
             if file.is_snapshot && (!self.applied.is_empty() || !pending.is_empty()) {
                 let reason = "it only starts a new database, and one that has the earlier migrations skips it";
@@ -282,22 +354,36 @@ impl Histories {
         [old, file]: [&MigrationFile; 2],
         remarks: &mut Remarks,
     ) -> Result<Option<Pending>> {
-        let before = database.load_applied(request.base, old).readable()?.unwrap_or_default();
+        let before = database
+            .load_applied(request.base, old)
+            .readable()?
+            .unwrap_or_default();
         let is_unreleased = database.is_unreleased(&file.path);
         // Why an edit cannot be read is said when its history is replayed.
         let mut own_remarks = Remarks::default();
-        let mut migration =
-            match self.read_new(request, database, file, if is_unreleased { remarks } else { &mut own_remarks })? {
-                Pending::New(migration) => migration,
-                unread => return Ok(is_unreleased.then_some(unread)),
-            };
+        let mut migration = match self.read_new(
+            request,
+            database,
+            file,
+            if is_unreleased {
+                remarks
+            } else {
+                &mut own_remarks
+            },
+        )? {
+            Pending::New(migration) => migration,
+            unread => return Ok(is_unreleased.then_some(unread)),
+        };
         if is_unreleased {
             migration.novelty = Novelty::AllBut(edits::unchanged(&before, &migration.up.script));
             return Ok(Some(Pending::New(migration)));
         }
         let script = edits::additions(&before, &migration.up.script);
         let is_last_applied = self.applied.last().is_some_and(|last| last.key == old.key);
-        let up = Submission { script, ..migration.up };
+        let up = Submission {
+            script,
+            ..migration.up
+        };
         let additions = NewMigration {
             up,
             down: None,
@@ -306,7 +392,8 @@ impl Histories {
             stays_open: migration.stays_open,
             file: file.clone(),
         };
-        Ok((!additions.up.script.transactions.is_empty()).then(|| Pending::New(Box::new(additions))))
+        Ok((!additions.up.script.transactions.is_empty())
+            .then(|| Pending::New(Box::new(additions))))
     }
 
     fn read_new(
@@ -318,7 +405,11 @@ impl Histories {
     ) -> Result<Pending> {
         let path = &file.path;
         if file.is_code {
-            remarks.not_reviewed(path, Effect::Holds, "it is a migration that is not written in SQL");
+            remarks.not_reviewed(
+                path,
+                Effect::Holds,
+                "it is a migration that is not written in SQL",
+            );
             return Ok(Pending::Unread { path: path.clone() });
         }
         let migration = match database.load(request.head, file).readable()? {
@@ -337,12 +428,19 @@ impl Histories {
             ));
         }
         let submission = |path: &str, script| -> Result<Submission> {
-            Ok(Submission { source: source_of(request.head, path)?, purpose: Purpose::Migration, script })
+            Ok(Submission {
+                source: source_of(request.head, path)?,
+                purpose: Purpose::Migration,
+                script,
+            })
         };
         let down_path = file.down.as_ref().unwrap_or(path);
         Ok(Pending::New(Box::new(NewMigration {
             up: submission(path, migration.up)?,
-            down: migration.down.map(|script| submission(down_path, script)).transpose()?,
+            down: migration
+                .down
+                .map(|script| submission(down_path, script))
+                .transpose()?,
             objections: objections::to_migration(request, database, self, file)?,
             novelty: Novelty::Whole,
             stays_open: database.tool.joins_files,
@@ -352,12 +450,22 @@ impl Histories {
 }
 
 /// A text that cannot be read may differ.
-fn text_differs(request: &Request, database: &Database, old: &MigrationFile, new: &MigrationFile) -> Result<bool> {
+fn text_differs(
+    request: &Request,
+    database: &Database,
+    old: &MigrationFile,
+    new: &MigrationFile,
+) -> Result<bool> {
     if database.tool.checksum == Checksum::AnyByte {
-        return Ok(request.base.bytes(&old.path).readable()? != request.head.bytes(&new.path).readable()?);
+        return Ok(request.base.bytes(&old.path).readable()?
+            != request.head.bytes(&new.path).readable()?);
     }
-    let Ok(old) = database.text_of(request.base, old).readable()? else { return Ok(true) };
-    let Ok(new) = database.text_of(request.head, new).readable()? else { return Ok(true) };
+    let Ok(old) = database.text_of(request.base, old).readable()? else {
+        return Ok(true);
+    };
+    let Ok(new) = database.text_of(request.head, new).readable()? else {
+        return Ok(true);
+    };
     Ok(match database.tool.checksum {
         Checksum::AnyWord => !old.split_whitespace().eq(new.split_whitespace()),
         Checksum::AnyLine => !lines::of(&old).eq(lines::of(&new)),

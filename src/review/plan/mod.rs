@@ -96,9 +96,14 @@ pub fn make<'a>(request: &Request<'a>) -> Result<Plan<'a>> {
     let mut remarks = Remarks::default();
     let project = match Project::read(request.base, request.head) {
         // A broken configuration must not block its own repair.
-        Err(Error::Input(_)) if request.scope == Scope::Branch && request.changed.iter().eq([config::FILE]) => {
+        Err(Error::Input(_))
+            if request.scope == Scope::Branch && request.changed.iter().eq([config::FILE]) =>
+        {
             loosening::check_configuration(request, &mut remarks)?;
-            return Ok(Plan { remarks, ..Plan::default() });
+            return Ok(Plan {
+                remarks,
+                ..Plan::default()
+            });
         }
         project => project?,
     };
@@ -123,24 +128,43 @@ pub fn make<'a>(request: &Request<'a>) -> Result<Plan<'a>> {
     if !databases.is_empty() || !remarks.is_empty() {
         unused::report(request, &project, &mut remarks)?;
     }
-    Ok(Plan { mode: project.config.mode, owner: project.config.owner, databases, remarks })
+    Ok(Plan {
+        mode: project.config.mode,
+        owner: project.config.owner,
+        databases,
+        remarks,
+    })
 }
 
 /// Lists the SQL that is ignored or is for another product, and returns the other changed files.
-fn without_exempt_files(request: &Request, project: &Project, remarks: &mut Remarks) -> Result<BTreeSet<String>> {
+fn without_exempt_files(
+    request: &Request,
+    project: &Project,
+    remarks: &mut Remarks,
+) -> Result<BTreeSet<String>> {
     let mut considered = BTreeSet::new();
     for path in request.changed {
-        let exemption = if path == config::FILE { None } else { project.exemption(request.head, path)? };
+        let exemption = if path == config::FILE {
+            None
+        } else {
+            project.exemption(request.head, path)?
+        };
         let (effect, reason) = match exemption {
             Some(Exemption::Ignored) => (Effect::None, format!("`{}` ignores it", config::FILE)),
             Some(Exemption::Foreign(foreign)) if foreign.is_certain => {
                 (Effect::None, format!("it is for {}", foreign.product))
             }
             Some(Exemption::Foreign(foreign)) if is_sql(path) => {
-                let way_out = format!("In `{}`, name it as a `[[database]]` or under `ignore`", config::FILE);
+                let way_out = format!(
+                    "In `{}`, name it as a `[[database]]` or under `ignore`",
+                    config::FILE
+                );
                 (
                     Effect::Neutral,
-                    format!("only its directory's name says that it is for {}. {way_out}", foreign.product),
+                    format!(
+                        "only its directory's name says that it is for {}. {way_out}",
+                        foreign.product
+                    ),
                 )
             }
             _ => {
@@ -166,37 +190,75 @@ fn claim_files<'a>(
     let mut claims = Vec::new();
     for database in &project.databases {
         let histories = Histories::compare(request, database, considered, &mut unclaimed, remarks)?;
-        for path in unclaimed.extract_if(.., |path| database.declares_wanted_state(path) && is_sql(path)) {
-            remarks.not_reviewed(&path, Effect::None, "it declares the wanted schema, and only the migrations run");
+        for path in unclaimed.extract_if(.., |path| {
+            database.declares_wanted_state(path) && is_sql(path)
+        }) {
+            remarks.not_reviewed(
+                &path,
+                Effect::None,
+                "it declares the wanted schema, and only the migrations run",
+            );
         }
-        let is_beside_history = |path: &str| database.config.migrations.iter().any(|own| is_under(own, parent(path)));
-        let is_own_dump = |path: &String| database.is_schema_file(path) || is_dump(path) && is_beside_history(path);
+        let is_beside_history = |path: &str| {
+            database
+                .config
+                .migrations
+                .iter()
+                .any(|own| is_under(own, parent(path)))
+        };
+        let is_own_dump = |path: &String| {
+            database.is_schema_file(path) || is_dump(path) && is_beside_history(path)
+        };
         let mut dumps: Vec<String> = unclaimed.extract_if(.., is_own_dump).collect();
-        let mut queries: Vec<String> = unclaimed.extract_if(.., |path| database.is_query_file(path)).collect();
-        queries
-            .extend(dumps.iter().filter(|path| database.is_schema_file(path) && database.is_query_file(path)).cloned());
+        let mut queries: Vec<String> = unclaimed
+            .extract_if(.., |path| database.is_query_file(path))
+            .collect();
+        queries.extend(
+            dumps
+                .iter()
+                .filter(|path| database.is_schema_file(path) && database.is_query_file(path))
+                .cloned(),
+        );
         dumps.retain(|path| request.head.has(path));
         queries.retain(|path| request.head.has(path));
-        claims.push(DatabaseFiles { database, histories, dumps, queries, scripts: Vec::new() });
+        claims.push(DatabaseFiles {
+            database,
+            histories,
+            dumps,
+            queries,
+            scripts: Vec::new(),
+        });
     }
-    let (scripts, others): (Vec<String>, Vec<String>) = unclaimed.into_iter().partition(|path| is_sql(path));
-    place_scripts(scripts.into_iter().filter(|path| request.head.has(path)), &mut claims, remarks);
+    let (scripts, others): (Vec<String>, Vec<String>) =
+        unclaimed.into_iter().partition(|path| is_sql(path));
+    place_scripts(
+        scripts.into_iter().filter(|path| request.head.has(path)),
+        &mut claims,
+        remarks,
+    );
     leftover::report(request, project, &others, remarks)?;
     Ok(claims)
 }
 
 /// Any other SQL goes to the one database there is. A new database gets it only if there is no older one.
-fn place_scripts(paths: impl Iterator<Item = String>, claims: &mut [DatabaseFiles], remarks: &mut Remarks) {
+fn place_scripts(
+    paths: impl Iterator<Item = String>,
+    claims: &mut [DatabaseFiles],
+    remarks: &mut Remarks,
+) {
     let are_all_new = claims.iter().all(|claim| claim.database.is_new);
-    let mut candidates: Vec<&mut DatabaseFiles> =
-        claims.iter_mut().filter(|claim| are_all_new || !claim.database.is_new).collect();
+    let mut candidates: Vec<&mut DatabaseFiles> = claims
+        .iter_mut()
+        .filter(|claim| are_all_new || !claim.database.is_new)
+        .collect();
     for path in paths {
         match &mut candidates[..] {
             // Under that profile, any other file is a draft of a query.
             [only] if only.database.config.profile == Profile::ReadOnly => only.queries.push(path),
             [only] => only.scripts.push(path),
             [] => {
-                let reason = "no migrations, dump or card were found to rehearse it on; see `sqlvouch init`";
+                let reason =
+                    "no migrations, dump or card were found to rehearse it on; see `sqlvouch init`";
                 remarks.not_reviewed(&path, Effect::Neutral, reason);
             }
             _ => {
@@ -214,30 +276,60 @@ fn read_claim<'a>(
     claim: DatabaseFiles,
     remarks: &mut Remarks,
 ) -> Result<Option<DatabasePlan<'a>>> {
-    let DatabaseFiles { database, histories, dumps, .. } = &claim;
+    let DatabaseFiles {
+        database,
+        histories,
+        dumps,
+        ..
+    } = &claim;
     let pending = histories.read_pending(request, database, remarks)?;
     let edits = histories.edits(request)?;
     let changes_schema = !pending.is_empty() || !dumps.is_empty() && request.scope == Scope::Branch;
     let reads_all_queries = changes_schema && request.scope != Scope::Backtest;
-    let queries = queries::read(request, database, &claim.queries, reads_all_queries, remarks)?;
+    let queries = queries::read(
+        request,
+        database,
+        &claim.queries,
+        reads_all_queries,
+        remarks,
+    )?;
     let scripts = read_scripts(request, database, &claim.scripts, remarks)?;
 
-    let has_sql =
-        pending.iter().any(Pending::is_sent) || queries.iter().any(QueryFile::has_changes) || !scripts.is_empty();
+    let has_sql = pending.iter().any(Pending::is_sent)
+        || queries.iter().any(QueryFile::has_changes)
+        || !scripts.is_empty();
     if !has_sql && edits.is_none() && dumps.is_empty() {
         return Ok(None);
     }
-    let schema = Schema::read(request, project, database, histories.applied.clone(), histories.gap.clone())?;
+    let schema = Schema::read(
+        request,
+        project,
+        database,
+        histories.applied.clone(),
+        histories.gap.clone(),
+    )?;
     let mut changed_dump = None;
     if !dumps.is_empty() {
-        let sources = dumps.iter().map(|path| source_of(request.head, path)).collect::<Result<_>>()?;
-        changed_dump = Some(ChangedDump { schema: schema.with_changed_dumps(request, dumps)?, sources });
+        let sources = dumps
+            .iter()
+            .map(|path| source_of(request.head, path))
+            .collect::<Result<_>>()?;
+        changed_dump = Some(ChangedDump {
+            schema: schema.with_changed_dumps(request, dumps)?,
+            sources,
+        });
     }
     let stray = |script: &Submission| {
-        Some((script.source.clone(), objections::to_stray_file(request, database, &script.source.path)?))
+        Some((
+            script.source.clone(),
+            objections::to_stray_file(request, database, &script.source.path)?,
+        ))
     };
-    let query_schema =
-        if queries.is_empty() { Vec::new() } else { read_query_schema(request.head, database, remarks)? };
+    let query_schema = if queries.is_empty() {
+        Vec::new()
+    } else {
+        read_query_schema(request.head, database, remarks)?
+    };
     Ok(Some(DatabasePlan {
         strays: scripts.iter().filter_map(stray).collect(),
         query_schema,
@@ -255,7 +347,11 @@ fn read_claim<'a>(
     }))
 }
 
-fn read_query_schema(files: &dyn Files, database: &Database, remarks: &mut Remarks) -> Result<Vec<(String, Script)>> {
+fn read_query_schema(
+    files: &dyn Files,
+    database: &Database,
+    remarks: &mut Remarks,
+) -> Result<Vec<(String, Script)>> {
     let mut scripts = Vec::new();
     for path in sql_files(&database.config.query_schema, files) {
         match database.load_dump(files, &path).readable()? {
@@ -274,7 +370,10 @@ fn read_scripts(
 ) -> Result<Vec<Submission>> {
     let mut scripts = Vec::new();
     for path in paths {
-        let statements = request.head.text(path).and_then(|text| database.statements(path, &text));
+        let statements = request
+            .head
+            .text(path)
+            .and_then(|text| database.statements(path, &text));
         match statements.readable()? {
             Ok(statements) => scripts.push(Submission {
                 source: source_of(request.head, path)?,
@@ -286,7 +385,12 @@ fn read_scripts(
                 continue;
             }
         }
-        if database.config.migrations.iter().any(|directory| !directory.is_empty() && is_under(path, directory)) {
+        if database
+            .config
+            .migrations
+            .iter()
+            .any(|directory| !directory.is_empty() && is_under(path, directory))
+        {
             remarks.note(format!(
                 "{} is among the migrations, but {} will not run it.",
                 code(path),
@@ -299,13 +403,18 @@ fn read_scripts(
 
 /// A file that is gone or cannot be read has no waiver. That it cannot be read is said where its SQL is needed.
 fn source_of(files: &dyn Files, path: &str) -> Result<Source> {
-    Ok(Source::new(path, &files.text(path).readable()?.unwrap_or_default()))
+    Ok(Source::new(
+        path,
+        &files.text(path).readable()?.unwrap_or_default(),
+    ))
 }
 
 fn untouched_card(request: &Request, schema: &Schema) -> Option<String> {
     let path = schema.database.config.card.as_ref()?;
-    let follows_history = schema.card_file.as_ref()?.complete && matches!(schema.source, SchemaSource::History(_));
-    (follows_history && request.scope == Scope::Branch && !request.changed.contains(path)).then(|| path.clone())
+    let follows_history =
+        schema.card_file.as_ref()?.complete && matches!(schema.source, SchemaSource::History(_));
+    (follows_history && request.scope == Scope::Branch && !request.changed.contains(path))
+        .then(|| path.clone())
 }
 
 fn model_use(config: &Config, database: &Database) -> ModelUse {

@@ -31,7 +31,9 @@ pub fn to_migration(
 
 fn misplacement(
     database: &Database,
-    Histories { merged, applied, .. }: &Histories,
+    Histories {
+        merged, applied, ..
+    }: &Histories,
     file: &MigrationFile,
 ) -> Option<FileEvent> {
     // A migration in code may give itself another version than its name shows.
@@ -49,14 +51,28 @@ fn misplacement(
     }
     let applied: BTreeSet<&String> = applied.iter().map(|file| &file.key).collect();
     let directory = |file: &MigrationFile| {
-        database.config.more_migrations.iter().position(|own| file.path.starts_with(&format!("{own}/")))
+        database
+            .config
+            .more_migrations
+            .iter()
+            .position(|own| file.path.starts_with(&format!("{own}/")))
     };
     let own_position = merged.iter().position(|other| other.key == file.key)?;
     for (position, other) in merged.iter().enumerate().rev() {
         let comes_later = position > own_position || other.rank > file.rank;
-        if comes_later && applied.contains(&other.key) && !other.is_repeatable && directory(other) == directory(file) {
-            let refused_by = database.tool.refuses_earlier_versions.then_some(database.tool.name);
-            return Some(FileEvent::SortsBefore { other: other.path.clone(), refused_by });
+        if comes_later
+            && applied.contains(&other.key)
+            && !other.is_repeatable
+            && directory(other) == directory(file)
+        {
+            let refused_by = database
+                .tool
+                .refuses_earlier_versions
+                .then_some(database.tool.name);
+            return Some(FileEvent::SortsBefore {
+                other: other.path.clone(),
+                refused_by,
+            });
         }
     }
     None
@@ -68,9 +84,20 @@ fn refusal(
     histories: &Histories,
     file: &MigrationFile,
 ) -> Result<Option<FileEvent>> {
-    let Ok(Some(refusal)) = database.refusal(request.head, file).readable()? else { return Ok(None) };
-    let applied: Vec<&MigrationFile> = histories.applied.iter().filter(|old| !old.is_code).collect();
-    request.base.prefetch(&applied.iter().map(|old| old.path.as_str()).collect::<Vec<_>>());
+    let Ok(Some(refusal)) = database.refusal(request.head, file).readable()? else {
+        return Ok(None);
+    };
+    let applied: Vec<&MigrationFile> = histories
+        .applied
+        .iter()
+        .filter(|old| !old.is_code)
+        .collect();
+    request.base.prefetch(
+        &applied
+            .iter()
+            .map(|old| old.path.as_str())
+            .collect::<Vec<_>>(),
+    );
     for old in applied {
         if database
             .refusal(request.base, old)
@@ -85,23 +112,32 @@ fn refusal(
     let tool = database.tool;
     Ok(Some(FileEvent::Refused(match refusal.line {
         Some(line) => {
-            format!("{} fails on line {line}, because {}. {}", tool.name, refusal.reason, tool.way_to_keep_whole)
+            format!(
+                "{} fails on line {line}, because {}. {}",
+                tool.name, refusal.reason, tool.way_to_keep_whole
+            )
         }
         None => format!("{} refuses it, because {}.", tool.name, refusal.reason),
     })))
 }
 
 fn stale_seal(request: &Request, database: &Database) -> Result<Option<FileEvent>> {
-    let Some(directory) = &database.config.migrations else { return Ok(None) };
+    let Some(directory) = &database.config.migrations else {
+        return Ok(None);
+    };
     let stale_in = |files: &dyn Files| -> Result<Option<String>> {
-        let Ok(Some(seal)) = (database.tool.seal)(files, directory).readable()? else { return Ok(None) };
+        let Ok(Some(seal)) = (database.tool.seal)(files, directory).readable()? else {
+            return Ok(None);
+        };
         Ok(files
             .text(&seal.path)
             .readable()?
             .is_ok_and(|text| !lines::of(text.trim()).eq(lines::of(seal.text.trim())))
             .then_some(seal.path))
     };
-    if request.scope == Scope::Backtest || request.scope == Scope::Branch && stale_in(request.base)?.is_some() {
+    if request.scope == Scope::Backtest
+        || request.scope == Scope::Branch && stale_in(request.base)?.is_some()
+    {
         return Ok(None);
     }
     let sentence = |path| {
@@ -111,14 +147,20 @@ fn stale_seal(request: &Request, database: &Database) -> Result<Option<FileEvent
             code(path)
         )
     };
-    Ok(stale_in(request.head)?.map(sentence).map(FileEvent::Refused))
+    Ok(stale_in(request.head)?
+        .map(sentence)
+        .map(FileEvent::Refused))
 }
 
 /// For a file among the migrations that is not one of them. A number in its name shows that it was meant to be.
 pub fn to_stray_file(request: &Request, database: &Database, path: &str) -> Option<FileEvent> {
-    let is_named_like_one = is_numbered(file_name(path)) && !path.to_lowercase().ends_with(".down.sql");
+    let is_named_like_one =
+        is_numbered(file_name(path)) && !path.to_lowercase().ends_with(".down.sql");
     let is_new = request.scope != Scope::Branch || !request.base.has(path);
-    let sentence = format!("{} never runs it. Name or list it as the other migrations are.", database.tool.name);
+    let sentence = format!(
+        "{} never runs it. Name or list it as the other migrations are.",
+        database.tool.name
+    );
     (is_named_like_one && is_new && database.config.migrations.as_deref() == Some(parent(path)))
         .then_some(FileEvent::Refused(sentence))
 }

@@ -26,7 +26,12 @@ impl QueryFile {
     }
 
     pub fn all_in_order(&self) -> impl Iterator<Item = &Statement> {
-        let mut all: Vec<&Statement> = self.changed.script.statements().chain(&self.untouched).collect();
+        let mut all: Vec<&Statement> = self
+            .changed
+            .script
+            .statements()
+            .chain(&self.untouched)
+            .collect();
         all.sort_by_key(|statement| statement.line);
         all.into_iter()
     }
@@ -42,17 +47,35 @@ pub fn read(
 ) -> Result<Vec<QueryFile>> {
     let mut others: Vec<&String> = Vec::new();
     if reads_all {
-        let all = request.head.paths().iter().filter(|path| database.is_query_file(path));
+        let all = request
+            .head
+            .paths()
+            .iter()
+            .filter(|path| database.is_query_file(path));
         others.extend(all.filter(|path| !request.changed.contains(*path)));
     }
-    request.head.prefetch(&changed.iter().chain(others.iter().copied()).map(String::as_str).collect::<Vec<_>>());
+    request.head.prefetch(
+        &changed
+            .iter()
+            .chain(others.iter().copied())
+            .map(String::as_str)
+            .collect::<Vec<_>>(),
+    );
 
     let mut old_files = old_files(request, database)?;
     // Those of all the changed files together, so that a statement that only moved is not new.
-    let old: HashSet<_> = old_files.iter().flat_map(|file| &file.untouched).map(Statement::fingerprint).collect();
+    let old: HashSet<_> = old_files
+        .iter()
+        .flat_map(|file| &file.untouched)
+        .map(Statement::fingerprint)
+        .collect();
     let mut files = Vec::new();
     for path in changed {
-        match read_file(request.head, database, path, |statement| !old.contains(&statement.fingerprint())).readable()? {
+        match read_file(request.head, database, path, |statement| {
+            !old.contains(&statement.fingerprint())
+        })
+        .readable()?
+        {
             Ok(file) => {
                 // A file of the schema passes only if it loads.
                 if !file.has_changes() && !database.is_schema_file(path) {
@@ -65,9 +88,14 @@ pub fn read(
     }
     files.extend(read_untouched(request.head, database, others, remarks)?);
     if reads_all {
-        let kept: HashSet<_> = files.iter().flat_map(|file| &file.untouched).map(Statement::fingerprint).collect();
+        let kept: HashSet<_> = files
+            .iter()
+            .flat_map(|file| &file.untouched)
+            .map(Statement::fingerprint)
+            .collect();
         for file in &mut old_files {
-            file.untouched.retain(|statement| !kept.contains(&statement.fingerprint()));
+            file.untouched
+                .retain(|statement| !kept.contains(&statement.fingerprint()));
         }
         files.extend(old_files);
     }
@@ -95,10 +123,17 @@ pub(super) fn read_untouched<'p>(
 fn old_files(request: &Request, database: &Database) -> Result<Vec<QueryFile>> {
     let mut old = Vec::new();
     if request.scope == Scope::Branch {
-        for path in request.changed.iter().filter(|path| database.is_query_file(path)) {
+        for path in request
+            .changed
+            .iter()
+            .filter(|path| database.is_query_file(path))
+        {
             // If the old file cannot be read, all that is in the new one is reviewed.
             if let Ok(file) = read_file(request.base, database, path, |_| false).readable()? {
-                old.push(QueryFile { is_replaced: true, ..file });
+                old.push(QueryFile {
+                    is_replaced: true,
+                    ..file
+                });
             }
         }
     }
@@ -118,7 +153,14 @@ pub(super) fn read_file(
         statements.retain(is_named_query);
     }
     let (new, untouched) = statements.into_iter().partition(is_new);
-    let changed =
-        Submission { source: Source::new(path, &text), purpose: Purpose::Queries, script: Script::unwrapped(new) };
-    Ok(QueryFile { changed, untouched, is_replaced: false })
+    let changed = Submission {
+        source: Source::new(path, &text),
+        purpose: Purpose::Queries,
+        script: Script::unwrapped(new),
+    };
+    Ok(QueryFile {
+        changed,
+        untouched,
+        is_replaced: false,
+    })
 }

@@ -26,9 +26,17 @@ pub fn schema<'a>(
 ) -> Result<Schema<'a>> {
     let (history, files) = recording.history();
     let database = project.recorded_database(path, request.base)?;
-    let mut schema =
-        Schema { files, owns_its_facts: false, ..Schema::read(request, project, &database, history, None)? };
-    let framework = request.head.text(path).readable()?.ok().and_then(|text| frameworks::of_text(&text));
+    let mut schema = Schema {
+        files,
+        owns_its_facts: false,
+        ..Schema::read(request, project, &database, history, None)?
+    };
+    let framework = request
+        .head
+        .text(path)
+        .readable()?
+        .ok()
+        .and_then(|text| frameworks::of_text(&text));
     let idiom = framework.map(|framework| &framework.idiom);
     if let Some(idiom) = idiom {
         schema.settings.way_out_of_transaction = idiom.way_out_of_transaction.to_owned();
@@ -49,7 +57,11 @@ pub fn plan<'a>(
     unclaimed: &mut BTreeSet<String>,
     remarks: &mut Remarks,
 ) -> Result<Option<DatabasePlan<'a>>> {
-    for unshown in recording.unshown.iter().filter(|unshown| unclaimed.remove(&unshown.path)) {
+    for unshown in recording
+        .unshown
+        .iter()
+        .filter(|unshown| unclaimed.remove(&unshown.path))
+    {
         let reason = if unshown.is_only_stamped {
             "the command only stamps migrations as applied, and does not run them. Build the base with `--before`"
         } else {
@@ -67,21 +79,32 @@ pub fn plan<'a>(
             continue;
         }
         let is_reviewed = unclaimed.remove(path)
-            || pending.iter().any(|other| matches!(other, Pending::New(new) if new.file.path == *path));
+            || pending
+                .iter()
+                .any(|other| matches!(other, Pending::New(new) if new.file.path == *path));
         match read(request, migration).readable()? {
             Ok(new) if is_reviewed => {
                 remark_on(migration, &new.up.script, remarks);
                 first_path.get_or_insert(path);
                 pending.push(Pending::New(Box::new(new)));
             }
-            Ok(ignored) => pending.push(Pending::Deployed { path: path.clone(), script: ignored.up.script }),
+            Ok(ignored) => pending.push(Pending::Deployed {
+                path: path.clone(),
+                script: ignored.up.script,
+            }),
             Err(cause) => {
-                remarks.not_reviewed(path, Effect::Holds, format!("its recording cannot be used: {}", code(cause)));
+                remarks.not_reviewed(
+                    path,
+                    Effect::Holds,
+                    format!("its recording cannot be used: {}", code(cause)),
+                );
                 pending.push(Pending::Unread { path: path.clone() });
             }
         }
     }
-    let Some(path) = first_path else { return Ok(None) };
+    let Some(path) = first_path else {
+        return Ok(None);
+    };
     // The history is that of the recorded commit, so it lacks what the base branch has gained since.
     let is_missed = |other: &&String| {
         code::may_be_migration(other)
@@ -89,19 +112,32 @@ pub fn plan<'a>(
             && request.head.has(other)
             && !recording.seen.contains(*other)
     };
-    let top = recording.seen.iter().map(|path| parent(path)).reduce(shared_directory).unwrap_or_default();
+    let top = recording
+        .seen
+        .iter()
+        .map(|path| parent(path))
+        .reduce(shared_directory)
+        .unwrap_or_default();
     if let Some(missed) = request.base.under(top).find(is_missed) {
-        let reason =
-            format!("the base branch has gained {} since it was recorded. Bring the branch up to date", code(missed));
+        let reason = format!(
+            "the base branch has gained {} since it was recorded. Bring the branch up to date",
+            code(missed)
+        );
         remarks.not_reviewed(path, Effect::Holds, reason);
     }
     if !recording.has_met_rows {
         remarks.note("The migrations' code failed on invented rows, so it was recorded on empty tables. What it sends for each row is not seen.");
     }
     if !recording.masked.is_empty() {
-        remarks.note(format!("Values from the environment are masked: {}.", code_list(&recording.masked)));
+        remarks.note(format!(
+            "Values from the environment are masked: {}.",
+            code_list(&recording.masked)
+        ));
     }
-    let schema = Schema { owns_its_facts: project.databases.is_empty(), ..schema(request, project, recording, path)? };
+    let schema = Schema {
+        owns_its_facts: project.databases.is_empty(),
+        ..schema(request, project, recording, path)?
+    };
     Ok(Some(DatabasePlan {
         queries: queries::read(request, &schema.database, &[], true, remarks)?,
         model_use: model_use(&project.config, &schema.database),
@@ -120,7 +156,9 @@ pub fn plan<'a>(
 }
 
 fn shared_directory<'a>(one: &'a str, other: &'a str) -> &'a str {
-    ancestors(one).find(|directory| is_under(other, directory)).unwrap_or_default()
+    ancestors(one)
+        .find(|directory| is_under(other, directory))
+        .unwrap_or_default()
 }
 
 fn remark_on(migration: &RecordedMigration, script: &Script, remarks: &mut Remarks) {
@@ -131,9 +169,14 @@ fn remark_on(migration: &RecordedMigration, script: &Script, remarks: &mut Remar
             format!("the recording has only a part of it: {}", code(cause)),
         );
     }
-    let reads_rows =
-        script.statements().any(|statement| statement.kind == StatementKind::Query && statement.contains("from"));
-    if reads_rows && script.statements().all(|statement| statement.repetition().is_none()) {
+    let reads_rows = script
+        .statements()
+        .any(|statement| statement.kind == StatementKind::Query && statement.contains("from"));
+    if reads_rows
+        && script
+            .statements()
+            .all(|statement| statement.repetition().is_none())
+    {
         remarks.note(format!(
             "{} reads rows in its code. What it sends for a row unlike the invented ones is not seen.",
             code(&migration.path)
@@ -144,22 +187,39 @@ fn remark_on(migration: &RecordedMigration, script: &Script, remarks: &mut Remar
 fn read(request: &Request, migration: &RecordedMigration) -> Result<NewMigration> {
     let path = &migration.path;
     let text = request.head.text(path)?;
-    require!(sha256_of_lines(&text) == migration.sha256, "it was made of another version of this file");
+    require!(
+        sha256_of_lines(&text) == migration.sha256,
+        "it was made of another version of this file"
+    );
     let lines: Vec<String> = lines::of(&text).map(str::to_lowercase).collect();
     let mut script = Script::default();
-    for transaction in migration.transactions.iter().filter(|transaction| !transaction.statements.is_empty()) {
-        let statements: Vec<Statement> =
-            transaction.statements.iter().map(|one| statement(path, &lines, one)).collect::<Result<_>>()?;
+    for transaction in migration
+        .transactions
+        .iter()
+        .filter(|transaction| !transaction.statements.is_empty())
+    {
+        let statements: Vec<Statement> = transaction
+            .statements
+            .iter()
+            .map(|one| statement(path, &lines, one))
+            .collect::<Result<_>>()?;
         script.transactions.push(Transaction {
             wrapped: transaction.wrapped || statements.len() > 1,
             statements,
             rolls_back: false,
         });
     }
-    let source = Source { directives: directive::in_code(&text), ..Source::new(path, &text) };
+    let source = Source {
+        directives: directive::in_code(&text),
+        ..Source::new(path, &text)
+    };
     Ok(NewMigration {
         file: MigrationFile::listed(path, path),
-        up: Submission { source, purpose: Purpose::Migration, script },
+        up: Submission {
+            source,
+            purpose: Purpose::Migration,
+            script,
+        },
         down: None,
         objections: Vec::new(),
         novelty: Novelty::Whole,
@@ -194,15 +254,22 @@ fn likeliest_line(statement: &Statement, lines: &[String]) -> usize {
         .take(MOST_WORDS)
         .map(str::to_lowercase)
         .collect();
-    let is_code =
-        |line: &str| !["#", "//", "from ", "import ", "use "].iter().any(|start| line.trim_start().starts_with(start));
+    let is_code = |line: &str| {
+        !["#", "//", "from ", "import ", "use "]
+            .iter()
+            .any(|start| line.trim_start().starts_with(start))
+    };
     let mut scores = vec![0.0; lines.len()];
     for word in words.iter().filter(|word| word.len() > 2) {
-        let having: Vec<usize> =
-            (0..lines.len()).filter(|at| lines[*at].contains(word) && is_code(&lines[*at])).collect();
+        let having: Vec<usize> = (0..lines.len())
+            .filter(|at| lines[*at].contains(word) && is_code(&lines[*at]))
+            .collect();
         for at in &having {
             scores[*at] += word.len() as f64 / having.len() as f64;
         }
     }
-    (0..lines.len()).rev().max_by(|one, other| scores[*one].total_cmp(&scores[*other])).map_or(1, |at| at + 1)
+    (0..lines.len())
+        .rev()
+        .max_by(|one, other| scores[*one].total_cmp(&scores[*other]))
+        .map_or(1, |at| at + 1)
 }

@@ -74,23 +74,37 @@ impl<'a> Schema<'a> {
     ) -> Result<Self> {
         let (mut database, history) = (database.clone(), from_last_snapshot(history));
         let mut card_file = None;
-        if let Some(path) = database.config.card.as_deref().filter(|path| !is_added(request, path)) {
+        if let Some(path) = database
+            .config
+            .card
+            .as_deref()
+            .filter(|path| !is_added(request, path))
+        {
             card_file = Some(Arc::new(read_card(request.base, path)?));
         }
-        let pin = database.config.postgres.or(card_file.as_ref().map(|card| card.postgres));
+        let pin = database
+            .config
+            .postgres
+            .or(card_file.as_ref().map(|card| card.postgres));
 
         let has_dump = !database.config.schema.is_empty();
         let source = if request.scope == Scope::Backtest && database.config.migrations.is_some() {
             card_file = None;
             database.config.schema = List::default();
-            if has_dump { SchemaSource::PartialHistory(history) } else { SchemaSource::History(history) }
+            if has_dump {
+                SchemaSource::PartialHistory(history)
+            } else {
+                SchemaSource::History(history)
+            }
         } else if has_dump {
             let mut paths = database.schema_files(request.base);
             paths.retain(|path| !is_added(request, path));
             dump_source(&paths)
         } else {
             match &card_file {
-                Some(card) if history.is_empty() && card.complete => SchemaSource::Card(card.clone()),
+                Some(card) if history.is_empty() && card.complete => {
+                    SchemaSource::Card(card.clone())
+                }
                 Some(card) if history.is_empty() => SchemaSource::Excerpt(card.clone()),
                 _ => SchemaSource::History(history),
             }
@@ -98,10 +112,14 @@ impl<'a> Schema<'a> {
         let is_dump = matches!(source, SchemaSource::Dump(_));
 
         let committed = read_facts(request, &database)?.into_iter();
-        let (stale_facts, fresh): (Vec<Fact>, Vec<Fact>) = committed.partition(|fact| fact.is_stale(request.today));
+        let (stale_facts, fresh): (Vec<Fact>, Vec<Fact>) =
+            committed.partition(|fact| fact.is_stale(request.today));
         let mut settings = project.config.settings(&database.config, database.tool);
         settings.facts = [&fresh, request.assumed].concat();
-        let sharing = project.databases.iter().filter(|other| other.facts_file() == database.facts_file());
+        let sharing = project
+            .databases
+            .iter()
+            .filter(|other| other.facts_file() == database.facts_file());
         Ok(Self {
             files: request.base,
             foundation: database.foundation(request.base, is_dump)?,
@@ -118,9 +136,16 @@ impl<'a> Schema<'a> {
     }
 
     /// The schema that these dumps give after the merge.
-    pub(super) fn with_changed_dumps(&self, request: &Request<'a>, changed: &[String]) -> Result<Self> {
+    pub(super) fn with_changed_dumps(
+        &self,
+        request: &Request<'a>,
+        changed: &[String],
+    ) -> Result<Self> {
         let mut paths = changed.to_vec();
-        if changed.iter().any(|path| self.database.is_schema_file(path)) {
+        if changed
+            .iter()
+            .any(|path| self.database.is_schema_file(path))
+        {
             paths = self.database.schema_files(request.head);
             paths.retain(|path| request.head.has(path) || !request.changed.contains(path));
         }
@@ -145,7 +170,10 @@ impl<'a> Schema<'a> {
 
 fn dump_source(paths: &[String]) -> SchemaSource {
     // Whatever `schema` names is SQL, with any extension.
-    let file = |path: &String| MigrationFile { is_code: false, ..MigrationFile::listed(path, path) };
+    let file = |path: &String| MigrationFile {
+        is_code: false,
+        ..MigrationFile::listed(path, path)
+    };
     SchemaSource::Dump(paths.iter().map(file).collect())
 }
 
@@ -155,5 +183,11 @@ fn read_facts(request: &Request, database: &Database) -> Result<Vec<Fact>> {
     if !is_required && !request.base.has(path) {
         return Ok(Vec::new());
     }
-    facts::parse_file(path, &request.base.text(path).during(format!("cannot read the facts file {path}"))?)
+    facts::parse_file(
+        path,
+        &request
+            .base
+            .text(path)
+            .during(format!("cannot read the facts file {path}"))?,
+    )
 }

@@ -8,10 +8,19 @@ use crate::review::{Effect, Request, Scope};
 use crate::sql::lines;
 
 pub fn report(request: &Request, project: &Project, remarks: &mut Remarks) -> Result<()> {
-    let text = request.base.text(config::FILE).readable()?.unwrap_or_default();
+    let text = request
+        .base
+        .text(config::FILE)
+        .readable()?
+        .unwrap_or_default();
     let place_of = |value: &str| {
-        let line = lines::of(&text).position(|line| !line.trim_start().starts_with('#') && line.contains(value));
-        code(format!("{}:{}", config::FILE, line.map_or(1, |index| index + 1)))
+        let line = lines::of(&text)
+            .position(|line| !line.trim_start().starts_with('#') && line.contains(value));
+        code(format!(
+            "{}:{}",
+            config::FILE,
+            line.map_or(1, |index| index + 1)
+        ))
     };
     for database in &project.config.databases {
         // With a misspelt directory, the real one is discovered and reviewed without its settings.

@@ -10,19 +10,25 @@ pub const RULE: Rule = Rule {
     id: RuleId("blocks-writes"),
     page: include_str!("../../../docs/rules/blocks-writes.md"),
     needs: &[&[Kind::LockMode], &[Kind::TableWork]],
-    checks: &[Check::EveryStatement(check), Check::IfItRan(work_through_an_index)],
+    checks: &[
+        Check::EveryStatement(check),
+        Check::IfItRan(work_through_an_index),
+    ],
 };
 
-const SEPARATE_THE_WRITE: &str =
-    "Let the transaction that holds the lock commit first, and then write in batches by key that each commit.";
+const SEPARATE_THE_WRITE: &str = "Let the transaction that holds the lock commit first, and then write in batches by key that each commit.";
 
 fn check(context: &Context) {
     let work = long_work::uses(context);
-    let mut locks = context.keep(context.locks(), |lock| (lock.is_table && lock.mode.blocks_writes()).then_some(lock));
+    let mut locks = context.keep(context.locks(), |lock| {
+        (lock.is_table && lock.mode.blocks_writes()).then_some(lock)
+    });
     let holds_a_table = !locks.is_empty();
     if !holds_a_table {
         // A lock on a view blocks only those who use the view.
-        locks = context.keep(context.locks(), |lock| (lock.mode == LockMode::AccessExclusive).then_some(lock));
+        locks = context.keep(context.locks(), |lock| {
+            (lock.mode == LockMode::AccessExclusive).then_some(lock)
+        });
     }
     if work.is_empty() || locks.is_empty() {
         return;
@@ -38,9 +44,18 @@ fn check(context: &Context) {
         Severity::Warning
     };
     let deeds = work.iter().map(|usage| describe(context, usage)).collect();
-    let wait = Wait { locks: locks.iter().copied().cloned().collect(), deeds, estimate };
-    let objects = locks.iter().map(|lock| &*lock.relation).chain(tables.iter().copied());
-    context.report(Claim::of_wait(severity, objects, wait).with_advice(advice(context, &work, &locks)));
+    let wait = Wait {
+        locks: locks.iter().copied().cloned().collect(),
+        deeds,
+        estimate,
+    };
+    let objects = locks
+        .iter()
+        .map(|lock| &*lock.relation)
+        .chain(tables.iter().copied());
+    context.report(
+        Claim::of_wait(severity, objects, wait).with_advice(advice(context, &work, &locks)),
+    );
     for table in tables {
         context.ask_for_size_if_unknown(table);
     }
@@ -48,8 +63,13 @@ fn check(context: &Context) {
 
 fn advice(context: &Context, work: &[&TableUse], locks: &[&Lock]) -> &'static str {
     let statement = context.statement();
-    let adds =
-        |noun| !context.keep(context.changes(), |change| change.is(noun, &Transition::Added).then_some(())).is_empty();
+    let adds = |noun| {
+        !context
+            .keep(context.changes(), |change| {
+                change.is(noun, &Transition::Added).then_some(())
+            })
+            .is_empty()
+    };
     let rewrites = work.iter().any(|usage| usage.rewritten);
     let builds = work.iter().any(|usage| !usage.indexes_built.is_empty());
     if statement.starts_with("vacuum") || statement.starts_with("cluster") {
@@ -91,28 +111,55 @@ fn advice(context: &Context, work: &[&TableUse], locks: &[&Lock]) -> &'static st
 
 /// An index finds a few of the invented rows, and may find nearly all of the real ones.
 fn work_through_an_index(context: &Context) {
-    let locks = context.keep(context.locks(), |lock| (lock.is_table && lock.mode.blocks_writes()).then_some(lock));
+    let locks = context.keep(context.locks(), |lock| {
+        (lock.is_table && lock.mode.blocks_writes()).then_some(lock)
+    });
     if locks.is_empty() {
         return;
     }
     context.each(context.executed(), |executed| {
-        for block in executed.bound.blocks.iter().filter(|block| !stops_early(executed.bound, block)) {
-            context.each(&block.sources, |source| judge_filter(context, executed, block, *source, &locks));
+        for block in executed
+            .bound
+            .blocks
+            .iter()
+            .filter(|block| !stops_early(executed.bound, block))
+        {
+            context.each(&block.sources, |source| {
+                judge_filter(context, executed, block, *source, &locks)
+            });
         }
     });
 }
 
 fn stops_early(bound: &Bound, block: &Block) -> bool {
-    let mut terms = bound.blocks.iter().flat_map(Block::terms).flat_map(Term::walk);
+    let mut terms = bound
+        .blocks
+        .iter()
+        .flat_map(Block::terms)
+        .flat_map(Term::walk);
     block.limit.is_some()
         || terms.any(|term| matches!(term, Term::Exists(tested) if std::ptr::eq(&bound.blocks[*tested], block)))
 }
 
-fn judge_filter(context: &Context, executed: Executed, block: &Block, source: SourceId, locks: &[&Lock]) {
+fn judge_filter(
+    context: &Context,
+    executed: Executed,
+    block: &Block,
+    source: SourceId,
+    locks: &[&Lock],
+) {
     let columns = Vec::from_iter(block.filtered_columns(source));
-    let Some(table) = executed.bound.table_of(source).and_then(|table| context.existing_name(table)) else { return };
+    let Some(table) = executed
+        .bound
+        .table_of(source)
+        .and_then(|table| context.existing_name(table))
+    else {
+        return;
+    };
     let is_reported = !context
-        .keep(context.table_uses(), |usage| (*usage.table == *table && usage.is_long_work()).then_some(()))
+        .keep(context.table_uses(), |usage| {
+            (*usage.table == *table && usage.is_long_work()).then_some(())
+        })
         .is_empty();
     if columns.is_empty() || is_reported || !context.has_used(table) || context.is_small(table) {
         return;
@@ -120,24 +167,38 @@ fn judge_filter(context: &Context, executed: Executed, block: &Block, source: So
     let matched = context.rows_matched(executed.bound, block, source);
     let is_unbounded = match matched {
         Some(rows) => rows > context.small_table_rows(),
-        None => context.extent(executed, |extents| extents.of_source(block, source)) == Extent::Unbounded,
+        None => {
+            context.extent(executed, |extents| extents.of_source(block, source))
+                == Extent::Unbounded
+        }
     };
     if !is_unbounded {
         return;
     }
     let estimate = long_work::estimate(context, Suspected::Read(table));
     let report = |severity, deed: String| {
-        let wait = Wait { locks: locks.iter().copied().cloned().collect(), deeds: vec![deed], estimate };
+        let wait = Wait {
+            locks: locks.iter().copied().cloned().collect(),
+            deeds: vec![deed],
+            estimate,
+        };
         let objects = locks.iter().map(|lock| &*lock.relation).chain([table]);
         context.report(Claim::of_wait(severity, objects, wait).with_advice(SEPARATE_THE_WRITE));
     };
-    let severity =
-        if long_work::is_tolerable(context, &[table], estimate) { Severity::Note } else { Severity::Blocking };
+    let severity = if long_work::is_tolerable(context, &[table], estimate) {
+        Severity::Note
+    } else {
+        Severity::Blocking
+    };
     match matched {
-        Some(rows) => report(severity, format!("goes through about {rows} rows of {}", code(table))),
-        None if severity == Severity::Note => {
-            report(severity, format!("may go through all of {}", with_size(context, table)))
-        }
+        Some(rows) => report(
+            severity,
+            format!("goes through about {rows} rows of {}", code(table)),
+        ),
+        None if severity == Severity::Note => report(
+            severity,
+            format!("may go through all of {}", with_size(context, table)),
+        ),
         None => {
             let text = format!(
                 "How many rows of {} does it go through while it blocks {}? No key, limit or fact bounds {}.",
@@ -146,7 +207,11 @@ fn judge_filter(context: &Context, executed: Executed, block: &Block, source: So
                 its_filter(&columns)
             );
             let mut question = context.question_of_selectivity(table, &columns, text, RULE.id);
-            if block.write.as_ref().is_some_and(|write| write.target == source) {
+            if block
+                .write
+                .as_ref()
+                .is_some_and(|write| write.target == source)
+            {
                 question.query = context.count_of_written_rows(executed).or(question.query);
             }
             context.ask(question);
@@ -187,17 +252,23 @@ mod tests {
             "blocking: The application's writes to `public.orders` wait while it reads all of `public.orders` (size unknown). \
              Reads go on. The lock is SHARE."
         );
-        assert!(scenario.questions().contains("How many rows does `public.orders` have?"));
+        assert!(
+            scenario
+                .questions()
+                .contains("How many rows does `public.orders` have?")
+        );
     }
 
     #[test]
     fn a_read_through_an_index_is_long_work_unless_something_bounds_it() {
         let read = |filter: &str| {
-            Scenario::migration(&format!("CREATE TABLE old AS SELECT id FROM orders WHERE {filter}"))
-                .facts("lock_timeout database 2s\nselectivity public.orders.status 900000")
-                .locking("public.customers", LockMode::Share)
-                .using("public.orders", |_| {})
-                .marks()
+            Scenario::migration(&format!(
+                "CREATE TABLE old AS SELECT id FROM orders WHERE {filter}"
+            ))
+            .facts("lock_timeout database 2s\nselectivity public.orders.status 900000")
+            .locking("public.customers", LockMode::Share)
+            .using("public.orders", |_| {})
+            .marks()
         };
         assert_eq!(read("placed_at < now()"), "held");
         assert_eq!(read("status = 'new'"), "blocks-writes");
@@ -208,12 +279,18 @@ mod tests {
     #[test]
     fn it_takes_both_the_lock_and_the_work() {
         assert_eq!(scan_under(LockMode::ShareUpdateExclusive).marks(), "");
-        assert_eq!(scan_under(LockMode::Share).observed(|observation| observation.uses.clear()).marks(), "");
+        assert_eq!(
+            scan_under(LockMode::Share)
+                .observed(|observation| observation.uses.clear())
+                .marks(),
+            ""
+        );
     }
 
     #[test]
     fn a_small_table_gets_a_note_that_cites_its_size_unless_it_is_hot() {
-        let small = scan_under(LockMode::Share).facts("row_estimate public.orders 9\nrow_estimate public.refunds 9");
+        let small = scan_under(LockMode::Share)
+            .facts("row_estimate public.orders 9\nrow_estimate public.refunds 9");
         assert_eq!(small.marks(), "blocks-writes:note");
         assert_eq!(
             small.cited(&RULE),
@@ -226,6 +303,9 @@ mod tests {
                 "work_rate scan"
             ]
         );
-        assert_eq!(small.facts("hot_table public.orders true").marks(), "blocks-writes");
+        assert_eq!(
+            small.facts("hot_table public.orders true").marks(),
+            "blocks-writes"
+        );
     }
 }

@@ -9,7 +9,10 @@ pub const RULE: Rule = Rule {
     id: RuleId("breaks-clients"),
     page: include_str!("../../../docs/rules/breaks-clients.md"),
     needs: &[&[Kind::SchemaChange, Kind::Probe]],
-    checks: &[Check::EveryStatement(check), Check::IfItRan(probes_of_old_clients)],
+    checks: &[
+        Check::EveryStatement(check),
+        Check::IfItRan(probes_of_old_clients),
+    ],
 };
 
 fn check(context: &Context) {
@@ -17,7 +20,9 @@ fn check(context: &Context) {
         if let Some((severity, message)) = breakage(context, change)
             && !is_a_view_that_goes_with_a_table(context, change)
         {
-            context.report(Claim::new(severity, [change.object()], message).with_advice(advice(change)));
+            context.report(
+                Claim::new(severity, [change.object()], message).with_advice(advice(change)),
+            );
         }
     });
 }
@@ -46,7 +51,11 @@ fn probes_of_old_clients(context: &Context) {
             code(&error.message),
             error.sqlstate
         );
-        let claim = Claim::new(Severity::Warning, group.iter().map(|result| &result.probe.subject), message);
+        let claim = Claim::new(
+            Severity::Warning,
+            group.iter().map(|result| &result.probe.subject),
+            message,
+        );
         context.report(claim.with_advice("First deploy code that works with both schemas."));
     });
 }
@@ -57,34 +66,54 @@ fn breakage<'a>(context: &Context<'a>, change: &'a Change) -> Option<(Severity, 
         (Noun::Table | Noun::View | Noun::Column | Noun::Label, Transition::Renamed(new))
             if is_lost(context, change) =>
         {
-            let message =
-                format!("It renames the {subject} to {}, and code that still uses the old name fails.", code(new));
+            let message = format!(
+                "It renames the {subject} to {}, and code that still uses the old name fails.",
+                code(new)
+            );
             Some((Severity::Blocking, message))
         }
         (Noun::View | Noun::Function, Transition::Dropped | Transition::Renamed(_))
             if is_lost(context, change) && !is_trigger_function(context, change) =>
         {
-            Some((Severity::Warning, format!("It removes the {subject}, and code that still uses it fails.")))
+            Some((
+                Severity::Warning,
+                format!("It removes the {subject}, and code that still uses it fails."),
+            ))
         }
-        (Noun::Table, Transition::Renamed(_)) | (Noun::View, Transition::Renamed(_) | Transition::Dropped) => {
+        (Noun::Table, Transition::Renamed(_))
+        | (Noun::View, Transition::Renamed(_) | Transition::Dropped) => {
             let versions = context.relation_named(&change.owner);
             let (old, new) = (versions.base?, versions.end?);
-            let missing: Vec<&String> =
-                old.columns.iter().map(|column| &column.name).filter(|name| new.column(name).is_none()).collect();
+            let missing: Vec<&String> = old
+                .columns
+                .iter()
+                .map(|column| &column.name)
+                .filter(|name| new.column(name).is_none())
+                .collect();
             if missing.is_empty() {
                 return None;
             }
-            let severity = if change.noun == Noun::Table { Severity::Blocking } else { Severity::Warning };
+            let severity = if change.noun == Noun::Table {
+                Severity::Blocking
+            } else {
+                Severity::Warning
+            };
             let message = format!(
                 "What replaces the {subject} lacks {}, and code that still uses that fails.",
                 code_list(missing)
             );
             Some((severity, message))
         }
-        (Noun::Column, Transition::Added | Transition::Altered) if becomes_required(context, change) => Some((
-            Severity::Warning,
-            format!("Inserts must now supply the {subject}, and code that leaves it out fails."),
-        )),
+        (Noun::Column, Transition::Added | Transition::Altered)
+            if becomes_required(context, change) =>
+        {
+            Some((
+                Severity::Warning,
+                format!(
+                    "Inserts must now supply the {subject}, and code that leaves it out fails."
+                ),
+            ))
+        }
         _ => None,
     }
 }
@@ -98,10 +127,17 @@ fn is_lost<'a>(context: &Context<'a>, change: &'a Change) -> bool {
         Noun::Table | Noun::View => vanishes(context.relation_named(&change.owner), |_| true),
         Noun::Column => {
             let table = context.relation_named(context.first_name_of_owner(change));
-            vanishes(table, |table: &Relation| table.column(change.member()).is_some())
+            vanishes(table, |table: &Relation| {
+                table.column(change.member()).is_some()
+            })
         }
         Noun::Label => {
-            let has_label = |own: &Type| own.labels.iter().flatten().any(|label| label == change.member());
+            let has_label = |own: &Type| {
+                own.labels
+                    .iter()
+                    .flatten()
+                    .any(|label| label == change.member())
+            };
             vanishes(context.type_named(&change.owner), has_label)
         }
         // Another signature may take the same calls.
@@ -111,13 +147,22 @@ fn is_lost<'a>(context: &Context<'a>, change: &'a Change) -> bool {
 
 /// No client calls one.
 fn is_trigger_function(context: &Context, change: &Change) -> bool {
-    context.function(&change.owner).before.is_some_and(|function| function.definition.contains("RETURNS trigger"))
+    context
+        .function(&change.owner)
+        .before
+        .is_some_and(|function| function.definition.contains("RETURNS trigger"))
 }
 
 fn becomes_required(context: &Context, change: &Change) -> bool {
-    let is_required =
-        |table: &Relation| change.column_id.and_then(|id| table.column_by_id(id)).is_some_and(Column::is_required);
-    let Some([base, before, after, end]) = context.changed_relation(change).all() else { return false };
+    let is_required = |table: &Relation| {
+        change
+            .column_id
+            .and_then(|id| table.column_by_id(id))
+            .is_some_and(Column::is_required)
+    };
+    let Some([base, before, after, end]) = context.changed_relation(change).all() else {
+        return false;
+    };
     // A trigger may fill it.
     !is_required(base)
         && !is_required(before)
@@ -133,8 +178,9 @@ mod tests {
 
     #[test]
     fn a_rename_blocks_unless_the_pull_request_brings_the_name_back() {
-        let renamed = Scenario::migration("CALL tidy()")
-            .altering("public.customers", |table| column(table, "city").name = "town".into());
+        let renamed = Scenario::migration("CALL tidy()").altering("public.customers", |table| {
+            column(table, "city").name = "town".into()
+        });
         assert_eq!(
             renamed.finding(&RULE),
             "blocking: It renames the column `public.customers.city` to `town`, and code that still uses the old name fails."
@@ -145,7 +191,8 @@ mod tests {
     #[test]
     fn a_column_that_loses_its_default_must_be_supplied() {
         let without_default = |name| {
-            Scenario::migration("CALL tidy()").altering("public.orders", |table| column(table, name).default = None)
+            Scenario::migration("CALL tidy()")
+                .altering("public.orders", |table| column(table, name).default = None)
         };
         assert_eq!(without_default("status").marks(), "breaks-clients:warning");
         assert_eq!(without_default("note").marks(), "");
@@ -153,8 +200,13 @@ mod tests {
 
     #[test]
     fn no_client_misses_a_trigger_function() {
-        let without = |name| Scenario::migration("CALL tidy()").changing(|card| drop(card.functions.remove(name)));
-        assert_eq!(without("public.next_token()").marks(), "breaks-clients:warning");
+        let without = |name| {
+            Scenario::migration("CALL tidy()").changing(|card| drop(card.functions.remove(name)))
+        };
+        assert_eq!(
+            without("public.next_token()").marks(),
+            "breaks-clients:warning"
+        );
         assert_eq!(without("public.touch()").marks(), "");
     }
 }

@@ -7,7 +7,10 @@ pub const RULE: Rule = Rule {
     id: RuleId("changes-values"),
     page: include_str!("../../../docs/rules/changes-values.md"),
     needs: &[&[Kind::AwkwardRow, Kind::Probe, Kind::SchemaChange]],
-    checks: &[Check::IfItRan(values_that_are_rounded_or_cut), Check::IfItRan(names_that_pass_to_another)],
+    checks: &[
+        Check::IfItRan(values_that_are_rounded_or_cut),
+        Check::IfItRan(names_that_pass_to_another),
+    ],
 };
 
 fn values_that_are_rounded_or_cut(context: &Context) {
@@ -16,7 +19,11 @@ fn values_that_are_rounded_or_cut(context: &Context) {
         if super::drops_data::replaces_values_of(context, &column) {
             return;
         }
-        let message = format!("It changes values of {} without an error: {}.", code(&change.column), change.example());
+        let message = format!(
+            "It changes values of {} without an error: {}.",
+            code(&change.column),
+            change.example()
+        );
         context.report(Claim::new(Severity::Warning, [&change.column], message));
     });
 }

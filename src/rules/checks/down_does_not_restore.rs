@@ -11,7 +11,11 @@ pub const RULE: Rule = Rule {
 fn check(context: &FileContext) {
     context.each(context.events(), |event| {
         if let FileEvent::DownFault(fault) = event {
-            context.report(Claim::new(Severity::Warning, THE_STATEMENT, format!("The down migration {fault}.")));
+            context.report(Claim::new(
+                Severity::Warning,
+                THE_STATEMENT,
+                format!("The down migration {fault}."),
+            ));
         }
     });
 }
@@ -23,6 +27,9 @@ mod tests {
 
     #[test]
     fn a_faulty_down_migration_never_blocks() {
-        assert_eq!(marks_of_file("", FileEvent::DownFault("fails".into())), "down-does-not-restore:warning");
+        assert_eq!(
+            marks_of_file("", FileEvent::DownFault("fails".into())),
+            "down-does-not-restore:warning"
+        );
     }
 }

@@ -11,7 +11,10 @@ pub const RULE: Rule = Rule {
     id: RuleId("drops-data"),
     page: include_str!("../../../docs/rules/drops-data.md"),
     needs: &[&[Kind::SchemaChange, Kind::TableWork, Kind::StatementShape]],
-    checks: &[Check::EveryStatement(check), Check::IfItRan(writes_that_leave_nothing)],
+    checks: &[
+        Check::EveryStatement(check),
+        Check::IfItRan(writes_that_leave_nothing),
+    ],
 };
 
 fn check(context: &Context) {
@@ -23,12 +26,17 @@ fn check(context: &Context) {
             is_lost.then(|| change.object())
         })
     };
-    let truncated = context.keep(context.table_uses(), |usage| usage.truncated.then(|| usage.table.clone()));
+    let truncated = context.keep(context.table_uses(), |usage| {
+        usage.truncated.then(|| usage.table.clone())
+    });
     let overwritten = context.keep(context.changes(), |change| {
-        let is_retyped = change.is(Noun::Column, &Transition::Altered) && context.is_of_existing_table(change);
+        let is_retyped =
+            change.is(Noun::Column, &Transition::Altered) && context.is_of_existing_table(change);
         (is_retyped && replaces_values_of(context, change.member())).then(|| change.object())
     });
-    let attributes = context.keep(context.changes(), |change| lost_attributes(context, change)).concat();
+    let attributes = context
+        .keep(context.changes(), |change| lost_attributes(context, change))
+        .concat();
     let losses = [
         ("drops the table", dropped(Noun::Table)),
         ("drops the column", dropped(Noun::Column)),
@@ -45,29 +53,44 @@ fn check(context: &Context) {
         return;
     }
     let mut message = format!("It {}, and the data is gone for good.", parts.join(" and "));
-    let views = context
-        .keep(context.changes(), |change| is_a_view_that_goes_with_a_table(context, change).then(|| change.object()));
+    let views = context.keep(context.changes(), |change| {
+        is_a_view_that_goes_with_a_table(context, change).then(|| change.object())
+    });
     if !views.is_empty() {
         message += &format!(" Its cascade also drops {}.", code_list(views));
     }
-    report(context, Claim::new(Severity::Blocking, losses.iter().flat_map(|(_, objects)| objects), message));
+    report(
+        context,
+        Claim::new(
+            Severity::Blocking,
+            losses.iter().flat_map(|(_, objects)| objects),
+            message,
+        ),
+    );
 }
 
 fn report(context: &Context, claim: Claim) {
     context.report(if context.takes_waivers() {
         claim.with_snippet(waiver::line(RULE.id))
     } else {
-        claim.with_advice("If the data is meant to go, have a second person check that and override the check.")
+        claim.with_advice(
+            "If the data is meant to go, have a second person check that and override the check.",
+        )
     });
 }
 
 /// That has the same cause as the loss of the data, so it gets no finding of its own.
 pub(super) fn is_a_view_that_goes_with_a_table(context: &Context, change: &Change) -> bool {
-    let drops_a_table =
-        |other: &Change| other.is(Noun::Table, &Transition::Dropped) && context.is_of_existing_table(other);
+    let drops_a_table = |other: &Change| {
+        other.is(Noun::Table, &Transition::Dropped) && context.is_of_existing_table(other)
+    };
     change.is(Noun::View, &Transition::Dropped)
         && context.statement().starts_with("drop table")
-        && !context.keep(context.changes(), |other| drops_a_table(other).then_some(())).is_empty()
+        && !context
+            .keep(context.changes(), |other| {
+                drops_a_table(other).then_some(())
+            })
+            .is_empty()
 }
 
 /// A generated column that comes back under its name has lost nothing.
@@ -76,15 +99,23 @@ fn is_computed_again(context: &Context, change: &Change) -> bool {
         return false;
     }
     let table = context.changed_relation(change);
-    let is_generated =
-        |table: &Relation| table.column(change.member()).is_some_and(|column| column.generated == Some(true));
+    let is_generated = |table: &Relation| {
+        table
+            .column(change.member())
+            .is_some_and(|column| column.generated == Some(true))
+    };
     table.before.is_some_and(is_generated) && table.end.is_some_and(is_generated)
 }
 
 /// Whether the statement changes a column's type with an expression that does not read it.
 pub(super) fn replaces_values_of(context: &Context, column: &str) -> bool {
     let mut retypings = context.statement().retypings().into_iter();
-    retypings.any(|one| one.column == column && one.computed_from.is_some_and(|names| !names.contains(&one.column)))
+    retypings.any(|one| {
+        one.column == column
+            && one
+                .computed_from
+                .is_some_and(|names| !names.contains(&one.column))
+    })
 }
 
 /// Those of a composite type that a table stores.
@@ -93,15 +124,30 @@ fn lost_attributes(context: &Context, change: &Change) -> Option<Vec<QualifiedNa
         return None;
     }
     let names = |own: &Type| -> Option<Vec<String>> {
-        let attributes = split_outside(own.definition.as_deref()?.strip_prefix('(')?.strip_suffix(')')?, ',');
-        Some(attributes.into_iter().map(|attribute| split_outside(attribute, ' ')[0].to_owned()).collect())
+        let attributes = split_outside(
+            own.definition
+                .as_deref()?
+                .strip_prefix('(')?
+                .strip_suffix(')')?,
+            ',',
+        );
+        Some(
+            attributes
+                .into_iter()
+                .map(|attribute| split_outside(attribute, ' ')[0].to_owned())
+                .collect(),
+        )
     };
     let own = context.type_named(&change.owner);
     let (mut lost, kept) = (names(own.before?)?, names(own.after?)?);
     lost.retain(|name| !kept.contains(name));
     let is_stored = !context.existing_columns_of_type(&change.owner).is_empty();
     let is_dropped = context.statement().executes("drop attribute");
-    (is_stored && is_dropped).then(|| lost.iter().map(|name| (&format!("{}.{name}", change.owner)).into()).collect())
+    (is_stored && is_dropped).then(|| {
+        lost.iter()
+            .map(|name| (&format!("{}.{name}", change.owner)).into())
+            .collect()
+    })
 }
 
 /// On a large table `unbounded-write` blocks these too, but that is about locks and may be waived for a quiet hour.
@@ -111,25 +157,44 @@ fn writes_that_leave_nothing(context: &Context) {
     }
     context.each(context.executed(), |executed| {
         context.each(executed.bound.writes(), |(block, write)| {
-            let Some(name) = executed.bound.table_of(write.target) else { return };
-            let Some(table) = context.existing_name(name) else { return };
-            let takes_every_row =
-                block.sources.len() == 1 && block.filter.iter().all(|term| is_always_true(context, executed, term));
-            if !takes_every_row || !context.may_have_written(executed, table) || context.row_estimate(table) == Ok(0) {
+            let Some(name) = executed.bound.table_of(write.target) else {
+                return;
+            };
+            let Some(table) = context.existing_name(name) else {
+                return;
+            };
+            let takes_every_row = block.sources.len() == 1
+                && block
+                    .filter
+                    .iter()
+                    .all(|term| is_always_true(context, executed, term));
+            if !takes_every_row
+                || !context.may_have_written(executed, table)
+                || context.row_estimate(table) == Ok(0)
+            {
                 return;
             }
             let base = context.relation_named(table).base;
             let is_emptied = |(column, value): &&(String, Term)| {
                 value.is_null() && base.is_some_and(|base| base.column(column).is_some())
             };
-            let emptied: Vec<String> =
-                write.assigned.iter().filter(is_emptied).map(|(column, _)| name::member(table, column)).collect();
+            let emptied: Vec<String> = write
+                .assigned
+                .iter()
+                .filter(is_emptied)
+                .map(|(column, _)| name::member(table, column))
+                .collect();
             let what = match write.verb {
                 Verb::Delete => format!("deletes every row of {}", code(table)),
-                Verb::Update if !emptied.is_empty() => format!("sets {} to null in every row", code_list(emptied)),
+                Verb::Update if !emptied.is_empty() => {
+                    format!("sets {} to null in every row", code_list(emptied))
+                }
                 _ => return,
             };
-            let message = format!("It {what}{}, and the data is gone for good.", executed.through());
+            let message = format!(
+                "It {what}{}, and the data is gone for good.",
+                executed.through()
+            );
             report(context, Claim::new(Severity::Warning, [table], message));
         });
     });
@@ -141,8 +206,9 @@ mod tests {
     use crate::rules::testing::Scenario;
 
     fn drop_of_bio(sql: &str) -> Scenario {
-        Scenario::migration(sql)
-            .altering("public.customers", |table| table.columns.retain(|column| column.name != "bio"))
+        Scenario::migration(sql).altering("public.customers", |table| {
+            table.columns.retain(|column| column.name != "bio")
+        })
     }
 
     #[test]
@@ -151,17 +217,25 @@ mod tests {
             drop_of_bio("CALL tidy()").finding(&RULE),
             "blocking: It drops the column `public.customers.bio`, and the data is gone for good."
         );
-        assert_eq!(drop_of_bio("-- sqlvouch: allow drops-data unused\nCALL tidy()").marks(), "drops-data:note");
-        assert_eq!(drop_of_bio("-- sqlvouch: allow drops-data\nCALL tidy()").marks(), "drops-data");
+        assert_eq!(
+            drop_of_bio("-- sqlvouch: allow drops-data unused\nCALL tidy()").marks(),
+            "drops-data:note"
+        );
+        assert_eq!(
+            drop_of_bio("-- sqlvouch: allow drops-data\nCALL tidy()").marks(),
+            "drops-data"
+        );
     }
 
     #[test]
     fn a_truncated_table_has_lost_its_data_and_a_dropped_view_had_none() {
-        let truncation =
-            Scenario::migration("TRUNCATE imports").using("public.imports", |usage| usage.truncated = true);
+        let truncation = Scenario::migration("TRUNCATE imports")
+            .using("public.imports", |usage| usage.truncated = true);
         assert_eq!(truncation.marks(), "drops-data");
         assert_eq!(
-            Scenario::migration("CALL tidy()").changing(|card| card.views.clear()).marks(),
+            Scenario::migration("CALL tidy()")
+                .changing(|card| card.views.clear())
+                .marks(),
             "breaks-clients:warning"
         );
     }

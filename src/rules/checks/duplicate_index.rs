@@ -13,8 +13,8 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     context.each(context.changes(), |change| {
-        let is_new_index =
-            matches!(change.noun, Noun::Index | Noun::Constraint) && change.transition == Transition::Added;
+        let is_new_index = matches!(change.noun, Noun::Index | Noun::Constraint)
+            && change.transition == Transition::Added;
         if is_new_index && let Some(twin) = older_twin(context, change) {
             let message = format!(
                 "{} has the same keys as {}, so every write to {} pays for both.",
@@ -22,7 +22,11 @@ fn check(context: &Context) {
                 code(twin),
                 code(&change.owner_after)
             );
-            context.report(Claim::new(Severity::Warning, [&change.owner_after], message));
+            context.report(Claim::new(
+                Severity::Warning,
+                [&change.owner_after],
+                message,
+            ));
         }
     });
 }
@@ -37,11 +41,19 @@ fn older_twin(context: &Context, change: &Change) -> Option<String> {
     let before = table.before.map(Relation::all_indexes).unwrap_or_default();
     let after = table.after?.all_indexes();
     let was_there = |index: &IndexShape| before.iter().any(|old| old.name == index.name);
-    let new = at_end.iter().find(|index| index.name == change.member() && !was_there(index))?;
+    let new = at_end
+        .iter()
+        .find(|index| index.name == change.member() && !was_there(index))?;
     // Of two that one statement makes, only the second is reported.
-    let comes_first = |other: &IndexShape| was_there(other) || other.name < new.name && after.contains(other);
-    let is_alike = |other: &IndexShape| other.method == new.method && other.keys == new.keys && other.rest == new.rest;
-    at_end.iter().find(|other| other.valid && is_alike(other) && comes_first(other)).map(|twin| twin.name.clone())
+    let comes_first =
+        |other: &IndexShape| was_there(other) || other.name < new.name && after.contains(other);
+    let is_alike = |other: &IndexShape| {
+        other.method == new.method && other.keys == new.keys && other.rest == new.rest
+    };
+    at_end
+        .iter()
+        .find(|other| other.valid && is_alike(other) && comes_first(other))
+        .map(|twin| twin.name.clone())
 }
 
 #[cfg(test)]
@@ -50,8 +62,10 @@ mod tests {
 
     #[test]
     fn only_the_same_keys_and_predicate_make_a_twin() {
-        let index_on =
-            |keys| Scenario::migration("CALL tidy()").altering("public.orders", |table| add_index(table, keys));
+        let index_on = |keys| {
+            Scenario::migration("CALL tidy()")
+                .altering("public.orders", |table| add_index(table, keys))
+        };
         assert_eq!(
             index_on("(placed_at)").finding(&super::RULE),
             "warning: `added` has the same keys as `orders_placed_idx`, so every write to `public.orders` pays for both."

@@ -18,18 +18,27 @@ pub const RULE: Rule = Rule {
 
 fn probes_that_fail(context: &Context) {
     let doubt = " The invented values may be the cause.";
-    for (fault, severity, doubt) in
-        [(Fault::Certain, Severity::Blocking, ""), (Fault::Likely, Severity::Warning, doubt)]
-    {
+    for (fault, severity, doubt) in [
+        (Fault::Certain, Severity::Blocking, ""),
+        (Fault::Likely, Severity::Warning, doubt),
+    ] {
         each_group(context, fault, |error, group| {
-            let doubt = if error.sqlstate.is_in(&["42501"]) { "" } else { doubt };
+            let doubt = if error.sqlstate.is_in(&["42501"]) {
+                ""
+            } else {
+                doubt
+            };
             let message = format!(
                 "It succeeds, and then {} fails with {} ({}).{doubt}",
                 describe_group(group),
                 code(&error.message),
                 error.sqlstate
             );
-            context.report(Claim::new(severity, group.iter().map(|result| &result.probe.subject), message));
+            context.report(Claim::new(
+                severity,
+                group.iter().map(|result| &result.probe.subject),
+                message,
+            ));
         });
     }
     each_group(context, Fault::PerhapsAGap, |error, group| {
@@ -55,22 +64,44 @@ fn writes_that_store_nothing(context: &Context) {
             Action::Delete => "DELETE",
             _ => return,
         };
-        let did_before = result.before.as_ref().is_none_or(|before| before.reply == Reply::Rows(1));
-        if result.probe.sender != Sender::Migrator || result.after.reply != Reply::Rows(0) || !did_before {
+        let did_before = result
+            .before
+            .as_ref()
+            .is_none_or(|before| before.reply == Reply::Rows(1));
+        if result.probe.sender != Sender::Migrator
+            || result.after.reply != Reply::Rows(0)
+            || !did_before
+        {
             return;
         }
-        let bodies: Vec<Body> =
-            context.trigger_functions(&result.probe.subject, verb).into_iter().map(Body::of_function).collect();
-        if bodies.is_empty() || bodies.iter().flat_map(|body| &body.steps).any(|step| step.changes_something) {
+        let bodies: Vec<Body> = context
+            .trigger_functions(&result.probe.subject, verb)
+            .into_iter()
+            .map(Body::of_function)
+            .collect();
+        if bodies.is_empty()
+            || bodies
+                .iter()
+                .flat_map(|body| &body.steps)
+                .any(|step| step.changes_something)
+        {
             return;
         }
         let may_depend_on_values = bodies.iter().any(|body| body.has_branches);
-        let doubt = if may_depend_on_values { " The invented values may be the cause." } else { "" };
+        let doubt = if may_depend_on_values {
+            " The invented values may be the cause."
+        } else {
+            ""
+        };
         let message = format!(
             "It succeeds, and then {} has no effect, because a trigger returns null.{doubt}",
             describe_probe(&result.probe)
         );
-        let severity = if may_depend_on_values { Severity::Warning } else { Severity::Blocking };
+        let severity = if may_depend_on_values {
+            Severity::Warning
+        } else {
+            Severity::Blocking
+        };
         context.report(Claim::new(severity, [&result.probe.subject], message));
     });
 }
@@ -121,23 +152,47 @@ mod tests {
             scenario.finding(&RULE),
             "blocking: It succeeds, and then an update of `public.orders` fails with `no field` (42703)."
         );
-        assert!(scenario.cited(&RULE).contains(&"probe public.orders".to_owned()));
-        assert_eq!(update(None, refused("42703", "no field")).marks(), "fails-afterwards");
+        assert!(
+            scenario
+                .cited(&RULE)
+                .contains(&"probe public.orders".to_owned())
+        );
+        assert_eq!(
+            update(None, refused("42703", "no field")).marks(),
+            "fails-afterwards"
+        );
     }
 
     #[test]
     fn an_error_that_values_may_cause_counts_only_where_the_probe_worked_before() {
-        assert_eq!(update(Some(Reply::Rows(1)), refused("22P02", "bad input")).marks(), "fails-afterwards:warning");
+        assert_eq!(
+            update(Some(Reply::Rows(1)), refused("22P02", "bad input")).marks(),
+            "fails-afterwards:warning"
+        );
         assert_eq!(update(None, refused("22P02", "bad input")).marks(), "");
-        assert_eq!(update(Some(refused("22P02", "bad input")), refused("42703", "no field")).marks(), "");
+        assert_eq!(
+            update(
+                Some(refused("22P02", "bad input")),
+                refused("42703", "no field")
+            )
+            .marks(),
+            ""
+        );
         assert_eq!(update(Some(Reply::Rows(1)), Reply::Unknown).marks(), "");
     }
 
     #[test]
     fn what_may_lie_in_a_gap_is_a_question() {
-        let mut scenario = update(Some(Reply::Rows(1)), refused("42883", "function http_post() does not exist"));
+        let mut scenario = update(
+            Some(Reply::Rows(1)),
+            refused("42883", "function http_post() does not exist"),
+        );
         scenario.completeness = Completeness::HasGaps;
         assert_eq!(scenario.marks(), "");
-        assert!(scenario.questions().contains("Does production have what is missing here?"));
+        assert!(
+            scenario
+                .questions()
+                .contains("Does production have what is missing here?")
+        );
     }
 }

@@ -8,8 +8,14 @@ use crate::sql::bind::{Bound, Origin, SourceId, Term, Verb};
 pub const RULE: Rule = Rule {
     id: RuleId("grain-mismatch"),
     page: include_str!("../../../docs/rules/grain-mismatch.md"),
-    needs: &[&[Kind::StatementShape], &[Kind::UniqueKey, Kind::ColumnType]],
-    checks: &[Check::EveryStatement(aggregates), Check::UnlessRefused(updates)],
+    needs: &[
+        &[Kind::StatementShape],
+        &[Kind::UniqueKey, Kind::ColumnType],
+    ],
+    checks: &[
+        Check::EveryStatement(aggregates),
+        Check::UnlessRefused(updates),
+    ],
 };
 
 /// What several matches do to a statement.
@@ -25,26 +31,47 @@ fn aggregates(context: &Context) {
     for block in query.own_blocks() {
         context.each(measures(block), |call| {
             let grain = context.grain(query);
-            let Some(Repeat { read, by, multiplied }) = repeat_of(&grain, block, call) else { return };
-            let names: BTreeSet<String> = read.iter().map(|column| context.column_name(column)).collect();
+            let Some(Repeat {
+                read,
+                by,
+                multiplied,
+            }) = repeat_of(&grain, block, call)
+            else {
+                return;
+            };
+            let names: BTreeSet<String> = read
+                .iter()
+                .map(|column| context.column_name(column))
+                .collect();
             let counted = match multiplied.and_then(|[one, _]| query.table_of(one)) {
                 Some(table) if names.is_empty() => format!("the rows of {}", code(table)),
                 _ => code_list(names),
             };
-            let effect =
-                format!("The {} of {counted} counts a row once for each match", code(call.name.to_uppercase()));
+            let effect = format!(
+                "The {} of {counted} counts a row once for each match",
+                code(call.name.to_uppercase())
+            );
             // `count(parent.id)` is also a common way to count the rows of the join.
-            let is_multiplied = multiplied.is_some_and(|pair| read.iter().all(|column| pair.contains(&column.source)));
+            let is_multiplied = multiplied
+                .is_some_and(|pair| read.iter().all(|column| pair.contains(&column.source)));
             // A filter on each side may leave one row of each, though no key says so.
             let is_picked = |source: &SourceId| query.picks_by_value(block, *source);
-            let may_be_single = read.is_empty() && multiplied.is_some_and(|pair| pair.iter().all(is_picked))
-                || by.iter().all(|source| may_pick_among_its_own(&grain, block, *source));
+            let may_be_single = read.is_empty()
+                && multiplied.is_some_and(|pair| pair.iter().all(is_picked))
+                || by
+                    .iter()
+                    .all(|source| may_pick_among_its_own(&grain, block, *source));
             let may_be_meant = call.name == "count" && !is_multiplied;
             let harm = Harm {
-                severity: if may_be_meant || may_be_single { Severity::Warning } else { Severity::Blocking },
+                severity: if may_be_meant || may_be_single {
+                    Severity::Warning
+                } else {
+                    Severity::Blocking
+                },
                 effect,
-                advice: may_be_meant
-                    .then_some("Add `DISTINCT` to count each once, or write `count(*)` to count the matches."),
+                advice: may_be_meant.then_some(
+                    "Add `DISTINCT` to count each once, or write `count(*)` to count the matches.",
+                ),
             };
             judge(context, query, &by, harm);
         });
@@ -54,7 +81,9 @@ fn aggregates(context: &Context) {
 /// The server takes one of the matches of `UPDATE ... FROM`, and does not say which.
 fn updates(context: &Context) {
     let Some(query) = context.query() else { return };
-    let joined = query.writes().filter(|(block, write)| write.verb == Verb::Update && block.sources.len() > 1);
+    let joined = query
+        .writes()
+        .filter(|(block, write)| write.verb == Verb::Update && block.sources.len() > 1);
     context.each(joined, |(block, write)| {
         let grain = context.grain(query);
         let pinned = grain.pin(block, BTreeSet::from([write.target]), Vec::new());
@@ -80,14 +109,31 @@ fn updates(context: &Context) {
 }
 
 fn judge(context: &Context, query: &Bound, repeaters: &[SourceId], harm: Harm) {
-    let Harm { severity, effect, advice } = harm;
-    let sides: Vec<BTreeSet<&str>> = repeaters.iter().filter_map(|source| query.tables_in(*source)).collect();
-    let Some(first_side) = sides.first() else { return judge_function(context, query, repeaters, severity, &effect) };
+    let Harm {
+        severity,
+        effect,
+        advice,
+    } = harm;
+    let sides: Vec<BTreeSet<&str>> = repeaters
+        .iter()
+        .filter_map(|source| query.tables_in(*source))
+        .collect();
+    let Some(first_side) = sides.first() else {
+        return judge_function(context, query, repeaters, severity, &effect);
+    };
     // A table without keys on the way there may be what limits the others to one row.
-    let keyless = sides.iter().flatten().find(|table| !context.keys(table).any);
-    let Some(table) = keyless.or(first_side.first()) else { return };
+    let keyless = sides
+        .iter()
+        .flatten()
+        .find(|table| !context.keys(table).any);
+    let Some(table) = keyless.or(first_side.first()) else {
+        return;
+    };
     let name = format!("{table}_unique_key");
-    let doubt = format!("Can the join to {} match more than one row? {effect}.", code(table));
+    let doubt = format!(
+        "Can the join to {} match more than one row? {effect}.",
+        code(table)
+    );
     if let Err(question) = context.all_indexes_are_known(table, &doubt) {
         return context.ask(Question {
             name,
@@ -102,8 +148,14 @@ fn judge(context: &Context, query: &Bound, repeaters: &[SourceId], harm: Harm) {
             ..Question::default()
         });
     }
-    let message = format!("{effect} in {}, and no key there limits the join to one.", code_list(first_side));
-    let mut claim = Claim { advice: advice.map(str::to_owned), ..Claim::new(severity, first_side, message) };
+    let message = format!(
+        "{effect} in {}, and no key there limits the join to one.",
+        code_list(first_side)
+    );
+    let mut claim = Claim {
+        advice: advice.map(str::to_owned),
+        ..Claim::new(severity, first_side, message)
+    };
     if let Some(example) = context.counterexample(repeaters) {
         claim.message += &format!(
             " On the rows below the query gives {}, and without the repeats it gives {}.",
@@ -115,12 +167,28 @@ fn judge(context: &Context, query: &Bound, repeaters: &[SourceId], harm: Harm) {
     context.report(claim);
 }
 
-fn judge_function(context: &Context, query: &Bound, repeaters: &[SourceId], severity: Severity, effect: &str) {
-    let Some(Origin::Function(arguments)) = repeaters.first().map(|source| &query.sources[*source].origin) else {
+fn judge_function(
+    context: &Context,
+    query: &Bound,
+    repeaters: &[SourceId],
+    severity: Severity,
+    effect: &str,
+) {
+    let Some(Origin::Function(arguments)) = repeaters
+        .first()
+        .map(|source| &query.sources[*source].origin)
+    else {
         return;
     };
-    if let Some((column, _)) = arguments.iter().flat_map(Term::columns).find_map(|column| context.column_type(column)) {
-        let message = format!("{effect} among the rows that a function makes of {}.", code(column));
+    if let Some((column, _)) = arguments
+        .iter()
+        .flat_map(Term::columns)
+        .find_map(|column| context.column_type(column))
+    {
+        let message = format!(
+            "{effect} among the rows that a function makes of {}.",
+            code(column)
+        );
         context.report(Claim::new(severity, THE_STATEMENT, message));
     }
 }
@@ -178,9 +246,15 @@ mod tests {
     #[test]
     fn an_update_takes_one_match_of_several() {
         let severity = |value: &str| {
-            let sql = format!("UPDATE orders o SET total = {value} FROM refunds r WHERE r.order_id = o.id");
+            let sql = format!(
+                "UPDATE orders o SET total = {value} FROM refunds r WHERE r.order_id = o.id"
+            );
             let ledger = Scenario::queries(&sql).with_small_tables().ledger();
-            ledger.findings.iter().find(|finding| finding.claim == super::RULE.id).map(|it| it.severity.to_string())
+            ledger
+                .findings
+                .iter()
+                .find(|finding| finding.claim == super::RULE.id)
+                .map(|it| it.severity.to_string())
         };
         assert_eq!(severity("o.total - r.net").as_deref(), Some("blocking"));
         assert_eq!(severity("r.net").as_deref(), Some("warning"));
@@ -209,8 +283,14 @@ mod tests {
 
     #[test]
     fn a_table_without_keys_is_asked_about() {
-        let scenario = Scenario::queries("SELECT sum(o.total) FROM orders o JOIN events_2023 e ON e.id = o.id");
+        let scenario = Scenario::queries(
+            "SELECT sum(o.total) FROM orders o JOIN events_2023 e ON e.id = o.id",
+        );
         assert_eq!(scenario.marks(), "");
-        assert!(scenario.questions().contains("Can the join to `public.events_2023` match more than one row?"));
+        assert!(
+            scenario
+                .questions()
+                .contains("Can the join to `public.events_2023` match more than one row?")
+        );
     }
 }

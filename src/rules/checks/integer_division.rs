@@ -22,10 +22,14 @@ enum Width {
 fn check(context: &Context) {
     let Some(query) = context.query() else { return };
     context.each(query.own_terms(), |term| {
-        let Term::Operator(operator, _, divisor) = term else { return };
-        let varies = divisor.has_aggregate() || divisor.columns().count() + divisor.subqueries().count() > 0;
+        let Term::Operator(operator, _, divisor) = term else {
+            return;
+        };
+        let varies =
+            divisor.has_aggregate() || divisor.columns().count() + divisor.subqueries().count() > 0;
         if operator == "/" && varies && width(context, query, term, 0).is_some() {
-            let message = "An integer is divided by an integer, so the fraction is cut off: 2 / 3 gives 0.";
+            let message =
+                "An integer is divided by an integer, so the fraction is cut off: 2 / 3 gives 0.";
             context.report(Claim::new(Severity::Warning, THE_STATEMENT, message));
         }
     });
@@ -35,15 +39,30 @@ fn check(context: &Context) {
 fn width(context: &Context, query: &Bound, term: &Term, depth: usize) -> Option<Width> {
     let widest = |terms: Vec<&Term>, depth: usize| {
         let values = terms.into_iter().filter(|term| !term.is_null());
-        values.map(|term| width(context, query, term, depth)).collect::<Option<Vec<Width>>>()?.into_iter().max()
+        values
+            .map(|term| width(context, query, term, depth))
+            .collect::<Option<Vec<Width>>>()?
+            .into_iter()
+            .max()
     };
     let of_output = |block, position| {
-        let outputs = query.outputs_at(block, position).into_iter().map(|(_, term)| term);
-        if depth < DEEPEST_SUBQUERY { widest(outputs.collect(), depth + 1) } else { None }
+        let outputs = query
+            .outputs_at(block, position)
+            .into_iter()
+            .map(|(_, term)| term);
+        if depth < DEEPEST_SUBQUERY {
+            widest(outputs.collect(), depth + 1)
+        } else {
+            None
+        }
     };
     match term {
         Term::Literal(Literal::Number(number)) => number.parse::<i32>().ok().map(|_| Width::Narrow),
-        Term::Column(column @ ColumnRef { source, position, .. }) => match query.sources[*source].origin {
+        Term::Column(
+            column @ ColumnRef {
+                source, position, ..
+            },
+        ) => match query.sources[*source].origin {
             Origin::Block(block, _) => of_output(block, (*position)?),
             _ => match context.column_type(column)?.1 {
                 "smallint" | "integer" => Some(Width::Narrow),
@@ -59,7 +78,8 @@ fn width(context: &Context, query: &Bound, term: &Term, depth: usize) -> Option<
         Term::Call(call) => match call.name.as_str() {
             "count" | "row_number" | "rank" | "dense_rank" => Some(Width::Wide),
             "cardinality" | "array_length" | "char_length" => Some(Width::Narrow),
-            "sum" => (widest(call.arguments.iter().collect(), depth)? == Width::Narrow).then_some(Width::Wide),
+            "sum" => (widest(call.arguments.iter().collect(), depth)? == Width::Narrow)
+                .then_some(Width::Wide),
             "abs" | "coalesce" | "greatest" | "least" | "max" | "min" | "nullif" => {
                 widest(call.arguments.iter().collect(), depth)
             }

@@ -8,7 +8,10 @@ pub const RULE: Rule = Rule {
     id: RuleId("missing-filter"),
     page: include_str!("../../../docs/rules/missing-filter.md"),
     needs: &[&[Kind::StatementShape]],
-    checks: &[Check::EveryStatement(required_filters), Check::EveryStatement(unjoined_tables)],
+    checks: &[
+        Check::EveryStatement(required_filters),
+        Check::EveryStatement(unjoined_tables),
+    ],
 };
 
 /// Columns of tables, as a source and a name.
@@ -16,22 +19,36 @@ type Columns<'a> = BTreeSet<(SourceId, &'a str)>;
 
 fn required_filters(context: &Context) {
     let Some(query) = context.query() else { return };
-    let is_inserted_into =
-        |source| query.writes().any(|(_, write)| write.verb == Verb::Insert && write.target == source);
+    let is_inserted_into = |source| {
+        query
+            .writes()
+            .any(|(_, write)| write.verb == Verb::Insert && write.target == source)
+    };
     let mut required = Vec::new();
     for &source in query.blocks.iter().flat_map(|block| &block.sources) {
         if let Some(table) = query.table_of(source) {
-            required.extend(context.required_filters(table).map(|column| (source, table, column)));
+            required.extend(
+                context
+                    .required_filters(table)
+                    .map(|column| (source, table, column)),
+            );
         }
     }
     if required.is_empty() {
         return;
     }
-    let constrained = Constraints::of(context, query, &required.iter().map(|(source, ..)| *source).collect());
+    let constrained = Constraints::of(
+        context,
+        query,
+        &required.iter().map(|(source, ..)| *source).collect(),
+    );
     for (source, table, column) in &required {
         if !is_inserted_into(*source) && !constrained.contains(&(*source, column)) {
-            let message =
-                format!("Every query of {} must filter on {}, and this one does not.", code(table), code(column));
+            let message = format!(
+                "Every query of {} must filter on {}, and this one does not.",
+                code(table),
+                code(column)
+            );
             context.report(Claim::new(Severity::Blocking, [table], message));
         }
     }
@@ -59,7 +76,9 @@ fn compares_picked_rows(query: &Bound, block: &Block, apart: &[SourceId]) -> boo
         Origin::Block(inner, _) if !query.blocks[inner].filter.is_empty() => true,
         _ => query.picks_by_value(block, *source),
     };
-    apart.iter().all(|source| query.tables_in(*source) == query.tables_in(apart[0]) && is_picked(source))
+    apart
+        .iter()
+        .all(|source| query.tables_in(*source) == query.tables_in(apart[0]) && is_picked(source))
 }
 
 /// A column is constrained by a value, or by being equal to one that is.
@@ -74,15 +93,27 @@ struct Constraints<'a> {
 impl<'a> Constraints<'a> {
     /// One row of a `guarded` source does not excuse it: it may be another tenant's.
     fn of(context: &'a Context<'a>, query: &'a Bound, guarded: &BTreeSet<SourceId>) -> Columns<'a> {
-        let uncorrelated = query.blocks.iter().filter(|block| query.outer_columns(block).is_empty());
+        let uncorrelated = query
+            .blocks
+            .iter()
+            .filter(|block| query.outer_columns(block).is_empty());
         let single_rows = uncorrelated.flat_map(|block| context.single_rows(query, block));
-        let single_rows = single_rows.filter(|source| !guarded.contains(source)).collect();
-        let mut search = Self { context, query, constrained: Columns::new(), single_rows };
+        let single_rows = single_rows
+            .filter(|source| !guarded.contains(source))
+            .collect();
+        let mut search = Self {
+            context,
+            query,
+            constrained: Columns::new(),
+            single_rows,
+        };
         loop {
             let count = search.constrained.len();
             for block in &query.blocks {
                 for &source in &block.sources {
-                    let columns = block.conditions_on(source).flat_map(|condition| search.constrained_by(condition));
+                    let columns = block
+                        .conditions_on(source)
+                        .flat_map(|condition| search.constrained_by(condition));
                     let own = columns.filter(|column| column.source == source);
                     let origins: Columns = own.flat_map(|column| search.origins(column)).collect();
                     search.constrained.extend(origins);
@@ -115,28 +146,46 @@ impl<'a> Constraints<'a> {
 
     fn constrained_by(&self, condition: &'a Term) -> Vec<&'a ColumnRef> {
         let is_known = |column| self.origins(column).is_subset(&self.constrained);
-        let is_value =
-            |term: &'a Term| term.columns().all(|column| self.single_rows.contains(&column.source) || is_known(column));
+        let is_value = |term: &'a Term| {
+            term.columns()
+                .all(|column| self.single_rows.contains(&column.source) || is_known(column))
+        };
         match condition {
-            Term::And(terms) => terms.iter().flat_map(|term| self.constrained_by(term)).collect(),
-            Term::Exists(block) => {
-                self.query.blocks[*block].filter.iter().flat_map(|term| self.constrained_by(term)).collect()
-            }
+            Term::And(terms) => terms
+                .iter()
+                .flat_map(|term| self.constrained_by(term))
+                .collect(),
+            Term::Exists(block) => self.query.blocks[*block]
+                .filter
+                .iter()
+                .flat_map(|term| self.constrained_by(term))
+                .collect(),
             Term::Or(terms) => {
                 let arms = terms.iter().map(|term| self.constrained_by(term));
-                arms.reduce(|all, arm| all.into_iter().filter(|column| arm.contains(column)).collect())
-                    .unwrap_or_default()
+                arms.reduce(|all, arm| {
+                    all.into_iter()
+                        .filter(|column| arm.contains(column))
+                        .collect()
+                })
+                .unwrap_or_default()
             }
-            Term::Operator(operator, tested, value) if operator == "<>" => {
-                [self.excluded_state(tested, value), self.excluded_state(value, tested)].concat()
-            }
+            Term::Operator(operator, tested, value) if operator == "<>" => [
+                self.excluded_state(tested, value),
+                self.excluded_state(value, tested),
+            ]
+            .concat(),
             Term::Not(inner) if matches!(**inner, Term::Operator(..)) => {
                 let sides = inner.children();
                 self.excluded_state(sides[0], sides[1])
             }
             Term::Operator(..) => {
-                let with_values = condition.comparisons().into_iter().filter(|(_, _, value)| is_value(value));
-                with_values.flat_map(|(tested, ..)| tested.columns()).collect()
+                let with_values = condition
+                    .comparisons()
+                    .into_iter()
+                    .filter(|(_, _, value)| is_value(value));
+                with_values
+                    .flat_map(|(tested, ..)| tested.columns())
+                    .collect()
             }
             Term::Between(tested, ..) => tested.columns().collect(),
             Term::Not(inner) if matches!(**inner, Term::IsNull(_)) => inner
@@ -149,24 +198,43 @@ impl<'a> Constraints<'a> {
 
     /// `state <> 'deleted'` is a filter. `tenant_id <> $1` is none: it reads the rows of all the others.
     fn excluded_state(&self, tested: &'a Term, value: &Term) -> Vec<&'a ColumnRef> {
-        let is_spelled_out =
-            value.is_literal() || matches!(value, Term::List(items) if items.iter().all(Term::is_literal));
-        let is_a_state =
-            |column: &&ColumnRef| !column.name.ends_with("_id") && self.context.key_column(column).is_none();
-        tested.columns().filter(|column| is_spelled_out && is_a_state(column)).collect()
+        let is_spelled_out = value.is_literal()
+            || matches!(value, Term::List(items) if items.iter().all(Term::is_literal));
+        let is_a_state = |column: &&ColumnRef| {
+            !column.name.ends_with("_id") && self.context.key_column(column).is_none()
+        };
+        tested
+            .columns()
+            .filter(|column| is_spelled_out && is_a_state(column))
+            .collect()
     }
 }
 
 /// The sets of sources that conditions, explicit cross joins and lateral references tie together.
 fn joined_groups(query: &Bound, block: &Block) -> Vec<BTreeSet<SourceId>> {
-    let sources_of = |columns: Vec<&ColumnRef>| columns.iter().map(|column| column.source).collect::<BTreeSet<_>>();
-    let mut ties: Vec<BTreeSet<SourceId>> =
-        block.conditions().map(|condition| sources_of(query.reads(condition))).collect();
-    ties.extend(block.joins.iter().map(|join| join.crossed.iter().copied().collect()));
+    let sources_of = |columns: Vec<&ColumnRef>| {
+        columns
+            .iter()
+            .map(|column| column.source)
+            .collect::<BTreeSet<_>>()
+    };
+    let mut ties: Vec<BTreeSet<SourceId>> = block
+        .conditions()
+        .map(|condition| sources_of(query.reads(condition)))
+        .collect();
+    ties.extend(
+        block
+            .joins
+            .iter()
+            .map(|join| join.crossed.iter().copied().collect()),
+    );
     for &source in &block.sources {
         let mut tie = sources_of(match &query.sources[source].origin {
             Origin::Block(inner, None) => query.outer_columns(&query.blocks[*inner]),
-            Origin::Function(arguments) => arguments.iter().flat_map(|argument| query.reads(argument)).collect(),
+            Origin::Function(arguments) => arguments
+                .iter()
+                .flat_map(|argument| query.reads(argument))
+                .collect(),
             _ => Vec::new(),
         });
         tie.insert(source);
@@ -174,7 +242,9 @@ fn joined_groups(query: &Bound, block: &Block) -> Vec<BTreeSet<SourceId>> {
     }
     let mut groups: Vec<BTreeSet<SourceId>> = Vec::new();
     for mut tie in ties {
-        let overlapping: Vec<_> = groups.extract_if(.., |group| !group.is_disjoint(&tie)).collect();
+        let overlapping: Vec<_> = groups
+            .extract_if(.., |group| !group.is_disjoint(&tie))
+            .collect();
         tie.extend(overlapping.into_iter().flatten());
         groups.push(tie);
     }
@@ -187,7 +257,8 @@ fn unjoined<'a>(context: &Context<'a>, query: &'a Bound, block: &'a Block) -> Ve
         return Vec::new();
     }
     let single_rows = context.single_rows(query, block);
-    let is_function = |source: &SourceId| matches!(query.sources[*source].origin, Origin::Function(_));
+    let is_function =
+        |source: &SourceId| matches!(query.sources[*source].origin, Origin::Function(_));
     let has_many_rows = |source: &SourceId| {
         let is_stored = match query.sources[*source].origin {
             Origin::Table(_) => true,
@@ -201,7 +272,9 @@ fn unjoined<'a>(context: &Context<'a>, query: &'a Bound, block: &'a Block) -> Ve
         .into_iter()
         .partition(|group| group.iter().all(|source| block.sources.contains(source)));
     let groups = own.iter().chain(correlated.first());
-    let mut apart: Vec<SourceId> = groups.filter_map(|group| group.iter().copied().find(has_many_rows)).collect();
+    let mut apart: Vec<SourceId> = groups
+        .filter_map(|group| group.iter().copied().find(has_many_rows))
+        .collect();
     apart.sort_unstable();
     apart
 }

@@ -10,9 +10,16 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(context: &Context) {
-    let Some(mut locks) = context.all_locks() else { return };
+    let Some(mut locks) = context.all_locks() else {
+        return;
+    };
     // The two row modes mean that it locks or writes rows, even if no invented one matched.
-    if !locks.all(|lock| matches!(lock.mode, LockMode::AccessShare | LockMode::ShareUpdateExclusive)) {
+    if !locks.all(|lock| {
+        matches!(
+            lock.mode,
+            LockMode::AccessShare | LockMode::ShareUpdateExclusive
+        )
+    }) {
         return;
     }
     // Code that branches on the rows may do more on the real ones.
@@ -25,11 +32,15 @@ fn check(context: &Context) {
 
 fn writes_to_an_existing_table(context: &Context) -> bool {
     let names_one = context.query().is_some_and(|query| {
-        let mut targets = query.writes().map(|(_, write)| query.table_of(write.target));
+        let mut targets = query
+            .writes()
+            .map(|(_, write)| query.table_of(write.target));
         // A target that is no table is a view, which may be of an existing one.
         targets.any(|target| target.is_none_or(|table| context.existing_name(table).is_some()))
     });
-    let written = context.keep(context.table_uses(), |usage| (usage.rows_written() > 0).then_some(usage));
+    let written = context.keep(context.table_uses(), |usage| {
+        (usage.rows_written() > 0).then_some(usage)
+    });
     names_one || !written.is_empty()
 }
 
@@ -40,12 +51,20 @@ mod tests {
 
     #[test]
     fn it_vouches_only_for_what_was_watched_and_cannot_branch() {
-        let watched = |sql| Scenario::migration(sql).observed(|observation| observation.is_watched = true);
+        let watched =
+            |sql| Scenario::migration(sql).observed(|observation| observation.is_watched = true);
         assert!(watched("CREATE TABLE notes (id int)").draws(&RULE));
         assert!(!Scenario::migration("CREATE TABLE notes (id int)").draws(&RULE));
-        assert!(!watched("LOCK orders IN ROW SHARE MODE").locking("public.orders", LockMode::RowShare).draws(&RULE));
-        for sql in ["DO $$ BEGIN END $$", "SELECT add_index('orders', 'note')", "INSERT INTO imports (ref) VALUES (1)"]
-        {
+        assert!(
+            !watched("LOCK orders IN ROW SHARE MODE")
+                .locking("public.orders", LockMode::RowShare)
+                .draws(&RULE)
+        );
+        for sql in [
+            "DO $$ BEGIN END $$",
+            "SELECT add_index('orders', 'note')",
+            "INSERT INTO imports (ref) VALUES (1)",
+        ] {
             assert!(!watched(sql).draws(&RULE), "{sql}");
         }
     }

@@ -18,7 +18,11 @@ fn check(context: &Context) {
         return;
     }
     let hot_tables = context.keep(&tables, |table| context.is_hot(table).then_some(table));
-    let severity = if hot_tables.is_empty() { Severity::Warning } else { Severity::Blocking };
+    let severity = if hot_tables.is_empty() {
+        Severity::Warning
+    } else {
+        Severity::Blocking
+    };
     context.report(Claim::new(severity, &tables, sentence("It", &tables)));
 }
 
@@ -36,11 +40,24 @@ mod tests {
 
     #[test]
     fn it_warns_without_a_timeout_and_blocks_on_a_hot_table() {
-        let locking = || Scenario::migration("LOCK orders").locking("public.orders", LockMode::AccessExclusive);
+        let locking = || {
+            Scenario::migration("LOCK orders").locking("public.orders", LockMode::AccessExclusive)
+        };
         assert_eq!(locking().marks(), "no-lock-timeout:warning");
-        assert_eq!(locking().facts("hot_table public.orders true").marks(), "no-lock-timeout");
-        assert_eq!(locking().facts("lock_timeout database 0").marks(), "no-lock-timeout:warning");
+        assert_eq!(
+            locking().facts("hot_table public.orders true").marks(),
+            "no-lock-timeout"
+        );
+        assert_eq!(
+            locking().facts("lock_timeout database 0").marks(),
+            "no-lock-timeout:warning"
+        );
         assert_eq!(locking().facts("lock_timeout database 2s").marks(), "");
-        assert_eq!(locking().observed(|observation| observation.lock_timeout = 500).marks(), "");
+        assert_eq!(
+            locking()
+                .observed(|observation| observation.lock_timeout = 500)
+                .marks(),
+            ""
+        );
     }
 }

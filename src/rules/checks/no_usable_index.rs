@@ -19,7 +19,9 @@ fn check(context: &Context) {
     for block in &query.blocks {
         let has_all_its_conditions = !block.in_view && !is_narrowed_from_outside(query, block);
         if has_all_its_conditions || !block.implied.is_empty() {
-            context.each(context.accesses(query, block), |access| judge(context, &access));
+            context.each(context.accesses(query, block), |access| {
+                judge(context, &access)
+            });
         }
     }
 }
@@ -29,8 +31,14 @@ fn judge(context: &Context, access: &Access) {
     if access.index.is_some() || !needs_an_index || context.is_small(access.table) {
         return;
     }
-    let filter = format!("the filter on {} of {}", code_list(&access.filtered), code(access.table));
-    if let Err(question) = context.all_indexes_are_known(access.table, &format!("Does an index serve {filter}?")) {
+    let filter = format!(
+        "the filter on {} of {}",
+        code_list(&access.filtered),
+        code(access.table)
+    );
+    if let Err(question) =
+        context.all_indexes_are_known(access.table, &format!("Does an index serve {filter}?"))
+    {
         return context.ask(*question);
     }
     let message = format!("No index serves {filter}, so the whole table is read.");
@@ -45,13 +53,20 @@ fn is_narrowed_from_outside(query: &Bound, block: &Block) -> bool {
         _ => false,
     };
     let is_about_it_alone = |outer: &Block, condition: &Term| {
-        condition.columns().any(|column| is_the_subquery(column.source))
-            && condition
-                .columns()
-                .all(|column| is_the_subquery(column.source) || !outer.sources.contains(&column.source))
+        condition
+            .columns()
+            .any(|column| is_the_subquery(column.source))
+            && condition.columns().all(|column| {
+                is_the_subquery(column.source) || !outer.sources.contains(&column.source)
+            })
     };
     block.limit.is_none()
-        && query.blocks.iter().any(|outer| outer.filter.iter().any(|condition| is_about_it_alone(outer, condition)))
+        && query.blocks.iter().any(|outer| {
+            outer
+                .filter
+                .iter()
+                .any(|condition| is_about_it_alone(outer, condition))
+        })
 }
 
 #[cfg(test)]
@@ -82,16 +97,25 @@ mod tests {
              SELECT id FROM orders WHERE 100 > item_count; -- => no-usable-index:warning",
         )
         .having("public.refunds", |table| add_index(table, "((net - fee))"))
-        .having("public.orders", |table| add_index(table, "(note) WHERE item_count > 100"))
+        .having("public.orders", |table| {
+            add_index(table, "(note) WHERE item_count > 100")
+        })
         .check_marks();
     }
 
     #[test]
     fn the_planner_has_the_last_word() {
-        let scan = SequentialScan { table: "public.customers".into(), filter: "(city = $1 COLLATE \"C\")".into() };
+        let scan = SequentialScan {
+            table: "public.customers".into(),
+            filter: "(city = $1 COLLATE \"C\")".into(),
+        };
         let scenario = Scenario::queries("SELECT id FROM customers WHERE city = $1")
             .observed(|observation| observation.sequential_scans.push(scan));
-        assert!(scenario.cited(&super::RULE).contains(&"query_plan public.customers".into()));
+        assert!(
+            scenario
+                .cited(&super::RULE)
+                .contains(&"query_plan public.customers".into())
+        );
     }
 
     #[test]

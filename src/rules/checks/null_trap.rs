@@ -16,7 +16,15 @@ pub const RULE: Rule = Rule {
 };
 
 /// Common functions that give null for null.
-const KEEP_NULL: [&str; 7] = ["abs", "btrim", "date", "date_trunc", "length", "lower", "upper"];
+const KEEP_NULL: [&str; 7] = [
+    "abs",
+    "btrim",
+    "date",
+    "date_trunc",
+    "length",
+    "lower",
+    "upper",
+];
 
 /// A column through which a null can come.
 struct Nullable {
@@ -27,9 +35,14 @@ struct Nullable {
 
 fn comparisons_with_null(context: &Context) {
     let Some(query) = context.query() else { return };
-    let report = |message: &str| context.report(Claim::new(Severity::Blocking, THE_STATEMENT, message));
+    let report =
+        |message: &str| context.report(Claim::new(Severity::Blocking, THE_STATEMENT, message));
     context.each(query.own_terms(), |term| {
-        if term.comparisons().iter().any(|(_, operator, other)| ["=", "<>"].contains(operator) && other.is_null()) {
+        if term
+            .comparisons()
+            .iter()
+            .any(|(_, operator, other)| ["=", "<>"].contains(operator) && other.is_null())
+        {
             report("A comparison with `NULL` is never true, not even for a null.");
         }
         match right_side_of_not_in(term) {
@@ -38,7 +51,9 @@ fn comparisons_with_null(context: &Context) {
             }
             Some(Term::Subquery(block)) => {
                 let mut positions = 0..query.blocks[*block].outputs.len();
-                match positions.find_map(|position| null_in_output(context, query, *block, position)) {
+                match positions
+                    .find_map(|position| null_in_output(context, query, *block, position))
+                {
                     Some(Ok(Nullable { name, object })) => {
                         let message = format!(
                             "`NOT IN` is true for no row as soon as {} holds one null, and it can.",
@@ -56,20 +71,31 @@ fn comparisons_with_null(context: &Context) {
 }
 
 fn right_side_of_not_in(term: &Term) -> Option<&Term> {
-    let Term::Not(negated) = term else { return None };
-    let Term::Operator(operator, _, values) = &**negated else { return None };
+    let Term::Not(negated) = term else {
+        return None;
+    };
+    let Term::Operator(operator, _, values) = &**negated else {
+        return None;
+    };
     (operator == "in").then_some(values)
 }
 
 fn filters_that_undo_an_outer_join(context: &Context) {
     let Some(query) = context.query() else { return };
     // Whoever writes `IS NOT NULL` means to drop those rows.
-    let is_deliberate = |term: &Term| matches!(term, Term::Not(inner) if matches!(**inner, Term::IsNull(_)));
+    let is_deliberate =
+        |term: &Term| matches!(term, Term::Not(inner) if matches!(**inner, Term::IsNull(_)));
     for block in query.own_blocks() {
-        let tested = block.filter.iter().filter(|term| !is_deliberate(term)).flat_map(rejects_null);
+        let tested = block
+            .filter
+            .iter()
+            .filter(|term| !is_deliberate(term))
+            .flat_map(rejects_null);
         for column in tested.filter(|column| block.is_optional(column.source)) {
             let column = code(context.column_name(column));
-            let message = format!("The filter on {column} drops the rows that the outer join was meant to keep.");
+            let message = format!(
+                "The filter on {column} drops the rows that the outer join was meant to keep."
+            );
             context.report(Claim::new(Severity::Warning, THE_STATEMENT, message));
         }
     }
@@ -100,7 +126,9 @@ fn nulls_that_sort_first(context: &Context) {
 fn counts_of_conditions(context: &Context) {
     let Some(query) = context.query() else { return };
     let counts_every_row = |argument: &Term| match argument {
-        Term::Case(_, results) => results.iter().all(|result| result.is_literal() && !result.is_null()),
+        Term::Case(_, results) => results
+            .iter()
+            .all(|result| result.is_literal() && !result.is_null()),
         Term::IsNull(_) | Term::Not(_) | Term::Between(..) => true,
         Term::Operator(operator, ..) => {
             argument.comparisons().len() > 1 || ["in", "like", "ilike"].contains(&operator.as_str())
@@ -109,8 +137,7 @@ fn counts_of_conditions(context: &Context) {
     };
     let is_trap = |term: &Term| matches!(term, Term::Call(call) if call.name == "count" && !call.distinct && call.arguments.iter().any(counts_every_row));
     if query.own_terms().any(is_trap) {
-        let message =
-            "`COUNT` counts whatever is not null, so it also counts the rows for which its condition is false.";
+        let message = "`COUNT` counts whatever is not null, so it also counts the rows for which its condition is false.";
         let advice = "Write `count(*) FILTER (WHERE ...)`.";
         context.report(Claim::new(Severity::Warning, THE_STATEMENT, message).with_advice(advice));
     }
@@ -126,12 +153,21 @@ fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
         }
         Term::Operator(operator, left, right) if !operator.starts_with("is ") => match &**left {
             // Rows are compared by their first fields first.
-            Term::List(row) if operator != "<>" => row.first().map(rejects_null).unwrap_or_default(),
+            Term::List(row) if operator != "<>" => {
+                row.first().map(rejects_null).unwrap_or_default()
+            }
             _ => [rejects_null(left), rejects_null(right)].concat(),
         },
         Term::Or(arms) => {
-            let in_all_arms = |column: &&ColumnRef| arms[1..].iter().all(|arm| rejects_null(arm).contains(column));
-            rejects_null(&arms[0]).into_iter().filter(in_all_arms).collect()
+            let in_all_arms = |column: &&ColumnRef| {
+                arms[1..]
+                    .iter()
+                    .all(|arm| rejects_null(arm).contains(column))
+            };
+            rejects_null(&arms[0])
+                .into_iter()
+                .filter(in_all_arms)
+                .collect()
         }
         Term::And(terms) => terms.iter().flat_map(rejects_null).collect(),
         Term::Not(inner) => match &**inner {
@@ -144,7 +180,12 @@ fn rejects_null(condition: &Term) -> Vec<&ColumnRef> {
 }
 
 /// Whether a null can reach an output of a subquery.
-fn null_in_output(context: &Context, query: &Bound, block: BlockId, position: usize) -> Option<Known<Nullable>> {
+fn null_in_output(
+    context: &Context,
+    query: &Bound,
+    block: BlockId,
+    position: usize,
+) -> Option<Known<Nullable>> {
     let block = &query.blocks[block];
     let in_arm = |arm: usize| null_in_output(context, query, block.arms[arm], position);
     match block.set_operator {
@@ -153,19 +194,44 @@ fn null_in_output(context: &Context, query: &Bound, block: BlockId, position: us
         Some(SetOperator::Except) => in_arm(0),
         None => {
             let (_, output) = block.outputs.get(position)?;
-            let is_a_value = matches!(output, Term::Column(_) | Term::Cast(..) | Term::Call(_) | Term::Operator(..));
-            let columns = if is_a_value { rejects_null(output) } else { Vec::new() };
-            columns.into_iter().find_map(|column| null_in_column(context, query, block, column))
+            let is_a_value = matches!(
+                output,
+                Term::Column(_) | Term::Cast(..) | Term::Call(_) | Term::Operator(..)
+            );
+            let columns = if is_a_value {
+                rejects_null(output)
+            } else {
+                Vec::new()
+            };
+            columns
+                .into_iter()
+                .find_map(|column| null_in_column(context, query, block, column))
         }
     }
 }
 
-fn null_in_column(context: &Context, query: &Bound, block: &Block, column: &ColumnRef) -> Option<Known<Nullable>> {
-    let mut required = block.filter.iter().chain(&block.implied).flat_map(rejects_null);
+fn null_in_column(
+    context: &Context,
+    query: &Bound,
+    block: &Block,
+    column: &ColumnRef,
+) -> Option<Known<Nullable>> {
+    let mut required = block
+        .filter
+        .iter()
+        .chain(&block.implied)
+        .flat_map(rejects_null);
     if block.is_optional(column.source) && !required.any(|other| other.source == column.source) {
-        return Some(Ok(Nullable { name: context.column_name(column), object: None }));
+        return Some(Ok(Nullable {
+            name: context.column_name(column),
+            object: None,
+        }));
     }
-    if block.conditions_on(column.source).flat_map(rejects_null).any(|other| other == column) {
+    if block
+        .conditions_on(column.source)
+        .flat_map(rejects_null)
+        .any(|other| other == column)
+    {
         return None;
     }
     if let Origin::Block(inner, _) = query.sources[column.source].origin {
@@ -173,7 +239,10 @@ fn null_in_column(context: &Context, query: &Bound, block: &Block, column: &Colu
     }
     match context.is_never_null(column)? {
         (_, Ok(true)) => None,
-        (name, Ok(false)) => Some(Ok(Nullable { name: name.to_string(), object: Some(name) })),
+        (name, Ok(false)) => Some(Ok(Nullable {
+            name: name.to_string(),
+            object: Some(name),
+        })),
         (_, Err(question)) => Some(Err(question)),
     }
 }

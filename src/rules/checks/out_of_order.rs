@@ -39,14 +39,20 @@ mod tests {
     use crate::rules::testing::marks_of_file;
 
     fn earlier(refused_by: Option<&'static str>) -> FileEvent {
-        FileEvent::SortsBefore { other: "2_b.sql".into(), refused_by }
+        FileEvent::SortsBefore {
+            other: "2_b.sql".into(),
+            refused_by,
+        }
     }
 
     #[test]
     fn an_earlier_version_warns_unless_the_tool_refuses_it_and_the_same_version_blocks() {
         assert_eq!(marks_of_file("", earlier(Some("goose"))), "out-of-order");
         assert_eq!(marks_of_file("", earlier(None)), "out-of-order:warning");
-        assert_eq!(marks_of_file("", FileEvent::SameVersionAs("2_b.sql".into())), "out-of-order");
+        assert_eq!(
+            marks_of_file("", FileEvent::SameVersionAs("2_b.sql".into())),
+            "out-of-order"
+        );
     }
 
     #[test]

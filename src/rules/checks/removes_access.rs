@@ -22,7 +22,12 @@ mod tests {
     use crate::rules::testing::Scenario;
 
     fn read(before: Reply, after: Reply) -> Scenario {
-        Scenario::migration("CALL tidy()").probed(Sender::Role("app".into()), Action::Read, Some(before), after)
+        Scenario::migration("CALL tidy()").probed(
+            Sender::Role("app".into()),
+            Action::Read,
+            Some(before),
+            after,
+        )
     }
 
     #[test]
@@ -31,8 +36,14 @@ mod tests {
             read(Reply::Rows(20), Reply::Rows(0)).finding(&RULE),
             "warning: As `app`, a client can no longer read rows of `public.orders`."
         );
-        assert_eq!(read(Reply::Rows(20), Reply::NoGrant).marks(), "removes-access:warning");
-        assert_eq!(read(Reply::Rows(1), Reply::Rows(20)).marks(), "weakens-access:warning");
+        assert_eq!(
+            read(Reply::Rows(20), Reply::NoGrant).marks(),
+            "removes-access:warning"
+        );
+        assert_eq!(
+            read(Reply::Rows(1), Reply::Rows(20)).marks(),
+            "weakens-access:warning"
+        );
         assert_eq!(read(Reply::Rows(0), Reply::NoGrant).marks(), "");
         assert_eq!(read(Reply::Unknown, Reply::NoGrant).marks(), "");
     }

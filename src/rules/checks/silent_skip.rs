@@ -19,15 +19,21 @@ fn check(context: &Context) {
         } else {
             "It leaves an object as it is, whatever this definition says"
         };
-        context.report(Claim::new(Severity::Warning, THE_STATEMENT, format!("{effect}: {}.", code(&notice.message))));
+        context.report(Claim::new(
+            Severity::Warning,
+            THE_STATEMENT,
+            format!("{effect}: {}.", code(&notice.message)),
+        ));
     });
 }
 
 /// Whether a notice says that the server did something else than it was told.
 pub fn is_silent(notice: &ServerError) -> bool {
-    let is_skipped = notice.sqlstate.is_in(&["42"]) && notice.message.ends_with("already exists, skipping");
+    let is_skipped =
+        notice.sqlstate.is_in(&["42"]) && notice.message.ends_with("already exists, skipping");
     // A schema or an extension that is already there cannot differ from the one that was asked for.
-    let is_harmless = notice.message.starts_with("extension ") || notice.message.starts_with("schema ");
+    let is_harmless =
+        notice.message.starts_with("extension ") || notice.message.starts_with("schema ");
     notice.sqlstate == SqlState::NAME_TOO_LONG || is_skipped && !is_harmless
 }
 
@@ -39,13 +45,22 @@ mod tests {
     #[test]
     fn a_skipped_table_may_differ_and_a_skipped_schema_cannot() {
         for (state, message, marks) in [
-            ("42P07", "relation \"orders\" already exists, skipping", "silent-skip:warning"),
-            ("42622", "identifier \"long\" will be truncated to \"lo\"", "silent-skip:warning"),
+            (
+                "42P07",
+                "relation \"orders\" already exists, skipping",
+                "silent-skip:warning",
+            ),
+            (
+                "42622",
+                "identifier \"long\" will be truncated to \"lo\"",
+                "silent-skip:warning",
+            ),
             ("42P06", "schema \"app\" already exists, skipping", ""),
             ("00000", "table \"old\" does not exist, skipping", ""),
         ] {
             let notice = ServerError::new(SqlState::new(state), message);
-            let scenario = Scenario::migration("CALL tidy()").observed(|observation| observation.notices.push(notice));
+            let scenario = Scenario::migration("CALL tidy()")
+                .observed(|observation| observation.notices.push(notice));
             assert_eq!(scenario.marks(), marks, "{message}");
         }
     }

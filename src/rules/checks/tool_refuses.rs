@@ -25,6 +25,9 @@ mod tests {
     fn it_blocks_unless_it_is_waived() {
         let marks = |text| marks_of_file(text, FileEvent::Refused("goose refuses it.".into()));
         assert_eq!(marks(""), "tool-refuses");
-        assert_eq!(marks("-- sqlvouch: allow tool-refuses our own runner takes it"), "tool-refuses:note");
+        assert_eq!(
+            marks("-- sqlvouch: allow tool-refuses our own runner takes it"),
+            "tool-refuses:note"
+        );
     }
 }

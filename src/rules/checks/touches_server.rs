@@ -10,7 +10,11 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     if let Some(access) = context.statement().server_access() {
-        context.report(Claim::new(Severity::Blocking, THE_STATEMENT, format!("It {access}, so it was not run.")));
+        context.report(Claim::new(
+            Severity::Blocking,
+            THE_STATEMENT,
+            format!("It {access}, so it was not run."),
+        ));
     }
 }
 

@@ -12,7 +12,10 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     let Some(query) = context.query() else { return };
-    if context.takes_only_reads() && query.is_read_only() && !is_bounded(query, &context.grain(query), query.root) {
+    if context.takes_only_reads()
+        && query.is_read_only()
+        && !is_bounded(query, &context.grain(query), query.root)
+    {
         let message = "It has no `LIMIT`, and no key shows that it gives one row.";
         context.report(Claim::new(Severity::Blocking, THE_STATEMENT, message));
     }
@@ -20,8 +23,12 @@ fn check(context: &Context) {
 
 fn is_bounded<'a>(query: &Bound, grain: &'a Grain<'a>, id: BlockId) -> bool {
     let block = &query.blocks[id];
-    let has_bounded_arms = !block.arms.is_empty() && block.arms.iter().all(|arm| is_bounded(query, grain, *arm));
-    block.limit.is_some() || block.values_rows.is_some() || has_bounded_arms || grain.is_one_row(id, Vec::new())
+    let has_bounded_arms =
+        !block.arms.is_empty() && block.arms.iter().all(|arm| is_bounded(query, grain, *arm));
+    block.limit.is_some()
+        || block.values_rows.is_some()
+        || has_bounded_arms
+        || grain.is_one_row(id, Vec::new())
 }
 
 #[cfg(test)]

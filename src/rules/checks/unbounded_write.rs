@@ -13,7 +13,10 @@ pub const RULE: Rule = Rule {
     id: RuleId("unbounded-write"),
     page: include_str!("../../../docs/rules/unbounded-write.md"),
     needs: &[&[Kind::StatementShape], &[Kind::TableExists]],
-    checks: &[Check::UnlessRefused(writes_that_can_be_read), Check::UnlessRefused(writes_that_were_only_seen)],
+    checks: &[
+        Check::UnlessRefused(writes_that_can_be_read),
+        Check::UnlessRefused(writes_that_were_only_seen),
+    ],
 };
 
 /// An update or a delete of an existing table.
@@ -40,16 +43,25 @@ enum Rows {
 fn writes_that_can_be_read(context: &Context) {
     context.each(context.executed(), |executed| {
         context.each(executed.bound.own_blocks(), |block| {
-            let Some(write) = parsed(context, executed, block) else { return };
+            let Some(write) = parsed(context, executed, block) else {
+                return;
+            };
             judge(context, &write);
             follow_cascades(context, executed, block, &write);
         });
     });
 }
 
-fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -> Option<Write<'a>> {
+fn parsed<'a>(
+    context: &Context<'a>,
+    executed: Executed<'a>,
+    outer: &'a Block,
+) -> Option<Write<'a>> {
     let bound = executed.bound;
-    let write = outer.write.as_ref().filter(|write| write.changes_existing_rows())?;
+    let write = outer
+        .write
+        .as_ref()
+        .filter(|write| write.changes_existing_rows())?;
     let levels = bound.write_levels(outer, write.target);
     let filter: Vec<&Term> = levels.iter().flat_map(|(block, _)| &block.filter).collect();
     if filter.contains(&&Term::Literal(Literal::Bool(false))) {
@@ -63,20 +75,26 @@ fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -
     }
     let filtered_columns = Vec::from_iter(block.filtered_columns(target));
     let is_new_and_null = |term: &Term| {
-        let Term::IsNull(tested) = term else { return false };
-        tested
-            .as_column()
-            .is_some_and(|column| column.source == target && context.is_all_null(current_name, &column.name))
+        let Term::IsNull(tested) = term else {
+            return false;
+        };
+        tested.as_column().is_some_and(|column| {
+            column.source == target && context.is_all_null(current_name, &column.name)
+        })
     };
     let takes_all = |term: &&Term| is_new_and_null(term) || is_always_true(context, executed, term);
     let is_upsert = write.verb == Verb::Insert;
     let recorded_loop = context.recorded_loop();
-    let rows = if !is_upsert && filter.iter().all(takes_all) || recorded_loop.is_some_and(|it| it.is_for_every_row) {
+    let rows = if !is_upsert && filter.iter().all(takes_all)
+        || recorded_loop.is_some_and(|it| it.is_for_every_row)
+    {
         Rows::All
     } else if recorded_loop.is_some() {
         match context.selectivity(table) {
             Some(answer) => Rows::About(answer.rows),
-            None => Rows::Unknown("The migration's code sends it once for each row that it finds".into()),
+            None => Rows::Unknown(
+                "The migration's code sends it once for each row that it finds".into(),
+            ),
         }
     } else if let Some(rows) = context.rows_matched(bound, block, target) {
         Rows::About(rows)
@@ -91,27 +109,54 @@ fn parsed<'a>(context: &Context<'a>, executed: Executed<'a>, outer: &'a Block) -
         match context.extent(executed, |extents| extents.of_source(block, target)) {
             Extent::Few => Rows::Few,
             Extent::SmallTable if !context.is_small(table) => Rows::Few,
-            _ => Rows::Unknown(format!("No key, limit or fact bounds {}", its_filter(&filtered_columns))),
+            _ => Rows::Unknown(format!(
+                "No key, limit or fact bounds {}",
+                its_filter(&filtered_columns)
+            )),
         }
     };
     if recorded_loop.is_some() {
         // Its filter is the key of one row, and says nothing of how many the code finds.
         return Some(of_unknown_filter(table, rows));
     }
-    let count = if matches!(rows, Rows::Unknown(_)) { context.count_of_written_rows(executed) } else { None };
-    Some(Write { table, rows, filtered_columns, through: executed.through(), count })
+    let count = if matches!(rows, Rows::Unknown(_)) {
+        context.count_of_written_rows(executed)
+    } else {
+        None
+    };
+    Some(Write {
+        table,
+        rows,
+        filtered_columns,
+        through: executed.through(),
+        count,
+    })
 }
 
 /// One row can have any number of others that refer to it.
-fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a Block, parent: &Write<'a>) {
-    let (Some(write), Some(table)) = (&block.write, executed.bound.written_table(block)) else { return };
+fn follow_cascades<'a>(
+    context: &Context<'a>,
+    executed: Executed<'a>,
+    block: &'a Block,
+    parent: &Write<'a>,
+) {
+    let (Some(write), Some(table)) = (&block.write, executed.bound.written_table(block)) else {
+        return;
+    };
     let takes_a_small_table = matches!(parent.rows, Rows::All | Rows::Unknown(_));
-    if context.purpose() == Purpose::Queries || takes_a_small_table && !context.is_small(parent.table) {
+    if context.purpose() == Purpose::Queries
+        || takes_a_small_table && !context.is_small(parent.table)
+    {
         return;
     }
     let mut large = context.keep(context.cascades(table, write), |cascade| {
         let child = context.existing_name(cascade.table)?;
-        let objects = cascade.key.columns.iter().map(|column| name::member(child, column)).chain([child.to_owned()]);
+        let objects = cascade
+            .key
+            .columns
+            .iter()
+            .map(|column| name::member(child, column))
+            .chain([child.to_owned()]);
         let mut answers = objects.filter_map(|object| context.selectivity(&object));
         let has_few = answers.any(|answer| answer.rows <= context.small_table_rows());
         let is_excused = context.is_small(child) || has_few && parent.rows != Rows::All;
@@ -121,8 +166,15 @@ fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a
     large.dedup();
     if takes_a_small_table {
         for child in large {
-            let cause = format!("It cascades there from any number of rows of {}", code(parent.table));
-            let rows = if parent.rows == Rows::All { Rows::All } else { Rows::Unknown(cause) };
+            let cause = format!(
+                "It cascades there from any number of rows of {}",
+                code(parent.table)
+            );
+            let rows = if parent.rows == Rows::All {
+                Rows::All
+            } else {
+                Rows::Unknown(cause)
+            };
             judge(context, &of_unknown_filter(child, rows));
         }
     } else if !large.is_empty() {
@@ -133,7 +185,12 @@ fn follow_cascades<'a>(context: &Context<'a>, executed: Executed<'a>, block: &'a
         );
         let advice = "If there can be many, first write to the rows that refer to it, in batches that each commit.";
         context.report(
-            Claim::new(Severity::Warning, large.into_iter().chain([parent.table]), message).with_advice(advice),
+            Claim::new(
+                Severity::Warning,
+                large.into_iter().chain([parent.table]),
+                message,
+            )
+            .with_advice(advice),
         );
     }
 }
@@ -149,12 +206,16 @@ fn writes_that_were_only_seen(context: &Context) {
         }
         let tokens = statement.executed_tokens();
         let table = name::last_part(&usage.table);
-        let own: Vec<_> = token::write_targets(&tokens).filter(|(target, _)| *target == table).collect();
+        let own: Vec<_> = token::write_targets(&tokens)
+            .filter(|(target, _)| *target == table)
+            .collect();
         let written = usage.updated + usage.deleted;
         if written == 0 && own.is_empty() && !is_opened_for_writing(context, usage) {
             return;
         }
-        let lacks_a_filter = own.iter().any(|(_, rest)| !rest.iter().any(|token| token.is_one_of(&["where", "when"])));
+        let lacks_a_filter = own
+            .iter()
+            .any(|(_, rest)| !rest.iter().any(|token| token.is_one_of(&["where", "when"])));
         let rows = if written >= usage.rows && lacks_a_filter {
             Rows::All
         } else if let Some(answer) = context.selectivity(&usage.table) {
@@ -162,15 +223,22 @@ fn writes_that_were_only_seen(context: &Context) {
         } else {
             Rows::Unknown("Its filter cannot be read".into())
         };
-        judge(context, &of_unknown_filter(context.name_before_pull_request(usage), rows));
+        judge(
+            context,
+            &of_unknown_filter(context.name_before_pull_request(usage), rows),
+        );
     });
 }
 
 fn is_opened_for_writing(context: &Context, usage: &TableUse) -> bool {
     let statement = context.statement();
     let may_call_a_writer = statement.kind.runs_code() || statement.kind == StatementKind::Query;
-    let own_locks = context.keep(context.locks(), |lock| (lock.relation == usage.table).then_some(lock));
-    let is_opened = own_locks.iter().any(|lock| lock.mode == LockMode::RowExclusive && lock.since.is_none());
+    let own_locks = context.keep(context.locks(), |lock| {
+        (lock.relation == usage.table).then_some(lock)
+    });
+    let is_opened = own_locks
+        .iter()
+        .any(|lock| lock.mode == LockMode::RowExclusive && lock.since.is_none());
     let may_hide_a_filter = usage.read_in_full || statement.executes("execute");
     // Where the invented rows had to be taken out of its way, that lock is ours.
     may_call_a_writer
@@ -182,7 +250,13 @@ fn is_opened_for_writing(context: &Context, usage: &TableUse) -> bool {
 }
 
 fn of_unknown_filter(table: &str, rows: Rows) -> Write<'_> {
-    Write { table, rows, filtered_columns: Vec::new(), through: String::new(), count: None }
+    Write {
+        table,
+        rows,
+        filtered_columns: Vec::new(),
+        through: String::new(),
+        count: None,
+    }
 }
 
 pub(super) fn is_always_true(context: &Context, executed: Executed, term: &Term) -> bool {
@@ -192,18 +266,29 @@ pub(super) fn is_always_true(context: &Context, executed: Executed, term: &Term)
     };
     match term {
         Term::Literal(literal) => *literal == Literal::Bool(true),
-        Term::Or(terms) => terms.iter().any(|term| is_always_true(context, executed, term)),
-        Term::And(terms) => terms.iter().all(|term| is_always_true(context, executed, term)),
-        Term::Operator(operator, left, right) => match (operator.as_str(), number(left), number(right)) {
-            ("=" | "<=" | ">=", ..) if left == right => !left.is_null(),
-            ("<>", Some(left), Some(right)) => left != right,
-            ("<" | "<=", Some(left), Some(right)) => left < right,
-            (">" | ">=", Some(left), Some(right)) => left > right,
-            _ => false,
-        },
+        Term::Or(terms) => terms
+            .iter()
+            .any(|term| is_always_true(context, executed, term)),
+        Term::And(terms) => terms
+            .iter()
+            .all(|term| is_always_true(context, executed, term)),
+        Term::Operator(operator, left, right) => {
+            match (operator.as_str(), number(left), number(right)) {
+                ("=" | "<=" | ">=", ..) if left == right => !left.is_null(),
+                ("<>", Some(left), Some(right)) => left != right,
+                ("<" | "<=", Some(left), Some(right)) => left < right,
+                (">" | ">=", Some(left), Some(right)) => left > right,
+                _ => false,
+            }
+        }
         Term::Not(inner) => match &**inner {
             Term::IsNull(tested) if executed.inner.is_none() => {
-                matches!(tested.as_column().and_then(|column| context.is_never_null(column)), Some((_, Ok(true))))
+                matches!(
+                    tested
+                        .as_column()
+                        .and_then(|column| context.is_never_null(column)),
+                    Some((_, Ok(true)))
+                )
             }
             other => *other == Term::Literal(Literal::Bool(false)),
         },
@@ -212,7 +297,9 @@ pub(super) fn is_always_true(context: &Context, executed: Executed, term: &Term)
 }
 
 fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
-    if write.rows == Rows::Few || matches!(write.rows, Rows::About(rows) if rows <= context.small_table_rows()) {
+    if write.rows == Rows::Few
+        || matches!(write.rows, Rows::About(rows) if rows <= context.small_table_rows())
+    {
         return;
     }
     // A query runs again and again, so no one time says what it costs.
@@ -224,12 +311,24 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
     let is_tolerable = long_work::is_tolerable(context, &[write.table], estimate);
     let table = format!("{}{}", code(write.table), write.through);
     let report = |deed: &str| {
-        let deed = format!("{deed} of {}{}", with_size(context, write.table), write.through);
-        let severity = if is_tolerable { Severity::Note } else { Severity::Blocking };
+        let deed = format!(
+            "{deed} of {}{}",
+            with_size(context, write.table),
+            write.through
+        );
+        let severity = if is_tolerable {
+            Severity::Note
+        } else {
+            Severity::Blocking
+        };
         context.report(Claim::of_wait(
             severity,
             [write.table],
-            Wait { locks: Vec::new(), deeds: vec![deed], estimate },
+            Wait {
+                locks: Vec::new(),
+                deeds: vec![deed],
+                estimate,
+            },
         ));
     };
     match &write.rows {
@@ -238,7 +337,11 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
                 "The migration's code sends it once for every row of {}. Each commits alone, and the deploy waits for them all.",
                 with_size(context, write.table)
             );
-            let severity = if is_tolerable { Severity::Note } else { Severity::Blocking };
+            let severity = if is_tolerable {
+                Severity::Note
+            } else {
+                Severity::Blocking
+            };
             context.report(Claim::new(severity, [write.table], message));
             context.ask_for_size_if_unknown(write.table);
         }
@@ -247,12 +350,19 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
             context.ask_for_size_if_unknown(write.table);
         }
         Rows::About(rows) => report(&format!("writes to about {rows} rows")),
-        Rows::Unknown(_) if is_tolerable && !context.is_small(write.table) => report("may write to every row"),
+        Rows::Unknown(_) if is_tolerable && !context.is_small(write.table) => {
+            report("may write to every row")
+        }
         Rows::Unknown(cause) if !is_tolerable => {
             let text = format!(
                 "How many rows of {table} does it write to? {cause}, and each row stays locked until the transaction ends."
             );
-            let mut question = context.question_of_selectivity(write.table, &write.filtered_columns, text, RULE.id);
+            let mut question = context.question_of_selectivity(
+                write.table,
+                &write.filtered_columns,
+                text,
+                RULE.id,
+            );
             question.query = write.count.clone().or(question.query);
             context.ask(question);
         }
@@ -312,8 +422,12 @@ mod tests {
 
     #[test]
     fn a_foreign_key_bounds_a_write_by_value_and_not_by_a_whole_small_table() {
-        let reference = "FOREIGN KEY (customer_id) REFERENCES public.customers(id) ON DELETE CASCADE";
-        let scenario = |sql| Scenario::migration(sql).having("public.orders", |table| add_constraint(table, reference));
+        let reference =
+            "FOREIGN KEY (customer_id) REFERENCES public.customers(id) ON DELETE CASCADE";
+        let scenario = |sql| {
+            Scenario::migration(sql)
+                .having("public.orders", |table| add_constraint(table, reference))
+        };
         scenario(
             "UPDATE orders SET note = '' WHERE customer_id = 7;
              UPDATE orders SET note = '' WHERE customer_id IN (SELECT id FROM customers WHERE email = 'a');
@@ -323,7 +437,9 @@ mod tests {
         )
         .facts("row_estimate public.customers 300")
         .check_marks();
-        scenario("DELETE FROM customers WHERE id = 7;").with_small_tables().check_marks();
+        scenario("DELETE FROM customers WHERE id = 7;")
+            .with_small_tables()
+            .check_marks();
     }
 
     #[test]

@@ -12,14 +12,20 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     context.each(context.changes(), |change| {
-        let Some(key) = new_unindexed_key(context, change) else { return };
+        let Some(key) = new_unindexed_key(context, change) else {
+            return;
+        };
         let message = format!(
             "No index on {} leads with {}, so each delete from {} reads that whole table.",
             code(&change.owner_after),
             code_list(&key.columns),
             code(&key.parent)
         );
-        context.report(Claim::new(Severity::Warning, [&change.owner_after], message));
+        context.report(Claim::new(
+            Severity::Warning,
+            [&change.owner_after],
+            message,
+        ));
     });
 }
 
@@ -28,11 +34,27 @@ fn new_unindexed_key(context: &Context, change: &Change) -> Option<ForeignKey> {
         return None;
     }
     let table = context.changed_relation(change);
-    let key = table.end?.constraints.get(change.member())?.foreign_key(change.member())?;
-    let replaces_one = table.base.is_some_and(|old| old.foreign_keys().iter().any(|old| old.columns == key.columns));
+    let key = table
+        .end?
+        .constraints
+        .get(change.member())?
+        .foreign_key(change.member())?;
+    let replaces_one = table.base.is_some_and(|old| {
+        old.foreign_keys()
+            .iter()
+            .any(|old| old.columns == key.columns)
+    });
     let list = context.indexes_at_end(change)?;
-    let may_be_indexed = !list.is_complete || list.indexes.iter().any(|index| index.leads_with_one_of(&key.columns));
-    if replaces_one || may_be_indexed { None } else { Some(key) }
+    let may_be_indexed = !list.is_complete
+        || list
+            .indexes
+            .iter()
+            .any(|index| index.leads_with_one_of(&key.columns));
+    if replaces_one || may_be_indexed {
+        None
+    } else {
+        Some(key)
+    }
 }
 
 #[cfg(test)]
@@ -42,12 +64,16 @@ mod tests {
 
     fn key_on(column: &str) -> Scenario {
         let definition = format!("FOREIGN KEY ({column}) REFERENCES public.customers(id)");
-        Scenario::migration("CALL tidy()").altering("public.orders", |table| add_constraint(table, &definition))
+        Scenario::migration("CALL tidy()")
+            .altering("public.orders", |table| add_constraint(table, &definition))
     }
 
     #[test]
     fn a_new_key_needs_an_index_that_leads_with_it() {
-        assert_eq!(key_on("referrer_id").marks(), "unindexed-foreign-key:warning");
+        assert_eq!(
+            key_on("referrer_id").marks(),
+            "unindexed-foreign-key:warning"
+        );
         assert_eq!(key_on("id").marks(), "");
         // The table has had a key on this column all along.
         assert_eq!(key_on("customer_id").marks(), "");

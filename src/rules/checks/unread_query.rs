@@ -16,7 +16,9 @@ fn check(context: &Context) {
             "The placeholder {} is unfilled; give it a value under `placeholders` in `sqlvouch.toml`",
             code(placeholder)
         ),
-        (None, Some(cause)) if context.failure().is_none() => format!("The parser cannot read it ({})", code(cause)),
+        (None, Some(cause)) if context.failure().is_none() => {
+            format!("The parser cannot read it ({})", code(cause))
+        }
         _ => return,
     };
     context.ask(Question {

@@ -39,23 +39,42 @@ fn roles_that_reach_more(context: &Context) {
 /// A platform's default grants open a new table to its anonymous role, and only row security closes it again.
 fn new_and_open_to_anyone(context: &Context) {
     context.each(context.probes(), |result| {
-        let has_read = result.probe.action == Action::Read && matches!(result.after.reply, Reply::Rows(1..));
+        let has_read =
+            result.probe.action == Action::Read && matches!(result.after.reply, Reply::Rows(1..));
         if result.before.is_some() || !has_read || !context.is_anonymous(&result.probe.sender) {
             return;
         }
-        let Some(relation) = context.relation_named(&result.probe.subject).end else { return };
-        let has_callers_rights = relation.options.iter().any(|option| option.starts_with("security_invoker"));
+        let Some(relation) = context.relation_named(&result.probe.subject).end else {
+            return;
+        };
+        let has_callers_rights = relation
+            .options
+            .iter()
+            .any(|option| option.starts_with("security_invoker"));
         if relation.row_security || has_callers_rights {
             return;
         }
-        let (subject, role) = (code(&result.probe.subject), describe_sender(&result.probe.sender));
+        let (subject, role) = (
+            code(&result.probe.subject),
+            describe_sender(&result.probe.sender),
+        );
         let (cause, advice) = if relation.query.is_some() {
-            ("It reads its tables with its owner's rights", "Create the view `WITH (security_invoker)`.")
+            (
+                "It reads its tables with its owner's rights",
+                "Create the view `WITH (security_invoker)`.",
+            )
         } else {
-            ("It has no row security", "Enable row security on it, with a policy for each role that needs its rows.")
+            (
+                "It has no row security",
+                "Enable row security on it, with a policy for each role that needs its rows.",
+            )
         };
-        let message = format!("The new {subject} is open to {role}, which is anyone who has the public key. {cause}.");
-        context.report(Claim::new(Severity::Warning, [&result.probe.subject], message).with_advice(advice));
+        let message = format!(
+            "The new {subject} is open to {role}, which is anyone who has the public key. {cause}."
+        );
+        context.report(
+            Claim::new(Severity::Warning, [&result.probe.subject], message).with_advice(advice),
+        );
     });
 }
 
@@ -66,22 +85,31 @@ fn weakness(context: &Context, change: &Change) -> Option<String> {
         (Noun::Table, Transition::Altered) => {
             let table = context.changed_relation(change);
             let (before, after, end) = (table.before?, table.after?, table.end?);
-            let is_turned_off = |flag: fn(&Relation) -> bool| flag(before) && !flag(after) && !flag(end);
+            let is_turned_off =
+                |flag: fn(&Relation) -> bool| flag(before) && !flag(after) && !flag(end);
             if is_turned_off(|table| table.row_security) {
                 Some(format!("It turns off row security on {object}."))
             } else if is_turned_off(|table| table.force_row_security) {
-                Some(format!("It turns off row security on {object} for its owner."))
+                Some(format!(
+                    "It turns off row security on {object} for its owner."
+                ))
             } else {
                 None
             }
         }
         (Noun::Policy, Transition::Added | Transition::Altered) => {
-            let policy = context.changed_relation(change).end?.policies.get(change.member())?;
-            admits_everyone(policy).then(|| format!("The policy {object} admits everyone: {}.", code(policy)))
+            let policy = context
+                .changed_relation(change)
+                .end?
+                .policies
+                .get(change.member())?;
+            admits_everyone(policy)
+                .then(|| format!("The policy {object} admits everyone: {}.", code(policy)))
         }
-        (Noun::Privilege, _) if change.owner == "PUBLIC" => {
-            Some(format!("It grants {} to `PUBLIC`, which is every role.", code(change.member())))
-        }
+        (Noun::Privilege, _) if change.owner == "PUBLIC" => Some(format!(
+            "It grants {} to `PUBLIC`, which is every role.",
+            code(change.member())
+        )),
         (Noun::Function, Transition::Added | Transition::Altered) => {
             let function = context.function(&change.owner_after).end?;
             let message = format!(
@@ -95,10 +123,15 @@ fn weakness(context: &Context, change: &Change) -> Option<String> {
 
 /// The policy is in the server's own spelling, such as `AS PERMISSIVE FOR ALL TO PUBLIC USING (true)`.
 fn admits_everyone(policy: &str) -> bool {
-    let clause = if policy.contains("USING (") { "USING" } else { "WITH CHECK" };
+    let clause = if policy.contains("USING (") {
+        "USING"
+    } else {
+        "WITH CHECK"
+    };
     let without_double_brackets = policy.replace("((", "(");
-    let is_always_true =
-        ["true", "1 = 1"].iter().any(|all| without_double_brackets.contains(&format!("{clause} ({all})")));
+    let is_always_true = ["true", "1 = 1"]
+        .iter()
+        .any(|all| without_double_brackets.contains(&format!("{clause} ({all})")));
     is_always_true && policy.contains(" TO PUBLIC") && !policy.starts_with("AS RESTRICTIVE")
 }
 
@@ -109,14 +142,24 @@ mod tests {
     #[test]
     fn a_policy_is_open_when_it_is_permissive_public_and_always_true() {
         for (policy, marks) in [
-            ("AS PERMISSIVE FOR ALL TO PUBLIC USING (true)", "weakens-access:warning"),
-            ("AS PERMISSIVE FOR INSERT TO PUBLIC WITH CHECK ((1 = 1))", "weakens-access:warning"),
-            ("AS PERMISSIVE FOR ALL TO PUBLIC USING ((id = 1)) WITH CHECK (true)", ""),
+            (
+                "AS PERMISSIVE FOR ALL TO PUBLIC USING (true)",
+                "weakens-access:warning",
+            ),
+            (
+                "AS PERMISSIVE FOR INSERT TO PUBLIC WITH CHECK ((1 = 1))",
+                "weakens-access:warning",
+            ),
+            (
+                "AS PERMISSIVE FOR ALL TO PUBLIC USING ((id = 1)) WITH CHECK (true)",
+                "",
+            ),
             ("AS PERMISSIVE FOR ALL TO admin USING (true)", ""),
             ("AS RESTRICTIVE FOR ALL TO PUBLIC USING (true)", ""),
         ] {
-            let scenario = Scenario::migration("CALL tidy()")
-                .altering("public.orders", |table| drop(table.policies.insert("p".into(), policy.into())));
+            let scenario = Scenario::migration("CALL tidy()").altering("public.orders", |table| {
+                drop(table.policies.insert("p".into(), policy.into()))
+            });
             assert_eq!(scenario.marks(), marks, "{policy}");
         }
     }

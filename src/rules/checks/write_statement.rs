@@ -19,12 +19,19 @@ fn check(context: &Context) {
 
 pub fn writes(context: &Context) -> bool {
     let statement = context.statement();
-    let kind = statement.explained_and_run().map_or(statement.kind, |inner| inner.kind);
+    let kind = statement
+        .explained_and_run()
+        .map_or(statement.kind, |inner| inner.kind);
     let is_written_to_write = match context.query() {
         Some(query) => !query.is_read_only() || context.calls_a_writer(),
-        None => !matches!(kind, StatementKind::Query | StatementKind::Show | StatementKind::Explain),
+        None => !matches!(
+            kind,
+            StatementKind::Query | StatementKind::Show | StatementKind::Explain
+        ),
     };
-    let write_locks = context.keep(context.locks(), |lock| (lock.mode > LockMode::AccessShare).then_some(lock));
+    let write_locks = context.keep(context.locks(), |lock| {
+        (lock.mode > LockMode::AccessShare).then_some(lock)
+    });
     is_written_to_write || !write_locks.is_empty() || context.changes().next().is_some()
 }
 
@@ -53,7 +60,12 @@ mod tests {
 
     #[test]
     fn a_lock_that_was_seen_counts_whatever_the_text_says() {
-        let scenario = Scenario::queries("SELECT 1").read_only().locking("public.orders", LockMode::RowShare);
-        assert_eq!(scenario.cited(&super::RULE), ["lock_mode public.orders", "statement_shape change.sql:1"]);
+        let scenario = Scenario::queries("SELECT 1")
+            .read_only()
+            .locking("public.orders", LockMode::RowShare);
+        assert_eq!(
+            scenario.cited(&super::RULE),
+            ["lock_mode public.orders", "statement_shape change.sql:1"]
+        );
     }
 }

@@ -12,36 +12,50 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     let Some(query) = context.query() else { return };
-    context.each(query.own_terms().filter_map(|term| query.equated_columns(term)), |[one, other]| {
-        let Some(((one, of_one), (other, of_other))) = context.key_column(one).zip(context.key_column(other)) else {
-            return;
-        };
-        if of_one.meets(&of_other) {
-            return;
-        }
-        let by_the_keys = match (partner(context, &one, &of_other), partner(context, &other, &of_one)) {
-            (Some(partner), _) => Some([partner, other.clone()]),
-            (_, Some(partner)) => Some([one.clone(), partner]),
-            (None, None) => None,
-        };
-        // Two tables can share their ids with no foreign key to say so. One name on both sides suggests that they do.
-        let are_references = of_one.is_a_reference() && of_other.is_a_reference();
-        if by_the_keys.is_none() && (!are_references || one.column() == other.column()) {
-            return;
-        }
-        let message = format!(
-            "{} is a key of {} and {} is a key of {}, so they are equal only by chance.",
-            code(&one),
-            code_list(&of_one.things),
-            code(&other),
-            code_list(&of_other.things)
-        );
-        let mut claim = Claim::new(Severity::Blocking, [&one, &other], message);
-        if let Some([one, other]) = by_the_keys {
-            claim = claim.with_advice(format!("The foreign keys join {} to {}.", code(one), code(other)));
-        }
-        context.report(claim);
-    });
+    context.each(
+        query
+            .own_terms()
+            .filter_map(|term| query.equated_columns(term)),
+        |[one, other]| {
+            let Some(((one, of_one), (other, of_other))) =
+                context.key_column(one).zip(context.key_column(other))
+            else {
+                return;
+            };
+            if of_one.meets(&of_other) {
+                return;
+            }
+            let by_the_keys = match (
+                partner(context, &one, &of_other),
+                partner(context, &other, &of_one),
+            ) {
+                (Some(partner), _) => Some([partner, other.clone()]),
+                (_, Some(partner)) => Some([one.clone(), partner]),
+                (None, None) => None,
+            };
+            // Two tables can share their ids with no foreign key to say so. One name on both sides suggests that they do.
+            let are_references = of_one.is_a_reference() && of_other.is_a_reference();
+            if by_the_keys.is_none() && (!are_references || one.column() == other.column()) {
+                return;
+            }
+            let message = format!(
+                "{} is a key of {} and {} is a key of {}, so they are equal only by chance.",
+                code(&one),
+                code_list(&of_one.things),
+                code(&other),
+                code_list(&of_other.things)
+            );
+            let mut claim = Claim::new(Severity::Blocking, [&one, &other], message);
+            if let Some([one, other]) = by_the_keys {
+                claim = claim.with_advice(format!(
+                    "The foreign keys join {} to {}.",
+                    code(one),
+                    code(other)
+                ));
+            }
+            context.report(claim);
+        },
+    );
 }
 
 /// A column of the same table as `column` that is a key of the wanted thing, by a foreign key on one side or the other.
@@ -72,7 +86,8 @@ mod tests {
 
     #[test]
     fn the_advice_names_the_join_that_the_keys_declare() {
-        let ledger = Scenario::queries("SELECT 1 FROM orders o JOIN customers c ON c.id = o.id").ledger();
+        let ledger =
+            Scenario::queries("SELECT 1 FROM orders o JOIN customers c ON c.id = o.id").ledger();
         let advice = "The foreign keys join `public.customers.id` to `public.orders.customer_id`.";
         assert_eq!(ledger.findings[0].fix.as_deref(), Some(advice));
     }

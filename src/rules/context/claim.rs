@@ -35,19 +35,40 @@ impl Claim {
         objects: impl IntoIterator<Item = impl AsRef<str>>,
         message: impl Into<String>,
     ) -> Self {
-        let mut objects: Vec<QualifiedName> = objects.into_iter().map(|object| object.as_ref().into()).collect();
+        let mut objects: Vec<QualifiedName> = objects
+            .into_iter()
+            .map(|object| object.as_ref().into())
+            .collect();
         objects.sort();
         objects.dedup();
-        Self { severity, objects, message: message.into(), advice: None, wait: None, snippets: Vec::new(), span: None }
+        Self {
+            severity,
+            objects,
+            message: message.into(),
+            advice: None,
+            wait: None,
+            snippets: Vec::new(),
+            span: None,
+        }
     }
 
-    pub fn of_wait(severity: Severity, objects: impl IntoIterator<Item = impl AsRef<str>>, wait: Wait) -> Self {
+    pub fn of_wait(
+        severity: Severity,
+        objects: impl IntoIterator<Item = impl AsRef<str>>,
+        wait: Wait,
+    ) -> Self {
         let message = wait.sentence("it");
-        Self { wait: Some(wait), ..Self::new(severity, objects, message) }
+        Self {
+            wait: Some(wait),
+            ..Self::new(severity, objects, message)
+        }
     }
 
     pub fn with_advice(self, advice: impl Into<String>) -> Self {
-        Self { advice: Some(advice.into()), ..self }
+        Self {
+            advice: Some(advice.into()),
+            ..self
+        }
     }
 
     /// Adds text to paste, such as a query or a waiver.
@@ -59,7 +80,10 @@ impl Claim {
 
 impl CitedClaim {
     pub(super) fn new(claim: Claim, rows: &[Entry]) -> Self {
-        Self { claim, rows: rows.to_vec() }
+        Self {
+            claim,
+            rows: rows.to_vec(),
+        }
     }
 
     pub fn rows(&self) -> &[Entry] {
@@ -79,9 +103,10 @@ impl CitedClaim {
         for object in other.claim.objects {
             if !self.claim.objects.contains(&object) {
                 let about_it = other.rows.iter().filter(|row| row.object == *object);
-                self.rows.extend(
-                    about_it.map(|row| Entry { origin: row.origin.clone().or(Some(place.into())), ..row.clone() }),
-                );
+                self.rows.extend(about_it.map(|row| Entry {
+                    origin: row.origin.clone().or(Some(place.into())),
+                    ..row.clone()
+                }));
                 self.claim.objects.push(object);
             }
         }

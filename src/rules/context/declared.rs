@@ -20,7 +20,8 @@ impl<'a> Context<'a> {
     pub fn column_that_meets(&self, table: &str, wanted: &Lineage) -> Option<&'a str> {
         let card = self.input.card();
         card.relation(table)?.columns.iter().find_map(|column| {
-            let lineage = Lineage::of(card, table, &column.name).filter(|lineage| lineage.meets(wanted))?;
+            let lineage =
+                Lineage::of(card, table, &column.name).filter(|lineage| lineage.meets(wanted))?;
             // A table's own key always meets itself, which says nothing of a join with that same table.
             if !lineage.is_a_reference() && !wanted.is_a_reference() {
                 return None;
@@ -35,36 +36,73 @@ impl<'a> Context<'a> {
         self.note(if lineage.is_a_reference() {
             rows::from_card(Kind::ForeignKey, column, format!("refers to {things}"))
         } else {
-            rows::from_card(Kind::UniqueKey, column, "a key of its own table, which refers to nothing")
+            rows::from_card(
+                Kind::UniqueKey,
+                column,
+                "a key of its own table, which refers to nothing",
+            )
         });
     }
 
     /// The column's name, and how its values compare.
     pub fn scale(&self, column: &ColumnRef) -> Option<(QualifiedName, Scale)> {
         // A collation can make two spellings equal.
-        self.traced(column).filter(|(_, column)| column.collation.is_none())?;
+        self.traced(column)
+            .filter(|(_, column)| column.collation.is_none())?;
         let (name, data_type) = self.column_type(column)?;
-        let is_an_enum = self.input.card().types.get(data_type).is_some_and(|own| own.labels.is_some());
-        Some((name, if is_an_enum { Scale::Words } else { Scale::of(data_type)? }))
+        let is_an_enum = self
+            .input
+            .card()
+            .types
+            .get(data_type)
+            .is_some_and(|own| own.labels.is_some());
+        Some((
+            name,
+            if is_an_enum {
+                Scale::Words
+            } else {
+                Scale::of(data_type)?
+            },
+        ))
     }
 
     /// The conditions that all its values meet, from checks, domains and enums. They name it by its own name.
     pub fn limits_on_values(&self, column: &ColumnRef) -> Vec<Term> {
         let card = self.input.card();
-        let Some((name, column)) = self.traced(column) else { return Vec::new() };
+        let Some((name, column)) = self.traced(column) else {
+            return Vec::new();
+        };
         let (table, quoted) = (name.relation(), name::quote(&column.name));
         let mut limits = Vec::new();
-        for (check, constraint, limit) in card.relation(&table).into_iter().flat_map(|table| bind_checks(card, table)) {
-            let holds_for_all_rows = constraint.validated && !constraint.definition.ends_with("NO INHERIT");
+        for (check, constraint, limit) in card
+            .relation(&table)
+            .into_iter()
+            .flat_map(|table| bind_checks(card, table))
+        {
+            let holds_for_all_rows =
+                constraint.validated && !constraint.definition.ends_with("NO INHERIT");
             if holds_for_all_rows && limit.columns().any(|own| own.name == column.name) {
-                self.note(rows::from_card(Kind::Definition, name::member(&table, check), &constraint.definition));
+                self.note(rows::from_card(
+                    Kind::Definition,
+                    name::member(&table, check),
+                    &constraint.definition,
+                ));
                 limits.push(limit);
             }
         }
-        let labels = card.types.get(card.base_type(&column.data_type)).and_then(|own| own.labels.as_ref());
+        let labels = card
+            .types
+            .get(card.base_type(&column.data_type))
+            .and_then(|own| own.labels.as_ref());
         if let Some((labels, tested)) = labels.zip(bind_condition(&quoted)) {
-            self.note(rows::from_card(Kind::Definition, &column.data_type, labels.join(", ")));
-            let values = labels.iter().map(|label| Term::Literal(Literal::Text(label.clone())));
+            self.note(rows::from_card(
+                Kind::Definition,
+                &column.data_type,
+                labels.join(", "),
+            ));
+            let values = labels
+                .iter()
+                .map(|label| Term::Literal(Literal::Text(label.clone())));
             limits.push(Term::operator("in", tested, Term::List(values.collect())));
         }
         limits

@@ -31,14 +31,30 @@ impl<'a> Context<'a> {
     /// The question never decides: a proven hazard stays a finding while only its size is unknown.
     pub fn row_estimate(&self, table: &str) -> Known<u64> {
         let mut rows = self.stated_rows(table)?;
-        if self.input.base.relation(table).is_some_and(|table| table.partition_by.is_some()) {
-            let partitions =
-                self.input.base.tables.iter().filter(|(_, other)| other.partition_of.as_deref() == Some(table));
-            let facts =
-                partitions.filter_map(|(name, _)| self.noted(self.input.settings.fact(Kind::RowEstimate, name)));
+        if self
+            .input
+            .base
+            .relation(table)
+            .is_some_and(|table| table.partition_by.is_some())
+        {
+            let partitions = self
+                .input
+                .base
+                .tables
+                .iter()
+                .filter(|(_, other)| other.partition_of.as_deref() == Some(table));
+            let facts = partitions.filter_map(|(name, _)| {
+                self.noted(self.input.settings.fact(Kind::RowEstimate, name))
+            });
             rows = rows.max(facts.filter_map(Fact::rows).fold(0, u64::saturating_add));
         }
-        for (_, source) in self.input.observation.copies.iter().filter(|(target, _)| **target == *table) {
+        for (_, source) in self
+            .input
+            .observation
+            .copies
+            .iter()
+            .filter(|(target, _)| **target == *table)
+        {
             rows = rows.saturating_add(self.stated_rows(source)?);
             self.note(super::rows::observed(
                 Kind::RowsWritten,
@@ -50,11 +66,17 @@ impl<'a> Context<'a> {
     }
 
     fn stated_rows(&self, table: &str) -> Known<u64> {
-        let rows = self.noted(self.input.table_fact(Kind::RowEstimate, table)).and_then(Fact::rows);
+        let rows = self
+            .noted(self.input.table_fact(Kind::RowEstimate, table))
+            .and_then(Fact::rows);
         rows.ok_or_else(|| {
             Box::new(Question {
                 name: format!("{table}_row_estimate"),
-                text: format!("How many rows does {} have? {}", code(table), self.what_a_size_decides()),
+                text: format!(
+                    "How many rows does {} have? {}",
+                    code(table),
+                    self.what_a_size_decides()
+                ),
                 query: Some(size_query(table)),
                 assume: Some(format!("row_estimate {table} ROWS")),
                 ..Question::default()
@@ -71,20 +93,31 @@ impl<'a> Context<'a> {
 
     /// The table whose `row_estimate` a table has: itself, or one that it is a partition of.
     pub fn measured_as(&self, table: &str) -> Option<&'a str> {
-        Some(&self.noted(self.input.table_fact(Kind::RowEstimate, table))?.object)
+        Some(
+            &self
+                .noted(self.input.table_fact(Kind::RowEstimate, table))?
+                .object,
+        )
     }
 
     pub fn table_bytes(&self, table: &str) -> Option<u64> {
-        self.noted(self.input.table_fact(Kind::TableBytes, table))?.rows()
+        self.noted(self.input.table_fact(Kind::TableBytes, table))?
+            .rows()
     }
 
     pub fn rate(&self, work: Work) -> Rate {
-        if let Some(Fact { value: Value::Rate(rate), .. }) =
-            self.noted(self.input.settings.fact(Kind::WorkRate, &work.to_string()))
+        if let Some(Fact {
+            value: Value::Rate(rate),
+            ..
+        }) = self.noted(self.input.settings.fact(Kind::WorkRate, &work.to_string()))
         {
             return *rate;
         }
-        let unit = if work == Work::Disk { "kilobyte" } else { "row" };
+        let unit = if work == Work::Disk {
+            "kilobyte"
+        } else {
+            "row"
+        };
         let value = format!("{} microseconds a {unit}", work.usual_rate());
         self.note(Entry::new(Source::Manual, Kind::WorkRate, work.to_string()).value(value));
         work.usual_rate()
@@ -105,29 +138,38 @@ impl<'a> Context<'a> {
     }
 
     pub fn is_hot(&self, table: &str) -> bool {
-        self.noted(self.input.table_fact(Kind::HotTable, table)).is_some_and(|fact| fact.value == Value::Flag(true))
+        self.noted(self.input.table_fact(Kind::HotTable, table))
+            .is_some_and(|fact| fact.value == Value::Flag(true))
     }
 
     pub fn is_small(&self, table: &str) -> bool {
         let is_hot = self.is_hot(table);
-        self.row_estimate(table).is_ok_and(|rows| rows <= self.small_table_rows()) && !is_hot
+        self.row_estimate(table)
+            .is_ok_and(|rows| rows <= self.small_table_rows())
+            && !is_hot
     }
 
     /// Of a column, or of every filter on a table.
     pub fn selectivity(&self, object: &str) -> Option<Selectivity> {
         let fact = self.noted(self.input.settings.fact(Kind::Selectivity, object))?;
-        Some(Selectivity { rows: fact.rows()?, is_assumed: fact.assumed })
+        Some(Selectivity {
+            rows: fact.rows()?,
+            is_assumed: fact.assumed,
+        })
     }
 
     pub fn null_rows(&self, column: &str) -> Option<u64> {
-        self.noted(self.input.settings.fact(Kind::NullRows, column))?.rows()
+        self.noted(self.input.settings.fact(Kind::NullRows, column))?
+            .rows()
     }
 
     /// The unquoted names of the columns that every query of a table must filter on.
     pub fn required_filters(&self, table: &str) -> impl Iterator<Item = String> {
         let facts = self.input.settings.facts.iter();
-        let own = facts.filter(move |fact| fact.kind == Kind::RequiredFilter && *fact.object == *table);
-        own.inspect(|fact| self.note(fact.entry())).filter_map(Fact::required_column)
+        let own =
+            facts.filter(move |fact| fact.kind == Kind::RequiredFilter && *fact.object == *table);
+        own.inspect(|fact| self.note(fact.entry()))
+            .filter_map(Fact::required_column)
     }
 
     pub fn purpose(&self) -> Purpose {

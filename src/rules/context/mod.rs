@@ -51,7 +51,11 @@ pub enum Conclusion {
 
 impl<'a, Input> Reader<'a, Input> {
     pub fn new(input: &'a Input) -> Self {
-        Self { input, noted: RefCell::default(), conclusions: RefCell::default() }
+        Self {
+            input,
+            noted: RefCell::default(),
+            conclusions: RefCell::default(),
+        }
     }
 
     pub fn into_conclusions(self) -> Vec<Conclusion> {
@@ -64,11 +68,18 @@ impl<'a, Input> Reader<'a, Input> {
 
     /// Makes a finding that cites all that has been read.
     pub fn report(&self, claim: Claim) {
-        self.conclusions.borrow_mut().push(Conclusion::Claim(CitedClaim::new(claim, &self.noted.borrow())));
+        self.conclusions
+            .borrow_mut()
+            .push(Conclusion::Claim(CitedClaim::new(
+                claim,
+                &self.noted.borrow(),
+            )));
     }
 
     pub fn ask(&self, question: Question) {
-        self.conclusions.borrow_mut().push(Conclusion::Question(question, self.noted.borrow().clone()));
+        self.conclusions
+            .borrow_mut()
+            .push(Conclusion::Question(question, self.noted.borrow().clone()));
     }
 
     /// Judges each item by itself: a finding cites what was read for its item, and before this call.
@@ -80,12 +91,18 @@ impl<'a, Input> Reader<'a, Input> {
     }
 
     /// Collects the items that matter to one finding. What was read for the others is not cited.
-    pub fn keep<T, U>(&self, items: impl IntoIterator<Item = T>, choose: impl Fn(T) -> Option<U>) -> Vec<U> {
+    pub fn keep<T, U>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        choose: impl Fn(T) -> Option<U>,
+    ) -> Vec<U> {
         let mut items = items.into_iter();
         let mut kept = Vec::new();
         loop {
             let mark = self.noted.borrow().len();
-            let Some(item) = items.next() else { return kept };
+            let Some(item) = items.next() else {
+                return kept;
+            };
             match choose(item) {
                 Some(chosen) => kept.push(chosen),
                 None => self.noted.borrow_mut().truncate(mark),
@@ -93,17 +110,25 @@ impl<'a, Input> Reader<'a, Input> {
         }
     }
 
-    fn grouped_by_error(&self, queries: &'a [BrokenQuery]) -> impl Iterator<Item = Vec<&'a BrokenQuery>> {
+    fn grouped_by_error(
+        &self,
+        queries: &'a [BrokenQuery],
+    ) -> impl Iterator<Item = Vec<&'a BrokenQuery>> {
         let mut groups: Vec<Vec<&BrokenQuery>> = Vec::new();
         for query in queries {
             match groups.iter_mut().find(|group| {
-                group[0].error.message == query.error.message && group[0].is_replaced == query.is_replaced
+                group[0].error.message == query.error.message
+                    && group[0].is_replaced == query.is_replaced
             }) {
                 Some(group) => group.push(query),
                 None => groups.push(vec![query]),
             }
         }
-        groups.into_iter().inspect(|group| group.iter().for_each(|query| self.note(rows::broken_query(query))))
+        groups.into_iter().inspect(|group| {
+            group
+                .iter()
+                .for_each(|query| self.note(rows::broken_query(query)))
+        })
     }
 }
 
@@ -114,7 +139,10 @@ impl<'a> FileContext<'a> {
     }
 
     pub fn events(&self) -> impl Iterator<Item = &'a FileEvent> {
-        self.input.events.iter().inspect(|event| self.note(rows::file_event(&self.input.source.path, event)))
+        self.input
+            .events
+            .iter()
+            .inspect(|event| self.note(rows::file_event(&self.input.source.path, event)))
     }
 }
 
@@ -126,17 +154,20 @@ mod tests {
 
     /// The objects of the rows that each finding of a made-up rule cites.
     fn cited(rule: fn(&Context)) -> Vec<String> {
-        let scenario =
-            Scenario::migration("SELECT 1").facts("row_estimate public.orders 5\nrow_estimate public.refunds 50000");
+        let scenario = Scenario::migration("SELECT 1")
+            .facts("row_estimate public.orders 5\nrow_estimate public.refunds 50000");
         let conclusions = scenario.with_input(|input| {
             let context = Context::new(input);
             rule(&context);
             context.into_conclusions()
         });
         let objects = |conclusion: &Conclusion| match conclusion {
-            Conclusion::Claim(claim) => {
-                claim.rows().iter().map(|row| row.object.as_str()).collect::<Vec<_>>().join(" ")
-            }
+            Conclusion::Claim(claim) => claim
+                .rows()
+                .iter()
+                .map(|row| row.object.as_str())
+                .collect::<Vec<_>>()
+                .join(" "),
             Conclusion::Question(question, _) => question.name.clone(),
         };
         conclusions.iter().map(objects).collect()
@@ -168,7 +199,8 @@ mod tests {
 
     #[test]
     fn a_fact_that_nobody_gave_is_an_unknown() {
-        let asked = cited(|context| context.ask(*context.row_estimate("public.customers").unwrap_err()));
+        let asked =
+            cited(|context| context.ask(*context.row_estimate("public.customers").unwrap_err()));
         assert_eq!(asked, ["public.customers_row_estimate"]);
     }
 }

@@ -16,18 +16,27 @@ pub fn overview(input: &StatementInput) -> Vec<Entry> {
     for table in input.touched_tables() {
         all.push(rows::table_exists(input, &table));
         // An exported file has facts about every column, and most have nothing to do with this statement.
-        let concerns_it = |fact: &&Fact| fact.object.column().is_none_or(|column| input.statement.mentions(&column));
-        let own = facts.iter().filter(|fact| fact.object.is_within(&table)).filter(concerns_it);
-        let sizes = [Kind::RowEstimate, Kind::HotTable].into_iter().filter_map(|kind| input.table_fact(kind, &table));
+        let concerns_it = |fact: &&Fact| {
+            fact.object
+                .column()
+                .is_none_or(|column| input.statement.mentions(&column))
+        };
+        let own = facts
+            .iter()
+            .filter(|fact| fact.object.is_within(&table))
+            .filter(concerns_it);
+        let sizes = [Kind::RowEstimate, Kind::HotTable]
+            .into_iter()
+            .filter_map(|kind| input.table_fact(kind, &table));
         all.extend(own.chain(sizes).map(|fact| fact.entry()));
     }
     if let Some(bound) = input.bound() {
         all.extend(from_the_card(input, bound));
     }
     all.extend(from_rehearsal(input));
-    let general = facts
-        .iter()
-        .filter(|fact| fact.is_about_the_database() && !matches!(fact.kind, Kind::LockTimeout | Kind::WorkRate));
+    let general = facts.iter().filter(|fact| {
+        fact.is_about_the_database() && !matches!(fact.kind, Kind::LockTimeout | Kind::WorkRate)
+    });
     all.extend(general.map(|fact| fact.entry()));
     all
 }
@@ -37,23 +46,47 @@ fn from_the_card(input: &StatementInput, bound: &Bound) -> Vec<Entry> {
     let tables = bound.tables();
     let mut all = Vec::new();
     for &name in &tables {
-        let Some(table) = card.relation(name) else { continue };
-        all.extend(table.unique_keys().iter().map(|(key, columns)| rows::unique_key(name, key, columns)));
-        for key in table.foreign_keys().iter().filter(|key| tables.contains(key.parent.as_str())) {
+        let Some(table) = card.relation(name) else {
+            continue;
+        };
+        all.extend(
+            table
+                .unique_keys()
+                .iter()
+                .map(|(key, columns)| rows::unique_key(name, key, columns)),
+        );
+        for key in table
+            .foreign_keys()
+            .iter()
+            .filter(|key| tables.contains(key.parent.as_str()))
+        {
             let reference = format!("({}) to {}", key.columns.join(", "), key.parent);
-            all.push(rows::from_card(Kind::ForeignKey, name::member(name, &key.name), reference));
+            all.push(rows::from_card(
+                Kind::ForeignKey,
+                name::member(name, &key.name),
+                reference,
+            ));
         }
         if input.completeness == Completeness::Complete {
             all.push(rows::index_list(name, &table.all_indexes()));
         }
     }
     for access in input.accesses.iter().flatten() {
-        all.extend(access.index.as_ref().map(|index| rows::index_exists(index, access.table)));
+        all.extend(
+            access
+                .index
+                .as_ref()
+                .map(|index| rows::index_exists(index, access.table)),
+        );
     }
     // The judge may deny for a date boundary, and must have a row to cite for it.
     for (table, column) in bound.named_columns(card) {
         if card.base_type(&column.data_type).starts_with("timestamp") {
-            all.push(rows::from_card(Kind::ColumnType, name::member(table, &column.name), &column.data_type));
+            all.push(rows::from_card(
+                Kind::ColumnType,
+                name::member(table, &column.name),
+                &column.data_type,
+            ));
         }
     }
     all
@@ -66,7 +99,12 @@ fn from_rehearsal(input: &StatementInput) -> Vec<Entry> {
     if let Outcome::Failed(error) = &observation.outcome {
         all.push(rows::failure(&place, error));
     }
-    all.extend(observation.data_fault.iter().map(|error| rows::data_fault(&place, error)));
+    all.extend(
+        observation
+            .data_fault
+            .iter()
+            .map(|error| rows::data_fault(&place, error)),
+    );
     // A blocking lock from an earlier statement matters only while there is long work.
     let has_long_work = observation.uses.iter().any(TableUse::is_long_work);
     for lock in &observation.locks {
@@ -77,7 +115,11 @@ fn from_rehearsal(input: &StatementInput) -> Vec<Entry> {
     if observation.is_watched && observation.locks.is_empty() {
         all.push(rows::no_locks());
     }
-    if observation.locks.iter().any(|lock| lock.mode.blocks_writes() && lock.since.is_none()) {
+    if observation
+        .locks
+        .iter()
+        .any(|lock| lock.mode.blocks_writes() && lock.since.is_none())
+    {
         all.push(rows::lock_timeout(input));
     }
     for usage in &observation.uses {
@@ -87,10 +129,17 @@ fn from_rehearsal(input: &StatementInput) -> Vec<Entry> {
         all.extend(rows::table_rows(usage));
     }
     all.extend(observation.changes.iter().map(rows::change));
-    let notices = observation.notices.iter().filter(|notice| silent_skip::is_silent(notice));
+    let notices = observation
+        .notices
+        .iter()
+        .filter(|notice| silent_skip::is_silent(notice));
     all.extend(notices.map(|notice| rows::notice(&place, notice)));
     for role in &observation.stubbed_roles {
-        all.push(rows::observed(Kind::RoleStub, role, "made for the rehearsal; it must exist in production"));
+        all.push(rows::observed(
+            Kind::RoleStub,
+            role,
+            "made for the rehearsal; it must exist in production",
+        ));
     }
     all.extend(input.broken_queries.iter().map(rows::broken_query));
     all

@@ -16,15 +16,18 @@ impl Context<'_> {
         let mut text = query.to_owned();
         let tokens = token::scan(query).tokens;
         for (position, token) in tokens.iter().enumerate().rev() {
-            let follows =
-                |qualifier| position > 1 && tokens[position - 1].is(".") && tokens[position - 2].is(qualifier);
+            let follows = |qualifier| {
+                position > 1 && tokens[position - 1].is(".") && tokens[position - 2].is(qualifier)
+            };
             if token.class == Class::String
                 && is_new_object(&name::last_part(&token.value), base, &observation.after)
                 && query.contains("pg_input_is_valid")
             {
                 return None;
             }
-            let Some(word) = token.identifier() else { continue };
+            let Some(word) = token.identifier() else {
+                continue;
+            };
             if let Some(column) = current.column(word)
                 && !follows("parent")
                 && !token::starts_with(&tokens[position + 1..], "(")
@@ -51,7 +54,11 @@ impl Context<'_> {
 
 fn is_new_object(name: &str, base: &Card, now: &Card) -> bool {
     let is_on = |card: &Card| {
-        let mut objects = card.tables.keys().chain(card.views.keys()).chain(card.types.keys());
+        let mut objects = card
+            .tables
+            .keys()
+            .chain(card.views.keys())
+            .chain(card.types.keys());
         objects.any(|object| object.contains(name) && name::last_part(object) == name)
             || card.functions_named(name).next().is_some()
     };
@@ -59,5 +66,7 @@ fn is_new_object(name: &str, base: &Card, now: &Card) -> bool {
 }
 
 fn has_column_anywhere(card: &Card, column: &str) -> bool {
-    card.tables.values().any(|table| table.column(column).is_some())
+    card.tables
+        .values()
+        .any(|table| table.column(column).is_some())
 }

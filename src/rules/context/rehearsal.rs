@@ -36,7 +36,9 @@ pub struct IndexList {
 impl<'a> Context<'a> {
     /// Why the server refused the statement.
     pub fn failure(&self) -> Option<&'a ServerError> {
-        let Outcome::Failed(error) = &self.input.observation.outcome else { return None };
+        let Outcome::Failed(error) = &self.input.observation.outcome else {
+            return None;
+        };
         self.note(rows::failure(&self.input.statement.place(), error));
         Some(error)
     }
@@ -55,7 +57,11 @@ impl<'a> Context<'a> {
 
     /// The locks that the transaction is known to hold on existing tables and views.
     pub fn locks(&self) -> impl Iterator<Item = &'a Lock> {
-        self.input.observation.locks.iter().inspect(|lock| self.note(rows::lock(lock)))
+        self.input
+            .observation
+            .locks
+            .iter()
+            .inspect(|lock| self.note(rows::lock(lock)))
     }
 
     /// The same, but `None` unless they were read from the server, so that there can be no others.
@@ -79,7 +85,9 @@ impl<'a> Context<'a> {
     pub fn table_uses(&self) -> impl Iterator<Item = &'a TableUse> {
         self.input.observation.uses.iter().inspect(|usage| {
             self.note(rows::table_work(usage));
-            rows::table_rows(usage).into_iter().for_each(|row| self.note(row));
+            rows::table_rows(usage)
+                .into_iter()
+                .for_each(|row| self.note(row));
         })
     }
 
@@ -90,17 +98,30 @@ impl<'a> Context<'a> {
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &'a Change> {
-        self.input.observation.changes.iter().inspect(|change| self.note(rows::change(change)))
+        self.input
+            .observation
+            .changes
+            .iter()
+            .inspect(|change| self.note(rows::change(change)))
     }
 
     /// Whether a change is to a table, or to a column of one, that was there before the pull request.
     pub fn is_of_existing_table(&self, change: &Change) -> bool {
-        let Some((name, table)) = self.input.base.relation_by_id(change.owner_id) else { return false };
+        let Some((name, table)) = self.input.base.relation_by_id(change.owner_id) else {
+            return false;
+        };
         self.note(rows::table_exists(self.input, name));
-        table.query.is_none() && change.column_id.is_none_or(|column| table.column_by_id(column).is_some())
+        table.query.is_none()
+            && change
+                .column_id
+                .is_none_or(|column| table.column_by_id(column).is_some())
     }
 
-    fn versions<T>(&self, object: &str, find: impl Fn(&'a Card) -> Option<&'a T>) -> Versions<'a, T> {
+    fn versions<T>(
+        &self,
+        object: &str,
+        find: impl Fn(&'a Card) -> Option<&'a T>,
+    ) -> Versions<'a, T> {
         self.note(rows::definition(object));
         let observation = self.input.observation;
         Versions {
@@ -115,7 +136,9 @@ impl<'a> Context<'a> {
     pub fn changed_relation(&self, change: &Change) -> Versions<'a, Relation> {
         let mut versions = self.relation_with_id(&change.owner, change.owner_id);
         // A new object gets another id when its transaction is run again for good.
-        versions.end = versions.end.or_else(|| self.input.end.relation(&change.owner_after));
+        versions.end = versions
+            .end
+            .or_else(|| self.input.end.relation(&change.owner_after));
         versions
     }
 
@@ -125,7 +148,9 @@ impl<'a> Context<'a> {
     }
 
     fn relation_with_id(&self, name: &str, id: Id) -> Versions<'a, Relation> {
-        self.versions(name, |card| card.relation_by_id(id).map(|(_, relation)| relation))
+        self.versions(name, |card| {
+            card.relation_by_id(id).map(|(_, relation)| relation)
+        })
     }
 
     /// Whichever table or view has this name at each moment, as a client would find it.
@@ -138,32 +163,60 @@ impl<'a> Context<'a> {
     }
 
     pub fn function(&self, signature: &str) -> Versions<'a, Function> {
-        self.versions(signature, |card| card.functions.get(signature).map(|found| &**found))
+        self.versions(signature, |card| {
+            card.functions.get(signature).map(|found| &**found)
+        })
     }
 
     /// The largest value of a sequence after the whole pull request.
     pub fn sequence_limit(&self, name: &str) -> Option<i64> {
         self.note(rows::definition(name));
-        self.input.end.sequences.get(name)?.options.split_once("MAXVALUE ")?.1.split(' ').next()?.parse().ok()
+        self.input
+            .end
+            .sequences
+            .get(name)?
+            .options
+            .split_once("MAXVALUE ")?
+            .1
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
     }
 
     /// The foreign keys that refer to a table after the whole pull request, each with its own table.
-    pub fn references_at_end(&self, parent: &str) -> impl Iterator<Item = (&'a str, &'a Relation, ForeignKey)> {
+    pub fn references_at_end(
+        &self,
+        parent: &str,
+    ) -> impl Iterator<Item = (&'a str, &'a Relation, ForeignKey)> {
         let mut found = Vec::new();
         for (name, table) in &self.input.end.tables {
-            let keys = table.foreign_keys().into_iter().filter(|key| key.parent == parent);
+            let keys = table
+                .foreign_keys()
+                .into_iter()
+                .filter(|key| key.parent == parent);
             found.extend(keys.map(|key| (name.as_str(), &**table, key)));
         }
-        found.into_iter().inspect(|(name, ..)| self.note(rows::definition(name)))
+        found
+            .into_iter()
+            .inspect(|(name, ..)| self.note(rows::definition(name)))
     }
 
     /// The columns of existing tables that have a type, or arrays of it.
     pub fn existing_columns_of_type(&self, data_type: &str) -> Vec<String> {
         let mut found = Vec::new();
         for (name, table) in &self.input.base.tables {
-            for column in table.columns.iter().filter(|column| column.data_type.trim_end_matches("[]") == data_type) {
+            for column in table
+                .columns
+                .iter()
+                .filter(|column| column.data_type.trim_end_matches("[]") == data_type)
+            {
                 let object = name::member(name, &column.name);
-                self.note(rows::from_card(Kind::ColumnType, &object, &column.data_type));
+                self.note(rows::from_card(
+                    Kind::ColumnType,
+                    &object,
+                    &column.data_type,
+                ));
                 found.push(object);
             }
         }
@@ -174,13 +227,18 @@ impl<'a> Context<'a> {
     pub fn any_overload(&self, signature: &str) -> Versions<'a, Function> {
         let has_name = |other: &str| other.split('(').next() == signature.split('(').next();
         self.versions(signature, |card| {
-            card.functions.iter().find(|(other, _)| has_name(other)).map(|(_, found)| &**found)
+            card.functions
+                .iter()
+                .find(|(other, _)| has_name(other))
+                .map(|(_, found)| &**found)
         })
     }
 
     /// What the owner of a changed column was called before the pull request.
     pub fn first_name_of_owner(&self, change: &'a Change) -> &'a str {
-        let Some((name, _)) = self.input.base.relation_by_id(change.owner_id) else { return &change.owner };
+        let Some((name, _)) = self.input.base.relation_by_id(change.owner_id) else {
+            return &change.owner;
+        };
         self.note(rows::table_exists(self.input, name));
         name
     }
@@ -189,17 +247,30 @@ impl<'a> Context<'a> {
     pub fn indexes_at_end(&self, change: &Change) -> Option<IndexList> {
         let end = self.input.end;
         let by_id = end.relation_by_id(change.owner_id).map(|(_, table)| table);
-        let indexes = by_id.or_else(|| end.relation(&change.owner_after))?.all_indexes();
+        let indexes = by_id
+            .or_else(|| end.relation(&change.owner_after))?
+            .all_indexes();
         self.note(rows::index_list(&change.owner_after, &indexes));
-        Some(IndexList { indexes, is_complete: self.input.completeness == Completeness::Complete })
+        Some(IndexList {
+            indexes,
+            is_complete: self.input.completeness == Completeness::Complete,
+        })
     }
 
     /// Whether the pull request has added a column and not written to it, so that every row has its default.
     pub fn is_unwritten(&self, table_name: &str, table: &Relation, column: &Column) -> bool {
-        let is_unwritten = self.input.observation.uniform_columns.contains(&(table.id, column.id));
+        let is_unwritten = self
+            .input
+            .observation
+            .uniform_columns
+            .contains(&(table.id, column.id));
         if is_unwritten {
             let object = name::member(table_name, &column.name);
-            self.note(rows::observed(Kind::SchemaChange, object, "column added, and not written to since"));
+            self.note(rows::observed(
+                Kind::SchemaChange,
+                object,
+                "column added, and not written to since",
+            ));
         }
         is_unwritten
     }
@@ -207,7 +278,11 @@ impl<'a> Context<'a> {
     /// The place of a query whose filter has no index once this one is gone.
     pub fn query_that_needs(&self, index: &str) -> Option<&'a str> {
         let place = self.input.needed_indexes.get(&index.into())?;
-        self.note(rows::from_card(Kind::IndexExists, index, format!("the only one to serve {place}")));
+        self.note(rows::from_card(
+            Kind::IndexExists,
+            index,
+            format!("the only one to serve {place}"),
+        ));
         Some(place)
     }
 

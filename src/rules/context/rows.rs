@@ -5,7 +5,8 @@ use crate::card::name;
 use crate::ledger::facts::DATABASE;
 use crate::ledger::{Entry, Kind, Source};
 use crate::observation::{
-    Attempt, BrokenQuery, Change, Lock, ProbeResult, Reply, RowFailure, ServerError, TableUse, ValueChange,
+    Attempt, BrokenQuery, Change, Lock, ProbeResult, Reply, RowFailure, ServerError, TableUse,
+    ValueChange,
 };
 use crate::rules::input::{FileEvent, StatementInput};
 use crate::sql::bind::{Bound, Verb};
@@ -25,8 +26,17 @@ pub fn shape(input: &StatementInput) -> Entry {
     } else if let Some(access) = statement.server_access() {
         access
     } else {
-        let opening = statement.tokens.iter().take(2).map(|token| &statement.text[token.span.clone()]);
-        opening.collect::<Vec<_>>().join(" ").chars().take(40).collect()
+        let opening = statement
+            .tokens
+            .iter()
+            .take(2)
+            .map(|token| &statement.text[token.span.clone()]);
+        opening
+            .collect::<Vec<_>>()
+            .join(" ")
+            .chars()
+            .take(40)
+            .collect()
     };
     from_card(Kind::StatementShape, statement.place(), description)
 }
@@ -35,7 +45,11 @@ fn describe_query(bound: &Bound) -> String {
     let mut writes = Vec::new();
     for (block, write) in bound.writes() {
         let table = bound.table_of(write.target).unwrap_or("a view");
-        let unfiltered = if write.verb != Verb::Insert && block.filter.is_empty() { " with no filter" } else { "" };
+        let unfiltered = if write.verb != Verb::Insert && block.filter.is_empty() {
+            " with no filter"
+        } else {
+            ""
+        };
         writes.push(format!("{} of {table}{unfiltered}", write.verb));
     }
     if !writes.is_empty() {
@@ -45,7 +59,11 @@ fn describe_query(bound: &Bound) -> String {
     if tables.is_empty() {
         return "SELECT".into();
     }
-    let unlimited = if bound.blocks[bound.root].limit.is_none() { " with no limit" } else { "" };
+    let unlimited = if bound.blocks[bound.root].limit.is_none() {
+        " with no limit"
+    } else {
+        ""
+    };
     format!("SELECT from {}{unlimited}", tables.join(", "))
 }
 
@@ -64,7 +82,11 @@ pub fn definition(object: &str) -> Entry {
 }
 
 pub fn unique_key(table: &str, key: &str, columns: &[String]) -> Entry {
-    from_card(Kind::UniqueKey, name::member(table, key), columns.join(", "))
+    from_card(
+        Kind::UniqueKey,
+        name::member(table, key),
+        columns.join(", "),
+    )
 }
 
 pub fn index_exists(index: &str, table: &str) -> Entry {
@@ -72,23 +94,48 @@ pub fn index_exists(index: &str, table: &str) -> Entry {
 }
 
 pub fn index_list(table: &str, indexes: &[IndexShape]) -> Entry {
-    let listed: Vec<String> =
-        indexes.iter().map(|index| format!("{} ({})", index.name, index.keys.join(", "))).collect();
-    from_card(Kind::IndexList, table, if listed.is_empty() { "none".into() } else { listed.join("; ") })
+    let listed: Vec<String> = indexes
+        .iter()
+        .map(|index| format!("{} ({})", index.name, index.keys.join(", ")))
+        .collect();
+    from_card(
+        Kind::IndexList,
+        table,
+        if listed.is_empty() {
+            "none".into()
+        } else {
+            listed.join("; ")
+        },
+    )
 }
 
 pub fn failure(place: &str, error: &ServerError) -> Entry {
-    observed(Kind::Sqlstate, place, format!("{}: {}", error.sqlstate, error.message))
+    observed(
+        Kind::Sqlstate,
+        place,
+        format!("{}: {}", error.sqlstate, error.message),
+    )
 }
 
 pub fn data_fault(place: &str, error: &ServerError) -> Entry {
-    observed(Kind::Sqlstate, place, format!("on invented rows, {}: {}", error.sqlstate, error.message))
+    observed(
+        Kind::Sqlstate,
+        place,
+        format!("on invented rows, {}: {}", error.sqlstate, error.message),
+    )
 }
 
 pub fn lock(lock: &Lock) -> Entry {
-    let source = if lock.observed { Source::Rehearsal } else { Source::Manual };
+    let source = if lock.observed {
+        Source::Rehearsal
+    } else {
+        Source::Manual
+    };
     let row = Entry::new(source, Kind::LockMode, &lock.relation).value(lock.mode.to_string());
-    Entry { origin: lock.since.clone(), ..row }
+    Entry {
+        origin: lock.since.clone(),
+        ..row
+    }
 }
 
 pub fn no_locks() -> Entry {
@@ -123,18 +170,34 @@ pub fn table_work(usage: &TableUse) -> Entry {
 pub fn table_rows(usage: &TableUse) -> Vec<Entry> {
     let mut rows = Vec::new();
     if usage.rows_written() > 0 {
-        let TableUse { inserted, updated, deleted, rows: invented, .. } = usage;
-        let counts = format!("{inserted} inserted, {updated} updated and {deleted} deleted, of {invented} invented");
+        let TableUse {
+            inserted,
+            updated,
+            deleted,
+            rows: invented,
+            ..
+        } = usage;
+        let counts = format!(
+            "{inserted} inserted, {updated} updated and {deleted} deleted, of {invented} invented"
+        );
         rows.push(observed(Kind::RowsWritten, &usage.table, counts));
     }
     if usage.is_unfilled {
-        rows.push(observed(Kind::InventedRows, &usage.table, "none could be invented, so it was rehearsed empty"));
+        rows.push(observed(
+            Kind::InventedRows,
+            &usage.table,
+            "none could be invented, so it was rehearsed empty",
+        ));
     }
     rows
 }
 
 pub fn change(change: &Change) -> Entry {
-    observed(Kind::SchemaChange, change.object(), format!("{} {}", change.noun, change.transition))
+    observed(
+        Kind::SchemaChange,
+        change.object(),
+        format!("{} {}", change.noun, change.transition),
+    )
 }
 
 pub fn notice(place: &str, notice: &ServerError) -> Entry {
@@ -142,7 +205,11 @@ pub fn notice(place: &str, notice: &ServerError) -> Entry {
 }
 
 pub fn broken_query(query: &BrokenQuery) -> Entry {
-    observed(Kind::QueryBroken, &query.place, format!("{}: {}", query.error.sqlstate, query.error.message))
+    observed(
+        Kind::QueryBroken,
+        &query.place,
+        format!("{}: {}", query.error.sqlstate, query.error.message),
+    )
 }
 
 pub fn probe(result: &ProbeResult) -> Entry {
@@ -159,28 +226,49 @@ pub fn probe(result: &ProbeResult) -> Entry {
     observed(
         Kind::Probe,
         &result.probe.subject,
-        format!("{what}; before, {before}; after, {}", describe(&result.after)),
+        format!(
+            "{what}; before, {before}; after, {}",
+            describe(&result.after)
+        ),
     )
 }
 
 pub fn row_failure(failure: &RowFailure) -> Entry {
     let RowFailure { row, error, .. } = failure;
-    observed(Kind::AwkwardRow, &failure.object, format!("{row} gives {}: {}", error.sqlstate, error.message))
+    observed(
+        Kind::AwkwardRow,
+        &failure.object,
+        format!("{row} gives {}: {}", error.sqlstate, error.message),
+    )
 }
 
 pub fn value_change(change: &ValueChange) -> Entry {
-    observed(Kind::AwkwardRow, &change.column, change.example().replace('`', ""))
+    observed(
+        Kind::AwkwardRow,
+        &change.column,
+        change.example().replace('`', ""),
+    )
 }
 
 pub fn file_event(path: &str, event: &FileEvent) -> Entry {
     match event {
-        FileEvent::Edited { is_removed: true, .. } => {
-            from_card(Kind::History, path, "on the base branch, and renamed or removed")
+        FileEvent::Edited {
+            is_removed: true, ..
+        } => from_card(
+            Kind::History,
+            path,
+            "on the base branch, and renamed or removed",
+        ),
+        FileEvent::Edited { .. } => {
+            from_card(Kind::History, path, "on the base branch, and changed")
         }
-        FileEvent::Edited { .. } => from_card(Kind::History, path, "on the base branch, and changed"),
         FileEvent::Refused(reason) => from_card(Kind::History, path, reason.replace('`', "")),
-        FileEvent::SortsBefore { other, .. } => from_card(Kind::History, path, format!("sorts before {other}")),
-        FileEvent::SameVersionAs(other) => from_card(Kind::History, path, format!("has the version of {other}")),
+        FileEvent::SortsBefore { other, .. } => {
+            from_card(Kind::History, path, format!("sorts before {other}"))
+        }
+        FileEvent::SameVersionAs(other) => {
+            from_card(Kind::History, path, format!("has the version of {other}"))
+        }
         FileEvent::DownFault(fault) => observed(Kind::DownResult, path, fault.replace('`', "")),
         FileEvent::DoesNotLoad(gap) => observed(Kind::Sqlstate, path, &gap.cause),
     }

@@ -8,14 +8,32 @@ use reqwest::Url;
 /// Returns it as it was typed, but for white space around it and slashes at its end.
 pub fn checked(typed: &str) -> Result<&str> {
     let address = typed.trim().trim_end_matches('/');
-    ensure!(["https://", "http://"].iter().any(|scheme| address.starts_with(scheme)), "It must start with https://.");
-    ensure!(!address.contains(char::is_whitespace), "It must not hold a space.");
-    let url = Url::parse(address).ok().context("It is not a valid address.")?;
-    ensure!(url.query().is_none() && url.fragment().is_none(), "It must not have a query or a fragment.");
-    ensure!(!url.path().ends_with("/webhook"), "Leave out /webhook, which is added for you.");
+    ensure!(
+        ["https://", "http://"]
+            .iter()
+            .any(|scheme| address.starts_with(scheme)),
+        "It must start with https://."
+    );
+    ensure!(
+        !address.contains(char::is_whitespace),
+        "It must not hold a space."
+    );
+    let url = Url::parse(address)
+        .ok()
+        .context("It is not a valid address.")?;
+    ensure!(
+        url.query().is_none() && url.fragment().is_none(),
+        "It must not have a query or a fragment."
+    );
+    ensure!(
+        !url.path().ends_with("/webhook"),
+        "Leave out /webhook, which is added for you."
+    );
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_this_machine = host.rsplit('.').next() == Some("localhost")
-        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified());
     ensure!(
         !is_this_machine,
         "GitHub cannot reach a loopback address. Give the public address of the service or of a tunnel."
@@ -40,8 +58,14 @@ mod tests {
             ("http://[::1]", "loopback"),
             ("https://host/webhook/", "Leave out"),
         ] {
-            assert!(checked(typed).unwrap_err().to_string().contains(cause), "{typed}");
+            assert!(
+                checked(typed).unwrap_err().to_string().contains(cause),
+                "{typed}"
+            );
         }
-        assert_eq!(checked(" https://Host:8443/sql/ ").unwrap(), "https://Host:8443/sql");
+        assert_eq!(
+            checked(" https://Host:8443/sql/ ").unwrap(),
+            "https://Host:8443/sql"
+        );
     }
 }

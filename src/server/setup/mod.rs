@@ -81,7 +81,10 @@ struct Done {
 type Page = (StatusCode, Html<String>);
 
 fn has_secret(credentials: &Credentials) -> bool {
-    credentials.webhook_secret.as_ref().is_some_and(|secret| !secret.is_empty())
+    credentials
+        .webhook_secret
+        .as_ref()
+        .is_some_and(|secret| !secret.is_empty())
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -93,15 +96,31 @@ pub async fn run(options: Options) -> Result<()> {
     let mut manifest: Value = serde_saphyr::from_str(include_str!("../../../app.yml"))?;
     manifest["redirect_url"] = format!("{address}/callback").into();
     let state = uuid::Uuid::new_v4().simple().to_string();
-    let setup = Arc::new(Setup { options, manifest, state, progress: Mutex::default(), done: Notify::new() });
+    let setup = Arc::new(Setup {
+        options,
+        manifest,
+        state,
+        progress: Mutex::default(),
+        done: Notify::new(),
+    });
     println!("Open {address}/ in a browser that is signed in to GitHub.");
-    let routes =
-        Router::new().route("/", get(form)).route("/register", get(register)).route("/callback", get(callback));
+    let routes = Router::new()
+        .route("/", get(form))
+        .route("/register", get(register))
+        .route("/callback", get(callback));
     let waiting = setup.clone();
     let served = axum::serve(listener, routes.with_state(setup.clone()));
-    served.with_graceful_shutdown(async move { waiting.done.notified().await }).await?;
+    served
+        .with_graceful_shutdown(async move { waiting.done.notified().await })
+        .await?;
     ensure!(
-        setup.progress.lock().await.credentials.as_ref().is_some_and(has_secret),
+        setup
+            .progress
+            .lock()
+            .await
+            .credentials
+            .as_ref()
+            .is_some_and(has_secret),
         "GitHub gave no webhook secret. Set one in the App's settings, and add it to the file as SQLVOUCH_WEBHOOK_SECRET"
     );
     Ok(())
@@ -109,8 +128,19 @@ pub async fn run(options: Options) -> Result<()> {
 
 async fn form(State(setup): State<Arc<Setup>>) -> Html<String> {
     let address = setup.options.public_url.clone().unwrap_or_default();
-    let parameters = Parameters { state: setup.state.clone(), address, ..Parameters::default() };
-    Html(Form { parameters: &parameters, fault: None, onwards: None }.to_string())
+    let parameters = Parameters {
+        state: setup.state.clone(),
+        address,
+        ..Parameters::default()
+    };
+    Html(
+        Form {
+            parameters: &parameters,
+            fault: None,
+            onwards: None,
+        }
+        .to_string(),
+    )
 }
 
 async fn register(State(setup): State<Arc<Setup>>, Query(parameters): Query<Parameters>) -> Page {
@@ -120,7 +150,11 @@ async fn register(State(setup): State<Arc<Setup>>, Query(parameters): Query<Para
     let address = match address::checked(&parameters.address) {
         Ok(address) => address,
         Err(fault) => {
-            let form = Form { parameters: &parameters, fault: Some(fault.to_string()), onwards: None };
+            let form = Form {
+                parameters: &parameters,
+                fault: Some(fault.to_string()),
+                onwards: None,
+            };
             return (StatusCode::BAD_REQUEST, Html(form.to_string()));
         }
     };
@@ -128,13 +162,30 @@ async fn register(State(setup): State<Arc<Setup>>, Query(parameters): Query<Para
     let mut manifest = setup.manifest.clone();
     manifest["url"] = address.into();
     manifest["hook_attributes"]["url"] = format!("{address}/webhook").into();
-    let site = setup.options.github_url.trim_end_matches("/api/v3").replace("://api.", "://");
+    let site = setup
+        .options
+        .github_url
+        .trim_end_matches("/api/v3")
+        .replace("://api.", "://");
     let owner = match parameters.organisation.trim() {
         "" => String::new(),
         name => format!("/organizations/{}", url_path(name)),
     };
-    let onwards = Some((format!("{site}{owner}/settings/apps/new?state={}", setup.state), manifest));
-    (StatusCode::OK, Html(Form { parameters: &parameters, fault: None, onwards }.to_string()))
+    let onwards = Some((
+        format!("{site}{owner}/settings/apps/new?state={}", setup.state),
+        manifest,
+    ));
+    (
+        StatusCode::OK,
+        Html(
+            Form {
+                parameters: &parameters,
+                fault: None,
+                onwards,
+            }
+            .to_string(),
+        ),
+    )
 }
 
 async fn callback(State(setup): State<Arc<Setup>>, Query(parameters): Query<Parameters>) -> Page {
@@ -143,15 +194,32 @@ async fn callback(State(setup): State<Arc<Setup>>, Query(parameters): Query<Para
     }
     // A task of its own goes on when the tab is closed, which ends this one.
     let exchange = tokio::spawn(async move {
-        let result = setup.exchange(&parameters.code).await.map_err(|error| format!("{error:#}"));
+        let result = setup
+            .exchange(&parameters.code)
+            .await
+            .map_err(|error| format!("{error:#}"));
         if let Err(cause) = &result {
-            let retry = format!("{}?state={}&code={}", setup.callback_url(), setup.state, url_path(&parameters.code));
+            let retry = format!(
+                "{}?state={}&code={}",
+                setup.callback_url(),
+                setup.state,
+                url_path(&parameters.code)
+            );
             eprintln!("The App's key is not saved yet: {cause}. Open {retry} to try again.");
         }
         result
     });
-    let result = exchange.await.unwrap_or_else(|fault| Err(fault.to_string()));
-    (if result.is_ok() { StatusCode::OK } else { StatusCode::BAD_GATEWAY }, Html(Done { result }.to_string()))
+    let result = exchange
+        .await
+        .unwrap_or_else(|fault| Err(fault.to_string()));
+    (
+        if result.is_ok() {
+            StatusCode::OK
+        } else {
+            StatusCode::BAD_GATEWAY
+        },
+        Html(Done { result }.to_string()),
+    )
 }
 
 impl Setup {
@@ -167,13 +235,20 @@ impl Setup {
             None => github::convert_manifest(&self.options.github_url, code).await?,
         };
         let credentials = progress.credentials.insert(credentials);
-        let settings_file = files::save(&self.options, address, credentials)?.display().to_string();
+        let settings_file = files::save(&self.options, address, credentials)?
+            .display()
+            .to_string();
         let command = format!("set -a; . {}; sqlvouch serve", shell_word(&settings_file));
         let app_url = credentials.html_url.clone();
         println!(
             "Wrote {settings_file}. Install the App at {app_url}/installations/new and start the service:\n{command}"
         );
         self.done.notify_one();
-        Ok(Registered { settings_file, command, app_url, has_secret: has_secret(credentials) })
+        Ok(Registered {
+            settings_file,
+            command,
+            app_url,
+            has_secret: has_secret(credentials),
+        })
     }
 }

@@ -19,7 +19,10 @@ impl Form {
 
     /// `AND` and `OR` have neither an order nor a nesting.
     fn unordered(name: &str, parts: impl IntoIterator<Item = Form>) -> Self {
-        let mut flat: Vec<Form> = parts.into_iter().flat_map(|part| part.operands_of(name)).collect();
+        let mut flat: Vec<Form> = parts
+            .into_iter()
+            .flat_map(|part| part.operands_of(name))
+            .collect();
         flat.sort();
         Self::operation(name, flat)
     }
@@ -39,7 +42,9 @@ impl Form {
         let parts = || term.children().into_iter().map(Self::of);
         match term {
             Term::Column(column) => Self::Column(column.name.clone()),
-            Term::Literal(Literal::Text(text) | Literal::Number(text)) => Self::Constant(text.clone()),
+            Term::Literal(Literal::Text(text) | Literal::Number(text)) => {
+                Self::Constant(text.clone())
+            }
             Term::Literal(Literal::Bool(value)) => Self::Constant(value.to_string()),
             Term::Literal(Literal::Null) => Self::operation("null", []),
             Term::Parameter(name) => Self::operation(name, []),
@@ -50,12 +55,15 @@ impl Form {
             Term::IsNull(_) => Self::operation("is null", parts()),
             Term::Between(tested, low, high) => {
                 let ends = [(">=", low), ("<=", high)];
-                let comparisons = ends.map(|(operator, end)| Term::operator(operator, *tested.clone(), *end.clone()));
+                let comparisons = ends
+                    .map(|(operator, end)| Term::operator(operator, *tested.clone(), *end.clone()));
                 Self::unordered("and", comparisons.iter().map(Self::of))
             }
             Term::Operator(operator, left, right) => Self::of_operator(term, operator, left, right),
             Term::Call(call) => Self::operation(&call.name, parts()),
-            Term::Exists(block) | Term::Subquery(block) => Self::operation(&format!("subquery {block}"), []),
+            Term::Exists(block) | Term::Subquery(block) => {
+                Self::operation(&format!("subquery {block}"), [])
+            }
             Term::List(_) | Term::Other(_) | Term::Case(..) => Self::operation("list", parts()),
         }
     }
@@ -67,14 +75,19 @@ impl Form {
             ("in", Term::List(items)) if items.len() == 1 => {
                 Self::of(&Term::operator("=", left.clone(), items[0].clone()))
             }
-            ("in", _) => Self::operation("in", [Self::of(left), Self::unordered("list", [Self::of(right)])]),
+            ("in", _) => Self::operation(
+                "in",
+                [Self::of(left), Self::unordered("list", [Self::of(right)])],
+            ),
             ("~~", _) => Self::operation("like", [Self::of(left), Self::of(right)]),
             ("~~*", _) => Self::operation("ilike", [Self::of(left), Self::of(right)]),
             _ => {
                 // `100 < a` is `a > 100`.
                 let sides = [Self::of(left), Self::of(right)];
                 match whole.comparisons().get(1) {
-                    Some((_, turned, _)) if sides[0] > sides[1] => Self::operation(turned, sides.into_iter().rev()),
+                    Some((_, turned, _)) if sides[0] > sides[1] => {
+                        Self::operation(turned, sides.into_iter().rev())
+                    }
                     _ => Self::operation(operator, sides),
                 }
             }
@@ -99,7 +112,9 @@ pub(super) fn is_expression(term: &Term, source: SourceId, key: &str) -> bool {
 
 /// Whether the conditions on a source repeat every part of a partial index's predicate.
 pub(super) fn implies(block: &Block, source: SourceId, predicate: &str) -> bool {
-    let Some(wanted) = Form::of_definition(predicate) else { return false };
+    let Some(wanted) = Form::of_definition(predicate) else {
+        return false;
+    };
     let is_own = |term: &Term| term.columns().all(|column| column.source == source);
     let mut known = Vec::new();
     for condition in block.conditions_on(source) {
@@ -113,7 +128,10 @@ pub(super) fn implies(block: &Block, source: SourceId, predicate: &str) -> bool 
             }
         }
     }
-    wanted.operands_of("and").iter().all(|part| known.contains(part))
+    wanted
+        .operands_of("and")
+        .iter()
+        .all(|part| known.contains(part))
 }
 
 #[cfg(test)]
@@ -126,7 +144,10 @@ mod tests {
         for (servers, authors) in [
             ("lower(email::text)", "LOWER(email)"),
             ("net > 100", "100 < net"),
-            ("state = ANY (ARRAY['a'::text, 'b'::text])", "state IN ('b', 'a')"),
+            (
+                "state = ANY (ARRAY['a'::text, 'b'::text])",
+                "state IN ('b', 'a')",
+            ),
             (
                 "state::text <> ALL (ARRAY['a'::character varying, 'b'::character varying]::text[])",
                 "state NOT IN ('a', 'b')",

@@ -30,11 +30,15 @@ const WRITING_WORDS: [&str; 8] = [
     "for key share",
     "execute",
 ];
-const WRITING_COMMANDS: [&str; 9] =
-    ["truncate", "lock", "create", "alter", "drop", "refresh", "grant", "revoke", "notify"];
+const WRITING_COMMANDS: [&str; 9] = [
+    "truncate", "lock", "create", "alter", "drop", "refresh", "grant", "revoke", "notify",
+];
 
 /// The first of these functions, or of those that they call, that may write. One on the card is given by its signature.
-pub fn first_writer<'a>(called: impl IntoIterator<Item = &'a String>, card: &Card) -> Option<String> {
+pub fn first_writer<'a>(
+    called: impl IntoIterator<Item = &'a String>,
+    card: &Card,
+) -> Option<String> {
     let mut pending: Vec<String> = called.into_iter().cloned().collect();
     let mut seen = BTreeSet::new();
     while let Some(name) = pending.pop() {
@@ -51,8 +55,15 @@ pub fn first_writer<'a>(called: impl IntoIterator<Item = &'a String>, card: &Car
             if function.volatility == Volatility::Volatile && body.as_deref().is_none_or(writes) {
                 return Some(signature.clone());
             }
-            let calls = body.iter().flat_map(|body| body.windows(2)).filter(|pair| pair[1].is("("));
-            pending.extend(calls.filter_map(|pair| pair[0].identifier()).map(str::to_owned));
+            let calls = body
+                .iter()
+                .flat_map(|body| body.windows(2))
+                .filter(|pair| pair[1].is("("));
+            pending.extend(
+                calls
+                    .filter_map(|pair| pair[0].identifier())
+                    .map(str::to_owned),
+            );
         }
     }
     None
@@ -64,10 +75,13 @@ fn body(function: &Function) -> Option<Vec<Token>> {
     if token::starts_with(&definition, "create aggregate") {
         return Some(Vec::new());
     }
-    let language =
-        definition.windows(2).position(|pair| pair[0].is("language") && pair[1].is_one_of(&["sql", "plpgsql"]))?;
+    let language = definition
+        .windows(2)
+        .position(|pair| pair[0].is("language") && pair[1].is_one_of(&["sql", "plpgsql"]))?;
     let rest = &definition[language..];
-    let Some([_, text]) = rest.last_chunk().filter(|[before, text]| before.is("as") && text.class == Class::String)
+    let Some([_, text]) = rest
+        .last_chunk()
+        .filter(|[before, text]| before.is("as") && text.class == Class::String)
     else {
         // `BEGIN ATOMIC` and `RETURN` have no quotes around them.
         return Some(rest.to_vec());
@@ -79,11 +93,18 @@ fn body(function: &Function) -> Option<Vec<Token>> {
 
 fn writes(body: &[Token]) -> bool {
     let starts_command = |position: usize| {
-        position == 0 || body[position - 1].is_one_of(&[";", "begin", "atomic", "then", "else", "loop"])
+        position == 0
+            || body[position - 1].is_one_of(&[";", "begin", "atomic", "then", "else", "loop"])
     };
-    let has_command = (0..body.len()).any(|at| starts_command(at) && body[at].is_one_of(&WRITING_COMMANDS));
-    let updates = token::write_targets(body).any(|(_, rest)| rest.iter().any(|token| token.is("set")));
-    has_command || updates || WRITING_WORDS.iter().any(|words| token::contains(body, words))
+    let has_command =
+        (0..body.len()).any(|at| starts_command(at) && body[at].is_one_of(&WRITING_COMMANDS));
+    let updates =
+        token::write_targets(body).any(|(_, rest)| rest.iter().any(|token| token.is("set")));
+    has_command
+        || updates
+        || WRITING_WORDS
+            .iter()
+            .any(|words| token::contains(body, words))
 }
 
 #[cfg(test)]
@@ -95,19 +116,41 @@ mod tests {
     fn card(functions: &[(&str, Volatility, &str)]) -> Card {
         let mut card = Card::empty(18);
         for (name, volatility, rest) in functions {
-            let definition = format!("CREATE OR REPLACE FUNCTION public.{name}() RETURNS integer {rest}");
-            let function = Function { definition, volatility: *volatility, ..Function::default() };
-            card.functions.insert(format!("public.{name}()"), Arc::new(function));
+            let definition =
+                format!("CREATE OR REPLACE FUNCTION public.{name}() RETURNS integer {rest}");
+            let function = Function {
+                definition,
+                volatility: *volatility,
+                ..Function::default()
+            };
+            card.functions
+                .insert(format!("public.{name}()"), Arc::new(function));
         }
         card
     }
 
     fn may_write(body: &str) -> bool {
         let card = card(&[
-            ("f", Volatility::Volatile, &format!("LANGUAGE plpgsql AS $f$ BEGIN {body}; END $f$")),
-            ("wipe", Volatility::Volatile, "LANGUAGE sql BEGIN ATOMIC DELETE FROM t; END"),
-            ("disguised", Volatility::Stable, "LANGUAGE sql RETURN wipe()"),
-            ("native", Volatility::Volatile, "LANGUAGE c AS 'lib', 'native'"),
+            (
+                "f",
+                Volatility::Volatile,
+                &format!("LANGUAGE plpgsql AS $f$ BEGIN {body}; END $f$"),
+            ),
+            (
+                "wipe",
+                Volatility::Volatile,
+                "LANGUAGE sql BEGIN ATOMIC DELETE FROM t; END",
+            ),
+            (
+                "disguised",
+                Volatility::Stable,
+                "LANGUAGE sql RETURN wipe()",
+            ),
+            (
+                "native",
+                Volatility::Volatile,
+                "LANGUAGE c AS 'lib', 'native'",
+            ),
         ]);
         first_writer(&["f".to_owned()], &card).is_some()
     }
@@ -130,9 +173,11 @@ mod tests {
 
     #[test]
     fn a_verb_in_a_comment_a_string_or_a_name_writes_nothing() {
-        for body in
-            ["-- truncate long names\nRETURN 1", "RAISE 'cannot delete from t'", "SELECT t.lock, last_update FROM t"]
-        {
+        for body in [
+            "-- truncate long names\nRETURN 1",
+            "RAISE 'cannot delete from t'",
+            "SELECT t.lock, last_update FROM t",
+        ] {
             assert!(!may_write(body), "{body}");
         }
     }

@@ -3,23 +3,40 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Value, Visit, Visitor,
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Value,
+    Visit, Visitor,
 };
 
 use super::{Binder, Call, ColumnRef, Literal, Origin, SourceId, Term, fold, name_parts};
 use crate::card::name;
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"];
-const KEYWORD_VALUES: [&str; 6] =
-    ["default", "current_role", "current_schema", "current_catalog", "localtime", "localtimestamp"];
+const KEYWORD_VALUES: [&str; 6] = [
+    "default",
+    "current_role",
+    "current_schema",
+    "current_catalog",
+    "localtime",
+    "localtimestamp",
+];
 
 fn negate(negated: bool, term: Term) -> Term {
-    if negated { Term::Not(Box::new(term)) } else { term }
+    if negated {
+        Term::Not(Box::new(term))
+    } else {
+        term
+    }
 }
 
 impl Binder<'_> {
-    pub(super) fn terms<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expr>) -> Vec<Term> {
-        expressions.into_iter().map(|expression| self.term(expression)).collect()
+    pub(super) fn terms<'e>(
+        &mut self,
+        expressions: impl IntoIterator<Item = &'e Expr>,
+    ) -> Vec<Term> {
+        expressions
+            .into_iter()
+            .map(|expression| self.term(expression))
+            .collect()
     }
 
     pub(super) fn conjuncts(&mut self, condition: Option<&Expr>) -> Vec<Term> {
@@ -40,54 +57,138 @@ impl Binder<'_> {
             Expr::Identifier(ident) => self.column(&[], &fold(ident)),
             Expr::CompoundIdentifier(idents) => {
                 let parts: Vec<String> = idents.iter().map(fold).collect();
-                parts.split_last().map_or(Term::Other(Vec::new()), |(column, qualifier)| self.column(qualifier, column))
+                parts
+                    .split_last()
+                    .map_or(Term::Other(Vec::new()), |(column, qualifier)| {
+                        self.column(qualifier, column)
+                    })
             }
-            Expr::CompoundFieldAccess { root, access_chain } => self.field_access(root, access_chain),
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                self.field_access(root, access_chain)
+            }
             Expr::Nested(inner) | Expr::IsTrue(inner) => self.term(inner),
             Expr::Value(value) => literal(&value.value),
-            Expr::TypedString(typed) => {
-                Term::Cast(Box::new(literal(&typed.value.value)), typed.data_type.to_string().to_lowercase())
-            }
+            Expr::TypedString(typed) => Term::Cast(
+                Box::new(literal(&typed.value.value)),
+                typed.data_type.to_string().to_lowercase(),
+            ),
             Expr::Interval(interval) => {
-                let unit =
-                    interval.leading_field.as_ref().map_or(String::new(), |field| format!(" {field}").to_lowercase());
+                let unit = interval
+                    .leading_field
+                    .as_ref()
+                    .map_or(String::new(), |field| format!(" {field}").to_lowercase());
                 Term::Cast(self.boxed(&interval.value), format!("interval{unit}"))
             }
-            Expr::Cast { expr, data_type, .. } => Term::Cast(self.boxed(expr), data_type.to_string().to_lowercase()),
-            Expr::BinaryOp { left, op: BinaryOperator::And, right } => Term::And(self.terms([&**left, right])),
-            Expr::BinaryOp { op: BinaryOperator::Or, .. } => self.alternatives(expression),
-            Expr::BinaryOp { left, op, right } => self.operator(&op.to_string().to_lowercase(), left, right),
-            Expr::UnaryOp { op: ast::UnaryOperator::Not, expr } | Expr::IsFalse(expr) => Term::Not(self.boxed(expr)),
-            Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } => match self.term(expr) {
-                Term::Literal(Literal::Number(number)) => Term::Literal(Literal::Number(format!("-{number}"))),
+            Expr::Cast {
+                expr, data_type, ..
+            } => Term::Cast(self.boxed(expr), data_type.to_string().to_lowercase()),
+            Expr::BinaryOp {
+                left,
+                op: BinaryOperator::And,
+                right,
+            } => Term::And(self.terms([&**left, right])),
+            Expr::BinaryOp {
+                op: BinaryOperator::Or,
+                ..
+            } => self.alternatives(expression),
+            Expr::BinaryOp { left, op, right } => {
+                self.operator(&op.to_string().to_lowercase(), left, right)
+            }
+            Expr::UnaryOp {
+                op: ast::UnaryOperator::Not,
+                expr,
+            }
+            | Expr::IsFalse(expr) => Term::Not(self.boxed(expr)),
+            Expr::UnaryOp {
+                op: ast::UnaryOperator::Minus,
+                expr,
+            } => match self.term(expr) {
+                Term::Literal(Literal::Number(number)) => {
+                    Term::Literal(Literal::Number(format!("-{number}")))
+                }
                 other => Term::Other(vec![other]),
             },
-            Expr::IsNotTrue(inner) => Term::operator("is not", self.term(inner), Term::Literal(Literal::Bool(true))),
-            Expr::IsNotFalse(inner) => Term::operator("is not", self.term(inner), Term::Literal(Literal::Bool(false))),
+            Expr::IsNotTrue(inner) => Term::operator(
+                "is not",
+                self.term(inner),
+                Term::Literal(Literal::Bool(true)),
+            ),
+            Expr::IsNotFalse(inner) => Term::operator(
+                "is not",
+                self.term(inner),
+                Term::Literal(Literal::Bool(false)),
+            ),
             Expr::IsNotDistinctFrom(left, right) => self.operator(super::term::SAME, left, right),
             Expr::IsNull(inner) => Term::IsNull(self.boxed(inner)),
             Expr::IsNotNull(inner) => negate(true, Term::IsNull(self.boxed(inner))),
-            Expr::Between { expr, negated, low, high } => {
-                negate(*negated, Term::Between(self.boxed(expr), self.boxed(low), self.boxed(high)))
+            Expr::Between {
+                expr,
+                negated,
+                low,
+                high,
+            } => negate(
+                *negated,
+                Term::Between(self.boxed(expr), self.boxed(low), self.boxed(high)),
+            ),
+            Expr::Like {
+                negated,
+                expr,
+                pattern,
+                ..
+            } => negate(*negated, self.operator("like", expr, pattern)),
+            Expr::ILike {
+                negated,
+                expr,
+                pattern,
+                ..
+            } => negate(*negated, self.operator("ilike", expr, pattern)),
+            Expr::AnyOp {
+                left,
+                compare_op: BinaryOperator::Eq,
+                right,
+                ..
+            } => self.operator("in", left, right),
+            Expr::AllOp {
+                left,
+                compare_op: BinaryOperator::NotEq,
+                right,
+            } => negate(true, self.operator("in", left, right)),
+            Expr::In {
+                expr,
+                target: InTarget::List(list),
+                negated,
+                ..
+            } => negate(
+                *negated,
+                Term::operator("in", self.term(expr), Term::List(self.terms(list))),
+            ),
+            Expr::In {
+                expr,
+                target: InTarget::Subquery(query),
+                negated,
+                ..
+            } => negate(
+                *negated,
+                Term::operator("in", self.term(expr), Term::Subquery(self.query(query))),
+            ),
+            Expr::Exists { subquery, negated } => {
+                negate(*negated, Term::Exists(self.query(subquery)))
             }
-            Expr::Like { negated, expr, pattern, .. } => negate(*negated, self.operator("like", expr, pattern)),
-            Expr::ILike { negated, expr, pattern, .. } => negate(*negated, self.operator("ilike", expr, pattern)),
-            Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => self.operator("in", left, right),
-            Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => {
-                negate(true, self.operator("in", left, right))
-            }
-            Expr::In { expr, target: InTarget::List(list), negated, .. } => {
-                negate(*negated, Term::operator("in", self.term(expr), Term::List(self.terms(list))))
-            }
-            Expr::In { expr, target: InTarget::Subquery(query), negated, .. } => {
-                negate(*negated, Term::operator("in", self.term(expr), Term::Subquery(self.query(query))))
-            }
-            Expr::Exists { subquery, negated } => negate(*negated, Term::Exists(self.query(subquery))),
             Expr::Subquery(query) => Term::Subquery(self.query(query)),
-            Expr::Tuple(items) | Expr::Array(ast::Array { elem: items, .. }) => Term::List(self.terms(items)),
-            Expr::AtTimeZone { timestamp, time_zone } => self.operator("at time zone", timestamp, time_zone),
+            Expr::Tuple(items) | Expr::Array(ast::Array { elem: items, .. }) => {
+                Term::List(self.terms(items))
+            }
+            Expr::AtTimeZone {
+                timestamp,
+                time_zone,
+            } => self.operator("at time zone", timestamp, time_zone),
             Expr::Function(function) => self.call(function),
-            Expr::Case { operand, conditions, else_result, .. } => {
+            Expr::Case {
+                operand,
+                conditions,
+                else_result,
+                ..
+            } => {
                 let mut tests = self.terms(conditions.iter().map(|when| &when.condition));
                 if let Some(operand) = operand {
                     // `CASE a WHEN NULL` compares with `=`.
@@ -98,7 +199,11 @@ impl Binder<'_> {
                     });
                 }
                 let mut results = self.terms(conditions.iter().map(|when| &when.result));
-                results.push(else_result.as_ref().map_or(Term::Literal(Literal::Null), |result| self.term(result)));
+                results.push(
+                    else_result
+                        .as_ref()
+                        .map_or(Term::Literal(Literal::Null), |result| self.term(result)),
+                );
                 Term::Case(tests, results)
             }
             other => Term::Other(self.parts_of(other, 1)),
@@ -108,14 +213,29 @@ impl Binder<'_> {
     /// `a OR b OR c` as one term with three arms.
     fn alternatives(&mut self, mut expression: &Expr) -> Term {
         let mut written = Vec::new();
-        while let Expr::BinaryOp { left, op: BinaryOperator::Or, right } = expression {
+        while let Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Or,
+            right,
+        } = expression
+        {
             written.push(&**right);
             expression = left;
         }
         written.push(expression);
         written.reverse();
         let arms = self.terms(written.iter().copied());
-        if !self.in_view && written.iter().any(|arm| matches!(arm, Expr::BinaryOp { op: BinaryOperator::And, .. })) {
+        if !self.in_view
+            && written.iter().any(|arm| {
+                matches!(
+                    arm,
+                    Expr::BinaryOp {
+                        op: BinaryOperator::And,
+                        ..
+                    }
+                )
+            })
+        {
             self.bound.ungrouped_alternatives.push(arms.clone());
         }
         Term::Or(arms)
@@ -128,9 +248,9 @@ impl Binder<'_> {
             _ => None,
         });
         let mut terms = vec![match root {
-            Expr::Identifier(first) => {
-                self.term(&Expr::CompoundIdentifier(std::iter::once(first.clone()).chain(dotted).collect()))
-            }
+            Expr::Identifier(first) => self.term(&Expr::CompoundIdentifier(
+                std::iter::once(first.clone()).chain(dotted).collect(),
+            )),
             other => self.term(other),
         }];
         for access in chain {
@@ -151,24 +271,39 @@ impl Binder<'_> {
             FunctionArguments::Subquery(query) => (vec![Term::Subquery(self.query(query))], false),
             FunctionArguments::List(list) => {
                 clauses.extend(self.parts_of(&list.clauses, 0));
-                (self.arguments(&list.args), list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct))
+                (
+                    self.arguments(&list.args),
+                    list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct),
+                )
             }
         };
         self.bound.functions.insert(name.clone());
         let partition = match &function.over {
             Some(
-                ast::WindowType::WindowSpec(ast::WindowSpec { window_name: Some(name), .. })
+                ast::WindowType::WindowSpec(ast::WindowSpec {
+                    window_name: Some(name),
+                    ..
+                })
                 | ast::WindowType::NamedWindow(name),
             ) => self.scope().partitions.get(&fold(name)).cloned(),
             Some(ast::WindowType::WindowSpec(window)) => Some(self.terms(&window.partition_by)),
             None => None,
         };
-        Term::Call(Call { name, arguments, distinct, window: function.over.is_some(), clauses, partition })
+        Term::Call(Call {
+            name,
+            arguments,
+            distinct,
+            window: function.over.is_some(),
+            clauses,
+            partition,
+        })
     }
 
     pub(super) fn arguments(&mut self, arguments: &[FunctionArg]) -> Vec<Term> {
         let values = arguments.iter().map(|argument| match argument {
-            FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. } | FunctionArg::Unnamed(arg) => arg,
+            FunctionArg::Named { arg, .. }
+            | FunctionArg::ExprNamed { arg, .. }
+            | FunctionArg::Unnamed(arg) => arg,
         });
         self.terms(values.filter_map(|value| match value {
             FunctionArgExpr::Expr(expression) => Some(expression),
@@ -178,30 +313,52 @@ impl Binder<'_> {
 
     /// Binds the expressions and subqueries that lie `depth` expressions deep in any node.
     pub(super) fn parts_of(&mut self, node: &impl Visit, depth: usize) -> Vec<Term> {
-        let mut parts = Parts { binder: self, wanted: depth, depth: 0, terms: Vec::new() };
+        let mut parts = Parts {
+            binder: self,
+            wanted: depth,
+            depth: 0,
+            terms: Vec::new(),
+        };
         let _ = node.visit(&mut parts);
         parts.terms
     }
 
     pub(super) fn reference(&self, source: SourceId, column: &str) -> Term {
-        let position = self.bound.sources[source].columns.iter().position(|known| known == column);
-        Term::Column(ColumnRef { source, name: column.to_owned(), position })
+        let position = self.bound.sources[source]
+            .columns
+            .iter()
+            .position(|known| known == column);
+        Term::Column(ColumnRef {
+            source,
+            name: column.to_owned(),
+            position,
+        })
     }
 
     pub(super) fn source_named(&self, alias: &str) -> Option<SourceId> {
         let visible = self.scopes.iter().rev().flat_map(|scope| &scope.sources);
-        visible.copied().find(|source| self.bound.sources[*source].alias == alias)
+        visible
+            .copied()
+            .find(|source| self.bound.sources[*source].alias == alias)
     }
 
     pub(super) fn column(&mut self, qualifier: &[String], column: &str) -> Term {
-        let has = |source: &SourceId| self.bound.sources[*source].columns.iter().any(|known| known == column);
-        let may_have =
-            |source: &SourceId| has(source) || self.bound.sources[*source].open || SYSTEM_COLUMNS.contains(&column);
+        let has = |source: &SourceId| {
+            self.bound.sources[*source]
+                .columns
+                .iter()
+                .any(|known| known == column)
+        };
+        let may_have = |source: &SourceId| {
+            has(source) || self.bound.sources[*source].open || SYSTEM_COLUMNS.contains(&column)
+        };
         let owner = if let Some(alias) = qualifier.last() {
             self.source_named(alias)
         } else {
             for scope in self.scopes.iter().rev() {
-                if let Some((_, merged)) = scope.merged.iter().rev().find(|(name, _)| name == column) {
+                if let Some((_, merged)) =
+                    scope.merged.iter().rev().find(|(name, _)| name == column)
+                {
                     return merged.clone();
                 } else if let Some(source) = scope.sources.iter().copied().find(has) {
                     return self.reference(source, column);
@@ -212,13 +369,23 @@ impl Binder<'_> {
             } else if let Some(source) = self.source_named(column) {
                 return self.reference(source, "*");
             }
-            let visible = || self.scopes.iter().rev().flat_map(|scope| scope.sources.iter().copied());
+            let visible = || {
+                self.scopes
+                    .iter()
+                    .rev()
+                    .flat_map(|scope| scope.sources.iter().copied())
+            };
             visible().find(may_have).or_else(|| visible().next())
         };
         let Some(source) = owner else {
-            self.bound
-                .unresolved
-                .insert(qualifier.iter().map(String::as_str).chain([column]).collect::<Vec<_>>().join("."));
+            self.bound.unresolved.insert(
+                qualifier
+                    .iter()
+                    .map(String::as_str)
+                    .chain([column])
+                    .collect::<Vec<_>>()
+                    .join("."),
+            );
             return Term::Other(Vec::new());
         };
         if !may_have(&source) {

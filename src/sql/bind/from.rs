@@ -2,35 +2,60 @@
 
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 
-use super::{Binder, Block, BlockId, Join, Literal, Origin, Source, SourceId, Term, fold, name_parts, parse};
+use super::{
+    Binder, Block, BlockId, Join, Literal, Origin, Source, SourceId, Term, fold, name_parts, parse,
+};
 use crate::card::name;
 
 impl Source {
     pub(super) fn opaque(alias: &str) -> Self {
-        Self { alias: alias.to_owned(), origin: Origin::Opaque, columns: Vec::new(), open: true, function: None }
+        Self {
+            alias: alias.to_owned(),
+            origin: Origin::Opaque,
+            columns: Vec::new(),
+            open: true,
+            function: None,
+        }
     }
 
     pub(super) fn renamed(mut self, alias: Option<&ast::TableAlias>) -> Self {
         let Some(alias) = alias else { return self };
         self.alias = fold(&alias.name);
-        let kept = self.columns.split_off(alias.columns.len().min(self.columns.len()));
-        self.columns = alias.columns.iter().map(|column| fold(&column.name)).chain(kept).collect();
+        let kept = self
+            .columns
+            .split_off(alias.columns.len().min(self.columns.len()));
+        self.columns = alias
+            .columns
+            .iter()
+            .map(|column| fold(&column.name))
+            .chain(kept)
+            .collect();
         self
     }
 }
 
 impl Binder<'_> {
     /// Returns the sources that this item of `FROM` brings.
-    pub(super) fn join_tree(&mut self, item: &ast::TableWithJoins, block: &mut Block) -> Vec<SourceId> {
+    pub(super) fn join_tree(
+        &mut self,
+        item: &ast::TableWithJoins,
+        block: &mut Block,
+    ) -> Vec<SourceId> {
         let mut left = self.factor(&item.relation, block);
         for join in &item.joins {
             let right = self.factor(&join.relation, block);
             let both = [&left[..], &right[..]].concat();
             let (constraint, optional) = match &join.join_operator {
-                JoinOperator::Left(constraint) | JoinOperator::LeftOuter(constraint) => (constraint, right.clone()),
-                JoinOperator::Right(constraint) | JoinOperator::RightOuter(constraint) => (constraint, left.clone()),
+                JoinOperator::Left(constraint) | JoinOperator::LeftOuter(constraint) => {
+                    (constraint, right.clone())
+                }
+                JoinOperator::Right(constraint) | JoinOperator::RightOuter(constraint) => {
+                    (constraint, left.clone())
+                }
                 JoinOperator::FullOuter(constraint) => (constraint, both.clone()),
-                JoinOperator::Join(constraint) | JoinOperator::Inner(constraint) => (constraint, Vec::new()),
+                JoinOperator::Join(constraint) | JoinOperator::Inner(constraint) => {
+                    (constraint, Vec::new())
+                }
                 _ => (&JoinConstraint::None, Vec::new()),
             };
             let conditions = self.join_conditions(constraint, &left, &right, &optional);
@@ -55,7 +80,9 @@ impl Binder<'_> {
     ) -> Vec<Term> {
         let sources = &self.bound.sources;
         let owner = |side: &[SourceId], column: &String| {
-            side.iter().copied().find(|source| sources[*source].columns.contains(column))
+            side.iter()
+                .copied()
+                .find(|source| sources[*source].columns.contains(column))
         };
         let shared: Vec<String> = match constraint {
             JoinConstraint::On(condition) => return self.conjuncts(Some(condition)),
@@ -72,7 +99,12 @@ impl Binder<'_> {
         };
         let pairs: Vec<_> = shared
             .into_iter()
-            .map(|column| ([left, right].map(|side| owner(side, &column).unwrap_or(side[0])), column))
+            .map(|column| {
+                (
+                    [left, right].map(|side| owner(side, &column).unwrap_or(side[0])),
+                    column,
+                )
+            })
             .collect();
         let mut conditions = Vec::new();
         for (sides, column) in pairs {
@@ -90,17 +122,39 @@ impl Binder<'_> {
 
     pub(super) fn factor(&mut self, factor: &TableFactor, block: &mut Block) -> Vec<SourceId> {
         let (source, alias) = match factor {
-            TableFactor::Table { name, alias, args: None, .. } => (self.named_source(&name_parts(name), true), alias),
-            TableFactor::Table { name, alias, args: Some(ast::TableFunctionArgs { args, .. }), .. }
-            | TableFactor::Function { name, args, alias, .. } => {
-                let arguments = self.arguments(args);
-                (self.function_source(name_parts(name).pop().unwrap_or_default(), arguments), alias)
+            TableFactor::Table {
+                name,
+                alias,
+                args: None,
+                ..
+            } => (self.named_source(&name_parts(name), true), alias),
+            TableFactor::Table {
+                name,
+                alias,
+                args: Some(ast::TableFunctionArgs { args, .. }),
+                ..
             }
-            TableFactor::UNNEST { alias, array_exprs, .. } => {
+            | TableFactor::Function {
+                name, args, alias, ..
+            } => {
+                let arguments = self.arguments(args);
+                (
+                    self.function_source(name_parts(name).pop().unwrap_or_default(), arguments),
+                    alias,
+                )
+            }
+            TableFactor::UNNEST {
+                alias, array_exprs, ..
+            } => {
                 let arguments = self.terms(array_exprs);
                 (self.function_source("unnest".into(), arguments), alias)
             }
-            TableFactor::Derived { lateral, subquery, alias, .. } => {
+            TableFactor::Derived {
+                lateral,
+                subquery,
+                alias,
+                ..
+            } => {
                 // Only a lateral subquery sees its neighbours.
                 let hidden = (!lateral).then(|| std::mem::take(self.scope()));
                 let inner = self.query(subquery);
@@ -109,17 +163,25 @@ impl Binder<'_> {
                 }
                 (self.block_source(inner), alias)
             }
-            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+            TableFactor::NestedJoin {
+                table_with_joins,
+                alias: None,
+            } => {
                 return self.join_tree(table_with_joins, block);
             }
-            TableFactor::NestedJoin { table_with_joins, alias } => {
+            TableFactor::NestedJoin {
+                table_with_joins,
+                alias,
+            } => {
                 let inner = self.in_scope(|binder, inner| {
                     let sources = binder.join_tree(table_with_joins, inner);
                     binder.expand_star(&sources, inner);
                 });
                 (self.block_source(inner), alias)
             }
-            TableFactor::JsonTable { alias, .. } | TableFactor::XmlTable { alias, .. } => (Source::opaque(""), alias),
+            TableFactor::JsonTable { alias, .. } | TableFactor::XmlTable { alias, .. } => {
+                (Source::opaque(""), alias)
+            }
             _ => (Source::opaque(""), &None),
         };
         vec![self.add_source(source.renamed(alias.as_ref()), block)]
@@ -134,8 +196,11 @@ impl Binder<'_> {
     }
 
     fn function_source(&mut self, name: String, arguments: Vec<Term>) -> Source {
-        let source =
-            Source { origin: Origin::Function(arguments), function: Some(name.clone()), ..Source::opaque(&name) };
+        let source = Source {
+            origin: Origin::Function(arguments),
+            function: Some(name.clone()),
+            ..Source::opaque(&name)
+        };
         self.bound.functions.insert(name);
         source
     }
@@ -143,7 +208,12 @@ impl Binder<'_> {
     pub(super) fn block_source(&self, id: BlockId) -> Source {
         let block = &self.bound.blocks[id];
         let columns = block.outputs.iter().map(|(name, _)| name.clone()).collect();
-        Source { origin: Origin::Block(id, None), columns, open: block.has_unknown_outputs, ..Source::opaque("") }
+        Source {
+            origin: Origin::Block(id, None),
+            columns,
+            open: block.has_unknown_outputs,
+            ..Source::opaque("")
+        }
     }
 
     /// A CTE hides a table of its name, except as the target of a write.
@@ -153,37 +223,54 @@ impl Binder<'_> {
             [alias] => (alias, self.search_path),
             [] => return Source::opaque(""),
         };
-        if let Some(position) = self.ctes.iter().rposition(|cte| may_be_cte && parts.len() == 1 && cte.name == *alias) {
+        if let Some(position) = self
+            .ctes
+            .iter()
+            .rposition(|cte| may_be_cte && parts.len() == 1 && cte.name == *alias)
+        {
             return self.cte(position);
         }
-        let mut candidates = schemas.iter().map(|schema| name::member(&name::quote_unless_plain(schema), alias));
-        let Some((qualified, relation)) =
-            candidates.clone().find_map(|name| self.card.relation(&name).map(|relation| (name, relation)))
+        let mut candidates = schemas
+            .iter()
+            .map(|schema| name::member(&name::quote_unless_plain(schema), alias));
+        let Some((qualified, relation)) = candidates
+            .clone()
+            .find_map(|name| self.card.relation(&name).map(|relation| (name, relation)))
         else {
-            let is_system =
-                alias.starts_with("pg_") || ["pg_catalog", "information_schema"].contains(&parts[0].as_str());
+            let is_system = alias.starts_with("pg_")
+                || ["pg_catalog", "information_schema"].contains(&parts[0].as_str());
             if !is_system {
                 self.bound.unresolved.extend(candidates.next());
             }
             return Source::opaque(alias);
         };
         let origin = match relation.query.as_deref() {
-            Some(query) if !relation.materialized => {
-                self.view(&qualified, query).map_or(Origin::Opaque, |block| Origin::Block(block, Some(qualified)))
-            }
+            Some(query) if !relation.materialized => self
+                .view(&qualified, query)
+                .map_or(Origin::Opaque, |block| {
+                    Origin::Block(block, Some(qualified))
+                }),
             _ => Origin::Table(qualified),
         };
         Source {
             alias: alias.clone(),
             origin,
-            columns: relation.columns.iter().map(|column| column.name.clone()).collect(),
+            columns: relation
+                .columns
+                .iter()
+                .map(|column| column.name.clone())
+                .collect(),
             open: false,
             function: None,
         }
     }
 
     fn view(&mut self, name: &str, query: &str) -> Option<BlockId> {
-        if let Some(known) = self.views.get(name).filter(|known| known.is_none() || !self.may_copy()) {
+        if let Some(known) = self
+            .views
+            .get(name)
+            .filter(|known| known.is_none() || !self.may_copy())
+        {
             return *known;
         }
         self.views.insert(name.to_owned(), None);

@@ -38,12 +38,26 @@ pub struct Pinned<'a> {
 
 impl<'a> Grain<'a> {
     pub fn new(bound: &'a Bound, card: &'a Card) -> Self {
-        Self { bound, card, answers: RefCell::default() }
+        Self {
+            bound,
+            card,
+            answers: RefCell::default(),
+        }
     }
 
     /// Follows equalities and keys from one row of each of `sources` and one value of each of `terms`.
-    pub fn pin(&'a self, block: &'a Block, sources: BTreeSet<SourceId>, terms: Vec<&'a Term>) -> Pinned<'a> {
-        let mut pinned = Pinned { grain: self, block, sources, terms };
+    pub fn pin(
+        &'a self,
+        block: &'a Block,
+        sources: BTreeSet<SourceId>,
+        terms: Vec<&'a Term>,
+    ) -> Pinned<'a> {
+        let mut pinned = Pinned {
+            grain: self,
+            block,
+            sources,
+            terms,
+        };
         while pinned.follow_equalities() | pinned.follow_keys() {}
         pinned
     }
@@ -60,28 +74,47 @@ impl<'a> Grain<'a> {
     }
 
     pub(super) fn returns_set(&self, name: &str) -> bool {
-        let is_declared_so =
-            |definition: &str| ["RETURNS SETOF ", "RETURNS TABLE("].iter().any(|words| definition.contains(words));
+        let is_declared_so = |definition: &str| {
+            ["RETURNS SETOF ", "RETURNS TABLE("]
+                .iter()
+                .any(|words| definition.contains(words))
+        };
         SET_RETURNING.iter().any(|end| name.ends_with(end))
-            || self.card.functions_named(name).any(|(_, function)| is_declared_so(&function.definition))
+            || self
+                .card
+                .functions_named(name)
+                .any(|(_, function)| is_declared_so(&function.definition))
     }
 
     fn decide_one_row(&'a self, block: &'a Block, outputs: &[usize]) -> bool {
-        if matches!(&block.limit, Some(Term::Literal(Literal::Number(rows))) if rows == "1" || rows == "0") {
+        if matches!(&block.limit, Some(Term::Literal(Literal::Number(rows))) if rows == "1" || rows == "0")
+        {
             return true;
         }
         // An `INSERT` returns no more rows than it is given.
         if let (Some(_), [rows]) = (&block.write, &block.arms[..]) {
             return self.is_one_row(*rows, Vec::new());
         }
-        let given: Vec<&Term> =
-            outputs.iter().filter_map(|position| block.outputs.get(*position)).map(|(_, term)| term).collect();
+        let given: Vec<&Term> = outputs
+            .iter()
+            .filter_map(|position| block.outputs.get(*position))
+            .map(|(_, term)| term)
+            .collect();
         if !block.arms.is_empty() || block.values_rows.is_some() {
             return block.values_rows == Some(1)
-                || block.distinct.as_ref().is_some_and(|keys| keys.iter().all(|key| given.contains(&key)));
+                || block
+                    .distinct
+                    .as_ref()
+                    .is_some_and(|keys| keys.iter().all(|key| given.contains(&key)));
         }
-        let multiplies = |term: &Term| matches!(term, Term::Call(call) if self.returns_set(&call.name));
-        if block.outputs.iter().flat_map(|(_, term)| term.walk()).any(multiplies) {
+        let multiplies =
+            |term: &Term| matches!(term, Term::Call(call) if self.returns_set(&call.name));
+        if block
+            .outputs
+            .iter()
+            .flat_map(|(_, term)| term.walk())
+            .any(multiplies)
+        {
             return false;
         }
         let pinned = self.pin(block, BTreeSet::new(), given.clone());
@@ -94,7 +127,10 @@ impl<'a> Grain<'a> {
         let is_grouped = !block.group_by.is_empty() || block.aggregates().next().is_some();
         is_grouped && all_pinned(&block.group_by)
             || block.distinct.as_deref().is_some_and(all_pinned)
-            || block.sources.iter().all(|source| pinned.sources.contains(source))
+            || block
+                .sources
+                .iter()
+                .all(|source| pinned.sources.contains(source))
     }
 }
 
@@ -103,9 +139,12 @@ impl<'a> Pinned<'a> {
         self.terms.contains(&term)
             || match term {
                 Term::Column(column) => self.has_column(column),
-                Term::Subquery(_) | Term::Exists(_) => {
-                    self.grain.bound.reads(term).into_iter().all(|column| self.has_column(column))
-                }
+                Term::Subquery(_) | Term::Exists(_) => self
+                    .grain
+                    .bound
+                    .reads(term)
+                    .into_iter()
+                    .all(|column| self.has_column(column)),
                 Term::Call(call) if call.window || call.is_aggregate() => false,
                 other => other.children().into_iter().all(|child| self.has(child)),
             }
@@ -115,7 +154,10 @@ impl<'a> Pinned<'a> {
     fn has_column(&self, column: &ColumnRef) -> bool {
         self.sources.contains(&column.source)
             || !self.block.sources.contains(&column.source)
-            || self.terms.iter().any(|term| term.as_column() == Some(column))
+            || self
+                .terms
+                .iter()
+                .any(|term| term.as_column() == Some(column))
     }
 
     fn follow_equalities(&mut self) -> bool {
@@ -124,8 +166,12 @@ impl<'a> Pinned<'a> {
             let mut equalities: Vec<(&Term, &Term)> = Vec::new();
             for (one, operator, other) in condition.comparisons() {
                 match (one, operator, other) {
-                    (Term::List(ones), "=", Term::List(others)) => equalities.extend(ones.iter().zip(others)),
-                    (_, "in", Term::List(items)) if items.len() == 1 => equalities.push((one, &items[0])),
+                    (Term::List(ones), "=", Term::List(others)) => {
+                        equalities.extend(ones.iter().zip(others))
+                    }
+                    (_, "in", Term::List(items)) if items.len() == 1 => {
+                        equalities.push((one, &items[0]))
+                    }
                     (_, "=" | super::term::SAME, _) => equalities.push((one, other)),
                     _ => {}
                 }
@@ -142,7 +188,11 @@ impl<'a> Pinned<'a> {
 
     /// An outer join's condition says nothing of the kept side, unless we start from a row of the optional side.
     fn applies(&self, condition: &Term, restricted: &Term) -> bool {
-        let restricts = |source: SourceId| self.block.conditions_on(source).any(|other| std::ptr::eq(other, condition));
+        let restricts = |source: SourceId| {
+            self.block
+                .conditions_on(source)
+                .any(|other| std::ptr::eq(other, condition))
+        };
         restricted.columns().all(|column| restricts(column.source))
             || self.sources.iter().any(|source| restricts(*source))
     }
@@ -159,24 +209,41 @@ impl<'a> Pinned<'a> {
 
     fn is_one_row_of(&self, source: SourceId) -> bool {
         let (bound, card) = (self.grain.bound, self.grain.card);
-        let own = self.terms.iter().filter_map(|term| term.as_column()).filter(|column| column.source == source);
+        let own = self
+            .terms
+            .iter()
+            .filter_map(|term| term.as_column())
+            .filter(|column| column.source == source);
         let mut positions: Vec<usize> = own.filter_map(|column| column.position).collect();
         positions.sort_unstable();
         if let Origin::Block(inner, _) = bound.sources[source].origin {
-            let is_correlation_pinned =
-                bound.outer_columns(&bound.blocks[inner]).into_iter().all(|column| self.has_column(column));
+            let is_correlation_pinned = bound
+                .outer_columns(&bound.blocks[inner])
+                .into_iter()
+                .all(|column| self.has_column(column));
             return is_correlation_pinned && self.grain.is_one_row(inner, positions);
         }
-        let Some(table) = bound.relation_of(source, card) else { return false };
+        let Some(table) = bound.relation_of(source, card) else {
+            return false;
+        };
         let is_pinned = |key: &String| match key_column(key) {
-            Some(name) => {
-                positions.iter().any(|position| table.columns.get(*position).is_some_and(|column| column.name == name))
-            }
-            None => self.terms.iter().any(|term| super::definition::is_expression(term, source, key)),
+            Some(name) => positions.iter().any(|position| {
+                table
+                    .columns
+                    .get(*position)
+                    .is_some_and(|column| column.name == name)
+            }),
+            None => self
+                .terms
+                .iter()
+                .any(|term| super::definition::is_expression(term, source, key)),
         };
         let covers = |predicate: &String| super::definition::implies(self.block, source, predicate);
         table.all_indexes().iter().any(|index| {
-            index.unique && index.valid && index.predicate.iter().all(covers) && index.keys.iter().all(is_pinned)
+            index.unique
+                && index.valid
+                && index.predicate.iter().all(covers)
+                && index.keys.iter().all(is_pinned)
         })
     }
 }

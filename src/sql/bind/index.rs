@@ -35,45 +35,84 @@ pub struct SequentialScan {
 
 /// Whether the card suggests an index that the planner may be unable to use.
 pub fn needs_the_planner(bound: &Bound, card: &Card) -> bool {
-    let mut all = bound.blocks.iter().flat_map(|block| accesses(bound, block, card, &[]));
-    all.any(|access| access.index.is_some() && !access.filtered.is_empty() && !access.is_beyond_doubt)
+    let mut all = bound
+        .blocks
+        .iter()
+        .flat_map(|block| accesses(bound, block, card, &[]));
+    all.any(|access| {
+        access.index.is_some() && !access.filtered.is_empty() && !access.is_beyond_doubt
+    })
 }
 
 /// The `accesses` of each block of a statement, if it is bound.
-pub fn accesses_by_block<'a>(bound: Option<&'a Bound>, card: &Card, scans: &[SequentialScan]) -> Vec<Vec<Access<'a>>> {
-    let Some(bound) = bound else { return Vec::new() };
-    bound.blocks.iter().map(|block| accesses(bound, block, card, scans)).collect()
+pub fn accesses_by_block<'a>(
+    bound: Option<&'a Bound>,
+    card: &Card,
+    scans: &[SequentialScan],
+) -> Vec<Vec<Access<'a>>> {
+    let Some(bound) = bound else {
+        return Vec::new();
+    };
+    bound
+        .blocks
+        .iter()
+        .map(|block| accesses(bound, block, card, scans))
+        .collect()
 }
 
 /// A condition is served when it compares an index's first key with something known by then:
 /// a constant, or a column of a table that has itself been narrowed down.
-pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card, scans: &[SequentialScan]) -> Vec<Access<'a>> {
+pub fn accesses<'a>(
+    bound: &'a Bound,
+    block: &'a Block,
+    card: &Card,
+    scans: &[SequentialScan],
+) -> Vec<Access<'a>> {
     let mut found: Vec<Access> = Vec::new();
     for &source in &block.sources {
-        let Some(table) = bound.table_of(source) else { continue };
+        let Some(table) = bound.table_of(source) else {
+            continue;
+        };
         let filtered = block.filtered_columns(source);
-        found.push(Access { source, table, filtered, index: None, is_beyond_doubt: false });
+        found.push(Access {
+            source,
+            table,
+            filtered,
+            index: None,
+            is_beyond_doubt: false,
+        });
     }
-    let mut narrowed: BTreeSet<SourceId> =
-        block.sources.iter().copied().filter(|source| bound.table_of(*source).is_none()).collect();
+    let mut narrowed: BTreeSet<SourceId> = block
+        .sources
+        .iter()
+        .copied()
+        .filter(|source| bound.table_of(*source).is_none())
+        .collect();
     loop {
         let known = narrowed.len();
         for access in found.iter_mut().filter(|access| access.index.is_none()) {
             let is_known = |term: &Term| {
-                bound
-                    .reads(term)
-                    .iter()
-                    .all(|column| narrowed.contains(&column.source) || !block.sources.contains(&column.source))
+                bound.reads(term).iter().all(|column| {
+                    narrowed.contains(&column.source) || !block.sources.contains(&column.source)
+                })
             };
             let indexes = candidates(block, access, card, scans);
-            let usable =
-                || block.conditions_on(access.source).filter(|condition| !widens_column(bound, card, condition));
-            let among = |indexes| usable().find_map(|condition| serving(condition, access.source, indexes, &is_known));
+            let usable = || {
+                block
+                    .conditions_on(access.source)
+                    .filter(|condition| !widens_column(bound, card, condition))
+            };
+            let among = |indexes| {
+                usable().find_map(|condition| serving(condition, access.source, indexes, &is_known))
+            };
             let by_key = indexes.chunks(1).chain([&indexes[..]]).find_map(among);
             // A partial index holds only the rows that its predicate admits, whatever its keys.
-            if let Some(index) = by_key.or_else(|| indexes.iter().find(|index| index.predicate.is_some())) {
+            if let Some(index) =
+                by_key.or_else(|| indexes.iter().find(|index| index.predicate.is_some()))
+            {
                 access.index = Some((&name::sibling(access.table, &index.name)).into());
-                access.is_beyond_doubt = usable().any(|condition| is_plain_lookup(condition, access.source, index));
+                access.is_beyond_doubt =
+                    usable().any(|condition| is_plain_lookup(condition, access.source, index));
                 narrowed.insert(access.source);
             }
         }
@@ -84,22 +123,45 @@ pub fn accesses<'a>(bound: &'a Bound, block: &'a Block, card: &Card, scans: &[Se
 }
 
 /// The table's indexes that hold every wanted row and that the planner has not passed over, the best first.
-fn candidates(block: &Block, access: &Access, card: &Card, scans: &[SequentialScan]) -> Vec<IndexShape> {
+fn candidates(
+    block: &Block,
+    access: &Access,
+    card: &Card,
+    scans: &[SequentialScan],
+) -> Vec<IndexShape> {
     let was_passed_over = |index: &IndexShape| {
-        let definition = format!("{} {}", index.keys.join(", "), index.predicate.as_deref().unwrap_or_default());
+        let definition = format!(
+            "{} {}",
+            index.keys.join(", "),
+            index.predicate.as_deref().unwrap_or_default()
+        );
         let mut own_scans = scans.iter().filter(|scan| *scan.table == *access.table);
         own_scans.any(|scan| {
-            access.filtered.iter().any(|column| mentions(&scan.filter, column) && mentions(&definition, column))
+            access
+                .filtered
+                .iter()
+                .any(|column| mentions(&scan.filter, column) && mentions(&definition, column))
         })
     };
-    let mut indexes = card.relation(access.table).map(|table| table.all_indexes()).unwrap_or_default();
+    let mut indexes = card
+        .relation(access.table)
+        .map(|table| table.all_indexes())
+        .unwrap_or_default();
     indexes.retain(|index| {
-        let holds_the_rows = index.predicate.iter().all(|predicate| implies(block, access.source, predicate));
+        let holds_the_rows = index
+            .predicate
+            .iter()
+            .all(|predicate| implies(block, access.source, predicate));
         index.valid && holds_the_rows && !was_passed_over(index)
     });
     let is_filtered = |column: &String| access.filtered.contains(column.as_str());
     indexes.sort_by_cached_key(|index| {
-        (!index.columns().is_some_and(|columns| columns.iter().all(is_filtered)), !index.unique)
+        (
+            !index
+                .columns()
+                .is_some_and(|columns| columns.iter().all(is_filtered)),
+            !index.unique,
+        )
     });
     indexes
 }
@@ -108,18 +170,27 @@ fn candidates(block: &Block, access: &Access, card: &Card, scans: &[SequentialSc
 fn is_plain_lookup(condition: &Term, source: SourceId, index: &IndexShape) -> bool {
     let is_ordinary = index.method == "btree" && index.predicate.is_none();
     let is_first_key = |term: &Term| {
-        term.as_column().is_some_and(|column| column.source == source && name::sql(&column.name) == index.keys[0])
+        term.as_column().is_some_and(|column| {
+            column.source == source && name::sql(&column.name) == index.keys[0]
+        })
     };
     is_ordinary
-        && condition.comparisons().into_iter().any(|(key, operator, value)| {
-            is_first_key(key) && ORDERED.contains(&operator) && matches!(value, Term::Parameter(_) | Term::Literal(_))
-        })
+        && condition
+            .comparisons()
+            .into_iter()
+            .any(|(key, operator, value)| {
+                is_first_key(key)
+                    && ORDERED.contains(&operator)
+                    && matches!(value, Term::Parameter(_) | Term::Literal(_))
+            })
 }
 
 /// The server casts an integer column that meets a fraction, and then no index on it applies.
 fn widens_column(bound: &Bound, card: &Card, condition: &Term) -> bool {
     let is_fraction = |value: &Term| match value {
-        Term::Cast(_, to) => ["numeric", "decimal", "real", "double", "float"].iter().any(|name| to.starts_with(name)),
+        Term::Cast(_, to) => ["numeric", "decimal", "real", "double", "float"]
+            .iter()
+            .any(|name| to.starts_with(name)),
         other => matches!(other, Term::Literal(Literal::Number(number)) if number.contains('.')),
     };
     let is_integer = |key: &Term| {
@@ -127,7 +198,10 @@ fn widens_column(bound: &Bound, card: &Card, condition: &Term) -> bool {
             .and_then(|column| bound.trace(column, card))
             .is_some_and(|(_, column)| INTEGER_TYPES.contains(&column.data_type.as_str()))
     };
-    condition.comparisons().into_iter().any(|(key, _, value)| is_integer(key) && is_fraction(value))
+    condition
+        .comparisons()
+        .into_iter()
+        .any(|(key, _, value)| is_integer(key) && is_fraction(value))
 }
 
 fn serving<'i>(
@@ -137,41 +211,63 @@ fn serving<'i>(
     is_known: &dyn Fn(&Term) -> bool,
 ) -> Option<&'i IndexShape> {
     let with = |key: &Term, operator: &str, value: &Term| {
-        indexes
-            .iter()
-            .find(|index| is_known(value) && starts_at(index, key, source) && supports(index, operator, value))
+        indexes.iter().find(|index| {
+            is_known(value) && starts_at(index, key, source) && supports(index, operator, value)
+        })
     };
     let nothing = Term::Literal(Literal::Null);
     match condition {
-        Term::And(terms) => terms.iter().find_map(|term| serving(term, source, indexes, is_known)),
+        Term::And(terms) => terms
+            .iter()
+            .find_map(|term| serving(term, source, indexes, is_known)),
         // `$1 IS NULL OR a = $1` is served when it filters at all.
         Term::Or(terms) => {
             let arms = terms.iter().filter(|term| {
-                term.columns().next().is_some() || !term.walk().any(|part| matches!(part, Term::Parameter(_)))
+                term.columns().next().is_some()
+                    || !term.walk().any(|part| matches!(part, Term::Parameter(_)))
             });
-            arms.map(|term| serving(term, source, indexes, is_known)).collect::<Option<Vec<_>>>()?.pop()
+            arms.map(|term| serving(term, source, indexes, is_known))
+                .collect::<Option<Vec<_>>>()?
+                .pop()
         }
         Term::Between(key, low, high) => with(key, "<", low).or_else(|| with(key, "<", high)),
         Term::IsNull(key) => with(key, IS_NULL, &nothing),
         Term::Column(_) => with(condition, "=", &nothing),
         Term::Not(inner) if matches!(**inner, Term::Column(_)) => with(inner, "=", &nothing),
-        other => other.comparisons().into_iter().find_map(|(key, operator, value)| match key {
-            Term::List(keys) => keys
-                .iter()
-                .take(if ["=", "in"].contains(&operator) { keys.len() } else { 1 })
-                .find_map(|key| with(key, operator, value)),
-            key => with(key, operator, value),
-        }),
+        other => other
+            .comparisons()
+            .into_iter()
+            .find_map(|(key, operator, value)| match key {
+                Term::List(keys) => keys
+                    .iter()
+                    .take(if ["=", "in"].contains(&operator) {
+                        keys.len()
+                    } else {
+                        1
+                    })
+                    .find_map(|key| with(key, operator, value)),
+                key => with(key, operator, value),
+            }),
     }
 }
 
 fn starts_at(index: &IndexShape, term: &Term, source: SourceId) -> bool {
     // Only a B-tree must be entered by its first key.
-    let usable = if index.method == "btree" { 1 } else { index.keys.len() };
-    index.keys.iter().take(usable).any(|key| match key_column(key) {
-        Some(name) => term.as_column().is_some_and(|column| column.source == source && column.name == name),
-        None => is_expression(term, source, key),
-    })
+    let usable = if index.method == "btree" {
+        1
+    } else {
+        index.keys.len()
+    };
+    index
+        .keys
+        .iter()
+        .take(usable)
+        .any(|key| match key_column(key) {
+            Some(name) => term
+                .as_column()
+                .is_some_and(|column| column.source == source && column.name == name),
+            None => is_expression(term, source, key),
+        })
 }
 
 fn supports(index: &IndexShape, operator: &str, value: &Term) -> bool {
@@ -182,7 +278,9 @@ fn supports(index: &IndexShape, operator: &str, value: &Term) -> bool {
                 && !matches!(value.without_casts(), Term::Literal(Literal::Text(pattern)) if pattern.starts_with(['%', '_']))
         }
         // That class orders by bytes, which `<` does not.
-        "btree" if index.keys[0].contains("pattern_ops") => ["=", "in", IS_NULL].contains(&operator),
+        "btree" if index.keys[0].contains("pattern_ops") => {
+            ["=", "in", IS_NULL].contains(&operator)
+        }
         "btree" | "brin" if operator == IS_NULL => true,
         "btree" | "brin" => ORDERED.contains(&operator),
         "hash" => operator == "=" || operator == "in",

@@ -60,16 +60,31 @@ pub fn inner_statements(
     card: &Card,
     search_path: &[String],
 ) -> InnerStatements {
-    let mut walk = Walk { card, search_path, entered: BTreeSet::new(), found: InnerStatements::default() };
+    let mut walk = Walk {
+        card,
+        search_path,
+        entered: BTreeSet::new(),
+        found: InnerStatements::default(),
+    };
     if let Some(body) = Body::of_block(statement) {
-        let is_a_table = |wanted: &String| card.relations().any(|(table, _)| name::last_part(table) == *wanted);
-        walk.body(&body, &Setting { may_go_unseen: body.consults.iter().any(is_a_table), ..Setting::default() });
+        let is_a_table = |wanted: &String| {
+            card.relations()
+                .any(|(table, _)| name::last_part(table) == *wanted)
+        };
+        walk.body(
+            &body,
+            &Setting {
+                may_go_unseen: body.consults.iter().any(is_a_table),
+                ..Setting::default()
+            },
+        );
     } else if statement.kind == StatementKind::Call {
         walk.calls(&statement.tokens, &Setting::default());
     } else if let Some(query) = filling_query(statement) {
         walk.statement(query, false, &Setting::default());
     } else if let Some(bound) = bound
-        && !(card.functions.is_empty() || bound.functions.is_empty() && bound.writes().next().is_none())
+        && !(card.functions.is_empty()
+            || bound.functions.is_empty() && bound.writes().next().is_none())
     {
         walk.effects_of(&Rc::new(bound.clone()), &Setting::default());
     }
@@ -78,11 +93,17 @@ pub fn inner_statements(
 
 fn filling_query(statement: &Statement) -> Option<&str> {
     let head = statement.tokens.iter().take(4);
-    if statement.kind != StatementKind::Create || !head.clone().any(|token| token.is_one_of(&["table", "materialized"]))
+    if statement.kind != StatementKind::Create
+        || !head
+            .clone()
+            .any(|token| token.is_one_of(&["table", "materialized"]))
     {
         return None;
     }
-    let start = statement.tokens.windows(2).find(|pair| pair[0].is("as") && pair[1].is_one_of(&["select", "with"]))?;
+    let start = statement
+        .tokens
+        .windows(2)
+        .find(|pair| pair[0].is("as") && pair[1].is_one_of(&["select", "with"]))?;
     Some(&statement.text[start[1].span.start..])
 }
 
@@ -113,7 +134,8 @@ impl<'a> Walk<'a> {
             Turns::ForEachRowOf(query) => match self.bind(query) {
                 // The catalogs do not grow with the data.
                 Some(bound)
-                    if bound.tables().is_empty() && (query.contains("pg_") || query.contains("information_schema")) =>
+                    if bound.tables().is_empty()
+                        && (query.contains("pg_") || query.contains("information_schema")) =>
                 {
                     None
                 }
@@ -135,7 +157,11 @@ impl<'a> Walk<'a> {
         let bound = if kind.is_data() { self.bind(sql) } else { None };
         match bound {
             Some(bound) => {
-                self.found.all.push(Inner { sql: sql.to_owned(), bound: bound.clone(), setting: setting.clone() });
+                self.found.all.push(Inner {
+                    sql: sql.to_owned(),
+                    bound: bound.clone(),
+                    setting: setting.clone(),
+                });
                 self.effects_of(&bound, setting);
             }
             None => {
@@ -163,7 +189,10 @@ impl<'a> Walk<'a> {
         if self.entered.len() >= MOST_FUNCTIONS {
             self.found.has_others = true;
         } else if self.entered.insert(signature) {
-            let setting = Setting { function: Some(signature.clone()), ..setting.clone() };
+            let setting = Setting {
+                function: Some(signature.clone()),
+                ..setting.clone()
+            };
             self.body(&Body::of_function(&function.definition), &setting);
         }
     }
@@ -171,16 +200,22 @@ impl<'a> Walk<'a> {
     /// Its functions and triggers run for each of its rows.
     fn effects_of(&mut self, bound: &Rc<Bound>, setting: &Setting) {
         let mut setting = setting.clone();
-        setting.repetitions.push(Repetition::ForEachRowOf(bound.clone()));
+        setting
+            .repetitions
+            .push(Repetition::ForEachRowOf(bound.clone()));
         for name in &bound.functions {
             self.call(name, &setting);
         }
         setting.is_in_a_trigger = true;
         setting.may_go_unseen = false;
         for (_, write) in bound.writes() {
-            let triggers =
-                bound.relation_of(write.target, self.card).into_iter().flat_map(|table| table.triggers.values());
-            for trigger in triggers.filter(|trigger| fires(trigger, write.verb, write.updates_conflicts)) {
+            let triggers = bound
+                .relation_of(write.target, self.card)
+                .into_iter()
+                .flat_map(|table| table.triggers.values());
+            for trigger in
+                triggers.filter(|trigger| fires(trigger, write.verb, write.updates_conflicts))
+            {
                 self.call(&trigger.function(), &setting);
             }
         }
@@ -198,11 +233,18 @@ fn take_unknown_names_for_variables(bound: &mut Bound) {
     let is_open: Vec<bool> = bound.sources.iter().map(|source| source.open).collect();
     for block in &mut bound.blocks {
         let joined = block.joins.iter_mut().flat_map(|join| &mut join.conditions);
-        let mut pending: Vec<&mut Term> = block.filter.iter_mut().chain(&mut block.implied).chain(joined).collect();
+        let mut pending: Vec<&mut Term> = block
+            .filter
+            .iter_mut()
+            .chain(&mut block.implied)
+            .chain(joined)
+            .collect();
         while let Some(term) = pending.pop() {
             match term {
                 Term::Column(column)
-                    if column.position.is_none() && !is_open[column.source] && column.name != "ctid" =>
+                    if column.position.is_none()
+                        && !is_open[column.source]
+                        && column.name != "ctid" =>
                 {
                     *term = Term::Parameter(column.name.clone());
                 }

@@ -18,7 +18,10 @@ pub struct Lineage {
 impl Lineage {
     /// `None` where the schema does not declare the column to be a key of anything.
     pub fn of(card: &Card, table: &str, column: &str) -> Option<Self> {
-        let mut lineage = Self { columns: BTreeSet::new(), things: BTreeSet::new() };
+        let mut lineage = Self {
+            columns: BTreeSet::new(),
+            things: BTreeSet::new(),
+        };
         let mut pending = vec![(table.to_owned(), column.to_owned())];
         while let Some((table, column)) = pending.pop() {
             if !lineage.columns.insert((table.clone(), column.clone())) {
@@ -27,8 +30,12 @@ impl Lineage {
             let parents = referred_to(card, &table, &column);
             if parents.is_empty() {
                 // Any other part of a longer key, such as a tenant's id, may well be shared with other tables.
-                let tells_apart = |key: &[String]| key.contains(&column) && (key.len() == 1 || column == "id");
-                card.relation(&table)?.unique_keys().iter().find(|(_, key)| tells_apart(key))?;
+                let tells_apart =
+                    |key: &[String]| key.contains(&column) && (key.len() == 1 || column == "id");
+                card.relation(&table)?
+                    .unique_keys()
+                    .iter()
+                    .find(|(_, key)| tells_apart(key))?;
                 lineage.things.insert(table);
             }
             pending.extend(parents);
@@ -46,8 +53,10 @@ impl Lineage {
 }
 
 fn referred_to(card: &Card, table: &str, column: &str) -> Vec<TableColumn> {
-    let keys =
-        card.with_ancestors(table).filter_map(|table| card.relation(table)).flat_map(|table| table.foreign_keys());
+    let keys = card
+        .with_ancestors(table)
+        .filter_map(|table| card.relation(table))
+        .flat_map(|table| table.foreign_keys());
     let parents = keys.filter_map(|key| {
         let position = key.columns.iter().position(|own| own == column)?;
         Some((key.parent, key.parent_columns.get(position)?.clone()))

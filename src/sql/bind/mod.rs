@@ -74,32 +74,54 @@ pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, Str
         views: HashMap::new(),
         in_view: false,
     };
-    binder.bound.root = binder.statement(&parse(sql)?).ok_or("it is not a query or a data statement")?;
+    binder.bound.root = binder
+        .statement(&parse(sql)?)
+        .ok_or("it is not a query or a data statement")?;
     implied::lift_from_alternatives(&mut binder.bound);
     implied::push_down(&mut binder.bound);
     Ok(binder.bound)
 }
 
 /// `None` for a statement that is no query and writes no rows, such as DDL.
-pub fn bind_statement(statement: &Statement, card: &Card, search_path: &[String]) -> Option<Result<Bound, String>> {
+pub fn bind_statement(
+    statement: &Statement,
+    card: &Card,
+    search_path: &[String],
+) -> Option<Result<Bound, String>> {
     let explained = statement.explained_and_run();
     let statement = explained.as_ref().unwrap_or(statement);
-    statement.kind.is_data().then(|| bind(&statement.numbered().sql, card, search_path))
+    statement
+        .kind
+        .is_data()
+        .then(|| bind(&statement.numbered().sql, card, search_path))
 }
 
 /// A check's condition, with its columns by name alone. `None` if the parser cannot read it.
 pub fn bind_condition(expression: &str) -> Option<Term> {
-    let mut bound = bind(&format!("SELECT {expression} FROM any_table"), &Card::empty(0), &[]).ok()?;
+    let mut bound = bind(
+        &format!("SELECT {expression} FROM any_table"),
+        &Card::empty(0),
+        &[],
+    )
+    .ok()?;
     Some(bound.blocks.swap_remove(bound.root).outputs.pop()?.1)
 }
 
 /// The checks of a table and of its columns' domains, each with its name and its condition on the table's columns.
-pub fn bind_checks<'a>(card: &'a Card, table: &'a Relation) -> Vec<(&'a String, &'a Constraint, Term)> {
-    let bound =
-        |(name, check): (&'a String, &'a Constraint)| Some((name, check, bind_condition(check.check_expression()?)?));
+pub fn bind_checks<'a>(
+    card: &'a Card,
+    table: &'a Relation,
+) -> Vec<(&'a String, &'a Constraint, Term)> {
+    let bound = |(name, check): (&'a String, &'a Constraint)| {
+        Some((name, check, bind_condition(check.check_expression()?)?))
+    };
     let mut checks: Vec<_> = table.constraints.iter().filter_map(bound).collect();
     for column in &table.columns {
-        let of_domain = card.types.get(&column.data_type).into_iter().flat_map(|domain| &domain.constraints);
+        let of_domain = card
+            .types
+            .get(&column.data_type)
+            .into_iter()
+            .flat_map(|domain| &domain.constraints);
         for (name, check, mut condition) in of_domain.filter_map(bound) {
             condition.rename_columns(&column.name);
             checks.push((name, check, condition));
@@ -109,16 +131,27 @@ pub fn bind_checks<'a>(card: &'a Card, table: &'a Relation) -> Vec<(&'a String, 
 }
 
 fn fold(ident: &ast::Ident) -> String {
-    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+    if ident.quote_style.is_some() {
+        ident.value.clone()
+    } else {
+        ident.value.to_ascii_lowercase()
+    }
 }
 
 fn name_parts(name: &ast::ObjectName) -> Vec<String> {
-    name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(fold).collect()
+    name.0
+        .iter()
+        .filter_map(ast::ObjectNamePart::as_ident)
+        .map(fold)
+        .collect()
 }
 
 impl Binder<'_> {
     fn add_block(&mut self, block: Block) -> BlockId {
-        self.bound.blocks.push(Block { in_view: self.in_view, ..block });
+        self.bound.blocks.push(Block {
+            in_view: self.in_view,
+            ..block
+        });
         self.bound.blocks.len() - 1
     }
 
@@ -149,37 +182,66 @@ mod tests {
               views: {buyers: {columns: [{name: who, type: bigint}], query: 'SELECT o.customer_id AS who FROM public.orders o'}}}",
         )
         .unwrap();
-        (bind(sql, &card, &["public".into(), "app".into()]).unwrap(), card)
+        (
+            bind(sql, &card, &["public".into(), "app".into()]).unwrap(),
+            card,
+        )
     }
 
     #[test]
     fn every_output_is_traced_to_its_table() {
         for (sql, expected) in [
             ("SELECT o.id FROM orders AS o", "public.orders.id"),
-            ("WITH customers AS (SELECT id FROM orders) SELECT id FROM customers", "public.orders.id"),
+            (
+                "WITH customers AS (SELECT id FROM orders) SELECT id FROM customers",
+                "public.orders.id",
+            ),
             (
                 "WITH o(n) AS (SELECT id FROM orders) SELECT public.customers.id FROM o, customers",
                 "public.customers.id",
             ),
-            ("SELECT s.x FROM (SELECT \"Name\" AS x FROM customers) s", "public.customers.\"Name\""),
-            ("SELECT l.c FROM orders o, LATERAL (SELECT o.customer_id c) l", "public.orders.customer_id"),
-            ("SELECT id FROM orders RIGHT JOIN customers USING (id)", "public.customers.id"),
+            (
+                "SELECT s.x FROM (SELECT \"Name\" AS x FROM customers) s",
+                "public.customers.\"Name\"",
+            ),
+            (
+                "SELECT l.c FROM orders o, LATERAL (SELECT o.customer_id c) l",
+                "public.orders.customer_id",
+            ),
+            (
+                "SELECT id FROM orders RIGHT JOIN customers USING (id)",
+                "public.customers.id",
+            ),
             ("SELECT who FROM buyers", "public.orders.customer_id"),
             ("SELECT * FROM app.orders", "app.orders.other"),
-            ("UPDATE orders o SET id = c.id FROM customers c RETURNING customer_id", "public.orders.customer_id"),
+            (
+                "UPDATE orders o SET id = c.id FROM customers c RETURNING customer_id",
+                "public.orders.customer_id",
+            ),
         ] {
             let (bound, card) = bound(sql);
-            let Term::Column(column) = &bound.blocks[bound.root].outputs[0].1 else { panic!("{sql}") };
+            let Term::Column(column) = &bound.blocks[bound.root].outputs[0].1 else {
+                panic!("{sql}")
+            };
             let (table, column) = bound.trace(column, &card).unwrap();
-            assert_eq!(crate::card::name::member(table, &column.name), expected, "{sql}");
+            assert_eq!(
+                crate::card::name::member(table, &column.name),
+                expected,
+                "{sql}"
+            );
             assert!(bound.unresolved.is_empty(), "{sql}");
         }
     }
 
     #[test]
     fn what_the_card_lacks_is_named_and_an_alias_is_not() {
-        let (bound, _) = bound("SELECT o.nope, id AS n FROM orders o WHERE EXISTS (SELECT FROM ghosts) ORDER BY n");
-        assert_eq!(bound.unresolved, ["public.ghosts".to_owned(), "public.orders.nope".to_owned()].into());
+        let (bound, _) = bound(
+            "SELECT o.nope, id AS n FROM orders o WHERE EXISTS (SELECT FROM ghosts) ORDER BY n",
+        );
+        assert_eq!(
+            bound.unresolved,
+            ["public.ghosts".to_owned(), "public.orders.nope".to_owned()].into()
+        );
     }
 
     #[test]

@@ -13,7 +13,9 @@ const MOST_OPERATORS: usize = 10_000;
 const LONGEST_STATEMENT: usize = 256 << 10;
 
 pub(super) fn parse(sql: &str) -> Result<ast::Statement, String> {
-    if sql.len() > LONGEST_STATEMENT || sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS {
+    if sql.len() > LONGEST_STATEMENT
+        || sql.len() > MOST_OPERATORS && longest_chain(sql) > MOST_OPERATORS
+    {
         return Err("it is too long".into());
     }
     let plain = without_conflict_targets(sql);
@@ -30,9 +32,18 @@ pub(super) fn parse(sql: &str) -> Result<ast::Statement, String> {
 /// The parser reads only the simplest of these, and no rule needs one. `DO NOTHING` goes with its target.
 fn without_conflict_targets(sql: &str) -> String {
     let mut text = sql.to_owned();
-    let tokens = if sql.to_ascii_lowercase().contains("conflict") { scan(sql).tokens } else { Vec::new() };
-    for start in (0..tokens.len()).rev().filter(|at| starts_with(&tokens[*at..], "on conflict")) {
-        let Some([action, verb]) = tokens[start..].windows(2).find(|pair| pair[0].is("do")) else { continue };
+    let tokens = if sql.to_ascii_lowercase().contains("conflict") {
+        scan(sql).tokens
+    } else {
+        Vec::new()
+    };
+    for start in (0..tokens.len())
+        .rev()
+        .filter(|at| starts_with(&tokens[*at..], "on conflict"))
+    {
+        let Some([action, verb]) = tokens[start..].windows(2).find(|pair| pair[0].is("do")) else {
+            continue;
+        };
         let target = if verb.is("nothing") {
             tokens[start].span.start..verb.span.end
         } else {
@@ -49,6 +60,9 @@ fn longest_chain(sql: &str) -> usize {
     let tokens = scan(sql).tokens;
     tokens
         .iter()
-        .filter(|token| matches!(token.class, Class::Symbol | Class::Word) && !flat.iter().any(|word| token.is(word)))
+        .filter(|token| {
+            matches!(token.class, Class::Symbol | Class::Word)
+                && !flat.iter().any(|word| token.is(word))
+        })
         .count()
 }

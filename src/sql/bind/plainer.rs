@@ -28,7 +28,12 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("exclude ties", ""),
 ];
 
-const LOCKS: [&str; 4] = ["for update", "for share", "for no key update", "for key share"];
+const LOCKS: [&str; 4] = [
+    "for update",
+    "for share",
+    "for no key update",
+    "for key share",
+];
 
 pub(super) fn in_plainer_words(sql: &str) -> String {
     let mut tokens = scan(sql).tokens;
@@ -36,12 +41,19 @@ pub(super) fn in_plainer_words(sql: &str) -> String {
     let (mut text, mut copied, mut at) = (String::new(), 0, 0);
     while at < tokens.len() {
         let is_a_name = at > 0 && tokens[at - 1].is_one_of(&[".", "as"]);
-        let found = if is_a_name { None } else { replacement(&tokens[..at], &tokens[at..]) };
+        let found = if is_a_name {
+            None
+        } else {
+            replacement(&tokens[..at], &tokens[at..])
+        };
         let Some((replaced, words)) = found else {
             at += 1;
             continue;
         };
-        text += &format!("{} {words} ", &sql[copied..tokens[at + replaced.start].span.start]);
+        text += &format!(
+            "{} {words} ",
+            &sql[copied..tokens[at + replaced.start].span.start]
+        );
         at += replaced.end;
         copied = tokens[at - 1].span.end;
     }
@@ -50,12 +62,18 @@ pub(super) fn in_plainer_words(sql: &str) -> String {
 
 /// Which of the next tokens to replace, and with what.
 fn replacement(before: &[Token], tokens: &[Token]) -> Option<(Range<usize>, String)> {
-    if let Some((words, plainer)) = SYNONYMS.iter().find(|(words, _)| starts_with(tokens, words)) {
+    if let Some((words, plainer)) = SYNONYMS
+        .iter()
+        .find(|(words, _)| starts_with(tokens, words))
+    {
         return Some((0..words.split(' ').count(), (*plainer).to_owned()));
     }
     if let Some(lock) = LOCKS.iter().find(|lock| starts_with(tokens, lock)) {
         let mut end = lock.split(' ').count();
-        while tokens.get(end).is_some_and(|next| next.is_one_of(&["of", ","])) {
+        while tokens
+            .get(end)
+            .is_some_and(|next| next.is_one_of(&["of", ","]))
+        {
             end += 2;
         }
         return Some((0..end.min(tokens.len()), "FOR UPDATE".into()));
@@ -85,7 +103,10 @@ fn replacement(before: &[Token], tokens: &[Token]) -> Option<(Range<usize>, Stri
     }
     if starts_with(tokens, ") search breadth") || starts_with(tokens, ") search depth") {
         // The columns that these clauses add are then unknown, and so the statement is rehearsed.
-        return Some((1..end_of_cycle_clause(tokens, length_to("set")? + 2)?, String::new()));
+        return Some((
+            1..end_of_cycle_clause(tokens, length_to("set")? + 2)?,
+            String::new(),
+        ));
     }
     if starts_with(tokens, ") cycle") {
         return Some((1..end_of_cycle_clause(tokens, 1)?, String::new()));
@@ -99,7 +120,17 @@ fn last_clause(tokens: &[Token]) -> Option<&str> {
     for token in tokens.iter().rev() {
         depth += i32::from(token.is(")")) - i32::from(token.is("("));
         if depth == 0
-            && token.is_one_of(&["select", "from", "where", "values", "set", "group", "order", "limit", "returning"])
+            && token.is_one_of(&[
+                "select",
+                "from",
+                "where",
+                "values",
+                "set",
+                "group",
+                "order",
+                "limit",
+                "returning",
+            ])
         {
             return Some(&token.value);
         }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use sqlparser::ast::{self, Expr, SelectItem, SetExpr};
 
 use super::{
-    Binder, Block, BlockId, ColumnRef, Cte, Literal, Scope, SetOperator, Source, SourceId, Term, fold, name_parts,
+    Binder, Block, BlockId, ColumnRef, Cte, Literal, Scope, SetOperator, Source, SourceId, Term,
+    fold, name_parts,
 };
 
 impl Binder<'_> {
@@ -38,11 +39,21 @@ impl Binder<'_> {
         };
         let block = self.body(&query.body, order_by);
         let limit = match (&query.limit_clause, &query.fetch) {
-            (Some(ast::LimitClause::LimitOffset { limit: Some(limit), .. }), _) => Some(self.term(limit)),
+            (
+                Some(ast::LimitClause::LimitOffset {
+                    limit: Some(limit), ..
+                }),
+                _,
+            ) => Some(self.term(limit)),
             (_, Some(fetch)) if fetch.with_ties => Some(Term::Other(Vec::new())),
-            (_, Some(fetch)) => {
-                Some(fetch.quantity.as_ref().map_or(Term::Literal(Literal::Number("1".into())), |rows| self.term(rows)))
-            }
+            (_, Some(fetch)) => Some(
+                fetch
+                    .quantity
+                    .as_ref()
+                    .map_or(Term::Literal(Literal::Number("1".into())), |rows| {
+                        self.term(rows)
+                    }),
+            ),
             _ => None,
         };
         if let Some(limit) = limit.filter(|limit| !limit.is_null()) {
@@ -66,25 +77,39 @@ impl Binder<'_> {
             Some(definition) if may_bind => definition,
             _ => return cte.last.unwrap_or_else(|| Source::opaque(&cte.name)),
         };
-        let (later, inner_scopes) =
-            (self.ctes.split_off(position), self.scopes.split_off(cte.depth.min(self.scopes.len())));
+        let (later, inner_scopes) = (
+            self.ctes.split_off(position),
+            self.scopes.split_off(cte.depth.min(self.scopes.len())),
+        );
         if cte.is_recursive {
             let last = Some(Source::opaque(&cte.name).renamed(Some(&definition.alias)));
-            self.ctes.push(Cte { definition: None, last, ..cte.clone() });
+            self.ctes.push(Cte {
+                definition: None,
+                last,
+                ..cte.clone()
+            });
         }
         let block = self.query(&definition.query);
         let source = self.block_source(block).renamed(Some(&definition.alias));
         self.ctes.splice(position.., later);
-        self.scopes.splice(cte.depth.min(self.scopes.len()).., inner_scopes);
+        self.scopes
+            .splice(cte.depth.min(self.scopes.len()).., inner_scopes);
         self.ctes[position].last = Some(source.clone());
         source
     }
 
     fn body(&mut self, body: &SetExpr, order_by: &[ast::OrderByExpr]) -> BlockId {
         match body {
-            SetExpr::Select(select) => self.in_scope(|binder, block| binder.select(select, order_by, block)),
+            SetExpr::Select(select) => {
+                self.in_scope(|binder, block| binder.select(select, order_by, block))
+            }
             SetExpr::Query(query) => self.query(query),
-            SetExpr::SetOperation { left, right, op, set_quantifier } => {
+            SetExpr::SetOperation {
+                left,
+                right,
+                op,
+                set_quantifier,
+            } => {
                 let arms = vec![self.body(left, &[]), self.body(right, &[])];
                 let first = &self.bound.blocks[arms[0]];
                 let outputs = computed_outputs(first.outputs.iter().map(|(name, _)| name.clone()));
@@ -107,10 +132,20 @@ impl Binder<'_> {
                 let width = values.rows.first().map_or(0, |row| row.content.len());
                 let outputs = computed_outputs((1..=width).map(|number| format!("column{number}")));
                 let other_terms = self.terms(values.rows.iter().flat_map(|row| &row.content));
-                self.add_block(Block { outputs, other_terms, values_rows: Some(values.rows.len()), ..Block::default() })
+                self.add_block(Block {
+                    outputs,
+                    other_terms,
+                    values_rows: Some(values.rows.len()),
+                    ..Block::default()
+                })
             }
             SetExpr::Table(table) => self.in_scope(|binder, block| {
-                let parts: Vec<String> = table.schema_name.iter().chain(&table.table_name).map(fold).collect();
+                let parts: Vec<String> = table
+                    .schema_name
+                    .iter()
+                    .chain(&table.table_name)
+                    .map(fold)
+                    .collect();
                 let source = binder.named_source(&parts, true);
                 let source = binder.add_source(source, block);
                 binder.expand_star(&[source], block);
@@ -118,9 +153,9 @@ impl Binder<'_> {
             SetExpr::Insert(statement)
             | SetExpr::Update(statement)
             | SetExpr::Delete(statement)
-            | SetExpr::Merge(statement) => {
-                self.statement(statement).unwrap_or_else(|| self.add_block(Block::default()))
-            }
+            | SetExpr::Merge(statement) => self
+                .statement(statement)
+                .unwrap_or_else(|| self.add_block(Block::default())),
         }
     }
 
@@ -131,7 +166,12 @@ impl Binder<'_> {
         }
         block.filter = self.conjuncts(select.selection.as_ref());
         for ast::NamedWindowDefinition(name, window) in &select.named_window {
-            if let ast::NamedWindowExpr::WindowSpec(ast::WindowSpec { window_name: None, partition_by, .. }) = window {
+            if let ast::NamedWindowExpr::WindowSpec(ast::WindowSpec {
+                window_name: None,
+                partition_by,
+                ..
+            }) = window
+            {
                 let partition = self.terms(partition_by);
                 self.scope().partitions.insert(fold(name), partition);
             }
@@ -139,18 +179,32 @@ impl Binder<'_> {
         self.outputs(&select.projection, block);
         if let ast::GroupByExpr::Expressions(keys, _) = &select.group_by {
             // `GROUP BY` prefers an input column to an output of the same name; `ORDER BY` does the opposite.
-            block.group_by = keys.iter().map(|key| self.output_or_term(key, block, false)).collect();
+            block.group_by = keys
+                .iter()
+                .map(|key| self.output_or_term(key, block, false))
+                .collect();
         }
         block.distinct = match &select.distinct {
-            Some(ast::Distinct::Distinct) => Some(block.outputs.iter().map(|(_, term)| term.clone()).collect()),
-            Some(ast::Distinct::On(keys)) => {
-                Some(keys.iter().map(|key| self.output_or_term(key, block, true)).collect())
+            Some(ast::Distinct::Distinct) => {
+                Some(block.outputs.iter().map(|(_, term)| term.clone()).collect())
             }
+            Some(ast::Distinct::On(keys)) => Some(
+                keys.iter()
+                    .map(|key| self.output_or_term(key, block, true))
+                    .collect(),
+            ),
             _ => None,
         };
         block.other_terms = self.conjuncts(select.having.as_ref());
-        block.implied = block.other_terms.iter().filter(|term| !term.has_aggregate()).cloned().collect();
-        block.other_terms.extend(self.parts_of(&select.named_window, 0));
+        block.implied = block
+            .other_terms
+            .iter()
+            .filter(|term| !term.has_aggregate())
+            .cloned()
+            .collect();
+        block
+            .other_terms
+            .extend(self.parts_of(&select.named_window, 0));
         for (position, item) in order_by.iter().enumerate() {
             let term = self.output_or_term(&item.expr, block, true);
             let is_descending = matches!(item.options.sort, Some(ast::OrderBySort::Desc));
@@ -163,13 +217,21 @@ impl Binder<'_> {
 
     fn output_or_term(&mut self, expression: &Expr, block: &Block, prefer_output: bool) -> Term {
         let output = match expression {
-            Expr::Value(value) => {
-                value.to_string().parse::<usize>().ok().and_then(|number| block.outputs.get(number.checked_sub(1)?))
-            }
+            Expr::Value(value) => value
+                .to_string()
+                .parse::<usize>()
+                .ok()
+                .and_then(|number| block.outputs.get(number.checked_sub(1)?)),
             Expr::Identifier(ident) => {
                 let name = fold(ident);
-                let is_input = block.sources.iter().any(|source| self.bound.sources[*source].columns.contains(&name));
-                block.outputs.iter().find(|(output, _)| *output == name && (prefer_output || !is_input))
+                let is_input = block
+                    .sources
+                    .iter()
+                    .any(|source| self.bound.sources[*source].columns.contains(&name));
+                block
+                    .outputs
+                    .iter()
+                    .find(|(output, _)| *output == name && (prefer_output || !is_input))
             }
             _ => None,
         };
@@ -181,12 +243,22 @@ impl Binder<'_> {
             match item {
                 SelectItem::UnnamedExpr(expression) => {
                     let term = self.term(expression);
-                    block.outputs.push((self.default_name(expression, &term), term));
+                    block
+                        .outputs
+                        .push((self.default_name(expression, &term), term));
                 }
-                SelectItem::ExprWithAlias { expr, alias } => block.outputs.push((fold(alias), self.term(expr))),
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    block.outputs.push((fold(alias), self.term(expr)))
+                }
                 SelectItem::Wildcard(_) => self.expand_star(&block.sources.clone(), block),
-                SelectItem::QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    match name_parts(name).last().and_then(|alias| self.source_named(alias)) {
+                SelectItem::QualifiedWildcard(
+                    ast::SelectItemQualifiedWildcardKind::ObjectName(name),
+                    _,
+                ) => {
+                    match name_parts(name)
+                        .last()
+                        .and_then(|alias| self.source_named(alias))
+                    {
                         Some(source) => self.expand_star(&[source], block),
                         None => block.has_unknown_outputs = true,
                     }
@@ -200,7 +272,11 @@ impl Binder<'_> {
     }
 
     pub(super) fn expand_star(&mut self, sources: &[SourceId], block: &mut Block) {
-        let merged = if sources.len() > 1 { self.scope().merged.clone() } else { Vec::new() };
+        let merged = if sources.len() > 1 {
+            self.scope().merged.clone()
+        } else {
+            Vec::new()
+        };
         block.outputs.extend(merged.iter().cloned());
         for &source in sources {
             block.has_unknown_outputs |= self.bound.sources[source].open;
@@ -208,7 +284,11 @@ impl Binder<'_> {
                 if !merged.iter().any(|(merged, _)| merged == name) {
                     block.outputs.push((
                         name.clone(),
-                        Term::Column(ColumnRef { source, name: name.clone(), position: Some(position) }),
+                        Term::Column(ColumnRef {
+                            source,
+                            name: name.clone(),
+                            position: Some(position),
+                        }),
                     ));
                 }
             }
@@ -221,18 +301,27 @@ impl Binder<'_> {
             (Expr::Identifier(ident), _) => fold(ident),
             (_, Term::Column(column)) => column.name.clone(),
             (_, Term::Call(call)) => call.name.clone(),
-            (_, Term::Subquery(block)) => {
-                self.bound.blocks[*block].outputs.first().map(|(name, _)| name.clone()).unwrap_or_default()
-            }
-            _ => {
-                expression.to_string().chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_lowercase()
-            }
+            (_, Term::Subquery(block)) => self.bound.blocks[*block]
+                .outputs
+                .first()
+                .map(|(name, _)| name.clone())
+                .unwrap_or_default(),
+            _ => expression
+                .to_string()
+                .chars()
+                .take_while(char::is_ascii_alphabetic)
+                .collect::<String>()
+                .to_lowercase(),
         }
     }
 }
 
 /// Outputs that come from no single column. Each gets a term of its own, so that keys can tell them apart.
 fn computed_outputs(names: impl Iterator<Item = String>) -> Vec<(String, Term)> {
-    let stand_in = |position: usize| Term::Other(vec![Term::Literal(Literal::Number(position.to_string()))]);
-    names.enumerate().map(|(position, name)| (name, stand_in(position))).collect()
+    let stand_in =
+        |position: usize| Term::Other(vec![Term::Literal(Literal::Number(position.to_string()))]);
+    names
+        .enumerate()
+        .map(|(position, name)| (name, stand_in(position)))
+        .collect()
 }

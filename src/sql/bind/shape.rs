@@ -121,7 +121,9 @@ impl Bound {
     }
 
     pub fn writes(&self) -> impl Iterator<Item = (&Block, &Write)> {
-        self.blocks.iter().filter_map(|block| Some((block, block.write.as_ref()?)))
+        self.blocks
+            .iter()
+            .filter_map(|block| Some((block, block.write.as_ref()?)))
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -136,9 +138,15 @@ impl Bound {
     }
 
     /// The blocks through which a write goes, each with its target. A write to a simple view goes on to what that reads.
-    pub fn write_levels<'a>(&'a self, block: &'a Block, target: SourceId) -> Vec<(&'a Block, SourceId)> {
+    pub fn write_levels<'a>(
+        &'a self,
+        block: &'a Block,
+        target: SourceId,
+    ) -> Vec<(&'a Block, SourceId)> {
         let under_view = |(_, source): &(&Block, SourceId)| match self.sources[*source].origin {
-            Origin::Block(inner, Some(_)) => Some((&self.blocks[inner], *self.blocks[inner].sources.first()?)),
+            Origin::Block(inner, Some(_)) => {
+                Some((&self.blocks[inner], *self.blocks[inner].sources.first()?))
+            }
             _ => None,
         };
         std::iter::successors(Some((block, target)), under_view).collect()
@@ -154,7 +162,10 @@ impl Bound {
                 }
                 Origin::Block(block, _) => {
                     let arms = self.outputs_at(*block, 0);
-                    let inner: Vec<SourceId> = arms.iter().flat_map(|(arm, _)| arm.sources.clone()).collect();
+                    let inner: Vec<SourceId> = arms
+                        .iter()
+                        .flat_map(|(arm, _)| arm.sources.clone())
+                        .collect();
                     if inner.is_empty() {
                         return None;
                     }
@@ -168,7 +179,10 @@ impl Bound {
 
     /// The names of those tables.
     pub fn tables_in(&self, source: SourceId) -> Option<BTreeSet<&str>> {
-        self.table_sources(source)?.into_iter().map(|table| self.table_of(table)).collect()
+        self.table_sources(source)?
+            .into_iter()
+            .map(|table| self.table_of(table))
+            .collect()
     }
 
     /// The columns that a term equates: `a = b`, `a IN (SELECT b ...)` and `a = (SELECT b ...)`.
@@ -178,8 +192,12 @@ impl Bound {
             other => other.as_column(),
         };
         match term {
-            Term::Operator(operator, left, right) if operator == "=" => Some([column(left)?, column(right)?]),
-            Term::Operator(operator, left, right) if operator == "in" && matches!(**right, Term::Subquery(_)) => {
+            Term::Operator(operator, left, right) if operator == "=" => {
+                Some([column(left)?, column(right)?])
+            }
+            Term::Operator(operator, left, right)
+                if operator == "in" && matches!(**right, Term::Subquery(_)) =>
+            {
                 Some([column(left)?, column(right)?])
             }
             _ => None,
@@ -188,22 +206,32 @@ impl Bound {
 
     /// Every term that the author wrote, and every part of one.
     pub fn own_terms(&self) -> impl Iterator<Item = &Term> {
-        self.own_blocks().flat_map(Block::terms).flat_map(Term::walk)
+        self.own_blocks()
+            .flat_map(Block::terms)
+            .flat_map(Term::walk)
     }
 
     /// The table that a write ends up in.
     pub fn written_table<'a>(&'a self, block: &'a Block) -> Option<&'a str> {
-        self.table_of(self.write_levels(block, block.write.as_ref()?.target).last()?.1)
+        self.table_of(
+            self.write_levels(block, block.write.as_ref()?.target)
+                .last()?
+                .1,
+        )
     }
 
     /// Every table, also those behind views.
     pub fn tables(&self) -> BTreeSet<&str> {
-        (0..self.sources.len()).filter_map(|source| self.table_of(source)).collect()
+        (0..self.sources.len())
+            .filter_map(|source| self.table_of(source))
+            .collect()
     }
 
     /// The term that a column of a subquery, CTE or view stands for, and the block that it is in.
     pub fn defining_term(&self, column: &ColumnRef) -> Option<(&Block, &Term)> {
-        let Origin::Block(block, _) = self.sources[column.source].origin else { return None };
+        let Origin::Block(block, _) = self.sources[column.source].origin else {
+            return None;
+        };
         let block = &self.blocks[block];
         Some((block, &block.outputs.get(column.position?)?.1))
     }
@@ -214,11 +242,19 @@ impl Bound {
         if block.arms.is_empty() || block.write.is_some() {
             return Vec::from_iter(block.outputs.get(position).map(|(_, term)| (block, term)));
         }
-        block.arms.iter().flat_map(|arm| self.outputs_at(*arm, position)).collect()
+        block
+            .arms
+            .iter()
+            .flat_map(|arm| self.outputs_at(*arm, position))
+            .collect()
     }
 
     /// The table and column that a reference comes from, unchanged, through any subqueries and views.
-    pub fn trace<'a>(&'a self, column: &ColumnRef, card: &'a Card) -> Option<(&'a str, &'a Column)> {
+    pub fn trace<'a>(
+        &'a self,
+        column: &ColumnRef,
+        card: &'a Card,
+    ) -> Option<(&'a str, &'a Column)> {
         let origin = self.origin_of(column)?;
         let table = self.table_of(origin.source)?;
         Some((table, card.relation(table)?.columns.get(origin.position?)?))
@@ -239,8 +275,14 @@ impl Bound {
 
     /// The table columns that the statement names, as `(table, column)`.
     pub fn named_columns<'a>(&'a self, card: &'a Card) -> Vec<(&'a str, &'a Column)> {
-        let references = self.blocks.iter().flat_map(Block::terms).flat_map(Term::columns);
-        let mut columns: Vec<_> = references.filter_map(|column| self.trace(column, card)).collect();
+        let references = self
+            .blocks
+            .iter()
+            .flat_map(Block::terms)
+            .flat_map(Term::columns);
+        let mut columns: Vec<_> = references
+            .filter_map(|column| self.trace(column, card))
+            .collect();
         columns.sort_by_key(|(table, column)| (*table, &column.name));
         columns.dedup_by_key(|(table, column)| (*table, &column.name));
         columns
@@ -264,7 +306,12 @@ impl Bound {
             }
             columns.extend(terms.iter().flat_map(|term| term.columns()));
             nested.extend(terms.iter().flat_map(|term| term.subqueries()));
-            pending.extend(nested.into_iter().filter(|inner| seen.insert(*inner)).map(|inner| &self.blocks[inner]));
+            pending.extend(
+                nested
+                    .into_iter()
+                    .filter(|inner| seen.insert(*inner))
+                    .map(|inner| &self.blocks[inner]),
+            );
         }
         columns.retain(|column| !inside.contains(&column.source));
         columns
@@ -272,7 +319,9 @@ impl Bound {
 
     /// Every column that a term depends on, its subqueries' correlations included.
     pub fn reads<'a>(&'a self, term: &'a Term) -> Vec<&'a ColumnRef> {
-        let correlated = term.subqueries().flat_map(|block| self.outer_columns(&self.blocks[block]));
+        let correlated = term
+            .subqueries()
+            .flat_map(|block| self.outer_columns(&self.blocks[block]));
         term.columns().chain(correlated).collect()
     }
 }
@@ -284,45 +333,69 @@ impl Block {
 
     /// The conjuncts of `WHERE` and of every `ON`.
     fn written_conditions(&self) -> impl Iterator<Item = &Term> {
-        self.filter.iter().chain(self.joins.iter().flat_map(|join| &join.conditions))
+        self.filter
+            .iter()
+            .chain(self.joins.iter().flat_map(|join| &join.conditions))
     }
 
     /// The conjuncts of `WHERE` and of the inner joins, which every row of the result has passed.
     pub fn strict_conditions(&self) -> impl Iterator<Item = &Term> {
         let inner_joins = self.joins.iter().filter(|join| join.optional.is_empty());
-        self.filter.iter().chain(inner_joins.flat_map(|join| &join.conditions))
+        self.filter
+            .iter()
+            .chain(inner_joins.flat_map(|join| &join.conditions))
     }
 
     /// The conjuncts that every row of a source in the result has passed.
     pub fn conditions_on(&self, source: SourceId) -> impl Iterator<Item = &Term> {
-        let restricts = move |join: &&Join| join.optional.is_empty() || join.optional.contains(&source);
-        self.filter
-            .iter()
-            .chain(&self.implied)
-            .chain(self.joins.iter().filter(restricts).flat_map(|join| &join.conditions))
+        let restricts =
+            move |join: &&Join| join.optional.is_empty() || join.optional.contains(&source);
+        self.filter.iter().chain(&self.implied).chain(
+            self.joins
+                .iter()
+                .filter(restricts)
+                .flat_map(|join| &join.conditions),
+        )
     }
 
     /// A source's columns in conditions on it alone. Join conditions are not a filter.
     pub fn filtered_columns(&self, source: SourceId) -> BTreeSet<&str> {
         let is_alone = |condition: &&Term| {
-            condition.columns().all(|column| column.source == source || !self.sources.contains(&column.source))
+            condition
+                .columns()
+                .all(|column| column.source == source || !self.sources.contains(&column.source))
         };
-        let columns = self.conditions_on(source).filter(is_alone).flat_map(Term::columns);
-        columns.filter(|column| column.source == source).map(|column| column.name.as_str()).collect()
+        let columns = self
+            .conditions_on(source)
+            .filter(is_alone)
+            .flat_map(Term::columns);
+        columns
+            .filter(|column| column.source == source)
+            .map(|column| column.name.as_str())
+            .collect()
     }
 
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
         let assigned = self.write.iter().flat_map(|write| &write.assigned);
         let named = self.outputs.iter().chain(assigned).map(|(_, term)| term);
-        self.written_conditions().chain(named).chain(&self.group_by).chain(&self.other_terms)
+        self.written_conditions()
+            .chain(named)
+            .chain(&self.group_by)
+            .chain(&self.other_terms)
     }
 
     pub fn is_optional(&self, source: SourceId) -> bool {
-        self.joins.iter().any(|join| join.optional.contains(&source))
+        self.joins
+            .iter()
+            .any(|join| join.optional.contains(&source))
     }
 
     pub fn aggregates(&self) -> impl Iterator<Item = &Call> {
-        let terms = self.outputs.iter().map(|(_, term)| term).chain(&self.other_terms);
+        let terms = self
+            .outputs
+            .iter()
+            .map(|(_, term)| term)
+            .chain(&self.other_terms);
         terms.flat_map(Term::walk).filter_map(|term| match term {
             Term::Call(call) if call.is_aggregate() => Some(call),
             _ => None,

@@ -60,7 +60,9 @@ pub enum Term {
 
 impl Call {
     pub fn is_aggregate(&self) -> bool {
-        !self.window && (self.name.starts_with("regr_") || AGGREGATES.split_whitespace().any(|name| name == self.name))
+        !self.window
+            && (self.name.starts_with("regr_")
+                || AGGREGATES.split_whitespace().any(|name| name == self.name))
     }
 }
 
@@ -71,25 +73,37 @@ impl Term {
 
     pub fn children(&self) -> Vec<&Term> {
         match self {
-            Term::And(terms) | Term::Or(terms) | Term::List(terms) | Term::Other(terms) => terms.iter().collect(),
+            Term::And(terms) | Term::Or(terms) | Term::List(terms) | Term::Other(terms) => {
+                terms.iter().collect()
+            }
             Term::Not(term) | Term::IsNull(term) | Term::Cast(term, _) => vec![term],
             Term::Operator(_, left, right) => vec![left, right],
             Term::Between(term, low, high) => vec![term, low, high],
             Term::Call(call) => call.arguments.iter().chain(&call.clauses).collect(),
             Term::Case(conditions, results) => conditions.iter().chain(results).collect(),
-            Term::Column(_) | Term::Literal(_) | Term::Parameter(_) | Term::Exists(_) | Term::Subquery(_) => Vec::new(),
+            Term::Column(_)
+            | Term::Literal(_)
+            | Term::Parameter(_)
+            | Term::Exists(_)
+            | Term::Subquery(_) => Vec::new(),
         }
     }
 
     pub(super) fn children_mut(&mut self) -> Vec<&mut Term> {
         match self {
-            Term::And(terms) | Term::Or(terms) | Term::List(terms) | Term::Other(terms) => terms.iter_mut().collect(),
+            Term::And(terms) | Term::Or(terms) | Term::List(terms) | Term::Other(terms) => {
+                terms.iter_mut().collect()
+            }
             Term::Not(term) | Term::IsNull(term) | Term::Cast(term, _) => vec![term],
             Term::Operator(_, left, right) => vec![left, right],
             Term::Between(term, low, high) => vec![term, low, high],
             Term::Call(call) => call.arguments.iter_mut().chain(&mut call.clauses).collect(),
             Term::Case(conditions, results) => conditions.iter_mut().chain(results).collect(),
-            Term::Column(_) | Term::Literal(_) | Term::Parameter(_) | Term::Exists(_) | Term::Subquery(_) => Vec::new(),
+            Term::Column(_)
+            | Term::Literal(_)
+            | Term::Parameter(_)
+            | Term::Exists(_)
+            | Term::Subquery(_) => Vec::new(),
         }
     }
 
@@ -97,16 +111,21 @@ impl Term {
     pub(super) fn rename_columns(&mut self, name: &str) {
         match self {
             Term::Column(column) => name.clone_into(&mut column.name),
-            other => other.children_mut().into_iter().for_each(|child| child.rename_columns(name)),
+            other => other
+                .children_mut()
+                .into_iter()
+                .for_each(|child| child.rename_columns(name)),
         }
     }
 
     pub fn has_aggregate(&self) -> bool {
-        self.walk().any(|term| matches!(term, Term::Call(call) if call.is_aggregate()))
+        self.walk()
+            .any(|term| matches!(term, Term::Call(call) if call.is_aggregate()))
     }
 
     pub fn has_window(&self) -> bool {
-        self.walk().any(|term| matches!(term, Term::Call(call) if call.window))
+        self.walk()
+            .any(|term| matches!(term, Term::Call(call) if call.window))
     }
 
     /// Itself and everything in it, short of entering subqueries.
@@ -178,7 +197,9 @@ impl Term {
 
     /// The sides of a comparison, both ways round, with the operator turned to match.
     pub fn comparisons(&self) -> Vec<(&Term, &str, &Term)> {
-        let Term::Operator(operator, left, right) = self else { return Vec::new() };
+        let Term::Operator(operator, left, right) = self else {
+            return Vec::new();
+        };
         let turned = [
             ("=", "="),
             ("<>", "<>"),
@@ -192,8 +213,12 @@ impl Term {
             ("&&", "&&"),
             ("@@", "@@"),
         ];
-        let turned =
-            turned.into_iter().find(|(written, _)| written == operator).map(|(_, turned)| (&**right, turned, &**left));
-        std::iter::once((&**left, operator.as_str(), &**right)).chain(turned).collect()
+        let turned = turned
+            .into_iter()
+            .find(|(written, _)| written == operator)
+            .map(|(_, turned)| (&**right, turned, &**left));
+        std::iter::once((&**left, operator.as_str(), &**right))
+            .chain(turned)
+            .collect()
     }
 }

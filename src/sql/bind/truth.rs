@@ -42,7 +42,9 @@ impl Scale {
             return None;
         }
         match data_type.split('(').next()? {
-            "smallint" | "integer" | "bigint" | "numeric" | "double precision" => Some(Self::Numbers),
+            "smallint" | "integer" | "bigint" | "numeric" | "double precision" => {
+                Some(Self::Numbers)
+            }
             "text" | "character varying" | "varchar" => Some(Self::Words),
             name if name == "date" || name.starts_with("timestamp") => Some(Self::Days),
             _ => None,
@@ -57,8 +59,14 @@ impl Scale {
         }
         let text = term.constant()?;
         match self {
-            Self::Numbers => text.parse::<f64>().ok().filter(|number| number.abs() < LARGEST_EXACT).map(Value::Point),
-            Self::Days => Some(Value::Point(text.parse::<NaiveDate>().ok()?.num_days_from_ce().into())),
+            Self::Numbers => text
+                .parse::<f64>()
+                .ok()
+                .filter(|number| number.abs() < LARGEST_EXACT)
+                .map(Value::Point),
+            Self::Days => Some(Value::Point(
+                text.parse::<NaiveDate>().ok()?.num_days_from_ce().into(),
+            )),
             Self::Words => Some(Value::Word(text.to_owned())),
         }
     }
@@ -80,7 +88,11 @@ impl Subject<'_> {
         {
             operands.extend([&**low, &**high]);
         }
-        for (_, operator, operand) in term.comparisons().into_iter().filter(|(tested, ..)| self.is(tested)) {
+        for (_, operator, operand) in term
+            .comparisons()
+            .into_iter()
+            .filter(|(tested, ..)| self.is(tested))
+        {
             match operand.without_casts() {
                 Term::List(items) => operands.extend(items),
                 // `= ANY ('{a, b}')` spells a whole array.
@@ -88,11 +100,17 @@ impl Subject<'_> {
                 _ => operands.push(operand),
             }
         }
-        operands.into_iter().filter_map(|operand| self.scale.value(operand)).collect()
+        operands
+            .into_iter()
+            .filter_map(|operand| self.scale.value(operand))
+            .collect()
     }
 
     pub fn constants_within(self, condition: &Term) -> Vec<Value> {
-        condition.walk().flat_map(|term| self.constants_of(term)).collect()
+        condition
+            .walk()
+            .flat_map(|term| self.constants_of(term))
+            .collect()
     }
 
     /// Values that stand for all but null, as far as comparisons with these constants can tell them apart.
@@ -111,12 +129,18 @@ impl Subject<'_> {
         }
         points.sort_by(f64::total_cmp);
         let gaps = points.windows(2).map(|pair| pair[0].midpoint(pair[1]));
-        Some(gaps.chain(points.iter().copied()).map(Value::Point).collect())
+        Some(
+            gaps.chain(points.iter().copied())
+                .map(Value::Point)
+                .collect(),
+        )
     }
 
     pub fn can_be(self, wanted: bool, condition: &Term, value: &Value) -> bool {
-        let all = |parts: &[Term], wanted| parts.iter().all(|part| self.can_be(wanted, part, value));
-        let any = |parts: &[Term], wanted| parts.iter().any(|part| self.can_be(wanted, part, value));
+        let all =
+            |parts: &[Term], wanted| parts.iter().all(|part| self.can_be(wanted, part, value));
+        let any =
+            |parts: &[Term], wanted| parts.iter().any(|part| self.can_be(wanted, part, value));
         match condition {
             Term::And(parts) if wanted => all(parts, true),
             Term::And(parts) => any(parts, false),
@@ -125,12 +149,20 @@ impl Subject<'_> {
             Term::Not(inner) => self.can_be(!wanted, inner, value),
             Term::IsNull(tested) if self.is(tested) => wanted == (*value == Value::Null),
             Term::Between(tested, low, high) if self.is(tested) => {
-                let ends =
-                    [(">=", low), ("<=", high)].map(|(operator, end)| self.compares(wanted, value, operator, end));
-                if wanted { ends[0] && ends[1] } else { ends[0] || ends[1] }
+                let ends = [(">=", low), ("<=", high)]
+                    .map(|(operator, end)| self.compares(wanted, value, operator, end));
+                if wanted {
+                    ends[0] && ends[1]
+                } else {
+                    ends[0] || ends[1]
+                }
             }
             Term::Literal(Literal::Bool(constant)) => wanted == *constant,
-            other => match other.comparisons().into_iter().find(|(tested, ..)| self.is(tested)) {
+            other => match other
+                .comparisons()
+                .into_iter()
+                .find(|(tested, ..)| self.is(tested))
+            {
                 Some((_, operator, operand)) => self.compares(wanted, value, operator, operand),
                 None => true,
             },
@@ -139,10 +171,18 @@ impl Subject<'_> {
 
     fn compares(self, wanted: bool, value: &Value, operator: &str, operand: &Term) -> bool {
         if let ("in", Term::List(items)) = (operator, operand.without_casts()) {
-            let mut results = items.iter().map(|item| self.compares(wanted, value, "=", item));
-            return if wanted { results.any(|can| can) } else { results.all(|can| can) };
+            let mut results = items
+                .iter()
+                .map(|item| self.compares(wanted, value, "=", item));
+            return if wanted {
+                results.any(|can| can)
+            } else {
+                results.all(|can| can)
+            };
         }
-        let Some(constant) = self.scale.value(operand) else { return true };
+        let Some(constant) = self.scale.value(operand) else {
+            return true;
+        };
         let result = match (operator, value, &constant) {
             ("=" | "<>" | "<" | "<=" | ">" | ">=", Value::Null, _) => return false,
             ("=", ..) => *value == constant,

@@ -9,8 +9,12 @@ impl Binder<'_> {
         Some(match statement {
             Statement::Query(query) => self.query(query),
             Statement::Insert(insert) => self.insert(insert),
-            Statement::Update(update) => self.in_scope(|binder, block| binder.update(update, block)),
-            Statement::Delete(delete) => self.in_scope(|binder, block| binder.delete(delete, block)),
+            Statement::Update(update) => {
+                self.in_scope(|binder, block| binder.update(update, block))
+            }
+            Statement::Delete(delete) => {
+                self.in_scope(|binder, block| binder.delete(delete, block))
+            }
             Statement::Merge(merge) => self.in_scope(|binder, block| {
                 let target = binder.target(Some(&merge.table), block);
                 binder.factor(&merge.source, block);
@@ -19,17 +23,31 @@ impl Binder<'_> {
                 block.has_unknown_outputs = true;
                 let changing = || {
                     merge.clauses.iter().filter(|clause| {
-                        matches!(clause.action, ast::MergeAction::Update(_) | ast::MergeAction::Delete { .. })
+                        matches!(
+                            clause.action,
+                            ast::MergeAction::Update(_) | ast::MergeAction::Delete { .. }
+                        )
                     })
                 };
                 // `ON` is no limit on the rows that it does not match, and a clause's own condition is one that we do not follow.
-                if changing().any(|clause| clause.clause_kind == ast::MergeClauseKind::NotMatchedBySource) {
+                if changing()
+                    .any(|clause| clause.clause_kind == ast::MergeClauseKind::NotMatchedBySource)
+                {
                     block.filter = vec![Term::Other(std::mem::take(&mut block.filter))];
                 } else if changing().all(|clause| clause.predicate.is_some()) {
                     block.filter.push(Term::Other(Vec::new()));
                 }
-                let verb = if changing().next().is_some() { Verb::Merge } else { Verb::Insert };
-                block.write = Some(Write { verb, target, assigned: Vec::new(), updates_conflicts: false });
+                let verb = if changing().next().is_some() {
+                    Verb::Merge
+                } else {
+                    Verb::Insert
+                };
+                block.write = Some(Write {
+                    verb,
+                    target,
+                    assigned: Vec::new(),
+                    updates_conflicts: false,
+                });
             }),
             _ => return None,
         })
@@ -37,9 +55,9 @@ impl Binder<'_> {
 
     fn target(&mut self, table: Option<&TableFactor>, block: &mut Block) -> SourceId {
         let source = match table {
-            Some(TableFactor::Table { name, alias, .. }) => {
-                self.named_source(&name_parts(name), false).renamed(alias.as_ref())
-            }
+            Some(TableFactor::Table { name, alias, .. }) => self
+                .named_source(&name_parts(name), false)
+                .renamed(alias.as_ref()),
             _ => Source::opaque(""),
         };
         self.add_source(source, block)
@@ -47,8 +65,9 @@ impl Binder<'_> {
 
     fn update(&mut self, update: &ast::Update, block: &mut Block) {
         let target = self.target(Some(&update.table.relation), block);
-        if let Some(ast::UpdateTableFromKind::AfterSet(items) | ast::UpdateTableFromKind::BeforeSet(items)) =
-            &update.from
+        if let Some(
+            ast::UpdateTableFromKind::AfterSet(items) | ast::UpdateTableFromKind::BeforeSet(items),
+        ) = &update.from
         {
             for item in items {
                 self.join_tree(item, block);
@@ -65,12 +84,18 @@ impl Binder<'_> {
     }
 
     fn delete(&mut self, delete: &ast::Delete, block: &mut Block) {
-        let (ast::FromTable::WithFromKeyword(tables) | ast::FromTable::WithoutKeyword(tables)) = &delete.from;
+        let (ast::FromTable::WithFromKeyword(tables) | ast::FromTable::WithoutKeyword(tables)) =
+            &delete.from;
         let target = self.target(tables.first().map(|table| &table.relation), block);
         for item in delete.using.iter().flatten() {
             self.join_tree(item, block);
         }
-        block.write = Some(Write { verb: Verb::Delete, target, assigned: Vec::new(), updates_conflicts: false });
+        block.write = Some(Write {
+            verb: Verb::Delete,
+            target,
+            assigned: Vec::new(),
+            updates_conflicts: false,
+        });
         block.filter = self.conjuncts(delete.selection.as_ref());
         self.outputs(delete.returning.as_deref().unwrap_or_default(), block);
     }
@@ -85,17 +110,26 @@ impl Binder<'_> {
             if let Some(alias) = &insert.table_alias {
                 table.alias = fold(&alias.alias);
             }
-            let mut columns: Vec<String> =
-                insert.columns.iter().filter_map(|name| name_parts(name).into_iter().next()).collect();
+            let mut columns: Vec<String> = insert
+                .columns
+                .iter()
+                .filter_map(|name| name_parts(name).into_iter().next())
+                .collect();
             if let Some(rows) = rows.map(|rows| &binder.bound.blocks[rows])
                 && columns.is_empty()
             {
-                let width = if rows.has_unknown_outputs { usize::MAX } else { rows.outputs.len() };
+                let width = if rows.has_unknown_outputs {
+                    usize::MAX
+                } else {
+                    rows.outputs.len()
+                };
                 columns = table.columns.iter().take(width).cloned().collect();
             }
             let target = binder.add_source(table.clone(), block);
-            let mut assigned: Vec<_> =
-                columns.into_iter().map(|column| binder.assignment(target, column, Term::Other(Vec::new()))).collect();
+            let mut assigned: Vec<_> = columns
+                .into_iter()
+                .map(|column| binder.assignment(target, column, Term::Other(Vec::new())))
+                .collect();
             binder.outputs(insert.returning.as_deref().unwrap_or_default(), block);
             let mut updates_conflicts = false;
             if let Some(ast::OnInsert::OnConflict(ast::OnConflict {
@@ -104,16 +138,31 @@ impl Binder<'_> {
             })) = &insert.on
             {
                 updates_conflicts = true;
-                binder.add_source(Source { alias: "excluded".into(), ..table }, &mut Block::default());
+                binder.add_source(
+                    Source {
+                        alias: "excluded".into(),
+                        ..table
+                    },
+                    &mut Block::default(),
+                );
                 assigned.extend(binder.assignments(target, &update.assignments));
                 block.other_terms = binder.conjuncts(update.selection.as_ref());
             }
             block.arms.extend(rows);
-            block.write = Some(Write { verb: Verb::Insert, target, assigned, updates_conflicts });
+            block.write = Some(Write {
+                verb: Verb::Insert,
+                target,
+                assigned,
+                updates_conflicts,
+            });
         })
     }
 
-    fn assignments(&mut self, target: SourceId, assignments: &[ast::Assignment]) -> Vec<(String, Term)> {
+    fn assignments(
+        &mut self,
+        target: SourceId,
+        assignments: &[ast::Assignment],
+    ) -> Vec<(String, Term)> {
         let mut assigned = Vec::new();
         for assignment in assignments {
             let value = self.term(&assignment.value);
@@ -121,7 +170,10 @@ impl Binder<'_> {
                 ast::AssignmentTarget::ColumnName(name) => std::slice::from_ref(name),
                 ast::AssignmentTarget::Tuple(names) => names,
             };
-            for column in names.iter().filter_map(|name| name_parts(name).into_iter().next()) {
+            for column in names
+                .iter()
+                .filter_map(|name| name_parts(name).into_iter().next())
+            {
                 assigned.push(self.assignment(target, column, value.clone()));
             }
         }

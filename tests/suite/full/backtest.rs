@@ -21,12 +21,21 @@ fn a_backtest_says_of_each_migration_what_it_says_of_that_one_alone() {
     let repo = Repo::empty();
     let mut alone = Vec::new();
     let review_id = regex::Regex::new(r#""review_id":"[^"]*""#).unwrap();
-    let without_ids = |past: &serde_json::Value| review_id.replace_all(&past.to_string(), "").into_owned();
+    let without_ids =
+        |past: &serde_json::Value| review_id.replace_all(&past.to_string(), "").into_owned();
     for (number, sql) in history.iter().enumerate() {
         repo.write(&format!("migrations/{number}_step.sql"), sql);
-        alone.push(without_ids(&repo.json(&["backtest", "--last", "1"])["migrations"][0]));
+        alone.push(without_ids(
+            &repo.json(&["backtest", "--last", "1"])["migrations"][0],
+        ));
     }
     // With more than one core, a database also replays the migrations that another has reviewed.
     let together = repo.json(&["backtest"]);
-    assert_eq!(list(&together["migrations"]).iter().map(without_ids).collect::<Vec<_>>(), alone);
+    assert_eq!(
+        list(&together["migrations"])
+            .iter()
+            .map(without_ids)
+            .collect::<Vec<_>>(),
+        alone
+    );
 }

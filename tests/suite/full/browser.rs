@@ -39,8 +39,15 @@ impl Browser {
             "--window-size=1100,1500",
         ];
         arguments.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-        arguments.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let mut browser = Self { session: format!("{url}/session"), _driver: driver };
+        arguments.extend(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--no-sandbox"),
+        );
+        let mut browser = Self {
+            session: format!("{url}/session"),
+            _driver: driver,
+        };
         let opened = browser
             .post("", json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": arguments } } } }));
         browser.session += &format!("/{}", text(&opened["sessionId"]));
@@ -55,13 +62,22 @@ impl Browser {
     }
 
     pub fn evaluate(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
+        self.post(
+            "/execute/sync",
+            json!({ "script": format!("return {expression}"), "args": [] }),
+        )
     }
 
     pub fn act(&self, selector: &str, action: &str, keys: &str) {
-        let element = self.post("/element", json!({ "using": "css selector", "value": selector }));
+        let element = self.post(
+            "/element",
+            json!({ "using": "css selector", "value": selector }),
+        );
         self.post(
-            &format!("/element/{}/{action}", text(element.as_object().unwrap().values().next().unwrap())),
+            &format!(
+                "/element/{}/{action}",
+                text(element.as_object().unwrap().values().next().unwrap())
+            ),
             json!({ "text": keys }),
         );
     }
@@ -71,13 +87,24 @@ impl Browser {
     }
 
     fn emulate(&self, command: &str, parameters: Value) {
-        self.post("/goog/cdp/execute", json!({ "cmd": format!("Emulation.{command}"), "params": parameters }));
+        self.post(
+            "/goog/cdp/execute",
+            json!({ "cmd": format!("Emulation.{command}"), "params": parameters }),
+        );
     }
 
     /// Checks that the page loads nothing, and can be read on a desktop and on the narrowest phone. Returns its words.
     pub fn look(&self, name: &str) -> String {
-        assert_eq!(self.evaluate("performance.getEntriesByType('resource').length"), 0);
-        for (width, scheme) in [(320, "light"), (320, "dark"), (1100, "dark"), (1100, "light")] {
+        assert_eq!(
+            self.evaluate("performance.getEntriesByType('resource').length"),
+            0
+        );
+        for (width, scheme) in [
+            (320, "light"),
+            (320, "dark"),
+            (1100, "dark"),
+            (1100, "light"),
+        ] {
             self.emulate(
                 "setDeviceMetricsOverride",
                 json!({ "width": width, "height": 1500, "deviceScaleFactor": 1, "mobile": false }),
@@ -88,7 +115,8 @@ impl Browser {
             );
             if let Ok(directory) = std::env::var("SQLVOUCH_TEST_SCREENSHOTS") {
                 let picture: Value =
-                    serde_json::from_str(&send(HTTP.get(format!("{}/screenshot", self.session))).1).unwrap();
+                    serde_json::from_str(&send(HTTP.get(format!("{}/screenshot", self.session))).1)
+                        .unwrap();
                 let bytes = STANDARD.decode(text(&picture["value"])).unwrap();
                 std::fs::write(format!("{directory}/{name}-{width}-{scheme}.png"), bytes).unwrap();
             }

@@ -29,7 +29,10 @@ fn project(migration: &str) -> Repo {
     let repo = Repo::empty()
         .with("sqlvouch.toml", "bookkeeping_table = \"applied\"\n")
         .with("migrate.py", MIGRATE)
-        .with("migrations/0001_orders.py", "db.execute('CREATE TABLE orders (id serial PRIMARY KEY, note text)')");
+        .with(
+            "migrations/0001_orders.py",
+            "db.execute('CREATE TABLE orders (id serial PRIMARY KEY, note text)')",
+        );
     with_tools(repo, "python").branched().with(NEW, migration)
 }
 
@@ -37,31 +40,50 @@ fn project(migration: &str) -> Repo {
 fn a_command_that_fails_hangs_or_never_connects_is_an_error_that_keeps_its_output() {
     let repo = project(INDEX);
     let error = |command| repo.error(&["capture", "--timeout", "3", "--", "sh", "-c", command]);
-    assert_has(&error("echo in order; true"), &["in order", "never connected"]);
+    assert_has(
+        &error("echo in order; true"),
+        &["in order", "never connected"],
+    );
     assert_has(
         &error("python -c 'import psycopg; psycopg.connect()'; echo broken >&2; exit 4"),
         &["broken", "failed", "4"],
     );
     assert_has(&error("sleep 600"), &["hangs", "--timeout"]);
-    assert_has(&repo.error(&["capture", "--", "no-such-program"]), &["cannot run \"no-such-program\""]);
+    assert_has(
+        &repo.error(&["capture", "--", "no-such-program"]),
+        &["cannot run \"no-such-program\""],
+    );
 }
 
 #[test]
 fn a_migration_that_the_run_does_not_show_is_held() {
-    let repo = project("db.execute('CREATE TABLE coupons ()')").with("migrations/0003_skipped.py", INDEX);
-    assert_has(&capture(&repo, &[], COMMAND).is("held").unreviewed(), &["0003_skipped.py", "did not run it"]);
+    let repo =
+        project("db.execute('CREATE TABLE coupons ()')").with("migrations/0003_skipped.py", INDEX);
+    assert_has(
+        &capture(&repo, &[], COMMAND).is("held").unreviewed(),
+        &["0003_skipped.py", "did not run it"],
+    );
 }
 
 #[test]
 fn a_command_that_only_stamps_is_held_until_the_base_is_built() {
     let repo = project(INDEX);
-    assert_has(&capture(&repo, &[], "python migrate.py --stamp").is("held").unreviewed(), &["only stamps"]);
+    assert_has(
+        &capture(&repo, &[], "python migrate.py --stamp")
+            .is("held")
+            .unreviewed(),
+        &["only stamps"],
+    );
     capture(&repo, &["--before", COMMAND], "python migrate.py --stamp").is("fail blocks-writes");
 }
 
 #[test]
 fn what_the_server_refuses_is_the_migrations_fault() {
-    let report = capture(&project("db.execute('ALTER TABLE orders DROP nope')"), &[], COMMAND);
+    let report = capture(
+        &project("db.execute('ALTER TABLE orders DROP nope')"),
+        &[],
+        COMMAND,
+    );
     assert_has(report.message("statement-fails"), &["42703"]);
     assert_eq!(report.0["findings"][0]["path"], NEW);
 }
@@ -69,7 +91,12 @@ fn what_the_server_refuses_is_the_migrations_fault() {
 #[test]
 fn code_that_crashes_on_invented_rows_is_recorded_without_them() {
     let migration = format!("assert not db.execute('SELECT * FROM orders').fetchall()\n{INDEX}");
-    assert_has(&capture(&project(&migration), &[], COMMAND).is("fail blocks-writes").notes(), &["empty tables"]);
+    assert_has(
+        &capture(&project(&migration), &[], COMMAND)
+            .is("fail blocks-writes")
+            .notes(),
+        &["empty tables"],
+    );
 }
 
 #[test]
@@ -84,13 +111,22 @@ with db.cursor().copy("COPY uses FROM STDIN") as copy:
     copy.write_row([tag])
 "#;
     let report = capture(&project(migration).on_embedded(), &[], COMMAND);
-    assert_eq!((report.is("pass").statements().len(), report.questions().as_str()), (4, ""));
+    assert_eq!(
+        (
+            report.is("pass").statements().len(),
+            report.questions().as_str()
+        ),
+        (4, "")
+    );
 }
 
 #[test]
 fn two_open_transactions_need_the_native_engine() {
     let repo = project("psycopg.connect().execute('SELECT 1')").on_embedded();
-    assert_has(&repo.error(&["capture", "--", "sh", "-c", COMMAND]), &["second connection", "SQLVOUCH_POSTGRES_BIN"]);
+    assert_has(
+        &repo.error(&["capture", "--", "sh", "-c", COMMAND]),
+        &["second connection", "SQLVOUCH_POSTGRES_BIN"],
+    );
 }
 
 #[test]
@@ -110,12 +146,31 @@ try: psycopg.connect(password="guess")
 except psycopg.OperationalError as error: print(error)
 "#
     );
-    let repo = project(&migration).env("PGSERVICE", "production").env("PGPORT", port);
+    let repo = project(&migration)
+        .env("PGSERVICE", "production")
+        .env("PGPORT", port);
     let _server = std::os::unix::net::UnixListener::bind(repo.path("server.socket")).unwrap();
     let output = repo.run(&["capture", "--", "sh", "-c", COMMAND]).err;
-    assert_has(&output, &["service: None", "password authentication failed", "kept from connecting to"]);
-    assert_has(&output, &["other port: 13", "other host: 13", "other socket: 13", "own socket: 0"]);
-    let output = repo.run(&["capture", "--unconfined", "--", "sh", "-c", COMMAND]).err;
+    assert_has(
+        &output,
+        &[
+            "service: None",
+            "password authentication failed",
+            "kept from connecting to",
+        ],
+    );
+    assert_has(
+        &output,
+        &[
+            "other port: 13",
+            "other host: 13",
+            "other socket: 13",
+            "own socket: 0",
+        ],
+    );
+    let output = repo
+        .run(&["capture", "--unconfined", "--", "sh", "-c", COMMAND])
+        .err;
     assert_has(&output, &["other port: 0", "other socket: 0"]);
 }
 
@@ -126,14 +181,21 @@ fn a_sqlite_file_that_djangos_settings_name_keeps_every_byte_and_the_log_beside_
         + r#"DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
 print("started", file=open("debug.log", "a+"))"#;
     repo.write("settings.py", settings);
-    assert!(repo.shell(DJANGO.command).output().unwrap().status.success());
+    assert!(
+        repo.shell(DJANGO.command)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     let before = std::fs::read(repo.path("db.sqlite3")).unwrap();
     let drop = r#"migrations.RemoveField("order", "note")"#;
     repo.write(
         DJANGO.path,
-        DJANGO
-            .plain_index
-            .replace(r#"migrations.AddIndex("order", models.Index(fields=["note"], name="by_note"))"#, drop),
+        DJANGO.plain_index.replace(
+            r#"migrations.AddIndex("order", models.Index(fields=["note"], name="by_note"))"#,
+            drop,
+        ),
     );
     for first in [
         "true",
@@ -142,11 +204,33 @@ print("started", file=open("debug.log", "a+"))"#;
         "touch new; mv new db.sqlite3",
         "ln -s db.sqlite3 link; truncate -s 0 link",
     ] {
-        let error = repo.error(&["capture", "--", "sh", "-c", &format!("({first}); {}", DJANGO.command)]);
-        assert_has(&error, &["kept from changing the database", "db.sqlite3", "never connected"]);
-        assert!(std::fs::read(repo.path("db.sqlite3")).unwrap() == before, "{first}");
+        let error = repo.error(&[
+            "capture",
+            "--",
+            "sh",
+            "-c",
+            &format!("({first}); {}", DJANGO.command),
+        ]);
+        assert_has(
+            &error,
+            &[
+                "kept from changing the database",
+                "db.sqlite3",
+                "never connected",
+            ],
+        );
+        assert!(
+            std::fs::read(repo.path("db.sqlite3")).unwrap() == before,
+            "{first}"
+        );
     }
-    assert_eq!(std::fs::read_to_string(repo.path("debug.log")).unwrap().lines().count(), 6);
+    assert_eq!(
+        std::fs::read_to_string(repo.path("debug.log"))
+            .unwrap()
+            .lines()
+            .count(),
+        6
+    );
 }
 
 #[test]
@@ -155,7 +239,14 @@ fn where_the_command_cannot_be_confined_it_runs_only_by_the_users_choice() {
     let repo = project(INDEX);
     let inner = "sqlvouch capture -- touch ran; echo code $?";
     let output = repo.error(&["capture", "--", "sh", "-c", inner]);
-    assert_has(&output, &["cannot keep the command from reaching another database", "--unconfined", "code 2"]);
+    assert_has(
+        &output,
+        &[
+            "cannot keep the command from reaching another database",
+            "--unconfined",
+            "code 2",
+        ],
+    );
     assert!(!repo.path("ran").exists());
 }
 
@@ -178,16 +269,45 @@ db.execute("UPDATE orders SET note = %b", [os.environ["API_KEY"]])
 db.execute("INSERT INTO keys VALUES (%s, %s)", [open(".env").read().split("=")[1].strip(), os.environ["TENANT"]])
 with db.cursor().copy("COPY keys (value) FROM STDIN") as copy:
     copy.write_row([os.environ["INLINE"]])"#;
-    let repo = Repo::empty().with("sqlvouch.toml", "bookkeeping_table = \"applied\"\n").with("migrate.py", MIGRATE);
-    let repo = with_tools(repo.with("migrations/0001_orders.py", old).with(".gitignore", ".env"), "python").branched();
-    let repo = repo.with(NEW, new).with(".env", format!("PARTNER={}\n", secrets[2])).env("SQLVOUCH_DATA_DIR", "stored");
-    let repo =
-        repo.env("API_KEY", secrets[0]).env("OLD", secrets[1]).env("TENANT", secrets[4]).env("APP", "bookkeeping");
+    let repo = Repo::empty()
+        .with("sqlvouch.toml", "bookkeeping_table = \"applied\"\n")
+        .with("migrate.py", MIGRATE);
+    let repo = with_tools(
+        repo.with("migrations/0001_orders.py", old)
+            .with(".gitignore", ".env"),
+        "python",
+    )
+    .branched();
+    let repo = repo
+        .with(NEW, new)
+        .with(".env", format!("PARTNER={}\n", secrets[2]))
+        .env("SQLVOUCH_DATA_DIR", "stored");
+    let repo = repo
+        .env("API_KEY", secrets[0])
+        .env("OLD", secrets[1])
+        .env("TENANT", secrets[4])
+        .env("APP", "bookkeeping");
     let command = format!("INLINE={} {COMMAND}", secrets[3]);
     for format in ["text", "json"] {
-        let run = repo.run(&["capture", "--format", format, "--record", "recording.json", "--", "sh", "-c", &command]);
+        let run = repo.run(&[
+            "capture",
+            "--format",
+            format,
+            "--record",
+            "recording.json",
+            "--",
+            "sh",
+            "-c",
+            &command,
+        ]);
         assert_eq!(run.code, 1, "{}{}", run.out, run.err);
-        assert_has(&run.out, &["unbounded-write", "masked: `API_KEY`, `INLINE`, `OLD`, `PARTNER`, `TENANT`"]);
+        assert_has(
+            &run.out,
+            &[
+                "unbounded-write",
+                "masked: `API_KEY`, `INLINE`, `OLD`, `PARTNER`, `TENANT`",
+            ],
+        );
         assert_has(&run.err, &["using $API_KEY"]);
         assert_lacks(&(run.out + &run.err), &secrets);
     }
@@ -202,32 +322,59 @@ fn nothing_is_left_behind_after_ctrl_c() {
     let repo = project(INDEX).env("TMPDIR", temporary.path().display());
     let command = "setsid sh -c 'echo $$ >escaped; exec sleep 600' & echo $$ >shell; sleep 600";
     // Tests that run in a shell's background inherit that this signal is ignored.
-    let mut capture = repo.shell(r#"exec env --default-signal=INT sqlvouch capture -- sh -c "$COMMAND""#);
-    let mut capture = capture.env("COMMAND", command).stderr(Stdio::null()).spawn().unwrap();
-    let process = |name| wait_for(name, || std::fs::read_to_string(repo.path(name)).ok()?.trim().parse::<u32>().ok());
+    let mut capture =
+        repo.shell(r#"exec env --default-signal=INT sqlvouch capture -- sh -c "$COMMAND""#);
+    let mut capture = capture
+        .env("COMMAND", command)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let process = |name| {
+        wait_for(name, || {
+            std::fs::read_to_string(repo.path(name))
+                .ok()?
+                .trim()
+                .parse::<u32>()
+                .ok()
+        })
+    };
     let processes = ["escaped", "shell"].map(process);
     assert_ne!(std::fs::read_dir(&temporary).unwrap().count(), 0);
     kill_process(Pid::from_child(&capture), Signal::INT).unwrap();
     assert_eq!(capture.wait().unwrap().code(), None);
     for process in processes {
-        wait_for("the command to end", || std::fs::metadata(format!("/proc/{process}")).err());
+        wait_for("the command to end", || {
+            std::fs::metadata(format!("/proc/{process}")).err()
+        });
     }
-    wait_for("the engine's directory to go", || (std::fs::read_dir(&temporary).unwrap().count() == 0).then_some(()));
+    wait_for("the engine's directory to go", || {
+        (std::fs::read_dir(&temporary).unwrap().count() == 0).then_some(())
+    });
 }
 
 /// Runs the shell steps of `action.yml` as a runner would, and returns the last one's exit code and output.
 fn run_action(repo: &Repo, runner: &Repo, inputs: &[(&str, &str)]) -> (Option<i32>, String) {
     let action: Value = serde_saphyr::from_str(include_str!("../../../action.yml")).unwrap();
     let mut last = None;
-    for step in list(&action["runs"]["steps"]).iter().filter(|step| step["run"].is_string()) {
+    for step in list(&action["runs"]["steps"])
+        .iter()
+        .filter(|step| step["run"].is_string())
+    {
         let mut shell = repo.shell(&format!("set -eo pipefail\n{}", text(&step["run"])));
-        shell.env("RUNNER_TEMP", runner.path("")).env("GITHUB_STEP_SUMMARY", runner.path("summary"));
+        shell
+            .env("RUNNER_TEMP", runner.path(""))
+            .env("GITHUB_STEP_SUMMARY", runner.path("summary"));
         for (name, expression) in step["env"].as_object().unwrap() {
-            let given = inputs.iter().find(|(input, _)| *expression == format!("${{{{ inputs.{input} }}}}"));
+            let given = inputs
+                .iter()
+                .find(|(input, _)| *expression == format!("${{{{ inputs.{input} }}}}"));
             shell.env(name, given.map_or("", |(_, value)| value));
         }
         let output = shell.output().unwrap();
-        last = Some((output.status.code(), String::from_utf8(output.stdout).unwrap()));
+        last = Some((
+            output.status.code(),
+            String::from_utf8(output.stdout).unwrap(),
+        ));
     }
     last.unwrap()
 }
@@ -238,30 +385,67 @@ fn the_action_reviews_sql_files() {
     repo.write("migrations/0002_a,b.sql", "\nDROP TABLE refunds;");
     let (code, annotations) = run_action(&repo, &runner, &[("base", "main")]);
     assert_eq!(code, Some(1));
-    assert_has(&annotations, &["::error file=migrations/0002_a%2Cb.sql,line=2", "drops-data"]);
-    assert_has(&std::fs::read_to_string(runner.path("summary")).unwrap(), &["Do not merge yet"]);
-    let quality = &serde_json::from_str::<Value>(&repo.run(&["review", "--format", "gitlab"]).out).unwrap()[0];
-    assert_eq!((&quality["check_name"], &quality["location"]["lines"]["begin"]), (&"drops-data".into(), &2.into()));
+    assert_has(
+        &annotations,
+        &[
+            "::error file=migrations/0002_a%2Cb.sql,line=2",
+            "drops-data",
+        ],
+    );
+    assert_has(
+        &std::fs::read_to_string(runner.path("summary")).unwrap(),
+        &["Do not merge yet"],
+    );
+    let quality = &serde_json::from_str::<Value>(&repo.run(&["review", "--format", "gitlab"]).out)
+        .unwrap()[0];
+    assert_eq!(
+        (
+            &quality["check_name"],
+            &quality["location"]["lines"]["begin"]
+        ),
+        (&"drops-data".into(), &2.into())
+    );
 }
 
 #[test]
 fn a_forks_migration_goes_from_the_actions_upload_to_a_comment_and_a_check() {
-    let (repo, runner) = (DJANGO.project().with(DJANGO.path, DJANGO.plain_index), Repo::empty());
-    ["add -A", "commit -q -m change"].iter().for_each(|step| repo.git(step));
-    let (code, annotations) = run_action(&repo, &runner, &[("base", "main"), ("command", DJANGO.command)]);
+    let (repo, runner) = (
+        DJANGO.project().with(DJANGO.path, DJANGO.plain_index),
+        Repo::empty(),
+    );
+    ["add -A", "commit -q -m change"]
+        .iter()
+        .for_each(|step| repo.git(step));
+    let (code, annotations) = run_action(
+        &repo,
+        &runner,
+        &[("base", "main"), ("command", DJANGO.command)],
+    );
     assert_eq!(code, Some(1));
-    assert_has(&annotations, &[&format!("::error file={},line=4", DJANGO.path)]);
+    assert_has(
+        &annotations,
+        &[&format!("::error file={},line=4", DJANGO.path)],
+    );
 
     let app = App::start(&[]);
-    let pull = app.install("acme/shop", 7, DJANGO.files).open(&[(DJANGO.path, DJANGO.plain_index)]);
+    let pull = app
+        .install("acme/shop", 7, DJANGO.files)
+        .open(&[(DJANGO.path, DJANGO.plain_index)]);
     app.settle();
     assert_has(&pull.comment(), &["waits for CI"]);
     // The fake GitHub gives the same files another commit id than git does.
-    let head = String::from_utf8(repo.shell("git rev-parse HEAD").output().unwrap().stdout).unwrap();
+    let head =
+        String::from_utf8(repo.shell("git rev-parse HEAD").output().unwrap().stdout).unwrap();
     let recording = std::fs::read_to_string(runner.path("sqlvouch-recording.json")).unwrap();
-    pull.remote.finish_workflow(&pull.head(), Some(recording.replace(head.trim(), &pull.head()).as_bytes()));
+    pull.remote.finish_workflow(
+        &pull.head(),
+        Some(recording.replace(head.trim(), &pull.head()).as_bytes()),
+    );
     app.settle();
     assert_eq!(pull.conclusion(), "failure");
-    assert_has(&pull.comment(), &["blocks-writes", "as recorded by CI", "AddIndexConcurrently"]);
+    assert_has(
+        &pull.comment(),
+        &["blocks-writes", "as recorded by CI", "AddIndexConcurrently"],
+    );
     assert_lacks(&pull.comment(), &["waits for CI"]);
 }

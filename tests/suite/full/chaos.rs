@@ -24,7 +24,11 @@ fn survives(apps: &mut [App], mut disturb: impl FnMut(&mut [App], usize)) {
         ((SAFE.0, &many), "failure", "120 blocking"),
     ];
     let remotes = [1, 2, 3, 4].map(|number| {
-        apps[0].install(&format!("team{number}/shop"), number, &[("migrations/0001_schema.sql", SCHEMA)])
+        apps[0].install(
+            &format!("team{number}/shop"),
+            number,
+            &[("migrations/0001_schema.sql", SCHEMA)],
+        )
     });
     github.state().failing_percent = 10;
 
@@ -45,25 +49,46 @@ fn survives(apps: &mut [App], mut disturb: impl FnMut(&mut [App], usize)) {
             disturb(apps, number / 10);
         }
     }
-    assert!(github.state().deliveries.iter().all(|(listed, ..)| listed["status_code"] == 202));
+    assert!(
+        github
+            .state()
+            .deliveries
+            .iter()
+            .all(|(listed, ..)| listed["status_code"] == 202)
+    );
     for (pull, _) in &pulls {
         wait_for("a completed check", || {
-            pull.remote.checks_at(&pull.head()).iter().any(|check| check["status"] == "completed").then_some(())
+            pull.remote
+                .checks_at(&pull.head())
+                .iter()
+                .any(|check| check["status"] == "completed")
+                .then_some(())
         });
     }
-    wait_for("the store", || (apps[0].get("/readyz").0 == 200).then_some(()));
+    wait_for("the store", || {
+        (apps[0].get("/readyz").0 == 200).then_some(())
+    });
     apps[0].settle();
 
     for (pull, kind) in &pulls {
         let (_, conclusion, words) = kinds[*kind];
-        assert_eq!((pull.bot_comments().len(), pull.conclusion().as_str()), (1, conclusion));
+        assert_eq!(
+            (pull.bot_comments().len(), pull.conclusion().as_str()),
+            (1, conclusion)
+        );
         assert_has(&pull.comment(), &[words]);
         assert!(*kind != 3 || list(&pull.check()["annotations"]).len() == 120);
     }
-    for check in remotes.iter().flat_map(|remote| remote.edit(|repository| repository.checks.clone())) {
+    for check in remotes
+        .iter()
+        .flat_map(|remote| remote.edit(|repository| repository.checks.clone()))
+    {
         let annotations = list(&check["annotations"]);
         assert_eq!(
-            (&check["status"], annotations.iter().collect::<HashSet<_>>().len()),
+            (
+                &check["status"],
+                annotations.iter().collect::<HashSet<_>>().len()
+            ),
             (&"completed".into(), annotations.len())
         );
     }
@@ -71,7 +96,10 @@ fn survives(apps: &mut [App], mut disturb: impl FnMut(&mut [App], usize)) {
 
 #[test]
 fn one_process_on_sqlite_is_killed_again_and_again() {
-    let app = App::start(&[("SQLVOUCH_POSTGRES_BIN", &super::tool("pg18/bin")), ("SQLVOUCH_WORKERS", "4")]);
+    let app = App::start(&[
+        ("SQLVOUCH_POSTGRES_BIN", &super::tool("pg18/bin")),
+        ("SQLVOUCH_WORKERS", "4"),
+    ]);
     survives(&mut [app], |apps, _| apps[0].restart());
 }
 
@@ -79,16 +107,22 @@ fn one_process_on_sqlite_is_killed_again_and_again() {
 fn three_replicas_on_postgres_outlast_a_pause_and_a_restart_of_the_store() {
     let (github, server, bin) = (GitHub::start(), Postgres::start(), super::tool("pg18/bin"));
     let store = server.database("store");
-    let settings =
-        [("SQLVOUCH_POSTGRES_BIN", bin.as_str()), ("SQLVOUCH_STORE", &store), ("SQLVOUCH_LEASE_SECONDS", "3")];
-    survives(&mut [(); 3].map(|()| App::against(&github, &settings)), |apps, round| {
-        if round == 1 {
-            apps[2].signal(Signal::STOP);
-            std::thread::sleep(Duration::from_secs(8));
-            apps[2].signal(Signal::CONT);
-        } else if round == 2 {
-            server.restart("");
-        }
-        apps[round % 3].restart();
-    });
+    let settings = [
+        ("SQLVOUCH_POSTGRES_BIN", bin.as_str()),
+        ("SQLVOUCH_STORE", &store),
+        ("SQLVOUCH_LEASE_SECONDS", "3"),
+    ];
+    survives(
+        &mut [(); 3].map(|()| App::against(&github, &settings)),
+        |apps, round| {
+            if round == 1 {
+                apps[2].signal(Signal::STOP);
+                std::thread::sleep(Duration::from_secs(8));
+                apps[2].signal(Signal::CONT);
+            } else if round == 2 {
+                server.restart("");
+            }
+            apps[round % 3].restart();
+        },
+    );
 }

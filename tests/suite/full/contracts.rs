@@ -13,9 +13,14 @@ use crate::support::{HTTP, Repo, SCHEMA, assert_has, list, send, text, wait_for}
 #[test]
 fn reference_data_every_real_payload_is_accepted() {
     let app = App::start(&[("SQLVOUCH_WORKERS", "0")]);
-    let paths = std::fs::read_dir(shared("webhooks")).unwrap().map(|file| file.unwrap().path());
+    let paths = std::fs::read_dir(shared("webhooks"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
     let mut accepted = Vec::new();
-    for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")) {
+    for path in paths.filter(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "json")
+    }) {
         let name = path.file_name().unwrap().to_str().unwrap();
         let (status, answer) = send(signed(
             &format!("{}/webhook", app.url),
@@ -28,7 +33,11 @@ fn reference_data_every_real_payload_is_accepted() {
     }
     assert_has(
         &accepted.join("\n"),
-        &["pull_request.synchronize.json accepted", "merge_group.checks_requested.json accepted", "ping.json ignored"],
+        &[
+            "pull_request.synchronize.json accepted",
+            "merge_group.checks_requested.json accepted",
+            "ping.json ignored",
+        ],
     );
 }
 
@@ -37,19 +46,27 @@ fn our_write_requests_pass_githubs_openapi_description() {
     let mut app = App::start(&[("SQLVOUCH_PUBLIC_URL", "http://127.0.0.1")]);
     let pull = app.shop(&[]).open(&[FAILING]);
     app.settle();
-    pull.remote.edit(|repository| repository.comments.push(repository.comments[0].clone()));
+    pull.remote
+        .edit(|repository| repository.comments.push(repository.comments[0].clone()));
     pull.say("writer", "/sqlvouch help");
     app.kill();
     pull.push(&[HELD]);
     app.restart();
-    wait_for("the missed delivery", || pull.remote.checks_at(&pull.head()).pop());
+    wait_for("the missed delivery", || {
+        pull.remote.checks_at(&pull.head()).pop()
+    });
     app.settle();
 
-    let description =
-        std::fs::read_to_string(tool("node/node_modules/@octokit/openapi/generated/api.github.com.json")).unwrap();
+    let description = std::fs::read_to_string(tool(
+        "node/node_modules/@octokit/openapi/generated/api.github.com.json",
+    ))
+    .unwrap();
     let mut description: Value = serde_json::from_str(&description).unwrap();
     let is_ours = regex::Regex::new(r"^/app/(installations|hook/deliveries)|^/repos/\{owner\}/\{repo\}/(check-runs|pulls/\{pull_number\}/comments|issues/(comments|\{issue_number\}/comments))").unwrap();
-    description["paths"].as_object_mut().unwrap().retain(|path, _| is_ours.is_match(path));
+    description["paths"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|path, _| is_ours.is_match(path));
     // Prism would take minutes over the responses, which are not ours to get right.
     for operation in description["paths"]
         .as_object_mut()
@@ -59,29 +76,59 @@ fn our_write_requests_pass_githubs_openapi_description() {
     {
         operation["responses"] = json!({ "204": { "description": "Valid" } });
     }
-    description["components"]["parameters"].as_object_mut().unwrap().retain(|_, it| !it.to_string().contains("$ref"));
+    description["components"]["parameters"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|_, it| !it.to_string().contains("$ref"));
     description["components"] = json!({ "parameters": description["components"]["parameters"], "schemas": { "app-permissions": description["components"]["schemas"]["app-permissions"] } });
     description.as_object_mut().unwrap().remove("x-webhooks");
-    let (home, port) = (Repo::empty().with("api.json", description.to_string()), free_port().to_string());
+    let (home, port) = (
+        Repo::empty().with("api.json", description.to_string()),
+        free_port().to_string(),
+    );
     let url = format!("http://127.0.0.1:{port}");
     let mut prism = Command::new(tool("node/node_modules/.bin/prism"));
     let _prism = Daemon::start(
-        prism.args(["mock", "--multiprocess=false", "--port", &port]).arg(home.path("api.json")),
+        prism
+            .args(["mock", "--multiprocess=false", "--port", &port])
+            .arg(home.path("api.json")),
         &url,
         |status| status > 0,
     );
 
     let replay = |method: &str, path: &str, body: &Value| {
         let request = HTTP.request(method.parse().unwrap(), format!("{url}{path}"));
-        send(if body.is_null() { request } else { request.json(body) })
+        send(if body.is_null() {
+            request
+        } else {
+            request.json(body)
+        })
     };
     let mut kinds = HashSet::new();
-    for (method, path, body) in app.github.state().requests.iter().filter(|(method, ..)| method != "GET") {
-        assert_eq!(replay(method, path, body), (204, String::new()), "{method} {path} {body}");
+    for (method, path, body) in app
+        .github
+        .state()
+        .requests
+        .iter()
+        .filter(|(method, ..)| method != "GET")
+    {
+        assert_eq!(
+            replay(method, path, body),
+            (204, String::new()),
+            "{method} {path} {body}"
+        );
         kinds.insert(format!("{method} {}", path.replace(char::is_numeric, "")));
     }
     assert_eq!(kinds.len(), 9, "{kinds:?}");
-    assert_eq!(replay("PATCH", "/repos/a/b/check-runs/1", &json!({ "conclusion": "fine" })).0, 422);
+    assert_eq!(
+        replay(
+            "PATCH",
+            "/repos/a/b/check-runs/1",
+            &json!({ "conclusion": "fine" })
+        )
+        .0,
+        422
+    );
 }
 
 #[test]
@@ -102,36 +149,74 @@ fn a_pull_request_goes_through_the_independent_emulator() {
     // Its command needs a newer Node than its library does.
     let options = json!({ "service": "github", "port": port, "seed": seed });
     let mut emulate = Command::new("node");
-    emulate
-        .current_dir(tool("node"))
-        .arg("-e")
-        .arg(format!("import('emulate').then(it => it.createEmulator({options}))"));
+    emulate.current_dir(tool("node")).arg("-e").arg(format!(
+        "import('emulate').then(it => it.createEmulator({options}))"
+    ));
     let _emulator = Daemon::start(&mut emulate, &github.url, |status| status > 0);
 
     let call = |method: &str, path: &str, body: Value| -> Value {
         let request = HTTP
-            .request(method.parse().unwrap(), format!("{}/repos/author/shop/{path}", github.url))
+            .request(
+                method.parse().unwrap(),
+                format!("{}/repos/author/shop/{path}", github.url),
+            )
             .bearer_auth("token");
-        let (status, answer) = send(if body.is_null() { request } else { request.json(&body) });
+        let (status, answer) = send(if body.is_null() {
+            request
+        } else {
+            request.json(&body)
+        });
         assert!((200..300).contains(&status), "{path}: {answer}");
         serde_json::from_str(&answer).unwrap()
     };
     let commit = |parent: &Value, files: &[(&str, &str)]| {
         let entry = |(path, content): &(&str, &str)| json!({ "path": path, "mode": "100644", "type": "blob", "sha": call("POST", "git/blobs", json!({ "content": content }))["sha"] });
-        let tree = call("POST", "git/trees", json!({ "tree": files.iter().map(entry).collect::<Vec<_>>() }));
-        call("POST", "git/commits", json!({ "message": "m", "tree": tree["sha"], "parents": [parent] }))["sha"].clone()
+        let tree = call(
+            "POST",
+            "git/trees",
+            json!({ "tree": files.iter().map(entry).collect::<Vec<_>>() }),
+        );
+        call(
+            "POST",
+            "git/commits",
+            json!({ "message": "m", "tree": tree["sha"], "parents": [parent] }),
+        )["sha"]
+            .clone()
     };
     let history = ("migrations/0001_schema.sql", SCHEMA);
-    let base = commit(&call("GET", "git/ref/heads/main", Value::Null)["object"]["sha"], &[history]);
+    let base = commit(
+        &call("GET", "git/ref/heads/main", Value::Null)["object"]["sha"],
+        &[history],
+    );
     let head = commit(&base, &[history, FAILING]);
     call("PATCH", "git/refs/heads/main", json!({ "sha": base }));
-    call("POST", "git/refs", json!({ "ref": "refs/heads/change", "sha": head }));
-    call("POST", "pulls", json!({ "title": "t", "head": "change", "base": "main" }));
+    call(
+        "POST",
+        "git/refs",
+        json!({ "ref": "refs/heads/change", "sha": head }),
+    );
+    call(
+        "POST",
+        "pulls",
+        json!({ "title": "t", "head": "change", "base": "main" }),
+    );
 
-    let check = || call("GET", &format!("commits/{}/check-runs", text(&head)), Value::Null)["check_runs"][0].clone();
-    wait_for("the check", || (check()["status"] == "completed").then_some(()));
+    let check = || {
+        call(
+            "GET",
+            &format!("commits/{}/check-runs", text(&head)),
+            Value::Null,
+        )["check_runs"][0]
+            .clone()
+    };
+    wait_for("the check", || {
+        (check()["status"] == "completed").then_some(())
+    });
     assert_eq!(check()["conclusion"], "failure");
-    assert_has(text(&call("GET", "issues/1/comments", Value::Null)[0]["body"]), &["428C9"]);
+    assert_has(
+        text(&call("GET", "issues/1/comments", Value::Null)[0]["body"]),
+        &["428C9"],
+    );
 }
 
 #[test]
@@ -139,7 +224,15 @@ fn sarif_is_valid_against_its_schema() {
     let repo = Repo::shop()
         .with("migrations/2_å b.sql", format!("{}{}", HELD.1, FAILING.1))
         .with("migrations/3_open.sql", "'");
-    let sarif = repo.run(&["review", "migrations/2_å b.sql", "migrations/3_open.sql", "--format", "sarif"]).out;
+    let sarif = repo
+        .run(&[
+            "review",
+            "migrations/2_å b.sql",
+            "migrations/3_open.sql",
+            "--format",
+            "sarif",
+        ])
+        .out;
     repo.write("out.json", &sarif);
     let schema = tool("node/node_modules/@microsoft/jest-sarif/lib/schemas/sarif-2.1.0-rtm.5.json");
     let checked = Command::new(tool("python/bin/check-jsonschema"))
@@ -150,7 +243,10 @@ fn sarif_is_valid_against_its_schema() {
     assert!(checked.status.success(), "{checked:?}");
     let sarif: Value = serde_json::from_str(&sarif).unwrap();
     assert_eq!(
-        list(&sarif["runs"][0]["results"]).iter().map(|result| text(&result["ruleId"])).collect::<Vec<_>>(),
+        list(&sarif["runs"][0]["results"])
+            .iter()
+            .map(|result| text(&result["ruleId"]))
+            .collect::<Vec<_>>(),
         ["statement-fails", "held", "not-reviewed"]
     );
 }

@@ -10,17 +10,28 @@ use crate::support::{Repo, assert_has, open_directory, wait_for};
 #[test]
 fn the_embedded_engine_raises_errors_with_a_current_libgcc_too() {
     let directory = open_directory();
-    let part = json!({ "Server": { "kind": "Embedded", "directory": directory.path() } }).to_string();
+    let part =
+        json!({ "Server": { "kind": "Embedded", "directory": directory.path() } }).to_string();
     let home = directory.path().display();
-    let repo = Repo::empty().env("LD_LIBRARY_PATH", tool("libgcc/lib")).env("HOME", &home).env("XDG_CACHE_HOME", &home);
+    let repo = Repo::empty()
+        .env("LD_LIBRARY_PATH", tool("libgcc/lib"))
+        .env("HOME", &home)
+        .env("XDG_CACHE_HOME", &home);
     let mut server = repo.command(&["__engine", &part]).spawn().unwrap();
     wait_for("the engine", || {
         assert_eq!(server.try_wait().unwrap(), None);
         directory.path().join("ready").exists().then_some(())
     });
-    assert_has(&std::fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap(), &["libgcc/lib/libgcc_s"]);
-    let caught = "DO $$ BEGIN PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN NULL; END $$; SELECT 7";
-    let answer = rows(&format!("host={} user=postgres", directory.path().display()), caught);
+    assert_has(
+        &std::fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap(),
+        &["libgcc/lib/libgcc_s"],
+    );
+    let caught =
+        "DO $$ BEGIN PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN NULL; END $$; SELECT 7";
+    let answer = rows(
+        &format!("host={} user=postgres", directory.path().display()),
+        caught,
+    );
     server.kill().unwrap();
     server.wait().unwrap();
     assert_eq!(answer, ["7"]);
@@ -30,15 +41,30 @@ fn the_embedded_engine_raises_errors_with_a_current_libgcc_too() {
 fn the_files_that_engines_share_are_never_written_and_need_not_be_whole() {
     let repo = Repo::shop().on_embedded().env("SQLVOUCH_DATA_DIR", "data");
     let shared = || -> Vec<_> {
-        let files = walkdir::WalkDir::new(repo.path("data/engine")).sort_by_file_name().into_iter().map(Result::unwrap);
-        files.map(|file| (file.metadata().unwrap().modified().unwrap(), file.into_path())).collect()
+        let files = walkdir::WalkDir::new(repo.path("data/engine"))
+            .sort_by_file_name()
+            .into_iter()
+            .map(Result::unwrap);
+        files
+            .map(|file| {
+                (
+                    file.metadata().unwrap().modified().unwrap(),
+                    file.into_path(),
+                )
+            })
+            .collect()
     };
     repo.migrate("CREATE TABLE t ()").is("pass");
     let before = shared();
-    repo.migrate("CREATE EXTENSION hstore; CREATE TABLE t (a hstore)").is("pass");
+    repo.migrate("CREATE EXTENSION hstore; CREATE TABLE t (a hstore)")
+        .is("pass");
     assert_eq!(shared(), before);
-    let code: Vec<_> = before.iter().filter(|(_, path)| path.extension().is_some_and(|it| it == "bin")).collect();
+    let code: Vec<_> = before
+        .iter()
+        .filter(|(_, path)| path.extension().is_some_and(|it| it == "bin"))
+        .collect();
     assert!(code.len() > 2);
-    code.iter().for_each(|(_, path)| std::fs::write(path, "damaged").unwrap());
+    code.iter()
+        .for_each(|(_, path)| std::fs::write(path, "damaged").unwrap());
     repo.migrate("CREATE TABLE t ()").is("pass");
 }

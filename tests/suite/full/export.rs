@@ -30,8 +30,23 @@ fn statistics_become_facts_without_any_value_and_make_a_known_fault_blocking() {
         "null_rows public.visits.note 500 ",
     ];
     assert_has(&facts, &wanted);
-    assert_lacks(&facts, &["secret", "fresh", r#""People".id"#, r#"null_rows public."People".town"#]);
-    let without_rights = repo.run(&["facts", "export", "--url", &server.url_as("outsider", "shop")]).out;
+    assert_lacks(
+        &facts,
+        &[
+            "secret",
+            "fresh",
+            r#""People".id"#,
+            r#"null_rows public."People".town"#,
+        ],
+    );
+    let without_rights = repo
+        .run(&[
+            "facts",
+            "export",
+            "--url",
+            &server.url_as("outsider", "shop"),
+        ])
+        .out;
     assert_has(&without_rights, &wanted[..2]);
     assert_lacks(&without_rights, &["null_rows", "selectivity"]);
 
@@ -49,7 +64,10 @@ fn statistics_become_facts_without_any_value_and_make_a_known_fault_blocking() {
 #[test]
 fn it_connects_where_psql_does_and_refuses_a_certificate_that_it_cannot_check() {
     let server = Postgres::start();
-    rows(&server.database("shop"), r"CREATE ROLE reader LOGIN PASSWORD 'p@ss: w''d'");
+    rows(
+        &server.database("shop"),
+        r"CREATE ROLE reader LOGIN PASSWORD 'p@ss: w''d'",
+    );
     let (port, home) = (server.port, Repo::empty());
     let data = server.directory.path().join("data");
     let certify = format!(
@@ -65,38 +83,96 @@ fn it_connects_where_psql_does_and_refuses_a_certificate_that_it_cannot_check() 
     assert!(home.shell(&certify).output().unwrap().status.success());
     server.restart("-c ssl=on");
 
-    let url = |host: &str, options: &str| format!("postgres://reader:p%40ss%3A%20w%27d@{host}:{port}/shop?{options}");
-    let variables = format!("PGHOST=localhost PGPORT={port} PGUSER=reader PGDATABASE=shop PGSSLROOTCERT=ca.crt");
+    let url = |host: &str, options: &str| {
+        format!("postgres://reader:p%40ss%3A%20w%27d@{host}:{port}/shop?{options}")
+    };
+    let variables = format!(
+        "PGHOST=localhost PGPORT={port} PGUSER=reader PGDATABASE=shop PGSSLROOTCERT=ca.crt"
+    );
     let run = |variables: &str, program: &str, place: &str| {
-        let output = home.shell(&format!("{variables} {program} \"$PLACE\"")).env("PLACE", place).output().unwrap();
-        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+        let output = home
+            .shell(&format!("{variables} {program} \"$PLACE\""))
+            .env("PLACE", place)
+            .output()
+            .unwrap();
+        (
+            output.status.success(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
     };
     let psql = format!("{} -w -c 'SELECT 1' -d", tool("pg18/bin/psql"));
     for (variables, place, connects) in [
-        ("", url("localhost", "sslmode=verify-full&sslrootcert=ca.crt"), true),
-        ("", url("127.0.0.1", "sslmode=verify-ca&sslrootcert=ca.crt"), true),
-        ("", url("127.0.0.1", "sslmode=require&sslrootcert=ca.crt"), true),
-        ("", url("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.crt"), false),
-        ("", url("localhost", "sslmode=verify-ca&sslrootcert=other.crt"), false),
         (
             "",
-            format!(r"host=127.0.0.1 port={port} user=reader password='p@ss: w\'d' dbname=shop sslrootcert=ca.crt"),
+            url("localhost", "sslmode=verify-full&sslrootcert=ca.crt"),
+            true,
+        ),
+        (
+            "",
+            url("127.0.0.1", "sslmode=verify-ca&sslrootcert=ca.crt"),
+            true,
+        ),
+        (
+            "",
+            url("127.0.0.1", "sslmode=require&sslrootcert=ca.crt"),
+            true,
+        ),
+        (
+            "",
+            url("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.crt"),
+            false,
+        ),
+        (
+            "",
+            url("localhost", "sslmode=verify-ca&sslrootcert=other.crt"),
+            false,
+        ),
+        (
+            "",
+            format!(
+                r"host=127.0.0.1 port={port} user=reader password='p@ss: w\'d' dbname=shop sslrootcert=ca.crt"
+            ),
             true,
         ),
         (&variables, String::new(), true),
         (&variables, "postgres".into(), true),
-        (&format!("{variables} PGPASSWORD=wrong"), String::new(), false),
+        (
+            &format!("{variables} PGPASSWORD=wrong"),
+            String::new(),
+            false,
+        ),
         ("", "service=shop".into(), true),
     ] {
-        for program in [&psql, "sqlvouch facts export --url", "sqlvouch card export --url"] {
+        for program in [
+            &psql,
+            "sqlvouch facts export --url",
+            "sqlvouch card export --url",
+        ] {
             let (has_connected, error) = run(variables, program, &place);
-            assert_eq!(has_connected, connects, "{variables} {program} {place}: {error}");
+            assert_eq!(
+                has_connected, connects,
+                "{variables} {program} {place}: {error}"
+            );
         }
     }
 
     for mode in ["prefer", "require"] {
-        let (_, error) = run("", "sqlvouch facts export --url", &url("localhost", &format!("sslmode={mode}")));
-        assert_has(&error, &["certificate", "sslrootcert=FILE", "sslmode=no-verify"]);
+        let (_, error) = run(
+            "",
+            "sqlvouch facts export --url",
+            &url("localhost", &format!("sslmode={mode}")),
+        );
+        assert_has(
+            &error,
+            &["certificate", "sslrootcert=FILE", "sslmode=no-verify"],
+        );
     }
-    assert!(run("", "sqlvouch facts export --url", &url("127.0.0.1", "sslmode=no-verify")).0);
+    assert!(
+        run(
+            "",
+            "sqlvouch facts export --url",
+            &url("127.0.0.1", "sslmode=no-verify")
+        )
+        .0
+    );
 }

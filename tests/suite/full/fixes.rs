@@ -16,11 +16,17 @@ CREATE TRIGGER touch BEFORE UPDATE ON accounts FOR EACH ROW EXECUTE FUNCTION tou
 
 pub const INDEX: &str = "CREATE INDEX accounts_by_name ON accounts (name);";
 const CHECK: &str = "ALTER TABLE tags ADD note text CHECK (note <> '');";
-const KEPT: [&str; 4] =
-    [INDEX, CHECK, "ALTER TABLE accounts ADD UNIQUE (name);", "ALTER TABLE tags ALTER weight SET NOT NULL;"];
+const KEPT: [&str; 4] = [
+    INDEX,
+    CHECK,
+    "ALTER TABLE accounts ADD UNIQUE (name);",
+    "ALTER TABLE tags ALTER weight SET NOT NULL;",
+];
 
 pub fn large(first_file: &str, text: &str) -> Repo {
-    Repo::empty().with(first_file, text).with("sqlvouch.facts", "row_estimate *.* 50000000")
+    Repo::empty()
+        .with(first_file, text)
+        .with("sqlvouch.facts", "row_estimate *.* 50000000")
 }
 
 fn read(repo: &Repo, path: &str) -> String {
@@ -33,14 +39,21 @@ pub fn mend(repo: &Repo) -> String {
     let fixed = repo.run(&["fix"]);
     assert_eq!(fixed.code, 0, "{}{}", fixed.out, fixed.err);
     let again = repo.run(&["fix"]);
-    assert_eq!((again.code, &*again.err), (0, "There is nothing to fix.\n"), "{}", again.out);
+    assert_eq!(
+        (again.code, &*again.err),
+        (0, "There is nothing to fix.\n"),
+        "{}",
+        again.out
+    );
     fixed.out
 }
 
 #[test]
 fn each_kind_fails_is_fixed_and_then_passes() {
     for sql in KEPT {
-        let repo = large("db/1_start.up.sql", HISTORY).branched().with("db/2_change.up.sql", sql);
+        let repo = large("db/1_start.up.sql", HISTORY)
+            .branched()
+            .with("db/2_change.up.sql", sql);
         let said = mend(&repo);
         assert_has(&said, &["Wrote db/2_change.up.sql."]);
         assert_lacks(&said, &["no-lock-timeout"]);
@@ -50,36 +63,70 @@ fn each_kind_fails_is_fixed_and_then_passes() {
 #[test]
 fn what_writes_or_rewrites_rows_gets_advice_and_the_reason_for_no_fix() {
     for (sql, advice, reason) in [
-        ("UPDATE tags SET weight = weight * 100;", "in batches", "line 1 writes rows"),
+        (
+            "UPDATE tags SET weight = weight * 100;",
+            "in batches",
+            "line 1 writes rows",
+        ),
         ("DELETE FROM tags;", "in batches", "line 1 writes rows"),
-        ("ALTER TABLE tags ALTER weight TYPE bigint;", "Add a column of the new type", "line 1 rewrites a table"),
-        ("ALTER TABLE tags ADD token uuid DEFAULT gen_random_uuid();", "Add a plain column", "line 1 rewrites a table"),
-        ("REINDEX TABLE tags;", "REINDEX ... CONCURRENTLY", "line 1 is no `CREATE INDEX` or `ALTER TABLE`"),
+        (
+            "ALTER TABLE tags ALTER weight TYPE bigint;",
+            "Add a column of the new type",
+            "line 1 rewrites a table",
+        ),
+        (
+            "ALTER TABLE tags ADD token uuid DEFAULT gen_random_uuid();",
+            "Add a plain column",
+            "line 1 rewrites a table",
+        ),
+        (
+            "REINDEX TABLE tags;",
+            "REINDEX ... CONCURRENTLY",
+            "line 1 is no `CREATE INDEX` or `ALTER TABLE`",
+        ),
     ] {
-        let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", sql);
+        let repo = large("db/1_start.sql", HISTORY)
+            .branched()
+            .with("db/2_change.sql", sql);
         let run = repo.run(&["fix"]);
         assert_eq!((run.code, &*read(&repo, "db/2_change.sql")), (1, sql));
-        assert_has(&run.err, &[&format!("db/2_change.sql gets no fix, because {reason}.")]);
+        assert_has(
+            &run.err,
+            &[&format!("db/2_change.sql gets no fix, because {reason}.")],
+        );
         assert_has(&run.out, &[advice]);
     }
 }
 
 #[test]
 fn no_step_takes_the_version_of_a_later_migration() {
-    let repo =
-        large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", CHECK).with("db/3_next.sql", "SELECT;");
-    assert_has(&repo.run(&["fix"]).err, &["it needs 2 files, and the versions that follow its own are taken"]);
+    let repo = large("db/1_start.sql", HISTORY)
+        .branched()
+        .with("db/2_change.sql", CHECK)
+        .with("db/3_next.sql", "SELECT;");
+    assert_has(
+        &repo.run(&["fix"]).err,
+        &["it needs 2 files, and the versions that follow its own are taken"],
+    );
     assert_eq!(read(&repo, "db/2_change.sql"), CHECK);
 }
 
 #[test]
 fn where_a_build_must_be_alone_in_its_file_a_second_try_fails_loudly_and_no_timeout_meets_it() {
     let sql = "SET lock_timeout = '2s';\nCREATE INDEX IF NOT EXISTS i ON accounts (name);";
-    let repo = large("db/1_start.up.sql", HISTORY).branched().with("db/2_change.up.sql", sql);
+    let repo = large("db/1_start.up.sql", HISTORY)
+        .branched()
+        .with("db/2_change.up.sql", sql);
     mend(&repo);
     assert!(read(&repo, "db/2_change.up.sql").ends_with("SET lock_timeout = 0;\n"));
-    assert_has(&read(&repo, "db/3_change_2.up.sql"), &["DROP INDEX CONCURRENTLY i", "migrate force"]);
-    assert_has(&read(&repo, "db/4_change_3.up.sql"), &["NOT indisvalid", "RAISE", "set_config('lock_timeout'"]);
+    assert_has(
+        &read(&repo, "db/3_change_2.up.sql"),
+        &["DROP INDEX CONCURRENTLY i", "migrate force"],
+    );
+    assert_has(
+        &read(&repo, "db/4_change_3.up.sql"),
+        &["NOT indisvalid", "RAISE", "set_config('lock_timeout'"],
+    );
 }
 
 #[test]
@@ -87,9 +134,16 @@ fn no_comment_is_lost_and_a_dry_run_prints_the_same_as_a_patch() {
     let sql = "-- Header one.\r\nSET lock_timeout = '2s'; -- Beside a setting.\r\nBEGIN;\r\n/* Above,\r\n   in two lines. */\r\n\
         CREATE INDEX a ON accounts -- Inside.\r\n  (name); -- Beside.\r\n\
         -- sqlvouch: allow drops-data nothing reads it\r\nALTER TABLE tags /* Kept. */ DROP weight;\r\nCOMMIT; -- Done.\r\n-- The end.";
-    let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", sql);
+    let repo = large("db/1_start.sql", HISTORY)
+        .branched()
+        .with("db/2_change.sql", sql);
     let dry = repo.run(&["fix", "--dry-run"]);
-    assert_eq!((dry.code, &*read(&repo, "db/2_change.sql")), (0, sql), "{}", dry.err);
+    assert_eq!(
+        (dry.code, &*read(&repo, "db/2_change.sql")),
+        (0, sql),
+        "{}",
+        dry.err
+    );
 
     mend(&repo);
     let both = || read(&repo, "db/2_change.sql") + &read(&repo, "db/3_change_2.sql");
@@ -115,53 +169,85 @@ fn no_comment_is_lost_and_a_dry_run_prints_the_same_as_a_patch() {
 
 #[test]
 fn a_file_that_is_on_the_base_branch_is_left_alone() {
-    let repo = large("db/1_start.sql", HISTORY).with("db/2_change.sql", INDEX).branched();
+    let repo = large("db/1_start.sql", HISTORY)
+        .with("db/2_change.sql", INDEX)
+        .branched();
     let run = repo.run(&["fix", "db/2_change.sql"]);
-    assert_has(&run.err, &["db/2_change.sql is left alone: it is on the base branch"]);
+    assert_has(
+        &run.err,
+        &["db/2_change.sql is left alone: it is on the base branch"],
+    );
     assert_eq!((run.code, &*read(&repo, "db/2_change.sql")), (1, INDEX));
 
     let appended = format!("{INDEX}\nCREATE INDEX ON tags (weight);");
     repo.write("db/2_change.sql", &appended);
-    assert_eq!((repo.run(&["fix"]).code, read(&repo, "db/2_change.sql")), (1, appended));
+    assert_eq!(
+        (repo.run(&["fix"]).code, read(&repo, "db/2_change.sql")),
+        (1, appended)
+    );
 }
 
 #[test]
 fn the_down_migration_stays_with_the_first_step_and_still_restores_the_schema() {
-    let repo = large("db/1_start/up.sql", HISTORY)
-        .branched()
-        .with("db/2_change/up.sql", "ALTER TABLE tags ADD note text UNIQUE;");
+    let repo = large("db/1_start/up.sql", HISTORY).branched().with(
+        "db/2_change/up.sql",
+        "ALTER TABLE tags ADD note text UNIQUE;",
+    );
     let repo = repo.with("db/2_change/down.sql", "ALTER TABLE tags DROP note;");
     assert_lacks(&mend(&repo), &["down-does-not-restore"]);
-    assert_has(&read(&repo, "db/3_change_2/metadata.toml"), &["run_in_transaction = false"]);
-    assert_has(&read(&repo, "db/3_change_2/down.sql"), &["undoes this step too"]);
+    assert_has(
+        &read(&repo, "db/3_change_2/metadata.toml"),
+        &["run_in_transaction = false"],
+    );
+    assert_has(
+        &read(&repo, "db/3_change_2/down.sql"),
+        &["undoes this step too"],
+    );
 }
 
 #[test]
 fn a_fix_is_written_as_goose_sql_migrate_flyway_and_atlas_take_it() {
-    let start =
-        |marker: &str| format!("-- {marker} Up\n-- {marker} StatementBegin\n{HISTORY}-- {marker} StatementEnd\n");
+    let start = |marker: &str| {
+        format!("-- {marker} Up\n-- {marker} StatementBegin\n{HISTORY}-- {marker} StatementEnd\n")
+    };
     for marker in ["+goose", "+migrate"] {
         let change = format!(
             "-- {marker} Up\n-- {marker} StatementBegin\n{INDEX}\n-- {marker} StatementEnd\n-- {marker} Down\nDROP INDEX accounts_by_name;\n"
         );
-        let repo = large("db/1_start.sql", &start(marker).replace("$$ BEGIN", "$$\nBEGIN"))
-            .branched()
-            .with("db/2_change.sql", change);
+        let repo = large(
+            "db/1_start.sql",
+            &start(marker).replace("$$ BEGIN", "$$\nBEGIN"),
+        )
+        .branched()
+        .with("db/2_change.sql", change);
         assert_lacks(&mend(&repo), &["warning["]);
         assert_has(
             &read(&repo, "db/2_change.sql"),
-            &[&format!("-- {marker} StatementBegin\nDO $$"), "Down\nDROP INDEX"],
+            &[
+                &format!("-- {marker} StatementBegin\nDO $$"),
+                "Down\nDROP INDEX",
+            ],
         );
     }
 
-    let repo = large("db/V1__start.sql", HISTORY).branched().with("db/V2__change.sql", INDEX);
-    assert_has(&mend(&repo), &["flyway.postgresql.transactional.lock=false"]);
+    let repo = large("db/V1__start.sql", HISTORY)
+        .branched()
+        .with("db/V2__change.sql", INDEX);
+    assert_has(
+        &mend(&repo),
+        &["flyway.postgresql.transactional.lock=false"],
+    );
 
     // What Atlas itself writes for this directory.
     let sum = "h1:gHMK/78OPEbWxrR2qa27vS+Kch347IQJYA9sO3zwSYM=\n20240101000000_t.sql h1:RqBw9QU7BCf1IUv6mIryrElTc3vUCiii2cOjWu56TFQ=\n";
-    let repo = large("m/20240101000000_t.sql", "CREATE TABLE t (id bigint PRIMARY KEY, a text, b text);\n")
-        .with("m/atlas.sum", sum);
-    let repo = repo.branched().with("m/20240102000000_i.sql", "CREATE INDEX ON t (a);");
+    let repo = large(
+        "m/20240101000000_t.sql",
+        "CREATE TABLE t (id bigint PRIMARY KEY, a text, b text);\n",
+    )
+    .with("m/atlas.sum", sum);
+    let repo = repo
+        .branched()
+        .with("m/20240102000000_i.sql", "CREATE INDEX ON t (a);");
     repo.review(&[]).is("fail blocks-writes tool-refuses");
     assert_has(&mend(&repo), &["Wrote m/atlas.sum."]);
 }

@@ -21,8 +21,13 @@ pub struct Framework {
 impl Framework {
     /// On the embedded engine, which is all that a new user has.
     pub fn project(&self) -> Repo {
-        let repo = Repo::empty().on_embedded().with(".gitignore", "__pycache__\nnode_modules\n");
-        let repo = self.files.iter().fold(repo, |repo, (path, text)| repo.with(path, text));
+        let repo = Repo::empty()
+            .on_embedded()
+            .with(".gitignore", "__pycache__\nnode_modules\n");
+        let repo = self
+            .files
+            .iter()
+            .fold(repo, |repo, (path, text)| repo.with(path, text));
         with_tools(repo, self.installed_in).branched()
     }
 
@@ -47,22 +52,40 @@ impl Framework {
         let looping = self.capture(&repo, self.loop_over_rows);
         let findings = list(&looping.0["findings"]).iter();
         let blocking = findings.filter(|finding| finding["severity"] == "blocking");
-        assert_eq!(blocking.map(|finding| text(&finding["rule"])).collect::<Vec<_>>(), ["unbounded-write"]);
+        assert_eq!(
+            blocking
+                .map(|finding| text(&finding["rule"]))
+                .collect::<Vec<_>>(),
+            ["unbounded-write"]
+        );
     }
 }
 
 pub fn with_tools(repo: Repo, installed_in: &str) -> Repo {
     let directory = tool(installed_in);
     if installed_in.ends_with("node") {
-        std::os::unix::fs::symlink(format!("{directory}/node_modules"), repo.path("node_modules")).unwrap();
+        std::os::unix::fs::symlink(
+            format!("{directory}/node_modules"),
+            repo.path("node_modules"),
+        )
+        .unwrap();
     }
     repo.first_on_path(&format!("{directory}/bin:{directory}/node_modules/.bin"))
 }
 
 #[track_caller]
 pub fn capture(repo: &Repo, options: &[&str], command: &str) -> Report {
-    let run = repo.run(&[&["capture", "--format", "json"], options, &["--", "sh", "-c", command]].concat());
-    Report(serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("exit {}: {}", run.code, run.err)))
+    let run = repo.run(
+        &[
+            &["capture", "--format", "json"],
+            options,
+            &["--", "sh", "-c", command],
+        ]
+        .concat(),
+    );
+    Report(
+        serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("exit {}: {}", run.code, run.err)),
+    )
 }
 
 pub const DJANGO: Framework = Framework {
@@ -162,18 +185,32 @@ class Migration(migrations.Migration):
     operations = [migrations.RunPython(assign), migrations.AlterField("order", "note", models.TextField())]
 "#;
     let report = DJANGO.capture(&DJANGO.project(), migration);
-    assert_has(report.message("statement-fails"), &["55006", "pending trigger events"]);
+    assert_has(
+        report.message("statement-fails"),
+        &["55006", "pending trigger events"],
+    );
 }
 
 #[test]
 fn a_waiver_is_a_comment_in_the_migrations_language() {
-    let waived = format!("# sqlvouch: allow blocks-writes the shop is closed\n{}", DJANGO.plain_index);
-    DJANGO.capture(&DJANGO.project(), &waived).is("pass blocks-writes:note");
+    let waived = format!(
+        "# sqlvouch: allow blocks-writes the shop is closed\n{}",
+        DJANGO.plain_index
+    );
+    DJANGO
+        .capture(&DJANGO.project(), &waived)
+        .is("pass blocks-writes:note");
 }
 
 #[test]
 fn init_prints_the_command_and_the_workflow() {
     let run = DJANGO.project().run(&["init"]);
     assert_eq!(run.code, 0, "{}", run.err);
-    assert_has(&run.out, &["sqlvouch capture -- python manage.py migrate", "command: python manage.py migrate"]);
+    assert_has(
+        &run.out,
+        &[
+            "sqlvouch capture -- python manage.py migrate",
+            "command: python manage.py migrate",
+        ],
+    );
 }

@@ -65,16 +65,25 @@ impl History {
         if self.random.below(4) == 0 {
             (format!("src/{number}.c"), "int a;")
         } else if self.has_sql() {
-            (format!("migrations/{number}_heat.sql"), "ALTER TABLE t ADD heat int;")
+            (
+                format!("migrations/{number}_heat.sql"),
+                "ALTER TABLE t ADD heat int;",
+            )
         } else {
-            (format!("{}/migrations/{number}_x.py", self.random.pick(&APPS)), "migrations.Migration")
+            (
+                format!("{}/migrations/{number}_x.py", self.random.pick(&APPS)),
+                "migrations.Migration",
+            )
         }
     }
 
     fn commit_on_a_base(&mut self, branch: &str) -> String {
         let (path, text) = self.new_file();
-        self.remote
-            .edit(|repository| repository.git.commit(Some(repository.branches[branch].clone()), &[(&path, text)]))
+        self.remote.edit(|repository| {
+            repository
+                .git
+                .commit(Some(repository.branches[branch].clone()), &[(&path, text)])
+        })
     }
 
     fn step(&mut self, is_idle: bool) {
@@ -95,7 +104,11 @@ impl History {
             "configure",
             "rewind",
         ];
-        let step = if self.open.is_empty() { "open" } else { self.random.pick(&choices) };
+        let step = if self.open.is_empty() {
+            "open"
+        } else {
+            self.random.pick(&choices)
+        };
         let chosen = self.random.below(self.open.len().max(1));
         self.steps.push(step);
         match step {
@@ -103,7 +116,9 @@ impl History {
                 let head = self.commit_on_a_base(branch);
                 self.open.push(self.remote.open_at(&head, branch));
             }
-            "twin" => self.open.push(self.remote.open_at(&self.open[chosen].head(), branch)),
+            "twin" => self
+                .open
+                .push(self.remote.open_at(&self.open[chosen].head(), branch)),
             "push" => {
                 let (path, text) = self.new_file();
                 self.open[chosen].push(&[(&path, text)]);
@@ -122,23 +137,33 @@ impl History {
             }
             "retarget" => {
                 self.open[chosen].set("/base/ref", branch);
-                let payload =
-                    json!({ "action": "edited", "number": self.open[chosen].number, "changes": { "base": {} } });
+                let payload = json!({ "action": "edited", "number": self.open[chosen].number, "changes": { "base": {} } });
                 self.remote.event("pull_request", payload);
             }
             "review" => drop(self.open[chosen].say("writer", "/sqlvouch review")),
             "refused" => drop(self.open[chosen].say("reader", "/sqlvouch override please")),
             "override" => self.say_override(chosen, is_idle),
             "configure" if self.gets_pushes => {
-                let settings = ["mode = 'gate'", "mode = 'advisory'", "ignore = ['a']", "ignore = ['a', 'b']"];
-                self.remote.push(branch, &[("sqlvouch.toml", self.random.pick(&settings))]);
+                let settings = [
+                    "mode = 'gate'",
+                    "mode = 'advisory'",
+                    "ignore = ['a']",
+                    "ignore = ['a', 'b']",
+                ];
+                self.remote
+                    .push(branch, &[("sqlvouch.toml", self.random.pick(&settings))]);
             }
             "rewind" if self.gets_pushes => {
                 self.remote.edit(|repository| {
-                    let parent = repository.git.commits[&repository.branches[branch]].0.clone();
-                    repository.branches.extend(parent.map(|parent| (branch.to_owned(), parent)));
+                    let parent = repository.git.commits[&repository.branches[branch]]
+                        .0
+                        .clone();
+                    repository
+                        .branches
+                        .extend(parent.map(|parent| (branch.to_owned(), parent)));
                 });
-                self.remote.event("push", json!({ "ref": format!("refs/heads/{branch}") }));
+                self.remote
+                    .event("push", json!({ "ref": format!("refs/heads/{branch}") }));
             }
             _ => {}
         }
@@ -147,33 +172,58 @@ impl History {
     fn say_override(&mut self, chosen: usize, is_idle: bool) {
         let pull = &self.open[chosen];
         pull.say("writer", "/sqlvouch override agreed");
-        let comment =
-            pull.bot_comments().into_iter().find(|comment| text(&comment["body"]).starts_with("<!-- sqlvouch -->"));
-        let on_show = ["body", "body_before"]
-            .map(|key| comment.as_ref().and_then(|it| it[key].as_str()).unwrap_or_default().to_owned());
+        let comment = pull
+            .bot_comments()
+            .into_iter()
+            .find(|comment| text(&comment["body"]).starts_with("<!-- sqlvouch -->"));
+        let on_show = ["body", "body_before"].map(|key| {
+            comment
+                .as_ref()
+                .and_then(|it| it[key].as_str())
+                .unwrap_or_default()
+                .to_owned()
+        });
         let state = is_idle.then(|| self.state(pull));
-        self.overrides.push(Override { number: pull.number, on_show, state });
+        self.overrides.push(Override {
+            number: pull.number,
+            on_show,
+            state,
+        });
     }
 
     fn on_base(&self, pull: &Pull) -> Vec<(String, String)> {
         let base = pull.base();
         self.remote.edit(|repository| {
             let files = &repository.git.commits[&repository.branches[&base]].1;
-            files.iter().map(|(path, id)| (path.clone(), repository.git.blobs[id].clone())).collect()
+            files
+                .iter()
+                .map(|(path, id)| (path.clone(), repository.git.blobs[id].clone()))
+                .collect()
         })
     }
 
     fn is_set(&self, pull: &Pull, value: &str) -> bool {
-        self.on_base(pull).iter().any(|(path, text)| path == "sqlvouch.toml" && text.contains(&format!("'{value}'")))
+        self.on_base(pull)
+            .iter()
+            .any(|(path, text)| path == "sqlvouch.toml" && text.contains(&format!("'{value}'")))
     }
 
     /// The changed files that a review objects to.
     fn objections(&self, pull: &Pull) -> Vec<String> {
-        let mut paths: Vec<String> =
-            pull.changes().into_iter().map(|(path, _)| path).filter(|path| path.contains("migrations/")).collect();
+        let mut paths: Vec<String> = pull
+            .changes()
+            .into_iter()
+            .map(|(path, _)| path)
+            .filter(|path| path.contains("migrations/"))
+            .collect();
         if !self.has_sql() {
             paths.retain(|path| !self.is_set(pull, &path[..1]));
-        } else if !paths.is_empty() && !self.on_base(pull).iter().any(|(path, _)| path.contains("heat")) {
+        } else if !paths.is_empty()
+            && !self
+                .on_base(pull)
+                .iter()
+                .any(|(path, _)| path.contains("heat"))
+        {
             paths.remove(0);
         }
         paths
@@ -186,13 +236,24 @@ impl History {
     /// The conclusions that its own review may have. Timing decides only whether an override came in time.
     fn allowed(&self, pull: &Pull) -> Vec<&'static str> {
         let objections = self.objections(pull);
-        let overrides = || self.overrides.iter().filter(|one| one.number == pull.number);
-        let shows_all =
-            |comment: &String| !comment.contains("## ✅") && objections.iter().all(|path| comment.contains(path));
-        let blocked = if self.has_sql() { "failure" } else { "action_required" };
+        let overrides = || {
+            self.overrides
+                .iter()
+                .filter(|one| one.number == pull.number)
+        };
+        let shows_all = |comment: &String| {
+            !comment.contains("## ✅") && objections.iter().all(|path| comment.contains(path))
+        };
+        let blocked = if self.has_sql() {
+            "failure"
+        } else {
+            "action_required"
+        };
         if objections.is_empty() {
             vec!["success"]
-        } else if self.is_set(pull, "advisory") || overrides().any(|one| one.state == Some(self.state(pull))) {
+        } else if self.is_set(pull, "advisory")
+            || overrides().any(|one| one.state == Some(self.state(pull)))
+        {
             vec!["neutral"]
         } else if overrides().any(|one| one.on_show.iter().any(shows_all)) {
             vec!["neutral", blocked]
@@ -205,12 +266,22 @@ impl History {
         let lets_it_merge = |conclusion: &&str| ["success", "neutral"].contains(conclusion);
         for pull in &self.open {
             let checks = self.remote.checks_at(&pull.head());
-            let context =
-                format!("seed {}, pull request {}, after {:?}: {checks:#?}", self.seed, pull.number, self.steps);
-            assert!(checks.iter().all(|check| check["status"] == "completed"), "{context}");
-            let own =
-                checks.iter().rfind(|check| text(&check["external_id"]) == pull.number.to_string()).expect(&context);
-            let twins = self.open.iter().filter(|other| other.number != pull.number && other.head() == pull.head());
+            let context = format!(
+                "seed {}, pull request {}, after {:?}: {checks:#?}",
+                self.seed, pull.number, self.steps
+            );
+            assert!(
+                checks.iter().all(|check| check["status"] == "completed"),
+                "{context}"
+            );
+            let own = checks
+                .iter()
+                .rfind(|check| text(&check["external_id"]) == pull.number.to_string())
+                .expect(&context);
+            let twins = self
+                .open
+                .iter()
+                .filter(|other| other.number != pull.number && other.head() == pull.head());
             let of_twins: Vec<Vec<&str>> = twins.map(|twin| self.allowed(twin)).collect();
             let mut allowed = self.allowed(pull);
             if allowed.iter().any(lets_it_merge) && !of_twins.iter().flatten().all(lets_it_merge) {
@@ -219,27 +290,40 @@ impl History {
             if of_twins.iter().any(|twin| !twin.iter().any(lets_it_merge)) {
                 allowed.retain(|conclusion| !lets_it_merge(conclusion));
             }
-            let (own, last) = (text(&own["conclusion"]), text(&checks[checks.len() - 1]["conclusion"]));
-            assert!(allowed.contains(&own), "{own} is none of {allowed:?}; {context}");
+            let (own, last) = (
+                text(&own["conclusion"]),
+                text(&checks[checks.len() - 1]["conclusion"]),
+            );
+            assert!(
+                allowed.contains(&own),
+                "{own} is none of {allowed:?}; {context}"
+            );
             assert_eq!(lets_it_merge(&own), lets_it_merge(&last), "{context}");
         }
     }
 }
 
 pub fn hold(seeds: std::ops::Range<u64>, store: &str) {
-    let mut app = App::start(&[("SQLVOUCH_STORE", store), ("SQLVOUCH_WORKERS", "6"), ("SQLVOUCH_LEASE_SECONDS", "2")]);
+    let mut app = App::start(&[
+        ("SQLVOUCH_STORE", store),
+        ("SQLVOUCH_WORKERS", "6"),
+        ("SQLVOUCH_LEASE_SECONDS", "2"),
+    ]);
     app.github.state().failing_percent = 1;
     for first in seeds.clone().step_by(HISTORIES_AT_ONCE as usize) {
         let mut random = Random(first);
-        let mut histories: Vec<History> =
-            (first..seeds.end.min(first + HISTORIES_AT_ONCE)).map(|seed| History::start(&app, seed)).collect();
+        let mut histories: Vec<History> = (first..seeds.end.min(first + HISTORIES_AT_ONCE))
+            .map(|seed| History::start(&app, seed))
+            .collect();
         let round_with_a_kill = random.below(ROUNDS);
         for round in 0..ROUNDS {
             app.github.state().empty_blobs = 2;
             let mut late = Vec::new();
             for step in 0..3 {
                 app.github.state().delayed = Some(Vec::new());
-                histories.iter_mut().for_each(|history| history.step(step == 0));
+                histories
+                    .iter_mut()
+                    .for_each(|history| history.step(step == 0));
                 let events = app.github.state().delayed.take().unwrap();
                 for (event, payload) in events {
                     let fate = random.below(6);
@@ -254,7 +338,8 @@ pub fn hold(seeds: std::ops::Range<u64>, store: &str) {
             if round == round_with_a_kill {
                 app.restart();
             }
-            late.iter().for_each(|(event, payload)| assert_eq!(app.github.deliver(event, payload), 202));
+            late.iter()
+                .for_each(|(event, payload)| assert_eq!(app.github.deliver(event, payload), 202));
             app.settle();
             histories.iter().for_each(History::verify);
         }

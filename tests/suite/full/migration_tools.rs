@@ -11,7 +11,11 @@ use crate::tools::{BUILD, MAKE};
 
 pub const USE: &str = "TABLE t;";
 /// The server refuses a new label until the transaction that added it has committed.
-pub const LABEL: [&str; 3] = ["CREATE TYPE e AS ENUM ('a');", "ALTER TYPE e ADD VALUE 'b';", "SELECT 'b'::e;"];
+pub const LABEL: [&str; 3] = [
+    "CREATE TYPE e AS ENUM ('a');",
+    "ALTER TYPE e ADD VALUE 'b';",
+    "SELECT 'b'::e;",
+];
 
 /// Each has a name and its SQL.
 pub type Migrations<'a> = &'a [(&'a str, &'a str)];
@@ -23,7 +27,9 @@ fn with_history(
     write: impl Fn(&Repo, Migrations),
     apply: impl Fn(&Repo, &str) -> Result<(), String>,
 ) -> Repo {
-    let repo = Repo::empty().env("SQLVOUCH_POSTGRES_BIN", tool("pg18/bin")).with("README", "");
+    let repo = Repo::empty()
+        .env("SQLVOUCH_POSTGRES_BIN", tool("pg18/bin"))
+        .with("README", "");
     if !history.is_empty() {
         write(&repo, history);
         apply(&repo, url).unwrap();
@@ -46,9 +52,22 @@ pub fn agrees(
         write(&repo, files);
         let summary = repo.review(&[]).summary();
         let applied = apply(&repo, &url);
-        assert_eq!(applied.is_ok(), *succeeds, "the tool on {files:?}: {applied:?}");
-        let fails = ["statement-fails", "tool-refuses", "out-of-order"].iter().any(|rule| summary.contains(rule));
-        assert!(if *succeeds { summary.starts_with("pass") } else { fails }, "{files:?}: {summary}");
+        assert_eq!(
+            applied.is_ok(),
+            *succeeds,
+            "the tool on {files:?}: {applied:?}"
+        );
+        let fails = ["statement-fails", "tool-refuses", "out-of-order"]
+            .iter()
+            .any(|rule| summary.contains(rule));
+        assert!(
+            if *succeeds {
+                summary.starts_with("pass")
+            } else {
+                fails
+            },
+            "{files:?}: {summary}"
+        );
     }
 }
 
@@ -60,8 +79,13 @@ pub fn accepts_the_fix(
 ) {
     let server = Postgres::start();
     let url = server.database("fixed");
-    let files =
-        [(names[0], MAKE), (names[1], "CREATE INDEX i ON t (a);\nALTER TABLE t ADD CONSTRAINT c CHECK (a > 0);")];
+    let files = [
+        (names[0], MAKE),
+        (
+            names[1],
+            "CREATE INDEX i ON t (a);\nALTER TABLE t ADD CONSTRAINT c CHECK (a > 0);",
+        ),
+    ];
     let repo = with_history(&files[..1], &url, &write, &apply);
     write(&repo, &files);
     let fixed = repo.run(&["fix"]);
@@ -80,12 +104,24 @@ pub fn write_each(repo: &Repo, directory: &str, files: Migrations, head: impl Fn
 
 pub fn run(repo: &Repo, program: &str, arguments: &[&str]) -> Result<(), String> {
     // Several of these tools would otherwise report to their makers, or ask them for updates.
-    let quiet =
-        ["ATLAS_NO_UPDATE_NOTIFIER", "DO_NOT_TRACK", "SUPABASE_NO_UPDATE_NOTIFIER", "SUPABASE_TELEMETRY_DISABLED"];
+    let quiet = [
+        "ATLAS_NO_UPDATE_NOTIFIER",
+        "DO_NOT_TRACK",
+        "SUPABASE_NO_UPDATE_NOTIFIER",
+        "SUPABASE_TELEMETRY_DISABLED",
+    ];
     let mut command = Command::new(program);
-    let output =
-        command.current_dir(repo.path("")).args(arguments).envs(quiet.map(|name| (name, "1"))).output().unwrap();
-    if output.status.success() { Ok(()) } else { Err(format!("{output:?}")) }
+    let output = command
+        .current_dir(repo.path(""))
+        .args(arguments)
+        .envs(quiet.map(|name| (name, "1")))
+        .output()
+        .unwrap();
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(format!("{output:?}"))
+    }
 }
 
 #[test]
@@ -97,7 +133,10 @@ fn sqlx() {
             (&[("1_a", MAKE), ("2_b", BUILD)], false),
             (&[("1_a", MAKE), ("2_b", &alone)], true),
             (&[("1_a", MAKE), ("2_b", &twice)], false),
-            (&[("1_a", LABEL[0]), ("2_b", LABEL[1]), ("3_c", LABEL[2])], true),
+            (
+                &[("1_a", LABEL[0]), ("2_b", LABEL[1]), ("3_c", LABEL[2])],
+                true,
+            ),
         ],
         |repo, files| {
             repo.write("Cargo.toml", "sqlx");
@@ -126,17 +165,30 @@ fn dbmate() {
             (&[("1_a", MAKE), ("2_b", BUILD)], false),
             (&[("1_a", MAKE), ("2_b", &alone)], true),
             (&[("1_a", MAKE), ("2_b", &twice)], false),
-            (&[("1_a", LABEL[0]), ("2_b", LABEL[1]), ("3_c", LABEL[2])], true),
+            (
+                &[("1_a", LABEL[0]), ("2_b", LABEL[1]), ("3_c", LABEL[2])],
+                true,
+            ),
         ],
         |repo, files| {
             write_each(repo, "db/migrations", files, |sql| {
                 format!(
                     "-- migrate:up{}{sql}\n-- migrate:down\n",
-                    if sql.starts_with("transaction") { " " } else { "\n" }
+                    if sql.starts_with("transaction") {
+                        " "
+                    } else {
+                        "\n"
+                    }
                 )
             })
         },
-        |repo, url| run(repo, &tool("node/node_modules/.bin/dbmate"), &["--url", url, "--no-dump-schema", "migrate"]),
+        |repo, url| {
+            run(
+                repo,
+                &tool("node/node_modules/.bin/dbmate"),
+                &["--url", url, "--no-dump-schema", "migrate"],
+            )
+        },
     );
 }
 
@@ -146,7 +198,10 @@ fn drizzle() {
         &[
             (&[("9_a", MAKE), ("1_b", USE)], true),
             (&[("1_a", MAKE), ("2_b", BUILD)], false),
-            (&[("1_a", LABEL[0]), ("2_b", LABEL[1]), ("3_c", LABEL[2])], false),
+            (
+                &[("1_a", LABEL[0]), ("2_b", LABEL[1]), ("3_c", LABEL[2])],
+                false,
+            ),
         ],
         |repo, files| {
             let entries: Vec<_> = (1..)
@@ -164,7 +219,11 @@ fn drizzle() {
                 "drizzle.config.json",
                 json!({ "dialect": "postgresql", "out": "drizzle", "dbCredentials": { "url": url } }).to_string(),
             );
-            run(repo, &tool("node/node_modules/.bin/drizzle-kit"), &["migrate"])
+            run(
+                repo,
+                &tool("node/node_modules/.bin/drizzle-kit"),
+                &["migrate"],
+            )
         },
     );
 }

@@ -36,7 +36,11 @@ use std::process::{Child, Command, Stdio};
 use crate::support::postgres::{self, free_port};
 
 fn existing(path: PathBuf) -> String {
-    assert!(path.exists(), "{} is missing; see docs/testing.md", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing; see docs/testing.md",
+        path.display()
+    );
     path.display().to_string()
 }
 
@@ -45,7 +49,11 @@ fn tool(path: &str) -> String {
 }
 
 fn shared(path: &str) -> String {
-    existing(Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path))
+    existing(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../shared")
+            .join(path),
+    )
 }
 
 /// A server that ends with its test.
@@ -55,10 +63,21 @@ impl Daemon {
     /// Returns when `is_ready` is satisfied with the status of a request for the URL.
     fn start(command: &mut Command, url: &str, is_ready: fn(u16) -> bool) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let mut daemon =
-            Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap());
+        let mut daemon = Self(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(log.reopen().unwrap())
+                .spawn()
+                .unwrap(),
+        );
         crate::support::wait_for(url, || {
-            assert_eq!(daemon.0.try_wait().unwrap(), None, "{command:?}: {}", std::fs::read_to_string(&log).unwrap());
+            assert_eq!(
+                daemon.0.try_wait().unwrap(),
+                None,
+                "{command:?}: {}",
+                std::fs::read_to_string(&log).unwrap()
+            );
             is_ready(crate::support::send(crate::support::HTTP.get(url)).0).then_some(())
         });
         daemon

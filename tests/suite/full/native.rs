@@ -21,7 +21,8 @@ fn confinement_on_each_version() {
 fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
     let engines = open_directory();
     let kind = json!({ "Native": { "bin": tool("pg18/bin"), "major": 18 } });
-    let part = json!({ "Supervisor": { "kind": kind, "under": engines.path(), "origin": {} } }).to_string();
+    let part = json!({ "Supervisor": { "kind": kind, "under": engines.path(), "origin": {} } })
+        .to_string();
     // As under a shell's `&`. With no input, the supervisor stops the server as soon as it has started it.
     let script = [
         "-c",
@@ -36,7 +37,9 @@ fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
 
 #[test]
 fn the_pin_chooses_the_engine_and_repository_sql_is_no_superuser() {
-    let bins = ["pg14", "pg15", "pg16", "pg17", "pg18"].map(|version| tool(&format!("{version}/bin"))).join(":");
+    let bins = ["pg14", "pg15", "pg16", "pg17", "pg18"]
+        .map(|version| tool(&format!("{version}/bin")))
+        .join(":");
     for major in 14..=18 {
         let repo = Repo::shop()
             .with("migrations/0000_a.sql", "CREATE EXTENSION bloom;")
@@ -48,7 +51,8 @@ fn the_pin_chooses_the_engine_and_repository_sql_is_no_superuser() {
              ALTER ROLE postgres SUPERUSER; -- => held",
         );
         assert!(
-            crate::support::text(&report.statements()[1]["run"]["server_version"]).starts_with(&format!("{major}."))
+            crate::support::text(&report.statements()[1]["run"]["server_version"])
+                .starts_with(&format!("{major}."))
         );
     }
 }
@@ -73,18 +77,31 @@ fn a_role_that_can_read_no_table_exports_the_card_and_the_facts_over_tls() {
     std::os::unix::fs::chown(data.join("server.key"), Some(owner), None).unwrap();
     server.restart("-c ssl=on");
 
-    let url = server.url_as("outsider", "shop").replace("disable", "require");
+    let url = server
+        .url_as("outsider", "shop")
+        .replace("disable", "require");
     let repo = Repo::shop().with("migrations/0002_more.sql", MORE);
-    assert_has(&repo.error(&["card", "export", "--url", &url]), &["certificate"]);
+    assert_has(
+        &repo.error(&["card", "export", "--url", &url]),
+        &["certificate"],
+    );
     let repo = repo.env("SSL_CERT_FILE", data.join("server.crt").display());
     assert_eq!(
         hash(&repo, &repo.run(&["card", "export", "--url", &url]).out),
         hash(&repo, &repo.run(&["card", "export"]).out)
     );
     let facts = repo.run(&["facts", "export", "--url", &url]).out;
-    assert_has(&facts, &["time_zone database UTC\n", "row_estimate public.imports 321 as_of 20"]);
+    assert_has(
+        &facts,
+        &[
+            "time_zone database UTC\n",
+            "row_estimate public.imports 321 as_of 20",
+        ],
+    );
     repo.remove("migrations/0002_more.sql");
-    repo.with("sqlvouch.facts", facts).migrate("CREATE INDEX ON imports (during)").is("pass blocks-writes:note");
+    repo.with("sqlvouch.facts", facts)
+        .migrate("CREATE INDEX ON imports (during)")
+        .is("pass blocks-writes:note");
 }
 
 #[test]

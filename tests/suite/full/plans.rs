@@ -9,10 +9,21 @@ use super::tool;
 use crate::support::{BINARY, Repo, assert_has, wait_for};
 
 fn all_are_right(arguments: &str, summary: &str) {
-    let (python, bin, root) = (tool("python/bin/python"), tool("pg18/bin"), env!("CARGO_MANIFEST_DIR"));
-    let script = format!("{python} {root}/tests/fixes/run.py {} {bin} {root}/tests/fixes/{arguments}", *BINARY);
+    let (python, bin, root) = (
+        tool("python/bin/python"),
+        tool("pg18/bin"),
+        env!("CARGO_MANIFEST_DIR"),
+    );
+    let script = format!(
+        "{python} {root}/tests/fixes/run.py {} {bin} {root}/tests/fixes/{arguments}",
+        *BINARY
+    );
     let output = Repo::empty().shell(&script).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), summary, "{output:?}");
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout).trim(),
+        summary,
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -22,15 +33,21 @@ fn indexes_keys_checks_and_not_null_get_a_right_fix() {
 
 #[test]
 fn no_case_of_any_kind_gets_a_wrong_fix() {
-    all_are_right("cases.jsonl --if-written", "46/46 right, 10 of them with a fix");
+    all_are_right(
+        "cases.jsonl --if-written",
+        "46/46 right, 10 of them with a fix",
+    );
 }
 
 /// Sends the fix of `INDEX` through psql, after a statement that stands for the runner's settings.
 fn apply_index_fix(url: &str, session: &str) -> Output {
-    let repo = large("db/1_start.sql", HISTORY).branched().with("db/2_change.sql", INDEX);
+    let repo = large("db/1_start.sql", HISTORY)
+        .branched()
+        .with("db/2_change.sql", INDEX);
     mend(&repo);
     let mut psql = Command::new(tool("pg18/bin/psql"));
-    psql.args([url, "-At", "-v", "ON_ERROR_STOP=1", "-c", session, "-f"]).arg(repo.path("db/2_change.sql"));
+    psql.args([url, "-At", "-v", "ON_ERROR_STOP=1", "-c", session, "-f"])
+        .arg(repo.path("db/2_change.sql"));
     psql.args(["-c", "SHOW lock_timeout"]).output().unwrap()
 }
 
@@ -46,19 +63,46 @@ fn the_runners_lock_timeout_does_not_end_a_build_and_is_on_again_afterwards() {
     END $$";
     let output = std::thread::scope(|scope| {
         scope.spawn(|| rows(&url, outlasts_the_timeout));
-        wait_for("the writer", || rows(&url, "SELECT 1 FROM pg_locks WHERE relation = 'accounts'::regclass").pop());
+        wait_for("the writer", || {
+            rows(
+                &url,
+                "SELECT 1 FROM pg_locks WHERE relation = 'accounts'::regclass",
+            )
+            .pop()
+        });
         apply_index_fix(&url, "SET lock_timeout = '50ms'")
     });
-    assert!(output.status.success() && output.stdout.ends_with(b"\n50ms\n"), "{output:?}");
-    assert_eq!(rows(&url, "SELECT indisvalid FROM pg_index WHERE indexrelid = 'accounts_by_name'::regclass"), ["t"]);
+    assert!(
+        output.status.success() && output.stdout.ends_with(b"\n50ms\n"),
+        "{output:?}"
+    );
+    assert_eq!(
+        rows(
+            &url,
+            "SELECT indisvalid FROM pg_index WHERE indexrelid = 'accounts_by_name'::regclass"
+        ),
+        ["t"]
+    );
 }
 
 #[test]
 fn another_index_of_the_same_name_is_neither_dropped_nor_accepted() {
     let server = Postgres::start();
     let url = server.database("shop");
-    rows(&url, &format!("{HISTORY} CREATE UNIQUE INDEX accounts_by_name ON accounts (kind)"));
+    rows(
+        &url,
+        &format!("{HISTORY} CREATE UNIQUE INDEX accounts_by_name ON accounts (kind)"),
+    );
     let output = apply_index_fix(&url, "SELECT");
-    assert_has(&String::from_utf8_lossy(&output.stderr), &["accounts_by_name exists already, and is not this index"]);
-    assert_eq!(rows(&url, "SELECT indisunique FROM pg_index WHERE indexrelid = 'accounts_by_name'::regclass"), ["t"]);
+    assert_has(
+        &String::from_utf8_lossy(&output.stderr),
+        &["accounts_by_name exists already, and is not this index"],
+    );
+    assert_eq!(
+        rows(
+            &url,
+            "SELECT indisunique FROM pg_index WHERE indexrelid = 'accounts_by_name'::regclass"
+        ),
+        ["t"]
+    );
 }

@@ -6,8 +6,14 @@ use sha2::{Digest, Sha256};
 use crate::support::app::{App, Pull};
 use crate::support::assert_has;
 
-const OLD: (&str, &str) = ("shop/migrations/0001_initial.py", "class Migration(migrations.Migration): ...\n");
-const NEW: (&str, &str) = ("shop/migrations/0002_change.py", "class Migration(migrations.Migration): pass\n");
+const OLD: (&str, &str) = (
+    "shop/migrations/0001_initial.py",
+    "class Migration(migrations.Migration): ...\n",
+);
+const NEW: (&str, &str) = (
+    "shop/migrations/0002_change.py",
+    "class Migration(migrations.Migration): pass\n",
+);
 const HARMLESS: &str = "CREATE TABLE coupons ()";
 
 fn recording(commit: &str, sql: &str) -> Value {
@@ -30,7 +36,8 @@ fn opened() -> (App, Pull) {
 }
 
 fn upload(app: &App, pull: &Pull, commit: &str, content: impl ToString) {
-    pull.remote.finish_workflow(commit, Some(content.to_string().as_bytes()));
+    pull.remote
+        .finish_workflow(commit, Some(content.to_string().as_bytes()));
     app.settle();
 }
 
@@ -41,7 +48,10 @@ fn the_check_waits_for_a_recording_of_its_own_commit() {
     pull.remote.finish_workflow(&older, None);
     app.settle();
     assert_eq!(pull.conclusion(), "action_required");
-    assert_has(&pull.check()["output"]["summary"].to_string(), &["waits for CI"]);
+    assert_has(
+        &pull.check()["output"]["summary"].to_string(),
+        &["waits for CI"],
+    );
 
     pull.push(&[("README", "more")]);
     app.settle();
@@ -51,13 +61,21 @@ fn the_check_waits_for_a_recording_of_its_own_commit() {
 
     upload(&app, &pull, &pull.head(), recording(&pull.head(), HARMLESS));
     assert_eq!(pull.conclusion(), "success");
-    assert_has(pull.comment().lines().nth(1).unwrap(), &["as recorded by CI"]);
+    assert_has(
+        pull.comment().lines().nth(1).unwrap(),
+        &["as recorded by CI"],
+    );
 }
 
 #[test]
 fn a_recording_is_rehearsed_as_untrusted_sql() {
     let (app, pull) = opened();
-    upload(&app, &pull, &pull.head(), recording(&pull.head(), "COPY orders TO PROGRAM 'true'"));
+    upload(
+        &app,
+        &pull,
+        &pull.head(),
+        recording(&pull.head(), "COPY orders TO PROGRAM 'true'"),
+    );
     assert_eq!(pull.conclusion(), "failure");
     assert_has(&pull.comment(), &["touches-server"]);
 }
@@ -70,11 +88,23 @@ fn a_recording_that_cannot_be_trusted_holds_the_check_and_says_why() {
     for (content, cause) in [
         (whole[..whole.len() / 2].to_owned(), "cut short"),
         (" ".repeat(33 << 20), "larger than the limit"),
-        (recording(&"0".repeat(40), HARMLESS).to_string(), "for another commit"),
+        (
+            recording(&"0".repeat(40), HARMLESS).to_string(),
+            "for another commit",
+        ),
         (whole.replace("\"format\":1", "\"format\":2"), "format 2"),
-        (whole.replace(&hex::encode(Sha256::digest(NEW.1)), ""), "another version of this file"),
-        (recording(&head, "SELECT 1; DROP TABLE orders").to_string(), "not one statement"),
-        (whole.replace(NEW.0, "shop/migrations/0003_other.py"), "not written in SQL"),
+        (
+            whole.replace(&hex::encode(Sha256::digest(NEW.1)), ""),
+            "another version of this file",
+        ),
+        (
+            recording(&head, "SELECT 1; DROP TABLE orders").to_string(),
+            "not one statement",
+        ),
+        (
+            whole.replace(NEW.0, "shop/migrations/0003_other.py"),
+            "not written in SQL",
+        ),
     ] {
         upload(&app, &pull, &head, content);
         assert_eq!(pull.conclusion(), "action_required", "{cause}");
@@ -85,8 +115,12 @@ fn a_recording_that_cannot_be_trusted_holds_the_check_and_says_why() {
 #[test]
 fn an_installation_that_may_not_read_artifacts_is_told_what_to_grant() {
     let (app, pull) = opened();
-    pull.remote.edit(|repository| repository.hides_actions = true);
+    pull.remote
+        .edit(|repository| repository.hides_actions = true);
     upload(&app, &pull, &pull.head(), recording(&pull.head(), HARMLESS));
     assert_eq!(pull.conclusion(), "action_required");
-    assert_has(&pull.comment(), &["does not let the App read", "Actions: read"]);
+    assert_has(
+        &pull.comment(),
+        &["does not let the App read", "Actions: read"],
+    );
 }

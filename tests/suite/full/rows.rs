@@ -18,8 +18,7 @@ struct Witness {
 }
 
 /// So that a witness needs only the columns that matter.
-const LEAVE_OUT_OTHER_COLUMNS: &str =
-    "SET session_replication_role = replica; UPDATE pg_attribute SET attnotnull = false WHERE attrelid >= 16384;";
+const LEAVE_OUT_OTHER_COLUMNS: &str = "SET session_replication_role = replica; UPDATE pg_attribute SET attnotnull = false WHERE attrelid >= 16384;";
 
 #[rustfmt::skip]
 const WITNESSES: [Witness; 11] = [
@@ -64,18 +63,30 @@ const WITNESSES: [Witness; 11] = [
 fn each_grain_date_and_null_denial_gives_another_answer_than_its_corrected_form() {
     let server = Postgres::start();
     let url = server.database("drafts");
-    rows(&url, &format!("{SCHEMA}{}", include_str!("../../../examples/scoring/rows.sql")));
+    rows(
+        &url,
+        &format!(
+            "{SCHEMA}{}",
+            include_str!("../../../examples/scoring/rows.sql")
+        ),
+    );
     let mut same = Vec::new();
     for drafts in [DRAFTS, NOTES].map(json_lines) {
         let denials: Vec<&Value> = drafts
             .iter()
-            .filter(|draft| ["grain_mismatch", "date_boundary", "null_trap"].contains(&text(&draft["reason"])))
+            .filter(|draft| {
+                ["grain_mismatch", "date_boundary", "null_trap"].contains(&text(&draft["reason"]))
+            })
             .collect();
         assert!(denials.len() > 30);
         for denial in denials {
-            let twin = drafts.iter().find(|twin| twin["id"] == format!("{}-twin", text(&denial["id"]))).unwrap();
+            let twin = drafts
+                .iter()
+                .find(|twin| twin["id"] == format!("{}-twin", text(&denial["id"])))
+                .unwrap();
             same.extend(
-                (rows(&url, text(&denial["sql"])) == rows(&url, text(&twin["sql"]))).then(|| denial.to_string()),
+                (rows(&url, text(&denial["sql"])) == rows(&url, text(&twin["sql"])))
+                    .then(|| denial.to_string()),
             );
         }
     }
@@ -90,40 +101,65 @@ fn reference_data_queries_bind_and_draw_only_findings_that_were_checked_on_rows(
         .map(|file| file.unwrap().path())
         .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
     {
-        let repo = Repo::empty().with("schema.sql", std::fs::read(file.with_extension("schema.sql")).unwrap());
+        let repo = Repo::empty().with(
+            "schema.sql",
+            std::fs::read(file.with_extension("schema.sql")).unwrap(),
+        );
         let repo = repo
-            .with("sqlvouch.toml", "[[database]]\nschema = \"schema.sql\"\nqueries = [\"q\"]")
+            .with(
+                "sqlvouch.toml",
+                "[[database]]\nschema = \"schema.sql\"\nqueries = [\"q\"]",
+            )
             .env("SQLVOUCH_POSTGRES_BIN", super::tool("pg18/bin"));
         for query in json_lines(&std::fs::read_to_string(&file).unwrap()) {
-            repo.write(&format!("q/{}.sql", text(&query["id"])), text(&query["sql"]));
+            repo.write(
+                &format!("q/{}.sql", text(&query["id"])),
+                text(&query["sql"]),
+            );
         }
         for one in repo.review(&["q"]).statements() {
             total += 1;
             let id = &text(&one["path"])[2..].replace(".sql", "");
-            unbound.extend((one["verdict"] == "held").then(|| format!("{id} {}", one["ledger"]["questions"])));
-            let claims = list(&one["ledger"]["findings"])
-                .iter()
-                .filter(|finding| finding["severity"] != "note" && finding["claim"] != "no-usable-index");
+            unbound.extend(
+                (one["verdict"] == "held").then(|| format!("{id} {}", one["ledger"]["questions"])),
+            );
+            let claims = list(&one["ledger"]["findings"]).iter().filter(|finding| {
+                finding["severity"] != "note" && finding["claim"] != "no-usable-index"
+            });
             drawn.extend(claims.map(|finding| format!("{id} {}", text(&finding["claim"]))));
         }
     }
     assert_eq!((total, unbound), (314, Vec::new()));
-    let mut checked: Vec<String> =
-        WITNESSES.iter().map(|witness| format!("{} {}", witness.id, witness.claim)).collect();
-    [&mut drawn, &mut checked].into_iter().for_each(|names| names.sort());
+    let mut checked: Vec<String> = WITNESSES
+        .iter()
+        .map(|witness| format!("{} {}", witness.id, witness.claim))
+        .collect();
+    [&mut drawn, &mut checked]
+        .into_iter()
+        .for_each(|names| names.sort());
     assert_eq!(drawn, checked);
 
     let server = Postgres::start();
     for (number, witness) in WITNESSES.iter().enumerate() {
-        let read =
-            |extension| std::fs::read_to_string(shared(&format!("queries/{}.{extension}", witness.schema))).unwrap();
+        let read = |extension| {
+            std::fs::read_to_string(shared(&format!("queries/{}.{extension}", witness.schema)))
+                .unwrap()
+        };
         let url = server.database(&format!("witness{number}"));
         rows(&url, &read("schema.sql"));
         rows(&url, &format!("{LEAVE_OUT_OTHER_COLUMNS} {}", witness.rows));
-        let query = json_lines(&read("jsonl")).into_iter().find(|query| query["id"] == witness.id).unwrap();
+        let query = json_lines(&read("jsonl"))
+            .into_iter()
+            .find(|query| query["id"] == witness.id)
+            .unwrap();
         let (sql, (old, new)) = (text(&query["sql"]), witness.correction);
         assert!(sql.contains(old));
-        assert_eq!(rows(&url, sql) != rows(&url, &sql.replace(old, new)), witness.is_true, "{}", witness.id);
+        assert_eq!(
+            rows(&url, sql) != rows(&url, &sql.replace(old, new)),
+            witness.is_true,
+            "{}",
+            witness.id
+        );
     }
     assert!(WITNESSES.iter().filter(|witness| !witness.is_true).count() * 100 <= total);
 }

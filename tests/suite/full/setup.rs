@@ -40,11 +40,18 @@ fn credentials(secret: Option<&str>) -> (StatusCode, Value) {
 }
 
 fn start() -> Registration {
-    let ((sent, manifests), (answers, awaited), (began, exchanges)) = (channel(), channel(), channel());
-    let register = async move |Path(owner): Path<String>, query: Query<HashMap<String, String>>, form: String| {
+    let ((sent, manifests), (answers, awaited), (began, exchanges)) =
+        (channel(), channel(), channel());
+    let register = async move |Path(owner): Path<String>,
+                               query: Query<HashMap<String, String>>,
+                               form: String| {
         let form: HashMap<String, String> = serde_urlencoded::from_str(&form).unwrap();
         let manifest: Value = serde_json::from_str(&form["manifest"]).unwrap();
-        let back = format!("{}?code=the-code&state={}", text(&manifest["redirect_url"]), query["state"]);
+        let back = format!(
+            "{}?code=the-code&state={}",
+            text(&manifest["redirect_url"]),
+            query["state"]
+        );
         sent.send((owner, manifest)).unwrap();
         axum::response::Redirect::to(&back)
     };
@@ -52,19 +59,43 @@ fn start() -> Registration {
     let convert = async move || {
         began.send(()).unwrap();
         let (status, body) =
-            tokio::task::spawn_blocking(move || awaited.lock().unwrap().recv().unwrap()).await.unwrap();
+            tokio::task::spawn_blocking(move || awaited.lock().unwrap().recv().unwrap())
+                .await
+                .unwrap();
         (status, axum::Json::<Value>(body))
     };
     let routes = axum::Router::new()
         .route("/organizations/{owner}/settings/apps/new", post(register))
         .route("/api/v3/app-manifests/the-code/conversions", post(convert));
-    let home =
-        Repo::empty().with(&format!("{DIRECTORY}/notes"), "").env("SQLVOUCH_GITHUB_URL", serve(routes) + "/api/v3");
+    let home = Repo::empty()
+        .with(&format!("{DIRECTORY}/notes"), "")
+        .env("SQLVOUCH_GITHUB_URL", serve(routes) + "/api/v3");
     let mut command = home.command(&["setup", "--listen", "127.0.0.1:0", "--output", DIRECTORY]);
-    let mut setup = Daemon(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let mut setup = Daemon(
+        command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     let mut said = BufReader::new(setup.0.stdout.take().unwrap()).lines();
-    let page = said.next().unwrap().unwrap().split(' ').nth(1).unwrap().to_owned();
-    Registration { home, setup, _said: said, page, manifests, answers, exchanges }
+    let page = said
+        .next()
+        .unwrap()
+        .unwrap()
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .to_owned();
+    Registration {
+        home,
+        setup,
+        _said: said,
+        page,
+        manifests,
+        answers,
+        exchanges,
+    }
 }
 
 fn submit(browser: &Browser, address: &str) {
@@ -81,32 +112,52 @@ fn wait_to_read(browser: &Browser, words: &str) {
 
 impl Registration {
     fn has_saved_the_key(&self) -> bool {
-        std::fs::read_to_string(self.home.path(format!("{DIRECTORY}/sqlvouch.pem"))).is_ok_and(|key| key == KEYS.0)
+        std::fs::read_to_string(self.home.path(format!("{DIRECTORY}/sqlvouch.pem")))
+            .is_ok_and(|key| key == KEYS.0)
     }
 }
 
 #[test]
 fn setup_checks_the_address_tries_an_exchange_again_and_prints_a_command_that_works() {
     let mut registration = start();
-    assert_eq!(send(HTTP.get(format!("{}callback?code=the-code&state=forged", registration.page))).0, 400);
+    assert_eq!(
+        send(HTTP.get(format!(
+            "{}callback?code=the-code&state=forged",
+            registration.page
+        )))
+        .0,
+        400
+    );
     let browser = Browser::at(&registration.page);
     submit(&browser, "htps://sql.example.com");
     wait_to_read(&browser, "It must start with https://");
     browser.look("setup");
     assert!(registration.manifests.try_recv().is_err());
 
-    registration.answers.send((StatusCode::BAD_GATEWAY, json!({ "message": "busy" }))).unwrap();
+    registration
+        .answers
+        .send((StatusCode::BAD_GATEWAY, json!({ "message": "busy" })))
+        .unwrap();
     submit(&browser, "https://sql.example.com/");
     wait_to_read(&browser, "its key is not saved yet");
     browser.look("setup-failed");
-    registration.answers.send(credentials(Some(SECRET))).unwrap();
+    registration
+        .answers
+        .send(credentials(Some(SECRET)))
+        .unwrap();
     browser.act("#again", "click", "");
     wait_to_read(&browser, "The App is registered");
     browser.look("setup-done");
 
-    let [(owner, manifest)] = Vec::from_iter(registration.manifests.try_iter()).try_into().unwrap();
+    let [(owner, manifest)] = Vec::from_iter(registration.manifests.try_iter())
+        .try_into()
+        .unwrap();
     assert_eq!(
-        [owner.as_str(), text(&manifest["hook_attributes"]["url"]), text(&manifest["default_permissions"]["checks"])],
+        [
+            owner.as_str(),
+            text(&manifest["hook_attributes"]["url"]),
+            text(&manifest["default_permissions"]["checks"])
+        ],
         ["acme", "https://sql.example.com/webhook", "write"]
     );
     for file in ["sqlvouch.env", "sqlvouch.pem"] {
@@ -114,10 +165,15 @@ fn setup_checks_the_address_tries_an_exchange_again_and_prints_a_command_that_wo
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
     let printed = text(&browser.evaluate("document.querySelector('pre').innerText")).to_owned();
-    let stand_in =
-        r#"sqlvouch() { printenv SQLVOUCH_PUBLIC_URL SQLVOUCH_WEBHOOK_SECRET; cat "$SQLVOUCH_PRIVATE_KEY_FILE"; }"#;
-    let output = Repo::empty().shell(&format!("{stand_in}; {printed}")).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("https://sql.example.com\n{SECRET}\n{}", KEYS.0));
+    let stand_in = r#"sqlvouch() { printenv SQLVOUCH_PUBLIC_URL SQLVOUCH_WEBHOOK_SECRET; cat "$SQLVOUCH_PRIVATE_KEY_FILE"; }"#;
+    let output = Repo::empty()
+        .shell(&format!("{stand_in}; {printed}"))
+        .output()
+        .unwrap();
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout),
+        format!("https://sql.example.com\n{SECRET}\n{}", KEYS.0)
+    );
     drop(browser);
     assert!(registration.setup.0.wait().unwrap().success());
 }
@@ -127,10 +183,15 @@ fn a_tab_that_is_closed_during_the_exchange_loses_no_key() {
     let mut registration = start();
     let browser = Browser::at(&registration.page);
     let state = text(&browser.evaluate("document.querySelector('[name=state]').value")).to_owned();
-    browser.evaluate(&format!("void fetch('/callback?code=the-code&state={state}')"));
+    browser.evaluate(&format!(
+        "void fetch('/callback?code=the-code&state={state}')"
+    ));
     registration.exchanges.recv().unwrap();
     drop(browser);
-    registration.answers.send(credentials(Some(SECRET))).unwrap();
+    registration
+        .answers
+        .send(credentials(Some(SECRET)))
+        .unwrap();
     assert!(registration.setup.0.wait().unwrap().success());
     assert!(registration.has_saved_the_key());
 }

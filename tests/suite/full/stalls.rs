@@ -13,7 +13,10 @@ use crate::support::{Repo, SCHEMA, assert_has, wait_for};
 const SLOW_HISTORY: (&str, &str) = ("migrations/0001_slow.sql", "SELECT pg_sleep(50);");
 
 fn is_running(pull: &Pull) -> bool {
-    pull.remote.checks_at(&pull.head()).iter().any(|check| check["status"] == "in_progress")
+    pull.remote
+        .checks_at(&pull.head())
+        .iter()
+        .any(|check| check["status"] == "in_progress")
 }
 
 fn wait_for_end(pull: &Pull) {
@@ -25,10 +28,18 @@ fn wait_for_end(pull: &Pull) {
 fn a_large_repository_is_listed_only_where_it_differs_or_may_hold_sql() {
     let app = App::start(&[]);
     app.github.state().longest_listing = Some(100);
-    let names: Vec<String> = (0..600).map(|number| format!("packages/p{}/{number}.c", number / 2)).collect();
-    let mut files: Vec<(&str, &str)> = names.iter().map(|name| (name.as_str(), name.as_str())).collect();
+    let names: Vec<String> = (0..600)
+        .map(|number| format!("packages/p{}/{number}.c", number / 2))
+        .collect();
+    let mut files: Vec<(&str, &str)> = names
+        .iter()
+        .map(|name| (name.as_str(), name.as_str()))
+        .collect();
     let query = "-- name: One :one\nSELECT note FROM orders WHERE id = $1;";
-    files.extend([("packages/p7/migrations/0001_schema.sql", SCHEMA), ("queries/q.sql", query)]);
+    files.extend([
+        ("packages/p7/migrations/0001_schema.sql", SCHEMA),
+        ("queries/q.sql", query),
+    ]);
     let remote = app.install("acme/large", 7, &files);
     remote.commit_on("main", &[("packages/p1/2.c", "moved on")]);
     let requests = || {
@@ -38,9 +49,15 @@ fn a_large_repository_is_listed_only_where_it_differs_or_may_hold_sql() {
     let pull = remote.open(&[("packages/p9/18.c", "edited")]);
     assert!(requests() <= 40);
     assert_eq!(pull.conclusion(), "success");
-    pull.push(&[("packages/p7/migrations/0002_a.sql", "ALTER TABLE orders RENAME note TO remark;")]);
+    pull.push(&[(
+        "packages/p7/migrations/0002_a.sql",
+        "ALTER TABLE orders RENAME note TO remark;",
+    )]);
     assert!(requests() <= 40);
-    assert_has(&pull.comment(), &["breaks-query", "were not searched for SQL"]);
+    assert_has(
+        &pull.comment(),
+        &["breaks-query", "were not searched for SQL"],
+    );
 }
 
 #[test]
@@ -60,12 +77,20 @@ fn a_review_ends_when_its_commit_is_superseded() {
     let app = App::start(&[("SQLVOUCH_WORKERS", "1")]);
     let pull = app.install("acme/shop", 7, &[SLOW_HISTORY]).open(&[SAFE]);
     wait_for("the replay", || {
-        app.github.state().requests.iter().any(|(_, path, _)| path.contains("blobs")).then_some(())
+        app.github
+            .state()
+            .requests
+            .iter()
+            .any(|(_, path, _)| path.contains("blobs"))
+            .then_some(())
     });
     pull.push(&[(SAFE.0, ""), ("README.md", "words")]);
     app.settle();
     assert_eq!(pull.conclusion(), "success");
-    assert_has(&app.get("/metrics").1, &["sqlvouch_review_seconds_count 1\n"]);
+    assert_has(
+        &app.get("/metrics").1,
+        &["sqlvouch_review_seconds_count 1\n"],
+    );
 }
 
 #[test]
@@ -74,7 +99,10 @@ fn unsigned_slow_and_large_requests_are_ended_and_keep_no_delivery_out() {
     let begin = |text: &str| {
         let mut stream = TcpStream::connect(&app.url["http://".len()..]).unwrap();
         stream
-            .write_all(format!("POST /webhook HTTP/1.1\r\nhost: a\r\ncontent-length: 25000000\r\n{text}").as_bytes())
+            .write_all(
+                format!("POST /webhook HTTP/1.1\r\nhost: a\r\ncontent-length: 25000000\r\n{text}")
+                    .as_bytes(),
+            )
             .unwrap();
         stream
     };
@@ -92,7 +120,10 @@ fn unsigned_slow_and_large_requests_are_ended_and_keep_no_delivery_out() {
     let answers = large.map(answer);
     assert_has(&answers[3], &["408"]);
     assert!(!answer(unfinished_headers).contains("202"));
-    assert_has(&app.get("/metrics").1, &["result=\"no room\"", "result=\"too slow\""]);
+    assert_has(
+        &app.get("/metrics").1,
+        &["result=\"no room\"", "result=\"too slow\""],
+    );
 }
 
 #[test]
@@ -117,32 +148,59 @@ fn recovery_asks_only_for_the_deliveries_that_mean_something() {
     let missed = remote.open(&[("README.md", "words")]);
     app.restart();
     missed.wait_for_check();
-    assert_eq!(app.github.state().requests.iter().filter(|(_, path, _)| path.ends_with("/attempts")).count(), 1);
+    assert_eq!(
+        app.github
+            .state()
+            .requests
+            .iter()
+            .filter(|(_, path, _)| path.ends_with("/attempts"))
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn it_is_not_ready_without_an_engine_or_a_store_that_takes_a_write() {
     let without_an_engine = App::against(&GitHub::start(), &[("TMPDIR", "/nowhere")]);
-    assert_eq!(without_an_engine.get("/readyz"), (503, "no engine can start\n".into()));
+    assert_eq!(
+        without_an_engine.get("/readyz"),
+        (503, "no engine can start\n".into())
+    );
 
     let app = App::start(&[]);
     assert_eq!(app.get("/readyz").0, 200);
     sqlx::any::install_default_drivers();
-    let url = format!("sqlite://{}", app.home.path("sqlvouch-data/sqlvouch.db").display());
+    let url = format!(
+        "sqlite://{}",
+        app.home.path("sqlvouch-data/sqlvouch.db").display()
+    );
     let _writer = crate::support::block_on(async {
-        let mut connection = <sqlx::AnyConnection as sqlx::Connection>::connect(&url).await.unwrap();
-        sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut connection).await.unwrap();
+        let mut connection = <sqlx::AnyConnection as sqlx::Connection>::connect(&url)
+            .await
+            .unwrap();
+        sqlx::raw_sql("BEGIN IMMEDIATE")
+            .execute(&mut connection)
+            .await
+            .unwrap();
         connection
     });
-    assert_eq!(app.get("/readyz"), (503, "the store cannot be written\n".into()));
+    assert_eq!(
+        app.get("/readyz"),
+        (503, "the store cannot be written\n".into())
+    );
 }
 
 #[test]
 fn an_escape_sequence_in_a_fact_or_a_path_does_not_reach_the_terminal() {
-    let repo = Repo::shop().with("sqlvouch.facts", "row_estimate orders \u{1b}]0;title\u{7}").with(SAFE.0, SAFE.1);
+    let repo = Repo::shop()
+        .with("sqlvouch.facts", "row_estimate orders \u{1b}]0;title\u{7}")
+        .with(SAFE.0, SAFE.1);
     for path in [SAFE.0, "\u{1b}[2Jtitle.sql"] {
         let message = repo.error(&["review", path]);
-        assert!(message.contains("title") && !message.contains(['\u{1b}', '\u{7}']), "{message:?}");
+        assert!(
+            message.contains("title") && !message.contains(['\u{1b}', '\u{7}']),
+            "{message:?}"
+        );
     }
 }
 

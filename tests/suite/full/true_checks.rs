@@ -17,9 +17,13 @@ fn checks(pull: &Pull) -> usize {
 fn a_merge_turns_the_other_pull_request_red_also_without_the_push_event() {
     let app = App::start(&[]);
     let remote = app.shop(&[]);
-    let [first, second] = ["migrations/0002_a.sql", "migrations/0003_b.sql"].map(|path| remote.open(&[(path, HEAT)]));
+    let [first, second] =
+        ["migrations/0002_a.sql", "migrations/0003_b.sql"].map(|path| remote.open(&[(path, HEAT)]));
     app.settle();
-    assert_eq!([first.conclusion(), second.conclusion()], ["success", "success"]);
+    assert_eq!(
+        [first.conclusion(), second.conclusion()],
+        ["success", "success"]
+    );
     first.merge();
     app.settle();
     assert_eq!(second.conclusion(), "failure");
@@ -39,13 +43,23 @@ fn a_push_reviews_again_only_what_it_can_change_and_after_new_pushes() {
 
     app.restart_with("SQLVOUCH_WORKERS", 0);
     for rows in 1..=5 {
-        remote.push("main", &[("sqlvouch.facts", &format!("row_estimate orders {rows}"))]);
+        remote.push(
+            "main",
+            &[("sqlvouch.facts", &format!("row_estimate orders {rows}"))],
+        );
     }
     remote.push("main", &[("sqlvouch.toml", "mode = 'advisory'")]);
     let fresh = remote.open(&[README]);
     app.restart_with("SQLVOUCH_WORKERS", 1);
     app.settle();
-    assert_eq!((with_sql.conclusion().as_str(), checks(&with_sql), checks(&without)), ("neutral", 2, 1));
+    assert_eq!(
+        (
+            with_sql.conclusion().as_str(),
+            checks(&with_sql),
+            checks(&without)
+        ),
+        ("neutral", 2, 1)
+    );
     assert!(fresh.check()["id"].as_i64() < with_sql.check()["id"].as_i64());
 }
 
@@ -73,7 +87,10 @@ fn an_override_that_was_written_before_any_review_covers_none() {
         app.settle();
     }
     assert_eq!(pull.conclusion(), "failure");
-    assert_has(text(&pull.bot_comments()[1]["body"]), &["no review to override"]);
+    assert_has(
+        text(&pull.bot_comments()[1]["body"]),
+        &["no review to override"],
+    );
 }
 
 #[test]
@@ -83,7 +100,9 @@ fn an_override_does_not_cover_a_review_that_was_stored_and_not_shown() {
     app.settle();
     app.github.state().broken_path = Some("/issues/comments/");
     pull.push(&[(FAILING.0, "DROP TABLE refunds;")]);
-    wait_for("a stored review", || (list(&app.home.json(&["log", "acme/shop", "1"])).len() > 1).then_some(()));
+    wait_for("a stored review", || {
+        (list(&app.home.json(&["log", "acme/shop", "1"])).len() > 1).then_some(())
+    });
     pull.say("writer", OVERRIDE);
     app.github.state().broken_path = None;
     app.settle();
@@ -93,10 +112,16 @@ fn an_override_does_not_cover_a_review_that_was_stored_and_not_shown() {
 #[test]
 fn an_override_lapses_when_a_moved_base_brings_a_finding_and_not_otherwise() {
     let app = App::start(&[]);
-    let pull = app.shop(&[]).open(&[("migrations/0009_b.sql", &format!("DROP TABLE imports;\n{HEAT}"))]);
+    let pull = app.shop(&[]).open(&[(
+        "migrations/0009_b.sql",
+        &format!("DROP TABLE imports;\n{HEAT}"),
+    )]);
     app.settle();
     pull.say("writer", OVERRIDE);
-    for (file, conclusion) in [(SAFE, "neutral"), (("migrations/0003_a.sql", HEAT), "failure")] {
+    for (file, conclusion) in [
+        (SAFE, "neutral"),
+        (("migrations/0003_a.sql", HEAT), "failure"),
+    ] {
         pull.remote.push("main", &[file]);
         app.settle();
         assert_eq!(pull.conclusion(), conclusion);
@@ -106,16 +131,23 @@ fn an_override_lapses_when_a_moved_base_brings_a_finding_and_not_otherwise() {
 #[test]
 fn an_override_lapses_when_a_journal_lets_more_run() {
     let journal = |tags: &[&str]| {
-        let entries: Vec<_> = (1..).zip(tags).map(|(when, tag)| json!({ "tag": tag, "when": when })).collect();
+        let entries: Vec<_> = (1..)
+            .zip(tags)
+            .map(|(when, tag)| json!({ "tag": tag, "when": when }))
+            .collect();
         json!({ "entries": entries }).to_string()
     };
     let path = "db/meta/_journal.json";
     let app = App::start(&[]);
-    let history =
-        [("db/a.sql", "CREATE TABLE t (a int, b int);"), ("db/c.sql", "CREATE TABLE u ();"), (path, &journal(&["a"]))];
-    let pull = app
-        .install("acme/shop", 7, &history)
-        .open(&[("db/b.sql", "ALTER TABLE t DROP b;"), (path, &journal(&["a", "b"]))]);
+    let history = [
+        ("db/a.sql", "CREATE TABLE t (a int, b int);"),
+        ("db/c.sql", "CREATE TABLE u ();"),
+        (path, &journal(&["a"])),
+    ];
+    let pull = app.install("acme/shop", 7, &history).open(&[
+        ("db/b.sql", "ALTER TABLE t DROP b;"),
+        (path, &journal(&["a", "b"])),
+    ]);
     app.settle();
     pull.say("writer", OVERRIDE);
     app.settle();
@@ -130,7 +162,10 @@ fn a_green_check_never_opens_another_pull_request_of_the_same_commit() {
     let mut app = App::start(&[("SQLVOUCH_WORKERS", "0")]);
     let remote = app.shop(&[]);
     let head = remote.branch("stacked", &[FAILING]);
-    let (green, blocked) = (remote.open_at(&head, "stacked"), remote.open_at(&head, "main"));
+    let (green, blocked) = (
+        remote.open_at(&head, "stacked"),
+        remote.open_at(&head, "main"),
+    );
     app.restart_with("SQLVOUCH_WORKERS", 1);
     app.settle();
     assert_lacks(&json!(remote.checks_at(&head)).to_string(), &["success"]);
@@ -149,7 +184,10 @@ fn a_blob_with_another_hash_is_neither_used_nor_kept() {
     app.github.state().empty_blobs = 1;
     let pull = remote.open(&[(SAFE.0, "DROP TABLE refunds;")]);
     app.settle();
-    assert_eq!((pull.conclusion().as_str(), app.github.state().empty_blobs), ("failure", 0));
+    assert_eq!(
+        (pull.conclusion().as_str(), app.github.state().empty_blobs),
+        ("failure", 0)
+    );
 
     for kept in std::fs::read_dir(app.home.path("sqlvouch-data/cache/7/100/blobs")).unwrap() {
         std::fs::write(kept.unwrap().path(), "").unwrap();

@@ -7,10 +7,18 @@ use serde_json::{Value, json};
 use super::github::{APP_ID, BOT, GitHub, KEYS, Repository, SECRET};
 use super::{HTTP, Repo, SCHEMA, send, text, wait_for};
 
-pub const SAFE: (&str, &str) = ("migrations/0002_change.sql", "CREATE TABLE coupons (code text PRIMARY KEY);\n");
-pub const FAILING: (&str, &str) = ("migrations/0002_change.sql", "UPDATE refunds SET amount = 0 WHERE id = 1;\n");
-pub const HELD: (&str, &str) =
-    ("migrations/0002_change.sql", "UPDATE customers SET bio = '' WHERE lower(email) = 'a';\n");
+pub const SAFE: (&str, &str) = (
+    "migrations/0002_change.sql",
+    "CREATE TABLE coupons (code text PRIMARY KEY);\n",
+);
+pub const FAILING: (&str, &str) = (
+    "migrations/0002_change.sql",
+    "UPDATE refunds SET amount = 0 WHERE id = 1;\n",
+);
+pub const HELD: (&str, &str) = (
+    "migrations/0002_change.sql",
+    "UPDATE customers SET bio = '' WHERE lower(email) = 'a';\n",
+);
 
 pub struct App {
     pub github: GitHub,
@@ -43,16 +51,26 @@ pub fn home(github_url: &str) -> Repo {
         ("RETRY_MILLISECONDS", "2"),
     ]
     .map(|(name, value)| (format!("SQLVOUCH_{name}"), value.to_owned()));
-    settings.iter().fold(Repo::empty().with("key.pem", &KEYS.0), |home, (name, value)| home.env(name, value))
+    settings.iter().fold(
+        Repo::empty().with("key.pem", &KEYS.0),
+        |home, (name, value)| home.env(name, value),
+    )
 }
 
 fn spawn(home: &Repo) -> (Child, String) {
     let log = std::fs::File::create(home.path("log")).unwrap();
-    let mut process = home.command(&["serve"]).stdin(Stdio::null()).stderr(log).spawn().unwrap();
+    let mut process = home
+        .command(&["serve"])
+        .stdin(Stdio::null())
+        .stderr(log)
+        .spawn()
+        .unwrap();
     let address = wait_for("the service", || {
         let log = std::fs::read_to_string(home.path("log")).unwrap();
         assert!(process.try_wait().unwrap().is_none(), "{log}");
-        serde_json::from_str::<Value>(log.lines().next()?).ok()?["address"].as_str().map(str::to_owned)
+        serde_json::from_str::<Value>(log.lines().next()?).ok()?["address"]
+            .as_str()
+            .map(str::to_owned)
     });
     (process, format!("http://{address}"))
 }
@@ -63,11 +81,20 @@ impl App {
     }
 
     pub fn against(github: &GitHub, settings: &[(&str, &str)]) -> Self {
-        let home = settings.iter().fold(home(&github.url), |home, (name, value)| home.env(name, value));
+        let home = settings
+            .iter()
+            .fold(home(&github.url), |home, (name, value)| {
+                home.env(name, value)
+            });
         let (process, url) = spawn(&home);
         github.state().hook_url = format!("{url}/webhook");
         // A restart must be there for the deliveries that it asks for.
-        Self { github: github.clone(), home: home.env("SQLVOUCH_LISTEN", &url["http://".len()..]), url, process }
+        Self {
+            github: github.clone(),
+            home: home.env("SQLVOUCH_LISTEN", &url["http://".len()..]),
+            url,
+            process,
+        }
     }
 
     pub fn kill(&mut self) {
@@ -86,7 +113,8 @@ impl App {
     }
 
     pub fn signal(&self, signal: rustix::process::Signal) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.process), signal).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.process), signal)
+            .unwrap();
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {
@@ -109,17 +137,27 @@ impl App {
 
     /// `acme/shop`, with the hazard cases' schema and these files on `main`.
     pub fn shop(&self, files: &[(&str, &str)]) -> Remote {
-        self.install("acme/shop", 7, &[&[("migrations/0001_schema.sql", SCHEMA)], files].concat())
+        self.install(
+            "acme/shop",
+            7,
+            &[&[("migrations/0001_schema.sql", SCHEMA)], files].concat(),
+        )
     }
 
     pub fn install(&self, name: &str, installation: i64, files: &[(&str, &str)]) -> Remote {
         let mut state = self.github.state();
-        let mut repository =
-            Repository { id: 100 + state.repositories.len() as i64, installation, ..Repository::default() };
+        let mut repository = Repository {
+            id: 100 + state.repositories.len() as i64,
+            installation,
+            ..Repository::default()
+        };
         let first = repository.git.commit(None, files);
         repository.branches.insert("main".into(), first);
         state.repositories.insert(name.into(), repository);
-        Remote { github: self.github.clone(), name: name.into() }
+        Remote {
+            github: self.github.clone(),
+            name: name.into(),
+        }
     }
 }
 
@@ -134,20 +172,30 @@ impl Drop for App {
 
 impl Remote {
     pub fn edit<T>(&self, change: impl FnOnce(&mut Repository) -> T) -> T {
-        change(self.github.state().repositories.get_mut(&self.name).unwrap())
+        change(
+            self.github
+                .state()
+                .repositories
+                .get_mut(&self.name)
+                .unwrap(),
+        )
     }
 
     pub fn event(&self, event: &str, mut payload: Value) -> u16 {
         let (id, installation) = self.edit(|repository| (repository.id, repository.installation));
-        (payload["repository"], payload["installation"]) =
-            (json!({ "id": id, "full_name": self.name }), json!({ "id": installation }));
+        (payload["repository"], payload["installation"]) = (
+            json!({ "id": id, "full_name": self.name }),
+            json!({ "id": installation }),
+        );
         self.github.deliver(event, &payload)
     }
 
     /// Commits on top of `main`, and moves this branch there.
     pub fn branch(&self, name: &str, files: &[(&str, &str)]) -> String {
         self.edit(|repository| {
-            let sha = repository.git.commit(Some(repository.branches["main"].clone()), files);
+            let sha = repository
+                .git
+                .commit(Some(repository.branches["main"].clone()), files);
             repository.branches.insert(name.into(), sha.clone());
             sha
         })
@@ -161,7 +209,9 @@ impl Remote {
 
     pub fn commit_on(&self, branch: &str, files: &[(&str, &str)]) {
         self.edit(|repository| {
-            let sha = repository.git.commit(Some(repository.branches[branch].clone()), files);
+            let sha = repository
+                .git
+                .commit(Some(repository.branches[branch].clone()), files);
             repository.branches.insert(branch.into(), sha);
         });
     }
@@ -182,7 +232,10 @@ impl Remote {
             );
             number
         });
-        let pull = Pull { remote: self.clone(), number };
+        let pull = Pull {
+            remote: self.clone(),
+            number,
+        };
         pull.event("opened");
         pull
     }
@@ -191,7 +244,12 @@ impl Remote {
     pub fn finish_workflow(&self, commit: &str, upload: Option<&[u8]>) {
         let archive = upload.map(|content| {
             let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-            archive.start_file("sqlvouch-recording.json", zip::write::SimpleFileOptions::default()).unwrap();
+            archive
+                .start_file(
+                    "sqlvouch-recording.json",
+                    zip::write::SimpleFileOptions::default(),
+                )
+                .unwrap();
             std::io::Write::write_all(&mut archive, content).unwrap();
             archive.finish().unwrap().into_inner()
         });
@@ -199,13 +257,25 @@ impl Remote {
             repository.uploads.push(archive);
             repository.uploads.len() - 1
         });
-        let run =
-            json!({ "id": id, "run_attempt": 1, "event": "pull_request", "head_sha": commit, "pull_requests": [] });
-        assert_eq!(self.event("workflow_run", json!({ "action": "completed", "workflow_run": run })), 202);
+        let run = json!({ "id": id, "run_attempt": 1, "event": "pull_request", "head_sha": commit, "pull_requests": [] });
+        assert_eq!(
+            self.event(
+                "workflow_run",
+                json!({ "action": "completed", "workflow_run": run })
+            ),
+            202
+        );
     }
 
     pub fn checks_at(&self, sha: &str) -> Vec<Value> {
-        self.edit(|repository| repository.checks.iter().filter(|check| check["head_sha"] == sha).cloned().collect())
+        self.edit(|repository| {
+            repository
+                .checks
+                .iter()
+                .filter(|check| check["head_sha"] == sha)
+                .cloned()
+                .collect()
+        })
     }
 }
 
@@ -219,17 +289,28 @@ impl Pull {
 
     pub fn set(&self, pointer: &str, value: &str) {
         self.remote.edit(|repository| {
-            *repository.pulls.get_mut(&self.number).unwrap().pointer_mut(pointer).unwrap() = value.into()
+            *repository
+                .pulls
+                .get_mut(&self.number)
+                .unwrap()
+                .pointer_mut(pointer)
+                .unwrap() = value.into()
         });
     }
 
     pub fn head(&self) -> String {
-        self.remote.edit(|repository| text(&repository.pulls[&self.number]["head"]["sha"]).to_owned())
+        self.remote
+            .edit(|repository| text(&repository.pulls[&self.number]["head"]["sha"]).to_owned())
     }
 
     pub fn push(&self, files: &[(&str, &str)]) {
         let parent = self.head();
-        self.set("/head/sha", &self.remote.edit(|repository| repository.git.commit(Some(parent), files)));
+        self.set(
+            "/head/sha",
+            &self
+                .remote
+                .edit(|repository| repository.git.commit(Some(parent), files)),
+        );
         self.event("synchronize");
     }
 
@@ -238,21 +319,34 @@ impl Pull {
         let (head, base) = (self.head(), self.base());
         self.remote.edit(|Repository { git, branches, .. }| {
             let files = |commit: &str| &git.commits[commit].1;
-            let (fork, base) = (files(&git.merge_base(&branches[&base], &head).unwrap()), files(&branches[&base]));
-            let changed =
-                files(&head).iter().filter(|(path, id)| ![fork.get(*path), base.get(*path)].contains(&Some(id)));
-            changed.map(|(path, id)| (path.clone(), git.blobs[id].clone())).collect()
+            let (fork, base) = (
+                files(&git.merge_base(&branches[&base], &head).unwrap()),
+                files(&branches[&base]),
+            );
+            let changed = files(&head)
+                .iter()
+                .filter(|(path, id)| ![fork.get(*path), base.get(*path)].contains(&Some(id)));
+            changed
+                .map(|(path, id)| (path.clone(), git.blobs[id].clone()))
+                .collect()
         })
     }
 
     pub fn base(&self) -> String {
-        self.remote.edit(|repository| text(&repository.pulls[&self.number]["base"]["ref"]).to_owned())
+        self.remote
+            .edit(|repository| text(&repository.pulls[&self.number]["base"]["ref"]).to_owned())
     }
 
     /// Squashes it. The App hears only that it is closed.
     pub fn merge(&self) {
         let changes = self.changes();
-        self.remote.commit_on(&self.base(), &changes.iter().map(|(path, text)| (&**path, &**text)).collect::<Vec<_>>());
+        self.remote.commit_on(
+            &self.base(),
+            &changes
+                .iter()
+                .map(|(path, text)| (&**path, &**text))
+                .collect::<Vec<_>>(),
+        );
         self.set("/state", "closed");
         self.event("closed");
     }
@@ -269,7 +363,8 @@ impl Pull {
             state.last_id
         };
         let comment = json!({ "id": id, "number": self.number, "user": { "login": login }, "body": body, "created_at": chrono::Utc::now() });
-        self.remote.edit(|repository| repository.comments.push(comment.clone()));
+        self.remote
+            .edit(|repository| repository.comments.push(comment.clone()));
         self.remote.event(
             "issue_comment",
             json!({ "action": "created", "issue": { "number": self.number, "pull_request": {} }, "comment": comment }),
@@ -278,8 +373,16 @@ impl Pull {
     }
 
     pub fn bot_comments(&self) -> Vec<Value> {
-        let is_ours = |comment: &&Value| comment["number"] == self.number && comment["user"]["login"] == BOT;
-        self.remote.edit(|repository| repository.comments.iter().filter(is_ours).cloned().collect())
+        let is_ours =
+            |comment: &&Value| comment["number"] == self.number && comment["user"]["login"] == BOT;
+        self.remote.edit(|repository| {
+            repository
+                .comments
+                .iter()
+                .filter(is_ours)
+                .cloned()
+                .collect()
+        })
     }
 
     /// The review's comment, of which there must be exactly one.
@@ -293,7 +396,10 @@ impl Pull {
 
     #[track_caller]
     pub fn check(&self) -> Value {
-        self.remote.checks_at(&self.head()).pop().expect("a check run on the head commit")
+        self.remote
+            .checks_at(&self.head())
+            .pop()
+            .expect("a check run on the head commit")
     }
 
     #[track_caller]

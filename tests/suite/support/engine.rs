@@ -16,23 +16,36 @@ pub const EMBEDDED: &str = "";
 /// The tests expect version 18, so they take no server that the machine happens to have. With `full-tests` they take the
 /// one that `.ci/install` brings, which starts in a fraction of the embedded engine's time.
 pub static POSTGRES_BIN: LazyLock<String> = LazyLock::new(|| {
-    let usual =
-        if cfg!(feature = "full-tests") { tools().join("pg18/bin").display().to_string() } else { EMBEDDED.into() };
+    let usual = if cfg!(feature = "full-tests") {
+        tools().join("pg18/bin").display().to_string()
+    } else {
+        EMBEDDED.into()
+    };
     std::env::var("SQLVOUCH_TEST_POSTGRES_BIN").unwrap_or(usual)
 });
 
 /// Where `.ci/install` puts what it installs.
 pub fn tools() -> PathBuf {
-    std::env::var("SQLVOUCH_TEST_TOOLS").unwrap_or("/var/tmp/sqlvouch-tools".into()).into()
+    std::env::var("SQLVOUCH_TEST_TOOLS")
+        .unwrap_or("/var/tmp/sqlvouch-tools".into())
+        .into()
 }
 
 /// Starts it, from a tar file of its directory if one is given, and tells `work` the directory of its socket.
 pub fn with_embedded_at<T>(copy: Option<&Path>, work: impl FnOnce(&str) -> T) -> T {
-    let part =
-        json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir(), "origin": { "copy": copy } } });
+    let part = json!({ "Supervisor": { "kind": "Embedded", "under": std::env::temp_dir(), "origin": { "copy": copy } } });
     let mut command = Repo::empty().command(&["__engine", &part.to_string()]);
-    let mut engine = command.current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let answer = BufReader::new(engine.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut engine = command
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let answer = BufReader::new(engine.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     let directory: Result<String, String> = serde_json::from_str(&answer).unwrap();
     let result = work(&directory.unwrap());
     engine.wait().unwrap();
@@ -44,7 +57,12 @@ pub fn on_embedded<T>(copy: Option<&Path>, work: impl AsyncFnOnce(&Client) -> T)
     with_embedded_at(copy, |directory| {
         block_on(async {
             let mut config = tokio_postgres::Config::new();
-            let (client, connection) = config.host(directory).user("postgres").connect(NoTls).await.unwrap();
+            let (client, connection) = config
+                .host(directory)
+                .user("postgres")
+                .connect(NoTls)
+                .await
+                .unwrap();
             tokio::spawn(connection);
             work(&client).await
         })

@@ -26,16 +26,25 @@ fn object_id(kind: &str, content: &str) -> String {
 impl Objects {
     /// An empty text removes the file.
     pub fn commit(&mut self, parent: Option<String>, changes: &[(&str, &str)]) -> String {
-        let mut files = parent.as_ref().map(|parent| self.commits[parent].1.clone()).unwrap_or_default();
+        let mut files = parent
+            .as_ref()
+            .map(|parent| self.commits[parent].1.clone())
+            .unwrap_or_default();
         for (path, content) in changes {
             if content.is_empty() {
                 files.remove(*path);
             } else {
-                self.blobs.insert(object_id("blob", content), content.to_string());
+                self.blobs
+                    .insert(object_id("blob", content), content.to_string());
                 files.insert(path.to_string(), object_id("blob", content));
             }
         }
-        let root = self.add_tree(files.iter().map(|(path, id)| (path.as_str(), id.as_str())).collect());
+        let root = self.add_tree(
+            files
+                .iter()
+                .map(|(path, id)| (path.as_str(), id.as_str()))
+                .collect(),
+        );
         let sha = object_id("commit", &format!("{root} {}", self.commits.len()));
         self.trees.insert(sha.clone(), self.trees[&root].clone());
         self.commits.insert(sha.clone(), (parent, files));
@@ -47,20 +56,30 @@ impl Objects {
         let mut directories: BTreeMap<&str, Vec<(&str, &str)>> = BTreeMap::new();
         for (path, id) in files {
             match path.split_once('/') {
-                Some((directory, rest)) => directories.entry(directory).or_default().push((rest, id)),
+                Some((directory, rest)) => {
+                    directories.entry(directory).or_default().push((rest, id))
+                }
                 None => drop(entries.insert(path.to_owned(), id.to_owned())),
             }
         }
         for (name, inner) in directories {
             entries.insert(name.to_owned(), self.add_tree(inner));
         }
-        let id = object_id("tree", &entries.iter().flat_map(|(name, id)| [name, "\0", id]).collect::<String>());
+        let id = object_id(
+            "tree",
+            &entries
+                .iter()
+                .flat_map(|(name, id)| [name, "\0", id])
+                .collect::<String>(),
+        );
         self.trees.insert(id.clone(), entries);
         id
     }
 
     pub fn merge_base(&self, base: &str, head: &str) -> Option<String> {
-        let ancestors = |sha: &str| std::iter::successors(Some(sha.to_owned()), |sha| self.commits.get(sha)?.0.clone());
+        let ancestors = |sha: &str| {
+            std::iter::successors(Some(sha.to_owned()), |sha| self.commits.get(sha)?.0.clone())
+        };
         ancestors(head).find(|sha| ancestors(base).any(|other| other == *sha))
     }
 

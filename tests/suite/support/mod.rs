@@ -15,12 +15,18 @@ use std::time::{Duration, Instant};
 pub use repo::BINARY;
 pub use repo::{Repo, Report, SCHEMA};
 
-static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 pub static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
     #[expect(deprecated, reason = "the provider that the binary uses")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0).build().unwrap()
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .pool_max_idle_per_host(0)
+        .build()
+        .unwrap()
 });
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -39,7 +45,10 @@ pub fn serve(router: axum::Router) -> String {
 pub fn send(request: reqwest::RequestBuilder) -> (u16, String) {
     block_on(async {
         match request.send().await {
-            Ok(response) => (response.status().as_u16(), response.text().await.unwrap_or_default()),
+            Ok(response) => (
+                response.status().as_u16(),
+                response.text().await.unwrap_or_default(),
+            ),
             Err(error) => (0, error.to_string()),
         }
     })
@@ -53,7 +62,10 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(began.elapsed() < Duration::from_secs(400), "gave up waiting for {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(400),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(25));
     }
 }
@@ -76,21 +88,31 @@ impl Random {
 }
 
 pub fn list(value: &serde_json::Value) -> &[serde_json::Value] {
-    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("{value} is not a list"))
 }
 
 pub fn text(value: &serde_json::Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not text"))
 }
 
 pub fn json_lines(lines: &str) -> Vec<serde_json::Value> {
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 #[track_caller]
 pub fn assert_has(haystack: &str, needles: &[&str]) {
     for needle in needles {
-        assert!(haystack.contains(needle), "`{needle}` is not in:\n{haystack}");
+        assert!(
+            haystack.contains(needle),
+            "`{needle}` is not in:\n{haystack}"
+        );
     }
 }
 
@@ -104,6 +126,10 @@ pub fn assert_lacks(haystack: &str, needles: &[&str]) {
 /// One that a server can use when it runs as another user.
 pub fn open_directory() -> tempfile::TempDir {
     let directory = tempfile::tempdir().unwrap();
-    std::fs::set_permissions(&directory, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    std::fs::set_permissions(
+        &directory,
+        std::os::unix::fs::PermissionsExt::from_mode(0o777),
+    )
+    .unwrap();
     directory
 }

@@ -30,7 +30,10 @@ pub fn brief(request: &Value) -> Value {
 
 impl FakeModel {
     pub fn new(answer: impl FnMut(&Value) -> Answer + Send + 'static) -> Self {
-        let (answer, requests) = (Arc::new(Mutex::new(answer)), Arc::<Mutex<Vec<Value>>>::default());
+        let (answer, requests) = (
+            Arc::new(Mutex::new(answer)),
+            Arc::<Mutex<Vec<Value>>>::default(),
+        );
         let seen = requests.clone();
         let complete = async move |headers: HeaderMap, axum::Json(request): axum::Json<Value>| {
             assert_eq!(headers["authorization"], format!("Bearer {KEY}"));
@@ -39,21 +42,36 @@ impl FakeModel {
             if status == 0 {
                 std::future::pending::<()>().await;
             }
-            (StatusCode::from_u16(status).unwrap(), [("retry-after", "0")], body)
+            (
+                StatusCode::from_u16(status).unwrap(),
+                [("retry-after", "0")],
+                body,
+            )
         };
         // Replies are cached by URL, and ports come round again.
         let base = format!("/{}", uuid::Uuid::new_v4());
-        let url =
-            super::serve(axum::Router::new().route(&format!("{base}/chat/completions"), axum::routing::post(complete)));
-        Self { url: url + &base, requests }
+        let url = super::serve(axum::Router::new().route(
+            &format!("{base}/chat/completions"),
+            axum::routing::post(complete),
+        ));
+        Self {
+            url: url + &base,
+            requests,
+        }
     }
 
     pub fn settings(&self) -> [(&'static str, &str); 3] {
-        [("SQLVOUCH_MODEL_URL", &self.url), ("SQLVOUCH_MODEL_NAME", "fake"), ("SQLVOUCH_MODEL_KEY", KEY)]
+        [
+            ("SQLVOUCH_MODEL_URL", &self.url),
+            ("SQLVOUCH_MODEL_NAME", "fake"),
+            ("SQLVOUCH_MODEL_KEY", KEY),
+        ]
     }
 
     pub fn serving(&self, repo: super::Repo) -> super::Repo {
-        self.settings().into_iter().fold(repo, |repo, (name, value)| repo.env(name, value))
+        self.settings()
+            .into_iter()
+            .fold(repo, |repo, (name, value)| repo.env(name, value))
     }
 
     pub fn calls(&self) -> usize {

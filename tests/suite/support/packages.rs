@@ -60,18 +60,37 @@ for script in it.ScriptDirectory(sys.argv[1]).walk_revisions(): print(os.path.re
 impl Package {
     /// A repository whose working tree adds the package's last ten migrations, and their paths.
     pub fn with_last_ten_as_new(&self) -> (Repo, Vec<String>) {
-        let repo = Repo::empty().on_embedded().with(".gitignore", "__pycache__\nnode_modules\n.prefect\n");
-        let repo =
-            repo.first_on_path(&format!("{}/long-python/bin", tools().display())).env("TOOLS", tools().display());
+        let repo = Repo::empty()
+            .on_embedded()
+            .with(".gitignore", "__pycache__\nnode_modules\n.prefect\n");
+        let repo = repo
+            .first_on_path(&format!("{}/long-python/bin", tools().display()))
+            .env("TOOLS", tools().display());
         let home = repo.path(".prefect");
-        let repo =
-            repo.env("PREFECT_HOME", home.display()).env("DO_NOT_TRACK", 1).env("MLFLOW_DISABLE_TELEMETRY", true);
-        let copied = repo.shell(&format!("{HELPERS}\n{}", self.copy)).output().unwrap();
+        let repo = repo
+            .env("PREFECT_HOME", home.display())
+            .env("DO_NOT_TRACK", 1)
+            .env("MLFLOW_DISABLE_TELEMETRY", true);
+        let copied = repo
+            .shell(&format!("{HELPERS}\n{}", self.copy))
+            .output()
+            .unwrap();
         assert!(copied.status.success(), "{copied:?}");
-        let new: Vec<String> =
-            String::from_utf8(copied.stdout).unwrap().lines().rev().take(10).map(str::to_owned).collect();
+        let new: Vec<String> = String::from_utf8(copied.stdout)
+            .unwrap()
+            .lines()
+            .rev()
+            .take(10)
+            .map(str::to_owned)
+            .collect();
         let removal = format!("rm -q --cached {}", new.join(" "));
-        for step in ["init -q -b main", "add -A", &removal, "commit -q -m base", "switch -q -c change"] {
+        for step in [
+            "init -q -b main",
+            "add -A",
+            &removal,
+            "commit -q -m base",
+            "switch -q -c change",
+        ] {
             repo.git(step);
         }
         (repo, new)

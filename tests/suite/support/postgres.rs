@@ -14,15 +14,28 @@ pub struct Postgres {
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Postgres {
     pub fn start() -> Self {
-        let server = Self { directory: open_directory(), port: free_port() };
+        let server = Self {
+            directory: open_directory(),
+            port: free_port(),
+        };
         assert!(server.run(
             "pg18/bin/initdb",
-            &["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+            &[
+                "--username=postgres",
+                "--auth=trust",
+                "--encoding=UTF8",
+                "--locale=C",
+                "--no-sync"
+            ]
         ));
         server.restart("");
         server
@@ -44,17 +57,29 @@ impl Postgres {
     }
 
     pub fn restart(&self, options: &str) {
-        let options = format!("-h 127.0.0.1 -p {} -k '' -c fsync=off -c timezone=UTC {options}", self.port);
-        assert!(self.run("pg18/bin/pg_ctl", &["restart", "--log=log", "--options", &options]));
+        let options = format!(
+            "-h 127.0.0.1 -p {} -k '' -c fsync=off -c timezone=UTC {options}",
+            self.port
+        );
+        assert!(self.run(
+            "pg18/bin/pg_ctl",
+            &["restart", "--log=log", "--options", &options]
+        ));
     }
 
     pub fn url_as(&self, user: &str, database: &str) -> String {
-        format!("postgres://{user}@127.0.0.1:{}/{database}?sslmode=disable", self.port)
+        format!(
+            "postgres://{user}@127.0.0.1:{}/{database}?sslmode=disable",
+            self.port
+        )
     }
 
     /// Makes a database, and returns its URL.
     pub fn database(&self, name: &str) -> String {
-        rows(&self.url_as("postgres", "postgres"), &format!("CREATE DATABASE {name}"));
+        rows(
+            &self.url_as("postgres", "postgres"),
+            &format!("CREATE DATABASE {name}"),
+        );
         self.url_as("postgres", name)
     }
 }
@@ -64,12 +89,18 @@ pub fn rows(url: &str, sql: &str) -> Vec<String> {
     let messages = block_on(async {
         let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
         tokio::spawn(connection);
-        client.simple_query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}"))
+        client
+            .simple_query(sql)
+            .await
+            .unwrap_or_else(|error| panic!("{sql}: {error:?}"))
     });
     let line = |message: &SimpleQueryMessage| match message {
-        SimpleQueryMessage::Row(row) => {
-            Some((0..row.len()).map(|column| row.get(column).unwrap_or("null")).collect::<Vec<_>>().join("|"))
-        }
+        SimpleQueryMessage::Row(row) => Some(
+            (0..row.len())
+                .map(|column| row.get(column).unwrap_or("null"))
+                .collect::<Vec<_>>()
+                .join("|"),
+        ),
         _ => None,
     };
     let mut lines: Vec<String> = messages.iter().filter_map(line).collect();

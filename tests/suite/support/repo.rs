@@ -39,7 +39,11 @@ pub struct Report(pub Value);
 
 /// The built binary comes first.
 fn search_path() -> String {
-    format!("{}:{}", Path::new(&*BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap())
+    format!(
+        "{}:{}",
+        Path::new(&*BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    )
 }
 
 /// With none of the developer's settings, and one history cache for all tests.
@@ -55,7 +59,10 @@ fn isolated(program: &str) -> Command {
 
 impl Repo {
     pub fn empty() -> Self {
-        Self { directory: tempfile::tempdir().unwrap(), settings: Vec::new() }
+        Self {
+            directory: tempfile::tempdir().unwrap(),
+            settings: Vec::new(),
+        }
     }
 
     /// With the hazard cases' schema as its only migration.
@@ -70,7 +77,10 @@ impl Repo {
 
     /// These lines as the settings of the database in `migrations`.
     pub fn configured(self, lines: &str) -> Self {
-        self.with("sqlvouch.toml", format!("[[database]]\nmigrations = \"migrations\"\n{lines}\n"))
+        self.with(
+            "sqlvouch.toml",
+            format!("[[database]]\nmigrations = \"migrations\"\n{lines}\n"),
+        )
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -103,42 +113,59 @@ impl Repo {
 
     pub fn git(&self, arguments: &str) {
         let mut git = Command::new("git");
-        git.current_dir(self.path("")).env("GIT_CONFIG_GLOBAL", "/dev/null").args([
-            "-c",
-            "user.name=t",
-            "-c",
-            "user.email=t@example.com",
-        ]);
+        git.current_dir(self.path(""))
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .args(["-c", "user.name=t", "-c", "user.email=t@example.com"]);
         let output = git.args(arguments.split(' ')).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     }
 
     /// Commits what is there to `main`, and starts a branch.
     pub fn branched(self) -> Self {
-        ["init -q -b main", "add -A", "commit -q -m base", "switch -q -c change"]
-            .iter()
-            .for_each(|step| self.git(step));
+        [
+            "init -q -b main",
+            "add -A",
+            "commit -q -m base",
+            "switch -q -c change",
+        ]
+        .iter()
+        .for_each(|step| self.git(step));
         self
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = isolated(&BINARY);
-        command.current_dir(self.path("")).envs(self.settings.clone()).args(arguments);
+        command
+            .current_dir(self.path(""))
+            .envs(self.settings.clone())
+            .args(arguments);
         command
     }
 
     /// A script that finds the binary on its path, and has this directory as its home.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = isolated("bash");
-        command.current_dir(self.path("")).env("HOME", self.path("")).envs(self.settings.clone()).args(["-c", script]);
+        command
+            .current_dir(self.path(""))
+            .env("HOME", self.path(""))
+            .envs(self.settings.clone())
+            .args(["-c", script]);
         command
     }
 
     pub fn run(&self, arguments: &[&str]) -> Run {
         let output = self.command(arguments).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(!err.contains("panicked"), "{err}");
-        Run { code: output.status.code().unwrap_or_else(|| panic!("a signal ended it: {err}")), out, err }
+        Run {
+            code: output
+                .status
+                .code()
+                .unwrap_or_else(|| panic!("a signal ended it: {err}")),
+            out,
+            err,
+        }
     }
 
     #[track_caller]
@@ -182,10 +209,23 @@ impl Repo {
         let mut wrong = Vec::new();
         for statement in report.statements() {
             let line = statement["line"].as_u64().unwrap() as usize;
-            let last = sql.lines().skip(line - 1).find(|line| line.contains("; -- =>") || line.ends_with(';')).unwrap();
-            let expected: BTreeSet<String> =
-                last.split("-- =>").skip(1).flat_map(str::split_whitespace).map(str::to_owned).collect();
-            let said = marks(statement, expected.iter().any(|mark| ASSURANCES.contains(&mark.as_str())));
+            let last = sql
+                .lines()
+                .skip(line - 1)
+                .find(|line| line.contains("; -- =>") || line.ends_with(';'))
+                .unwrap();
+            let expected: BTreeSet<String> = last
+                .split("-- =>")
+                .skip(1)
+                .flat_map(str::split_whitespace)
+                .map(str::to_owned)
+                .collect();
+            let said = marks(
+                statement,
+                expected
+                    .iter()
+                    .any(|mark| ASSURANCES.contains(&mark.as_str())),
+            );
             if said != expected {
                 wrong.push(format!(
                     "{last}\n  gives {said:?}: {} {}",
@@ -223,19 +263,34 @@ impl Report {
 
     /// The items of one list of every ledger.
     pub fn all(&self, part: &str) -> Vec<&Value> {
-        self.subjects().flat_map(|subject| list(&subject["ledger"][part])).collect()
+        self.subjects()
+            .flat_map(|subject| list(&subject["ledger"][part]))
+            .collect()
     }
 
     /// The verdict and what was drawn, but for assurances and the warning about `lock_timeout`.
     pub fn summary(&self) -> String {
-        let mut all: BTreeSet<String> = self.subjects().flat_map(|subject| marks(subject, false)).collect();
+        let mut all: BTreeSet<String> = self
+            .subjects()
+            .flat_map(|subject| marks(subject, false))
+            .collect();
         all.retain(|mark| mark != "held" && mark != "no-lock-timeout:warning");
-        all.iter().fold(text(&self.0["verdict"]).to_owned(), |summary, mark| format!("{summary} {mark}"))
+        all.iter()
+            .fold(text(&self.0["verdict"]).to_owned(), |summary, mark| {
+                format!("{summary} {mark}")
+            })
     }
 
     #[track_caller]
     pub fn is(&self, summary: &str) -> &Self {
-        assert_eq!(self.summary(), summary, "{:#?}\n{}\n{}", self.all("findings"), self.questions(), self.unreviewed());
+        assert_eq!(
+            self.summary(),
+            summary,
+            "{:#?}\n{}\n{}",
+            self.all("findings"),
+            self.questions(),
+            self.unreviewed()
+        );
         self
     }
 
@@ -253,17 +308,30 @@ impl Report {
     }
 
     pub fn questions(&self) -> String {
-        self.all("questions").iter().map(|question| format!("{question}\n")).collect()
+        self.all("questions")
+            .iter()
+            .map(|question| format!("{question}\n"))
+            .collect()
     }
 
     pub fn notes(&self) -> String {
-        list(&self.0["notes"]).iter().map(|note| format!("{}\n", text(note))).collect()
+        list(&self.0["notes"])
+            .iter()
+            .map(|note| format!("{}\n", text(note)))
+            .collect()
     }
 
     pub fn unreviewed(&self) -> String {
         list(&self.0["not_reviewed"])
             .iter()
-            .map(|file| format!("{} {}: {}\n", text(&file["effect"]), text(&file["path"]), text(&file["reason"])))
+            .map(|file| {
+                format!(
+                    "{} {}: {}\n",
+                    text(&file["effect"]),
+                    text(&file["path"]),
+                    text(&file["reason"])
+                )
+            })
             .collect()
     }
 

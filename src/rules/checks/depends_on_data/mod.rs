@@ -28,16 +28,24 @@ pub const RULE: Rule = Rule {
 fn fails_on_an_awkward_row(context: &Context) {
     context.each(context.row_failures(), |failure| {
         let known = match failure.fault {
-            RowFault::Null => context.null_rows(&failure.object).is_some_and(|rows| rows > 0),
+            RowFault::Null => context
+                .null_rows(&failure.object)
+                .is_some_and(|rows| rows > 0),
             RowFault::Duplicate => {
                 // A partial index may leave out the very rows that are alike.
                 failure.object.column().is_some()
                     && !context.statement().executes("where")
-                    && context.selectivity(&failure.object).is_some_and(|answer| answer.rows > 1)
+                    && context
+                        .selectivity(&failure.object)
+                        .is_some_and(|answer| answer.rows > 1)
             }
             RowFault::Other => false,
         };
-        let likelihood = if known { "and the facts say that there is such a row" } else { "which the schema allows" };
+        let likelihood = if known {
+            "and the facts say that there is such a row"
+        } else {
+            "which the schema allows"
+        };
         let message = format!(
             "It fails on {}, {likelihood}. In rehearsal {} gave {} ({}).",
             failure.cause,
@@ -45,8 +53,19 @@ fn fails_on_an_awkward_row(context: &Context) {
             code(&failure.error.message),
             failure.error.sqlstate
         );
-        let claim = Claim::new(if known { Severity::Blocking } else { Severity::Warning }, [&failure.object], message);
-        context.report(with_query(claim, query_of_constraint(context, failure).or(failure.query.clone())));
+        let claim = Claim::new(
+            if known {
+                Severity::Blocking
+            } else {
+                Severity::Warning
+            },
+            [&failure.object],
+            message,
+        );
+        context.report(with_query(
+            claim,
+            query_of_constraint(context, failure).or(failure.query.clone()),
+        ));
     });
 }
 
@@ -68,10 +87,17 @@ fn query_of_constraint(context: &Context, failure: &RowFailure) -> Option<String
             return None;
         }
         let is_the_one = |change: &Change| {
-            change.owner_id == table.base.id && change.member == failure.error.constraint && change.member.is_some()
+            change.owner_id == table.base.id
+                && change.member == failure.error.constraint
+                && change.member.is_some()
         };
-        let queries =
-            context.keep(context.changes(), |change| if is_the_one(change) { table.offenders(change) } else { None });
+        let queries = context.keep(context.changes(), |change| {
+            if is_the_one(change) {
+                table.offenders(change)
+            } else {
+                None
+            }
+        });
         context.in_productions_terms(&usage.table, queries.first()?)
     });
     queries.into_iter().next()
@@ -102,19 +128,35 @@ fn existing_rows_may_not_comply(context: &Context) {
 
 fn is_reported_with_a_row(context: &Context, change: &Change) -> bool {
     let is_about_it = |failure: &RowFailure| {
-        let names = [failure.error.constraint.clone(), failure.error.column.clone(), failure.object.column()];
+        let names = [
+            failure.error.constraint.clone(),
+            failure.error.column.clone(),
+            failure.object.column(),
+        ];
         names.contains(&change.member) || change.member.is_none()
     };
-    !context.keep(context.row_failures(), |failure| is_about_it(failure).then_some(())).is_empty()
+    !context
+        .keep(context.row_failures(), |failure| {
+            is_about_it(failure).then_some(())
+        })
+        .is_empty()
 }
 
 /// Nulls and the ends of a type are all tried. For a constraint the trials count where the pull request itself writes the
 /// values that it is about.
 fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) -> bool {
-    let Some(trials) = context.complete_trials() else { return false };
+    let Some(trials) = context.complete_trials() else {
+        return false;
+    };
     if change.noun == Noun::Column {
-        let is_retyped = context.statement().retypings().iter().any(|one| one.column == change.member());
-        let is_spared = trials.spared_columns.contains(&(&name::member(&usage.table, change.member())).into());
+        let is_retyped = context
+            .statement()
+            .retypings()
+            .iter()
+            .any(|one| one.column == change.member());
+        let is_spared = trials
+            .spared_columns
+            .contains(&(&name::member(&usage.table, change.member())).into());
         return !(is_retyped && is_spared);
     }
     context.is_tidied_first(&usage.table) && change.noun != Noun::Table
@@ -124,15 +166,17 @@ fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) ->
 /// only asked about.
 pub(super) fn is_the_fault_of_allowed_rows(context: &Context, error: &ServerError) -> bool {
     let statement = context.statement();
-    let is_about_values =
-        error.sqlstate.is_in(&["21", "22"]) || breaks_a_constraint_with_its_own_values(context, error);
-    let reads_rows =
-        statement.kind.is_data() && (statement.kind != StatementKind::Insert || statement.contains("select"));
+    let is_about_values = error.sqlstate.is_in(&["21", "22"])
+        || breaks_a_constraint_with_its_own_values(context, error);
+    let reads_rows = statement.kind.is_data()
+        && (statement.kind != StatementKind::Insert || statement.contains("select"));
     is_about_values && reads_rows && !error.is_raised && context.purpose() == Purpose::Migration
 }
 
 fn write_fails_on_ordinary_rows(context: &Context) {
-    let Some(error) = context.data_fault() else { return };
+    let Some(error) = context.data_fault() else {
+        return;
+    };
     if context.row_failures().next().is_some() || !is_the_fault_of_allowed_rows(context, error) {
         return;
     }
@@ -147,11 +191,18 @@ fn write_fails_on_ordinary_rows(context: &Context) {
 
 /// Not where the invented rows of two tables only happen to meet, or broke a check to begin with.
 fn breaks_a_constraint_with_its_own_values(context: &Context, error: &ServerError) -> bool {
-    let (Some(table), Some(query)) = (&error.table, context.query()) else { return false };
+    let (Some(table), Some(query)) = (&error.table, context.query()) else {
+        return false;
+    };
     let versions = context.relation_named(table);
-    let Some(relation) = versions.before else { return false };
-    let is_assigned =
-        |column: &&Column| query.writes().any(|(_, write)| write.assigned.iter().any(|(name, _)| *name == column.name));
+    let Some(relation) = versions.before else {
+        return false;
+    };
+    let is_assigned = |column: &&Column| {
+        query
+            .writes()
+            .any(|(_, write)| write.assigned.iter().any(|(name, _)| *name == column.name))
+    };
     let inserts_beside_invented_rows =
         versions.base.is_some() && query.writes().any(|(_, write)| write.verb == Verb::Insert);
     let is_of_that_kind = error.sqlstate == SqlState::CHECK_VIOLATION
@@ -186,8 +237,10 @@ fn tried_on_no_rows(context: &Context) {
 }
 
 fn branches_that_no_run_took(context: &Context) {
-    let steps: Vec<String> =
-        context.untaken_steps().map(|(line, text)| format!("{} on line {line}", code(text))).collect();
+    let steps: Vec<String> = context
+        .untaken_steps()
+        .map(|(line, text)| format!("{} on line {line}", code(text)))
+        .collect();
     if !steps.is_empty() {
         context.ask(Question {
             name: format!("{}_branches", context.statement().place()),
@@ -212,23 +265,44 @@ mod tests {
 
     #[test]
     fn a_new_constraint_comes_with_the_query_for_its_offenders() {
-        let query = |definition| checked_for(definition).ledger().findings[0].snippets[0].text.clone();
-        assert_eq!(query("CHECK (total > 0)"), "SELECT count(*) FROM public.orders WHERE NOT (total > 0);");
-        assert!(query("UNIQUE (note)").contains("WHERE note IS NOT NULL\n  GROUP BY note HAVING count(*) > 1"));
+        let query = |definition| {
+            checked_for(definition).ledger().findings[0].snippets[0]
+                .text
+                .clone()
+        };
+        assert_eq!(
+            query("CHECK (total > 0)"),
+            "SELECT count(*) FROM public.orders WHERE NOT (total > 0);"
+        );
+        assert!(
+            query("UNIQUE (note)")
+                .contains("WHERE note IS NOT NULL\n  GROUP BY note HAVING count(*) > 1")
+        );
     }
 
     #[test]
     fn no_row_can_offend_against_what_the_schema_implies_or_the_server_did_not_check() {
         assert_eq!(checked_for("UNIQUE (note, id)").marks(), "");
-        assert_eq!(checked_for("CHECK (total > 0)").observed(|observation| observation.uses.clear()).marks(), "");
+        assert_eq!(
+            checked_for("CHECK (total > 0)")
+                .observed(|observation| observation.uses.clear())
+                .marks(),
+            ""
+        );
     }
 
     #[test]
     fn an_update_that_was_tried_on_no_row_is_held() {
-        let tried = |sql| Scenario::migration(sql).using("public.orders", |usage| usage.is_unfilled = true).marks();
+        let tried = |sql| {
+            Scenario::migration(sql)
+                .using("public.orders", |usage| usage.is_unfilled = true)
+                .marks()
+        };
         assert_eq!(tried("UPDATE orders SET total = NULL WHERE id = 1"), "held");
         assert_eq!(
-            tried("-- sqlvouch: allow depends-on-data tried by hand\nUPDATE orders SET total = 0 WHERE id = 1"),
+            tried(
+                "-- sqlvouch: allow depends-on-data tried by hand\nUPDATE orders SET total = 0 WHERE id = 1"
+            ),
             ""
         );
         assert_eq!(tried("DELETE FROM orders WHERE id = 1"), "");

@@ -23,7 +23,13 @@ impl<'a> Scanned<'a> {
             return None;
         }
         let table = context.existing_table(&usage.table)?;
-        Some(Self { context, usage, base: table.base?, before: table.before?, after: table.after? })
+        Some(Self {
+            context,
+            usage,
+            base: table.base?,
+            before: table.before?,
+            after: table.after?,
+        })
     }
 
     /// Under the name that production knows.
@@ -37,14 +43,23 @@ impl<'a> Scanned<'a> {
 
     /// A new column that nothing has written to has its default in every row, and rehearsal has tried that.
     fn unwritten(&self, name: &str) -> Option<&Column> {
-        let column = self.after.column(name).filter(|column| column.generated != Some(true))?;
-        self.context.is_unwritten(&self.usage.table, self.after, column).then_some(column)
+        let column = self
+            .after
+            .column(name)
+            .filter(|column| column.generated != Some(true))?;
+        self.context
+            .is_unwritten(&self.usage.table, self.after, column)
+            .then_some(column)
     }
 
     pub fn checks_a_new_column(&self) -> bool {
         let statement = self.context.statement();
         let builds_a_plain_index = statement.starts_with("create index");
-        let mut named = self.after.columns.iter().filter(|column| statement.mentions(&column.name));
+        let mut named = self
+            .after
+            .columns
+            .iter()
+            .filter(|column| statement.mentions(&column.name));
         !builds_a_plain_index && named.any(|column| self.unwritten(&column.name).is_some())
     }
 
@@ -55,13 +70,18 @@ impl<'a> Scanned<'a> {
             (Noun::Constraint, Transition::Added | Transition::Altered) => {
                 self.offenders_of_constraint(member, self.after.constraints.get(member)?)
             }
-            (Noun::Index, Transition::Added) => self.duplicates(&self.after.indexes.get(member)?.shape(member)?),
+            (Noun::Index, Transition::Added) => {
+                self.duplicates(&self.after.indexes.get(member)?.shape(member)?)
+            }
             (Noun::Column, Transition::Altered) => {
                 self.offenders_of_column(self.before.column(member)?, self.after.column(member)?)
             }
             (Noun::Table, Transition::Altered) if self.before.partition_bound.is_none() => {
                 let bound = self.after.partition_bound.as_ref()?;
-                Some(format!("-- Every row must lie in: {bound}\nSELECT count(*) FROM {};", self.sql_name()))
+                Some(format!(
+                    "-- Every row must lie in: {bound}\nSELECT count(*) FROM {};",
+                    self.sql_name()
+                ))
             }
             _ => None,
         }
@@ -69,26 +89,49 @@ impl<'a> Scanned<'a> {
 
     fn offenders_of_constraint(&self, name: &str, constraint: &Constraint) -> Option<String> {
         let mut proven = self.base.constraints.values().filter(|old| old.validated);
-        if !constraint.validated || proven.clone().any(|old| old.definition == constraint.definition) {
+        if !constraint.validated
+            || proven
+                .clone()
+                .any(|old| old.definition == constraint.definition)
+        {
             return None;
         }
         match constraint.kind() {
             ConstraintKind::Check => {
                 let condition = constraint.check_expression()?;
-                let mut columns = self.after.columns.iter().filter(|column| token::mentions(condition, &column.name));
-                let reads_real_values = columns.any(|column| self.unwritten(&column.name).is_none());
+                let mut columns = self
+                    .after
+                    .columns
+                    .iter()
+                    .filter(|column| token::mentions(condition, &column.name));
+                let reads_real_values =
+                    columns.any(|column| self.unwritten(&column.name).is_none());
                 reads_real_values.then(|| self.count(&format!("NOT ({condition})")))
             }
             ConstraintKind::ForeignKey => {
                 let key = constraint.foreign_key(name)?;
-                let is_all_null =
-                    |column: &String| self.unwritten(column).is_some_and(|column| column.default.is_none());
+                let is_all_null = |column: &String| {
+                    self.unwritten(column)
+                        .is_some_and(|column| column.default.is_none())
+                };
                 let was_proven = proven.any(|old| old.foreign_key(name).as_ref() == Some(&key));
-                if was_proven || key.columns.iter().any(is_all_null) { None } else { Some(self.orphans(&key)) }
+                if was_proven || key.columns.iter().any(is_all_null) {
+                    None
+                } else {
+                    Some(self.orphans(&key))
+                }
             }
             ConstraintKind::Exclusion => {
-                let mut query = format!("SELECT count(*) FROM {0} a JOIN {0} b ON a.ctid < b.ctid", self.sql_name());
-                for (key, operator) in constraint.index(name)?.keys.iter().filter_map(|key| key.rsplit_once(" WITH ")) {
+                let mut query = format!(
+                    "SELECT count(*) FROM {0} a JOIN {0} b ON a.ctid < b.ctid",
+                    self.sql_name()
+                );
+                for (key, operator) in constraint
+                    .index(name)?
+                    .keys
+                    .iter()
+                    .filter_map(|key| key.rsplit_once(" WITH "))
+                {
                     query += &format!(" AND a.{key} {operator} b.{key}");
                 }
                 Some(query + ";")
@@ -101,9 +144,17 @@ impl<'a> Scanned<'a> {
         let (mut given, mut matching) = (Vec::new(), Vec::new());
         for (own, other) in key.columns.iter().zip(&key.parent_columns) {
             given.push(format!("child.{} IS NOT NULL", name::sql(own)));
-            matching.push(format!("parent.{} = child.{}", name::sql(other), name::sql(own)));
+            matching.push(format!(
+                "parent.{} = child.{}",
+                name::sql(other),
+                name::sql(own)
+            ));
         }
-        let parent = format!("SELECT FROM {} parent WHERE {}", qualified_sql(&key.parent), matching.join(" AND "));
+        let parent = format!(
+            "SELECT FROM {} parent WHERE {}",
+            qualified_sql(&key.parent),
+            matching.join(" AND ")
+        );
         format!(
             "SELECT count(*) FROM {} child WHERE {}\n  AND NOT EXISTS ({parent});",
             self.sql_name(),
@@ -112,24 +163,41 @@ impl<'a> Scanned<'a> {
     }
 
     fn duplicates(&self, index: &IndexShape) -> Option<String> {
-        let columns: Vec<String> = index.keys.iter().filter_map(|key| key_column(key)).collect();
+        let columns: Vec<String> = index
+            .keys
+            .iter()
+            .filter_map(|key| key_column(key))
+            .collect();
         let implies_it = |old: &IndexShape| {
             let is_among_the_keys = |key: &String| {
-                index.keys.contains(key) || key_column(key).is_some_and(|column| columns.contains(&column))
+                index.keys.contains(key)
+                    || key_column(key).is_some_and(|column| columns.contains(&column))
             };
             let covers_its_rows = old.predicate.is_none() || old.predicate == index.predicate;
             let is_as_strict = old.nulls_are_equal || !index.nulls_are_equal;
-            old.unique && old.valid && is_as_strict && covers_its_rows && old.keys.iter().all(is_among_the_keys)
+            old.unique
+                && old.valid
+                && is_as_strict
+                && covers_its_rows
+                && old.keys.iter().all(is_among_the_keys)
         };
-        let is_implied = [self.base, self.before].iter().any(|old| old.all_indexes().iter().any(implies_it));
+        let is_implied = [self.base, self.before]
+            .iter()
+            .any(|old| old.all_indexes().iter().any(implies_it));
         let was_tried = |column: &String| {
-            let Some(new) = self.unwritten(column) else { return false };
+            let Some(new) = self.unwritten(column) else {
+                return false;
+            };
             columns.len() == 1 || new.default.is_none() && !index.nulls_are_equal
         };
         if !index.unique || is_implied || columns.iter().any(was_tried) {
             return None;
         }
-        let keys: Vec<String> = index.keys.iter().map(|key| name::split_outside(key, ' ')[0].to_owned()).collect();
+        let keys: Vec<String> = index
+            .keys
+            .iter()
+            .map(|key| name::split_outside(key, ' ')[0].to_owned())
+            .collect();
         let mut conditions = Vec::new();
         if !index.nulls_are_equal {
             conditions.extend(keys.iter().map(|key| format!("{key} IS NOT NULL")));
@@ -148,10 +216,18 @@ impl<'a> Scanned<'a> {
         if old.not_null != new.not_null && new.not_null == Some(true) {
             return Some(self.count(&format!("{column} IS NULL")));
         }
-        if !self.usage.rewritten || holds_every_value(&old.data_type, &new.data_type) || self.tried_both_booleans(old) {
+        if !self.usage.rewritten
+            || holds_every_value(&old.data_type, &new.data_type)
+            || self.tried_both_booleans(old)
+        {
             return None;
         }
-        let condition = match self.context.type_named(&new.data_type).after.and_then(|own| own.labels.as_ref()) {
+        let condition = match self
+            .context
+            .type_named(&new.data_type)
+            .after
+            .and_then(|own| own.labels.as_ref())
+        {
             Some(labels) => counting::is_none_of(&column, labels),
             None => self.context.does_not_fit(&column, &new.data_type),
         };
@@ -165,7 +241,9 @@ impl<'a> Scanned<'a> {
 
     /// The invented rows hold both values, so rehearsal has tried a cast that reads no other column on all there are.
     fn tried_both_booleans(&self, old: &Column) -> bool {
-        let reads_another = |other: &Column| other.name != old.name && self.context.statement().mentions(&other.name);
+        let reads_another = |other: &Column| {
+            other.name != old.name && self.context.statement().mentions(&other.name)
+        };
         old.data_type == "boolean"
             && self.usage.rows > 1
             && self.context.data_fault().is_none()
@@ -173,11 +251,18 @@ impl<'a> Scanned<'a> {
     }
 
     pub fn offenders_of_domain(&self, change: &Change) -> Option<String> {
-        let column = self.after.columns.iter().find(|column| column.data_type == change.owner_after)?;
+        let column = self
+            .after
+            .columns
+            .iter()
+            .find(|column| column.data_type == change.owner_after)?;
         let column = name::sql(&column.name);
         let domain = self.context.type_named(&change.owner_after).after?;
         if change.noun == Noun::Constraint {
-            let condition = domain.constraints.get(change.member())?.check_expression()?;
+            let condition = domain
+                .constraints
+                .get(change.member())?
+                .check_expression()?;
             return Some(self.count(&format!("NOT ({})", condition.replace("VALUE", &column))));
         }
         let was_nullable = !self.context.type_named(&change.owner).before?.not_null;

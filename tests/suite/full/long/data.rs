@@ -12,7 +12,11 @@ const MORE_DATA: &str = include_str!("../../../cases/more-data.jsonl");
 fn both_engines_say_the_same(lines: &str, count: usize) {
     let native = cases::all_are_right(lines, count, &tool("pg18/bin"));
     let embedded = cases::all_are_right(lines, count, EMBEDDED);
-    let different: Vec<_> = embedded.iter().zip(&native).filter(|(embedded, native)| embedded != native).collect();
+    let different: Vec<_> = embedded
+        .iter()
+        .zip(&native)
+        .filter(|(embedded, native)| embedded != native)
+        .collect();
     assert!(different.is_empty(), "{different:#?}");
 }
 
@@ -32,10 +36,21 @@ fn variations_on_one_schema_are_right() {
 }
 
 fn counting_queries(report: &Report) -> Vec<&str> {
-    let findings = report.all("findings").into_iter().filter(|finding| finding["claim"] == "depends-on-data");
-    let snippets = findings.filter_map(|finding| finding.get("snippets")).flat_map(list);
-    let questions = report.all("questions").into_iter().filter(|one| text(&one["name"]).ends_with("selectivity"));
-    snippets.map(|snippet| text(&snippet["text"])).chain(questions.filter_map(|one| one["query"].as_str())).collect()
+    let findings = report
+        .all("findings")
+        .into_iter()
+        .filter(|finding| finding["claim"] == "depends-on-data");
+    let snippets = findings
+        .filter_map(|finding| finding.get("snippets"))
+        .flat_map(list);
+    let questions = report
+        .all("questions")
+        .into_iter()
+        .filter(|one| text(&one["name"]).ends_with("selectivity"));
+    snippets
+        .map(|snippet| text(&snippet["text"]))
+        .chain(questions.filter_map(|one| one["query"].as_str()))
+        .collect()
 }
 
 /// On 15, which lacks `pg_input_is_valid`.
@@ -48,10 +63,22 @@ fn each_counting_query_runs_on_the_schema_from_before_the_change() {
         if queries.is_empty() {
             continue;
         }
-        let counted = cases::base(&case, &bin).with("counts.sql", queries.join("\n")).review(&["counts.sql"]);
-        assert_eq!(counted.statements().len(), queries.len(), "{}: {}", case.id, counted.unreviewed());
+        let counted = cases::base(&case, &bin)
+            .with("counts.sql", queries.join("\n"))
+            .review(&["counts.sql"]);
+        assert_eq!(
+            counted.statements().len(),
+            queries.len(),
+            "{}: {}",
+            case.id,
+            counted.unreviewed()
+        );
         for (statement, query) in counted.statements().iter().zip(&queries) {
-            assert_eq!(statement["run"]["sqlstate"], "00000", "{}: {query} {}", case.id, statement["run"]);
+            assert_eq!(
+                statement["run"]["sqlstate"], "00000",
+                "{}: {query} {}",
+                case.id, statement["run"]
+            );
         }
         count += queries.len();
     }

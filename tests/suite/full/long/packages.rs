@@ -12,7 +12,11 @@ fn replays_whole_and_nothing_is_refused(package: &Package) {
     let report = capture(&repo, &[], package.command);
     assert_eq!((new.len(), report.unreviewed().as_str()), (10, ""));
     assert!(report.statements().len() >= 5, "{}", report.0);
-    let gaps: Vec<_> = report.all("assumptions").into_iter().filter(|row| row["kind"] == "catalog_gap").collect();
+    let gaps: Vec<_> = report
+        .all("assumptions")
+        .into_iter()
+        .filter(|row| row["kind"] == "catalog_gap")
+        .collect();
     assert!(gaps.is_empty(), "{gaps:?}");
     assert_lacks(&report.0["findings"].to_string(), &["statement-fails"]);
     println!("{}\n{}", report.summary(), report.notes());
@@ -48,7 +52,12 @@ fn optuna_only_stamps_and_is_held() {
     let (repo, _) = packages::OPTUNA.with_last_ten_as_new();
     // It keeps two transactions open.
     let repo = repo.env("SQLVOUCH_POSTGRES_BIN", tool("pg18/bin"));
-    assert_has(&capture(&repo, &[], packages::OPTUNA.command).is("held").unreviewed(), &["only stamps", "--before"]);
+    assert_has(
+        &capture(&repo, &[], packages::OPTUNA.command)
+            .is("held")
+            .unreviewed(),
+        &["only stamps", "--before"],
+    );
 }
 
 /// The release workflow builds the same wheel with optimisation, which would take half an hour here.
@@ -68,15 +77,26 @@ fn the_wheel_captures_a_django_project_in_a_fresh_environment() {
     ]);
     let built = maturin.arg(outside.path("")).output().unwrap();
     assert!(built.status.success(), "{built:?}");
-    let install =
-        "python3 -m venv fresh && fresh/bin/pip install --quiet sqlvouch-*.whl 'django==5.2.*' 'psycopg[binary]'";
-    let installed = Command::new("sh").current_dir(outside.path("")).args(["-c", install]).output().unwrap();
+    let install = "python3 -m venv fresh && fresh/bin/pip install --quiet sqlvouch-*.whl 'django==5.2.*' 'psycopg[binary]'";
+    let installed = Command::new("sh")
+        .current_dir(outside.path(""))
+        .args(["-c", install])
+        .output()
+        .unwrap();
     assert!(installed.status.success(), "{installed:?}");
 
     let repo = DJANGO.project().with(DJANGO.path, DJANGO.plain_index);
     let mut command = repo.shell(&format!("sqlvouch capture -- {}", DJANGO.command));
-    let output =
-        command.env("PATH", format!("{}:/usr/bin:/bin", outside.path("fresh/bin").display())).output().unwrap();
+    let output = command
+        .env(
+            "PATH",
+            format!("{}:/usr/bin:/bin", outside.path("fresh/bin").display()),
+        )
+        .output()
+        .unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
-    assert_has(&String::from_utf8_lossy(&output.stdout), &["blocks-writes", DJANGO.path]);
+    assert_has(
+        &String::from_utf8_lossy(&output.stdout),
+        &["blocks-writes", DJANGO.path],
+    );
 }
