@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{percent_decode_str, percent_encode_byte};
 use regex::regex;
 
 /// Shorter values stand in any SQL by chance. The second length is for a variable whose name says that it is secret.
@@ -19,6 +19,18 @@ const SHORTEST_NAMED: usize = 4;
 const SHORTEST_NUMBER: usize = 12;
 /// A stand-in is as long as its value, for the sake of a check on that, up to this length.
 const LONGEST_STAND_IN: usize = 256;
+/// In bytes. A shorter part of a value stands in Base64 by chance.
+const SHORTEST_IN_BASE64: usize = 6;
+/// The signs that each common way to escape a URL leaves as they are.
+const UNESCAPED_IN_URLS: [&str; 7] = [
+    "",
+    "-_.",
+    "-_.~",
+    "-_.*",
+    "-_.~/",
+    "-_.~!*'()",
+    "-_.~!*'();/?:@&=+$,#",
+];
 
 /// It is shared with the thread that passes the command's output on.
 #[derive(Default)]
@@ -54,14 +66,16 @@ impl Secret {
             .is_match(&self.variable)
     }
 
-    fn is_long_enough(&self) -> bool {
+    fn is_worth_masking(&self) -> bool {
         let is_a_number = self.value.bytes().all(|byte| byte.is_ascii_digit());
         let shortest = match (self.is_named_as_one(), is_a_number) {
             (true, _) => SHORTEST_NAMED,
             (false, true) => SHORTEST_NUMBER,
             (false, false) => SHORTEST,
         };
-        self.value.len() >= shortest
+        // No stand-in would be a date, and the server would refuse it.
+        let is_a_date = regex!(r"^\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?$").is_match(&self.value);
+        self.value.len() >= shortest && (self.is_named_as_one() || !is_a_date)
     }
 }
 
@@ -79,25 +93,61 @@ fn is_about_the_machine(variable: &str, value: &str) -> bool {
 }
 
 /// The value, and the parts that code may take out of it: a line of a key, the password of a URL, a token in a list.
-fn parts(value: &str) -> Vec<String> {
-    let mut parts = vec![value.trim().to_owned()];
-    parts.extend(
-        value
-            .lines()
-            .map(|line| line.trim().to_owned())
-            .filter(|line| line.len() >= SHORTEST),
-    );
-    let has_letters_and_digits = |part: &&str| {
-        part.contains(|c: char| c.is_ascii_digit()) && part.contains(char::is_alphabetic)
+fn parts(variable: &str, value: &str) -> Vec<Secret> {
+    let whole = Secret {
+        variable: variable.to_owned(),
+        value: value.trim().to_owned(),
     };
-    let pieces = value.split(|c: char| !c.is_alphanumeric() && !"_-+".contains(c));
-    parts.extend(
-        pieces
-            .filter(|piece| piece.len() >= SHORTEST)
-            .filter(has_letters_and_digits)
-            .map(str::to_owned),
-    );
+    let mut pieces: Vec<&str> = value.lines().map(str::trim).collect();
+    let words = value.split(|c: char| !c.is_alphanumeric() && !"_-+".contains(c));
+    pieces.extend(words.filter(|word| {
+        word.contains(|c: char| c.is_ascii_digit()) && word.contains(char::is_alphabetic)
+    }));
+    if whole.is_named_as_one() {
+        pieces.extend(value.split([',', ';', ' ']));
+    }
+    pieces.retain(|piece| piece.len() >= SHORTEST);
+    let mut parts: Vec<Secret> = pieces
+        .into_iter()
+        .map(|piece| Secret {
+            value: piece.to_owned(),
+            ..whole.clone()
+        })
+        .collect();
+    parts.push(whole);
+
+    if let Some(password) = regex!(r"://[^/:@]*:([^@]+)@").captures(value) {
+        let forms = [
+            password[1].to_owned(),
+            percent_decode_str(&password[1])
+                .decode_utf8_lossy()
+                .into_owned(),
+        ];
+        parts.extend(forms.map(|value| Secret {
+            variable: format!("{variable}_PASSWORD"),
+            value,
+        }));
+    }
+    parts.extend(fields(variable, value).filter(Secret::is_named_as_one));
     parts
+}
+
+/// Those of JSON, of a query string and of a connection string, as in `host=db password=x`.
+fn fields(variable: &str, value: &str) -> impl Iterator<Item = Secret> {
+    let pattern = regex!(r#"(\w+)(?:"\s*:\s*("(?:[^"\\]|\\.)*")|='([^']*)'|=([^\s;]+))"#);
+    pattern.captures_iter(value).flat_map(move |field| {
+        let (_, [key, written]) = field.extract();
+        let decoded = serde_json::from_str(written).unwrap_or_else(|_| written.to_owned());
+        let in_a_query = written.split('&').next().unwrap_or_default();
+        let in_a_query = percent_decode_str(in_a_query.trim_matches('"'))
+            .decode_utf8_lossy()
+            .into_owned();
+        let variable = format!("{variable}_{}", key.to_uppercase());
+        [decoded, in_a_query].map(|value| Secret {
+            variable: variable.clone(),
+            value,
+        })
+    })
 }
 
 impl Secrets {
@@ -111,26 +161,10 @@ impl Secrets {
             .into_iter()
             .filter(|(variable, value)| !is_about_the_machine(variable, value))
         {
-            let mut found: Vec<Secret> = parts(&value)
+            for secret in parts(&variable, &value)
                 .into_iter()
-                .map(|value| Secret {
-                    variable: variable.clone(),
-                    value,
-                })
-                .collect();
-            if let Some(password) = regex!(r"://[^/:@]*:([^@]+)@").captures(&value) {
-                let forms = [
-                    password[1].to_owned(),
-                    percent_decode_str(&password[1])
-                        .decode_utf8_lossy()
-                        .into_owned(),
-                ];
-                found.extend(forms.map(|value| Secret {
-                    variable: format!("{variable}_PASSWORD"),
-                    value,
-                }));
-            }
-            for secret in found.into_iter().filter(Secret::is_long_enough) {
+                .filter(Secret::is_worth_masking)
+            {
                 if known
                     .secrets
                     .get(&secret.value)
@@ -198,32 +232,57 @@ impl Secrets {
 fn forms(value: &str) -> Vec<String> {
     let json = serde_json::to_string(value).unwrap_or_default();
     let json = &json[1..json.len() - 1];
+    let in_ascii: String = json
+        .encode_utf16()
+        .map(|unit| {
+            u8::try_from(unit)
+                .ok()
+                .filter(u8::is_ascii)
+                .map_or(format!("\\u{unit:04x}"), |byte| char::from(byte).into())
+        })
+        .collect();
     let copied = value
         .replace('\\', r"\\")
         .replace('\n', r"\n")
         .replace('\r', r"\r")
         .replace('\t', r"\t");
     let mut forms = Vec::new();
-    for text in [
-        value,
-        json,
-        &value.replace('\\', r"\\"),
-        &json.replace('\\', r"\\"),
-        &copied,
-    ] {
-        forms.extend([
-            text.to_owned(),
-            text.replace('\'', "''"),
-            text.replace('\'', r"\'"),
-        ]);
+    for text in [value, json, &in_ascii, &json.replace('/', r"\/")] {
+        for text in [text, &text.replace('\\', r"\\")] {
+            forms.extend([
+                text.to_owned(),
+                text.replace('\'', "''"),
+                text.replace('\'', r"\'"),
+            ]);
+        }
     }
-    forms.extend([
-        utf8_percent_encode(value, NON_ALPHANUMERIC).to_string(),
-        hex::encode(value),
-        STANDARD_NO_PAD.encode(value),
-        URL_SAFE_NO_PAD.encode(value),
-    ]);
+    forms.extend([copied, hex::encode(value)]);
+    for left_alone in UNESCAPED_IN_URLS {
+        let bytes = value.bytes().map(|byte| escape_in_url(byte, left_alone));
+        let text: String = bytes.collect();
+        forms.extend([text.replace("%20", "+"), text]);
+    }
+    for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+        forms.push(engine.encode(value));
+        // Inside a longer text, as in `user:token`, only the groups of three bytes that are all its own keep their letters.
+        for skipped in 0..3 {
+            let rest = value.as_bytes().get(skipped..).unwrap_or_default();
+            let groups = &rest[..rest.len() / 3 * 3];
+            forms.push(engine.encode(if groups.len() >= SHORTEST_IN_BASE64 {
+                groups
+            } else {
+                value.as_bytes()
+            }));
+        }
+    }
     forms
+}
+
+fn escape_in_url(byte: u8, left_alone: &str) -> String {
+    if byte.is_ascii_alphanumeric() || left_alone.as_bytes().contains(&byte) {
+        return char::from(byte).into();
+    }
+    percent_encode_byte(byte).to_owned()
 }
 
 /// A value that tells nothing but the length of the real one, and that a column which takes the real one is likely to take.
@@ -365,10 +424,54 @@ mod tests {
     }
 
     #[test]
+    fn no_usual_escape_and_no_part_of_a_value_gets_through() {
+        for (variable, value, written) in [
+            ("PARTNER", "my p@ss-word", "my%20p%40ss-word"),
+            ("PARTNER", "my p@ss-word", "my+p%40ss-word"),
+            ("PARTNER", "ab/cd+EFghij/klmNOP", "ab/cd%2BEFghij/klmNOP"),
+            ("PARTNER", "pässwörd-geheim", r"p\u00e4ssw\u00f6rd-geheim"),
+            (
+                "ACCOUNT",
+                r#"{"user":"svc","password":"correcthorsebattery"}"#,
+                "correcthorsebattery",
+            ),
+            (
+                "TOKENS",
+                "alphabetsoupone,alphabetsouptwo",
+                "alphabetsouptwo",
+            ),
+            (
+                "UPSTREAM",
+                "host=db password=Tr0ub&dor! user=x",
+                "Tr0ub&dor!",
+            ),
+        ] {
+            assert!(
+                masked(variable, value, written).starts_with("masked"),
+                "{value}"
+            );
+        }
+        for user in ["u:", "us:", "user:", "use:"] {
+            let header = STANDARD_NO_PAD.encode(format!("{user}tok9f8e7d6c5b4a"));
+            let decoded = STANDARD_NO_PAD
+                .decode(masked("TOKEN", "tok9f8e7d6c5b4a", &header))
+                .unwrap();
+            assert!(
+                !String::from_utf8(decoded).unwrap().contains("9f8e"),
+                "{user}"
+            );
+        }
+    }
+
+    #[test]
     fn what_stands_in_sql_by_chance_is_left() {
         assert_eq!(
             masked("BATCH", "10000000", "id < 10000000"),
             "id < 10000000"
+        );
+        assert_eq!(
+            masked("RELEASE_DATE", "2024-01-01", "'2024-01-01'"),
+            "'2024-01-01'"
         );
         assert_eq!(masked("STAGE", "dev", "'dev'"), "'dev'");
         assert_eq!(masked("DB_PASS", "test", "latest"), "latest");

@@ -9,7 +9,7 @@ use clap::Args;
 use super::change::Change;
 use super::review::exit_code;
 use super::{print, print_bytes, warn};
-use crate::project::files::InMemory;
+use crate::project::files::{Files, InMemory};
 use crate::project::git::{self, Commit};
 use crate::project::path::ancestors;
 use crate::project::save::{self, Edit};
@@ -93,7 +93,8 @@ fn reason_to_leave_alone(
     deployed: &[(String, Commit)],
 ) -> Result<Option<String>> {
     for (branch, files) in deployed {
-        if fix.clashes_with(files)? {
+        let has_moved = |path: &String| fix.may_be_a_move_of(path) && !root.join(path).exists();
+        if fix.clashes_with(files)? || files.paths().iter().any(has_moved) {
             return Ok(Some(format!(
                 "it is on the base branch, {branch}, and may have been applied"
             )));

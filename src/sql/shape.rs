@@ -139,8 +139,14 @@ impl Statement {
     }
 }
 
+/// The parser gives some nodes the white space and the comments after them, which this leaves out.
 fn range(node: &SyntaxNode) -> Range<usize> {
-    node.text_range().into()
+    let whole: Range<usize> = node.text_range().into();
+    let tokens = node
+        .descendants_with_tokens()
+        .filter_map(|part| part.into_token());
+    let last = tokens.filter(|token| !token.kind().is_trivia()).last();
+    whole.start..last.map_or(whole.end, |token| token.text_range().end().into())
 }
 
 fn name(node: &impl AstNode) -> Name {

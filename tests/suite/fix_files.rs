@@ -69,6 +69,28 @@ fn no_byte_changes_that_need_not_and_the_patch_gives_the_same_files() {
 }
 
 #[test]
+fn sqitch_verifies_a_change_once_all_its_steps_have_run() {
+    let verify = "SELECT 'i'::regclass;\n";
+    let repo = Repo::empty()
+        .with("sqitch.plan", "a\n")
+        .with("deploy/a.sql", TABLE)
+        .branched();
+    let repo = repo
+        .with("sqitch.plan", "a\nb\n")
+        .with("verify/b.sql", verify);
+    let repo = repo.with(
+        "deploy/b.sql",
+        format!("BEGIN;\nALTER TABLE t ADD b text;\n{INDEX}COMMIT;\n"),
+    );
+    assert_eq!(repo.run(&["fix"]).code, 0);
+    assert_eq!(read(&repo, "verify/b_2.sql"), verify.as_bytes());
+    assert_eq!(
+        read(&repo, "verify/b.sql"),
+        b"-- b_2.sql verifies this change and its later steps.\n"
+    );
+}
+
+#[test]
 fn the_text_that_is_rehearsed_is_the_files_own() {
     let sql = "DO $$ BEGIN ASSERT 'a\rb\r\nc' = E'a\\rb\\r\\nc'; END $$;\r\n";
     with_history().with(NEW, sql).review(&[NEW]).is("pass");
@@ -137,6 +159,14 @@ fn an_applied_migration_is_not_edited_through_a_link_or_under_another_name() {
         &["is left alone: it is on the base branch"],
     );
     assert_eq!(read(&repo, "m/2_renamed.sql"), applied.as_bytes());
+
+    repo.git("mv m/2_renamed.sql m/2_b.sql");
+    repo.git("mv m moved");
+    assert_has(
+        &repo.run(&["fix", "moved/2_b.sql"]).err,
+        &["is left alone: it is on the base branch"],
+    );
+    assert_eq!(read(&repo, "moved/2_b.sql"), applied.as_bytes());
 }
 
 #[test]
@@ -165,6 +195,16 @@ fn where_the_base_cannot_be_told_it_asks_and_a_main_line_counts_as_applied() {
     assert_has(
         &repo.run(&["fix", NEW]).err,
         &["is left alone: it is on the base branch, trunk"],
+    );
+    [
+        "update-ref refs/remotes/upstream/main trunk",
+        "branch -m trunk mine",
+    ]
+    .iter()
+    .for_each(|step| repo.git(step));
+    assert_has(
+        &repo.run(&["fix", NEW]).err,
+        &["is left alone: it is on the base branch, upstream/main"],
     );
     assert_eq!(read(&repo, NEW), INDEX.as_bytes());
 }

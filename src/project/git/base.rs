@@ -43,13 +43,25 @@ fn usual(root: &Path) -> Result<Option<Base>> {
 }
 
 impl Base {
-    /// The branches, here and at `origin`, that have a name under which teams merge.
+    /// The branches, here and at any remote, that have a name under which teams merge.
     pub fn main_lines(root: &Path) -> Result<Vec<Self>> {
-        let names = MAIN_LINES
-            .iter()
-            .flat_map(|name| [name.to_string(), format!("origin/{name}")]);
-        names
-            .filter_map(|name| resolve(root, &name).transpose())
+        let remotes = ask(
+            root,
+            &[
+                "for-each-ref",
+                "--format=%(refname:lstrip=2)",
+                "refs/remotes",
+            ],
+        )?
+        .unwrap_or_default();
+        let at_remotes = remotes.lines().filter(|name| {
+            name.split_once('/')
+                .is_some_and(|(_, own)| MAIN_LINES.contains(&own))
+        });
+        MAIN_LINES
+            .into_iter()
+            .chain(at_remotes)
+            .filter_map(|name| resolve(root, name).transpose())
             .collect()
     }
 

@@ -158,7 +158,14 @@ pub fn environment_files(directory: &Path) -> Result<Vec<PathBuf>> {
             ":/",
         ],
     )?;
-    let paths = items(&listed).map(|path| directory.join(OsStr::from_bytes(path)));
+    // Git names a directory without tracked files, and not what is in it. Installed packages lie deeper than this.
+    let walks = items(&listed)
+        .map(|path| walkdir::WalkDir::new(directory.join(OsStr::from_bytes(path))).max_depth(2));
+    let entries = walks.flat_map(|walk| {
+        walk.into_iter()
+            .filter_entry(|entry| entry.file_name() != "node_modules")
+    });
+    let paths = entries.flatten().map(walkdir::DirEntry::into_path);
     let has_such_a_name = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with(".env") || name.ends_with(".env")

@@ -27,10 +27,8 @@ pub const TOOL: Tool = Tool {
     psql: Psql::Always,
     has_colon_placeholders: true,
     writer: Some(&Writer {
-        later_path: |path, places| {
-            Some(format!("{}_{}.sql", path.strip_suffix(".sql")?, places + 1))
-        },
-        manifest: plan_with_more_changes,
+        later_path,
+        other_files,
         ..write::USUAL
     }),
     ..USUAL
@@ -47,6 +45,37 @@ fn recognises(candidate: &Candidate) -> bool {
 fn declared_product(files: &dyn Files, directory: &str) -> Option<String> {
     let settings = files.sample(&join(directory, "sqitch.conf"))?;
     Some(regex!(r"(?m)^\s*engine\s*=\s*(\w+)").captures(&settings)?[1].to_owned())
+}
+
+fn later_path(path: &str, places: usize) -> Option<String> {
+    Some(format!("{}_{}.sql", path.strip_suffix(".sql")?, places + 1))
+}
+
+/// The script that verifies a change looks for all that it makes, so it moves to the last step.
+fn other_files(files: &dyn Files, change: &MigrationFile, count: usize) -> Result<Vec<NewFile>> {
+    let Some(plan) = plan_with_more_changes(files, change, count)? else {
+        return Ok(Vec::new());
+    };
+    let top = parent(&plan.path);
+    let script = change
+        .path
+        .strip_prefix(&join(top, "deploy/"))
+        .unwrap_or_default();
+    let verify = join(top, &format!("verify/{script}"));
+    let Some(last) = later_path(&verify, count).filter(|_| files.has(&verify)) else {
+        return Ok(vec![plan]);
+    };
+    let text = files.text(&verify)?;
+    let pointer = format!(
+        "-- {} verifies this change and its later steps.{}",
+        file_name(&last),
+        lines::usual_end(&text)
+    );
+    Ok(vec![
+        plan,
+        NewFile::replacing(verify, pointer),
+        NewFile::new(last, text),
+    ])
 }
 
 /// Each new change gets a copy of the line of the one that it continues, under its own name.
@@ -73,7 +102,7 @@ fn plan_with_more_changes(
     };
     let (end, copies) = (line.end(), (2..count + 2).map(copy).collect::<String>());
     text.insert_str(end, &copies);
-    Ok(Some(NewFile::new(path, text)))
+    Ok(Some(NewFile::replacing(path, text)))
 }
 
 fn list(files: &dyn Files, directory: &str) -> Result<Vec<MigrationFile>> {

@@ -25,8 +25,8 @@ pub struct Writer {
     pub opt_out: OptOut,
     /// The path of the file that comes so many places after this one.
     pub later_path: fn(&str, usize) -> Option<String>,
-    /// Its list of migrations, with so many more after this one.
-    pub manifest: fn(&dyn Files, &MigrationFile, usize) -> Result<Option<NewFile>>,
+    /// Its other files that must change when so many more migrations follow this one, such as its list of them.
+    pub other_files: fn(&dyn Files, &MigrationFile, usize) -> Result<Vec<NewFile>>,
     /// What a person must do before it runs a failed migration again, as a sentence.
     pub after_a_failure: Option<&'static str>,
     /// What else a concurrent index build needs, as a sentence.
@@ -69,6 +69,8 @@ pub struct Part {
 pub struct NewFile {
     pub path: String,
     pub text: String,
+    /// Whether it is meant to take the place of a file that is there.
+    pub may_replace: bool,
 }
 
 pub const USUAL: Writer = Writer {
@@ -78,7 +80,7 @@ pub const USUAL: Writer = Writer {
     block: None,
     opt_out: OptOut::Unneeded,
     later_path: later_name,
-    manifest: |_, _, _| Ok(None),
+    other_files: |_, _, _| Ok(Vec::new()),
     after_a_failure: None,
     caution_about_concurrent_builds: None,
 };
@@ -88,6 +90,14 @@ impl NewFile {
         Self {
             path: path.into(),
             text: text.into(),
+            may_replace: false,
+        }
+    }
+
+    pub fn replacing(path: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            may_replace: true,
+            ..Self::new(path, text)
         }
     }
 }
@@ -139,7 +149,7 @@ impl Writer {
             }
             migrations.push(NewFile::new(path, head + &part.sql + &tail));
         }
-        others.extend((self.manifest)(present, migration, parts.len() - 1)?);
+        others.extend((self.other_files)(present, migration, parts.len() - 1)?);
         Ok([migrations, others].concat())
     }
 
@@ -179,7 +189,7 @@ impl Writer {
                 } else {
                     String::new()
                 };
-                return Ok(Some(NewFile::new(path, with_setting(&old, line))));
+                return Ok(Some(NewFile::replacing(path, with_setting(&old, line))));
             }
             _ => {}
         }

@@ -16,11 +16,19 @@ pub struct Build {
     pub table: String,
     /// Whether its author wrote `IF NOT EXISTS`.
     pub accepts_any_index: bool,
-    /// What an index of its name must be, as the card spells it. A name that we made up needs no such check.
-    pub definition: Option<String>,
+    /// What an index of its name must be like. A name that we made up needs no such check.
+    pub model: Option<Model>,
     /// The author's comments, above it and beside it.
     pub comments: (String, String),
 }
+
+/// The same index on an empty copy of the table. The session that runs the file spells both, so its settings do not matter.
+pub struct Model {
+    pub table: String,
+    pub statement: String,
+}
+
+pub const MODEL_INDEX: &str = "sqlvouch_model";
 
 impl Build {
     pub fn statement(&self, if_not_exists: bool) -> String {
@@ -38,26 +46,30 @@ impl Build {
         let mut lines = vec![
             "DECLARE".into(),
             format!("  existing regclass := to_regclass({index});"),
+            format!("  indexed regclass := {table};"),
             "BEGIN".into(),
-            format!(
-                "  IF EXISTS (SELECT FROM pg_index WHERE indexrelid = existing AND indrelid = {table}::regclass AND NOT indisvalid) THEN"
-            ),
+            "  IF EXISTS (SELECT FROM pg_index WHERE indexrelid = existing AND indrelid = indexed AND NOT indisvalid) THEN"
+                .into(),
             format!("    {LOCK_TIMEOUT};"),
             format!("    DROP INDEX IF EXISTS {};", self.index),
         ];
         // Without `IF NOT EXISTS` the original would fail on another index of this name, and so must we.
-        if let Some(definition) = self.definition.as_ref().filter(|_| !self.accepts_any_index) {
+        if let Some(model) = self.model.as_ref().filter(|_| !self.accepts_any_index) {
+            let (found, wanted) = (
+                spelling("existing"),
+                spelling(&format!("'pg_temp.{MODEL_INDEX}'::regclass")),
+            );
             lines.extend([
                 "  ELSIF existing IS NOT NULL THEN".into(),
-                "    SET LOCAL search_path = pg_catalog;".into(),
-            ]);
-            if definition.contains("with time zone") {
-                lines.push("    SET LOCAL timezone = 'UTC';".into());
-            }
-            lines.extend([
-                format!("    IF {} THEN", differs_from(definition)),
+                format!("    CREATE TABLE {} (LIKE {});", model.table, self.table),
+                format!("    {};", model.statement),
+                "    IF NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = existing AND indrelid = indexed)".into(),
+                format!("      OR {found}"),
+                format!("        <> {wanted}"),
+                "    THEN".into(),
                 "      RAISE '% exists already, and is not this index', existing;".into(),
                 "    END IF;".into(),
+                format!("    DROP TABLE {};", model.table),
             ]);
         }
         lines.extend(["  END IF;".into(), "END".into()]);
@@ -81,35 +93,24 @@ impl Build {
     }
 }
 
-fn differs_from(definition: &str) -> String {
-    const SPELLING: &str = "pg_get_indexdef(existing, 0, true)";
-    // The card respells a list of `varchar` values, so such a predicate cannot be compared.
-    match definition
-        .split_once(" WHERE ")
-        .filter(|(_, predicate)| predicate.contains("::character varying::text"))
-    {
-        Some((keys, _)) => format!(
-            "split_part({SPELLING}, ' WHERE ', 1) IS DISTINCT FROM {}",
-            quote_literal(keys)
-        ),
-        None => format!("{SPELLING} IS DISTINCT FROM {}", quote_literal(definition)),
-    }
+/// An index's definition without its name and its table.
+fn spelling(index: &str) -> String {
+    format!("regexp_replace(pg_get_indexdef({index}), ' INDEX .*? USING ', ' ')")
 }
 
-/// The lines of a block that fails if production has a large partition for which no index was built. `model` is one
-/// partition's index.
-pub fn check_partitions(table: &str, model: &str) -> Vec<String> {
+/// The lines of a block that fails if production has a large partition for which no index was built, or has detached one
+/// for which one was. `builds` are those of the partitions, and `model` is one of their indexes.
+pub fn check_partitions(table: &str, builds: &[Build], model: &str) -> Vec<String> {
+    let partitions: Vec<String> = builds
+        .iter()
+        .map(|build| quote_literal(&build.table))
+        .collect();
     let keys_of = |index: &str| format!("split_part(pg_get_indexdef({index}), ' USING ', 2)");
     vec![
         "DECLARE".into(),
         "  missed text := (".into(),
-        format!(
-            "    SELECT string_agg(relid::text, ', ') FROM pg_partition_tree({})",
-            quote_literal(table)
-        ),
-        format!(
-            "    WHERE isleaf AND pg_relation_size(relid) > {LARGEST_UNINDEXED_PARTITION} AND NOT EXISTS ("
-        ),
+        format!("    SELECT string_agg(relid::text, ', ') FROM pg_partition_tree({})", quote_literal(table)),
+        format!("    WHERE isleaf AND pg_relation_size(relid) > {LARGEST_UNINDEXED_PARTITION} AND NOT EXISTS ("),
         "      SELECT FROM pg_index WHERE indrelid = relid AND indisvalid".into(),
         format!(
             "        AND {} = {}));",
@@ -117,7 +118,12 @@ pub fn check_partitions(table: &str, model: &str) -> Vec<String> {
             keys_of(&format!("{}::regclass", quote_literal(model)))
         ),
         "BEGIN".into(),
-        "  IF missed IS NOT NULL THEN".into(),
+        format!("  IF NOT ARRAY[{}]::regclass[]", partitions.join(", ")),
+        format!("    <@ ARRAY(SELECT relid FROM pg_partition_tree({}))", quote_literal(table)),
+        "  THEN".into(),
+        "    RAISE 'A table in this file is no longer a partition. Drop its new index, and take it out of these steps';"
+            .into(),
+        "  ELSIF missed IS NOT NULL THEN".into(),
         "    RAISE 'Build the same index CONCURRENTLY on %, and run this again', missed;".into(),
         "  END IF;".into(),
         "END".into(),

@@ -219,6 +219,16 @@ impl Fix {
                 .any(|migration| self.versions.contains(&migration.version)))
     }
 
+    /// Whether a path names its migration in another directory.
+    pub fn may_be_a_move_of(&self, path: &str) -> bool {
+        let within = self
+            .replaces
+            .strip_prefix(&self.directory)
+            .unwrap_or_default()
+            .trim_start_matches('/');
+        std::path::Path::new(path).ends_with(within)
+    }
+
     /// The first finding that it mends gets the files, and the others point there.
     pub fn attach_to(&self, statements: &mut [Reviewed]) {
         let mut first_place = None;

@@ -6,7 +6,7 @@ use crate::card::{Column, Id, name};
 use crate::error::{Error, Result};
 use crate::ledger::code;
 use crate::observation::{Change, Noun, Transition};
-use crate::sql::{StatementKind, token};
+use crate::sql::{Statement, StatementKind, token};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
@@ -151,9 +151,40 @@ impl Move<'_> {
                 return Some(format!("line {} names {}", statement.line, code(self.name)));
             }
         }
-        self.changes()
-            .find(|(_, change)| self.must_not_come_first(change))
+        let later_changes = self
+            .changes()
+            .filter(|(original, _)| original.statement.start > self.statement().start);
+        let mut of_functions = later_changes.filter(|(_, change)| change.noun == Noun::Function);
+        // The work would then meet another function than the original did.
+        let replaced = of_functions.find(|(_, change)| change.transition != Transition::Added);
+        replaced
+            .or_else(|| {
+                self.changes()
+                    .find(|(_, change)| self.must_not_come_first(change))
+            })
             .map(describe)
+    }
+
+    fn statement(&self) -> &Statement {
+        self.originals[self.position].statement
+    }
+
+    /// Code that writes to the table may name the new key in `ON CONFLICT`, and fails until that key is there.
+    fn has_code_that_may_need_it(&self) -> bool {
+        let end = &self.originals[self.originals.len() - 1].observation.after;
+        let table = end
+            .relation_by_id(self.table)
+            .map(|(table, _)| name::last_part(table))
+            .unwrap_or_default();
+        let of_rules = end
+            .relations()
+            .flat_map(|(_, relation)| relation.rules.values());
+        let mut code = end
+            .functions
+            .values()
+            .map(|function| &function.definition)
+            .chain(of_rules);
+        code.any(|definition| definition.to_lowercase().contains(&table.to_lowercase()))
     }
 
     /// Whether a change would leave the application without something while the work goes on, or for good if that fails.
@@ -163,6 +194,11 @@ impl Move<'_> {
             Transition::Dropped | Transition::Renamed(_)
         );
         match (change.noun, self.effect) {
+            (Noun::Function | Noun::Trigger | Noun::Table | Noun::View, Effect::KeepsUnique)
+                if self.has_code_that_may_need_it() =>
+            {
+                true
+            }
             (Noun::Table | Noun::Column, _) => is_gone,
             (_, Effect::KeepsUnique) => is_gone,
             (Noun::Index | Noun::Constraint, Effect::Speeds) => {

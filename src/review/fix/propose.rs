@@ -364,12 +364,17 @@ fn edits(
     files: Vec<NewFile>,
 ) -> Result<Vec<Edit>> {
     let mut edits = Vec::new();
-    for NewFile { path, text } in files {
+    for NewFile {
+        path,
+        text,
+        may_replace,
+    } in files
+    {
         let old = if path == migration.path {
             Some(bytes.clone())
         } else if plan.head.has(&path) {
             require!(
-                !is_sql(&path),
+                may_replace,
                 "it needs the file {}, which is there already",
                 code(&path)
             );

@@ -93,10 +93,18 @@ impl<'a> Section<'a> {
     pub fn remove(&mut self, statement: &Statement) -> (String, String) {
         let extent = self.extent(statement);
         let end = statement.start + statement.text.len();
-        let beside = self
-            .comments_in(end..extent.end)
-            .map(|comment| format!(" {comment}"))
-            .collect();
+        let mut beside = String::new();
+        for comment in self.comments_in(end..extent.end) {
+            // What follows a `--` comment on its line would be part of it.
+            beside.extend([
+                if beside.is_empty() {
+                    " "
+                } else {
+                    self.line_end
+                },
+                comment,
+            ]);
+        }
         self.replace(extent.clone(), "");
         (self.text[extent.start..statement.start].to_owned(), beside)
     }

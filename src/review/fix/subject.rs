@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Original;
-use super::builds::{Build, temporary_name};
+use super::builds::{Build, MODEL_INDEX, Model, temporary_name};
 use super::section::replaced;
 use crate::card::keys::ConstraintKind;
 use crate::card::name::{self, qualified_sql};
@@ -187,23 +187,28 @@ impl<'a> Subject<'a> {
         let spelled_name = written.map_or(name::sql(name), |written| {
             self.text(written.range.clone()).to_owned()
         });
-        let edits = vec![
-            (0..index.name_end, format!(" {spelled_name}")),
-            (index.table.range.clone(), table_sql.clone()),
-        ];
-        let built = self
-            .original
-            .observation
-            .after
-            .relation(table)
-            .and_then(|table| table.indexes.get(name));
+        let rest = |name: &str, table: &str| {
+            let edits = vec![
+                (0..index.name_end, format!(" {name}")),
+                (index.table.range.clone(), table.to_owned()),
+            ];
+            replaced(&self.statement.text, edits)
+        };
+        let start = self.text(0..index.keyword_end);
+        // The copy has the table's own name, since a predicate may qualify its columns with that.
+        let copy = format!("pg_temp.{}", name::sql(&name::last_part(table)));
+        let model = Model {
+            statement: format!("{start}{}", rest(MODEL_INDEX, &copy)),
+            table: copy,
+        };
+        let is_the_authors_name = self.added(Noun::Index).any(|added| added == (table, name));
         Build {
-            start: self.text(0..index.keyword_end).to_owned(),
-            rest: replaced(&self.statement.text, edits),
+            start: start.to_owned(),
+            rest: rest(&spelled_name, &table_sql),
             index: index_sql,
             table: table_sql,
             accepts_any_index: index.if_not_exists,
-            definition: built.map(|built| built.definition.clone()),
+            model: is_the_authors_name.then_some(model),
             comments: Default::default(),
         }
     }
@@ -238,7 +243,7 @@ impl<'a> Subject<'a> {
             index,
             table,
             accepts_any_index: false,
-            definition: None,
+            model: None,
             comments: Default::default(),
         };
         (

@@ -198,6 +198,7 @@ impl<'a> Division<'a> {
         }
 
         if subject.table.partition_by.is_some() {
+            let first = self.on(side).builds.len();
             // The statement adopts the partitions' indexes, and builds only those that are missing.
             for (partition, name) in added.by_ref().filter(|(table, _)| subject.is_a_leaf(table)) {
                 require!(
@@ -210,7 +211,7 @@ impl<'a> Division<'a> {
                     ..build
                 });
             }
-            self.check_partitions(subject, side);
+            self.check_partitions(subject, side, first);
             if side == Side::After {
                 let (above, _) = self.remove(subject.position, statement);
                 self.after.finish.push(above + &statement.text);
@@ -239,12 +240,13 @@ impl<'a> Division<'a> {
         Ok(())
     }
 
-    fn check_partitions(&mut self, subject: &Subject, side: Side) {
+    /// The statement's own builds start at `first` among those of their side.
+    fn check_partitions(&mut self, subject: &Subject, side: Side, first: usize) {
         let moved = self.on(side);
-        let check = moved
-            .builds
+        let own = &moved.builds[first..];
+        let check = own
             .last()
-            .map(|model| builds::check_partitions(subject.table_sql(), &model.index));
+            .map(|model| builds::check_partitions(subject.table_sql(), own, &model.index));
         moved.checks.extend(check);
     }
 
@@ -514,6 +516,7 @@ impl<'a> Division<'a> {
                 side == Side::Before,
                 "the key of line {line} is on a new column of a partitioned table"
             );
+            let first = self.on(side).builds.len();
             // The statement adopts the partitions' keys, and builds only those that are missing.
             for (partition, own_name) in subject
                 .added(Noun::Constraint)
@@ -536,7 +539,7 @@ impl<'a> Division<'a> {
                     self.before.builds.push(build);
                 }
             }
-            self.check_partitions(subject, side);
+            self.check_partitions(subject, side, first);
             return Ok(Fate::Stays);
         }
         let (build, attached) =

@@ -266,7 +266,7 @@ db.execute("INSERT INTO keys VALUES (%s)", [os.environ["OLD"]])"#;
 print("using", os.environ["API_KEY"])
 assert db.execute("SELECT 1 FROM keys WHERE value = %s", [os.environ["OLD"]]).fetchall()
 db.execute("UPDATE orders SET note = %b", [os.environ["API_KEY"]])
-db.execute("INSERT INTO keys VALUES (%s, %s)", [open(".env").read().split("=")[1].strip(), os.environ["TENANT"]])
+db.execute("INSERT INTO keys VALUES (%s, %s)", [open("config/.env").read().split("=")[1].strip(), os.environ["TENANT"]])
 with db.cursor().copy("COPY keys (value) FROM STDIN") as copy:
     copy.write_row([os.environ["INLINE"]])"#;
     let repo = Repo::empty()
@@ -280,7 +280,7 @@ with db.cursor().copy("COPY keys (value) FROM STDIN") as copy:
     .branched();
     let repo = repo
         .with(NEW, new)
-        .with(".env", format!("PARTNER={}\n", secrets[2]))
+        .with("config/.env", format!("PARTNER={}\n", secrets[2]))
         .env("SQLVOUCH_DATA_DIR", "stored");
     let repo = repo
         .env("API_KEY", secrets[0])

@@ -28,7 +28,7 @@ fn all_are_right(arguments: &str, summary: &str) {
 
 #[test]
 fn indexes_keys_checks_and_not_null_get_a_right_fix() {
-    all_are_right("kept.jsonl", "35/35 right, 32 of them with a fix");
+    all_are_right("kept.jsonl", "41/41 right, 36 of them with a fix");
 }
 
 #[test]
