@@ -33,6 +33,9 @@ impl Error {
     }
 }
 
+/// Every message about a file that is too large for us has these words.
+pub const PAST_A_LIMIT: &str = "the limit";
+
 /// Returns an error of the input unless a condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {

@@ -20,6 +20,11 @@ impl Trigger {
         name::last_part(call.split('(').next().unwrap_or_default())
     }
 
+    /// A statement's trigger runs once, but one with a transition table gets all the rows.
+    pub fn works_for_each_row(&self) -> bool {
+        self.definition.contains(" FOR EACH ROW ") || self.definition.contains(" REFERENCING ")
+    }
+
     /// `verb` is `INSERT`, `UPDATE` or `DELETE`.
     pub fn fires_on(&self, verb: &str) -> bool {
         self.enabled

@@ -53,6 +53,8 @@ pub enum Format {
     Github,
     /// A Code Quality report
     Gitlab,
+    /// A read-only script for production, whose output answers the open questions
+    Sql,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -136,6 +138,7 @@ pub fn show(review: &Review, format: Format, root: &Path) -> Result<()> {
             print(&report::marks::for_github(review, &prefix()))?;
             add_to_job_summary(review)
         }
+        Format::Sql => print(&report::answers::render(review)),
         Format::Gitlab => print_json(&report::marks::for_gitlab(review, &prefix())),
     }
 }

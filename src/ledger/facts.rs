@@ -18,10 +18,11 @@ const ESTIMATE_LIFETIME_DAYS: i64 = 90;
 /// The object of a fact about the whole database.
 pub const DATABASE: &str = "database";
 
-const KINDS: [Kind; 10] = [
+const KINDS: [Kind; 11] = [
     Kind::RowEstimate,
     Kind::TableBytes,
     Kind::Selectivity,
+    Kind::MatchedRows,
     Kind::NullRows,
     Kind::HotTable,
     Kind::RequiredFilter,
@@ -140,6 +141,10 @@ impl Fact {
             "`{object}` has no rate; use one of {}",
             Work::VARIANTS.join(", ")
         );
+        require!(
+            kind != Kind::MatchedRows || regex!(r"^q[0-9a-f]+$").is_match(object),
+            "`{object}` is not the id of a question, such as `q3f9a01c2d4`"
+        );
         let value = Value::parse(kind, value)?;
         Ok(Self {
             kind,
@@ -182,7 +187,7 @@ impl Fact {
     pub fn is_stale(&self, today: NaiveDate) -> bool {
         matches!(
             self.kind,
-            Kind::RowEstimate | Kind::TableBytes | Kind::NullRows
+            Kind::RowEstimate | Kind::TableBytes | Kind::MatchedRows | Kind::NullRows
         ) && self
             .as_of
             .is_some_and(|date| (today - date).num_days() > ESTIMATE_LIFETIME_DAYS)
@@ -200,7 +205,7 @@ impl Fact {
 impl Value {
     fn parse(kind: Kind, text: &str) -> Result<Self> {
         let (value, expected) = match kind {
-            Kind::RowEstimate | Kind::Selectivity | Kind::NullRows => (
+            Kind::RowEstimate | Kind::Selectivity | Kind::MatchedRows | Kind::NullRows => (
                 text.replace('_', "").parse().ok().map(Self::Rows),
                 "a whole number of rows such as 4200000",
             ),

@@ -85,6 +85,9 @@ pub struct Snippet {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Question {
     pub name: String,
+    /// What `matched_rows` names to answer it. It is made from what is to be counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     /// Whether the statement is held until it is settled.
     pub deciding: bool,
     pub text: String,
@@ -97,6 +100,12 @@ pub struct Question {
     /// A line for the configuration or the SQL that settles it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<String>,
+    /// Whether the query runs as it stands, and gives the value that `assume` lacks.
+    #[serde(skip)]
+    pub is_answered_by_its_query: bool,
+    /// The columns and the table whose `selectivity` could answer it.
+    #[serde(skip)]
+    pub filtered: Vec<String>,
 }
 
 impl Question {
@@ -200,12 +209,14 @@ impl Ledger {
         match self
             .questions
             .iter_mut()
-            .find(|asked| asked.name == question.name)
+            .find(|asked| asked.name == question.name && asked.id == question.id)
         {
             Some(asked) if question.deciding && !asked.deciding => *asked = question,
             Some(_) => {}
             None => {
-                self.unknowns.push(question.name.clone());
+                if !self.unknowns.contains(&question.name) {
+                    self.unknowns.push(question.name.clone());
+                }
                 self.questions.push(question);
             }
         }

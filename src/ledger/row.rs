@@ -54,6 +54,7 @@ pub enum Kind {
     TableBytes,
     WorkRate,
     Selectivity,
+    MatchedRows,
     NullRows,
     HotTable,
     RequiredFilter,

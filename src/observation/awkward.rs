@@ -10,6 +10,8 @@ use crate::ledger::code;
 pub struct RowTrials {
     /// Whether it met every awkward row that was thought of.
     pub are_complete: bool,
+    /// The limit that ended the trials early, as the rest of a sentence.
+    pub cut_short_by: Option<String>,
     /// Columns that kept their ordinary values, because other rows refer to them or they refer to others.
     pub spared_columns: BTreeSet<QualifiedName>,
     /// The tables to which an earlier statement writes, and may so have put right.

@@ -12,6 +12,7 @@ pub use probe::{Action, Attempt, Probe, ProbeResult, Reply, Sender};
 pub use schema_change::{Change, Noun, Transition, changes};
 pub use server_error::{ServerError, SqlState};
 pub use statement::{
-    BrokenQuery, Counterexample, Ending, Lock, LockMode, Observation, Outcome, RunRecord, TableUse,
+    BrokenQuery, CodeStep, Counterexample, Ending, Lock, LockMode, Observation, Outcome, RunRecord,
+    TableUse,
 };
 pub use stop::{Gap, Stop, StopKind};

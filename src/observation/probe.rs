@@ -66,8 +66,12 @@ pub enum Reply {
     Refused(Box<ServerError>),
     /// The role has no grant on the subject.
     NoGrant,
-    /// The probe could not be made, or met the deadline.
+    /// The probe could not be made.
     Unknown,
+    /// It met the deadline twice.
+    TimedOut,
+    /// The probes ran into a limit before it was sent.
+    LeftOut,
 }
 
 #[derive(Clone, Debug)]

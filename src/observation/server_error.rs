@@ -22,6 +22,7 @@ impl SqlState {
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
     pub const EXCLUSION_VIOLATION: Self = Self(*b"23P01");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
+    pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self(*b"25P01");
     pub const IDLE_IN_TRANSACTION_SESSION_TIMEOUT: Self = Self(*b"25P03");
     pub const TRANSACTION_TIMEOUT: Self = Self(*b"25P04");
     pub const INVALID_TRANSACTION_TERMINATION: Self = Self(*b"2D000");
@@ -134,6 +135,20 @@ impl ServerError {
         ])
     }
 
+    /// Whether it says that an object exists already.
+    pub fn is_about_a_duplicate(&self) -> bool {
+        self.sqlstate
+            .is_in(&["42P07", "42P06", "42701", "42710", "42723"])
+    }
+
+    /// For an `ALTER SEQUENCE` that the sequence's present value is in the way of: that value, and the new end.
+    pub fn sequence_past_its_end(&self) -> Option<(i64, i64)> {
+        let pattern =
+            regex::regex!(r"^RESTART value \((\d+)\) cannot be greater than MAXVALUE \((\d+)\)$");
+        let (_, [value, end]) = pattern.captures(&self.message)?.extract();
+        value.parse().ok().zip(end.parse().ok())
+    }
+
     /// Whether a schema with more in it, such as another key, could have avoided it.
     pub fn may_lie_in_a_gap(&self) -> bool {
         let misses_a_key = [
@@ -221,9 +236,7 @@ impl ServerError {
     /// Whether the same statement would get it with any other values.
     pub fn holds_for_any_values(&self) -> bool {
         // A function that makes objects finds them there on its second call.
-        let is_a_duplicate = self
-            .sqlstate
-            .is_in(&["42P07", "42P06", "42701", "42710", "42723"]);
+        let is_a_duplicate = self.is_about_a_duplicate();
         let is_a_mistake =
             self.sqlstate.is_in(&["42", "0A", "3F", "55000"]) && !self.is_about_the_engine();
         let is_about_the_session = self.message.ends_with("in this session");

@@ -57,6 +57,15 @@ pub struct TableUse {
     pub is_unfilled: bool,
 }
 
+/// A statement inside a `DO` block or a function.
+#[derive(Clone, Debug)]
+pub struct CodeStep {
+    /// In a function, that of the statement which calls it.
+    pub line: usize,
+    /// Its first line.
+    pub text: String,
+}
+
 /// A statement of one of the base branch's query files that no longer works.
 #[derive(Clone, Debug)]
 pub struct BrokenQuery {
@@ -132,8 +141,12 @@ pub struct Observation {
     pub follows_a_copy: bool,
     /// Each existing table into which an earlier statement has copied all of another, with that other.
     pub copies: Vec<(QualifiedName, QualifiedName)>,
-    /// The DDL and the writes of a `DO` block that did not run, each with its line.
-    pub untaken_steps: Vec<(usize, String)>,
+    /// The existing tables that have rows before any is invented, by their names before the pull request.
+    pub filled_by_history: Arc<BTreeSet<QualifiedName>>,
+    /// What it did when it was led to a step of its code that only production may come to.
+    pub forced_branches: Vec<(CodeStep, Observation)>,
+    /// The steps of its code that production may run and rehearsal could not, each with the error if it was tried.
+    pub unseen_steps: Vec<(CodeStep, Option<ServerError>)>,
     pub row_trials: RowTrials,
     /// Roles that only production has, and that were made for it.
     pub stubbed_roles: Vec<String>,
@@ -163,7 +176,9 @@ impl Observation {
             null_columns: BTreeSet::new(),
             follows_a_copy: false,
             copies: Vec::new(),
-            untaken_steps: Vec::new(),
+            filled_by_history: Arc::default(),
+            forced_branches: Vec::new(),
+            unseen_steps: Vec::new(),
             row_trials: RowTrials::default(),
             stubbed_roles: Vec::new(),
             search_path: None,

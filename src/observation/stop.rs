@@ -32,6 +32,8 @@ pub struct Stop {
     pub text: String,
     /// A line for the configuration or the SQL that settles it.
     pub line: Option<String>,
+    /// Rehearsal ran out of time or memory, which says nothing of whether the statement is meant for this database.
+    pub is_about_a_limit: bool,
 }
 
 impl Stop {
@@ -40,6 +42,7 @@ impl Stop {
             kind,
             text: text.into(),
             line: None,
+            is_about_a_limit: false,
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Mutex, PoisonError};
 
 use super::path::{ancestors, join};
+use crate::error::PAST_A_LIMIT;
 use crate::error::{Error, Result, ResultExt, require};
 use crate::sql::lines;
 
@@ -64,7 +65,7 @@ impl dyn Files + '_ {
 pub fn check_size(bytes: usize) -> Result<()> {
     require!(
         bytes <= LARGEST_FILE,
-        "it is larger than the limit of {} MB",
+        "it is larger than {PAST_A_LIMIT} of {} MB",
         LARGEST_FILE >> 20
     );
     Ok(())

@@ -11,7 +11,7 @@ pub mod init;
 pub mod load;
 pub mod migration;
 pub mod path;
-mod product;
+pub mod product;
 mod queries;
 pub mod recording;
 pub mod save;

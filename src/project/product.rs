@@ -5,6 +5,7 @@ use regex::regex;
 use super::files::Files;
 use super::path::{ancestors, file_name, is_sql, join, parent};
 use super::tools;
+use crate::sql::split::split;
 use crate::sql::token::{self, Token};
 
 const POSTGRES: [&str; 3] = ["postgres", "postgresql", "pg"];
@@ -118,7 +119,7 @@ pub fn foreign_directory(files: &dyn Files, directory: &str) -> Option<Foreign> 
     let named = product_in_path(&join(directory, file_name(first)))
         .or_else(|| product_of_crate(files, directory));
     let Some(named) = named else {
-        return certain(product_in_words(&self::words(files, first))?);
+        return certain(product_in_syntax(files, first)?);
     };
     weigh_name(files, directory, named, &words)
 }
@@ -142,7 +143,7 @@ pub fn foreign_file(files: &dyn Files, path: &str) -> Option<Foreign> {
 }
 
 pub fn is_foreign_dump(files: &dyn Files, path: &str) -> bool {
-    foreign_file(files, path).is_some() || product_in_words(&words(files, path)).is_some()
+    foreign_file(files, path).is_some() || product_in_syntax(files, path).is_some()
 }
 
 /// Whether to believe a directory that is named after a product.
@@ -197,7 +198,31 @@ fn words(files: &dyn Files, path: &str) -> Vec<Token> {
     token::scan(&text[..text.floor_char_boundary(64 << 10)]).tokens
 }
 
-/// Words that PostgreSQL has no place for.
+/// The product whose words stand in a statement that PostgreSQL's grammar refuses.
+fn product_in_syntax(files: &dyn Files, path: &str) -> Option<&'static str> {
+    let product = product_in_words(&words(files, path))?;
+    let Ok(statements) = split(&files.sample(path)?) else {
+        return Some(product);
+    };
+    statements
+        .iter()
+        .filter(|one| !one.parses())
+        .find_map(|one| product_in_words(&one.tokens))
+}
+
+/// The product whose own function or type is what the server first misses in a history.
+pub fn product_of_missing_object(error: &str) -> Option<&'static str> {
+    let signs = [
+        ("function strftime(", "SQLite"),
+        ("type \"varchar2\" does not exist", "Oracle"),
+    ];
+    signs
+        .into_iter()
+        .find(|(sign, _)| error.starts_with(sign))
+        .map(|(_, product)| product)
+}
+
+/// Words that are typical of another product.
 fn product_in_words(words: &[Token]) -> Option<&'static str> {
     words
         .windows(3)

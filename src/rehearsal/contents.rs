@@ -1,6 +1,7 @@
 //! Gives a sandbox its invented rows, and keeps track of what statements do to them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::activity::Work;
 use super::session::Answer;
@@ -13,6 +14,9 @@ use crate::observation::{Noun, Observation, TableUse, Transition};
 use crate::settings::Settings;
 use crate::sql::{Statement, StatementKind, token};
 
+/// A new table with more rows than this is no short list that a write can go by.
+const MOST_ROWS_OF_A_LIST: i64 = 10_000;
+
 /// What is known of the rows, as the pull request's statements change them.
 #[derive(Clone, Default)]
 pub struct Contents {
@@ -22,6 +26,8 @@ pub struct Contents {
     pub unfilled: BTreeSet<Id>,
     /// Tables that have had their turn to get rows.
     pub seeded: BTreeSet<Id>,
+    /// Those of them that had rows already, by their names in production.
+    pub filled_by_history: Arc<BTreeSet<QualifiedName>>,
     /// A transaction id. Older rows are the history's own.
     pub seeded_since: Option<u32>,
     /// Whether invented values have reached a table that the pull request creates.
@@ -97,6 +103,11 @@ impl Sandbox {
         if self.contents.seeded_since.is_none() {
             self.contents.seeded_since = self.session.json("SELECT pg_current_xact_id()::xid")?;
         }
+        let filled = rows::count_where_any(&mut self.session, &card, &tables)?;
+        let names = filled
+            .keys()
+            .filter_map(|table| self.existing.get(table).cloned());
+        Arc::make_mut(&mut self.contents.filled_by_history).extend(names);
         for some in rows::parents_first(&card, &tables).chunks(rows::TABLES_PER_TRANSACTION) {
             self.reconnect_if_needed()?;
             // Each foreign key is a join, and to try their orders takes longer than any order does.
@@ -177,6 +188,11 @@ impl Sandbox {
             || statement.executes("create") && statement.executes("select");
         self.contents.may_have_copied |=
             self.contents.has_spread || may_fill_a_table && self.meets_invented_rows(work);
+        let is_large_and_new = |(table, work): (&Id, &Work)| {
+            !self.existing.contains_key(table)
+                && work.usage.rows + work.usage.inserted > MOST_ROWS_OF_A_LIST
+        };
+        self.contents.may_have_copied |= work.iter().any(is_large_and_new);
         for (table, Work { usage, .. }) in work {
             let kept = if usage.truncated {
                 0

@@ -25,13 +25,21 @@ pub struct Detour {
     pub emptied: Vec<String>,
     /// For a statement that refers to rows that only production has.
     pub without_triggers: bool,
+    /// The value to which the invented rows have moved a sequence, and the one that it gets back.
+    pub rewinding: Option<(i64, i64)>,
 }
 
 impl Detour {
     pub fn before(&self) -> String {
+        let rewinding = self.rewinding.map_or(String::new(), |(from, to)| {
+            format!(
+                "SELECT setval(format('%I.%I', schemaname, sequencename), greatest({to}, min_value)) FROM pg_sequences \
+                 WHERE last_value = {from};"
+            )
+        });
+        let emptying = rows::delete_all(&self.emptied);
         format!(
-            "{} SELECT __sqlvouch.fire_triggers({});",
-            rows::delete_all(&self.emptied),
+            "{rewinding} {emptying} SELECT __sqlvouch.fire_triggers({});",
             !self.without_triggers
         )
     }
@@ -50,6 +58,15 @@ impl Sandbox {
         statement: &Statement,
         error: &ServerError,
     ) -> Answer<Diagnosis> {
+        if let Some((value, end)) = error.sequence_past_its_end() {
+            let detour = Detour {
+                rewinding: Some((value, end / 2)),
+                ..Detour::default()
+            };
+            if self.trial(statement, &detour.before())?.error.is_none() {
+                return Ok(Diagnosis::Avoidable(detour));
+            }
+        }
         let card = self.card();
         let is_invented = |table: &String| {
             self.contents.has_spread || self.existing.contains_key(&card.tables[table].id)
@@ -73,15 +90,16 @@ impl Sandbox {
         let mut detours = vec![
             Detour {
                 emptied: named,
-                without_triggers: false,
+                ..Detour::default()
             },
             Detour {
                 emptied: all.clone(),
-                without_triggers: false,
+                ..Detour::default()
             },
             Detour {
                 emptied: all,
                 without_triggers: true,
+                rewinding: None,
             },
         ];
         if is_reference {
@@ -90,6 +108,7 @@ impl Sandbox {
                 Detour {
                     emptied: Vec::new(),
                     without_triggers: true,
+                    rewinding: None,
                 },
             );
         }

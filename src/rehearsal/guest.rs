@@ -54,6 +54,7 @@ impl Sandbox {
             .batch("RESET ALL")
             .and_then(|()| self.session.hang_up());
         self.session.conclude(reset)?;
+        self.session.has_had_a_guest = true;
         let outcome = work(&door);
         let reconnected = self.session.reconnect().and_then(|()| self.reset_session());
         self.session.conclude(reconnected).map(|()| outcome)

@@ -6,6 +6,7 @@
 pub mod abandon;
 mod activity;
 mod awkward;
+mod branches;
 mod cache;
 mod card_query;
 mod catalog;
@@ -196,7 +197,7 @@ impl Sandbox {
             .fact(Kind::TimeZone, DATABASE)
             .map(|fact| fact.value.to_string());
         let session_settings = format!(
-            "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DISCARD TEMP; DEALLOCATE ALL; \
+            "RESET ROLE; RESET ALL; DISCARD TEMP; DEALLOCATE ALL; \
              SET client_min_messages = notice; SET search_path = {}; SET timezone = {};",
             search_path.join(", "),
             quote_literal(zone.as_deref().unwrap_or(UNKNOWN_TIME_ZONE))
@@ -327,7 +328,11 @@ impl Sandbox {
         if self.session.needs_new_connection() {
             self.session.reconnect()?;
         }
-        self.session.batch(&self.session_settings)
+        self.session.batch(&self.resetting())
+    }
+
+    fn resetting(&self) -> String {
+        self.session.becoming_the_owner() + &self.session_settings
     }
 
     /// Call it outside a transaction.

@@ -21,6 +21,17 @@ pub struct Watch {
     taken: HashMap<Id, (LockMode, String)>,
     /// Whether the transaction has looked at invented rows.
     pub met_invented_rows: bool,
+    /// The locks that production holds besides, if it has taken a branch that rehearsal took back.
+    of_forced_branches: Vec<Lock>,
+}
+
+impl Watch {
+    pub fn for_another_run(&self) -> Self {
+        Self {
+            taken: self.taken.clone(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Sandbox {
@@ -33,10 +44,41 @@ impl Sandbox {
             self.session.run(statement)?;
             return Ok(self.ran(Ending::RolledBack));
         }
-        let untaken_steps = self.untaken_steps(statement)?;
-        if untaken_steps.is_some() {
-            watch.activity = None;
+        let branches = self.rehearse_branches(statement, watch)?;
+        let mut observation = self.observe_as_it_is(statement, watch)?;
+        for lock in &watch.of_forced_branches {
+            if observation
+                .locks
+                .iter()
+                .all(|own| own.relation != lock.relation || own.mode < lock.mode)
+            {
+                observation
+                    .locks
+                    .retain(|own| own.relation != lock.relation);
+                observation.locks.push(lock.clone());
+            }
         }
+        let taken = branches
+            .forced
+            .iter()
+            .flat_map(|(_, forced)| &forced.locks)
+            .filter(|lock| lock.since.is_none());
+        watch.of_forced_branches.extend(taken.map(|lock| Lock {
+            since: Some(statement.place()),
+            ..lock.clone()
+        }));
+        Ok(Observation {
+            forced_branches: branches.forced,
+            unseen_steps: branches.unseen,
+            ..observation
+        })
+    }
+
+    pub(super) fn observe_as_it_is(
+        &mut self,
+        statement: &Statement,
+        watch: &mut Watch,
+    ) -> Answer<Observation> {
         let before = match watch.activity.take() {
             Some(activity) => activity,
             None => Activity::read(&mut self.session)?,
@@ -61,7 +103,6 @@ impl Sandbox {
         )?;
         observation.is_watched = true;
         observation.notices = notices;
-        observation.untaken_steps = untaken_steps.unwrap_or_default();
         observation.search_path = Some(before.search_path.clone());
         observation.lock_timeout = after.lock_timeout;
         observation.locks = self.locks(statement, &after, watch);
@@ -156,6 +197,7 @@ impl Sandbox {
             ..self.ran(ended)
         };
         observation.null_columns = &self.contents.uniform & &self.contents.added_as_null;
+        observation.filled_by_history = self.contents.filled_by_history.clone();
         observation.copies = self.contents.copies.clone();
         observation.follows_a_copy = self.contents.may_have_copied;
         self.track_contents(statement, &work, &observation);

@@ -20,6 +20,13 @@ pub fn class_unknown(cause: impl Display, way_out: &str) -> Outcome {
     ))
 }
 
+fn met_a_limit(cause: impl Display) -> Outcome {
+    Outcome::Stopped(Stop {
+        is_about_a_limit: true,
+        ..Stop::new(StopKind::ClassUnknown, format!("{cause}. {BY_HAND}"))
+    })
+}
+
 /// Why a statement is not sent at all.
 pub fn not_sent(statement: &Statement) -> Option<Outcome> {
     if statement.server_access().is_some() {
@@ -61,8 +68,7 @@ impl Sandbox {
             ),
             SessionError::Lost(reason) => {
                 let run = self.run_record(None, Ending::Discarded);
-                let outcome =
-                    class_unknown(format!("The rehearsal gave no answer: {reason}"), BY_HAND);
+                let outcome = met_a_limit(format!("The rehearsal gave no answer: {reason}"));
                 (
                     outcome,
                     RunRecord {
@@ -96,11 +102,10 @@ impl Sandbox {
                 self.session.kind.name(),
                 code(error)
             );
-            let way_out = if error.sqlstate == SqlState::QUERY_CANCELED {
-                BY_HAND
-            } else {
-                "Supply what is missing with `setup` or a native engine that has it, or have someone review it by hand."
-            };
+            if error.is_about_a_limit() {
+                return met_a_limit(cause);
+            }
+            let way_out = "Supply what is missing with `setup` or a native engine that has it, or have someone review it by hand.";
             return class_unknown(cause, way_out);
         }
         if statement

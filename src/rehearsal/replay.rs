@@ -98,6 +98,7 @@ impl Sandbox {
             statement.psql_command().is_none()
                 && statement.kind != StatementKind::Copy
                 && statement.server_access().is_none()
+                && statement.change_of_session_user().is_none()
         };
         if !transaction.statements.iter().all(is_plain) {
             return Ok(false);
@@ -191,6 +192,11 @@ impl Sandbox {
                     Err(SessionError::Refused(error)) => Ok(Some(error)),
                     other => other.map(|()| None),
                 };
+            }
+            if error.sqlstate == SqlState::INSUFFICIENT_PRIVILEGE
+                && let Some(sql) = self.session.as_the_superuser(statement)
+            {
+                return Ok(self.session.attempt(&sql)?.err());
             }
             if let Some((sql, left_out)) = stand_ins::without_a_superuser(statement, &error) {
                 self.left_out.extend(left_out);

@@ -171,6 +171,21 @@ impl Sandbox {
         }
         if rehearsal.transaction.rolls_back {
             self.contents = contents;
+        } else if let ([Sent::Draft(statement)], false) =
+            (&rehearsal.sent[..], rehearsal.transaction.wrapped)
+        {
+            // Its tool opens no transaction block, and the server refuses some statements for that, as it does `LOCK`.
+            self.session.batch("DEALLOCATE ALL; DISCARD SEQUENCES")?;
+            match self.session.run(statement) {
+                Err(SessionError::Refused(error)) => {
+                    rehearsal.observations = vec![self.refused_in(rehearsal, statement, error)];
+                    flow = Break(());
+                }
+                other => other?,
+            }
+            self.session
+                .batch("SELECT __sqlvouch.fire_triggers(true), __sqlvouch.forget_statistics()")?;
+            self.catalog.refresh(&mut self.session)?;
         } else if !rehearsal.sent.is_empty() {
             self.run_again(&rehearsal.sent)?;
             self.session.batch(
@@ -306,6 +321,7 @@ impl Sandbox {
         ]);
         let rests_on_one_transaction =
             is_about_transactions || error.is_one_of(&NEEDS_OWN_TRANSACTION);
+        let needs_a_transaction = error.sqlstate == SqlState::NO_ACTIVE_SQL_TRANSACTION;
         let mut observation =
             self.refused(statement, &SessionError::Refused(error), Ending::RolledBack);
         if is_about_transactions && !rehearsal.transaction.wrapped {
@@ -314,6 +330,9 @@ impl Sandbox {
         } else if rests_on_one_transaction && rehearsal.certainty == Certainty::Guessed {
             let cause = "It cannot run inside a transaction, and the files do not show whether this tool would use one here";
             observation.outcome = class_unknown(cause, "Move it to a file of its own.");
+        } else if needs_a_transaction && rehearsal.certainty == Certainty::Guessed {
+            let cause = "It needs a transaction, and the files do not show whether this tool would use one here";
+            observation.outcome = class_unknown(cause, "Write its `BEGIN` and `COMMIT`.");
         }
         observation
     }

@@ -1,5 +1,6 @@
 //! Output. Every format is made from a `Review`, whose ledgers have passed the checker.
 
+pub mod answers;
 pub mod backtest;
 pub mod check_run;
 pub mod comment;
@@ -129,7 +130,12 @@ pub fn questions(review: &Review) -> Vec<Asked<'_>> {
     for subject in subjects(review) {
         for question in questions_of(subject, review) {
             let position = *positions
-                .entry((&question.name, &question.text, question.deciding))
+                .entry((
+                    &question.name,
+                    &question.id,
+                    &question.text,
+                    question.deciding,
+                ))
                 .or_insert(all.len());
             match all.get_mut(position) {
                 Some(asked) => asked.subjects.push(subject),

@@ -36,6 +36,8 @@ pub struct StatementInput<'a> {
     pub broken_queries: &'a [BrokenQuery],
     /// Those of the whole pull request.
     pub probes: &'a [ProbeResult],
+    /// The rows of each table that the earlier statements of its transaction write, each within a bound.
+    pub written_earlier: &'a BTreeMap<String, u64>,
     /// Among its statements.
     pub position: usize,
     /// Indexes without which a query file's filter has none, each with the place of such a query.

@@ -1,15 +1,15 @@
 //! Runs the rules, and lets waivers and the configuration have their say.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::checks::{narrow_key, no_lock_timeout};
+use super::checks::{narrow_key, no_lock_timeout, unbounded_write};
 use super::context::{CitedClaim, Conclusion, Context, FileContext, overview};
 use super::input::{FileInput, StatementInput};
-use super::wait::SharedFinding;
+use super::wait::{SharedFinding, Slice};
 use super::waiver::{self, Waiver};
 use super::{ALL, Check, Rule, idiom};
 use crate::ledger::estimate::Estimate;
-use crate::ledger::{Entry, Finding, Ids, Ledger, Question, RuleId, Severity, code};
+use crate::ledger::{Entry, Finding, Ids, Kind, Ledger, Question, RuleId, Severity, Source, code};
 use crate::observation::Outcome;
 use crate::settings::{Deploy, InCode, RuleSetting, Settings};
 use crate::sql::Statement;
@@ -29,6 +29,9 @@ pub struct Judgement {
     rows_behind_questions: Vec<Entry>,
     /// The lines of the directives that had an effect, or that have been answered.
     pub heeded_lines: BTreeSet<usize>,
+    /// The most rows of each table that its bounded writes reach.
+    pub bounded_rows: BTreeMap<String, u64>,
+    pub(super) slice: Option<Slice>,
 }
 
 /// A claim, with what may change its severity.
@@ -87,6 +90,15 @@ pub fn judge_statement(input: &StatementInput) -> Judgement {
                 is_offline,
             );
         }
+    }
+    if input.purpose != Purpose::Queries {
+        let context = Context::new(input);
+        let bounded = unbounded_write::bounded_rows(&context);
+        judgement.bounded_rows = bounded
+            .into_iter()
+            .map(|(table, rows)| (table.to_owned(), rows))
+            .collect();
+        judgement.slice = unbounded_write::slice(&context);
     }
     if let Some(in_code) = &input.settings.in_code {
         judgement.put_in_the_words_of(in_code, input.statement);
@@ -226,6 +238,35 @@ impl Judgement {
                 }
             }
         }
+    }
+
+    /// Adds what was found on a branch that no run took by itself. `step` is its first line, and `place` where that is.
+    pub fn add_branch(&mut self, branch: Self, place: &str, step: &str) {
+        let row = Entry::new(Source::Rehearsal, Kind::UntakenBranch, place).value(step);
+        for mut ruling in branch
+            .rulings
+            .into_iter()
+            .filter(|ruling| !ruling.rule.is_assurance())
+        {
+            let is_known = |known: &Ruling| {
+                known.rule == ruling.rule
+                    && known.cited.claim.objects == ruling.cited.claim.objects
+                    && known.severity() <= ruling.severity()
+            };
+            if !self.rulings.iter().any(is_known) {
+                ruling.cited.cite(row.clone());
+                ruling.cited.claim.message += &format!(
+                    " That is where production takes the branch to {}.",
+                    code(step)
+                );
+                self.rulings.retain(|known| !known.rule.is_assurance());
+                self.rulings.push(ruling);
+            }
+        }
+        self.questions.extend(branch.questions);
+        self.rows_behind_questions
+            .extend(branch.rows_behind_questions);
+        self.heeded_lines.extend(branch.heeded_lines);
     }
 
     fn put_in_the_words_of(&mut self, in_code: &InCode, statement: &Statement) {

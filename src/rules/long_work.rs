@@ -3,14 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Executed};
+use super::{Context, Executed, Filter};
 use crate::card::Relation;
 use crate::card::keys::{IndexShape, key_column};
 use crate::ledger::code;
 use crate::ledger::estimate::{Estimate, Work};
 use crate::observation::{Noun, TableUse, Transition};
 use crate::sql::StatementKind;
-use crate::sql::bind::extent::Extent;
 use crate::sql::bind::index::Access;
 use crate::sql::bind::inner::Repetition;
 use crate::sql::bind::{Block, Term, Verb};
@@ -32,7 +31,12 @@ const FIXED_WIDTH_TYPES: [&str; 9] = [
 pub enum Suspected<'a> {
     Nothing,
     Read(&'a str),
-    Write(&'a str),
+    /// With the number of rows, where that is less than all.
+    Write(&'a str, Option<u64>),
+    /// `FOR UPDATE` marks each row, as a delete does.
+    Lock(&'a str),
+    /// A row is inserted for each of this table's.
+    Copy(&'a str),
 }
 
 /// Each kind of work, with the number of rows that it is done for.
@@ -97,8 +101,9 @@ fn is_a_batch(context: &Context, executed: Executed, block: &Block, access: &Acc
         return false;
     }
     if access.index.is_some()
-        && context.extent(executed, |extents| extents.of_source(block, access.source))
-            == Extent::Few
+        && context
+            .extent(executed, |extents| extents.of_source(block, access.source))
+            .is_few()
     {
         return true;
     }
@@ -131,17 +136,10 @@ fn is_a_batch(context: &Context, executed: Executed, block: &Block, access: &Acc
     let is_plain = block.group_by.is_empty()
         && block.distinct.is_none()
         && block.aggregates().next().is_none();
-    let is_limited = |extents: &crate::sql::bind::extent::Extents| {
-        if extents.is_limited(block) {
-            Extent::Few
-        } else {
-            Extent::Unbounded
-        }
-    };
     is_plain
         && needs_no_sort
         && finds_rows_at_once
-        && context.extent(executed, is_limited) == Extent::Few
+        && context.extent(executed, |it| it.of_limit(block)).is_few()
 }
 
 /// Of the whole statement. `None` if a size is unknown, or if some of the work has no rate.
@@ -149,25 +147,42 @@ pub fn estimate(context: &Context, suspected: Suspected) -> Option<Estimate> {
     let all = context.keep([suspected], |suspected| {
         let mut tally = reads_and_builds(context)?;
         tally.extend(writes(context, suspected)?);
-        if let Suspected::Read(table) = suspected {
-            tally.push((Work::Index, context.row_estimate(table).ok()? as f64));
+        let (work, table) = match suspected {
+            Suspected::Read(table) => (Work::Index, Some(table)),
+            Suspected::Lock(table) => (Work::Delete, Some(table)),
+            Suspected::Copy(table) if uses(context).iter().all(|usage| *usage.table != *table) => {
+                (Work::Insert, Some(table))
+            }
+            Suspected::Copy(_) | Suspected::Write(..) | Suspected::Nothing => (Work::Scan, None),
+        };
+        if let Some(table) = table {
+            tally.push((work, context.row_estimate(table).ok()? as f64));
         }
         tally.extend(code_for_each_row(context)?);
-        let total = |is_disk: bool| -> Estimate {
-            let own = tally
-                .iter()
-                .filter(|(work, _)| (*work == Work::Disk) == is_disk);
-            own.map(|(work, count)| context.rate(*work).times(*count))
-                .sum()
-        };
-        // The disk and the processor work at the same time, so the slower one sets the pace.
-        let (disk, processor) = (total(true), total(false));
-        Some(Estimate {
-            low_seconds: disk.low_seconds.max(processor.low_seconds),
-            high_seconds: disk.high_seconds.max(processor.high_seconds),
-        })
+        Some(time_of(context, &tally))
     });
     all.first().copied()
+}
+
+/// The part of `estimate` that does not depend on how many rows are written.
+pub fn estimate_of_reads(context: &Context) -> Option<Estimate> {
+    Some(time_of(context, &reads_and_builds(context)?))
+}
+
+fn time_of(context: &Context, tally: &Tally) -> Estimate {
+    let total = |is_disk: bool| -> Estimate {
+        let own = tally
+            .iter()
+            .filter(|(work, _)| (*work == Work::Disk) == is_disk);
+        own.map(|(work, count)| context.rate(*work).times(*count))
+            .sum()
+    };
+    // The disk and the processor work at the same time, so the slower one sets the pace.
+    let (disk, processor) = (total(true), total(false));
+    Estimate {
+        low_seconds: disk.low_seconds.max(processor.low_seconds),
+        high_seconds: disk.high_seconds.max(processor.high_seconds),
+    }
 }
 
 fn reads_and_builds(context: &Context) -> Option<Tally> {
@@ -282,16 +297,23 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
             let Some(table) = context.existing_name(current) else {
                 continue;
             };
-            let is_few = context.extent(executed, |extents| extents.of_source(block, write.target))
-                == Extent::Few;
+            let is_few = context
+                .extent(executed, |extents| extents.of_source(block, write.target))
+                .is_few();
             if is_few && !context.repeats_without_bound(executed)
                 || !context.may_have_written(executed, table)
             {
                 continue;
             }
+            let filter = Filter {
+                executed,
+                block,
+                source: write.target,
+            };
             let matched = context
-                .rows_matched(executed.bound, block, write.target)
-                .map(|rows| rows as f64);
+                .rows_matched(filter)
+                .or_else(|| context.most_rows_matched(filter));
+            let matched = matched.map(|rows| rows as f64);
             *written
                 .entry((table, write.verb == Verb::Delete))
                 .or_default() += matched.or_else(|| size(table))?;
@@ -307,8 +329,12 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
         (usage.updated + usage.deleted > 0 && !context.can_explain_writes_to(usage))
             .then_some(&*usage.table)
     });
-    if let Suspected::Write(table) = suspected {
-        unread.push(table);
+    match suspected {
+        Suspected::Write(table, Some(rows)) if written.is_empty() => {
+            drop(written.insert((table, false), rows as f64))
+        }
+        Suspected::Write(table, _) => unread.push(table),
+        Suspected::Nothing | Suspected::Read(_) | Suspected::Lock(_) | Suspected::Copy(_) => {}
     }
     for table in unread {
         if !written.contains_key(&(table, true)) && !written.contains_key(&(table, false)) {
@@ -332,10 +358,11 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
                 tally.push((work, rows));
             }
         }
+        let verb = if deletes { "DELETE" } else { "UPDATE" };
         let triggers = table
             .triggers
             .values()
-            .filter(|trigger| trigger.fires_on(if deletes { "DELETE" } else { "UPDATE" }));
+            .filter(|trigger| trigger.fires_on(verb) && trigger.works_for_each_row());
         tally.extend(triggers.map(|_| (Work::RowCode, rows)));
         if let Some(bytes) = context.table_bytes(name) {
             tally.push((

@@ -20,7 +20,7 @@ use crate::ledger::check::Needs;
 pub use checks::ALL;
 pub use context::size_query;
 use context::{
-    Claim, Context, Executed, FileContext, Known, THE_STATEMENT, Versions, describe_probe,
+    Claim, Context, Executed, FileContext, Filter, Known, THE_STATEMENT, Versions, describe_probe,
     describe_sender, its_filter,
 };
 pub use input::{Completeness, EditOutcome, FileEvent, FileInput, StatementInput};

@@ -244,6 +244,7 @@ impl Scenario {
             probes: &self.probes,
             file_waivers: &[],
             position: 0,
+            written_earlier: &BTreeMap::new(),
             needed_indexes: &BTreeMap::new(),
         })
     }

@@ -1,7 +1,7 @@
 //! What the application waits for while a statement works. The waits of one transaction have one cause and add up, so
 //! they become one finding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Claim;
 use super::judgement::{Judgement, Ruling};
@@ -20,6 +20,26 @@ pub struct Wait {
     pub deeds: Vec<String>,
     /// Of all that the statement does.
     pub estimate: Option<Estimate>,
+}
+
+/// The rows of a table that have some values in one column.
+#[derive(Clone, Debug)]
+pub struct Slice {
+    /// With its table.
+    pub column: (String, String),
+    pub matched: BTreeSet<String>,
+    /// The values that the write gives that column.
+    pub assigned: BTreeSet<String>,
+    /// What it takes to find them.
+    pub of_reads: Estimate,
+}
+
+impl Slice {
+    fn excludes(&self, earlier: &Self) -> bool {
+        self.column == earlier.column
+            && self.matched.is_disjoint(&earlier.matched)
+            && self.matched.is_disjoint(&earlier.assigned)
+    }
 }
 
 /// As in "reads and writes of `a` and writes to `b`".
@@ -171,7 +191,7 @@ fn add_advice(kept: &mut Claim, other: &Claim) {
 
 fn whole_wait(parts: &[(usize, Ruling)], judgements: &[&mut Judgement]) -> Wait {
     let (mut locks, mut deeds) = (Vec::new(), Vec::new());
-    let mut estimates: Vec<Option<Estimate>> = Vec::new();
+    let mut estimates: Vec<(Option<Estimate>, Option<&Slice>)> = Vec::new();
     let of_statements: Vec<_> = parts.chunk_by(|one, next| one.0 == next.0).collect();
     for of_statement in &of_statements {
         let waits = || {
@@ -198,14 +218,40 @@ fn whole_wait(parts: &[(usize, Ruling)], judgements: &[&mut Judgement]) -> Wait 
         );
         // Each is of the whole statement, so they do not add up.
         let own: Option<Vec<Estimate>> = waits().map(|wait| wait.estimate).collect();
-        estimates.push(own.and_then(|own| {
+        let own = own.and_then(|own| {
             own.into_iter()
                 .max_by(|one, other| one.high_seconds.total_cmp(&other.high_seconds))
-        }));
+        });
+        estimates.push((own, judgements[of_statement[0].0].slice.as_ref()));
     }
     Wait {
         locks,
         deeds,
-        estimate: estimates.into_iter().sum(),
+        estimate: total(estimates),
     }
+}
+
+/// Writes whose filters exclude each other reach one table between them, so only the slowest counts in full.
+fn total(estimates: Vec<(Option<Estimate>, Option<&Slice>)>) -> Option<Estimate> {
+    let mut parts = Vec::new();
+    let mut groups: Vec<Vec<(Estimate, &Slice)>> = Vec::new();
+    for (estimate, slice) in estimates {
+        let Some(slice) = slice else {
+            parts.push(estimate?);
+            continue;
+        };
+        match groups
+            .iter_mut()
+            .find(|group| group.iter().all(|(_, earlier)| slice.excludes(earlier)))
+        {
+            Some(group) => group.push((estimate?, slice)),
+            None => groups.push(vec![(estimate?, slice)]),
+        }
+    }
+    for mut group in groups {
+        group.sort_by(|(one, _), (other, _)| one.high_seconds.total_cmp(&other.high_seconds));
+        parts.extend(group.pop().map(|(slowest, _)| slowest));
+        parts.extend(group.into_iter().map(|(_, slice)| slice.of_reads));
+    }
+    Some(parts.into_iter().sum())
 }

@@ -220,7 +220,7 @@ fn baseline_allows(sql: &str) -> bool {
         let reads_table = bound
             .sources
             .iter()
-            .any(|source| matches!(source.origin, Origin::Opaque));
+            .any(|source| matches!(source.origin, Origin::Opaque(_)));
         bound.is_read_only() && (!reads_table || bound.blocks[bound.root].limit.is_some())
     };
     !statements.is_empty() && statements.iter().all(is_limited_read)

@@ -111,7 +111,14 @@ fn run(service: &Service, input: &Input) -> Result<Output, Error> {
     if !review.is_empty() {
         input.from_ci.remark_on(&mut review);
         review.notes.extend(declared.notes.clone());
-        review.notes.extend(declared.facts.iter().map(how_to_keep));
+        // The count for one question means nothing to another pull request.
+        review.notes.extend(
+            declared
+                .facts
+                .iter()
+                .filter(|fact| fact.kind != Kind::MatchedRows)
+                .map(how_to_keep),
+        );
         if base.unlisted_directories() > 0 && config.databases.is_empty() {
             review.notes.push(format!(
                 "GitHub does not list a repository of this size whole, and {} of its directories were not searched for \

@@ -1,7 +1,7 @@
 //! SQL as text: splitting it, telling kinds of statement apart, and binding names to the card.
 
 pub mod bind;
-pub mod body;
+mod catalog_reads;
 pub mod classify;
 pub mod clauses;
 pub mod counting;
@@ -9,6 +9,7 @@ pub mod directive;
 pub mod lines;
 pub mod matching;
 pub mod parameters;
+pub mod plpgsql;
 pub mod recorded;
 pub mod retype;
 pub mod script;
@@ -68,6 +69,18 @@ pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// The ranges must not overlap. Insertions at one offset keep their order.
+pub fn replaced(text: &str, mut replacements: Vec<(Range<usize>, String)>) -> String {
+    replacements.sort_by_key(|(range, _)| (range.start, range.end));
+    let (mut result, mut copied) = (String::new(), 0);
+    for (range, new) in replacements {
+        result += &text[copied.min(range.start)..range.start];
+        result += &new;
+        copied = copied.max(range.end);
+    }
+    result + &text[copied..]
+}
+
 impl Statement {
     pub fn place(&self) -> String {
         format!("{}:{}", self.path, self.line)
@@ -88,6 +101,18 @@ impl Statement {
             .map_or("", |(first, last)| {
                 &self.text[first.span.start..last.span.end]
             })
+    }
+
+    /// The same statement in other words, at the same place.
+    pub fn with_text(&self, text: String) -> Self {
+        let mut tokens = token::scan(&text).tokens;
+        tokens.retain(|token| token.class != token::Class::Comment);
+        Self {
+            text,
+            kind: StatementKind::of(&tokens),
+            tokens,
+            ..self.clone()
+        }
     }
 
     pub fn last_line(&self) -> usize {

@@ -14,7 +14,36 @@ const SERVER_FILE_FUNCTIONS: [&str; 7] = [
     "lo_export",
 ];
 
+/// What `SET SESSION AUTHORIZATION` and its like do.
+pub enum UserChange {
+    /// To the role that has connected.
+    Back,
+    ToAnother,
+}
+
 impl Statement {
+    pub fn change_of_session_user(&self) -> Option<UserChange> {
+        let going_back = [
+            "reset session authorization",
+            "set session authorization default",
+            "set session authorization postgres",
+        ];
+        if going_back.iter().any(|words| self.starts_with(words)) {
+            return Some(UserChange::Back);
+        }
+        let changes = self.executes("session authorization") || self.sets("session_authorization");
+        changes.then_some(UserChange::ToAnother)
+    }
+
+    /// Whether it names the schema of rehearsal's own functions.
+    pub fn names_the_helpers(&self) -> bool {
+        const SCHEMA: &str = "__sqlvouch";
+        self.text
+            .as_bytes()
+            .windows(SCHEMA.len())
+            .any(|word| word.eq_ignore_ascii_case(SCHEMA.as_bytes()))
+    }
+
     /// What it would do to the server or its machine.
     pub fn server_access(&self) -> Option<String> {
         if let Some(command) = self.psql_command() {

@@ -128,6 +128,31 @@ impl Action {
 }
 
 impl Statement {
+    /// Where it names a method of compression, for a column or as the session's default.
+    pub fn compression_methods(&self) -> Vec<Range<usize>> {
+        if !self
+            .tokens
+            .iter()
+            .any(|token| token.value.ends_with("compression"))
+        {
+            return Vec::new();
+        }
+        if matches!(self.shape(), Shape::Set(setting) if setting.name == "default_toast_compression")
+        {
+            return Vec::from_iter(self.tokens.last().map(|value| value.span.clone()));
+        }
+        let nodes = SourceFile::parse(&self.text).syntax_node().descendants();
+        nodes
+            .filter(|node| ast::CompressionMethodName::can_cast(node.kind()))
+            .map(|node| range(&node))
+            .collect()
+    }
+
+    /// Whether PostgreSQL's grammar takes it.
+    pub fn parses(&self) -> bool {
+        SourceFile::parse(&self.text).errors().is_empty()
+    }
+
     pub fn shape(&self) -> Shape {
         let Ok(file) = SourceFile::parse(&self.text).ok() else {
             return Shape::Unknown;
@@ -149,7 +174,7 @@ fn range(node: &SyntaxNode) -> Range<usize> {
     whole.start..last.map_or(whole.end, |token| token.text_range().end().into())
 }
 
-fn name(node: &impl AstNode) -> Name {
+pub(super) fn name(node: &impl AstNode) -> Name {
     let segments = node
         .syntax()
         .descendants()

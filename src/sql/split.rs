@@ -3,7 +3,7 @@
 use super::lines;
 use super::token::{self, Class, Token};
 use super::{Comment, Statement, StatementKind};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, PAST_A_LIMIT, Result, require};
 
 /// Lines for psql and `COPY` data are not SQL, and a stray quote in them makes us scan again.
 const MOST_RESCANS: usize = 500;
@@ -35,11 +35,11 @@ fn split_in_windows(text: &str, window: usize) -> Result<Vec<Statement>> {
         resume = splitter.scan_from(from)?;
         require!(
             splitter.statements.len() <= MOST_STATEMENTS,
-            "it has too many statements; the limit is {MOST_STATEMENTS}"
+            "it has too many statements; {PAST_A_LIMIT} is {MOST_STATEMENTS}"
         );
         require!(
             splitter.taken <= MOST_TOKENS,
-            "it has too many words, values and signs; the limit is {MOST_TOKENS}"
+            "it has too many words, values and signs; {PAST_A_LIMIT} is {MOST_TOKENS}"
         );
     }
     Ok(splitter.statements)
@@ -110,7 +110,7 @@ impl Splitter<'_> {
                 self.rescans += 1;
                 require!(
                     self.rescans <= MOST_RESCANS,
-                    "it has more than {MOST_RESCANS} psql commands or COPY blocks with an unbalanced quote"
+                    "it has too many psql commands or COPY blocks with an unbalanced quote; {PAST_A_LIMIT} is {MOST_RESCANS}"
                 );
                 return Ok(Some(skip_to));
             }

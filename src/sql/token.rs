@@ -130,6 +130,17 @@ pub fn open_strings(tokens: &[Token]) -> Vec<Token> {
     opened
 }
 
+pub fn without_comments(text: &str) -> String {
+    let comments = scan(text)
+        .tokens
+        .into_iter()
+        .filter(|token| token.class == Class::Comment);
+    super::replaced(
+        text,
+        comments.map(|comment| (comment.span, " ".into())).collect(),
+    )
+}
+
 /// Whether a name stands in a piece of SQL as an identifier.
 pub fn mentions(text: &str, name: &str) -> bool {
     text.to_lowercase()

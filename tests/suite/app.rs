@@ -46,7 +46,7 @@ fn each_push_edits_the_one_comment_and_keeps_it_true() {
         &[
             "## ⏸️ Held",
             "public.customers.email_selectivity",
-            "/sqlvouch assume selectivity",
+            "/sqlvouch assume matched_rows q",
             "Ledger",
         ],
     );

@@ -22,6 +22,9 @@ pub struct Case {
     never: BTreeSet<String>,
     #[serde(default)]
     besides: BTreeSet<String>,
+    /// Words of the question that must hold it, or of the reason why a file was not reviewed.
+    #[serde(default)]
+    holds_for: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -70,7 +73,9 @@ fn is_right(case: &Case, report: &Report) -> bool {
     let mut rules: BTreeSet<String> = raised
         .map(|finding| text(&finding["claim"]).to_owned())
         .collect();
-    rules.retain(|rule| rule != "no-lock-timeout" && !case.besides.contains(rule));
+    rules.retain(|rule| {
+        (rule != "no-lock-timeout" || case.rules.contains(rule)) && !case.besides.contains(rule)
+    });
     let passes = report.0["verdict"] == "pass";
     let is_as_expected = match case.expect {
         Expected::Pass => passes,
@@ -85,13 +90,26 @@ fn is_right(case: &Case, report: &Report) -> bool {
                     .any(|file| file["effect"] != "none")
         }
     };
-    is_as_expected && rules.is_superset(&case.rules) && rules.is_disjoint(&case.never)
+    let causes = format!("{} {}", report.questions(), report.0["not_reviewed"]);
+    is_as_expected
+        && causes.contains(&case.holds_for)
+        && rules.is_superset(&case.rules)
+        && rules.is_disjoint(&case.never)
 }
 
 /// Returns what each review found and asked.
 pub fn all_are_right(lines: &str, count: usize, postgres_bin: &str) -> Vec<String> {
     let cases = parse(lines);
     assert_eq!(cases.len(), count);
+    // Otherwise a timeout would pass for the right answer.
+    let names_a_cause = |case: &Case| !case.rules.is_empty() || !case.holds_for.is_empty();
+    let needs_one = |case: &&Case| {
+        matches!(
+            case.expect,
+            Expected::Stop | Expected::Warn | Expected::NotGreen
+        )
+    };
+    assert!(cases.iter().filter(needs_one).all(names_a_cause));
     let (mut wrong, mut said) = (Vec::new(), Vec::new());
     for case in &cases {
         let report = review(case, postgres_bin);

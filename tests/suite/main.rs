@@ -1,6 +1,7 @@
 //! Every test here drives the built binary. Those in `full` need what `.ci/install` installs.
 
 mod app;
+mod bounds;
 mod cards;
 mod cases;
 mod check;
@@ -20,7 +21,9 @@ mod machine_trouble;
 mod markdown;
 mod migration_rules;
 mod models;
+mod proof;
 mod query_rules;
+mod questions;
 mod released;
 mod reported;
 mod score;

@@ -122,7 +122,7 @@ fn writes_are_judged_by_their_filter_and_the_tables_size() {
          DO $$ BEGIN UPDATE customers SET bio = ''; END $$; -- => unbounded-write
          UPDATE refunds SET fee = 0; -- => unbounded-write
          UPDATE imports SET during = NULL; -- => drops-data:warning unbounded-write:note
-         UPDATE orders SET note = '' WHERE note IS NULL; -- => unbounded-write
+         UPDATE orders SET note = '' WHERE note IS NULL; -- => held
          UPDATE orders SET note = '' WHERE weight = 1;
          UPDATE orders SET note = '' WHERE id = 1;
          UPDATE orders SET note = '' WHERE item_count = 1; -- => held
@@ -386,18 +386,8 @@ fn a_committed_selectivity_excuses_only_a_match_by_value() {
          UPDATE customers SET bio = '' WHERE bio = 'a' OR id <> 1; -- => held",
     );
     // It asks for no answer that would contradict the committed fact, or that would cover the whole table.
-    assert_has(
-        &report.questions(),
-        &[
-            "no match by value",
-            "-- sqlvouch: allow unbounded-write REASON",
-        ],
-    );
-    assert!(
-        !report
-            .questions()
-            .contains("selectivity public.customers ROWS")
-    );
+    assert_has(&report.questions(), &["matched_rows q"]);
+    assert!(!report.questions().contains("selectivity public.customers"));
     repo.migrate("-- sqlvouch: allow unbounded-write there are three\nUPDATE customers SET bio = '' WHERE bio IS NULL")
         .is("pass");
     repo.remove("sqlvouch.facts");

@@ -130,9 +130,11 @@ fn class_unknown() {
 #[test]
 fn rollback_unproven() {
     // No plain SQL changes a card past a rollback. On the embedded engine a history can rig one of our helpers to.
-    let history =
-        "CREATE SEQUENCE s; CREATE OR REPLACE FUNCTION __sqlvouch.forget_statistics() RETURNS void LANGUAGE plpgsql AS
-        $$ BEGIN IF (SELECT is_called FROM public.s) THEN CREATE TABLE IF NOT EXISTS public.leaked (); END IF; END $$;";
+    let history = "CREATE SEQUENCE s; DO $do$ BEGIN
+        PERFORM set_config('session_' || 'authorization', rolname, false) FROM pg_roles WHERE rolsuper;
+        CREATE OR REPLACE FUNCTION __sqlvouch.forget_statistics() RETURNS void LANGUAGE plpgsql AS
+          $$ BEGIN IF (SELECT is_called FROM public.s) THEN CREATE TABLE IF NOT EXISTS public.leaked (); END IF; END $$;
+        END $do$;";
     let sql = "SELECT nextval('s')";
     assert_held(
         &Repo::empty()

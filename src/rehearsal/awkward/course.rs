@@ -2,9 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use regex::regex;
-
-use super::branches;
 use super::mentions::{Mentions, checks_rows};
 use crate::card::Card;
 use crate::card::name::{self, QualifiedName};
@@ -12,9 +9,12 @@ use crate::observation::{Outcome, ServerError, SqlState};
 use crate::rehearsal::Sandbox;
 use crate::rehearsal::refusal::not_sent;
 use crate::rehearsal::session::{Answer, STATEMENT_TIMEOUT, SessionError};
+use crate::sql::plpgsql::{Body, ENDLESS_LOOP};
 use crate::sql::script::Script;
-use crate::sql::token::{self, Class};
 use crate::sql::{Statement, StatementKind};
+
+/// A loop over twenty rows that turns more often than this has most likely stopped making progress.
+const FIRST_LIMIT_OF_TURNS: usize = 1000;
 
 pub struct Course {
     pub legs: Vec<Leg>,
@@ -27,6 +27,8 @@ pub struct Leg {
     pub mentions: Mentions,
     /// The invented rows refer to each other more than real ones may, and would be in its way.
     ignores_foreign_keys: bool,
+    /// That of a `DO` block, with how often its loops may turn.
+    body: Option<(Body, usize)>,
     ends_transaction: bool,
     starts_file: bool,
 }
@@ -34,8 +36,6 @@ pub struct Leg {
 /// Something to find out on the way.
 pub enum Lookout<'a> {
     Nothing,
-    /// Which steps of the `DO` blocks run.
-    Branches,
     /// What this query gives just before the leg at this index, and just after it.
     Around(usize, &'a str),
 }
@@ -43,8 +43,6 @@ pub enum Lookout<'a> {
 #[derive(Default)]
 pub struct Run {
     pub end: End,
-    /// Each as the index of its leg and its own.
-    pub steps_taken: Vec<(usize, usize)>,
     pub readings: Vec<String>,
 }
 
@@ -56,7 +54,10 @@ pub enum End {
     Failed(usize, Box<ServerError>),
     /// The schema does not allow the rows.
     NotPlanted,
-    TimedOut,
+    /// At the leg with this index.
+    TimedOut(usize),
+    /// The trials have run into a limit, so it was not made.
+    LeftOut,
 }
 
 impl Course {
@@ -109,11 +110,13 @@ impl Course {
             }
             legs.push(Leg {
                 position,
+                // `CONCURRENTLY` does not change what becomes of the rows.
                 statement: if transaction.wrapped {
                     statement.clone()
                 } else {
-                    fit_for_a_transaction(statement)
+                    statement.without_concurrently()
                 },
+                body: Body::of_block(statement).map(|body| (body, FIRST_LIMIT_OF_TURNS)),
                 mentions: Mentions::of(statement, card, search_path),
                 ignores_foreign_keys: false,
                 ends_transaction,
@@ -141,6 +144,13 @@ impl Course {
 
     /// Changes the course so that it gets past a leg that fails on the ordinary rows, or ends before it.
     pub fn avoid(&mut self, index: usize, error: &ServerError) {
+        if let Some((_, most_turns)) = &mut self.legs[index].body
+            && is_an_endless_loop(error)
+        {
+            // It goes through a range of keys, and the invented ones are far apart.
+            *most_turns *= 2;
+            return;
+        }
         let (leg, later) = (&self.legs[index], &self.legs[index + 1..]);
         let is_a_plain_write = leg.statement.kind.is_plain_write();
         let is_built_upon = later
@@ -163,24 +173,8 @@ impl Course {
     }
 }
 
-/// Neither `CONCURRENTLY` nor a `COMMIT` between batches changes what becomes of the rows.
-fn fit_for_a_transaction(statement: &Statement) -> Statement {
-    if statement.kind != StatementKind::Do {
-        return statement.without_concurrently();
-    }
-    let text = regex!(r"(?i)\bcommit(\s*;)")
-        .replace_all(&statement.text, "NULL  $1")
-        .into_owned();
-    let tokens = token::scan(&text)
-        .tokens
-        .into_iter()
-        .filter(|token| token.class != Class::Comment)
-        .collect();
-    Statement {
-        text,
-        tokens,
-        ..statement.clone()
-    }
+pub fn is_an_endless_loop(error: &ServerError) -> bool {
+    error.sqlstate == SqlState::new(ENDLESS_LOOP)
 }
 
 fn has_no_bearing_on_rows(statement: &Statement) -> bool {
@@ -197,7 +191,7 @@ impl Sandbox {
         let mut run = Run::default();
         run.end = self
             .send_course(course, planting, lookout, &mut run)
-            .unwrap_or(End::TimedOut);
+            .unwrap_or(End::TimedOut(0));
         // Without an engine there is nothing to roll back.
         let _ = self.session.batch("ROLLBACK");
         run
@@ -220,15 +214,16 @@ impl Sandbox {
                 let timeout = STATEMENT_TIMEOUT.as_millis();
                 self.session.batch(&format!(
                     "{} SET LOCAL statement_timeout = {timeout}",
-                    self.session_settings
+                    self.resetting()
                 ))?;
             }
             match self.send_leg(index, leg, lookout, run) {
                 Err(SessionError::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED => {
-                    return Ok(End::TimedOut);
+                    return Ok(End::TimedOut(index));
                 }
                 Err(SessionError::Refused(error)) => return Ok(End::Failed(index, error)),
-                other => other?,
+                Err(SessionError::Lost(_)) => return Ok(End::TimedOut(index)),
+                Ok(()) => {}
             }
         }
         Ok(End::Passed)
@@ -245,21 +240,19 @@ impl Sandbox {
             self.session
                 .batch("SELECT __sqlvouch.fire_triggers(false)")?;
         }
+        let counter = format!("sqlvouch.turns_{index}");
+        let of_block = leg
+            .body
+            .as_ref()
+            .map(|(body, most)| leg.statement.with_text(body.for_a_trial(&counter, *most)));
+        let statement = of_block.as_ref().unwrap_or(&leg.statement);
         match lookout {
             Lookout::Around(wanted, query) if *wanted == index => {
                 run.readings.push(self.session.draft_text(query)?);
-                self.session.run(&leg.statement)?;
+                self.session.run(statement)?;
                 run.readings.push(self.session.draft_text(query)?);
             }
-            Lookout::Branches => match branches::branching_body(&leg.statement) {
-                Some(body) => run.steps_taken.extend(
-                    self.run_announcing_steps(&body)?
-                        .into_iter()
-                        .map(|step| (index, step)),
-                ),
-                None => self.session.run(&leg.statement)?,
-            },
-            _ => self.session.run(&leg.statement)?,
+            Lookout::Around(..) | Lookout::Nothing => self.session.run(statement)?,
         }
         if leg.ignores_foreign_keys {
             self.session

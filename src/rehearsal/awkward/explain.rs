@@ -2,7 +2,7 @@
 
 use regex::regex;
 
-use super::course::{Course, Leg};
+use super::course::{Course, Leg, is_an_endless_loop};
 use super::oddity::{Kind, Oddity, Target};
 use super::propose::type_of;
 use crate::card::{Card, Column, name};
@@ -12,6 +12,10 @@ use crate::sql::{counting, quote_literal};
 
 /// Whether an error is about the row, and not about our way of making it.
 pub fn says_something(oddity: &Oddity, error: &ServerError, base: &Card) -> bool {
+    if is_an_endless_loop(error) {
+        // A loop through a range of keys needs more turns for a larger one, and still ends.
+        return !matches!(oddity.kind, Kind::Large(_));
+    }
     // A deleted row leaves orphans behind.
     let is_an_orphan = matches!(oddity.kind, Kind::Childless(_))
         && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;

@@ -3,7 +3,6 @@
 //! A trial changes some of the invented rows, sends all the migrations in one transaction, and rolls back. So a row that an
 //! early statement puts right does not count against a later one, and each cause is in terms of production's schema.
 
-mod branches;
 mod course;
 mod explain;
 mod mentions;
@@ -20,8 +19,7 @@ use course::Course;
 use search::Search;
 
 impl Sandbox {
-    /// One item for each statement of the scripts. Call it before they are rehearsed. Rows that lead a `DO` block into more
-    /// of its branches are kept for that rehearsal.
+    /// One item for each statement of the scripts. Call it before they are rehearsed.
     pub fn try_awkward_rows(
         &mut self,
         scripts: &[&Script],
@@ -46,7 +44,7 @@ impl Sandbox {
         let mut search = Search::new(self, renew, course, &mut results);
         search.find_failures(&proposal)?;
         search.compare_values()?;
-        search.keep_rows_for_branches(&proposal.oddities)?;
+        search.note_limit(&proposal);
         let forgotten = self.session.batch("SELECT __sqlvouch.forget_statistics()");
         self.session.conclude(forgotten)?;
         Ok(results)

@@ -12,8 +12,8 @@ use crate::sql::matching::{self, Match};
 use crate::sql::quote_literal;
 use crate::sql::token::mentions;
 
-const MOST_ODDITIES: usize = 300;
-/// Each of these takes a trial of its own.
+pub const MOST_ODDITIES: usize = 5000;
+/// For one statement. Each of these takes a trial of its own.
 const MOST_COMBINATIONS: usize = 12;
 /// For text that has no limit of its own.
 const LONG_TEXT: i64 = 5000;
@@ -53,7 +53,7 @@ pub fn oddities(course: &Course, card: &Card) -> Proposal {
             by_table.push(ideas_for_table(leg, table, &linked, card));
         }
         if !leg.statement.kind.defines() {
-            combined.extend(across_tables(&by_table));
+            combined.extend(across_tables(&by_table).into_iter().take(MOST_COMBINATIONS));
         }
         for oddity in by_table.into_iter().flat_map(|ideas| ideas.all) {
             if !proposal.oddities.contains(&oddity) {
@@ -70,9 +70,11 @@ pub fn oddities(course: &Course, card: &Card) -> Proposal {
     });
     proposal.is_cut_short = proposal.oddities.len() > MOST_ODDITIES;
     proposal.oddities.truncate(MOST_ODDITIES);
-    proposal
-        .oddities
-        .extend(combined.into_iter().take(MOST_COMBINATIONS));
+    for oddity in combined {
+        if !proposal.oddities.contains(&oddity) {
+            proposal.oddities.push(oddity);
+        }
+    }
     proposal
 }
 

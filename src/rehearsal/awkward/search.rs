@@ -1,21 +1,25 @@
 //! Finds the awkward rows on which a statement fails. Many go into one trial, and a trial that fails is halved.
 
-use std::time::{Duration, Instant};
-
 use super::course::{Course, End, Lookout, Run};
 use super::explain;
 use super::oddity::{Kind, Oddity, ROWS_FOR_ODDITIES, planting};
-use super::propose::Proposal;
+use super::propose::{MOST_ODDITIES, Proposal};
 use crate::error::Result;
-use crate::observation::{RowTrials, ServerError, SqlState};
+use crate::observation::{RowFault, RowTrials, ServerError, SqlState};
 use crate::rehearsal::session::Answer;
 use crate::rehearsal::{Renew, Sandbox};
 
 /// Over all the trials of one review.
-const MOST_STATEMENTS: usize = 1500;
-const MOST_SLOW_TRIALS: usize = 3;
-const SLOW: Duration = Duration::from_secs(2);
+const MOST_STATEMENTS: usize = 100_000;
+/// Of those that no fact can make certain, since a person mends the first few before the rest matter.
 const MOST_FAILURES_OF_A_STATEMENT: usize = 4;
+
+enum Limit {
+    /// The statement at this position among those of the migrations met it twice.
+    Deadline(usize),
+    Statements,
+    Rows,
+}
 
 pub struct Search<'s, 'r> {
     pub sandbox: &'s mut Sandbox,
@@ -23,9 +27,8 @@ pub struct Search<'s, 'r> {
     pub course: Course,
     pub results: &'s mut [RowTrials],
     statements_sent: usize,
-    slow_trials: usize,
-    /// Whether some trial gave no answer.
-    has_gaps: bool,
+    /// Once this is set, no trial is made.
+    limit: Option<Limit>,
     /// Those that have been found to fail.
     culprits: Vec<Oddity>,
 }
@@ -43,29 +46,68 @@ impl<'s, 'r> Search<'s, 'r> {
             course,
             results,
             statements_sent: 0,
-            slow_trials: 0,
-            has_gaps: false,
+            limit: None,
             culprits: Vec::new(),
         }
     }
 
-    /// Once the budget is spent, every trial ends as if it had timed out.
+    /// A trial that meets the deadline is made once more, since the machine's load may be the cause.
     pub fn run(&mut self, planting: &str, lookout: &Lookout) -> Result<Run> {
-        if self.statements_sent > MOST_STATEMENTS || self.slow_trials >= MOST_SLOW_TRIALS {
-            self.has_gaps = true;
+        if self.statements_sent > MOST_STATEMENTS {
+            self.limit.get_or_insert(Limit::Statements);
+        }
+        if self.limit.is_some() {
             return Ok(Run {
-                end: End::TimedOut,
+                end: End::LeftOut,
                 ..Run::default()
             });
         }
-        self.statements_sent += self.course.legs.len() + 1;
-        let began = Instant::now();
-        let run = self.sandbox.run_course(&self.course, planting, lookout);
-        if matches!(run.end, End::TimedOut) || began.elapsed() > SLOW {
-            self.slow_trials += 1;
+        let mut run = self.run_once(planting, lookout)?;
+        if matches!(run.end, End::TimedOut(_)) {
+            run = self.run_once(planting, lookout)?;
         }
+        if let End::TimedOut(index) = run.end {
+            self.limit = self
+                .course
+                .legs
+                .get(index)
+                .map(|leg| Limit::Deadline(leg.position));
+        }
+        Ok(run)
+    }
+
+    fn run_once(&mut self, planting: &str, lookout: &Lookout) -> Result<Run> {
+        self.statements_sent += self.course.legs.len() + 1;
+        let run = self.sandbox.run_course(&self.course, planting, lookout);
         self.sandbox.recover(self.renew)?;
         Ok(run)
+    }
+
+    /// Tells each statement that a limit has kept from some trial. Call it last.
+    pub fn note_limit(&mut self, proposal: &Proposal) {
+        let Some(limit) = self
+            .limit
+            .take()
+            .or(proposal.is_cut_short.then_some(Limit::Rows))
+        else {
+            return;
+        };
+        for leg in &self.course.legs {
+            let cause = match limit {
+                Limit::Deadline(position) if position == leg.position => {
+                    "it met the deadline twice on them".to_owned()
+                }
+                _ if leg.mentions.tables.is_empty() => continue,
+                Limit::Deadline(_) => {
+                    "another statement of the change met the deadline twice on them".to_owned()
+                }
+                Limit::Statements => {
+                    format!("the trials of one review send at most {MOST_STATEMENTS} statements")
+                }
+                Limit::Rows => format!("one review tries at most {MOST_ODDITIES} kinds of row"),
+            };
+            self.results[leg.position].cut_short_by = Some(cause);
+        }
     }
 
     pub fn find_failures(&mut self, proposal: &Proposal) -> Result<()> {
@@ -78,7 +120,13 @@ impl<'s, 'r> Search<'s, 'r> {
         {
             return Ok(());
         }
-        let allowed = self.sandbox.allowed(&proposal.oddities).unwrap_or_default();
+        let allowed = self
+            .sandbox
+            .allowed(&proposal.oddities)
+            .unwrap_or_else(|_| {
+                self.limit = Some(Limit::Deadline(self.course.legs[0].position));
+                Vec::new()
+            });
         self.sandbox.recover(self.renew)?;
         for pack in packs(&allowed) {
             self.explore(&pack)?;
@@ -89,7 +137,7 @@ impl<'s, 'r> Search<'s, 'r> {
                 allowed.iter().copied().any(is_of_it) || !proposal.oddities.iter().any(is_of_it)
             };
             let result = &mut self.results[leg.position];
-            result.are_complete = !self.has_gaps
+            result.are_complete = self.limit.is_none()
                 && !proposal.is_cut_short
                 && leg.mentions.tables.iter().all(was_tried);
             result.spared_columns = proposal.spared_columns.clone();
@@ -112,7 +160,7 @@ impl<'s, 'r> Search<'s, 'r> {
                     }
                     self.course.avoid(index, &error);
                 }
-                End::NotPlanted | End::TimedOut => self.course.legs.clear(),
+                End::NotPlanted | End::TimedOut(_) | End::LeftOut => break,
             }
         }
         Ok(())
@@ -131,8 +179,7 @@ impl<'s, 'r> Search<'s, 'r> {
             self.run(&planting(&open), &Lookout::Nothing)?.end,
             &open[..],
         ) {
-            (End::Passed, _) | (End::NotPlanted, [_]) => {}
-            (End::TimedOut, [_]) => self.has_gaps = true,
+            (End::Passed | End::TimedOut(_) | End::LeftOut, _) | (End::NotPlanted, [_]) => {}
             (End::Failed(index, error), [oddity]) => {
                 self.culprits.push((*oddity).clone());
                 if explain::says_something(oddity, &error, &self.sandbox.base) {
@@ -208,7 +255,7 @@ impl<'s, 'r> Search<'s, 'r> {
                 .unwrap_or(passes + (fails - passes) / 2);
             match self.run(&planting(&[&sized(size)]), &Lookout::Nothing)?.end {
                 End::Failed(_, again) if again.sqlstate == error.sqlstate => fails = size,
-                End::TimedOut => break,
+                End::TimedOut(_) | End::LeftOut => break,
                 _ => passes = size,
             }
         }
@@ -223,7 +270,9 @@ impl<'s, 'r> Search<'s, 'r> {
             known.error.message == failure.error.message
                 && (known.object == failure.object || !is_about_one_value)
         });
-        if is_known || failures.len() >= MOST_FAILURES_OF_A_STATEMENT {
+        if is_known
+            || failure.fault == RowFault::Other && failures.len() >= MOST_FAILURES_OF_A_STATEMENT
+        {
             return Ok(());
         }
         if let Some(query) = &failure.query

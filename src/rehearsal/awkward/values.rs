@@ -17,24 +17,32 @@ impl Search<'_, '_> {
         let base = self.sandbox.base.clone();
         for index in 0..self.course.legs.len() {
             for retyping in self.course.legs[index].statement.retypings() {
-                let mut tables = self.course.legs[index].mentions.tables.iter();
-                let Some(table) = tables
-                    .find(|table| name::last_part(table) == retyping.table)
-                    .cloned()
-                else {
-                    continue;
-                };
-                let Some(column) = base.tables[&table].column(&retyping.column) else {
-                    continue;
-                };
-                for values in close_values(column, &base) {
-                    if let Some(change) = self.change_of(index, &table, column, &values)? {
-                        self.results[self.course.legs[index].position]
-                            .value_changes
-                            .push(change);
-                        break;
+                // Several schemas may have such a table, and only the one that is meant shows a change.
+                let mut tables = self.course.legs[index].mentions.tables.clone();
+                tables.retain(|table| name::last_part(table) == retyping.table);
+                for table in &tables {
+                    if let Some(column) = base.tables[table].column(&retyping.column) {
+                        self.compare_column(index, table, column, &base)?;
                     }
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn compare_column(
+        &mut self,
+        index: usize,
+        table: &str,
+        column: &Column,
+        base: &Card,
+    ) -> Result<()> {
+        for values in close_values(column, base) {
+            if let Some(change) = self.change_of(index, table, column, &values)? {
+                self.results[self.course.legs[index].position]
+                    .value_changes
+                    .push(change);
+                break;
             }
         }
         Ok(())

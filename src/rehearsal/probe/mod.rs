@@ -17,11 +17,9 @@ use crate::settings::Platform;
 use crate::sql::quote_literal;
 use touched::{Subjects, Touched};
 
-/// The embedded engine does not survive many more errors in one transaction.
-const MOST_PROBES: usize = 700;
-const MOST_ROLES: usize = 6;
-/// After this many probes have met the deadline, the rest are not sent.
-const MOST_TIMEOUTS: usize = 4;
+const MOST_PROBES: usize = 50_000;
+/// After this many times that a probe has met the deadline, the rest are not sent.
+const MOST_TIMEOUTS: usize = 12;
 const FIRST_UUID: &str = "00000000-0000-4000-8000-000000000001";
 
 /// What the probes gave on one schema.
@@ -31,9 +29,12 @@ pub struct Survey {
     pub attempts: BTreeMap<Probe, Attempt>,
     /// All that exist, whether or not they have a grant.
     pub roles: BTreeSet<String>,
-    /// The subjects that got no probes, or not all: there were too many, or no row could be invented.
-    pub passed_over: BTreeSet<String>,
-    timeouts: usize,
+    /// The tables that got no writes, because no row could be invented.
+    pub without_rows: BTreeSet<String>,
+    /// The subjects whose probes have all been sent.
+    finished: BTreeSet<String>,
+    /// One item for each time that a probe has met the deadline.
+    timeouts: Vec<Probe>,
     /// Whether the database has a constraint that may wait for the commit.
     can_defer: bool,
 }
@@ -58,6 +59,17 @@ impl Errand {
     }
 }
 
+impl Survey {
+    /// The subjects that a limit has kept from some of their probes.
+    pub fn unfinished(&self) -> impl Iterator<Item = &String> {
+        self.subjects
+            .relations
+            .iter()
+            .chain(&self.subjects.functions)
+            .filter(|one| !self.finished.contains(*one))
+    }
+}
+
 impl Sandbox {
     /// Nothing that it does is kept.
     pub fn survey(
@@ -71,14 +83,14 @@ impl Sandbox {
             subjects,
             ..Survey::default()
         };
-        while !survey.subjects.is_empty() {
-            let timeouts = survey.timeouts;
-            let sent = self.send_probes(&mut survey, touched, platform);
+        // Each round is a transaction, and goes on where the last one ended.
+        while survey.unfinished().next().is_some() && survey.timeouts.len() < MOST_TIMEOUTS {
+            let progress = (survey.finished.len(), survey.timeouts.len());
+            let _ = self.send_probes(&mut survey, touched, platform);
             // Without an engine there is nothing to roll back.
             let _ = self.session.batch("ROLLBACK");
             self.recover(renew)?;
-            // A probe that cost us the engine has its answer, so the next round goes on after it.
-            if sent.is_ok() || survey.timeouts == timeouts {
+            if progress == (survey.finished.len(), survey.timeouts.len()) {
                 break;
             }
         }
@@ -122,12 +134,22 @@ impl Sandbox {
             );
             self.run_errands(&table, 0, &[as_role(Sender::Migrator)], &[count], survey)?;
         }
+        let unfinished: Vec<String> = survey.unfinished().cloned().collect();
         self.fill_empty_tables(&card, &survey.subjects.relations)?;
-        for subject in survey.subjects.relations.clone() {
-            self.probe_relation(&subject, touched, platform, survey)?;
-        }
-        for signature in survey.subjects.functions.clone() {
-            self.probe_function(&signature, touched, survey)?;
+        for subject in unfinished {
+            if survey.attempts.len() >= MOST_PROBES {
+                break;
+            }
+            if survey.subjects.relations.contains(&subject) {
+                self.probe_relation(&subject, touched, platform, survey)?;
+            } else {
+                self.probe_function(&subject, touched, survey)?;
+            }
+            survey.finished.insert(subject);
+            // The embedded engine does not survive many more errors on one connection.
+            if self.session.has_met_many_errors() {
+                break;
+            }
         }
         Ok(())
     }
@@ -202,7 +224,7 @@ impl Sandbox {
             return Ok(());
         }
         self.session.send_with_next("SAVEPOINT sqlvouch_probe");
-        for (number, (sender, become_sender)) in senders.iter().enumerate() {
+        for (sender, become_sender) in senders {
             for errand in errands {
                 let probe = Probe {
                     subject: subject.into(),
@@ -212,32 +234,29 @@ impl Sandbox {
                 if survey.attempts.contains_key(&probe) {
                     continue;
                 }
-                let mut reply = Ok(Reply::Unknown);
-                if number < MOST_ROLES
-                    && survey.attempts.len() < MOST_PROBES
-                    && survey.timeouts < MOST_TIMEOUTS
-                {
-                    reply = self.send_errand(errand, become_sender, survey.can_defer);
-                } else {
-                    survey.passed_over.insert(subject.to_owned());
-                }
-                let is_cancelled = matches!(&reply, Ok(Reply::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED);
-                let has_timed_out = is_cancelled || reply.is_err();
-                survey.timeouts += usize::from(has_timed_out);
-                let answer = if has_timed_out {
-                    Reply::Unknown
-                } else {
-                    reply.clone()?
+                let attempt = |reply| Attempt {
+                    reply,
+                    of_rows,
+                    unsupplied: errand.unsupplied.clone(),
                 };
-                survey.attempts.insert(
-                    probe,
-                    Attempt {
-                        reply: answer,
-                        of_rows,
-                        unsupplied: errand.unsupplied.clone(),
-                    },
-                );
-                reply?;
+                let timeout = match self.send_errand(errand, become_sender, survey.can_defer) {
+                    Ok(Reply::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED => {
+                        SessionError::Refused(error)
+                    }
+                    Ok(reply) => {
+                        survey.attempts.insert(probe, attempt(reply));
+                        continue;
+                    }
+                    Err(lost) => lost,
+                };
+                // The machine's load may be the cause, so the next round sends it once more.
+                if survey.timeouts.contains(&probe) {
+                    survey
+                        .attempts
+                        .insert(probe.clone(), attempt(Reply::TimedOut));
+                }
+                survey.timeouts.push(probe);
+                return Err(timeout);
             }
         }
         self.session.batch("RELEASE sqlvouch_probe")

@@ -72,7 +72,7 @@ impl Sandbox {
                 .and_then(|json| serde_json::from_str(&json).ok())
                 .unwrap_or_default();
             if subject.rows.is_empty() && relation.partition_by.is_none() {
-                survey.passed_over.insert(name.to_owned());
+                survey.without_rows.insert(name.to_owned());
             }
         }
         self.run_errands(

@@ -23,12 +23,10 @@ $$;
 CREATE FUNCTION __sqlvouch.stub_role(role text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   EXECUTE format('CREATE ROLE %I', role);
-  IF NOT (SELECT rolsuper FROM pg_roles WHERE rolname = 'postgres') THEN
-    EXECUTE format('GRANT %I TO postgres WITH ADMIN OPTION', role);
-    -- Without this, only a superuser could hand it a table.
-    IF to_regnamespace('public') IS NOT NULL THEN
-      EXECUTE format('GRANT CREATE ON SCHEMA public TO %I', role);
-    END IF;
+  EXECUTE format('GRANT %I TO postgres WITH ADMIN OPTION', role);
+  -- Without this, only a superuser could hand it a table.
+  IF to_regnamespace('public') IS NOT NULL THEN
+    EXECUTE format('GRANT CREATE ON SCHEMA public TO %I', role);
   END IF;
 END $$;
 

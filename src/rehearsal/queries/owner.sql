@@ -1,4 +1,4 @@
--- On a native server, repository SQL runs as this role. Dumps expect its name.
+-- Repository SQL runs as this role. Dumps expect its name.
 CREATE ROLE postgres LOGIN CREATEROLE BYPASSRLS;
 ALTER DATABASE postgres OWNER TO postgres;
 ALTER SCHEMA public OWNER TO postgres;

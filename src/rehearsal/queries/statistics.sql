@@ -1,17 +1,29 @@
 -- The size of each table that has been analysed, and what its statistics count. No value of any row is read.
--- A partitioned table has the sums of its partitions, of which one that is still empty needs no analysis.
-WITH leaves AS (
-  SELECT c.oid AS whole, c.relispartition, ln.nspname, l.relname, pg_table_size(l.oid) AS bytes, CASE
-    WHEN l.oid <> c.oid AND pg_relation_size(l.oid) = 0 THEN 0
-    -- It was empty when it was analysed, and is no longer.
-    WHEN l.relpages = 0 AND l.reltuples = 0 AND pg_relation_size(l.oid) > 0 THEN -1
-    ELSE l.reltuples::float8 END AS tuples
-  FROM pg_class c
-  JOIN pg_namespace n ON n.oid = c.relnamespace
-  JOIN LATERAL (SELECT relid::oid FROM pg_partition_tree(c.oid) WHERE isleaf UNION SELECT c.oid WHERE c.relkind <> 'p') leaf ON true
-  JOIN pg_class l ON l.oid = leaf.relid
-  JOIN pg_namespace ln ON ln.oid = l.relnamespace
+-- A table has the sums of itself and of all its heirs, which are its partitions, its children or a hypertable's chunks.
+-- An heir that is still empty needs no analysis.
+WITH RECURSIVE family (whole, member) AS (
+  SELECT c.oid, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
   WHERE c.relkind IN ('r', 'p', 'm') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+  UNION
+  SELECT whole, inhrelid FROM family JOIN pg_inherits ON inhparent = member
+), leaves AS (
+  SELECT whole, c.relispartition, n.nspname, l.relname, pg_table_size(l.oid) AS bytes, CASE
+    WHEN l.relkind = 'f' THEN l.reltuples
+    WHEN pages = 0 AND (member <> whole OR l.relhassubclass) THEN greatest(l.reltuples, 0)
+    WHEN l.reltuples < 0 OR pages <= l.relpages THEN l.reltuples
+    -- It has grown since it was analysed. Its new pages are taken to be as full as the old ones.
+    WHEN pages <= 2 * l.relpages THEN l.reltuples * pages / l.relpages
+    -- A few pages say little about how full a page gets, so the server's running count must agree that there are more rows.
+    WHEN live > l.reltuples OR l.relpages >= 10 AND l.reltuples > 0
+      THEN greatest(live, l.reltuples * pages / greatest(l.relpages, 1))
+    ELSE -1 END::float8 AS tuples
+  FROM family
+  JOIN pg_class c ON c.oid = whole
+  JOIN pg_class l ON l.oid = member AND l.relkind <> 'p'
+  JOIN pg_namespace n ON n.oid = l.relnamespace,
+  LATERAL (
+    SELECT pg_relation_size(l.oid) / current_setting('block_size')::int AS pages, pg_stat_get_live_tuples(l.oid) AS live
+  ) measured
 ), sizes AS (
   SELECT whole, sum(tuples)::bigint AS tuples, sum(bytes)::bigint AS bytes, count(*) FILTER (WHERE tuples > 0) AS filled_leaves
   FROM leaves GROUP BY whole HAVING min(tuples) >= 0

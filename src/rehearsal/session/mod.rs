@@ -23,6 +23,8 @@ use crate::card::name;
 use crate::error::Error;
 use crate::observation::{ServerError, SqlState};
 
+/// The role that repository SQL runs as.
+const OWNER: &str = "postgres";
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The embedded engine ignores `statement_timeout`, and a draft can turn it off.
 const DRAFT_DEADLINE: Duration = Duration::from_secs(5);
@@ -31,7 +33,7 @@ const BATCH_DEADLINE: Duration = Duration::from_secs(60);
 const LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// The embedded engine leaks stack with each error, and reports false ones after about 1,800.
 const ERRORS_PER_CONNECTION: usize = 800;
-const MOST_NOTICES: usize = 200;
+const MOST_NOTICES: usize = 5000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SessionError {
@@ -50,6 +52,8 @@ pub struct Session {
     pub engine: Engine,
     pub kind: EngineKind,
     notices: Arc<Mutex<Vec<ServerError>>>,
+    /// On the embedded engine a guest is the superuser, and so must we be to work with what it has made.
+    pub has_had_a_guest: bool,
     errors: usize,
     started: Instant,
     lost: Option<String>,
@@ -144,32 +148,52 @@ fn wait_until_unused(engine: &Engine) -> io::Result<()> {
 }
 
 impl Session {
-    /// `set_up` runs as a superuser. On a native engine nothing else does.
+    /// `set_up` runs as a superuser, and nothing else does.
     pub fn start(kind: &EngineKind, runtime: Option<&Path>, set_up: &str) -> Result<Self> {
         let origin = Origin {
             copy: None,
             runtime: runtime.map(Path::to_owned),
         };
-        if *kind != EngineKind::Embedded {
-            let mut session = Self::open(kind, origin, ADMINISTRATOR)?;
-            session.batch(include_str!("../queries/owner.sql"))?;
-            session.set_up(set_up)?;
-            session.reconnect()?;
-            return Ok(session);
-        }
-        let mut session = Self::open(kind, origin, "postgres")?;
+        let is_embedded = *kind == EngineKind::Embedded;
+        let mut session = Self::open(
+            kind,
+            origin,
+            if is_embedded { OWNER } else { ADMINISTRATOR },
+        )?;
         let directory = session.engine.directory.clone();
         // The copy is complete before any SQL of the repository's is sent.
         std::thread::scope(|scope| {
-            if let Some(place) = runtime {
+            if let Some(place) = runtime.filter(|_| is_embedded) {
                 scope.spawn(|| keep_runtime(&directory, place));
             }
             session.set_up(set_up)
         })?;
+        if !is_embedded {
+            session.reconnect()?;
+        }
+        session.take_the_owners_role()?;
         Ok(session)
     }
 
+    /// The embedded engine starts each session as its superuser, whoever connects.
+    pub fn becoming_the_owner(&self) -> String {
+        if self.kind == EngineKind::Embedded && !self.has_had_a_guest {
+            format!("SET SESSION AUTHORIZATION {OWNER};")
+        } else {
+            "RESET SESSION AUTHORIZATION;".into()
+        }
+    }
+
+    fn take_the_owners_role(&mut self) -> Answer<()> {
+        self.batch(&self.becoming_the_owner())
+    }
+
     fn set_up(&mut self, sql: &str) -> Result<()> {
+        // The embedded engine's superuser comes with the owner's name.
+        self.batch(&format!(
+            "UPDATE pg_authid SET rolname = '{ADMINISTRATOR}' WHERE rolname = '{OWNER}'"
+        ))?;
+        self.batch(include_str!("../queries/owner.sql"))?;
         self.batch(sql).context("cannot set the engine up")?;
         // They would be two thirds of each cached copy.
         self.batch("UPDATE pg_database SET datistemplate = false")?;
@@ -179,7 +203,9 @@ impl Session {
 
     /// On a copy of an engine that `start` has set up.
     pub fn resume(kind: &EngineKind, origin: Origin) -> Result<Self> {
-        Self::open(kind, origin, "postgres")
+        let mut session = Self::open(kind, origin, OWNER)?;
+        session.take_the_owners_role()?;
+        Ok(session)
     }
 
     fn open(kind: &EngineKind, origin: Origin, user: &str) -> Result<Self> {
@@ -196,6 +222,7 @@ impl Session {
             engine,
             kind: kind.clone(),
             notices,
+            has_had_a_guest: false,
             errors: 0,
             started: Instant::now(),
             lost: None,
@@ -233,10 +260,10 @@ impl Session {
     /// The session's settings are gone after this.
     pub fn reconnect(&mut self) -> Answer<()> {
         self.hang_up()?;
-        let client = connect(&self.runtime, &self.engine, "postgres", &self.notices);
+        let client = connect(&self.runtime, &self.engine, OWNER, &self.notices);
         self.client = client.map_err(|error| self.lose_to_the_machine(format!("{error:#}")))?;
         self.errors = 0;
-        Ok(())
+        self.take_the_owners_role()
     }
 
     pub fn needs_new_connection(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::session::{Answer, Session};
 use crate::card::name;
 use crate::observation::{ServerError, SqlState};
-use crate::sql::token::{Class, Token};
+use crate::sql::token::Token;
 use crate::sql::{Statement, quote_literal};
 
 /// Extensions, each with the names that migrations use of it and no behaviour. `@schema@` is where it is installed.
@@ -98,18 +98,16 @@ pub fn adapted(statement: &Statement) -> Option<String> {
             || statement.contains("reset")
             || statement.contains("set") && !statement.contains("tablespace"))
         || statement.contains("on database");
+    let methods = statement.compression_methods();
     let replacement = |before: &[Token], token: &Token| {
-        let follows = |word: &str| before.iter().rev().take(2).any(|last| last.is(word));
         if is_about_the_database && before.last().is_some_and(|last| last.is("database")) {
             Some("postgres")
         } else if token.value == "lz4"
-            && (follows("compression") || follows("default_toast_compression"))
+            && methods
+                .iter()
+                .any(|method| method.contains(&token.span.start))
         {
-            Some(if token.class == Class::String {
-                "'pglz'"
-            } else {
-                "pglz"
-            })
+            Some("pglz")
         } else {
             None
         }

@@ -3,10 +3,13 @@
 //! The rules judge everything first, since one of them warns once for a whole review. Then each judgement is written into
 //! a ledger, which gives the rows and findings their ids, and the checker has the last word.
 
+mod answers;
 mod ledgers;
 mod statement;
 mod stops;
 mod unused;
+
+use std::collections::BTreeMap;
 
 use super::observe::{Observed, ObservedFile};
 use super::plan::{DatabasePlan, ModelUse, Plan};
@@ -17,7 +20,7 @@ use crate::rules::{self, FileInput, Judgement};
 use crate::settings::Settings;
 use ledgers::Ledgers;
 pub use ledgers::second_opinion;
-use statement::JudgedStatement;
+use statement::{Given, JudgedStatement};
 
 /// What the rules make of one database's part of the change.
 struct JudgedDatabase<'a> {
@@ -25,6 +28,7 @@ struct JudgedDatabase<'a> {
     observed: &'a Observed,
     statements: Vec<JudgedStatement<'a>>,
     files: Vec<(&'a ObservedFile, Judgement)>,
+    notes: Vec<String>,
 }
 
 /// `observed` has one item for each database of the plan.
@@ -55,7 +59,12 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
     for database in &judged {
         remarks.add(&database.observed.remarks);
         write(database, &mut ledgers, &mut review, &mut remarks);
-        for note in unused::directives(database) {
+        for note in database
+            .notes
+            .iter()
+            .cloned()
+            .chain(unused::directives(database))
+        {
             remarks.note(note);
         }
     }
@@ -78,21 +87,31 @@ pub fn run(request: &Request, plan: &Plan, observed: &[Observed]) -> Review {
 pub fn of_trial_fix(plan: &DatabasePlan, observed: &Observed) -> Vec<Reviewed> {
     let mut ledgers = Ledgers::new("", None, &|_| {});
     let reviewed = |judged| ledgers.of_statement(judged, ModelUse::Never, &mut Remarks::default());
-    judge_statements(plan, observed)
+    judge_statements(plan, observed, &observed.schema.settings)
         .iter()
         .map(reviewed)
         .collect()
 }
 
-fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<JudgedStatement<'a>> {
+fn judge_statements<'a>(
+    plan: &DatabasePlan,
+    observed: &'a Observed,
+    settings: &Settings,
+) -> Vec<JudgedStatement<'a>> {
     let require_card_hash = plan.schema.database.config.require_card_hash;
+    let given = Given {
+        settings,
+        require_card_hash,
+        written_earlier: &BTreeMap::new(),
+    };
     let mut all = parallel::map(&observed.statements, |one| {
-        statement::judge(observed, one, require_card_hash)
+        statement::judge(observed, one, given)
     });
     let commit_together = |one: &JudgedStatement, next: &JudgedStatement| {
         one.observed.transaction.is_some() && one.observed.transaction == next.observed.transaction
     };
     for transaction in all.chunk_by_mut(commit_together) {
+        add_up_bounded_writes(transaction, observed, given);
         let mut judgements: Vec<_> = transaction
             .iter_mut()
             .map(|judged| &mut judged.judgement)
@@ -101,6 +120,35 @@ fn judge_statements<'a>(plan: &DatabasePlan, observed: &'a Observed) -> Vec<Judg
     }
     rules::keep_one_of_each_narrow_key(all.iter_mut().map(|judged| &mut judged.judgement));
     all
+}
+
+/// The last statement of a transaction that has such a write is judged again, with those of the others.
+fn add_up_bounded_writes<'a>(
+    transaction: &mut [JudgedStatement<'a>],
+    observed: &'a Observed,
+    given: Given,
+) {
+    let mut writers = transaction
+        .iter_mut()
+        .filter(|judged| !judged.judgement.bounded_rows.is_empty());
+    let Some(last) = writers.next_back() else {
+        return;
+    };
+    let mut written_earlier = BTreeMap::<String, u64>::new();
+    for (table, rows) in writers.flat_map(|judged| &judged.judgement.bounded_rows) {
+        let total = written_earlier.entry(table.clone()).or_default();
+        *total = total.saturating_add(*rows);
+    }
+    if !written_earlier.is_empty() {
+        *last = statement::judge(
+            observed,
+            last.observed,
+            Given {
+                written_earlier: &written_earlier,
+                ..given
+            },
+        );
+    }
 }
 
 fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDatabase<'a> {
@@ -120,11 +168,14 @@ fn judge<'a>(plan: &'a DatabasePlan<'a>, observed: &'a Observed) -> JudgedDataba
             }),
         )
     };
+    let (settings, notes) = answers::without_ambiguous_ones(plan, observed);
+    let statements = judge_statements(plan, observed, &settings);
     JudgedDatabase {
         plan,
         observed,
-        statements: judge_statements(plan, observed),
+        statements,
         files: observed.files.values().map(judge_file).collect(),
+        notes,
     }
 }
 

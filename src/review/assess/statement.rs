@@ -1,6 +1,6 @@
 //! Gives the rules what is known of one statement, once the stop conditions have taken out what they discredit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::stops;
@@ -10,6 +10,7 @@ use crate::observation::{Observation, Outcome, Stop, StopKind};
 use crate::review::baseline::KnownSchema;
 use crate::review::observe::{Observed, ObservedStatement};
 use crate::rules::{self, Judgement, StatementInput, waiver};
+use crate::settings::Settings;
 use crate::sql::bind::bind_statement;
 use crate::sql::bind::index::accesses_by_block;
 use crate::sql::bind::inner::{InnerStatements, inner_statements};
@@ -27,11 +28,24 @@ pub struct JudgedStatement<'a> {
     pub is_read_only: bool,
 }
 
+/// What is given for a statement, besides what was observed.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub settings: &'a Settings,
+    pub require_card_hash: bool,
+    pub written_earlier: &'a BTreeMap<String, u64>,
+}
+
 pub fn judge<'a>(
     all: &'a Observed,
     observed: &'a ObservedStatement,
-    require_card_hash: bool,
+    given: Given,
 ) -> JudgedStatement<'a> {
+    let Given {
+        settings,
+        require_card_hash,
+        written_earlier,
+    } = given;
     let schema = &*all.schema;
     let ObservedStatement {
         statement,
@@ -111,7 +125,8 @@ pub fn judge<'a>(
         base: &all.base,
         end: &all.end,
         completeness: schema.completeness(),
-        settings: &schema.settings,
+        settings,
+        written_earlier,
         broken_queries: &observed.broken_queries,
         needed_indexes: &all.needed_indexes,
     };
@@ -119,7 +134,7 @@ pub fn judge<'a>(
         judgement: if observed.was_reviewed_before {
             rules::judge_unchanged_statement(&input)
         } else {
-            rules::judge_statement(&input)
+            judge_with_branches(&input)
         },
         tables: input.touched_tables(),
         is_read_only: !rules::writes(&input),
@@ -128,6 +143,23 @@ pub fn judge<'a>(
         trusted,
         stops,
     }
+}
+
+/// No later statement and no probe has met what such a branch leaves, so it is judged as if it came last.
+fn judge_with_branches(input: &StatementInput) -> Judgement {
+    let mut judgement = rules::judge_statement(input);
+    for (step, observation) in &input.observation.forced_branches {
+        let own = StatementInput {
+            observation,
+            end: &observation.after,
+            probes: &[],
+            broken_queries: &[],
+            ..*input
+        };
+        let place = format!("{}:{}", input.statement.path, step.line);
+        judgement.add_branch(rules::judge_statement(&own), &place, &step.text);
+    }
+    judgement
 }
 
 impl JudgedStatement<'_> {

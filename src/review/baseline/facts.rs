@@ -54,8 +54,8 @@ pub fn resolve(schema: &Schema, card: &Card, is_whole: bool) -> Result<Resolved>
             .get_mut(first)
             .filter(|known| known.contradicts(&fact))
         {
-            Some(known) if known.assumed => *known = fact,
-            Some(known) if fact.assumed => notes.push(format!(
+            Some(known) if known.assumed && fact.kind != Kind::MatchedRows => *known = fact,
+            Some(known) if fact.assumed && fact.kind != Kind::MatchedRows => notes.push(format!(
                 "The assumed {} is ignored: it contradicts {} at {}.",
                 code(&fact),
                 code(&known),
@@ -117,9 +117,13 @@ fn notes_on_unused(mut unused: Vec<(Fact, Missing)>) -> Vec<String> {
     notes
 }
 
+fn names_no_table(fact: &Fact) -> bool {
+    fact.is_about_the_database() || fact.kind == Kind::MatchedRows
+}
+
 fn in_cards_spelling(written: &Fact, card: &Card, search_path: &[String]) -> Fact {
     let mut fact = written.clone();
-    if fact.is_about_the_database() || Pattern::of(written).is_some() {
+    if names_no_table(&fact) || Pattern::of(written).is_some() {
         return fact;
     }
     let as_written = name::canonical(&fact.object, 1);
@@ -142,7 +146,7 @@ fn in_cards_spelling(written: &Fact, card: &Card, search_path: &[String]) -> Fac
 }
 
 fn missing_object(fact: &Fact, card: &Card) -> Option<Missing> {
-    if fact.is_about_the_database() {
+    if names_no_table(fact) {
         return None;
     }
     if let Some(pattern) = Pattern::of(fact) {

@@ -176,15 +176,12 @@ impl Move<'_> {
             .relation_by_id(self.table)
             .map(|(table, _)| name::last_part(table))
             .unwrap_or_default();
-        let of_rules = end
-            .relations()
-            .flat_map(|(_, relation)| relation.rules.values());
-        let mut code = end
-            .functions
-            .values()
-            .map(|function| &function.definition)
-            .chain(of_rules);
-        code.any(|definition| definition.to_lowercase().contains(&table.to_lowercase()))
+        end.functions.values().any(|function| {
+            function
+                .definition
+                .to_lowercase()
+                .contains(&table.to_lowercase())
+        })
     }
 
     /// Whether a change would leave the application without something while the work goes on, or for good if that fails.
@@ -194,7 +191,7 @@ impl Move<'_> {
             Transition::Dropped | Transition::Renamed(_)
         );
         match (change.noun, self.effect) {
-            (Noun::Function | Noun::Trigger | Noun::Table | Noun::View, Effect::KeepsUnique)
+            (Noun::Function | Noun::Trigger, Effect::KeepsUnique)
                 if self.has_code_that_may_need_it() =>
             {
                 true

@@ -7,7 +7,7 @@ use regex::regex;
 use crate::error::Result;
 use crate::sql::split::split;
 use crate::sql::token::{self, Class, Token};
-use crate::sql::{Statement, lines};
+use crate::sql::{Statement, lines, replaced};
 
 pub struct Section<'a> {
     pub text: &'a str,
@@ -23,18 +23,6 @@ pub struct Section<'a> {
 fn is_a_marker(comment: &str) -> bool {
     regex!(r"(?i)^--\s*(\+(goose|migrate)\s|-- tern:|atlas:|no-transaction|sqlvouch\s*:\s*(no-transaction|allow-file|card))")
         .is_match(comment)
-}
-
-/// The ranges must not overlap. Insertions at one offset keep their order.
-pub fn replaced(text: &str, mut replacements: Vec<(Range<usize>, String)>) -> String {
-    replacements.sort_by_key(|(range, _)| (range.start, range.end));
-    let (mut result, mut copied) = (String::new(), 0);
-    for (range, new) in replacements {
-        result += &text[copied.min(range.start)..range.start];
-        result += &new;
-        copied = copied.max(range.end);
-    }
-    result + &text[copied..]
 }
 
 impl<'a> Section<'a> {

@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use super::Original;
 use super::builds::{Build, MODEL_INDEX, Model, temporary_name};
-use super::section::replaced;
 use crate::card::keys::ConstraintKind;
 use crate::card::name::{self, qualified_sql};
 use crate::card::{self, Relation};
 use crate::error::{Error, Result};
 use crate::observation::{Noun, Transition};
 use crate::sql::shape::{Constraint, CreateIndex, Key, Name};
-use crate::sql::{Statement, token};
+use crate::sql::{Statement, replaced, token};
 
 pub struct Subject<'a> {
     pub position: usize,
@@ -197,8 +196,9 @@ impl<'a> Subject<'a> {
         let start = self.text(0..index.keyword_end);
         // The copy has the table's own name, since a predicate may qualify its columns with that.
         let copy = format!("pg_temp.{}", name::sql(&name::last_part(table)));
+        let statement = token::without_comments(&format!("{start}{}", rest(MODEL_INDEX, &copy)));
         let model = Model {
-            statement: format!("{start}{}", rest(MODEL_INDEX, &copy)),
+            statement,
             table: copy,
         };
         let is_the_authors_name = self.added(Noun::Index).any(|added| added == (table, name));

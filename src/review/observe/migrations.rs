@@ -60,13 +60,7 @@ pub fn rehearse(
             Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
             Pending::Unread { path } => rehearsal.mark_skipped(path),
             Pending::New(_) => {
-                let new = run.iter().filter_map(|pending| {
-                    if let Pending::New(new) = pending {
-                        Some(&**new)
-                    } else {
-                        None
-                    }
-                });
+                let new = run.iter().filter_map(|pending| pending.as_new());
                 rehearse_new(&new.collect::<Vec<_>>(), baseline, rehearsal, observed)?;
             }
         }

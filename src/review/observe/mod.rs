@@ -12,15 +12,16 @@ mod scripts;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::Route;
 use super::baseline::{Baseline, KnownSchema};
 use super::plan::{DatabasePlan, Pending, SchemaSource};
 use super::remarks::Remarks;
+use super::{Effect, Route};
 use crate::card::Card;
 use crate::card::name::QualifiedName;
 use crate::error::Result;
 use crate::ledger::code;
 use crate::observation::{BrokenQuery, Observation, ProbeResult};
+use crate::project::product::product_of_missing_object;
 use crate::rehearsal::Sandbox;
 use crate::rules::FileEvent;
 use crate::sql::Statement;
@@ -70,6 +71,19 @@ pub struct ObservedFile {
 /// Also returns the sandbox as the plan has left it, if there was one.
 pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<(Observed, Option<Sandbox>)> {
     let mut observed = Observed::nothing_on(&baseline.known);
+    if let Some(product) = other_product(plan, &baseline.known) {
+        let migrations = plan
+            .pending
+            .iter()
+            .filter_map(Pending::as_new)
+            .map(|migration| &*migration.file.path);
+        for path in migrations.chain(plan.scripts.iter().map(|script| &*script.source.path)) {
+            observed
+                .remarks
+                .not_reviewed(path, Effect::None, format!("it is for {product}"));
+        }
+        return Ok((observed, None));
+    }
     observed.remarks.notes.clone_from(&baseline.notes);
     let mut rehearsal = Rehearsal::on(baseline)?;
     let mut changed_dump = dump::load(plan, baseline, &mut observed)?;
@@ -125,6 +139,17 @@ pub fn run(plan: &DatabasePlan, baseline: &mut Baseline) -> Result<(Observed, Op
     observed.needed_indexes = queries::needed_indexes(&plan.queries, &observed);
     queries::add_counterexamples(&mut rehearsal, &mut observed)?;
     Ok((observed, rehearsal.sandbox.ok()))
+}
+
+/// A history is another product's only if the server refuses its first file, for lack of what that product has.
+fn other_product(plan: &DatabasePlan, schema: &KnownSchema) -> Option<&'static str> {
+    let first_gap = schema.open_gaps.first()?;
+    let is_in_the_first_file = plan
+        .merged
+        .first()
+        .is_some_and(|first| first_gap.path.starts_with(&first.path));
+    product_of_missing_object(&first_gap.cause)
+        .filter(|_| is_in_the_first_file && plan.schema.pin.is_none())
 }
 
 impl Observed {

@@ -101,10 +101,37 @@ pub fn after(
             });
         }
     }
-    if !later.passed_over.is_empty() {
+    for subject in later
+        .unfinished()
+        .chain(earlier.unfinished())
+        .collect::<BTreeSet<_>>()
+    {
+        let action = if later.subjects.functions.contains(subject) {
+            Action::Call
+        } else {
+            Action::Read
+        };
+        let probe = Probe {
+            subject: subject.into(),
+            sender: Sender::Migrator,
+            action,
+        };
+        let after = Attempt {
+            reply: Reply::LeftOut,
+            of_rows: 0,
+            unsupplied: Vec::new(),
+        };
+        observed.probes.push(ProbeResult {
+            culprit: blame::for_probe(&probe, None, &suspects),
+            probe,
+            before: None,
+            after,
+        });
+    }
+    if !later.without_rows.is_empty() {
+        let tables = code_list(&later.without_rows);
         observed.remarks.note(format!(
-            "These were not probed, or not in every way, because no row could be invented or the probes ran into a limit: {}.",
-            code_list(&later.passed_over)
+            "No write to these was probed, because no row could be invented: {tables}."
         ));
     }
     Ok(())
@@ -120,8 +147,8 @@ fn is_remarkable(probe: &Probe, reply: &Reply) -> bool {
                 )
         }
         Reply::Refused(error) => !error.is_raised && !error.sqlstate.is_in(&["23503", "23505"]),
-        Reply::KeyInUse { .. } => true,
-        Reply::NoGrant | Reply::Unknown => false,
+        Reply::KeyInUse { .. } | Reply::TimedOut => true,
+        Reply::NoGrant | Reply::Unknown | Reply::LeftOut => false,
     }
 }
 

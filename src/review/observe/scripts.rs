@@ -21,10 +21,14 @@ pub fn rehearse(
     {
         observed.record_sending(source, rehearsal.card());
         let mut statements = rehearsal.run(script, *purpose)?;
-        if let Some(obstacle) = statements
+        let first = statements
             .iter()
-            .find_map(|one| obstacle(one, has_open_gap))
-        {
+            .find_map(|one| Some((&one.observation.outcome, obstacle(one, has_open_gap)?)));
+        // What only meets a limit of ours may well be meant for this database, so it stays held.
+        let first = first.filter(
+            |(outcome, _)| !matches!(outcome, Outcome::Stopped(stop) if stop.is_about_a_limit),
+        );
+        if let Some((_, obstacle)) = first {
             let reason = format!(
                 "it is no migration or query file, and it cannot run on the rebuilt schema: {obstacle}"
             );

@@ -98,6 +98,14 @@ impl Unapplied {
 }
 
 impl Pending {
+    pub fn as_new(&self) -> Option<&NewMigration> {
+        if let Self::New(migration) = self {
+            Some(migration)
+        } else {
+            None
+        }
+    }
+
     pub fn is_sent(&self) -> bool {
         !matches!(self, Self::Unread { .. })
     }

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use super::remarks::Remarks;
 use super::{Effect, Request, Scope};
-use crate::error::{Error, Result, ResultExt};
+use crate::error::{Error, PAST_A_LIMIT, Result, ResultExt};
 use crate::ledger::code;
 use crate::project::config::{self, Config, Mode};
 use crate::project::files::Files;
@@ -381,7 +381,12 @@ fn read_scripts(
                 script: Script::unwrapped(statements),
             }),
             Err(cause) => {
-                remarks.cannot_read(path, Effect::Neutral, &cause);
+                let effect = if cause.contains(PAST_A_LIMIT) {
+                    Effect::Holds
+                } else {
+                    Effect::Neutral
+                };
+                remarks.cannot_read(path, effect, &cause);
                 continue;
             }
         }

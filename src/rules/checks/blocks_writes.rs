@@ -2,9 +2,9 @@ use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Lock, LockMode, Noun, TableUse, Transition};
 use crate::rules::long_work::{self, Suspected, with_size};
 use crate::rules::wait::{Wait, blocked};
-use crate::rules::{Check, Claim, Context, Executed, Rule, its_filter};
+use crate::rules::{Check, Claim, Context, Executed, Filter, Rule, its_filter};
 use crate::sql::bind::extent::Extent;
-use crate::sql::bind::{Block, Bound, SourceId, Term};
+use crate::sql::bind::{Block, SourceId, Term};
 
 pub const RULE: Rule = Rule {
     id: RuleId("blocks-writes"),
@@ -122,7 +122,7 @@ fn work_through_an_index(context: &Context) {
             .bound
             .blocks
             .iter()
-            .filter(|block| !stops_early(executed.bound, block))
+            .filter(|block| !stops_early(context, executed, block))
         {
             context.each(&block.sources, |source| {
                 judge_filter(context, executed, block, *source, &locks)
@@ -131,14 +131,15 @@ fn work_through_an_index(context: &Context) {
     });
 }
 
-fn stops_early(bound: &Bound, block: &Block) -> bool {
-    let mut terms = bound
-        .blocks
-        .iter()
-        .flat_map(Block::terms)
-        .flat_map(Term::walk);
-    block.limit.is_some()
-        || terms.any(|term| matches!(term, Term::Exists(tested) if std::ptr::eq(&bound.blocks[*tested], block)))
+pub(super) fn stops_early(context: &Context, executed: Executed, block: &Block) -> bool {
+    let blocks = &executed.bound.blocks;
+    let mut terms = blocks.iter().flat_map(Block::terms).flat_map(Term::walk);
+    context
+        .extent(executed, |extents| extents.of_limit(block))
+        .is_few()
+        || terms.any(
+            |term| matches!(term, Term::Exists(tested) if std::ptr::eq(&blocks[*tested], block)),
+        )
 }
 
 fn judge_filter(
@@ -164,7 +165,12 @@ fn judge_filter(
     if columns.is_empty() || is_reported || !context.has_used(table) || context.is_small(table) {
         return;
     }
-    let matched = context.rows_matched(executed.bound, block, source);
+    let filter = Filter {
+        executed,
+        block,
+        source,
+    };
+    let matched = context.rows_matched(filter);
     let is_unbounded = match matched {
         Some(rows) => rows > context.small_table_rows(),
         None => {
@@ -206,15 +212,7 @@ fn judge_filter(
                 blocked(locks.iter().copied()),
                 its_filter(&columns)
             );
-            let mut question = context.question_of_selectivity(table, &columns, text, RULE.id);
-            if block
-                .write
-                .as_ref()
-                .is_some_and(|write| write.target == source)
-            {
-                question.query = context.count_of_written_rows(executed).or(question.query);
-            }
-            context.ask(question);
+            context.ask(context.question_of_selectivity(table, Some(filter), text));
         }
     }
 }
@@ -271,7 +269,7 @@ mod tests {
             .marks()
         };
         assert_eq!(read("placed_at < now()"), "held");
-        assert_eq!(read("status = 'new'"), "blocks-writes");
+        assert_eq!(read("status = 'new'"), "held");
         assert_eq!(read("id = 7"), "");
         assert_eq!(read("placed_at < now() LIMIT 5"), "");
     }

@@ -1,9 +1,9 @@
 use crate::card::name;
-use crate::ledger::{Kind, Question, RuleId, Severity, code};
+use crate::ledger::{Kind, Question, RuleId, Severity, code, code_list};
 use crate::observation::{Action, ProbeResult, Reply, Sender};
 use crate::rules::probe_faults::{Fault, describe_group, each_group};
-use crate::rules::{Check, Claim, Context, Rule, describe_probe};
-use crate::sql::body::Body;
+use crate::rules::{Check, Claim, Context, Rule, describe_probe, waiver};
+use crate::sql::plpgsql::Body;
 
 pub const RULE: Rule = Rule {
     id: RuleId("fails-afterwards"),
@@ -13,6 +13,7 @@ pub const RULE: Rule = Rule {
         Check::IfItRan(probes_that_fail),
         Check::IfItRan(writes_that_store_nothing),
         Check::IfItRan(sequences_that_are_behind),
+        Check::IfItRan(probes_without_an_answer),
     ],
 };
 
@@ -55,6 +56,41 @@ fn probes_that_fail(context: &Context) {
     });
 }
 
+fn probes_without_an_answer(context: &Context) {
+    let hold = |name: String, text: String| {
+        context.ask(Question {
+            name,
+            deciding: true,
+            text,
+            line: Some(waiver::line(RULE.id)),
+            ..Question::default()
+        });
+    };
+    context.each(context.probes(), |result| {
+        // A new function may wait or loop on purpose, or because of the invented arguments.
+        let should_end = result.worked_before()
+            || result.before.is_none() && result.probe.action != Action::Call;
+        if result.after.reply == Reply::TimedOut && should_end {
+            let text = format!(
+                "Does {} still end? After the change it met the deadline twice.",
+                describe_probe(&result.probe)
+            );
+            hold(format!("{}_deadline", result.probe.subject), text);
+        }
+    });
+    let left_out = context.keep(context.probes(), |result| {
+        (result.after.reply == Reply::LeftOut).then_some(&result.probe.subject)
+    });
+    if !left_out.is_empty() {
+        let text = format!(
+            "Do reads, writes and calls of {} still work? The probes ran into a limit before they came there. \
+             Make the change in smaller parts.",
+            code_list(left_out)
+        );
+        hold(format!("{}_probes", context.statement().place()), text);
+    }
+}
+
 /// A `BEFORE` trigger that returns null drops the row without an error. One that writes elsewhere first means to.
 fn writes_that_store_nothing(context: &Context) {
     context.each(context.probes(), |result| {
@@ -83,11 +119,11 @@ fn writes_that_store_nothing(context: &Context) {
             || bodies
                 .iter()
                 .flat_map(|body| &body.steps)
-                .any(|step| step.changes_something)
+                .any(|step| step.changes_something())
         {
             return;
         }
-        let may_depend_on_values = bodies.iter().any(|body| body.has_branches);
+        let may_depend_on_values = bodies.iter().any(Body::has_branches);
         let doubt = if may_depend_on_values {
             " The invented values may be the cause."
         } else {
@@ -111,7 +147,8 @@ fn sequences_that_are_behind(context: &Context) {
         let (Action::DrawKey(column), Reply::KeyInUse { next, is_itself_taken }) = (&result.probe.action, &result.after.reply) else {
             return;
         };
-        if result.before.is_some() && !result.worked_before() {
+        // After such a fault it is rehearsal that has moved the sequence or the rows.
+        if result.before.is_some() && !result.worked_before() || context.data_fault().is_some() {
             return;
         }
         let key = code(name::member(&result.probe.subject, column));
@@ -178,7 +215,16 @@ mod tests {
             .marks(),
             ""
         );
-        assert_eq!(update(Some(Reply::Rows(1)), Reply::Unknown).marks(), "");
+    }
+
+    #[test]
+    fn a_probe_that_ends_no_more_or_is_left_out_holds_the_statement() {
+        assert_eq!(
+            update(Some(Reply::Rows(1)), Reply::TimedOut).marks(),
+            "held"
+        );
+        assert_eq!(update(Some(Reply::Rows(1)), Reply::LeftOut).marks(), "held");
+        assert_eq!(update(Some(Reply::TimedOut), Reply::TimedOut).marks(), "");
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub fn indexed_accesses<'a>(
         || query
             .sources
             .iter()
-            .any(|source| matches!(source.origin, Origin::Opaque));
+            .any(|source| matches!(source.origin, Origin::Opaque(_)));
     let full_reads = context.keep(context.table_uses(), |usage| {
         usage.read_in_full.then_some(usage)
     });

@@ -1,6 +1,6 @@
 use super::index_covered::indexed_accesses;
 use crate::ledger::{Kind, RuleId, Severity};
-use crate::rules::{Check, Claim, Context, Rule};
+use crate::rules::{Check, Claim, Context, Executed, Filter, Rule};
 use crate::sql::bind::index::Access;
 use crate::sql::bind::{Block, Bound};
 
@@ -9,7 +9,12 @@ pub const RULE: Rule = Rule {
     page: include_str!("../../../docs/rules/low-cost.md"),
     needs: &[
         &[Kind::IndexExists],
-        &[Kind::UniqueKey, Kind::RowEstimate, Kind::Selectivity],
+        &[
+            Kind::UniqueKey,
+            Kind::RowEstimate,
+            Kind::Selectivity,
+            Kind::MatchedRows,
+        ],
     ],
     checks: &[Check::IfItRan(check)],
 };
@@ -41,9 +46,17 @@ fn reads_few_rows<'a>(
     if context.single_rows(query, block).contains(&access.source) {
         return context.keys(access.table).any;
     }
+    let filter = Filter {
+        executed: Executed {
+            bound: query,
+            inner: None,
+        },
+        block,
+        source: access.source,
+    };
     context.is_small(access.table)
         || context
-            .rows_matched(query, block, access.source)
+            .rows_matched(filter)
             .is_some_and(|rows| rows <= context.small_table_rows())
 }
 

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT};
-use crate::sql::bind::{Block, Bound, ColumnRef, Origin, SourceId, Term, Verb};
+use crate::sql::bind::{Block, Bound, ColumnRef, Literal, Origin, SourceId, Term, Verb};
 
 pub const RULE: Rule = Rule {
     id: RuleId("missing-filter"),
@@ -160,15 +160,7 @@ impl<'a> Constraints<'a> {
                 .iter()
                 .flat_map(|term| self.constrained_by(term))
                 .collect(),
-            Term::Or(terms) => {
-                let arms = terms.iter().map(|term| self.constrained_by(term));
-                arms.reduce(|all, arm| {
-                    all.into_iter()
-                        .filter(|column| arm.contains(column))
-                        .collect()
-                })
-                .unwrap_or_default()
-            }
+            Term::Or(terms) => in_all(terms.iter().map(|term| self.constrained_by(term))),
             Term::Operator(operator, tested, value) if operator == "<>" => [
                 self.excluded_state(tested, value),
                 self.excluded_state(value, tested),
@@ -184,15 +176,39 @@ impl<'a> Constraints<'a> {
                     .into_iter()
                     .filter(|(_, _, value)| is_value(value));
                 with_values
-                    .flat_map(|(tested, ..)| tested.columns())
+                    .flat_map(|(tested, ..)| always_read(tested))
                     .collect()
             }
-            Term::Between(tested, ..) => tested.columns().collect(),
+            Term::Between(tested, ..) => always_read(tested),
+            Term::Case(conditions, results) => {
+                let can_be_true = |result: &Term| {
+                    !result.is_null() && *result != Term::Literal(Literal::Bool(false))
+                };
+                // After `CASE a` there is one more condition than there are arms, and none is a test by itself.
+                let tests = if conditions.len() < results.len() {
+                    &conditions[..]
+                } else {
+                    &[]
+                };
+                let arms = results
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, result)| can_be_true(result));
+                in_all(arms.map(|(number, result)| {
+                    tests
+                        .get(number)
+                        .into_iter()
+                        .chain([result])
+                        .flat_map(|term| self.constrained_by(term))
+                        .collect()
+                }))
+            }
+            Term::Cast(inner, _) => self.constrained_by(inner),
             Term::Not(inner) if matches!(**inner, Term::IsNull(_)) => inner
                 .columns()
                 .filter(|column| !matches!(self.context.is_never_null(column), Some((_, Ok(true)))))
                 .collect(),
-            other => other.columns().collect(),
+            other => always_read(other),
         }
     }
 
@@ -207,6 +223,37 @@ impl<'a> Constraints<'a> {
             .columns()
             .filter(|column| is_spelled_out && is_a_state(column))
             .collect()
+    }
+}
+
+fn in_all<'a>(arms: impl Iterator<Item = Vec<&'a ColumnRef>>) -> Vec<&'a ColumnRef> {
+    arms.reduce(|all, arm| {
+        all.into_iter()
+            .filter(|column| arm.contains(column))
+            .collect()
+    })
+    .unwrap_or_default()
+}
+
+/// The columns on which a value depends whichever arm of a `CASE`, an `OR` or a `coalesce` gives it.
+fn always_read(term: &Term) -> Vec<&ColumnRef> {
+    match term {
+        Term::Column(column) => vec![column],
+        Term::Case(_, arms) | Term::Or(arms) => {
+            in_all(arms.iter().filter(|arm| !arm.is_null()).map(always_read))
+        }
+        // In `coalesce(tenant_id = $1, true)` a null parameter lets every row through.
+        Term::Call(call)
+            if call.name == "coalesce"
+                && call.arguments.first().and_then(Term::as_column).is_none() =>
+        {
+            let fallbacks = call
+                .arguments
+                .iter()
+                .filter(|argument| **argument != Term::Literal(Literal::Bool(false)));
+            in_all(fallbacks.map(always_read))
+        }
+        other => other.children().into_iter().flat_map(always_read).collect(),
     }
 }
 
@@ -263,7 +310,7 @@ fn unjoined<'a>(context: &Context<'a>, query: &'a Bound, block: &'a Block) -> Ve
         let is_stored = match query.sources[*source].origin {
             Origin::Table(_) => true,
             Origin::Block(inner, _) => !query.blocks[inner].sources.iter().all(is_function),
-            Origin::Function(_) | Origin::Opaque => false,
+            Origin::Function(_) | Origin::Opaque(_) => false,
         };
         is_stored && block.sources.contains(source) && !single_rows.contains(source)
     };
@@ -289,6 +336,11 @@ mod tests {
             "SELECT net FROM refunds; -- => missing-filter
              SELECT net FROM refunds WHERE order_id = $1 OR fee = 0; -- => missing-filter
              SELECT net FROM refunds WHERE order_id = :order_id;
+             SELECT net FROM refunds WHERE CASE WHEN $2 THEN true ELSE order_id = $1 END; -- => missing-filter
+             SELECT net FROM refunds WHERE CASE WHEN $2 THEN order_id = $1 ELSE order_id = $3 END;
+             SELECT net FROM refunds WHERE CASE WHEN order_id = $1 THEN fee = 0 ELSE false END;
+             SELECT net FROM refunds WHERE $1 = CASE WHEN $2 THEN $1 ELSE order_id END; -- => missing-filter
+             SELECT net FROM refunds WHERE coalesce(order_id = $1, true); -- => missing-filter
              SELECT net FROM refunds WHERE order_id <> $1; -- => missing-filter
              SELECT net FROM refunds WHERE order_id NOT IN (1, 2); -- => missing-filter
              SELECT 1 FROM visits WHERE region <> 'gone';

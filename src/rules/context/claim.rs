@@ -90,6 +90,10 @@ impl CitedClaim {
         &self.rows
     }
 
+    pub fn cite(&mut self, row: Entry) {
+        self.rows.push(row);
+    }
+
     /// Takes over the objects of another claim, and all that it cites.
     pub fn join(&mut self, other: Self) {
         self.rows.extend(other.rows);

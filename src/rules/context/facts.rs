@@ -24,7 +24,7 @@ pub fn size_query(table: &str) -> String {
 }
 
 impl<'a> Context<'a> {
-    fn noted(&self, fact: Option<&'a Fact>) -> Option<&'a Fact> {
+    pub(super) fn noted(&self, fact: Option<&'a Fact>) -> Option<&'a Fact> {
         fact.inspect(|fact| self.note(fact.entry()))
     }
 
@@ -79,6 +79,7 @@ impl<'a> Context<'a> {
                 ),
                 query: Some(size_query(table)),
                 assume: Some(format!("row_estimate {table} ROWS")),
+                is_answered_by_its_query: true,
                 ..Question::default()
             })
         })

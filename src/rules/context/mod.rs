@@ -6,9 +6,10 @@
 //! What nobody has said comes as a `Question` in place of the value.
 //!
 //! The methods are in `query` and `declared` (the statement and the card), `rehearsal` (what the server did), `probes` (probes and awkward
-//! rows), `writes` (how many rows are reached) and `facts` (people's facts and settings).
+//! rows), `writes` and `counts` (how many rows are reached) and `facts` (people's facts and settings).
 
 mod claim;
+mod counts;
 mod declared;
 mod facts;
 mod overview;
@@ -25,6 +26,7 @@ use super::input::{FileEvent, FileInput, StatementInput};
 use crate::ledger::{Entry, Question};
 use crate::observation::BrokenQuery;
 pub use claim::{CitedClaim, Claim, THE_STATEMENT};
+pub use counts::Filter;
 pub use facts::size_query;
 pub use overview::overview;
 pub use probes::{describe_probe, describe_sender};

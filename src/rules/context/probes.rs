@@ -5,8 +5,8 @@ use crate::card::name;
 use crate::card::{Column, Relation};
 use crate::ledger::{Kind, code};
 use crate::observation::{
-    Action, Probe, ProbeResult, Reply, RowFailure, RowTrials, Sender, ServerError, SqlState,
-    ValueChange,
+    Action, CodeStep, Probe, ProbeResult, Reply, RowFailure, RowTrials, Sender, ServerError,
+    SqlState, ValueChange,
 };
 use crate::rules::input::Completeness;
 
@@ -201,13 +201,18 @@ impl<'a> Context<'a> {
             .contains(&table.into())
     }
 
-    /// The DDL and the writes of a `DO` block that did not run, each with its line.
-    pub fn untaken_steps(&self) -> impl Iterator<Item = &'a (usize, String)> {
+    /// The limit that ended the trials before they had all been made.
+    pub fn limit_of_trials(&self) -> Option<&'a str> {
+        self.input.observation.row_trials.cut_short_by.as_deref()
+    }
+
+    /// The steps of its code that production may run and rehearsal could not.
+    pub fn unseen_steps(&self) -> impl Iterator<Item = &'a (CodeStep, Option<ServerError>)> {
         self.input
             .observation
-            .untaken_steps
+            .unseen_steps
             .iter()
-            .inspect(|(line, text)| {
+            .inspect(|(CodeStep { line, text }, _)| {
                 self.note(rows::observed(
                     Kind::UntakenBranch,
                     format!("{}:{line}", self.input.statement.path),

@@ -220,6 +220,8 @@ pub fn probe(result: &ProbeResult) -> Entry {
         Reply::Refused(error) => format!("{}: {}", error.sqlstate, error.message),
         Reply::NoGrant => "no grant".into(),
         Reply::Unknown => "no answer".into(),
+        Reply::TimedOut => "no answer by the deadline".into(),
+        Reply::LeftOut => "not sent".into(),
     };
     let what = super::describe_probe(&result.probe).replace('`', "");
     let before = result.before.as_ref().map_or("not there".into(), describe);

@@ -1,21 +1,19 @@
 //! How many rows a statement reaches, by itself and through the code that it runs.
 
+use super::counts::Filter;
 use super::{Context, rows};
 use crate::card::name;
 use crate::card::references::Cascade;
-use crate::ledger::RuleId;
-use crate::ledger::{Kind, Question, code, code_list};
+use crate::ledger::{Kind, code, code_list};
 use crate::observation::{LockMode, TableUse};
-use crate::rules::waiver;
-use crate::sql::bind::extent::{Extent, Extents, Sizes};
+use crate::sql::bind::extent::{Extent, Extents, ONE_ROW, Sizes};
 use crate::sql::bind::inner::{Inner, Repetition};
-use crate::sql::bind::{Block, Bound, ColumnRef, SourceId, Verb, Write};
+use crate::sql::bind::{Block, Bound, SourceId, Write};
 use crate::sql::recorded::{self, Loop};
 use crate::sql::script::Purpose;
-use crate::sql::split;
 
 /// A batch may well be larger than a small table, but not this many times.
-const BATCHES_IN_A_LARGE_TABLE: f64 = 10.0;
+const BATCHES_IN_A_LARGE_TABLE: u64 = 10;
 
 /// A query or a write that a statement is, or that it runs.
 #[derive(Clone, Copy)]
@@ -27,7 +25,15 @@ pub struct Executed<'a> {
 /// The facts about sizes, each noted as it is read.
 struct NotedSizes<'c, 'a> {
     context: &'c Context<'a>,
-    is_in_a_trigger: bool,
+    executed: Executed<'c>,
+}
+
+impl NotedSizes<'_, '_> {
+    fn is_in_a_trigger(&self) -> bool {
+        self.executed
+            .inner
+            .is_some_and(|inner| inner.setting.is_in_a_trigger)
+    }
 }
 
 impl Sizes for NotedSizes<'_, '_> {
@@ -35,37 +41,79 @@ impl Sizes for NotedSizes<'_, '_> {
         let input = self.context.input;
         match table {
             Some(table) if input.existing_name(table).is_some() => {
-                if self.context.is_small(table) {
-                    Extent::SmallTable
-                } else {
-                    Extent::Unbounded
+                match self.context.row_estimate(table) {
+                    Ok(rows) if self.context.is_small(table) => Extent::SmallTable(rows),
+                    _ => Extent::Unbounded,
                 }
             }
             // That is a transition table, which has the rows of the write that fired it.
-            None if self.is_in_a_trigger => Extent::Few,
+            None if self.is_in_a_trigger() => ONE_ROW,
             _ if input.observation.follows_a_copy => Extent::Unbounded,
-            _ => Extent::SmallTable,
+            _ => Extent::SmallTable(1),
         }
     }
 
-    fn is_selective(&self, bound: &Bound, block: &Block, source: SourceId) -> bool {
-        self.context
-            .rows_matched(bound, block, source)
-            .is_some_and(|rows| rows <= self.context.small_table_rows())
+    fn rows_matched(&self, block: &Block, source: SourceId) -> Option<u64> {
+        self.context.rows_matched(Filter {
+            executed: self.executed,
+            block,
+            source,
+        })
     }
 
-    fn has_few_nulls(&self, table: &str, column: &str) -> bool {
-        self.context
-            .null_rows(&name::member(table, column))
-            .is_some_and(|rows| rows <= self.context.small_table_rows())
+    /// One row of a lookup table, such as a status, can have most of the rows that refer to that table.
+    fn for_each_parent(&self, table: &str, parent: &str) -> Extent {
+        let context = self.context;
+        let Some(parent) = context.input.existing_name(parent) else {
+            return Extent::Unbounded;
+        };
+        if context
+            .input
+            .observation
+            .filled_by_history
+            .contains(&parent.into())
+        {
+            context.note(rows::observed(
+                Kind::InventedRows,
+                parent,
+                "the history gives it rows of its own",
+            ));
+            return Extent::Unbounded;
+        }
+        match (context.row_estimate(table), context.row_estimate(parent)) {
+            (_, Ok(parents)) if parents <= self.small_table_rows() => Extent::Unbounded,
+            (Ok(rows), Ok(parents)) if rows.div_ceil(parents) > self.small_table_rows() => {
+                Extent::Unbounded
+            }
+            (Ok(rows), Ok(parents)) => Extent::AtMost(rows.div_ceil(parents)),
+            _ => ONE_ROW,
+        }
+    }
+
+    fn null_rows(&self, table: &str, column: &str) -> Option<u64> {
+        self.context.null_rows(&name::member(table, column))
     }
 
     fn is_all_null(&self, table: &str, column: &str) -> bool {
         self.context.is_all_null(table, column)
     }
 
-    fn too_many(&self) -> f64 {
-        self.context.small_table_rows() as f64 * BATCHES_IN_A_LARGE_TABLE
+    /// A variable in a migration's code may hold anything, unless it is the batch of a loop that commits.
+    fn trusts_parameters(&self) -> bool {
+        self.context.purpose() == Purpose::Queries
+            || self.is_in_a_trigger()
+            || self
+                .executed
+                .inner
+                .is_none_or(|inner| inner.setting.is_in_a_loop_that_commits)
+    }
+
+    fn small_table_rows(&self) -> u64 {
+        self.context.small_table_rows()
+    }
+
+    fn too_many(&self) -> u64 {
+        self.context.too_many_rows()
     }
 }
 
@@ -126,33 +174,50 @@ impl<'a> Context<'a> {
         for table in executed.bound.tables() {
             self.keys(table);
         }
-        let is_in_a_trigger = executed
-            .inner
-            .is_some_and(|inner| inner.setting.is_in_a_trigger);
         measure(&Extents::new(
             executed.bound,
             self.input.card(),
             &NotedSizes {
                 context: self,
-                is_in_a_trigger,
+                executed,
             },
         ))
     }
 
-    /// Whether a loop, or the rows of another statement, make it run any number of times in one transaction.
-    pub fn repeats_without_bound(&self, executed: Executed) -> bool {
-        executed
+    /// So many rows in one transaction are no batch.
+    pub fn too_many_rows(&self) -> u64 {
+        self.small_table_rows()
+            .saturating_mul(BATCHES_IN_A_LARGE_TABLE)
+            .max(2)
+    }
+
+    /// How often loops, or the rows of other statements, make it run in one transaction.
+    pub fn runs(&self, executed: Executed) -> Extent {
+        let repetitions = executed
             .inner
             .iter()
-            .flat_map(|inner| &inner.setting.repetitions)
-            .any(|repetition| match repetition {
-                Repetition::Unknown => true,
-                Repetition::ForEachRowOf(bound) => {
-                    self.extent(Executed { bound, ..executed }, |extents| {
-                        extents.of_block(bound.root)
-                    }) == Extent::Unbounded
-                }
-            })
+            .flat_map(|inner| &inner.setting.repetitions);
+        let of_each = repetitions.map(|repetition| match repetition {
+            Repetition::Unknown => Extent::Unbounded,
+            Repetition::ForEachRowOf(bound) => self
+                .extent(Executed { bound, ..executed }, |extents| {
+                    extents.of_block(bound.root)
+                }),
+        });
+        of_each.fold(ONE_ROW, Extent::times)
+    }
+
+    pub fn repeats_without_bound(&self, executed: Executed) -> bool {
+        self.runs(executed) == Extent::Unbounded
+    }
+
+    /// The rows of each table that the earlier statements of its transaction write, each within a bound.
+    pub fn rows_written_earlier(&self) -> impl Iterator<Item = (&'a str, u64)> {
+        self.input.written_earlier.iter().map(|(table, rows)| {
+            let value = format!("up to {rows} by earlier statements of its transaction");
+            self.note(rows::from_card(Kind::RowsWritten, table, value));
+            (table.as_str(), *rows)
+        })
     }
 
     /// The loop in a migration's code that sent this statement again and again.
@@ -252,117 +317,6 @@ impl<'a> Context<'a> {
                     .iter()
                     .any(|cascade| is_the_table(cascade.table))
         })
-    }
-
-    /// How many rows of a table a block's filter matches, if someone has said so.
-    ///
-    /// A committed fact about a column is about one of its values, and was not written with `<>` or `IS NULL` in mind. So
-    /// it excuses only a match by value. Of several answers the largest counts, since the filter may join them with `OR`.
-    pub fn rows_matched(&self, bound: &Bound, block: &Block, source: SourceId) -> Option<u64> {
-        let table = self.input.existing_name(bound.table_of(source)?)?;
-        let of_column = |column: &str| self.selectivity(&name::member(table, column));
-        let has_fact =
-            |column: &ColumnRef| column.source == source && of_column(&column.name).is_some();
-        let is_by_value = block
-            .conditions_on(source)
-            .any(|condition| bound.matches_by_value(condition, &has_fact));
-        let answers = block
-            .filtered_columns(source)
-            .into_iter()
-            .filter_map(of_column);
-        let fitting = answers.filter(|answer| {
-            is_by_value || answer.is_assumed || answer.rows > self.small_table_rows()
-        });
-        fitting
-            .map(|answer| answer.rows)
-            .max()
-            .or_else(|| Some(self.selectivity(table)?.rows))
-    }
-
-    /// The query that counts the rows of a write, if one can be made that runs before the pull request.
-    pub fn count_of_written_rows(&self, executed: Executed) -> Option<String> {
-        let (base, card) = (self.input.base, self.input.card());
-        let is_old = |(table, column): (&str, &crate::card::Column)| {
-            base.relation(table)
-                .is_some_and(|old| old.column(&column.name).is_some())
-        };
-        let bound = executed.bound;
-        let is_new_function = |name: &String| {
-            card.functions_named(name).next().is_some()
-                && base.functions_named(name).next().is_none()
-        };
-        let is_new_type = |(name, _): (&String, _)| {
-            !base.types.contains_key(name) && self.input.statement.mentions(&name::last_part(name))
-        };
-        let (block, write) = bound.writes().next()?;
-        let filter_columns = block
-            .filter
-            .iter()
-            .flat_map(|term| term.columns())
-            .filter_map(|column| bound.trace(column, card));
-        let inner_columns = bound
-            .blocks
-            .iter()
-            .filter(|other| other.write.is_none())
-            .flat_map(Block::terms)
-            .flat_map(|term| term.columns());
-        let runs_before = bound.unresolved.is_empty()
-            && !self.input.statement.executes("pg_temp")
-            && bound
-                .tables()
-                .iter()
-                .all(|table| base.relation(table).is_some())
-            && filter_columns
-                .chain(inner_columns.filter_map(|column| bound.trace(column, card)))
-                .all(is_old)
-            && !bound.functions.iter().any(is_new_function)
-            && !card.types.iter().any(is_new_type);
-        if !runs_before || write.verb == Verb::Insert {
-            return None;
-        }
-        match executed.inner {
-            Some(inner) => split::split(&inner.sql)
-                .ok()?
-                .first()?
-                .count_of_written_rows(),
-            None => self.statement().count_of_written_rows(),
-        }
-    }
-
-    /// Asks how many rows of a table a filter on these columns matches. `rule` is the one to waive where no answer fits.
-    pub fn question_of_selectivity(
-        &self,
-        table: &str,
-        columns: &[&str],
-        text: String,
-        rule: RuleId,
-    ) -> Question {
-        let objects: Vec<String> = columns
-            .iter()
-            .map(|column| name::member(table, column))
-            .collect();
-        let unanswered = objects
-            .iter()
-            .find(|column| self.selectivity(column).is_none());
-        let object = unanswered.or(objects.first()).map_or(table, String::as_str);
-        let mut question = Question {
-            name: format!("{object}_selectivity"),
-            deciding: self.purpose() != Purpose::Queries || self.is_hot(table),
-            text,
-            query: Some(format!(
-                "-- Add the statement's own conditions.\nSELECT count(*) FROM {};",
-                name::qualified_sql(table)
-            )),
-            ..Question::default()
-        };
-        if unanswered.is_some() || objects.is_empty() {
-            question.assume = Some(format!("selectivity {object} ROWS"));
-        } else {
-            // No answer can replace a committed fact, so where that does not fit the filter only a waiver is left.
-            question.text += " The committed `selectivity` is of one value, and this filter is no match by value.";
-            question.line = Some(waiver::line(rule));
-        }
-        question
     }
 }
 

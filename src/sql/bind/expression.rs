@@ -7,7 +7,7 @@ use sqlparser::ast::{
     Visit, Visitor,
 };
 
-use super::{Binder, Call, ColumnRef, Literal, Origin, SourceId, Term, fold, name_parts};
+use super::{Binder, Call, ColumnRef, Literal, Opaque, Origin, SourceId, Term, fold, name_parts};
 use crate::card::name;
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"];
@@ -352,17 +352,26 @@ impl Binder<'_> {
         let may_have = |source: &SourceId| {
             has(source) || self.bound.sources[*source].open || SYSTEM_COLUMNS.contains(&column)
         };
+        let variables = self.variables.filter(|_| !self.in_view);
         let owner = if let Some(alias) = qualifier.last() {
             self.source_named(alias)
         } else {
+            let is_declared = variables.is_some_and(|variables| variables.contains_key(column));
+            // The server takes the innermost table that has the column, and one that we cannot see into may.
+            let mut unlisted = None;
             for scope in self.scopes.iter().rev() {
                 if let Some((_, merged)) =
                     scope.merged.iter().rev().find(|(name, _)| name == column)
                 {
                     return merged.clone();
                 } else if let Some(source) = scope.sources.iter().copied().find(has) {
-                    return self.reference(source, column);
+                    return self.reference(unlisted.unwrap_or(source), column);
                 }
+                unlisted = unlisted.or(scope
+                    .sources
+                    .iter()
+                    .copied()
+                    .find(|source| self.is_a_missing_table(*source)));
             }
             if KEYWORD_VALUES.contains(&column) {
                 return Term::Other(Vec::new());
@@ -375,18 +384,28 @@ impl Binder<'_> {
                     .rev()
                     .flat_map(|scope| scope.sources.iter().copied())
             };
-            visible().find(may_have).or_else(|| visible().next())
+            let nearest = visible().next().filter(|_| variables.is_none());
+            visible()
+                .find(may_have)
+                .filter(|_| !is_declared)
+                .or(nearest)
         };
         let Some(source) = owner else {
-            self.bound.unresolved.insert(
-                qualifier
-                    .iter()
-                    .map(String::as_str)
-                    .chain([column])
-                    .collect::<Vec<_>>()
-                    .join("."),
-            );
-            return Term::Other(Vec::new());
+            let name = qualifier
+                .iter()
+                .map(String::as_str)
+                .chain([column])
+                .collect::<Vec<_>>()
+                .join(".");
+            self.bound.unresolved.insert(name.clone());
+            return match variables {
+                Some(variables) => variables
+                    .get(&name)
+                    .cloned()
+                    .flatten()
+                    .unwrap_or(Term::Parameter(name)),
+                None => Term::Other(Vec::new()),
+            };
         };
         if !may_have(&source) {
             let source = &self.bound.sources[source];
@@ -398,13 +417,20 @@ impl Binder<'_> {
         }
         self.reference(source, column)
     }
+
+    /// Such as a temporary table, which is not on the card.
+    fn is_a_missing_table(&self, source: SourceId) -> bool {
+        let source = &self.bound.sources[source];
+        matches!(source.origin, Origin::Opaque(Opaque::Unknown)) && source.columns.is_empty()
+    }
 }
 
 fn literal(value: &Value) -> Term {
     Term::Literal(match value {
         Value::Null => Literal::Null,
         Value::Boolean(value) => Literal::Bool(*value),
-        Value::Number(number, _) => Literal::Number(number.clone()),
+        Value::Number(number, _) => Literal::Number(number.replace('_', "")),
+        Value::HexStringLiteral(_) => return Term::Other(Vec::new()),
         Value::Placeholder(name) => return Term::Parameter(name.clone()),
         other => Literal::Text(other.clone().into_string().unwrap_or_default()),
     })

@@ -3,7 +3,8 @@
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 
 use super::{
-    Binder, Block, BlockId, Join, Literal, Origin, Source, SourceId, Term, fold, name_parts, parse,
+    Binder, Block, BlockId, Join, Literal, Opaque, Origin, Source, SourceId, Term, fold,
+    name_parts, parse,
 };
 use crate::card::name;
 
@@ -11,7 +12,7 @@ impl Source {
     pub(super) fn opaque(alias: &str) -> Self {
         Self {
             alias: alias.to_owned(),
-            origin: Origin::Opaque,
+            origin: Origin::Opaque(Opaque::Unknown),
             columns: Vec::new(),
             open: true,
             function: None,
@@ -239,15 +240,19 @@ impl Binder<'_> {
         else {
             let is_system = alias.starts_with("pg_")
                 || ["pg_catalog", "information_schema"].contains(&parts[0].as_str());
-            if !is_system {
-                self.bound.unresolved.extend(candidates.next());
+            if is_system {
+                return Source {
+                    origin: Origin::Opaque(Opaque::SystemCatalog),
+                    ..Source::opaque(alias)
+                };
             }
+            self.bound.unresolved.extend(candidates.next());
             return Source::opaque(alias);
         };
         let origin = match relation.query.as_deref() {
             Some(query) if !relation.materialized => self
                 .view(&qualified, query)
-                .map_or(Origin::Opaque, |block| {
+                .map_or(Origin::Opaque(Opaque::Unknown), |block| {
                     Origin::Block(block, Some(qualified))
                 }),
             _ => Origin::Table(qualified),

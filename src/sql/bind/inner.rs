@@ -1,17 +1,16 @@
 //! The queries and writes that a statement runs without being one: those of its `DO` block, of the functions that it calls
 //! and of the triggers that it fires, and the query behind `CREATE TABLE ... AS`.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Bound, Term, Verb, bind};
-use crate::card::{Card, Function, Trigger, name};
-use crate::sql::body::{Body, Turns};
+use super::{Bound, Term, Variables, Verb, bind_condition, bind_in_body};
+use crate::card::{Card, Function, Trigger};
+use crate::sql::plpgsql::{Body, Step, Turns};
 use crate::sql::token::{self, Token};
 use crate::sql::{Statement, StatementKind};
 
-/// Triggers that fire each other are followed this far.
-const MOST_FUNCTIONS: usize = 40;
+/// Functions that each call the next several times would take exponentially long. Past this, the rest counts as unread.
+const MOST_CALLS: usize = 1000;
 
 #[derive(Default)]
 pub struct InnerStatements {
@@ -20,6 +19,8 @@ pub struct InnerStatements {
     pub has_others: bool,
     /// Whether they end the transaction themselves.
     pub commits: bool,
+    /// The signatures of the functions that it calls, short of triggers.
+    pub called: Vec<String>,
 }
 
 pub struct Inner {
@@ -34,8 +35,9 @@ pub struct Setting {
     /// The signature of the function that it is in.
     pub function: Option<String>,
     pub is_in_a_trigger: bool,
-    /// It is in a `DO` block whose way depends on rows, so real ones may reach it though the invented ones did not.
+    /// The way to it depends on rows, roles or settings, so production may reach it though rehearsal did not.
     pub may_go_unseen: bool,
+    pub is_in_a_loop_that_commits: bool,
     /// What makes it run again in the same transaction.
     pub repetitions: Vec<Repetition>,
 }
@@ -49,7 +51,9 @@ pub enum Repetition {
 struct Walk<'a> {
     card: &'a Card,
     search_path: &'a [String],
-    entered: BTreeSet<&'a String>,
+    /// The signatures of the functions that are being read, outermost first.
+    stack: Vec<&'a String>,
+    calls: usize,
     found: InnerStatements,
 }
 
@@ -63,25 +67,18 @@ pub fn inner_statements(
     let mut walk = Walk {
         card,
         search_path,
-        entered: BTreeSet::new(),
+        stack: Vec::new(),
+        calls: 0,
         found: InnerStatements::default(),
     };
     if let Some(body) = Body::of_block(statement) {
-        let is_a_table = |wanted: &String| {
-            card.relations()
-                .any(|(table, _)| name::last_part(table) == *wanted)
-        };
-        walk.body(
-            &body,
-            &Setting {
-                may_go_unseen: body.consults.iter().any(is_a_table),
-                ..Setting::default()
-            },
-        );
+        walk.body(&body, &Setting::default());
+    } else if statement.kind == StatementKind::Do {
+        walk.found.has_others = true;
     } else if statement.kind == StatementKind::Call {
         walk.calls(&statement.tokens, &Setting::default());
     } else if let Some(query) = filling_query(statement) {
-        walk.statement(query, false, &Setting::default());
+        walk.statement(query, false, None, &Setting::default());
     } else if let Some(bound) = bound
         && !(card.functions.is_empty()
             || bound.functions.is_empty() && bound.writes().next().is_none())
@@ -109,66 +106,80 @@ fn filling_query(statement: &Statement) -> Option<&str> {
 
 impl<'a> Walk<'a> {
     fn body(&mut self, body: &Body, setting: &Setting) {
-        self.found.commits |= body.commits;
-        for step in &body.steps {
-            let Some(sql) = &step.sql else {
-                self.found.has_others = true;
-                continue;
-            };
-            let mut setting = setting.clone();
-            for around in step.loops.iter().map(|number| &body.loops[*number]) {
-                if around.commits {
-                    setting.repetitions.clear();
-                } else {
-                    setting.repetitions.extend(self.repetition(&around.turns));
+        self.found.commits |= body.commits();
+        let variables = constants_of(body);
+        for step in body.expressions.iter().chain(&body.steps) {
+            match &step.sql {
+                Some(sql) => {
+                    let setting = self.setting_of(step, body, &variables, setting.clone());
+                    self.statement(sql, step.changes_something(), Some(&variables), &setting);
                 }
+                None => self.found.has_others = true,
             }
-            self.statement(sql, step.changes_something, &setting);
         }
     }
 
-    fn repetition(&self, turns: &Turns) -> Option<Repetition> {
+    /// `setting` is that of the whole body.
+    fn setting_of(
+        &self,
+        step: &Step,
+        body: &Body,
+        variables: &Variables,
+        mut setting: Setting,
+    ) -> Setting {
+        let may_write = step.changes_something() || !self.card.functions.is_empty();
+        setting.may_go_unseen |= may_write && !setting.is_in_a_trigger && body.may_go_unseen(step);
+        for around in body.loops_around(step) {
+            if around.commits {
+                setting.repetitions.clear();
+                setting.is_in_a_loop_that_commits = true;
+            } else {
+                setting
+                    .repetitions
+                    .push(self.repetition(&around.turns, variables));
+            }
+        }
+        setting
+    }
+
+    fn repetition(&self, turns: &Turns, variables: &Variables) -> Repetition {
         match turns {
-            Turns::Listed => None,
-            Turns::Unknown => Some(Repetition::Unknown),
-            Turns::ForEachRowOf(query) => match self.bind(query) {
-                // The catalogs do not grow with the data.
-                Some(bound)
-                    if bound.tables().is_empty()
-                        && (query.contains("pg_") || query.contains("information_schema")) =>
-                {
-                    None
-                }
-                Some(bound) => Some(Repetition::ForEachRowOf(bound)),
-                None => Some(Repetition::Unknown),
-            },
+            Turns::ForEachRowOf(query) => self
+                .bind(query, Some(variables))
+                .map_or(Repetition::Unknown, Repetition::ForEachRowOf),
+            Turns::Unknown => Repetition::Unknown,
         }
     }
 
-    fn bind(&self, sql: &str) -> Option<Rc<Bound>> {
-        let mut bound = bind(sql, self.card, self.search_path).ok()?;
-        take_unknown_names_for_variables(&mut bound);
-        Some(Rc::new(bound))
+    fn bind(&self, sql: &str, variables: Option<&Variables>) -> Option<Rc<Bound>> {
+        bind_in_body(sql, self.card, self.search_path, variables)
+            .ok()
+            .map(Rc::new)
     }
 
-    fn statement(&mut self, sql: &str, changes_something: bool, setting: &Setting) {
-        let tokens = token::scan(sql).tokens;
+    fn statement(
+        &mut self,
+        sql: &str,
+        changes_something: bool,
+        variables: Option<&Variables>,
+        setting: &Setting,
+    ) {
+        let mut tokens = token::scan(sql).tokens;
+        tokens.retain(|token| token.class != token::Class::Comment);
         let kind = StatementKind::of(&tokens);
-        let bound = if kind.is_data() { self.bind(sql) } else { None };
-        match bound {
-            Some(bound) => {
-                self.found.all.push(Inner {
-                    sql: sql.to_owned(),
-                    bound: bound.clone(),
-                    setting: setting.clone(),
-                });
-                self.effects_of(&bound, setting);
-            }
-            None => {
-                self.found.has_others |= changes_something && kind != StatementKind::Call;
-                self.calls(&tokens, setting);
-            }
+        let Some(bound) = kind.is_data().then(|| self.bind(sql, variables)).flatten() else {
+            self.found.has_others |= changes_something && kind != StatementKind::Call;
+            self.calls(&tokens, setting);
+            return;
+        };
+        if !bound.tables().is_empty() || !bound.is_read_only() {
+            self.found.all.push(Inner {
+                sql: sql.to_owned(),
+                bound: bound.clone(),
+                setting: setting.clone(),
+            });
         }
+        self.effects_of(&bound, setting);
     }
 
     fn calls(&mut self, tokens: &[Token], setting: &Setting) {
@@ -186,28 +197,32 @@ impl<'a> Walk<'a> {
     }
 
     fn enter(&mut self, signature: &'a String, function: &Function, setting: &Setting) {
-        if self.entered.len() >= MOST_FUNCTIONS {
+        self.calls += 1;
+        if self.calls > MOST_CALLS {
             self.found.has_others = true;
-        } else if self.entered.insert(signature) {
+        } else if !self.stack.contains(&signature) {
+            if !setting.is_in_a_trigger && !self.found.called.contains(signature) {
+                self.found.called.push(signature.clone());
+            }
+            self.stack.push(signature);
             let setting = Setting {
                 function: Some(signature.clone()),
                 ..setting.clone()
             };
             self.body(&Body::of_function(&function.definition), &setting);
+            self.stack.pop();
         }
     }
 
-    /// Its functions and triggers run for each of its rows.
+    /// Its functions and its row triggers run for each of its rows.
     fn effects_of(&mut self, bound: &Rc<Bound>, setting: &Setting) {
-        let mut setting = setting.clone();
-        setting
+        let mut for_each_row = setting.clone();
+        for_each_row
             .repetitions
             .push(Repetition::ForEachRowOf(bound.clone()));
         for name in &bound.functions {
-            self.call(name, &setting);
+            self.call(name, &for_each_row);
         }
-        setting.is_in_a_trigger = true;
-        setting.may_go_unseen = false;
         for (_, write) in bound.writes() {
             let triggers = bound
                 .relation_of(write.target, self.card)
@@ -216,7 +231,19 @@ impl<'a> Walk<'a> {
             for trigger in
                 triggers.filter(|trigger| fires(trigger, write.verb, write.updates_conflicts))
             {
-                self.call(&trigger.function(), &setting);
+                let own = if trigger.works_for_each_row() {
+                    for_each_row.clone()
+                } else {
+                    setting.clone()
+                };
+                self.call(
+                    &trigger.function(),
+                    &Setting {
+                        is_in_a_trigger: true,
+                        may_go_unseen: false,
+                        ..own
+                    },
+                );
             }
         }
     }
@@ -228,28 +255,19 @@ fn fires(trigger: &Trigger, verb: Verb, also_updates: bool) -> bool {
         || also_updates && trigger.fires_on("UPDATE")
 }
 
-/// The binder gives a name that no table has to the nearest table. In a body such a name is a variable.
-fn take_unknown_names_for_variables(bound: &mut Bound) {
-    let is_open: Vec<bool> = bound.sources.iter().map(|source| source.open).collect();
-    for block in &mut bound.blocks {
-        let joined = block.joins.iter_mut().flat_map(|join| &mut join.conditions);
-        let mut pending: Vec<&mut Term> = block
-            .filter
-            .iter_mut()
-            .chain(&mut block.implied)
-            .chain(joined)
-            .collect();
-        while let Some(term) = pending.pop() {
-            match term {
-                Term::Column(column)
-                    if column.position.is_none()
-                        && !is_open[column.source]
-                        && column.name != "ctid" =>
-                {
-                    *term = Term::Parameter(column.name.clone());
-                }
-                other => pending.extend(other.children_mut()),
-            }
-        }
-    }
+fn constants_of(body: &Body) -> Variables {
+    let is_constant = |value: &Term| {
+        value.walk().all(|part| {
+            matches!(
+                part,
+                Term::Literal(_) | Term::List(_) | Term::Cast(..) | Term::Operator(..)
+            )
+        })
+    };
+    let bound =
+        |first_value: &Option<String>| bind_condition(first_value.as_ref()?).filter(is_constant);
+    body.variables
+        .iter()
+        .map(|(name, first_value)| (name.clone(), bound(first_value)))
+        .collect()
 }

@@ -12,6 +12,7 @@ mod implied;
 pub mod index;
 pub mod inner;
 pub mod lineage;
+mod linear;
 pub mod measures;
 mod parse;
 mod plainer;
@@ -21,7 +22,7 @@ mod term;
 pub mod truth;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use sqlparser::ast;
 
@@ -29,7 +30,9 @@ use super::Statement;
 use crate::card::{Card, Constraint, Relation};
 use parse::parse;
 
-pub use shape::{Block, BlockId, Bound, Join, Origin, SetOperator, Source, SourceId, Verb, Write};
+pub use shape::{
+    Block, BlockId, Bound, Join, Opaque, Origin, SetOperator, Source, SourceId, Verb, Write,
+};
 pub use term::{Call, ColumnRef, Literal, Term};
 
 struct Binder<'a> {
@@ -41,7 +44,12 @@ struct Binder<'a> {
     ctes: Vec<Cte>,
     views: HashMap<String, Option<BlockId>>,
     in_view: bool,
+    /// Those of the function or the block that the statement is in.
+    variables: Option<&'a Variables>,
 }
+
+/// Each with its value, if that is a constant.
+pub type Variables = BTreeMap<String, Option<Term>>;
 
 #[derive(Clone)]
 struct Cte {
@@ -65,7 +73,18 @@ struct Scope {
 
 /// Fails with the parser's message when it cannot read the statement.
 pub fn bind(sql: &str, card: &Card, search_path: &[String]) -> Result<Bound, String> {
+    bind_in_body(sql, card, search_path, None)
+}
+
+/// With `variables`, any name that no table has is a variable too, such as an argument of the function.
+fn bind_in_body(
+    sql: &str,
+    card: &Card,
+    search_path: &[String],
+    variables: Option<&Variables>,
+) -> Result<Bound, String> {
     let mut binder = Binder {
+        variables,
         card,
         search_path,
         bound: Bound::default(),

@@ -19,7 +19,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("using >", "DESC"),
     ("variadic", ""),
     // Either end may be the lower one, so that end must not pass for a constant.
-    ("between symmetric", "BETWEEN 0 +"),
+    ("between symmetric", "BETWEEN either_end() +"),
     ("rows from (", "rows_from("),
     (") . *", ")"),
     ("exclude current row", ""),

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use sqlparser::ast::{self, Expr, SelectItem, SetExpr};
 
 use super::{
-    Binder, Block, BlockId, ColumnRef, Cte, Literal, Scope, SetOperator, Source, SourceId, Term,
-    fold, name_parts,
+    Binder, Block, BlockId, ColumnRef, Cte, Literal, Opaque, Origin, Scope, SetOperator, Source,
+    SourceId, Term, fold, name_parts,
 };
 
 impl Binder<'_> {
@@ -32,12 +32,12 @@ impl Binder<'_> {
             };
             self.ctes.extend(with.cte_tables.iter().map(define));
         }
-        self.bound.locks_or_creates |= !query.locks.is_empty();
         let order_by = match query.order_by.as_ref().map(|order| &order.kind) {
             Some(ast::OrderByKind::Expressions(items)) => items.as_slice(),
             _ => &[],
         };
         let block = self.body(&query.body, order_by);
+        self.bound.blocks[block].locks_rows |= !query.locks.is_empty();
         let limit = match (&query.limit_clause, &query.fetch) {
             (
                 Some(ast::LimitClause::LimitOffset {
@@ -82,7 +82,13 @@ impl Binder<'_> {
             self.scopes.split_off(cte.depth.min(self.scopes.len())),
         );
         if cte.is_recursive {
-            let last = Some(Source::opaque(&cte.name).renamed(Some(&definition.alias)));
+            let last = Some(
+                Source {
+                    origin: Origin::Opaque(Opaque::Recursion),
+                    ..Source::opaque(&cte.name)
+                }
+                .renamed(Some(&definition.alias)),
+            );
             self.ctes.push(Cte {
                 definition: None,
                 last,
@@ -160,7 +166,7 @@ impl Binder<'_> {
     }
 
     fn select(&mut self, select: &ast::Select, order_by: &[ast::OrderByExpr], block: &mut Block) {
-        self.bound.locks_or_creates |= select.into.is_some();
+        self.bound.creates_a_table |= select.into.is_some();
         for item in &select.from {
             self.join_tree(item, block);
         }

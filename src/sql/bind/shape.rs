@@ -17,8 +17,8 @@ pub struct Bound {
     pub functions: BTreeSet<String>,
     /// Relations and columns that the card does not have.
     pub unresolved: BTreeSet<String>,
-    /// `FOR UPDATE`, `FOR SHARE` or `SELECT INTO`.
-    pub locks_or_creates: bool,
+    /// It has `SELECT INTO`.
+    pub creates_a_table: bool,
     /// The arms of each `OR` that the author wrote beside an `AND` with no parentheses to group them.
     pub ungrouped_alternatives: Vec<Vec<Term>>,
 }
@@ -48,6 +48,8 @@ pub struct Block {
     pub arms: Vec<BlockId>,
     pub values_rows: Option<usize>,
     pub write: Option<Write>,
+    /// It has `FOR UPDATE` or `FOR SHARE`.
+    pub locks_rows: bool,
     /// Part of a view's definition, which the statement's author did not write.
     pub in_view: bool,
 }
@@ -85,8 +87,17 @@ pub enum Origin {
     /// A subquery, a CTE, or with its name a view.
     Block(BlockId, Option<String>),
     Function(Vec<Term>),
-    /// A recursive reference, a system catalog, or anything else that we cannot see into.
-    Opaque,
+    Opaque(Opaque),
+}
+
+/// A source that we cannot see into.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Opaque {
+    /// A recursive CTE, seen from inside.
+    Recursion,
+    SystemCatalog,
+    /// A temporary table, or anything else that is not on the card.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -127,7 +138,11 @@ impl Bound {
     }
 
     pub fn is_read_only(&self) -> bool {
-        !self.locks_or_creates && self.writes().next().is_none()
+        !self.creates_a_table
+            && self
+                .blocks
+                .iter()
+                .all(|block| !block.locks_rows && block.write.is_none())
     }
 
     pub fn table_of(&self, source: SourceId) -> Option<&str> {
@@ -171,7 +186,7 @@ impl Bound {
                     }
                     pending.extend(inner.into_iter().filter(|source| seen.insert(*source)));
                 }
-                Origin::Function(_) | Origin::Opaque => return None,
+                Origin::Function(_) | Origin::Opaque(_) => return None,
             }
         }
         Some(tables)

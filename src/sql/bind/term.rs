@@ -156,6 +156,13 @@ impl Term {
         }
     }
 
+    pub fn as_call(&self) -> Option<&Call> {
+        match self {
+            Term::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
     pub fn without_casts(&self) -> &Term {
         match self {
             Term::Cast(inner, _) => inner.without_casts(),

@@ -1,7 +1,8 @@
 //! The larger sets of cases in `tests/cases`.
 
 use crate::cases::all_are_right;
-use crate::support::engine::POSTGRES_BIN;
+use crate::proof;
+use crate::support::engine::{EMBEDDED, POSTGRES_BIN};
 
 pub const DATA: &str = include_str!("../../cases/data.jsonl");
 pub const REPOSITORIES: &str = include_str!("../../cases/repositories.jsonl");
@@ -26,4 +27,10 @@ fn each_tool_and_platform_is_taken_as_it_really_is() {
 #[test]
 fn wrong_queries_are_found_and_their_twins_are_not() {
     all_are_right(include_str!("../../cases/queries.jsonl"), 50, &POSTGRES_BIN);
+}
+
+#[test]
+fn the_embedded_engine_passes_nothing_that_the_native_one_does_not() {
+    all_are_right(proof::UNPROVEN, 25, EMBEDDED);
+    proof::no_statement_gets_a_superusers_rights(EMBEDDED);
 }

@@ -81,7 +81,7 @@ fn a_probe_that_never_ends_gives_no_finding_and_hides_no_other() {
 }
 
 #[test]
-fn a_branch_that_no_run_took_is_named() {
+fn a_finding_on_a_branch_that_no_run_took_names_that_branch() {
     let report = members("", "").migrate(
         "DO $$ BEGIN
            IF current_database() = 'production' THEN
@@ -89,7 +89,10 @@ fn a_branch_that_no_run_took_is_named() {
            END IF;
          END $$;",
     );
-    assert_has(&report.questions(), &["DROP TABLE members", "line 3"]);
+    assert_has(
+        report.message("drops-data"),
+        &["takes the branch to `DROP TABLE members`"],
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::postgres::{Postgres, rows};
 use super::tool;
-use crate::support::{Repo, assert_has, assert_lacks};
+use crate::support::{Repo, assert_has, assert_lacks, wait_for};
 
 #[test]
 fn statistics_become_facts_without_any_value_and_make_a_known_fault_blocking() {
@@ -59,6 +59,40 @@ fn statistics_become_facts_without_any_value_and_make_a_known_fault_blocking() {
            ALTER TABLE visits ALTER note SET NOT NULL; -- => blocks-writes:note breaks-clients:warning depends-on-data"#,
     );
     assert_lacks(&report.notes(), &["no effect"]);
+}
+
+#[test]
+fn a_parent_has_the_rows_of_its_heirs_and_a_table_those_that_came_since_it_was_analysed() {
+    let server = Postgres::start();
+    let url = server.database("shop");
+    rows(
+        &url,
+        "CREATE TABLE logs (id int); CREATE TABLE logs_1 () INHERITS (logs); CREATE TABLE logs_1_1 () INHERITS (logs_1);
+         CREATE TABLE grown (id int) WITH (autovacuum_enabled = off);
+         INSERT INTO logs_1_1 SELECT generate_series(1, 70000); INSERT INTO grown SELECT generate_series(1, 1000); ANALYZE",
+    );
+    rows(&url, "INSERT INTO grown SELECT generate_series(1, 299000)");
+    let size_of_grown = wait_for("the server's count of rows", || {
+        let facts = Repo::empty().run(&["facts", "export", "--url", &url]).out;
+        assert_has(
+            &facts,
+            &[
+                "row_estimate public.logs 70000 ",
+                "row_estimate public.logs_1 70000 ",
+            ],
+        );
+        facts
+            .split_once("row_estimate public.grown ")?
+            .1
+            .split(' ')
+            .next()?
+            .parse::<u64>()
+            .ok()
+    });
+    assert!(
+        (250_000..350_000).contains(&size_of_grown),
+        "{size_of_grown}"
+    );
 }
 
 #[test]

@@ -2,7 +2,9 @@ mod offenders;
 
 use crate::card::{Column, name};
 use crate::ledger::{Kind, Question, RuleId, Severity, code};
-use crate::observation::{Change, Noun, RowFailure, RowFault, ServerError, SqlState, TableUse};
+use crate::observation::{
+    Change, CodeStep, Noun, RowFailure, RowFault, ServerError, SqlState, TableUse,
+};
 use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT, waiver};
 use crate::sql::StatementKind;
 use crate::sql::bind::Verb;
@@ -21,7 +23,8 @@ pub const RULE: Rule = Rule {
         Check::EveryStatement(existing_rows_may_not_comply),
         Check::IfItRan(write_fails_on_ordinary_rows),
         Check::IfItRan(tried_on_no_rows),
-        Check::IfItRan(branches_that_no_run_took),
+        Check::IfItRan(steps_that_were_not_seen),
+        Check::IfItRan(trials_that_met_a_limit),
     ],
 };
 
@@ -62,21 +65,58 @@ fn fails_on_an_awkward_row(context: &Context) {
             [&failure.object],
             message,
         );
-        context.report(with_query(
+        report_with_query(
+            context,
             claim,
             query_of_constraint(context, failure).or(failure.query.clone()),
-        ));
+            true,
+        );
     });
 }
 
-/// There is no query where it would need something that the pull request makes.
-fn with_query(claim: Claim, query: Option<String>) -> Claim {
-    match query {
-        Some(query) => claim.with_snippet(query),
-        None => claim.with_advice(
-            "Make sure that the statements before it leave no such row, or try it on a copy of production.",
-        ),
+/// There is no query where it would need something that the pull request makes. Where its count is of the very rows that
+/// the statement meets, that count decides.
+fn report_with_query(
+    context: &Context,
+    mut claim: Claim,
+    query: Option<String>,
+    is_of_those_rows: bool,
+) {
+    let Some(query) = query else {
+        let advice = "Make sure that the statements before it leave no such row, or try it on a copy of production.";
+        return context.report(claim.with_advice(advice));
+    };
+    // A query that starts with a comment says there how it falls short.
+    if is_of_those_rows && !query.starts_with("--") {
+        match context.counted_by(&query) {
+            Some(0) => {
+                claim.severity = Severity::Note;
+                claim.message += " Someone has counted no such row in production.";
+            }
+            Some(rows) => {
+                claim.severity = Severity::Blocking;
+                claim.message += &format!(" Someone has counted {rows} in production.");
+            }
+            None if claim.severity == Severity::Warning => {
+                let object = claim
+                    .objects
+                    .last()
+                    .map(ToString::to_string)
+                    .unwrap_or_default();
+                let text = format!(
+                    "On how many rows of production would the change to {} fail?",
+                    code(&object)
+                );
+                context.ask(context.question_of_count(
+                    format!("{object}_matched_rows"),
+                    text,
+                    &query,
+                ));
+            }
+            None => {}
+        }
     }
+    context.report(claim.with_snippet(query));
 }
 
 /// A constraint says exactly which rows fail it, where an awkward row is only one kind of them.
@@ -120,8 +160,12 @@ fn existing_rows_may_not_comply(context: &Context) {
                 code(change.object()),
                 code(&usage.table)
             );
-            let claim = Claim::new(Severity::Warning, [change.object(), usage.table.clone()], message);
-            context.report(with_query(claim, query));
+            let is_untouched = !context.is_tidied_first(&usage.table);
+            let has_nulls = || context.null_rows(&change.object()).is_some_and(|rows| rows > 0);
+            let is_certain = is_untouched && is_own && table.becomes_required(change) && has_nulls();
+            let severity = if is_certain { Severity::Blocking } else { Severity::Warning };
+            let claim = Claim::new(severity, [change.object(), usage.table.clone()], message);
+            report_with_query(context, claim, query, is_untouched);
         });
     });
 }
@@ -216,10 +260,21 @@ fn tried_on_no_rows(context: &Context) {
         if !usage.is_unfilled {
             return;
         }
+        let scanned = Scanned::new(context, usage);
+        let required = context.keep(context.changes(), |change| scanned.as_ref()?.adds_without_a_value(change).then_some(change));
+        if let Some(change) = required.first() {
+            let message = format!(
+                "It adds {} as `NOT NULL` with no default, so it fails on any row. If the table is empty, say so with {}.",
+                code(change.object()),
+                code(format!("row_estimate {} 0", usage.table))
+            );
+            let advice = "Give it a default, or add it as nullable, fill it, and then require it.";
+            return context.report(Claim::new(Severity::Blocking, [&usage.table], message).with_advice(advice));
+        }
         let statement = context.statement();
         let is_updated =
             statement.kind != StatementKind::Delete && statement.changes_rows_of(&name::last_part(&usage.table));
-        let must_be_known = is_updated || Scanned::new(context, usage).is_some_and(|table| table.checks_a_new_column());
+        let must_be_known = is_updated || scanned.is_some_and(|table| table.checks_a_new_column());
         if must_be_known || statement.kind.is_data() || statement.kind.runs_code() {
             let deciding = must_be_known && context.purpose() != Purpose::Queries;
             context.ask(Question {
@@ -236,18 +291,33 @@ fn tried_on_no_rows(context: &Context) {
     });
 }
 
-fn branches_that_no_run_took(context: &Context) {
-    let steps: Vec<String> = context
-        .untaken_steps()
-        .map(|(line, text)| format!("{} on line {line}", code(text)))
-        .collect();
-    if !steps.is_empty() {
+fn steps_that_were_not_seen(context: &Context) {
+    context.each(context.unseen_steps(), |(CodeStep { line, text }, error)| {
+        let cause = match error {
+            Some(error) => format!("When rehearsal takes that branch, it fails with {}", code(error)),
+            None => "It is in a loop that ran no time in rehearsal".to_owned(),
+        };
         context.ask(Question {
-            name: format!("{}_branches", context.statement().place()),
+            name: format!("{}:{line}_branches", context.statement().path),
+            deciding: true,
             text: format!(
-                "Does production reach {}? No run in rehearsal did, so its locks and its work were not seen.",
-                steps.join(", or ")
+                "What does {} on line {line} do in production? {cause}, so its locks and its work were not seen. \
+                 Supply what it needs with `setup`, or have someone review it by hand and waive this.",
+                code(text)
             ),
+            line: Some(waiver::line(RULE.id)),
+            ..Question::default()
+        });
+    });
+}
+
+fn trials_that_met_a_limit(context: &Context) {
+    if let Some(limit) = context.limit_of_trials() {
+        context.ask(Question {
+            name: format!("{}_awkward_rows", context.statement().place()),
+            deciding: true,
+            text: format!("Does it work on every row that the schema allows? Not all were tried, because {limit}."),
+            line: Some(waiver::line(RULE.id)),
             ..Question::default()
         });
     }

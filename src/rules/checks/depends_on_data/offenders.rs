@@ -63,6 +63,31 @@ impl<'a> Scanned<'a> {
         !builds_a_plain_index && named.any(|column| self.unwritten(&column.name).is_some())
     }
 
+    /// A domain may bring a default of its own.
+    pub fn adds_without_a_value(&self, change: &Change) -> bool {
+        let lacks_one = |column: &Column| {
+            column.is_required()
+                && self
+                    .context
+                    .type_named(&column.data_type)
+                    .after
+                    .is_none_or(|own| own.domain.is_none())
+        };
+        change.is(Noun::Column, &Transition::Added)
+            && change.owner_id == self.after.id
+            && self.after.column(change.member()).is_some_and(lacks_one)
+    }
+
+    pub fn becomes_required(&self, change: &Change) -> bool {
+        let is_not_null = |table: &Relation| {
+            table
+                .column(change.member())
+                .map(|column| column.not_null == Some(true))
+        };
+        change.noun == Noun::Column
+            && (is_not_null(self.before), is_not_null(self.after)) == (Some(false), Some(true))
+    }
+
     /// The query that counts the rows on which the change would fail, unless there can be none.
     pub fn offenders(&self, change: &Change) -> Option<String> {
         let member = change.member();

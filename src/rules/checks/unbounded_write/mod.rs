@@ -1,38 +1,44 @@
+mod bounded;
+mod without_a_change;
+
 use crate::card::name;
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{LockMode, TableUse};
 use crate::rules::long_work::{self, Suspected, with_size};
 use crate::rules::wait::Wait;
-use crate::rules::{Check, Claim, Context, Executed, Rule, its_filter};
+use crate::rules::{Check, Claim, Context, Executed, Filter, Rule, its_filter};
 use crate::sql::bind::extent::Extent;
 use crate::sql::bind::{Block, Literal, Term, Verb};
 use crate::sql::script::Purpose;
 use crate::sql::{StatementKind, token};
+pub use bounded::{bounded_rows, slice};
 
 pub const RULE: Rule = Rule {
     id: RuleId("unbounded-write"),
-    page: include_str!("../../../docs/rules/unbounded-write.md"),
+    page: include_str!("../../../../docs/rules/unbounded-write.md"),
     needs: &[&[Kind::StatementShape], &[Kind::TableExists]],
     checks: &[
         Check::UnlessRefused(writes_that_can_be_read),
         Check::UnlessRefused(writes_that_were_only_seen),
+        Check::UnlessRefused(bounded::writes_that_add_up),
+        Check::UnlessRefused(without_a_change::locking_reads),
+        Check::UnlessRefused(without_a_change::inserts_of_many_keys),
     ],
 };
 
-/// An update or a delete of an existing table.
+/// An update or a delete of an existing table, or a read that locks its rows.
 struct Write<'a> {
     table: &'a str,
     rows: Rows,
-    filtered_columns: Vec<&'a str>,
-    /// Where it is, if not in the statement itself.
-    through: String,
-    /// The query that counts its rows.
-    count: Option<String>,
+    /// `None` where we do not know it.
+    filter: Option<Filter<'a>>,
+    only_locks: bool,
 }
 
 #[derive(PartialEq)]
 enum Rows {
-    Few,
+    /// At most so many, in all its runs.
+    Few(u64),
     /// Someone has said so.
     About(u64),
     All,
@@ -85,51 +91,50 @@ fn parsed<'a>(
     let takes_all = |term: &&Term| is_new_and_null(term) || is_always_true(context, executed, term);
     let is_upsert = write.verb == Verb::Insert;
     let recorded_loop = context.recorded_loop();
+    let own_filter = Filter {
+        executed,
+        block,
+        source: target,
+    };
+    let runs = context.runs(executed).rows();
     let rows = if !is_upsert && filter.iter().all(takes_all)
         || recorded_loop.is_some_and(|it| it.is_for_every_row)
     {
         Rows::All
     } else if recorded_loop.is_some() {
-        match context.selectivity(table) {
-            Some(answer) => Rows::About(answer.rows),
-            None => Rows::Unknown(
-                "The migration's code sends it once for each row that it finds".into(),
-            ),
-        }
-    } else if let Some(rows) = context.rows_matched(bound, block, target) {
+        let unknown =
+            Rows::Unknown("The migration's code sends it once for each row that it finds".into());
+        context.rows_written_to(table).map_or(unknown, Rows::About)
+    } else if let Some(rows) = context.rows_matched(own_filter) {
         Rows::About(rows)
-    } else if context.repeats_without_bound(executed) {
-        Rows::Unknown("Nothing bounds how often it runs in one transaction".into())
-    } else if is_upsert {
-        match context.extent(executed, |extents| extents.of_result(outer)) {
-            Extent::Unbounded => Rows::Unknown("Nothing bounds the rows that may conflict".into()),
-            _ => Rows::Few,
-        }
-    } else {
-        match context.extent(executed, |extents| extents.of_source(block, target)) {
-            Extent::Few => Rows::Few,
-            Extent::SmallTable if !context.is_small(table) => Rows::Few,
+    } else if let Some(runs) = runs {
+        let extent = context.extent(executed, |all| {
+            if is_upsert {
+                all.of_result(outer)
+            } else {
+                all.of_source(block, target)
+            }
+        });
+        match extent {
+            Extent::AtMost(rows) => Rows::Few(rows.saturating_mul(runs)),
+            Extent::SmallTable(rows) if is_upsert || !context.is_small(table) => {
+                Rows::Few(rows.saturating_mul(runs))
+            }
+            _ if is_upsert => Rows::Unknown("Nothing bounds the rows that may conflict".into()),
             _ => Rows::Unknown(format!(
                 "No key, limit or fact bounds {}",
                 its_filter(&filtered_columns)
             )),
         }
-    };
-    if recorded_loop.is_some() {
-        // Its filter is the key of one row, and says nothing of how many the code finds.
-        return Some(of_unknown_filter(table, rows));
-    }
-    let count = if matches!(rows, Rows::Unknown(_)) {
-        context.count_of_written_rows(executed)
     } else {
-        None
+        Rows::Unknown("Nothing bounds how often it runs in one transaction".into())
     };
+    // In a recorded loop the filter is the key of one row, and says nothing of how many the code finds.
     Some(Write {
         table,
         rows,
-        filtered_columns,
-        through: executed.through(),
-        count,
+        filter: recorded_loop.is_none().then_some(own_filter),
+        only_locks: false,
     })
 }
 
@@ -170,10 +175,13 @@ fn follow_cascades<'a>(
                 "It cascades there from any number of rows of {}",
                 code(parent.table)
             );
+            let counted = context
+                .rows_written_to(child)
+                .map_or(Rows::Unknown(cause), Rows::About);
             let rows = if parent.rows == Rows::All {
                 Rows::All
             } else {
-                Rows::Unknown(cause)
+                counted
             };
             judge(context, &of_unknown_filter(child, rows));
         }
@@ -218,8 +226,8 @@ fn writes_that_were_only_seen(context: &Context) {
             .any(|(_, rest)| !rest.iter().any(|token| token.is_one_of(&["where", "when"])));
         let rows = if written >= usage.rows && lacks_a_filter {
             Rows::All
-        } else if let Some(answer) = context.selectivity(&usage.table) {
-            Rows::About(answer.rows)
+        } else if let Some(rows) = context.rows_written_to(&usage.table) {
+            Rows::About(rows)
         } else {
             Rows::Unknown("Its filter cannot be read".into())
         };
@@ -253,9 +261,8 @@ fn of_unknown_filter(table: &str, rows: Rows) -> Write<'_> {
     Write {
         table,
         rows,
-        filtered_columns: Vec::new(),
-        through: String::new(),
-        count: None,
+        filter: None,
+        only_locks: false,
     }
 }
 
@@ -297,25 +304,35 @@ pub(super) fn is_always_true(context: &Context, executed: Executed, term: &Term)
 }
 
 fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
-    if write.rows == Rows::Few
-        || matches!(write.rows, Rows::About(rows) if rows <= context.small_table_rows())
-    {
-        return;
-    }
+    let said = match write.rows {
+        Rows::Few(_) => return,
+        Rows::About(rows) if rows <= context.small_table_rows() => return,
+        Rows::About(rows) => Some(rows),
+        Rows::All | Rows::Unknown(_) => None,
+    };
+    let suspected = if write.only_locks {
+        Suspected::Lock(write.table)
+    } else {
+        Suspected::Write(write.table, said)
+    };
     // A query runs again and again, so no one time says what it costs.
     let estimate = if context.purpose() == Purpose::Queries {
         None
     } else {
-        long_work::estimate(context, Suspected::Write(write.table))
+        long_work::estimate(context, suspected)
     };
     let is_tolerable = long_work::is_tolerable(context, &[write.table], estimate);
-    let table = format!("{}{}", code(write.table), write.through);
-    let report = |deed: &str| {
-        let deed = format!(
-            "{deed} of {}{}",
-            with_size(context, write.table),
-            write.through
-        );
+    let through = write
+        .filter
+        .map(|filter| filter.executed.through())
+        .unwrap_or_default();
+    let (verb, does) = if write.only_locks {
+        ("lock", "locks")
+    } else {
+        ("write to", "writes to")
+    };
+    let report = |deed: String| {
+        let deed = format!("{deed} of {}{through}", with_size(context, write.table));
         let severity = if is_tolerable {
             Severity::Note
         } else {
@@ -346,25 +363,19 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
             context.ask_for_size_if_unknown(write.table);
         }
         Rows::All => {
-            report("writes to every row");
+            report(format!("{does} every row"));
             context.ask_for_size_if_unknown(write.table);
         }
-        Rows::About(rows) => report(&format!("writes to about {rows} rows")),
+        Rows::About(rows) => report(format!("{does} about {rows} rows")),
         Rows::Unknown(_) if is_tolerable && !context.is_small(write.table) => {
-            report("may write to every row")
+            report(format!("may {verb} every row"))
         }
         Rows::Unknown(cause) if !is_tolerable => {
             let text = format!(
-                "How many rows of {table} does it write to? {cause}, and each row stays locked until the transaction ends."
+                "How many rows of {}{through} does it {verb}? {cause}, and each row stays locked until the transaction ends.",
+                code(write.table)
             );
-            let mut question = context.question_of_selectivity(
-                write.table,
-                &write.filtered_columns,
-                text,
-                RULE.id,
-            );
-            question.query = write.count.clone().or(question.query);
-            context.ask(question);
+            context.ask(context.question_of_selectivity(write.table, write.filter, text));
         }
         _ => {}
     }
@@ -383,7 +394,7 @@ mod tests {
              UPDATE customers SET bio = '' WHERE email IS NOT NULL; -- => unbounded-write
              UPDATE order_totals SET total = 0; -- => unbounded-write
              UPDATE imports SET during = NULL; -- => drops-data:warning unbounded-write:note
-             UPDATE orders SET note = '' WHERE note IS NULL; -- => unbounded-write
+             UPDATE orders SET note = '' WHERE note IS NULL; -- => held
              UPDATE orders SET note = '' WHERE weight = 1;
              UPDATE orders SET note = '' WHERE id = 1;
              UPDATE orders SET note = '' WHERE false;
@@ -421,7 +432,34 @@ mod tests {
     }
 
     #[test]
-    fn a_foreign_key_bounds_a_write_by_value_and_not_by_a_whole_small_table() {
+    fn a_bound_has_a_known_size() {
+        Scenario::migration(
+            "UPDATE orders SET note = '' WHERE id BETWEEN 1 AND 50_000_000; -- => held
+             UPDATE orders SET note = '' WHERE id BETWEEN 1 AND 5 * 10 ^ 7; -- => held
+             UPDATE orders SET note = '' WHERE id BETWEEN 1 AND power(10, 7); -- => held
+             UPDATE orders SET note = '' WHERE id BETWEEN 1 AND 0x20000; -- => held
+             UPDATE orders SET note = '' WHERE id BETWEEN SYMMETRIC 50000000 AND 1; -- => held
+             UPDATE orders SET note = '' WHERE id BETWEEN 4_000 AND 5 * 1000;
+             UPDATE orders SET note = '' WHERE id BETWEEN 1 AND 60000 OR id BETWEEN 70000 AND 130000; -- => held
+             UPDATE orders SET note = '' WHERE id IN (SELECT id FROM orders LIMIT (SELECT count(*) FROM customers)); -- => held
+             UPDATE orders SET note = '' WHERE id IN (SELECT id FROM orders ORDER BY note FETCH FIRST 5 ROWS WITH TIES); -- => held
+             UPDATE orders SET note = '' WHERE id IN (SELECT generate_series(1, 5000000)); -- => held
+             UPDATE orders SET note = '' WHERE id IN (SELECT n FROM generate_series(1, 50) n);
+             UPDATE orders SET note = '' WHERE id = ANY ((SELECT array_agg(id) FROM orders LIMIT 1)::bigint[]); -- => held
+             WITH RECURSIVE up (n) AS (SELECT 1 UNION SELECT n + 1 FROM up) DELETE FROM refunds WHERE id IN (SELECT n FROM up); -- => held
+             SELECT id FROM orders FOR UPDATE; -- => unbounded-write
+             SELECT id FROM orders WHERE note = 'a' FOR SHARE; -- => held
+             SELECT id FROM orders WHERE note = 'a' LIMIT 5 FOR UPDATE;
+             DO $$ DECLARE top int := 50000000; BEGIN UPDATE orders SET note = '' WHERE id BETWEEN 1 AND top; END $$; -- => held
+             DO $$ DECLARE top int := 500; BEGIN UPDATE orders SET note = '' WHERE id BETWEEN 1 AND top; END $$;
+             DO $$ DECLARE ids int[] := ARRAY(SELECT id FROM orders); BEGIN UPDATE orders SET note = '' WHERE id = ANY (ids); END $$; -- => held
+             DO $$ BEGIN FOR i IN 0..99 LOOP UPDATE orders SET note = '' WHERE id > i * 5000 AND id <= (i + 1) * 5000; END LOOP; END $$; -- => unbounded-write",
+        )
+        .check_marks();
+    }
+
+    #[test]
+    fn a_foreign_key_bounds_a_write_unless_its_parent_is_a_lookup_table() {
         let reference =
             "FOREIGN KEY (customer_id) REFERENCES public.customers(id) ON DELETE CASCADE";
         let scenario = |sql| {
@@ -430,7 +468,18 @@ mod tests {
         };
         scenario(
             "UPDATE orders SET note = '' WHERE customer_id = 7;
-             UPDATE orders SET note = '' WHERE customer_id IN (SELECT id FROM customers WHERE email = 'a');
+             UPDATE orders SET note = '' WHERE customer_id IN (SELECT id FROM customers WHERE email = 'a');",
+        )
+        .check_marks();
+        let by_value = scenario("UPDATE orders SET note = '' WHERE customer_id = 7;");
+        assert_eq!(
+            by_value
+                .facts("row_estimate public.customers 20000\nrow_estimate public.orders 900000000")
+                .marks(),
+            "held"
+        );
+        scenario(
+            "UPDATE orders SET note = '' WHERE customer_id = 7; -- => held
              UPDATE orders SET note = '' WHERE customer_id IN (SELECT id FROM customers WHERE city = 'a'); -- => held
              DELETE FROM customers WHERE id = 7; -- => unbounded-write:warning
              DELETE FROM customers WHERE city = 'a'; -- => held",

@@ -1,0 +1,218 @@
+//! Rehearses the branches of a statement's code that production may take, and that no run takes by itself.
+
+use super::observe::Watch;
+use super::session::{Answer, SessionError};
+use super::{Sandbox, rows};
+use crate::observation::{CodeStep, Observation, ServerError};
+use crate::sql::bind::bind_statement;
+use crate::sql::bind::inner::inner_statements;
+use crate::sql::plpgsql::{Body, Effect, Step, Visits};
+use crate::sql::{Statement, StatementKind};
+
+#[derive(Default)]
+pub struct Branches {
+    pub forced: Vec<(CodeStep, Observation)>,
+    pub unseen: Vec<(CodeStep, Option<ServerError>)>,
+}
+
+/// A `DO` block, or a function that the statement calls.
+struct Code {
+    body: Body,
+    is_a_function: bool,
+}
+
+type Outcome = Result<Observation, Box<ServerError>>;
+
+fn visits(observation: &Observation) -> Visits {
+    Visits::from_notices(
+        observation
+            .notices
+            .iter()
+            .map(|notice| notice.message.as_str()),
+    )
+}
+
+impl Sandbox {
+    /// Call it in a transaction that stands just before the statement. Only the counters show afterwards that it ran.
+    pub(super) fn rehearse_branches(
+        &mut self,
+        statement: &Statement,
+        watch: &mut Watch,
+    ) -> Answer<Branches> {
+        let mut branches = Branches::default();
+        for code in self.branching_code(statement) {
+            watch.activity = None;
+            // If it fails, so does the statement itself, and that is what there is to say.
+            if let Ok(plain) =
+                self.observe_variant(statement, &code, code.body.announcing(), watch)?
+            {
+                self.force_untaken_steps(statement, &code, visits(&plain), watch, &mut branches)?;
+            }
+        }
+        Ok(branches)
+    }
+
+    fn branching_code(&self, statement: &Statement) -> Vec<Code> {
+        let card = &self.catalog.card;
+        let mut all = Vec::from_iter(Body::of_block(statement).map(|body| Code {
+            body,
+            is_a_function: false,
+        }));
+        if !card.functions.is_empty()
+            && (statement.kind.runs_code() || statement.kind == StatementKind::Query)
+        {
+            let bound = bind_statement(statement, card, &self.search_path).and_then(Result::ok);
+            let called =
+                inner_statements(statement, bound.as_ref(), card, &self.search_path).called;
+            let bodies = called
+                .iter()
+                .map(|signature| Body::of_function(&card.functions[signature].definition));
+            all.extend(bodies.map(|body| Code {
+                body,
+                is_a_function: true,
+            }));
+        }
+        all.retain(|Code { body, .. }| {
+            let may_be_missed =
+                |step: &Step| body.may_go_unseen(step) || body.loops_around(step).next().is_some();
+            body.steps
+                .iter()
+                .any(|step| step.changes_something() && may_be_missed(step))
+        });
+        all
+    }
+
+    fn force_untaken_steps(
+        &mut self,
+        statement: &Statement,
+        code: &Code,
+        plain: Visits,
+        watch: &Watch,
+        branches: &mut Branches,
+    ) -> Answer<()> {
+        let body = &code.body;
+        if plain.is_empty() {
+            // The statement did not come to call this function.
+            return Ok(());
+        }
+        // The runs so far, each with the variant that it was of. The plain one has none, and one that failed has no visits.
+        let mut runs: Vec<(Option<String>, Option<Visits>)> = vec![(None, Some(plain))];
+        for step in body.steps.iter().filter(|step| step.changes_something()) {
+            if runs
+                .iter()
+                .flat_map(|(_, visits)| visits)
+                .any(|visits| visits.has_run(step))
+            {
+                continue;
+            }
+            let line = if code.is_a_function {
+                statement.line
+            } else {
+                body.line_of(step, statement)
+            };
+            let shown = CodeStep {
+                line,
+                text: body.first_line_of(step).to_owned(),
+            };
+            let variant = body.leading_to(step);
+            if let Some(sql) = variant
+                .clone()
+                .filter(|_| runs.iter().all(|(tried, _)| *tried != variant))
+            {
+                let outcome = self.observe_variant(statement, code, sql, watch)?;
+                runs.push((variant.clone(), outcome.as_ref().ok().map(visits)));
+                match outcome {
+                    Ok(observation) if visits(&observation).has_run(step) => {
+                        branches.forced.push((shown.clone(), observation))
+                    }
+                    // The condition is there to keep it from making what exists.
+                    Err(error) if !error.is_about_a_duplicate() => {
+                        branches.unseen.push((shown.clone(), Some(*error)))
+                    }
+                    Ok(_) | Err(_) => {}
+                }
+            }
+            let own = runs
+                .iter()
+                .find(|(tried, _)| *tried == variant)
+                .and_then(|(_, visits)| visits.as_ref());
+            let is_missed = own
+                .is_some_and(|visits| !visits.has_run(step) && !body.is_turned_away(step, visits));
+            // A write is judged by its text, wherever it stands.
+            if is_missed && step.effect == Effect::MayDoAnything {
+                branches.unseen.push((shown, None));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the statement with this text for its code, and takes that back. It gets the roles that it misses, and where the
+    /// invented rows are in its way, it runs without them.
+    fn observe_variant(
+        &mut self,
+        statement: &Statement,
+        code: &Code,
+        sql: String,
+        watch: &Watch,
+    ) -> Answer<Outcome> {
+        let (definition, statement) = if code.is_a_function {
+            (Some(sql), statement.clone())
+        } else {
+            (None, statement.with_text(sql))
+        };
+        let (catalog, contents) = (self.catalog.clone(), self.contents.clone());
+        let mut earlier_errors: Vec<Box<ServerError>> = Vec::new();
+        loop {
+            self.session.batch("SAVEPOINT sqlvouch_branch")?;
+            let observed = self
+                .prepare_variant(definition.as_deref(), &earlier_errors)
+                .and_then(|()| self.observe_as_it_is(&statement, &mut watch.for_another_run()));
+            if let Err(SessionError::Lost(reason)) = observed {
+                return Err(SessionError::Lost(reason));
+            }
+            self.session
+                .batch("ROLLBACK TO sqlvouch_branch; RELEASE sqlvouch_branch; SELECT __sqlvouch.forget_statistics()")?;
+            (self.catalog, self.contents) = (catalog.clone(), contents.clone());
+            let Err(SessionError::Refused(error)) = observed else {
+                return observed.map(Ok);
+            };
+            let is_emptied = earlier_errors
+                .iter()
+                .any(|earlier| earlier.missing_role().is_none());
+            let can_be_cured =
+                error.missing_role().is_some() || error.may_depend_on_rows() && !is_emptied;
+            if !can_be_cured || earlier_errors.contains(&error) {
+                return Ok(Err(error));
+            }
+            earlier_errors.push(error);
+        }
+    }
+
+    fn prepare_variant(
+        &mut self,
+        definition: Option<&str>,
+        earlier_errors: &[Box<ServerError>],
+    ) -> Answer<()> {
+        for error in earlier_errors {
+            if self.stub_role(error)?.is_none() {
+                let card = self.card();
+                let invented = card
+                    .tables
+                    .iter()
+                    .filter(|(_, table)| self.contents.seeded.contains(&table.id));
+                let tables: Vec<String> = invented.map(|(name, _)| name.clone()).collect();
+                self.session.batch(&rows::delete_all(&tables))?;
+                self.contents
+                    .rows
+                    .extend(rows::count(&mut self.session, &card, &tables)?);
+            }
+        }
+        if let Some(definition) = definition {
+            self.session.execute(definition)?;
+        }
+        if definition.is_some() || !earlier_errors.is_empty() {
+            self.catalog.refresh(&mut self.session)?;
+        }
+        Ok(())
+    }
+}
