@@ -5,10 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use regex::regex;
 
 use super::run::{Run, Sent};
-use super::spelling::leading_name;
 use crate::project::frameworks;
-use crate::sql::token::Class;
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Clause, Command, Statement, StatementKind};
 
 /// What a statement is to the migration that it is in.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,15 +65,12 @@ impl Cutter {
 
     /// A team may have a table of its own called `migrations`, so a run's bookkeeping table is the first that it mentions.
     pub fn settle_on_first_of(&mut self, run: &Run) {
-        let tokens = run
+        let mut words = run
             .transactions
             .iter()
             .flat_map(|sent| &sent.statements)
-            .flat_map(|statement| &statement.tokens);
-        if let Some(table) = tokens
-            .filter_map(|token| token.identifier())
-            .find(|word| self.tables.iter().any(|table| table == word))
-        {
+            .flat_map(Statement::identifiers);
+        if let Some(table) = words.find(|word| self.tables.iter().any(|table| table == word)) {
             self.tables = vec![table.to_owned()];
         }
     }
@@ -133,8 +128,8 @@ impl Cutter {
                 );
                 segment.steps.push(step(role, statement));
                 if role == Role::Stamp {
-                    segment.names = written_values(statement);
-                    segment.table = target(statement).unwrap_or_default().to_owned();
+                    segment.names = statement.written_values();
+                    segment.table = statement.target().unwrap_or_default().to_owned();
                     segments.push(std::mem::take(&mut segment));
                     repeated.clear();
                 }
@@ -152,8 +147,9 @@ impl Cutter {
         writers: &BTreeSet<String>,
         relations: &BTreeSet<String>,
     ) -> Option<Role> {
-        if let Some(table) =
-            target(statement).filter(|table| own_tables.iter().any(|own| own == table))
+        if let Some(table) = statement
+            .target()
+            .filter(|table| own_tables.iter().any(|own| own == table))
         {
             let stamps = matches!(
                 statement.kind,
@@ -166,9 +162,13 @@ impl Cutter {
             });
         }
         let sets_for_the_session = statement.kind == StatementKind::Setting
-            && !statement.starts_with("set local")
-            && !statement.starts_with("set transaction")
-            || statement.starts_with("select set_config (") && statement.contains("false )");
+            && !matches!(
+                statement.command(),
+                Command::SetLocal | Command::SetTransaction
+            )
+            || statement
+                .call_of_set_config()
+                .is_some_and(|(_, lasts)| lasts);
         if sets_for_the_session {
             let is_about_the_client = regex!(
                 r"(?i)\b(names|client_\w+|application_name|extra_float_digits|standard_conforming_strings)\b"
@@ -178,29 +178,22 @@ impl Cutter {
         if statement.kind == StatementKind::Show {
             return None;
         }
-        let calls_a_writer = statement.tokens.windows(2).any(|pair| {
-            pair[1].is("(")
-                && pair[0]
-                    .identifier()
-                    .is_some_and(|name| writers.contains(name) && !name.contains("advisory"))
-        });
-        let mut words = statement
-            .tokens
-            .iter()
-            .filter_map(|token| token.identifier());
-        let reads_a_table =
-            words.any(|word| relations.contains(word) && own_tables.iter().all(|own| own != word));
-        let writes = ["into", "delete from"]
-            .iter()
-            .any(|words| statement.contains(words))
-            || statement.contains("update") && statement.contains("set");
+        let calls_a_writer = statement
+            .called_names()
+            .any(|name| writers.contains(name) && !name.contains("advisory"));
+        let reads_a_table = statement
+            .identifiers()
+            .any(|word| relations.contains(word) && own_tables.iter().all(|own| own != word));
+        let writes = statement.has_any(&[
+            Clause::SelectInto,
+            Clause::Insert,
+            Clause::Update,
+            Clause::Delete,
+            Clause::Merge,
+        ]);
         if statement.kind != StatementKind::Query || calls_a_writer || writes {
             Some(Role::Work)
-        } else if statement
-            .tokens
-            .iter()
-            .any(|token| token.identifier().is_some_and(is_catalog))
-        {
+        } else if statement.identifiers().any(is_catalog) {
             None
         } else {
             reads_a_table.then_some(Role::Read)
@@ -212,49 +205,10 @@ fn is_catalog(name: &str) -> bool {
     name == "information_schema" || name.starts_with("pg_")
 }
 
-/// The table that it writes to or defines, without its schema.
-fn target(statement: &Statement) -> Option<&str> {
-    let starts = [
-        "insert into",
-        "update",
-        "delete from",
-        "create table if not exists",
-        "create table",
-        "alter table",
-        "lock table",
-    ];
-    let start = starts.iter().find(|words| statement.starts_with(words))?;
-    leading_name(&statement.tokens[start.split(' ').count()..])
-        .last()?
-        .identifier()
-}
-
 /// A function that is dropped again is not in the catalog when the run has ended.
 fn created_functions(run: &Run) -> impl Iterator<Item = String> {
-    let definitions = run
-        .transactions
-        .iter()
-        .flat_map(|sent| &sent.statements)
-        .filter(|statement| statement.kind == StatementKind::Create);
-    definitions.filter_map(|statement| {
-        let keyword = statement
-            .tokens
-            .iter()
-            .take(4)
-            .position(|token| token.is("function"))?;
-        Some(
-            leading_name(&statement.tokens[keyword + 1..])
-                .last()?
-                .value
-                .clone(),
-        )
-    })
-}
-
-fn written_values(stamp: &Statement) -> Vec<String> {
-    let written = stamp.tokens.iter().take_while(|token| !token.is("where"));
-    written
-        .filter(|token| matches!(token.class, Class::String | Class::Number))
-        .map(|token| token.value.clone())
-        .collect()
+    let statements = run.transactions.iter().flat_map(|sent| &sent.statements);
+    statements
+        .filter_map(Statement::created_function)
+        .map(str::to_owned)
 }

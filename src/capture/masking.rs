@@ -63,11 +63,8 @@ pub fn secrets_in(recording: &Recording, secrets: &Secrets, files: &dyn Files) -
 
 /// The name of any other setting has a dot.
 fn sets_one_of_the_servers_own(statement: &Statement) -> bool {
-    if statement.starts_with("select set_config (") {
-        return statement
-            .tokens
-            .get(3)
-            .is_some_and(|name| !name.value.contains('.'));
+    if let Some((name, _)) = statement.call_of_set_config() {
+        return !name.contains('.');
     }
     statement.kind == StatementKind::Setting
         && matches!(statement.shape(), Shape::Set(setting) if !setting.name.contains('.'))

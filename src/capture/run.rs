@@ -14,7 +14,7 @@ use super::spelling::Speller;
 use crate::card::name::last_part;
 use crate::rehearsal::Sandbox;
 use crate::rehearsal::guest::Door;
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Command, Statement, StatementKind};
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -176,10 +176,10 @@ impl Open {
             .last()
             .map(|token| token.value.clone())
             .unwrap_or_default();
-        if statement.starts_with("savepoint") {
+        if statement.command() == Command::Savepoint {
             self.savepoints.push((name, self.sent.statements.len()));
         } else if let Some(position) = self.savepoints.iter().rposition(|(own, _)| *own == name) {
-            if statement.starts_with("rollback") {
+            if statement.command() == Command::RollbackTo {
                 self.sent.statements.truncate(self.savepoints[position].1);
                 self.savepoints.truncate(position + 1);
                 self.is_aborted = false;

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use super::conversation::{Call, Parameter};
 use crate::rehearsal::Sandbox;
-use crate::sql::recorded::{Key, Recorded};
+use crate::sql::recorded::Recorded;
 use crate::sql::split::split;
-use crate::sql::token::{self, Class, Token};
-use crate::sql::{Statement, StatementKind, quote_literal};
+use crate::sql::token::Class;
+use crate::sql::{Command, Statement, quote_literal};
 
 /// Those of `bigint` and `integer`.
 const INTEGER_TYPES: [u32; 2] = [20, 23];
@@ -39,10 +39,7 @@ impl<'a> Speller<'a> {
         let Some(mut statement) = read(&call.sql)? else {
             return Ok(None);
         };
-        if ["fetch", "move", "close", "deallocate", "discard"]
-            .iter()
-            .any(|verb| statement.starts_with(verb))
-        {
+        if statement.command() == Command::Cleanup {
             return Ok(None);
         }
         let mut sql = statement.text.clone();
@@ -60,15 +57,15 @@ impl<'a> Speller<'a> {
                 sql.replace_range(token.span.clone(), &self.literal(parameter)?);
             }
         }
-        if statement.starts_with("declare")
-            && let Some(before_query) = statement.tokens.iter().find(|token| token.is("for"))
-        {
-            sql.drain(..before_query.span.end);
+        if let Some(start) = statement.start_of_cursors_query() {
+            sql.drain(..start);
         }
         if sql != statement.text {
             statement = read(&sql)?.unwrap_or(statement);
         }
-        let first_key = call.first_value.and_then(|value| key(&statement, value));
+        let first_key = call
+            .first_value
+            .and_then(|value| statement.returned_key(value));
         let copy_data = call
             .copy_data
             .as_ref()
@@ -117,40 +114,4 @@ impl<'a> Speller<'a> {
         self.literals.insert(parameter.clone(), literal.clone());
         Ok(literal)
     }
-}
-
-/// The tokens of the name that these start with, with its schema.
-pub fn leading_name(tokens: &[Token]) -> &[Token] {
-    let length = tokens.len() - token::without_qualifier(tokens).len() + 1;
-    &tokens[..length.min(tokens.len())]
-}
-
-/// For `INSERT INTO table ... RETURNING column`, unless the statement gives that column its value.
-fn key(statement: &Statement, value: i64) -> Option<Key> {
-    if statement.kind != StatementKind::Insert || value < 1 {
-        return None;
-    }
-    let (before, after) = statement.tokens.split_at(
-        statement
-            .tokens
-            .iter()
-            .rposition(|token| token.is("returning"))?,
-    );
-    let returned = token::without_qualifier(&after[1..]).first()?;
-    let column = if returned.is("*") {
-        "id"
-    } else {
-        returned.identifier()?
-    };
-    let mut listed = before
-        .iter()
-        .take_while(|token| !token.is_one_of(&["values", "select"]));
-    if listed.any(|token| token.identifier() == Some(column)) && !statement.contains("default") {
-        return None;
-    }
-    Some(Key {
-        table: statement.text_of(leading_name(before.get(2..)?)).to_owned(),
-        column: column.to_owned(),
-        value,
-    })
 }

@@ -7,7 +7,6 @@ use crate::project::recording::{RecordedStatement, RecordedTransaction};
 use crate::rehearsal::INVENTED_ROWS;
 use crate::sql::Statement;
 use crate::sql::recorded::{Loop, Recorded, Repetition};
-use crate::sql::token::Class;
 
 fn commit_together(one: &&Step, next: &&Step) -> bool {
     one.wrapped && one.transaction == next.transaction
@@ -59,24 +58,6 @@ pub fn script(segment: &Segment, roles: &[Role]) -> String {
     sql
 }
 
-/// Equal for statements that differ only in their values.
-fn shape(statement: &Statement) -> Vec<&str> {
-    let mut words = Vec::new();
-    let mut is_in_a_cast = false;
-    for token in &statement.tokens {
-        is_in_a_cast = token.is("::")
-            || is_in_a_cast
-                && token.class == Class::Word
-                && !token.is_one_of(&["where", "and", "or"]);
-        let is_a_value = matches!(token.class, Class::String | Class::Number)
-            || token.is_one_of(&["null", "true", "false", "-", ","]);
-        if !is_a_value && !is_in_a_cast {
-            words.push(token.value.as_str());
-        }
-    }
-    words
-}
-
 fn counts(segment: &Segment) -> HashMap<Vec<&str>, i64> {
     let mut counts = HashMap::new();
     for step in segment
@@ -84,7 +65,7 @@ fn counts(segment: &Segment) -> HashMap<Vec<&str>, i64> {
         .iter()
         .filter(|step| step.statement.kind.is_data())
     {
-        *counts.entry(shape(&step.statement)).or_default() += 1;
+        *counts.entry(step.statement.without_values()).or_default() += 1;
     }
     counts
 }
@@ -111,7 +92,7 @@ pub fn for_review(segment: &Segment, without_rows: Option<&Segment>) -> Vec<Reco
     for transaction in steps.chunk_by(commit_together) {
         let mut statements = Vec::new();
         for Step { statement, .. } in transaction {
-            let own = shape(statement);
+            let own = statement.without_values();
             let more = now.get(&own).unwrap_or(&0) - before.get(&own).unwrap_or(&0);
             let mut repetition = None;
             if begun.contains(&own) {
@@ -119,7 +100,7 @@ pub fn for_review(segment: &Segment, without_rows: Option<&Segment>) -> Vec<Reco
             } else if more > 1 {
                 let commits_each = transaction
                     .iter()
-                    .filter(|step| shape(&step.statement) == own)
+                    .filter(|step| step.statement.without_values() == own)
                     .count()
                     == 1;
                 repetition = Some(Repetition::First(Loop {

@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
+/// In bytes. The server cuts a longer name short.
+pub const LONGEST_NAME: usize = 63;
+
 /// The name of a table, or of a column, index or other object, with its schema and in the card's spelling.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct QualifiedName(String);
@@ -111,7 +114,6 @@ pub fn sibling(other: &str, name: &str) -> String {
 
 /// A name made from another, cut so that the server does not cut off the suffix.
 pub fn with_suffix(stem: &str, suffix: &str) -> String {
-    const LONGEST_NAME: usize = 63;
     format!(
         "{}_{suffix}",
         &stem[..stem.floor_char_boundary(LONGEST_NAME - suffix.len() - 1)]

@@ -13,8 +13,8 @@ use crate::ledger::facts;
 use crate::model::Endpoint;
 use crate::project::directory::read_text;
 use crate::project::path::is_sql;
-use crate::score::mask::Masker;
 use crate::score::{self, Options, fixtures};
+use crate::sql::mask::Masker;
 use crate::sql::split::split;
 
 #[derive(Args)]

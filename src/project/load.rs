@@ -9,10 +9,9 @@ use super::path::{is_sql, join, normalise, parent};
 use super::tools::{Direction, Psql};
 use crate::card::name::quote;
 use crate::error::{Result, ResultExt};
-use crate::sql::lines;
 use crate::sql::script::Script;
 use crate::sql::split::split_file;
-use crate::sql::{Statement, StatementKind, quote_literal};
+use crate::sql::{Statement, StatementKind, lines, quote_literal};
 
 /// A migration that has not run yet, as its tool would send it.
 pub struct Migration {

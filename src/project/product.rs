@@ -5,6 +5,7 @@ use regex::regex;
 use super::files::Files;
 use super::path::{ancestors, file_name, is_sql, join, parent};
 use super::tools;
+use crate::sql::dialect::{product_in_words, reads_as_postgres};
 use crate::sql::split::split;
 use crate::sql::token::{self, Token};
 
@@ -159,16 +160,7 @@ fn weigh_name(files: &dyn Files, path: &str, product: &str, words: &[Token]) -> 
         return foreign(true);
     }
     let is_only_a_name = ORDINARY_WORDS.contains(&product);
-    let postgres_words = [
-        "bigserial",
-        "bytea",
-        "gen_random_uuid",
-        "jsonb",
-        "plpgsql",
-        "serial",
-        "timestamptz",
-    ];
-    let reads_as_postgres = words.iter().any(|word| word.is_one_of(&postgres_words));
+    let reads_as_postgres = reads_as_postgres(words);
     if is_only_a_name && reads_as_postgres {
         None
     } else {
@@ -220,26 +212,4 @@ pub fn product_of_missing_object(error: &str) -> Option<&'static str> {
         .into_iter()
         .find(|(sign, _)| error.starts_with(sign))
         .map(|(_, product)| product)
-}
-
-/// Words that are typical of another product.
-fn product_in_words(words: &[Token]) -> Option<&'static str> {
-    words
-        .windows(3)
-        .find_map(|run| match run[2].value.as_str() {
-            "innodb" if token::starts_with(run, "engine =") => Some("MySQL"),
-            engine if engine.ends_with("mergetree") && token::starts_with(run, "engine =") => {
-                Some("ClickHouse")
-            }
-            "autoincrement" if token::starts_with(run, "primary key") => Some("SQLite"),
-            "auto_increment"
-                if token::starts_with(run, "not null")
-                    || token::starts_with(run, "primary key") =>
-            {
-                Some("MySQL")
-            }
-            "(" if run[1].is("strftime") => Some("SQLite"),
-            "(" if run[1].is("varchar2") => Some("Oracle"),
-            _ => None,
-        })
 }

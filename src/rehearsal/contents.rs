@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ledger::Kind;
 use crate::observation::{Noun, Observation, TableUse, Transition};
 use crate::settings::Settings;
-use crate::sql::{Statement, StatementKind, token};
+use crate::sql::{Clause, Statement, StatementKind, token};
 
 /// A new table with more rows than this is no short list that a write can go by.
 const MOST_ROWS_OF_A_LIST: i64 = 10_000;
@@ -184,8 +184,8 @@ impl Sandbox {
             !self.existing.contains_key(table) && work.usage.rows_written() > 0
         });
         self.contents.has_spread |= fills_new_table && self.meets_invented_rows(work);
-        let may_fill_a_table = statement.executes("into")
-            || statement.executes("create") && statement.executes("select");
+        let may_fill_a_table =
+            statement.has_any(&[Clause::Insert, Clause::SelectInto, Clause::FilledTable]);
         self.contents.may_have_copied |=
             self.contents.has_spread || may_fill_a_table && self.meets_invented_rows(work);
         let is_large_and_new = |(table, work): (&Id, &Work)| {
@@ -206,7 +206,7 @@ impl Sandbox {
                 self.contents.unfilled.remove(table);
             }
         }
-        let only_defines = statement.kind.defines() && !statement.contains("select");
+        let only_defines = statement.kind.defines() && !statement.has(Clause::Select);
         if !only_defines
             && statement.kind != StatementKind::Comment
             && !self.contents.uniform.is_empty()
@@ -242,7 +242,7 @@ impl Sandbox {
                 {
                     self.contents.added_as_null.insert(column);
                 }
-            } else if statement.contains("using") {
+            } else if statement.has(Clause::Using) {
                 self.contents.uniform.remove(&column);
             }
         }

@@ -8,8 +8,8 @@ use super::session::{Answer, SessionError};
 use super::{Sandbox, rows};
 use crate::card::{Card, Column, Id, Relation, name};
 use crate::observation::{ServerError, SqlState};
-use crate::sql::Statement;
 use crate::sql::bind::{Bound, Verb, bind};
+use crate::sql::{Clause, Command, Statement};
 
 pub enum Diagnosis {
     /// The real rows cannot help.
@@ -215,7 +215,7 @@ impl Sandbox {
                 .relation_by_id(table.id)
                 .is_none_or(|(_, old)| old.columns.iter().any(|old| old.id == column.id));
             let is_uniform = self.contents.uniform.contains(&(table.id, column.id))
-                && !statement.contains("using")
+                && !statement.has(Clause::Using)
                 || !was_there;
             // A trigger or a function can give each row its own value.
             is_uniform && column.generation.is_none() && (statement.kind.defines() || !was_there)
@@ -230,7 +230,8 @@ impl Sandbox {
                 .tables
                 .values()
                 .flat_map(|table| table.columns.iter().map(move |column| (table, column)));
-            let adds_column = statement.starts_with("alter table") && !statement.contains("type");
+            let adds_column =
+                statement.command() == Command::AlterTable && !statement.has(Clause::Retype);
             return adds_column
                 && columns.any(|(table, column)| {
                     after.types.contains_key(&column.data_type) && is_new(table, column)

@@ -10,7 +10,7 @@ use super::refusal::class_unknown;
 use super::session::{Answer, STATEMENT_TIMEOUT};
 use crate::card::Id;
 use crate::observation::{Ending, Lock, LockMode, Observation, Outcome, TableUse, changes};
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Clause, Statement, StatementKind};
 
 /// What has been seen of one open transaction.
 #[derive(Default)]
@@ -160,7 +160,7 @@ impl Sandbox {
         let rows = |table| self.contents.rows.get(&table).copied().unwrap_or(0);
         // Without rows to read, only the statement's words tell a truncation from a rewrite.
         let may_be_truncated = |table| {
-            rows(table) > 0 && !statement.is_maintenance() || statement.executes("truncate")
+            rows(table) > 0 && !statement.is_maintenance() || statement.has(Clause::Truncate)
         };
         let mut work = after.since(before, rows, may_be_truncated);
         // DDL reads a table once for each index or key, however many rows there are.

@@ -12,7 +12,7 @@ use crate::observation::{Ending, Observation, Outcome, ServerError, SqlState};
 use crate::sql::bind::bind_statement;
 use crate::sql::script::{Certainty, Transaction};
 use crate::sql::split::split;
-use crate::sql::{Statement, quote_literal, token};
+use crate::sql::{Clause, Statement, quote_literal};
 
 const PREPARED_AT_ONCE: usize = 100;
 /// A longer statement may nest deeply enough to crash the engine, and then it must be clear which one did.
@@ -28,7 +28,8 @@ impl Sandbox {
         let _ = self.reset_session();
         for statement in statements {
             if statement.creates_temporary_table() && not_sent(statement).is_none() {
-                let _ = self.session.execute(&without_on_commit_drop(statement));
+                // The file's other queries run in the same transaction in the application, and each in its own here.
+                let _ = self.session.execute(&statement.without_on_commit_drop());
             }
         }
         self.session.check_machine()
@@ -175,7 +176,7 @@ impl Sandbox {
     /// Grants and the key behind `ON CONFLICT` are checked when a plan starts, which `EXPLAIN` does without running it.
     fn needs_a_plan(&self, statement: &Statement) -> bool {
         statement.kind.is_data()
-            && (self.catalog.role.is_some() || statement.contains("on conflict"))
+            && (self.catalog.role.is_some() || statement.has(Clause::OnConflict))
     }
 
     fn start_plan(&mut self, statement: &Statement) -> Answer<()> {
@@ -352,17 +353,4 @@ fn lacks_a_setting(observation: &Observation) -> bool {
         return false;
     };
     ServerError::new(sqlstate, message).is_unset_setting()
-}
-
-/// The file's other queries run in the same transaction in the application, and each in its own here.
-fn without_on_commit_drop(statement: &Statement) -> String {
-    let mut text = statement.text.clone();
-    if let Some(clause) = statement
-        .tokens
-        .windows(3)
-        .find(|run| token::starts_with(run, "on commit drop"))
-    {
-        text.replace_range(clause[0].span.start..clause[2].span.end, "");
-    }
-    text
 }

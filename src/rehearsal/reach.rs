@@ -4,9 +4,7 @@ use std::collections::HashSet;
 
 use crate::card::{Card, Id, name};
 use crate::sql::bind::effects::first_writer;
-use crate::sql::{Statement, StatementKind};
-
-const LONGEST_NAME: usize = 63;
+use crate::sql::{Clause, Command, Statement, StatementKind};
 
 pub enum Reach {
     All,
@@ -46,21 +44,13 @@ impl Reach {
 
 impl Addition {
     fn of(statement: &Statement, base: &Card, card: &Card) -> Option<Self> {
-        let makes_a_table = statement.starts_with("create table") && !runs_a_query(statement);
-        let makes_an_index =
-            statement.starts_with("create index") || statement.starts_with("create unique index");
-        if !(makes_a_table || makes_an_index || statement.only_adds_to_a_table()) {
+        let makes_a_table =
+            statement.command() == Command::CreateTable && !statement.has(Clause::FilledTable);
+        if !(makes_a_table || statement.creates_an_index() || statement.only_adds_to_a_table()) {
             return None;
         }
-        let names: HashSet<&str> = statement
-            .tokens
-            .iter()
-            .filter_map(|token| token.identifier())
-            .collect();
-        // The server cuts a long name short, and decodes one that is written as `U&"..."`.
-        let may_hide_a_name =
-            names.iter().any(|name| name.len() > LONGEST_NAME) || statement.contains("u &");
-        if may_hide_a_name || calls_own_function(statement, card) {
+        let names: HashSet<&str> = statement.identifiers().collect();
+        if statement.may_hide_a_name() || calls_own_function(statement, card) {
             return None;
         }
         let (mut named, mut involved) = (Vec::new(), Vec::new());
@@ -103,29 +93,14 @@ impl Addition {
 
 /// Whether a statement is a `SELECT` that makes no table, and calls no function of the schema's and none with effects.
 pub fn is_plain_read(statement: &Statement, card: &Card) -> bool {
-    statement.starts_with("select")
-        && !statement.contains("into")
+    statement.command() == Command::Select
+        && !statement.has(Clause::SelectInto)
         && !calls_own_function(statement, card)
-        && first_writer(calls(statement), card).is_none()
-}
-
-fn calls(statement: &Statement) -> impl Iterator<Item = &String> {
-    statement
-        .tokens
-        .windows(2)
-        .filter(|pair| pair[1].is("("))
-        .map(|pair| &pair[0].value)
+        && first_writer(statement.called_names(), card).is_none()
 }
 
 fn calls_own_function(statement: &Statement, card: &Card) -> bool {
-    calls(statement).any(|name| card.functions_named(name).next().is_some())
-}
-
-/// `CREATE TABLE ... AS` runs one, and `GENERATED ... AS` does not.
-fn runs_a_query(statement: &Statement) -> bool {
     statement
-        .tokens
-        .iter()
-        .skip(2)
-        .any(|token| token.is_one_of(&["select", "execute", "table", "values"]))
+        .called_names()
+        .any(|name| card.functions_named(name).next().is_some())
 }

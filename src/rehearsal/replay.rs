@@ -8,7 +8,7 @@ use crate::observation::{Gap, ServerError, SqlState};
 use crate::sql::parameters::placeholder_name;
 use crate::sql::script::{Script, Transaction};
 use crate::sql::split::split;
-use crate::sql::{Statement, StatementKind, quote_literal};
+use crate::sql::{Clause, Command, Statement, StatementKind, quote_literal};
 
 /// The server will not do these inside a transaction. They ran once, so they were given one of their own.
 pub const NEEDS_OWN_TRANSACTION: [SqlState; 4] = [
@@ -23,15 +23,15 @@ fn is_about_the_installation(statement: &Statement, error: &ServerError) -> bool
     match error.sqlstate {
         SqlState::INVALID_CATALOG_NAME => true,
         SqlState::INSUFFICIENT_PRIVILEGE => {
-            let needs_an_owner = ["comment on", "alter default privileges", "alter role"];
-            statement.contains("owner to")
-                || needs_an_owner
-                    .iter()
-                    .any(|start| statement.starts_with(start))
+            let needs_an_owner = matches!(
+                statement.command(),
+                Command::AlterDefaultPrivileges | Command::AlterRole
+            );
+            needs_an_owner
+                || statement.kind == StatementKind::Comment
+                || statement.has(Clause::OwnerTo)
         }
-        SqlState::DUPLICATE_OBJECT => {
-            statement.starts_with("create role") || statement.starts_with("create user")
-        }
+        SqlState::DUPLICATE_OBJECT => statement.command() == Command::CreateRole,
         _ => statement.kind == StatementKind::Setting && error.is_unset_setting(),
     }
 }
@@ -126,7 +126,7 @@ impl Sandbox {
             .iter()
             .filter(|statement| !statement.is_inert_psql())
         {
-            if statement.starts_with("alter database") {
+            if statement.command() == Command::AlterDatabase {
                 // What holds for a whole database is no part of the schema.
             } else if let Some(access) = statement.server_access() {
                 gaps.push(Gap::new(

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::probe::touched::{Touched, definitions, first_word, is_no_word_character, plain_name};
 use super::rows;
 use crate::card::{Card, name};
-use crate::sql::Statement;
+use crate::sql::plpgsql::Body;
+use crate::sql::{Clause, Statement, StatementKind};
 
 pub fn tables(statements: &[&Statement], card: &Card) -> Vec<String> {
     let Some(mut reached) = named(statements, card) else {
@@ -16,7 +17,7 @@ pub fn tables(statements: &[&Statement], card: &Card) -> Vec<String> {
     let may_check_referrers = |statement: &&Statement| {
         statement.kind.is_data()
             || statement.kind.runs_code()
-            || statement.starts_with("truncate")
+            || statement.kind == StatementKind::Truncate
             || !statement.retypings().is_empty()
     };
     if statements.iter().any(may_check_referrers) {
@@ -36,7 +37,7 @@ fn words(text: &str) -> BTreeSet<String> {
 fn named(statements: &[&Statement], card: &Card) -> Option<BTreeSet<String>> {
     if statements
         .iter()
-        .any(|statement| statement.kind.runs_code() && statement.executes("execute"))
+        .any(|statement| statement.kind.runs_code() && statement.has(Clause::DynamicSql))
     {
         return None;
     }
@@ -63,11 +64,10 @@ fn named(statements: &[&Statement], card: &Card) -> Option<BTreeSet<String>> {
         }
         for (signature, function) in &card.functions {
             if pending.contains(&first_word(&plain_name(signature))) {
-                let of_body = words(&function.definition);
-                if of_body.contains("execute") {
+                if Body::of_function(&function.definition).has_dynamic_sql() {
                     return None;
                 }
-                next.extend(of_body);
+                next.extend(words(&function.definition));
             }
         }
         followed.append(&mut pending);

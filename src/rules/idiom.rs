@@ -4,20 +4,16 @@ use super::checks::no_lock_timeout;
 use super::{BLOCKS_WRITES, UNBOUNDED_WRITE};
 use crate::ledger::{RuleId, code};
 use crate::settings::{Idiom, InCode};
-use crate::sql::Statement;
+use crate::sql::{Clause, Statement};
 
 /// What to add to a rule's own advice.
 pub fn advice(idiom: &Idiom, rule: RuleId, statement: &Statement) -> Option<String> {
-    if rule == BLOCKS_WRITES
-        && (statement.starts_with("create index") || statement.starts_with("create unique index"))
-    {
+    if rule == BLOCKS_WRITES && statement.creates_an_index() {
         Some(format!(
             "{} {}",
             idiom.concurrent_index, idiom.way_out_of_transaction
         ))
-    } else if rule == BLOCKS_WRITES
-        && (statement.contains("foreign key") || statement.contains("check ("))
-    {
+    } else if rule == BLOCKS_WRITES && statement.has_any(&[Clause::ForeignKey, Clause::Check]) {
         idiom.unchecked_constraint.map(str::to_owned)
     } else if rule == UNBOUNDED_WRITE {
         Some(idiom.way_out_of_transaction.to_owned())

@@ -9,10 +9,10 @@ use crate::card::keys::{IndexShape, key_column};
 use crate::ledger::code;
 use crate::ledger::estimate::{Estimate, Work};
 use crate::observation::{Noun, TableUse, Transition};
-use crate::sql::StatementKind;
 use crate::sql::bind::index::Access;
 use crate::sql::bind::inner::Repetition;
 use crate::sql::bind::{Block, Term, Verb};
+use crate::sql::{Clause, StatementKind};
 
 const FIXED_WIDTH_TYPES: [&str; 9] = [
     "smallint",
@@ -189,8 +189,8 @@ fn reads_and_builds(context: &Context) -> Option<Tally> {
     let uses = uses(context);
     let statement = context.statement();
     let copies_rows = statement.kind == StatementKind::Insert
-        || statement.kind == StatementKind::Create && statement.contains("select")
-        || statement.kind.runs_code() && statement.executes("insert into");
+        || statement.kind == StatementKind::Create && statement.has(Clause::FilledTable)
+        || statement.kind.runs_code() && statement.has(Clause::Insert);
     let mut tally = Tally::new();
     for usage in &uses {
         // Partitions that only have their parent's size divide it among them.

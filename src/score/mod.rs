@@ -2,7 +2,6 @@
 
 mod decision;
 pub mod fixtures;
-pub mod mask;
 pub mod render;
 mod tally;
 

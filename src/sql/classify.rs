@@ -240,6 +240,14 @@ impl Statement {
         token::write_targets(&self.executed_tokens()).any(|(target, _)| target == table)
     }
 
+    /// The same for a write without a filter.
+    pub fn changes_all_rows_of(&self, table: &str) -> bool {
+        let has_a_filter =
+            |rest: &[Token]| rest.iter().any(|token| token.is_one_of(&["where", "when"]));
+        token::write_targets(&self.executed_tokens())
+            .any(|(target, rest)| target == table && !has_a_filter(rest))
+    }
+
     /// The same work in a form that can run in a transaction.
     pub fn without_concurrently(&self) -> Self {
         let mut plain = self.clone();

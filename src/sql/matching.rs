@@ -43,6 +43,15 @@ pub fn matches(tokens: &[Token], table: &Relation) -> Vec<Match> {
     found
 }
 
+/// The text of a `Match`'s value. `None` for `NULL`.
+pub fn text_of_literal(value: &str) -> Option<String> {
+    token::scan(value)
+        .tokens
+        .pop()
+        .filter(|literal| !literal.is("null"))
+        .map(|literal| literal.value)
+}
+
 fn literal(token: &Token) -> Option<String> {
     match token.class {
         Class::String => Some(quote_literal(&token.value)),

@@ -1,13 +1,20 @@
-//! SQL as text: splitting it, telling kinds of statement apart, and binding names to the card.
+//! SQL as text: splitting it, telling kinds of statement apart, and binding names to the card. Nothing outside this folder
+//! looks at keywords.
 
+mod adapt;
 pub mod bind;
 mod catalog_reads;
 pub mod classify;
-pub mod clauses;
+mod clause;
+mod command;
 pub mod counting;
+pub mod dialect;
 pub mod directive;
 pub mod lines;
+pub mod mask;
 pub mod matching;
+pub mod mentions;
+mod names;
 pub mod parameters;
 pub mod plpgsql;
 pub mod recorded;
@@ -17,6 +24,7 @@ pub mod server_access;
 pub mod shape;
 pub mod split;
 pub mod token;
+mod written_rows;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -25,6 +33,8 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 pub use classify::StatementKind;
+pub use clause::Clause;
+pub use command::Command;
 use token::Token;
 
 #[derive(Clone, Debug)]
@@ -124,12 +134,12 @@ impl Statement {
     }
 
     /// Whether it opens with these space-separated keywords.
-    pub fn starts_with(&self, keywords: &str) -> bool {
+    fn starts_with(&self, keywords: &str) -> bool {
         token::starts_with(&self.tokens, keywords)
     }
 
     /// Whether these space-separated keywords stand together anywhere in it.
-    pub fn contains(&self, keywords: &str) -> bool {
+    fn contains(&self, keywords: &str) -> bool {
         token::contains(&self.tokens, keywords)
     }
 
@@ -143,7 +153,7 @@ impl Statement {
     }
 
     /// Whether it, or the block that it runs, has these space-separated keywords together.
-    pub fn executes(&self, keywords: &str) -> bool {
+    fn executes(&self, keywords: &str) -> bool {
         token::contains(&self.executed_tokens(), keywords)
     }
 

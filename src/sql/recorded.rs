@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::names::leading_name;
 use super::quote_literal;
+use super::token::{self, Class};
+use super::{Statement, StatementKind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -49,5 +52,63 @@ impl Key {
             quote_literal(&self.table),
             quote_literal(&self.column)
         )
+    }
+}
+
+impl Statement {
+    /// Equal for statements that differ only in their values.
+    pub fn without_values(&self) -> Vec<&str> {
+        let mut words = Vec::new();
+        let mut is_in_a_cast = false;
+        for token in &self.tokens {
+            is_in_a_cast = token.is("::")
+                || is_in_a_cast
+                    && token.class == Class::Word
+                    && !token.is_one_of(&["where", "and", "or"]);
+            let is_a_value = matches!(token.class, Class::String | Class::Number)
+                || token.is_one_of(&["null", "true", "false", "-", ","]);
+            if !is_a_value && !is_in_a_cast {
+                words.push(token.value.as_str());
+            }
+        }
+        words
+    }
+
+    /// The values before any `WHERE`.
+    pub fn written_values(&self) -> Vec<String> {
+        let written = self.tokens.iter().take_while(|token| !token.is("where"));
+        written
+            .filter(|token| matches!(token.class, Class::String | Class::Number))
+            .map(|token| token.value.clone())
+            .collect()
+    }
+
+    /// For `INSERT INTO table ... RETURNING column`, unless the statement gives that column its value.
+    pub fn returned_key(&self, value: i64) -> Option<Key> {
+        if self.kind != StatementKind::Insert || value < 1 {
+            return None;
+        }
+        let (before, after) = self.tokens.split_at(
+            self.tokens
+                .iter()
+                .rposition(|token| token.is("returning"))?,
+        );
+        let returned = token::without_qualifier(&after[1..]).first()?;
+        let column = if returned.is("*") {
+            "id"
+        } else {
+            returned.identifier()?
+        };
+        let mut listed = before
+            .iter()
+            .take_while(|token| !token.is_one_of(&["values", "select"]));
+        if listed.any(|token| token.identifier() == Some(column)) && !self.contains("default") {
+            return None;
+        }
+        Some(Key {
+            table: self.text_of(leading_name(before.get(2..)?)).to_owned(),
+            column: column.to_owned(),
+            value,
+        })
     }
 }

@@ -31,12 +31,17 @@ pub struct Scan {
 }
 
 impl Token {
-    pub fn is(&self, word_or_symbol: &str) -> bool {
+    pub(super) fn is(&self, word_or_symbol: &str) -> bool {
         matches!(self.class, Class::Word | Class::Symbol) && self.value == word_or_symbol
     }
 
-    pub fn is_one_of(&self, words_or_symbols: &[&str]) -> bool {
+    pub(super) fn is_one_of(&self, words_or_symbols: &[&str]) -> bool {
         words_or_symbols.iter().any(|word| self.is(word))
+    }
+
+    /// For punctuation. Keywords are for this folder alone.
+    pub fn is_sign(&self, sign: &str) -> bool {
+        self.class == Class::Symbol && self.value == sign
     }
 
     pub fn identifier(&self) -> Option<&str> {
@@ -44,7 +49,7 @@ impl Token {
     }
 }
 
-pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
+pub(super) fn starts_with(tokens: &[Token], keywords: &str) -> bool {
     // Most calls end here, and to split the keywords takes longer.
     if tokens
         .first()
@@ -58,13 +63,13 @@ pub fn starts_with(tokens: &[Token], keywords: &str) -> bool {
         .all(|keyword| tokens.next().is_some_and(|token| token.is(keyword)))
 }
 
-pub fn contains(tokens: &[Token], keywords: &str) -> bool {
+pub(super) fn contains(tokens: &[Token], keywords: &str) -> bool {
     (0..tokens.len()).any(|start| starts_with(&tokens[start..], keywords))
 }
 
 /// Each table that an `UPDATE`, a `DELETE` or a `MERGE` has as its target, without its schema, and the rest of that
 /// statement. This is for SQL that the parser cannot read.
-pub fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])> {
+pub(super) fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])> {
     (0..tokens.len()).filter_map(|start| {
         let from_verb = &tokens[start..];
         let mut rest =
@@ -88,7 +93,7 @@ pub fn write_targets(tokens: &[Token]) -> impl Iterator<Item = (&str, &[Token])>
 }
 
 /// In an `ALTER TABLE`: up to the first comma that is outside any brackets.
-pub fn until_next_action(tokens: &[Token]) -> &[Token] {
+pub(super) fn until_next_action(tokens: &[Token]) -> &[Token] {
     let mut depth = 0;
     let end = tokens.iter().position(|token| {
         depth += i32::from(token.is_one_of(&["(", "["])) - i32::from(token.is_one_of(&[")", "]"]));
@@ -97,7 +102,7 @@ pub fn until_next_action(tokens: &[Token]) -> &[Token] {
     &tokens[..end.unwrap_or(tokens.len())]
 }
 
-pub fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
+pub(super) fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
     &tokens[tokens
         .iter()
         .take_while(|token| token.is_one_of(keywords))
@@ -105,7 +110,7 @@ pub fn skipping<'t>(tokens: &'t [Token], keywords: &[&str]) -> &'t [Token] {
 }
 
 /// For tokens that start with a name: the same without the schema or the table before that name.
-pub fn without_qualifier(mut tokens: &[Token]) -> &[Token] {
+pub(super) fn without_qualifier(mut tokens: &[Token]) -> &[Token] {
     while tokens.len() > 2 && tokens[1].is(".") {
         tokens = &tokens[2..];
     }

@@ -1,4 +1,5 @@
-//! A module never uses a layer above it, siblings form no cycle, and the bottom two layers do no I/O.
+//! A module never uses a layer above it, siblings form no cycle, the bottom two layers do no I/O, and only `sql` looks at
+//! keywords.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,6 +46,18 @@ fn faults(files: &[(String, String)]) -> Vec<String> {
         )
         .is_match(source);
         faults.extend((layer(module) <= 1 && does_io).then(|| format!("{path} does I/O")));
+        // The functions that compare a token with a keyword are private to `sql`. These are the ways around them.
+        let way_around = regex!(
+            r#"\.value(\.as_str\(\))? (==|!=) "|identifier\(\) (==|!=) Some\("|statement(\(\))?\.text\.(contains|starts_with)\("|squawk_syntax|sqlparser"#
+        );
+        let is_lent =
+            regex!(r"pub fn (is|is_one_of|starts_with|contains|executes)\(").is_match(code);
+        let leaks = if module == "sql" {
+            is_lent
+        } else {
+            way_around.is_match(code)
+        };
+        faults.extend(leaks.then(|| format!("{path} lets keywords out of `sql`")));
     }
     while let Some((&leaf, _)) = uses
         .iter()
@@ -86,6 +99,21 @@ fn each_way_to_break_the_layers_is_found() {
             "card/a.rs",
             "use std::{fmt, fs}; fs::read(path)",
             "does I/O",
+        ),
+        (
+            "rules/a.rs",
+            r#"token.value == "select""#,
+            "lets keywords out",
+        ),
+        (
+            "rules/a.rs",
+            r#"statement.text.contains("DROP")"#,
+            "lets keywords out",
+        ),
+        (
+            "sql/b.rs",
+            "pub fn starts_with(&self, keywords: &str)",
+            "lets keywords out",
         ),
         ("card/a.rs", "use crate::sql::Statement;", "a cycle"),
     ] {

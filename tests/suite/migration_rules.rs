@@ -134,7 +134,7 @@ fn writes_are_judged_by_their_filter_and_the_tables_size() {
         &report.questions(),
         &[
             "SELECT count(*) FROM orders WHERE item_count = 1",
-            "selectivity public.orders.item_count ROWS",
+            "FROM orders WHERE item_count = 1;",
         ],
     );
 }

@@ -13,7 +13,7 @@ use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
 use crate::project::path::{ancestors, file_name, is_sql, parent};
 use crate::project::product::product_in_path;
-use crate::sql::Statement;
+use crate::sql::{Command, Statement, StatementKind};
 
 pub const TOOL: Tool = Tool {
     name: "flyway",
@@ -165,14 +165,9 @@ fn opts_out(direction: &Direction) -> bool {
 
 /// Flyway goes by these words alone, so `REINDEX ... CONCURRENTLY` stays in its transaction and fails there.
 fn is_left_out_of_its_transaction(statement: &Statement) -> bool {
-    let starts = [
-        "create index concurrently",
-        "create unique index concurrently",
-        "drop index concurrently",
-        "vacuum",
-    ];
-    starts
-        .iter()
-        .chain(&["reindex schema", "reindex database"])
-        .any(|words| statement.starts_with(words))
+    let is_about_an_index =
+        statement.creates_an_index() || statement.command() == Command::DropIndex;
+    is_about_an_index && statement.is_concurrent()
+        || statement.kind == StatementKind::Vacuum
+        || statement.command() == Command::ReindexAll
 }

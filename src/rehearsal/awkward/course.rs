@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::mentions::{Mentions, checks_rows};
 use crate::card::Card;
 use crate::card::name::{self, QualifiedName};
 use crate::observation::{Outcome, ServerError, SqlState};
 use crate::rehearsal::Sandbox;
 use crate::rehearsal::refusal::not_sent;
 use crate::rehearsal::session::{Answer, STATEMENT_TIMEOUT, SessionError};
+use crate::sql::mentions::{Mentions, checks_rows};
 use crate::sql::plpgsql::{Body, ENDLESS_LOOP};
 use crate::sql::script::Script;
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Command, Statement, StatementKind};
 
 /// A loop over twenty rows that turns more often than this has most likely stopped making progress.
 const FIRST_LIMIT_OF_TURNS: usize = 1000;
@@ -182,7 +182,7 @@ fn has_no_bearing_on_rows(statement: &Statement) -> bool {
     matches!(
         statement.kind,
         Comment | Privileges | Psql | Vacuum | Reindex | Cluster
-    ) || statement.starts_with("set transaction")
+    ) || statement.command() == Command::SetTransaction
 }
 
 impl Sandbox {

@@ -7,8 +7,7 @@ use super::oddity::{Kind, Oddity, Target};
 use super::propose::type_of;
 use crate::card::{Card, Column, name};
 use crate::observation::{RowFailure, ServerError, SqlState};
-use crate::sql::token::Class;
-use crate::sql::{counting, quote_literal};
+use crate::sql::{Command, counting, quote_literal};
 
 /// Whether an error is about the row, and not about our way of making it.
 pub fn says_something(oddity: &Oddity, error: &ServerError, base: &Card) -> bool {
@@ -83,13 +82,7 @@ fn target_of_cast(
     let value = oddity.text_expression();
     let mut data_type = &named[1];
     // Both kinds of JSON have one parser.
-    if data_type == "json"
-        && course.legs[index]
-            .mentions
-            .tokens
-            .iter()
-            .any(|token| token.is("jsonb"))
-    {
+    if data_type == "json" && course.legs[index].mentions.has_name("jsonb") {
         data_type = "jsonb";
     }
     let condition = if error.message.starts_with("invalid input value for enum") {
@@ -107,17 +100,10 @@ fn target_of_cast(
 fn labels(data_type: &str, course: &Course, base: &Card) -> Option<Vec<String>> {
     let wanted = name::last_part(data_type);
     let mut statements = course.legs.iter().map(|leg| &leg.statement);
-    match statements
-        .rfind(|statement| statement.starts_with("create type") && statement.mentions(&wanted))
-    {
-        Some(definition) => Some(
-            definition
-                .tokens
-                .iter()
-                .filter(|token| token.class == Class::String)
-                .map(|token| token.value.clone())
-                .collect(),
-        ),
+    match statements.rfind(|statement| {
+        statement.command() == Command::CreateType && statement.mentions(&wanted)
+    }) {
+        Some(definition) => Some(definition.strings().map(str::to_owned).collect()),
         None => base
             .types
             .iter()
@@ -139,12 +125,8 @@ pub fn ordinary_value(leg: &Leg, error: &ServerError, base: &Card) -> Option<Odd
         .into_iter()
         .map(|one| one.column)
         .collect();
-    let is_cast = |column: &Column| {
-        let is_before_a_cast = |pair: &[crate::sql::token::Token]| {
-            pair[0].identifier() == Some(&column.name) && pair[1].is_one_of(&["::", "as"])
-        };
-        retyped.contains(&column.name) || leg.mentions.tokens.windows(2).any(is_before_a_cast)
-    };
+    let is_cast =
+        |column: &Column| retyped.contains(&column.name) || leg.mentions.casts(&column.name);
     let is_read_as_text = |column: &Column| match base
         .types
         .get(&column.data_type)

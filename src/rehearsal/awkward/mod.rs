@@ -5,7 +5,6 @@
 
 mod course;
 mod explain;
-mod mentions;
 mod oddity;
 mod propose;
 mod search;

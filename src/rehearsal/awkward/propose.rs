@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::course::{Course, Leg};
-use super::mentions::Mentions;
 use super::oddity::{Kind, Oddity, RestOfKey};
 use crate::card::keys::parenthesised;
 use crate::card::name::{self, QualifiedName};
 use crate::card::{Card, Column, Relation};
-use crate::sql::matching::{self, Match};
+use crate::sql::matching::Match;
+use crate::sql::mentions::Mentions;
 use crate::sql::quote_literal;
 use crate::sql::token::mentions;
 
@@ -132,7 +132,7 @@ fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card
     if columns.is_empty() {
         return ideas;
     }
-    let mut matches = matching::matches(&leg.mentions.tokens, table);
+    let mut matches = leg.mentions.matches(table);
     let is_nullable = |column: &str| {
         table
             .column(column)

@@ -11,7 +11,7 @@ use crate::rehearsal::Sandbox;
 use crate::rehearsal::rows::with_triggers_off;
 use crate::rehearsal::session::Answer;
 use crate::settings::Platform;
-use crate::sql::matching::{Match, matches};
+use crate::sql::matching::{Match, matches, text_of_literal};
 use crate::sql::{quote_literal, token};
 
 #[derive(Clone, serde::Deserialize)]
@@ -250,11 +250,7 @@ impl Subject<'_> {
                 update,
             ));
             let mut changed = row.clone();
-            changed.values[position] = token::scan(&value)
-                .tokens
-                .pop()
-                .filter(|literal| !literal.is("null"))
-                .map(|literal| literal.value);
+            changed.values[position] = text_of_literal(&value);
             errands.extend(
                 self.insert_of(&changed, Action::InsertOf { column, value }, is_writable)
                     .map(|insert| Errand {

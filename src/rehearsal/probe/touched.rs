@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use crate::card::keys::ConstraintKind;
 use crate::card::{Card, Relation, name};
 use crate::observation::{Change, Noun};
-use crate::sql::token::{self, Class, Token};
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Clause, Statement, StatementKind};
 
 /// Names without their schema. Many name no object, which does no harm.
 #[derive(Clone, Default)]
@@ -39,56 +38,15 @@ impl Subjects {
     }
 }
 
-/// The names in the part of a statement that says what it is about.
-pub fn names_in(statement: &Statement) -> BTreeSet<String> {
-    let is_only_upkeep = statement.is_maintenance()
-        && !statement.starts_with("create unique")
-        && statement.kind != StatementKind::Drop;
-    let is_inert = matches!(
-        statement.kind,
-        StatementKind::Comment | StatementKind::Setting
-    );
-    if is_inert || is_only_upkeep || statement.starts_with("create index") {
-        return BTreeSet::new();
-    }
-    let tokens = statement.executed_tokens();
-    let mut head: &[Token] = &tokens;
-    let has_a_body = head
-        .iter()
-        .take(5)
-        .any(|token| token.is_one_of(&["function", "procedure", "view", "table"]));
-    if statement.kind == StatementKind::Create && has_a_body && !statement.contains("partition of")
-    {
-        head = &head[..head
-            .iter()
-            .position(|token| token.is_one_of(&["(", "as"]))
-            .unwrap_or(head.len())];
-    }
-    let mut names = BTreeSet::new();
-    let mut is_referred_to = false;
-    for (position, token) in head.iter().enumerate() {
-        if is_referred_to {
-            is_referred_to = token.is(".") || token::starts_with(&head[position + 1..], ".");
-        } else if token.is("references") {
-            is_referred_to = true;
-        } else if token.class == Class::String && statement.contains("setval") {
-            names.insert(name::last_part(&token.value));
-        } else {
-            names.extend(token.identifier().map(str::to_owned));
-        }
-    }
-    names
-}
-
 impl Touched {
     pub fn by<'a>(statements: impl Iterator<Item = &'a Statement>) -> Self {
         let mut touched = Self::default();
         for statement in statements {
-            let names = names_in(statement);
-            if statement.executes("rename") {
+            let names = statement.subject_names();
+            if statement.has(Clause::Rename) {
                 touched.renamed.extend(names.iter().cloned());
             }
-            if statement.kind.is_data() && !statement.contains("setval") {
+            if statement.kind.is_data() && !statement.calls("setval") {
                 touched.written.extend(names);
             } else {
                 touched.defined.extend(names);
@@ -99,11 +57,8 @@ impl Touched {
                     .into_iter()
                     .map(|one| (one.table, one.column)),
             );
-            let is_wide = ["on all", "on schema"]
-                .iter()
-                .any(|words| statement.contains(words))
-                || !statement.contains("on");
-            touched.is_everything |= statement.kind == StatementKind::Privileges && is_wide
+            touched.is_everything |= statement.kind == StatementKind::Privileges
+                && statement.is_about_no_single_object()
                 || statement.publication_of_all_tables().is_some();
         }
         touched

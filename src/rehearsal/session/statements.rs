@@ -8,10 +8,10 @@ use futures_util::{SinkExt, TryStreamExt};
 use super::{Answer, BATCH_DEADLINE, DRAFT_DEADLINE, STATEMENT_TIMEOUT, Session, SessionError};
 use crate::card::name;
 use crate::observation::{ServerError, SqlState};
-use crate::rehearsal::engine::EngineKind;
+use crate::rehearsal::engine::{ADMINISTRATOR, EngineKind};
 use crate::rehearsal::stand_ins;
 use crate::sql::server_access::UserChange;
-use crate::sql::{Statement, StatementKind, quote_literal};
+use crate::sql::{Clause, Statement, StatementKind, quote_literal};
 
 const STAYS_THE_OWNER: &str = "permission denied to set session authorization";
 
@@ -44,10 +44,10 @@ impl Session {
     /// repository's code run as the superuser, but on the embedded engine that role guards nothing of the machine's.
     pub fn as_the_superuser(&self, statement: &Statement) -> Option<String> {
         let is_about_one =
-            statement.kind != StatementKind::Do && statement.contains("event trigger");
+            statement.kind != StatementKind::Do && statement.has(Clause::EventTrigger);
         (self.kind == EngineKind::Embedded && is_about_one).then(|| {
             format!(
-                "RESET SESSION AUTHORIZATION; {}\n; {}",
+                "SET SESSION AUTHORIZATION {ADMINISTRATOR}; {}\n; {}",
                 statement.text,
                 self.becoming_the_owner()
             )
@@ -98,7 +98,7 @@ impl Session {
         {
             self.batch(&key.setting())?;
         }
-        let adapted = stand_ins::adapted(statement);
+        let adapted = statement.for_a_throwaway_server();
         let sql = adapted.as_deref().unwrap_or(&statement.text);
         if let Some(data) = statement.copy_data.clone() {
             self.send(deadline, async |client| {
@@ -106,7 +106,7 @@ impl Session {
                 sink.send(std::io::Cursor::new(data)).await?;
                 sink.finish().await.map(drop)
             })
-        } else if statement.kind == StatementKind::Copy && statement.contains("to stdout") {
+        } else if statement.kind == StatementKind::Copy && statement.has(Clause::ToStdout) {
             self.send(deadline, async |client| {
                 client
                     .copy_out(sql)

@@ -3,8 +3,7 @@
 use super::session::{Answer, Session};
 use crate::card::name;
 use crate::observation::{ServerError, SqlState};
-use crate::sql::token::Token;
-use crate::sql::{Statement, quote_literal};
+use crate::sql::{Clause, Command, Statement, quote_literal};
 
 /// Extensions, each with the names that migrations use of it and no behaviour. `@schema@` is where it is installed.
 const EXTENSIONS: [(&str, &str); 22] = [
@@ -91,94 +90,45 @@ pub fn of_supabase(error: &ServerError) -> Option<&'static str> {
     Some(extension)
 }
 
-/// The same statement for this engine, where it names production's database or a method of compression.
-pub fn adapted(statement: &Statement) -> Option<String> {
-    let is_about_the_database = statement.starts_with("alter database")
-        && (statement.contains("refresh collation")
-            || statement.contains("reset")
-            || statement.contains("set") && !statement.contains("tablespace"))
-        || statement.contains("on database");
-    let methods = statement.compression_methods();
-    let replacement = |before: &[Token], token: &Token| {
-        if is_about_the_database && before.last().is_some_and(|last| last.is("database")) {
-            Some("postgres")
-        } else if token.value == "lz4"
-            && methods
-                .iter()
-                .any(|method| method.contains(&token.span.start))
-        {
-            Some("pglz")
-        } else {
-            None
-        }
-    };
-    replaced(statement, replacement)
-}
-
-fn replaced(
-    statement: &Statement,
-    replacement: impl Fn(&[Token], &Token) -> Option<&'static str>,
-) -> Option<String> {
-    let mut text: Option<String> = None;
-    for (position, token) in statement.tokens.iter().enumerate().rev() {
-        if let Some(new) = replacement(&statement.tokens[..position], token) {
-            text.get_or_insert_with(|| statement.text.clone())
-                .replace_range(token.span.clone(), new);
-        }
-    }
-    text
-}
-
 /// For a statement of the history that only a superuser may run: what we run in its place, and what that leaves out.
 /// Running it as one would run the repository's code as one.
 pub fn without_a_superuser(
     statement: &Statement,
     error: &ServerError,
 ) -> Option<(String, Option<String>)> {
-    let is_refused = error.sqlstate == SqlState::INSUFFICIENT_PRIVILEGE;
-    let named = |position: usize| {
-        statement
-            .tokens
-            .get(position)
-            .map_or(String::new(), |token| {
-                name::quote_unless_plain(&token.value)
-            })
-    };
-    if statement.starts_with("create event trigger") && is_refused {
-        Some((String::new(), Some(format!("event trigger {}", named(3)))))
-    } else if statement.contains("event trigger") && error.sqlstate == SqlState::UNDEFINED_OBJECT {
-        Some((String::new(), None))
-    } else if !is_refused {
-        None
-    } else if statement.sets("session_replication_role") {
-        let fires = !statement
-            .text
-            .to_lowercase()
-            .replace("session_replication_role", "")
-            .contains("replica");
-        Some((format!("SELECT __sqlvouch.fire_triggers({fires})"), None))
-    } else if statement.starts_with("create publication") {
-        Some((
-            format!("CREATE PUBLICATION {}", named(2)),
-            Some(format!("publication {}", named(2))),
-        ))
-    } else if statement.starts_with("alter publication") {
-        Some((String::new(), Some(format!("publication {}", named(2)))))
-    } else if statement.starts_with("create role") || statement.starts_with("create user") {
-        Some((
+    let object = name::quote_unless_plain(statement.name_of_object());
+    if error.sqlstate == SqlState::UNDEFINED_OBJECT && statement.has(Clause::EventTrigger) {
+        return Some((String::new(), None));
+    }
+    if error.sqlstate != SqlState::INSUFFICIENT_PRIVILEGE {
+        return None;
+    }
+    Some(match statement.command() {
+        Command::CreateEventTrigger => (String::new(), Some(format!("event trigger {object}"))),
+        Command::CreatePublication => (
+            format!("CREATE PUBLICATION {object}"),
+            Some(format!("publication {object}")),
+        ),
+        Command::AlterPublication => (String::new(), Some(format!("publication {object}"))),
+        Command::CreateRole => (
             format!(
                 "SELECT __sqlvouch.stub_role({})",
-                quote_literal(&statement.tokens.get(2)?.value)
+                quote_literal(statement.name_of_object())
             ),
             None,
-        ))
-    } else if statement.starts_with("update pg_index") && statement.mentions("indisready") {
+        ),
+        _ if statement.sets("session_replication_role") => {
+            let fires = !statement
+                .text
+                .to_lowercase()
+                .replace("session_replication_role", "")
+                .contains("replica");
+            (format!("SELECT __sqlvouch.fire_triggers({fires})"), None)
+        }
         // A way to pause the indexes during a large update.
-        Some((String::new(), None))
-    } else {
-        let own_triggers = |before: &[Token], token: &Token| {
-            (token.is("all") && before.last()?.is("trigger")).then_some("USER")
-        };
-        Some((replaced(statement, own_triggers)?, None))
-    }
+        _ if statement.target() == Some("pg_index") && statement.mentions("indisready") => {
+            (String::new(), None)
+        }
+        _ => (statement.with_only_user_triggers()?, None),
+    })
 }

@@ -8,9 +8,9 @@ use crate::review::baseline::{KnownSchema, WITHOUT_THE_DUMP};
 use crate::review::observe::Observed;
 use crate::review::plan::SchemaSource;
 use crate::rules::Completeness;
-use crate::sql::Statement;
 use crate::sql::bind::Bound;
 use crate::sql::directive::Instruction;
+use crate::sql::{Clause, Statement};
 
 /// A hash may be cut to this many digits.
 const SHORTEST_HASH: usize = 12;
@@ -112,7 +112,7 @@ pub fn keeping_findings(
         .or_else(|| skipped_object(&all.schema, observation))
         .or_else(|| called_stand_in(observation));
     // `CREATE INDEX ... ON ONLY` leaves the partitions alone.
-    if stop.is_some() || statement.contains("on only") {
+    if stop.is_some() || statement.has(Clause::OnOnly) {
         return stop;
     }
     observation

@@ -11,7 +11,7 @@ use crate::project::migration::MigrationFile;
 use crate::review::Machine;
 use crate::review::plan::{Edits, Schema, SchemaSource};
 use crate::rules::EditOutcome;
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Clause, Command, Statement, StatementKind};
 
 pub struct Comparison<'a> {
     pub replay: EditReplay,
@@ -165,6 +165,6 @@ fn may_lose_data(statement: &Statement) -> bool {
     match statement.kind {
         Truncate | Delete | Update | Merge | Do | Call => true,
         Create | Privileges | Comment => false,
-        _ => statement.starts_with("with") || statement.contains("drop"),
+        _ => statement.command() == Command::With || statement.has(Clause::Drop),
     }
 }

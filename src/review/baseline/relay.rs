@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::observation::{Observation, Outcome};
 use crate::rehearsal::Sandbox;
 use crate::review::plan::{DatabasePlan, Novelty, Pending, SchemaSource};
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Clause, Statement, StatementKind};
 
 /// It holds at most one database, as its review has left it.
 #[derive(Default)]
@@ -44,20 +44,19 @@ fn is_indifferent_to_rows(
     };
     let spares_the_historys_rows = match statement.kind {
         Alter | Comment | Create | Drop | Privileges | Reindex | Setting => true,
-        // Its filter may have passed over one of them for what it found in ours.
+        // An invented row may have kept its filter from matching one of the history's own.
         Update | Delete => !sandbox.has_mixed_rows(),
         _ => false,
     };
     // Each sequence is put back where it was, and the rows of a materialized view are not counted.
-    let moves_a_sequence =
-        statement.kind == Alter && (statement.contains("restart") || statement.contains("start"));
+    let moves_a_sequence = statement.kind == Alter && statement.has(Clause::Restart);
     let ran_as_written = matches!(observation.outcome, Outcome::Ran)
         && observation.data_fault.is_none()
         && observation.stubbed_roles.is_empty();
     spares_the_historys_rows
         && ran_as_written
         && !moves_a_sequence
-        && !statement.contains("materialized")
+        && !statement.has(Clause::MaterializedView)
 }
 
 impl Baseline<'_> {

@@ -18,7 +18,7 @@ use crate::review::plan::{DatabasePlan, NewMigration, Pending};
 use crate::sql::script::{Certainty, Script};
 use crate::sql::shape::{Setting, Shape};
 use crate::sql::split::split;
-use crate::sql::{Statement, StatementKind, lines};
+use crate::sql::{Clause, Statement, StatementKind, lines};
 
 pub struct Proposal {
     pub fix: Fix,
@@ -211,8 +211,8 @@ fn settings_at(statements: &[Statement], positions: &[usize]) -> Result<Vec<Sett
             Shape::CreateIndex(_) | Shape::AlterTable(_) => {}
             Shape::Unknown => {
                 let may_set = statement.kind == StatementKind::Setting
-                    || statement.executes("set_config")
-                    || statement.kind.runs_code() && statement.executes("set");
+                    || statement.calls("set_config")
+                    || statement.kind.runs_code() && statement.has(Clause::Set);
                 require!(
                     !may_set,
                     "it changes a setting in a way that the steps cannot repeat"

@@ -109,7 +109,7 @@ impl<'a> Section<'a> {
     /// The comma between the actions that end and start at these offsets.
     pub fn remove_comma(&mut self, between: Range<usize>) {
         let tokens = &self.tokens[self.position_of(between.start)..self.position_of(between.end)];
-        if let Some(comma) = tokens.iter().find(|token| token.is(",")) {
+        if let Some(comma) = tokens.iter().find(|token| token.is_sign(",")) {
             self.replace(comma.span.clone(), "");
         }
     }
@@ -221,7 +221,7 @@ impl<'a> Section<'a> {
         let next = self.tokens[self.position_of(offset)..]
             .iter()
             .find(|token| token.class != Class::Comment)?;
-        next.is(";").then_some(next.span.end)
+        next.is_sign(";").then_some(next.span.end)
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::ObservedStatement;
 use crate::card::Card;
 use crate::observation::{Action, Noun, Probe, Sender, ServerError, Transition};
-use crate::rehearsal::probe::touched::{definitions, names_in, plain_name};
-use crate::sql::{StatementKind, token};
+use crate::rehearsal::probe::touched::{definitions, plain_name};
+use crate::sql::{Clause, StatementKind, token};
 
 /// The last that changed what an error names.
 fn by_error(error: &ServerError, statements: &[ObservedStatement]) -> Option<usize> {
@@ -58,7 +58,7 @@ impl<'a> Suspects<'a> {
     pub fn new(statements: &'a [ObservedStatement], base: &'a Card, end: &'a Card) -> Self {
         let names: Vec<BTreeSet<String>> = statements
             .iter()
-            .map(|one| names_in(&one.statement))
+            .map(|one| one.statement.subject_names())
             .collect();
         let sequences: BTreeSet<String> = end
             .sequences
@@ -107,9 +107,7 @@ pub fn for_probe(probe: &Probe, error: Option<&ServerError>, suspects: &Suspects
     };
     let is_about_rights = |one: &ObservedStatement| {
         one.statement.kind == StatementKind::Privileges
-            || ["policy", "security", "owner"]
-                .iter()
-                .any(|word| one.statement.executes(word))
+            || one.statement.has_any(&[Clause::Security, Clause::OwnerTo])
     };
     let is_of_a_role = probe.sender != Sender::Migrator;
     let by_rights = || last_about_it(&|one| is_of_a_role && is_about_rights(one));

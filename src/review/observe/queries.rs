@@ -14,9 +14,9 @@ use crate::observation::{
 use crate::review::plan::{DatabasePlan, QueryFile};
 use crate::review::{Route, parallel};
 use crate::settings::Settings;
-use crate::sql::Statement;
 use crate::sql::bind::{Bound, bind_statement, index};
 use crate::sql::script::Purpose;
+use crate::sql::{Clause, Statement};
 
 /// Names that are known not to be volatile without asking a server. Some are syntax that the parser takes for a call.
 const NEVER_VOLATILE: &str = "array avg coalesce count current_date current_time current_timestamp current_user date_trunc \
@@ -67,8 +67,8 @@ pub fn that_broke(
         .map(|change| name::last_part(&change.owner_after))
         .collect();
     let is_to_be_run = |statement: &Statement| {
-        let is_a_write = statement.kind.is_data()
-            && (statement.contains("insert into") || statement.contains("update"));
+        let is_a_write =
+            statement.kind.is_data() && statement.has_any(&[Clause::Insert, Clause::Update]);
         is_a_write && altered.iter().any(|table| statement.mentions(table))
     };
     let all = working
@@ -113,10 +113,7 @@ fn is_owed_to_the_change(
         return false;
     };
     let columns = error.columns_behind(table);
-    let lists_its_columns = statement
-        .tokens
-        .windows(2)
-        .all(|pair| !(pair[1].is_one_of(&["values", "select"]) && pair[0].identifier().is_some()));
+    let lists_its_columns = statement.lists_its_columns();
     let is_left_out = |column: &&Column| {
         !statement.mentions(&column.name)
             && (lists_its_columns || old.column_by_id(column.id).is_none())
@@ -126,7 +123,7 @@ fn is_owed_to_the_change(
             .iter()
             .all(|column| !old.column_by_id(column.id).is_some_and(Column::is_required)),
         SqlState::CHECK_VIOLATION => {
-            statement.contains("insert into")
+            statement.has(Clause::Insert)
                 && error
                     .constraint
                     .as_ref()

@@ -29,43 +29,11 @@ pub fn unchanged(old: &Script, new: &Script) -> BTreeSet<usize> {
     matched(old, new).0
 }
 
-/// Its words up to the name of what it makes, as in `create table t` or `alter table t add c`.
-fn opening(statement: &Statement) -> Vec<&str> {
-    const FILLERS: [&str; 11] = [
-        ".",
-        "column",
-        "constraint",
-        "exists",
-        "if",
-        "materialized",
-        "not",
-        "only",
-        "or",
-        "replace",
-        "unique",
-    ];
-    let is_a_qualifier = |position: usize| {
-        statement
-            .tokens
-            .get(position + 1)
-            .is_some_and(|next| next.is("."))
-    };
-    let words = statement
-        .tokens
-        .iter()
-        .enumerate()
-        .filter(|(position, token)| !token.is_one_of(&FILLERS) && !is_a_qualifier(*position));
-    words
-        .map(|(_, token)| token.value.as_str())
-        .take(if statement.starts_with("alter") { 5 } else { 3 })
-        .collect()
-}
-
 /// What can run on top of the old script. A statement that only rewords an old one cannot, since its object is there.
 pub fn additions(old: &Script, new: &Script) -> Script {
     let (kept, gone) = matched(old, new);
     let rewords_one = |statement: &Statement| {
-        statement.kind.defines() && gone.iter().any(|old| opening(old) == opening(statement))
+        statement.kind.defines() && gone.iter().any(|old| old.opening() == statement.opening())
     };
     let mut script = new.clone();
     let mut positions = 0..;

@@ -12,10 +12,9 @@ use crate::project::{Project, code, frameworks};
 use crate::review::remarks::Remarks;
 use crate::review::{Effect, Request};
 use crate::settings::InCode;
-use crate::sql::lines;
 use crate::sql::script::{Purpose, Script, Source, Submission, Transaction};
 use crate::sql::split::split_file;
-use crate::sql::{Statement, StatementKind, directive, sha256_of_lines};
+use crate::sql::{Clause, Statement, StatementKind, directive, lines, sha256_of_lines};
 
 /// `path` is that of a new migration, which tells the database and the language.
 pub fn schema<'a>(
@@ -171,7 +170,7 @@ fn remark_on(migration: &RecordedMigration, script: &Script, remarks: &mut Remar
     }
     let reads_rows = script
         .statements()
-        .any(|statement| statement.kind == StatementKind::Query && statement.contains("from"));
+        .any(|statement| statement.kind == StatementKind::Query && statement.has(Clause::From));
     if reads_rows
         && script
             .statements()
@@ -248,9 +247,7 @@ fn statement(path: &str, lines: &[String], sent: &RecordedStatement) -> Result<S
 fn likeliest_line(statement: &Statement, lines: &[String]) -> usize {
     const MOST_WORDS: usize = 50;
     let words: BTreeSet<String> = statement
-        .tokens
-        .iter()
-        .filter_map(|token| token.identifier())
+        .identifiers()
         .take(MOST_WORDS)
         .map(str::to_lowercase)
         .collect();

@@ -5,6 +5,7 @@ use crate::rules::wait::{Wait, blocked};
 use crate::rules::{Check, Claim, Context, Executed, Filter, Rule, its_filter};
 use crate::sql::bind::extent::Extent;
 use crate::sql::bind::{Block, SourceId, Term};
+use crate::sql::{Clause, Command, StatementKind};
 
 pub const RULE: Rule = Rule {
     id: RuleId("blocks-writes"),
@@ -72,13 +73,16 @@ fn advice(context: &Context, work: &[&TableUse], locks: &[&Lock]) -> &'static st
     };
     let rewrites = work.iter().any(|usage| usage.rewritten);
     let builds = work.iter().any(|usage| !usage.indexes_built.is_empty());
-    if statement.starts_with("vacuum") || statement.starts_with("cluster") {
+    if matches!(
+        statement.kind,
+        StatementKind::Vacuum | StatementKind::Cluster
+    ) {
         "Leave it to `pg_repack` or `pg_squeeze`, which do the same while writes go on, or to a quiet hour."
-    } else if statement.starts_with("refresh") {
+    } else if statement.command() == Command::Refresh {
         "Refresh it `CONCURRENTLY`, which needs a unique index on the view."
-    } else if statement.starts_with("reindex") {
+    } else if statement.kind == StatementKind::Reindex {
         "Use `REINDEX ... CONCURRENTLY`, outside a transaction."
-    } else if statement.starts_with("alter domain") {
+    } else if statement.command() == Command::AlterDomain {
         "Give each table that uses the domain a check of its own, `NOT VALID`, and validate that in a later transaction."
     } else if !statement.retypings().is_empty() {
         "Add a column of the new type, keep it in step with a trigger, fill it in batches, and then swap the two."
@@ -86,17 +90,17 @@ fn advice(context: &Context, work: &[&TableUse], locks: &[&Lock]) -> &'static st
         "Add a plain column, with no volatile default, generation or checked domain. Then set its default, and fill the old rows in batches."
     } else if rewrites {
         "Fill a new table in batches and swap the two, or leave it to a quiet hour and waive this rule."
-    } else if builds && statement.executes("exclude") {
+    } else if builds && statement.has(Clause::Exclusion) {
         "An exclusion constraint cannot be built while writes go on. Leave it to a quiet hour and waive this rule."
     } else if builds && adds(Noun::Constraint) {
         "Build a unique index `CONCURRENTLY`, outside a transaction, and then add the constraint `USING INDEX`."
     } else if builds {
         "Build the index `CONCURRENTLY`, outside a transaction."
-    } else if statement.executes("partition") {
+    } else if statement.has(Clause::Partition) {
         "First give the table that is read a valid check which shows that none of its rows is in the wrong partition."
-    } else if statement.executes("validate constraint") {
+    } else if statement.has(Clause::Validate) {
         "Validate it in a transaction of its own, where it blocks no writes."
-    } else if statement.executes("set not null") || statement.executes("primary key") {
+    } else if statement.has_any(&[Clause::SetNotNull, Clause::PrimaryKey]) {
         "Add `CHECK (column IS NOT NULL) NOT VALID`, validate it in a later transaction, and then set `NOT NULL`."
     } else if adds(Noun::Constraint) {
         "Add the constraint `NOT VALID`, and validate it in a later transaction."

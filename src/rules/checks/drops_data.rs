@@ -4,6 +4,7 @@ use crate::card::{Relation, Type};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Change, Noun, Transition};
 use crate::rules::{Check, Claim, Context, Rule, waiver};
+use crate::sql::Command;
 use crate::sql::bind::{Term, Verb};
 use crate::sql::script::Purpose;
 
@@ -85,7 +86,7 @@ pub(super) fn is_a_view_that_goes_with_a_table(context: &Context, change: &Chang
         other.is(Noun::Table, &Transition::Dropped) && context.is_of_existing_table(other)
     };
     change.is(Noun::View, &Transition::Dropped)
-        && context.statement().starts_with("drop table")
+        && context.statement().command() == Command::DropTable
         && !context
             .keep(context.changes(), |other| {
                 drops_a_table(other).then_some(())
@@ -142,7 +143,7 @@ fn lost_attributes(context: &Context, change: &Change) -> Option<Vec<QualifiedNa
     let (mut lost, kept) = (names(own.before?)?, names(own.after?)?);
     lost.retain(|name| !kept.contains(name));
     let is_stored = !context.existing_columns_of_type(&change.owner).is_empty();
-    let is_dropped = context.statement().executes("drop attribute");
+    let is_dropped = context.statement().has(crate::sql::Clause::Drop);
     (is_stored && is_dropped).then(|| {
         lost.iter()
             .map(|name| (&format!("{}.{name}", change.owner)).into())

@@ -16,8 +16,10 @@ impl Context<'_> {
         let mut text = query.to_owned();
         let tokens = token::scan(query).tokens;
         for (position, token) in tokens.iter().enumerate().rev() {
-            let follows = |qualifier| {
-                position > 1 && tokens[position - 1].is(".") && tokens[position - 2].is(qualifier)
+            let follows = |qualifier: &str| {
+                position > 1
+                    && tokens[position - 1].is_sign(".")
+                    && tokens[position - 2].value == qualifier
             };
             if token.class == Class::String
                 && is_new_object(&name::last_part(&token.value), base, &observation.after)
@@ -30,7 +32,9 @@ impl Context<'_> {
             };
             if let Some(column) = current.column(word)
                 && !follows("parent")
-                && !token::starts_with(&tokens[position + 1..], "(")
+                && !tokens
+                    .get(position + 1)
+                    .is_some_and(|next| next.is_sign("("))
             {
                 let former = old.column_by_id(column.id)?;
                 if met.column_by_id(column.id)?.data_type != former.data_type {

@@ -142,6 +142,13 @@ impl Body {
         self.steps.iter().any(|step| step.effect == Effect::Commits)
     }
 
+    pub fn has_dynamic_sql(&self) -> bool {
+        self.steps
+            .iter()
+            .chain(&self.expressions)
+            .any(|step| step.sql.is_none())
+    }
+
     /// Whether some step may not run.
     pub fn has_branches(&self) -> bool {
         !self.branches.is_empty()

@@ -6,9 +6,9 @@ use crate::observation::{
     Change, CodeStep, Noun, RowFailure, RowFault, ServerError, SqlState, TableUse,
 };
 use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT, waiver};
-use crate::sql::StatementKind;
 use crate::sql::bind::Verb;
 use crate::sql::script::Purpose;
+use crate::sql::{Clause, StatementKind};
 use offenders::Scanned;
 
 pub const RULE: Rule = Rule {
@@ -37,7 +37,7 @@ fn fails_on_an_awkward_row(context: &Context) {
             RowFault::Duplicate => {
                 // A partial index may leave out the very rows that are alike.
                 failure.object.column().is_some()
-                    && !context.statement().executes("where")
+                    && !context.statement().has(Clause::Where)
                     && context
                         .selectivity(&failure.object)
                         .is_some_and(|answer| answer.rows > 1)
@@ -213,7 +213,7 @@ pub(super) fn is_the_fault_of_allowed_rows(context: &Context, error: &ServerErro
     let is_about_values = error.sqlstate.is_in(&["21", "22"])
         || breaks_a_constraint_with_its_own_values(context, error);
     let reads_rows = statement.kind.is_data()
-        && (statement.kind != StatementKind::Insert || statement.contains("select"));
+        && (statement.kind != StatementKind::Insert || statement.has(Clause::Select));
     is_about_values && reads_rows && !error.is_raised && context.purpose() == Purpose::Migration
 }
 

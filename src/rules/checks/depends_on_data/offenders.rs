@@ -5,7 +5,7 @@ use crate::card::name::{self, qualified_sql};
 use crate::card::{Column, Constraint, Relation};
 use crate::observation::{Change, Noun, TableUse, Transition};
 use crate::rules::Context;
-use crate::sql::{counting, token};
+use crate::sql::{Clause, Command, counting, token};
 
 /// An existing table that the statement read in full.
 pub struct Scanned<'a> {
@@ -54,7 +54,7 @@ impl<'a> Scanned<'a> {
 
     pub fn checks_a_new_column(&self) -> bool {
         let statement = self.context.statement();
-        let builds_a_plain_index = statement.starts_with("create index");
+        let builds_a_plain_index = statement.command() == Command::CreateIndex;
         let mut named = self
             .after
             .columns
@@ -256,7 +256,7 @@ impl<'a> Scanned<'a> {
             Some(labels) => counting::is_none_of(&column, labels),
             None => self.context.does_not_fit(&column, &new.data_type),
         };
-        let caveat = if self.context.statement().contains("using") {
+        let caveat = if self.context.statement().has(Clause::Using) {
             "-- This tests a plain cast, and not the USING expression.\n"
         } else {
             ""

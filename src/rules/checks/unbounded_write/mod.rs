@@ -10,7 +10,7 @@ use crate::rules::{Check, Claim, Context, Executed, Filter, Rule, its_filter};
 use crate::sql::bind::extent::Extent;
 use crate::sql::bind::{Block, Literal, Term, Verb};
 use crate::sql::script::Purpose;
-use crate::sql::{StatementKind, token};
+use crate::sql::{Clause, StatementKind};
 pub use bounded::{bounded_rows, slice};
 
 pub const RULE: Rule = Rule {
@@ -212,19 +212,15 @@ fn writes_that_were_only_seen(context: &Context) {
         if !(may_write_rows || usage.read_in_full) || context.can_explain_writes_to(usage) {
             return;
         }
-        let tokens = statement.executed_tokens();
         let table = name::last_part(&usage.table);
-        let own: Vec<_> = token::write_targets(&tokens)
-            .filter(|(target, _)| *target == table)
-            .collect();
         let written = usage.updated + usage.deleted;
-        if written == 0 && own.is_empty() && !is_opened_for_writing(context, usage) {
+        if written == 0
+            && !statement.changes_rows_of(&table)
+            && !is_opened_for_writing(context, usage)
+        {
             return;
         }
-        let lacks_a_filter = own
-            .iter()
-            .any(|(_, rest)| !rest.iter().any(|token| token.is_one_of(&["where", "when"])));
-        let rows = if written >= usage.rows && lacks_a_filter {
+        let rows = if written >= usage.rows && statement.changes_all_rows_of(&table) {
             Rows::All
         } else if let Some(rows) = context.rows_written_to(&usage.table) {
             Rows::About(rows)
@@ -247,14 +243,14 @@ fn is_opened_for_writing(context: &Context, usage: &TableUse) -> bool {
     let is_opened = own_locks
         .iter()
         .any(|lock| lock.mode == LockMode::RowExclusive && lock.since.is_none());
-    let may_hide_a_filter = usage.read_in_full || statement.executes("execute");
+    let may_hide_a_filter = usage.read_in_full || statement.has(Clause::DynamicSql);
     // Where the invented rows had to be taken out of its way, that lock is ours.
     may_call_a_writer
         && may_hide_a_filter
         && is_opened
         && context.data_fault().is_none()
         && usage.inserted == 0
-        && !statement.executes("insert into")
+        && !statement.has(Clause::Insert)
 }
 
 fn of_unknown_filter(table: &str, rows: Rows) -> Write<'_> {

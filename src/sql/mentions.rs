@@ -2,40 +2,36 @@
 
 use std::collections::BTreeSet;
 
-use crate::card::{Card, name};
-use crate::sql::bind::bind_statement;
-use crate::sql::bind::inner::inner_statements;
-use crate::sql::token::{self, Class, Token};
-use crate::sql::{Statement, StatementKind};
+use super::bind::bind_statement;
+use super::bind::inner::inner_statements;
+use super::matching::{Match, matches};
+use super::token::{self, Class, Token};
+use super::{Clause, Command, Statement, StatementKind};
+use crate::card::{Card, Relation, name};
 
 #[derive(Default)]
 pub struct Mentions {
     /// Those of the statement, and of the code and constraints that it sets off.
-    pub tokens: Vec<Token>,
+    tokens: Vec<Token>,
     pub tables: Vec<String>,
     names: BTreeSet<String>,
 }
 
 /// Whether what existing rows hold could make it fail, or decide what it does.
 pub fn checks_rows(statement: &Statement) -> bool {
-    let has = |keywords: &[&str]| keywords.iter().any(|words| statement.contains(words));
-    match statement.kind {
-        StatementKind::Insert => has(&["select", "do update"]),
-        StatementKind::Alter => has(&[
-            "type",
-            "not null",
-            "check",
-            "unique",
-            "primary",
-            "references",
-            "validate",
-            "exclude",
-            "attach",
-            "generated",
-            "expression",
+    use Clause::{
+        Check, Exclusion, ForeignKey, Generation, NotNull, Partition, PrimaryKey, Retype, Unique,
+        Validate,
+    };
+
+    match (statement.kind, statement.command()) {
+        (StatementKind::Insert, _) => statement.has_any(&[Clause::Select, Clause::Update]),
+        (StatementKind::Alter, _) => statement.has_any(&[
+            Retype, NotNull, Check, Unique, PrimaryKey, ForeignKey, Validate, Exclusion, Partition,
+            Generation,
         ]),
-        StatementKind::Create if statement.starts_with("create index") => {
-            // Only an expression can fail, and it has parentheses of its own.
+        // Only an expression can fail, and it has parentheses of its own.
+        (_, Command::CreateIndex) => {
             statement
                 .tokens
                 .iter()
@@ -43,23 +39,16 @@ pub fn checks_rows(statement: &Statement) -> bool {
                 .count()
                 > 1
         }
-        StatementKind::Create => {
-            let is_filled = statement
-                .tokens
-                .iter()
-                .take(4)
-                .any(|token| token.is_one_of(&["table", "materialized"]))
-                && has(&["select"]);
-            is_filled || statement.starts_with("create unique")
-        }
-        kind => kind.is_data() || kind.runs_code(),
+        (_, Command::CreateUniqueIndex) => true,
+        (StatementKind::Create, _) => statement.has(Clause::FilledTable),
+        (kind, _) => kind.is_data() || kind.runs_code(),
     }
 }
 
 impl Mentions {
     pub fn of(statement: &Statement, card: &Card, search_path: &[String]) -> Self {
         // A rename gives later statements another name for a column.
-        if !checks_rows(statement) && !statement.contains("rename") {
+        if !checks_rows(statement) && !statement.has(Clause::Rename) {
             return Self::default();
         }
         // The strings in a block's body are its values, and may also be SQL that it executes.
@@ -109,6 +98,21 @@ impl Mentions {
         self.names.contains(column)
             || token::contains(&self.tokens, "select *")
             || token::contains(&self.tokens, ". *")
+    }
+
+    pub fn has_name(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+
+    pub fn casts(&self, column: &str) -> bool {
+        self.tokens
+            .windows(2)
+            .any(|pair| pair[0].identifier() == Some(column) && pair[1].is_one_of(&["::", "as"]))
+    }
+
+    /// The values that make its comparisons on a table true.
+    pub fn matches(&self, table: &Relation) -> Vec<Match> {
+        matches(&self.tokens, table)
     }
 
     /// The keys that it takes out of a JSON column.

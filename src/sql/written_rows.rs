@@ -1,4 +1,4 @@
-//! The clauses of a plain `UPDATE` or `DELETE`, as they were written.
+//! The query that counts the rows of a plain `UPDATE` or `DELETE`, made of its clauses as they were written.
 
 use super::token::Token;
 use super::{Statement, StatementKind};

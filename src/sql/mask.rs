@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use regex::{Captures, Regex, regex};
 
-use crate::sql::token::Class;
-use crate::sql::{Statement, quote_literal, sha256};
+use super::token::Class;
+use super::{Statement, quote_literal, sha256};
 
 /// Words in strings that the server gives a meaning to, and that tell nothing about anyone.
 const KEPT_WORDS: &str = "second seconds minute minutes hour hours day days week weeks month months quarter year years epoch dow \
