@@ -71,7 +71,7 @@ fn sets_one_of_the_servers_own(statement: &Statement) -> bool {
 }
 
 pub fn mask(recording: &mut Recording, secrets: &[Secret]) {
-    let masks = Masks::with_stand_ins(secrets);
+    let masks = Masks::with_placeholders(secrets);
     recording.history_files = Default::default();
     recording.masked = secrets
         .iter()

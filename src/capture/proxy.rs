@@ -14,7 +14,7 @@ use super::conversation::{Conversation, Event};
 use super::sharing::with_own_names;
 use super::wire::{Decoder, Malformed, Message, with_length};
 use crate::project::recording;
-use crate::rehearsal::guest::Door;
+use crate::rehearsal::guest::EngineSocket;
 use crate::sql::quote_literal;
 
 const PROTOCOL_3: u32 = 3 << 16;
@@ -32,7 +32,7 @@ const NO_SETTINGS: [&str; 5] = [
 ];
 
 pub struct Proxy<'a> {
-    door: &'a Door,
+    engine: &'a EngineSocket,
     password: &'a str,
     /// The one connection to an engine that takes no more.
     shared: OnceCell<Mutex<Server>>,
@@ -112,9 +112,9 @@ impl<Stream: AsyncRead + AsyncWrite> Peer<Stream> {
 }
 
 impl Server {
-    async fn connect(door: &Door) -> Result<Mutex<Self>> {
+    async fn connect(engine: &EngineSocket) -> Result<Mutex<Self>> {
         let mut peer = Peer::new(
-            UnixStream::connect(&door.socket)
+            UnixStream::connect(&engine.path)
                 .await
                 .context("cannot connect to the engine")?,
         );
@@ -142,9 +142,9 @@ impl Server {
 }
 
 impl<'a> Proxy<'a> {
-    pub fn new(door: &'a Door, password: &'a str) -> Self {
+    pub fn new(engine: &'a EngineSocket, password: &'a str) -> Self {
         Self {
-            door,
+            engine,
             password,
             shared: OnceCell::new(),
             is_shared_one_waiting_for_its_client: Cell::new(false),
@@ -182,12 +182,12 @@ impl<'a> Proxy<'a> {
         };
         let number = self.clients.replace(self.clients.get() + 1);
         let own;
-        let server = if self.door.takes_one_connection {
+        let server = if self.engine.takes_one_connection {
             self.shared
-                .get_or_try_init(|| Server::connect(self.door))
+                .get_or_try_init(|| Server::connect(self.engine))
                 .await?
         } else {
-            own = Server::connect(self.door).await?;
+            own = Server::connect(self.engine).await?;
             &own
         };
         let conversation = RefCell::new(Conversation::default());
@@ -206,7 +206,7 @@ impl<'a> Proxy<'a> {
                 .relay(number, first, &mut client, &mut server, &conversation)
                 .await?
             {
-                if self.door.takes_one_connection {
+                if self.engine.takes_one_connection {
                     self.clean_up_after(number, &mut server, &conversation)
                         .await?;
                 }
@@ -295,7 +295,7 @@ impl<'a> Proxy<'a> {
             while let Some(mut message) = next {
                 conversation.borrow_mut().client_sends(&message)?;
                 self.take_events(number, conversation)?;
-                if self.door.takes_one_connection {
+                if self.engine.takes_one_connection {
                     message = with_own_names(message, number)?;
                 }
                 server

@@ -13,7 +13,7 @@ use super::proxy::Proxy;
 use super::spelling::Speller;
 use crate::card::name::last_part;
 use crate::rehearsal::Sandbox;
-use crate::rehearsal::guest::Door;
+use crate::rehearsal::guest::EngineSocket;
 use crate::sql::{Command, Statement, StatementKind};
 
 const POLL: Duration = Duration::from_millis(10);
@@ -50,7 +50,7 @@ pub fn run(invocation: Invocation, mut sandbox: Sandbox) -> Result<Run> {
         .enable_all()
         .build()?;
     let (status, events) =
-        sandbox.lend(move |door| runtime.block_on(record(invocation, door)))??;
+        sandbox.lend(move |engine| runtime.block_on(record(invocation, engine)))??;
     let after = sandbox.read_card()?;
     let mut run = Run {
         status,
@@ -69,14 +69,14 @@ pub fn run(invocation: Invocation, mut sandbox: Sandbox) -> Result<Run> {
 
 async fn record(
     invocation: Invocation<'_>,
-    door: &Door,
+    engine: &EngineSocket,
 ) -> Result<(ExitStatus, Vec<(usize, Event)>)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let password = uuid::Uuid::new_v4().simple().to_string();
     let mut keeper = Keeper::start(invocation, listener.local_addr()?.port(), &password)?;
     let (patience, keeper_id) = (invocation.patience, keeper.id());
     let learn_secrets = || invocation.secrets.learn(environments_below(keeper_id));
-    let proxy = Proxy::new(door, &password);
+    let proxy = Proxy::new(engine, &password);
     let ended = async {
         loop {
             tokio::time::sleep(POLL).await;

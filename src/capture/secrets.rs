@@ -287,7 +287,7 @@ fn escape_in_url(byte: u8, left_alone: &str) -> String {
 
 /// A value that tells nothing but the length of the real one, and that a column which takes the real one is likely to take.
 /// Stand-ins for numbers are far apart and in the order of `number`, so that no range between two looks narrow.
-fn stand_in(value: &str, number: usize) -> String {
+fn placeholder(value: &str, number: usize) -> String {
     let length = value.chars().count().min(LONGEST_STAND_IN);
     if !regex!(r"^[[:xdigit:]-]+$").is_match(value) {
         return format!("{:x<length$}", format!("masked{number}"));
@@ -306,12 +306,12 @@ fn stand_in(value: &str, number: usize) -> String {
 }
 
 impl Masks {
-    pub fn with_stand_ins(secrets: &[Secret]) -> Self {
+    pub fn with_placeholders(secrets: &[Secret]) -> Self {
         let mut replacements = Vec::new();
         for (number, Secret { value, .. }) in (1..).zip(secrets) {
             let pairs = forms(value)
                 .into_iter()
-                .zip(forms(&stand_in(value, number)));
+                .zip(forms(&placeholder(value, number)));
             replacements.extend(pairs.map(|(form, text)| {
                 (
                     form,
@@ -392,7 +392,7 @@ mod tests {
     fn masked(variable: &str, value: &str, sql: &str) -> String {
         let secrets = Secrets::default();
         secrets.learn([(variable.to_owned(), value.to_owned())]);
-        Masks::with_stand_ins(&secrets.found_in([sql].into_iter())).apply(sql)
+        Masks::with_placeholders(&secrets.found_in([sql].into_iter())).apply(sql)
     }
 
     #[test]

@@ -7,7 +7,7 @@ use regex::regex;
 use super::cut::Segment;
 use crate::project::code::{is_code, may_be_migration};
 use crate::project::files::Files;
-use crate::project::path::{file_name, is_sql, join, parent};
+use crate::project::path::{file_name, is_sql, is_sql_but_no_down_file, join, parent};
 
 /// Such a number is a version. A shorter one may be that of a batch.
 const SHORTEST_VERSION: usize = 4;
@@ -36,9 +36,11 @@ impl<'a> Sources<'a> {
             by_prefix: HashMap::new(),
             by_revision: HashMap::new(),
         };
-        for path in files.paths().iter().filter(|path| {
-            is_code(path) || may_be_migration(path) || is_sql(path) && !path.contains("down.")
-        }) {
+        for path in files
+            .paths()
+            .iter()
+            .filter(|path| is_code(path) || may_be_migration(path) || is_sql_but_no_down_file(path))
+        {
             let stem = stem(file_name(path));
             sources.by_stem.entry(stem).or_default().push(path);
             let prefix = stem.split(['_', '-']).next().unwrap_or(stem);

@@ -25,6 +25,10 @@ impl Trigger {
         self.definition.contains(" FOR EACH ROW ") || self.definition.contains(" REFERENCING ")
     }
 
+    pub fn is_conditional(&self) -> bool {
+        self.definition.contains(" WHEN (") || self.definition.contains(" UPDATE OF ")
+    }
+
     /// `verb` is `INSERT`, `UPDATE` or `DELETE`.
     pub fn fires_on(&self, verb: &str) -> bool {
         self.enabled

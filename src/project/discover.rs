@@ -6,79 +6,11 @@ use regex::regex;
 
 use super::config::{DatabaseConfig, List, ToolName};
 use super::files::Files;
-use super::path::{is_sql, is_test_like, is_under, join, parent};
-use super::product::{Foreign, foreign_directory, is_foreign_dump};
+use super::found::Found;
+use super::path::{is_sql_but_no_down_file, is_test_like, is_under, join, parent};
+use super::product::{foreign_directory, is_foreign_dump};
 use super::tools::{self, Candidate};
 use super::{is_dump, is_named_by, queries};
-
-#[derive(Default)]
-pub struct Found {
-    pub databases: Vec<DatabaseConfig>,
-    pub foreign: Vec<Foreign>,
-    /// Files that would have told us more, each with why it cannot be read.
-    pub unreadable: Vec<(String, String)>,
-}
-
-impl Found {
-    /// Adds what only a pull request shows. Nothing that `base` has becomes another kind of file, or another product's.
-    pub fn extend(&mut self, other: Self, base: &dyn Files) {
-        let is_within = |database: &DatabaseConfig, path: &str| {
-            let queries = database
-                .queries
-                .iter()
-                .map(|queries| queries.trim_end_matches("/**"));
-            database
-                .roots()
-                .map(String::as_str)
-                .chain(queries)
-                .any(|place| !place.is_empty() && is_under(path, place))
-        };
-        let is_new = |path: &str| !base.has(path) && base.under(path).all(|file| !is_sql(file));
-        let is_free = |path: &str| {
-            is_new(path)
-                && !self
-                    .databases
-                    .iter()
-                    .any(|database| is_within(database, path))
-        };
-        let foreign: Vec<_> = other
-            .foreign
-            .into_iter()
-            .filter(|foreign| is_free(&foreign.path))
-            .collect();
-        for database in other.databases {
-            let is_foreign = database
-                .roots()
-                .any(|root| self.foreign.iter().any(|foreign| foreign.path == *root));
-            let is_nested = database
-                .roots()
-                .any(|root| self.databases.iter().any(|known| is_within(known, root)));
-            match self
-                .databases
-                .iter_mut()
-                .find(|known| known.roots().next() == database.roots().next())
-            {
-                Some(known) => {
-                    let added = database.schema.iter().filter(|path| {
-                        !known.schema.is_empty() && is_new(path) && !is_within(known, path)
-                    });
-                    known.schema = List::Many(known.schema.iter().chain(added).cloned().collect());
-                    let queries: BTreeSet<&String> = known
-                        .queries
-                        .iter()
-                        .chain(database.queries.iter())
-                        .collect();
-                    known.queries = List::Many(queries.into_iter().cloned().collect());
-                }
-                // A new directory inside a history would be a database without that history.
-                None if is_foreign || is_nested => {}
-                None => self.databases.push(database),
-            }
-        }
-        self.foreign.extend(foreign);
-        self.unreadable = other.unreadable;
-    }
-}
 
 pub fn tool_in(files: &dyn Files, directory: &str) -> Option<ToolName> {
     let candidate = Candidate::new(files, directory);
@@ -180,7 +112,7 @@ fn join_dependent_histories(files: &dyn Files, databases: &mut Vec<DatabaseConfi
         let directory = place(database);
         let mut first = files
             .under(&directory)
-            .filter(|path| is_sql(path) && !path.contains("down."))
+            .filter(|path| is_sql_but_no_down_file(path))
             .take(FIRST_FILES);
         first.any(|path| {
             files.sample(path).is_none_or(|text| {

@@ -279,11 +279,10 @@ impl Database {
         } else {
             self.tool.bookkeeping
         };
-        // A configured role's privileges are on the card, whose hash must stay what it was in earlier releases.
-        let grants = match self.tool.clients {
-            Some(platform) if self.config.role.is_none() => platform.default_grants,
-            _ => "",
-        };
+        let grants = self
+            .tool
+            .clients
+            .map_or("", |platform| platform.default_grants);
         let provided = split_file(
             self.tool.name,
             &format!("{}{grants}{bookkeeping}", self.tool.platform),

@@ -5,6 +5,7 @@ pub mod config;
 pub mod directory;
 mod discover;
 pub mod files;
+mod found;
 pub mod frameworks;
 pub mod git;
 pub mod init;

@@ -37,6 +37,11 @@ pub fn is_sql(path: &str) -> bool {
         .is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("sql"))
 }
 
+/// Any SQL file but one that is named as a migration's way back, such as `down.sql` or `1_users.down.sql`.
+pub fn is_sql_but_no_down_file(path: &str) -> bool {
+    is_sql(path) && !regex::regex!(r"(?i)(^|[^a-z])down\.").is_match(file_name(path))
+}
+
 /// Whether it lies among tests, documentation or other people's code.
 pub fn is_test_like(path: &str) -> bool {
     parent(path)

@@ -3,7 +3,7 @@
 use regex::regex;
 
 use super::files::Files;
-use super::path::{ancestors, file_name, is_sql, join, parent};
+use super::path::{ancestors, file_name, is_sql, is_sql_but_no_down_file, join, parent};
 use super::tools;
 use crate::sql::dialect::{product_in_words, reads_as_postgres};
 use crate::sql::split::split;
@@ -110,7 +110,7 @@ pub fn foreign_directory(files: &dyn Files, directory: &str) -> Option<Foreign> 
     }
     let mut ups = files
         .under(directory)
-        .filter(|path| is_sql(path) && !path.contains("down."))
+        .filter(|path| is_sql_but_no_down_file(path))
         .peekable();
     let first = *ups.peek()?;
     let words: Vec<Token> = ups

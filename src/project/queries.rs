@@ -6,8 +6,8 @@ use regex::regex;
 use serde::Deserialize;
 
 use super::config::{DatabaseConfig, List};
-use super::discover::Found;
 use super::files::Files;
+use super::found::Found;
 use super::path::{file_name, is_sql, is_under, join, normalise, parent};
 use super::product::{Foreign, product_in_path};
 use crate::error::Error;

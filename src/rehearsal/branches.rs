@@ -7,7 +7,7 @@ use crate::observation::{CodeStep, Observation, ServerError};
 use crate::sql::bind::bind_statement;
 use crate::sql::bind::inner::inner_statements;
 use crate::sql::plpgsql::{Body, Effect, Step, Visits};
-use crate::sql::{Statement, StatementKind};
+use crate::sql::{Clause, Statement, StatementKind};
 
 #[derive(Default)]
 pub struct Branches {
@@ -19,6 +19,8 @@ pub struct Branches {
 struct Code {
     body: Body,
     is_a_function: bool,
+    /// The statement calls it, but only for the rows that it finds.
+    may_go_uncalled: bool,
 }
 
 type Outcome = Result<Observation, Box<ServerError>>;
@@ -57,6 +59,7 @@ impl Sandbox {
         let mut all = Vec::from_iter(Body::of_block(statement).map(|body| Code {
             body,
             is_a_function: false,
+            may_go_uncalled: false,
         }));
         if !card.functions.is_empty()
             && (statement.kind.runs_code() || statement.kind == StatementKind::Query)
@@ -64,21 +67,38 @@ impl Sandbox {
             let bound = bind_statement(statement, card, &self.search_path).and_then(Result::ok);
             let called =
                 inner_statements(statement, bound.as_ref(), card, &self.search_path).called;
-            let bodies = called
+            let depends_on_rows = statement.has_any(&[Clause::From, Clause::Where, Clause::Case]);
+            let named = bound
                 .iter()
-                .map(|signature| Body::of_function(&card.functions[signature].definition));
-            all.extend(bodies.map(|body| Code {
-                body,
+                .filter(|_| depends_on_rows)
+                .flat_map(|bound| &bound.functions);
+            let without_overloads = named.filter(|name| card.functions_named(name).count() == 1);
+            let certain: Vec<_> = without_overloads
+                .flat_map(|name| card.functions_named(name))
+                .collect();
+            all.extend(called.iter().map(|signature| Code {
+                body: Body::of_function(&card.functions[signature].definition),
                 is_a_function: true,
+                may_go_uncalled: certain.iter().any(|(own, _)| *own == signature),
             }));
         }
-        all.retain(|Code { body, .. }| {
-            let may_be_missed =
-                |step: &Step| body.may_go_unseen(step) || body.loops_around(step).next().is_some();
-            body.steps
-                .iter()
-                .any(|step| step.changes_something() && may_be_missed(step))
-        });
+        all.retain(
+            |Code {
+                 body,
+                 may_go_uncalled,
+                 ..
+             }| {
+                let may_be_missed = |step: &Step| {
+                    body.may_go_unseen(step)
+                        || body.loops_around(step).next().is_some()
+                        || body.handlers_over(step).next().is_some()
+                        || *may_go_uncalled && step.effect == Effect::MayDoAnything
+                };
+                body.steps
+                    .iter()
+                    .any(|step| body.decides_what_changes(step) && may_be_missed(step))
+            },
+        );
         all
     }
 
@@ -93,11 +113,26 @@ impl Sandbox {
         let body = &code.body;
         if plain.is_empty() {
             // The statement did not come to call this function.
+            let unseen = body
+                .steps
+                .iter()
+                .find(|step| code.may_go_uncalled && step.effect == Effect::MayDoAnything);
+            let shown = |step| CodeStep {
+                line: statement.line,
+                text: body.first_line_of(step).to_owned(),
+            };
+            branches
+                .unseen
+                .extend(unseen.map(|step| (shown(step), None)));
             return Ok(());
         }
         // The runs so far, each with the variant that it was of. The plain one has none, and one that failed has no visits.
         let mut runs: Vec<(Option<String>, Option<Visits>)> = vec![(None, Some(plain))];
-        for step in body.steps.iter().filter(|step| step.changes_something()) {
+        for step in body
+            .steps
+            .iter()
+            .filter(|step| body.decides_what_changes(step))
+        {
             if runs
                 .iter()
                 .flat_map(|(_, visits)| visits)

@@ -11,8 +11,8 @@ use super::engine::EngineKind;
 use crate::error::Result;
 
 /// Where a guest connects.
-pub struct Door {
-    pub socket: PathBuf,
+pub struct EngineSocket {
+    pub path: PathBuf,
     /// The embedded engine has one session.
     pub takes_one_connection: bool,
 }
@@ -44,9 +44,9 @@ impl Sandbox {
         &self.session.engine.directory
     }
 
-    pub fn lend<T>(&mut self, work: impl FnOnce(&Door) -> T) -> Result<T> {
-        let door = Door {
-            socket: self.session.engine.socket(),
+    pub fn lend<T>(&mut self, work: impl FnOnce(&EngineSocket) -> T) -> Result<T> {
+        let engine = EngineSocket {
+            path: self.session.engine.socket(),
             takes_one_connection: self.session.kind == EngineKind::Embedded,
         };
         let reset = self
@@ -55,7 +55,7 @@ impl Sandbox {
             .and_then(|()| self.session.hang_up());
         self.session.conclude(reset)?;
         self.session.has_had_a_guest = true;
-        let outcome = work(&door);
+        let outcome = work(&engine);
         let reconnected = self.session.reconnect().and_then(|()| self.reset_session());
         self.session.conclude(reconnected).map(|()| outcome)
     }

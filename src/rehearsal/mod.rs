@@ -310,8 +310,8 @@ impl Sandbox {
     }
 
     /// Whether it has waited or served for so long that it should not start on more work.
-    pub fn is_worn(&self) -> bool {
-        self.session.is_worn()
+    pub fn is_near_its_time_limit(&self) -> bool {
+        self.session.is_near_its_time_limit()
     }
 
     /// Call it after anything of ours that ran the repository's code and was rolled back.

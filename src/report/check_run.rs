@@ -4,8 +4,9 @@ use askama::Template;
 use serde::Serialize;
 
 use super::escape::one_line;
+use super::marks::{self, Mark};
 use super::summary::Summary;
-use super::{questions, shortened, totals};
+use super::{shortened, totals};
 use crate::ledger::Severity;
 use crate::review::{Effect, Review};
 
@@ -48,52 +49,31 @@ pub fn summary(title: &str, review: &Review, overridden: Option<&str>) -> String
 
 /// GitHub shows these as plain text.
 pub fn annotations(review: &Review) -> Vec<Annotation> {
-    let annotation =
-        |path: &str, (start_line, end_line), level: &str, title: &str, message: String| {
-            Annotation {
-                path: path.to_owned(),
-                start_line,
-                end_line,
-                annotation_level: level.to_owned(),
-                title: title.to_owned(),
-                message: shortened(&one_line(&message), 4000),
-            }
-        };
-    let mut all = Vec::new();
-    for (subject, finding) in Summary::of(review, None).findings {
-        let level = match finding.severity {
-            Severity::Blocking => "failure",
-            Severity::Warning => "warning",
-            Severity::Note => "notice",
-        };
-        let message = format!(
-            "{} ({} cites {})",
-            finding.message,
-            finding.id,
-            finding.depends_on.join(", ")
-        );
-        all.push(annotation(
-            subject.path,
-            subject.lines(finding.span),
-            level,
-            finding.claim.0,
-            message,
-        ));
-    }
-    for asked in questions(review)
+    marks::all(review)
         .iter()
-        .filter(|asked| asked.question.deciding)
-    {
-        all.extend(asked.subjects.iter().map(|subject| {
-            annotation(
-                subject.path,
-                subject.lines(None),
-                "warning",
-                "held",
-                asked.question.text.clone(),
-            )
-        }));
+        .take(MOST_ANNOTATIONS)
+        .map(annotation)
+        .collect()
+}
+
+fn annotation(mark: &Mark) -> Annotation {
+    let level = match mark.severity {
+        Severity::Blocking => "failure",
+        Severity::Warning => "warning",
+        Severity::Note => "notice",
+    };
+    let citation = mark
+        .finding
+        .map(|finding| format!(" ({} cites {})", finding.id, finding.depends_on.join(", ")));
+    Annotation {
+        path: mark.path.to_owned(),
+        start_line: mark.lines.0,
+        end_line: mark.lines.1,
+        annotation_level: level.to_owned(),
+        title: mark.rule.to_owned(),
+        message: shortened(
+            &one_line(&format!("{}{}", mark.text, citation.unwrap_or_default())),
+            4000,
+        ),
     }
-    all.truncate(MOST_ANNOTATIONS);
-    all
 }

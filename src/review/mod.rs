@@ -24,7 +24,9 @@ pub use export::export_card;
 pub use first_run::starts_for;
 pub use fix::{Fix, Unfixed};
 pub use for_capture::{Rows, database_for_capture};
-pub use outcome::{Conclusion, Effect, FileReview, Review, Reviewed, Route, Unreviewed, Verdict};
+pub use outcome::{
+    Conclusion, Effect, FileReview, MIGRATION_IN_CODE, Review, Reviewed, Route, Unreviewed, Verdict,
+};
 pub use request::{Machine, Request, Scope};
 
 /// Parsing and binding recurse, and SQL can nest deeply.

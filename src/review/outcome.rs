@@ -119,6 +119,9 @@ impl ListedFinding {
     }
 }
 
+/// The reason why a file is not reviewed, where a recording would let it be.
+pub const MIGRATION_IN_CODE: &str = "it is a migration that is not written in SQL";
+
 #[derive(Clone, Serialize)]
 pub struct Unreviewed {
     pub path: String,

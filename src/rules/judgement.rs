@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::checks::{narrow_key, no_lock_timeout, unbounded_write};
 use super::context::{CitedClaim, Conclusion, Context, FileContext, overview};
 use super::input::{FileInput, StatementInput};
-use super::wait::{SharedFinding, Slice};
+use super::wait::Slice;
 use super::waiver::{self, Waiver};
 use super::{ALL, Check, Rule, idiom};
 use crate::ledger::estimate::Estimate;
@@ -32,6 +32,12 @@ pub struct Judgement {
     /// The most rows of each table that its bounded writes reach.
     pub bounded_rows: BTreeMap<String, u64>,
     pub(super) slice: Option<Slice>,
+}
+
+/// A statement's part in a finding that stands at another.
+pub struct SharedFinding {
+    pub severity: Severity,
+    pub place: String,
 }
 
 /// A claim, with what may change its severity.

@@ -5,6 +5,7 @@ mod checks;
 mod context;
 mod idiom;
 mod input;
+mod joined_waits;
 mod judgement;
 mod long_work;
 mod probe_faults;
@@ -24,11 +25,11 @@ use context::{
     describe_sender, its_filter,
 };
 pub use input::{Completeness, EditOutcome, FileEvent, FileInput, StatementInput};
+pub use joined_waits::join_waits;
 pub use judgement::{
     Judgement, judge_file, judge_statement, judge_unchanged_statement, keep_one_lock_warning,
     keep_one_of_each_narrow_key,
 };
-pub use wait::join_waits;
 
 pub const BLOCKS_WRITES: RuleId = checks::blocks_writes::RULE.id;
 pub const UNBOUNDED_WRITE: RuleId = checks::unbounded_write::RULE.id;

@@ -310,7 +310,6 @@ impl Comment {
             said_at,
             state: CommandState::Pending,
             sql_digest: String::new(),
-            objections: String::new(),
         };
         (0..)
             .zip(command::lines_in(&self.body))

@@ -1,5 +1,6 @@
 //! The GitHub App: routes that store jobs, and workers that run them.
 
+mod attempt;
 mod bodies;
 mod command;
 mod connections;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::attempt::Attempt;
 use super::error::Result;
-use super::job::Attempt;
 use super::{Service, trees};
 use crate::error::{Error, ResultExt};
 use crate::github::{Objects, Tree};

@@ -1,119 +1,143 @@
 //! An override covers the objections that were on show when it was written, and nothing else.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
+use super::attempt::Attempt;
 use super::command::{self, Command};
 use super::declarations::origin;
 use super::error::Result;
-use super::job::Attempt;
+use super::reviewer::Output;
 use crate::ledger::code;
-use crate::sql::sha256;
 use crate::store::{CommandState, StoredCommand};
 
-/// Something in a review that keeps its check from success.
-struct Objection {
-    /// Its place and its rule, which stay the same from release to release.
+/// Something in a review that keeps its check from success. Its wording is no part of it, since a release may change that.
+struct Objection<'a> {
+    /// Its place, its rule or the name of its question, and the server's error.
     kind: Value,
-    words: Value,
+    /// Empty where the report names none.
+    objects: &'a [Value],
+}
+
+impl Objection<'_> {
+    fn covers(&self, other: &Self) -> bool {
+        let has_its_objects = other
+            .objects
+            .iter()
+            .all(|object| self.objects.contains(object));
+        self.kind == other.kind && (self.objects.is_empty() || has_its_objects)
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// From a report in JSON, since stored reviews have no other form.
-fn objections_in(report: &Value) -> Vec<Objection> {
-    fn list(value: &Value) -> impl Iterator<Item = &Value> {
-        value.as_array().into_iter().flatten()
-    }
+fn objections_in(report: &Value) -> Vec<Objection<'_>> {
     let mut found = Vec::new();
-    for subject in list(&report["files"]).chain(list(&report["statements"])) {
-        let mut add = |name: &Value, words: &Value| {
-            let kind = json!([
+    for subject in list(&report["files"])
+        .iter()
+        .chain(list(&report["statements"]))
+    {
+        let kind = |name: &Value| {
+            json!([
                 subject["path"],
                 subject["line"],
                 name,
                 subject["run"]["sqlstate"]
-            ]);
-            found.push(Objection {
-                kind,
-                words: words.clone(),
-            });
+            ])
         };
-        for finding in
-            list(&subject["ledger"]["findings"]).filter(|finding| finding["severity"] == "blocking")
+        for finding in list(&subject["ledger"]["findings"])
+            .iter()
+            .filter(|finding| finding["severity"] == "blocking")
         {
-            add(&finding["claim"], &finding["message"]);
+            found.push(Objection {
+                kind: kind(&finding["claim"]),
+                objects: list(&finding["objects"]),
+            });
         }
-        for question in
-            list(&subject["ledger"]["questions"]).filter(|question| question["deciding"] == true)
+        for question in list(&subject["ledger"]["questions"])
+            .iter()
+            .filter(|question| question["deciding"] == true)
         {
-            add(&question["name"], &question["text"]);
+            found.push(Objection {
+                kind: kind(&question["name"]),
+                objects: &[],
+            });
         }
     }
-    for file in list(&report["not_reviewed"]).filter(|file| file["effect"] != "none") {
+    for file in list(&report["not_reviewed"])
+        .iter()
+        .filter(|file| file["effect"] != "none")
+    {
         found.push(Objection {
-            kind: file["path"].clone(),
-            words: file["reason"].clone(),
+            kind: json!([file["path"], file["effect"]]),
+            objects: &[],
         });
     }
     found
 }
 
-/// What the store keeps of a review for its overrides. `tool_files` is a digest of the changed journals and plans.
-pub fn fingerprints(report: &Value, tool_files: &str) -> BTreeSet<String> {
-    let fingerprint =
-        |objection: &Objection| sha256(&json!([objection.kind, objection.words]).to_string());
-    objections_in(report)
-        .iter()
-        .map(fingerprint)
-        .chain([tool_files.to_owned()])
-        .collect()
-}
-
 impl Attempt<'_> {
-    /// Who has overridden a review and why.
+    /// Who has overridden a review and why. `report` is that review in JSON.
     pub(super) async fn override_of(
         &self,
+        output: &Output,
         report: &Value,
-        sql_digest: &str,
-        objections: &BTreeSet<String>,
     ) -> Result<Option<String>> {
         let commands = self.service.store.commands(self.target).await?;
         let is_for_this_sql = |stored: &&StoredCommand| {
-            stored.state == CommandState::Accepted && stored.sql_digest == sql_digest
+            stored.state == CommandState::Accepted && stored.sql_digest == output.sql_digest
         };
         for stored in commands.iter().rev().filter(is_for_this_sql) {
             let Ok(Command::Override(reason)) = command::parse(&stored.line, &origin(stored))
             else {
                 continue;
             };
-            let covers = match serde_json::from_str::<BTreeSet<String>>(&stored.objections) {
-                Ok(covered) => objections.is_subset(&covered),
-                Err(_) => self.is_covered_without_fingerprints(stored, report).await?,
+            let Some(seen) = self
+                .service
+                .store
+                .review_on_show(self.target, stored.said_at)
+                .await?
+            else {
+                continue;
             };
-            if covers {
+            let shown = objections_in(&seen.report);
+            let was_all_shown = objections_in(report)
+                .iter()
+                .all(|new| shown.iter().any(|old| old.covers(new)));
+            if was_all_shown && seen.was_of_tool_files(&output.tool_files) {
                 return Ok(Some(format!("{}: {}", code(origin(stored)), code(reason))));
             }
         }
         Ok(None)
     }
+}
 
-    /// For an override of a review of store version 1, whose release worded its findings in another way.
-    async fn is_covered_without_fingerprints(
-        &self,
-        stored: &StoredCommand,
-        report: &Value,
-    ) -> Result<bool> {
-        let Some(seen) = self
-            .service
-            .store
-            .review_on_show(self.target, stored.said_at)
-            .await?
-        else {
-            return Ok(false);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_objection_is_its_place_its_rule_and_its_objects() {
+        let report = |claim: &str, objects: &[&str], message: &str| {
+            let finding = json!({ "severity": "blocking", "claim": claim, "objects": objects, "message": message });
+            json!({ "statements": [{ "path": "a.sql", "line": 1, "ledger": { "findings": [finding] } }] })
         };
-        let covered = objections_in(&seen.report);
-        Ok(objections_in(report)
-            .iter()
-            .all(|objection| covered.iter().any(|old| old.kind == objection.kind)))
+        let shown = report("blocks-writes", &["public.a"], "It blocks.");
+        for (later, is_covered) in [
+            (report("blocks-writes", &["public.a"], "Writes wait."), true),
+            (
+                report("blocks-writes", &["public.a", "public.b"], "It blocks."),
+                false,
+            ),
+            (report("drops-data", &["public.a"], "It blocks."), false),
+        ] {
+            assert_eq!(
+                objections_in(&shown)[0].covers(&objections_in(&later)[0]),
+                is_covered,
+                "{later}"
+            );
+        }
     }
 }

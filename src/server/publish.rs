@@ -3,9 +3,8 @@
 use askama::Template;
 use serde_json::json;
 
+use super::attempt::Attempt;
 use super::error::Result;
-use super::job::Attempt;
-use super::overrides;
 use super::reviewer::Output;
 use crate::github::{CheckRun, Completion, FileComment};
 use crate::ledger::code;
@@ -163,12 +162,9 @@ impl Attempt<'_> {
     ) -> Result<(Completion, Option<String>)> {
         let review = &output.review;
         let report = json!(review);
-        let objections = overrides::fingerprints(&report, &output.tool_files);
         let mut overridden = None;
         if review.conclusion() != Conclusion::Success {
-            overridden = self
-                .override_of(&report, &output.sql_digest, &objections)
-                .await?;
+            overridden = self.override_of(output, &report).await?;
         }
         let conclusion = if overridden.is_some() {
             Conclusion::Neutral
@@ -187,7 +183,7 @@ impl Attempt<'_> {
             overridden: overridden.clone().unwrap_or_default(),
             created_at: store::now(),
             report,
-            objections: json!(objections).to_string(),
+            tool_files: output.tool_files.clone(),
             exchanges: output.exchanges.clone(),
             page_token: [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()]
                 .map(|half| half.simple().to_string())

@@ -1,13 +1,13 @@
 //! Takes the recording of a commit's migrations in code from CI. It is the author's word, and is rehearsed as any SQL is.
 
+use super::attempt::Attempt;
 use super::error::Result;
-use super::job::Attempt;
 use crate::error::Readable;
 use crate::github::ids::ArtifactId;
 use crate::ledger::code;
 use crate::project::code::may_be_migration;
 use crate::project::recording::{self, Recording};
-use crate::review::{Effect, Review};
+use crate::review::{Effect, MIGRATION_IN_CODE, Review};
 
 /// `action.yml` uploads it under this name.
 const ARTIFACT: &str = "sqlvouch-recording";
@@ -126,7 +126,7 @@ impl FromCi {
             .iter_mut()
             .filter(|file| file.effect == Effect::Holds && may_be_migration(&file.path))
         {
-            if file.reason.ends_with("not written in SQL") {
+            if file.reason == MIGRATION_IN_CODE {
                 file.reason = format!("{}. {state}", file.reason);
             }
         }

@@ -126,10 +126,7 @@ async fn carry_out(
         }
         Ok(Command::Override(_)) => {
             match service.store.review_on_show(target, stored.said_at).await? {
-                Some(review) => {
-                    stored.sql_digest = review.sql_digest;
-                    stored.objections = review.objections;
-                }
+                Some(review) => stored.sql_digest = review.sql_digest,
                 None => refusal = Some(
                     "there was no review to override yet; say it again when the check has finished"
                         .into(),

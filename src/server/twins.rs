@@ -1,7 +1,7 @@
 //! Pull requests with the same head commit. GitHub keeps checks by commit, so a green one would open them all.
 
+use super::attempt::Attempt;
 use super::error::Result;
-use super::job::Attempt;
 use crate::github::ids::PullNumber;
 use crate::review::Conclusion;
 use crate::store::{OpenPull, Subject, Work};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Service;
+use super::attempt::Attempt;
 use super::error::JobError;
-use super::job::Attempt;
 use crate::github;
 use crate::heap;
 use crate::store::{Job, Subject, Work};

@@ -1,6 +1,6 @@
 //! Which clauses a statement has, by its syntax tree. A column called `type` or `check` is no clause.
 
-use squawk_syntax::{SourceFile, SyntaxKind};
+use squawk_syntax::{SourceFile, SyntaxKind, SyntaxToken};
 
 use super::plpgsql::Body;
 use super::token::{self, Token};
@@ -12,6 +12,7 @@ pub enum Clause {
     SelectInto,
     From,
     Where,
+    Case,
     Insert,
     /// Also that of `ON CONFLICT` and of `MERGE`.
     Update,
@@ -62,6 +63,7 @@ impl Clause {
             Self::SelectInto => (&["into"], &[K::SELECT_INTO]),
             Self::From => (&["from"], &[K::FROM_CLAUSE]),
             Self::Where => (&["where"], &[K::WHERE_CLAUSE, K::WHERE_CONDITION_CLAUSE]),
+            Self::Case => (&["case"], &[K::CASE_EXPR]),
             Self::Insert => (&["insert"], &[K::INSERT, K::MERGE_INSERT]),
             Self::Update => (
                 &["update"],
@@ -117,13 +119,27 @@ impl Clause {
     /// What cannot be parsed has each clause whose words it has.
     fn is_in(self, sql: &str) -> bool {
         let parsed = SourceFile::parse(sql);
-        let mut kinds = parsed
-            .syntax_node()
-            .descendants_with_tokens()
+        let parts = parsed.syntax_node().descendants_with_tokens();
+        let mut kinds = parts
+            .filter(|part| !part.as_token().is_some_and(is_a_name))
             .map(|part| part.kind());
         !parsed.errors().is_empty()
             || kinds.any(|kind| self.signs().1.contains(&kind) || kind == SyntaxKind::DO)
     }
+}
+
+/// The parser leaves a keyword its kind where it stands as a name.
+fn is_a_name(word: &SyntaxToken) -> bool {
+    use SyntaxKind as K;
+    let names = [
+        K::COLUMN_NAME,
+        K::COLUMN_NAME_REF,
+        K::NAME_REF,
+        K::PATH_SEGMENT,
+        K::PATH_SEGMENT_REF,
+    ];
+    word.parent()
+        .is_some_and(|node| names.contains(&node.kind()))
 }
 
 impl Statement {

@@ -26,8 +26,6 @@ pub struct StoredCommand {
     pub state: CommandState,
     /// For an override, the SQL that it is for.
     pub sql_digest: String,
-    /// For an override, those of the review that was on show.
-    pub objections: String,
 }
 
 impl TryFrom<String> for CommandState {
@@ -63,7 +61,7 @@ pub(super) async fn add(
 
 impl Store {
     pub async fn commands(&self, target: &Target) -> Result<Vec<StoredCommand>> {
-        let sql = "SELECT comment_id, position, author, line, said_at, state, sql_digest, objections FROM commands WHERE job = $1 ORDER BY comment_id, position";
+        let sql = "SELECT comment_id, position, author, line, said_at, state, sql_digest FROM commands WHERE job = $1 ORDER BY comment_id, position";
         Ok(sqlx::query_as(sql)
             .bind(target.pull_request_key())
             .fetch_all(&self.pool)
@@ -72,7 +70,7 @@ impl Store {
 
     pub async fn settle_command(&self, target: &Target, command: &StoredCommand) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE commands SET state = $1, sql_digest = $2, objections = $6 WHERE job = $3 AND comment_id = $4 AND position = $5",
+            "UPDATE commands SET state = $1, sql_digest = $2 WHERE job = $3 AND comment_id = $4 AND position = $5",
         );
         query
             .bind(command.state.to_string())
@@ -80,7 +78,6 @@ impl Store {
             .bind(target.pull_request_key())
             .bind(command.comment_id)
             .bind(command.position)
-            .bind(&command.objections)
             .execute(&self.pool)
             .await?;
         Ok(())

@@ -25,9 +25,10 @@ pub use reviews::StoredReview;
 pub use target::{MergeGroup, Subject, Target};
 
 /// Each brings the store from the version before it to its own. A released one never changes.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
 ];
 const SQLITE_FILE: &str = "sqlvouch.db";
 const OWNED_TABLES: [&str; 6] = [
@@ -163,7 +164,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Commands stay for as long as their pull request has a review. Zero days keeps reviews for ever.
+    /// Commands, and the reviews that they override, stay for as long as their pull request has a recent review. Zero days keeps reviews for ever.
     pub async fn expire(&self, days: u32) -> Result<()> {
         sqlx::query("DELETE FROM deliveries WHERE received_at < $1")
             .bind(now() - 4 * DAY)
@@ -171,10 +172,11 @@ impl Store {
             .await?;
         if days > 0 {
             let oldest = now() - i64::from(days) * DAY;
-            sqlx::query("DELETE FROM reviews WHERE created_at < $1")
-                .bind(oldest)
-                .execute(&self.pool)
-                .await?;
+            let sql = "DELETE FROM reviews WHERE created_at < $1 AND NOT ( \
+                EXISTS (SELECT 1 FROM commands WHERE commands.job = reviews.job AND commands.sql_digest = reviews.sql_digest \
+                    AND commands.said_at >= reviews.shown_at) \
+                AND EXISTS (SELECT 1 FROM reviews later WHERE later.job = reviews.job AND later.created_at >= $1))";
+            sqlx::query(sql).bind(oldest).execute(&self.pool).await?;
             sqlx::query("DELETE FROM workflow_runs WHERE ended_at < $1")
                 .bind(oldest)
                 .execute(&self.pool)

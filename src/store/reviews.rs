@@ -7,7 +7,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::{Store, Target, now};
 use crate::github::ids::{CheckRunId, InstallationId, PullNumber, RepositoryId};
 
-const COLUMNS: &str = "id, target, head_sha, inputs, sql_digest, check_run, conclusion, overridden, created_at, report, exchanges, page_token, objections";
+const COLUMNS: &str = "id, target, head_sha, inputs, sql_digest, check_run, conclusion, overridden, created_at, report, exchanges, page_token, tool_files";
 
 #[derive(sqlx::FromRow)]
 pub struct StoredReview {
@@ -29,8 +29,15 @@ pub struct StoredReview {
     #[sqlx(try_from = "JsonText")]
     pub exchanges: Value,
     pub page_token: String,
-    /// What an override of it covers. It is empty in a review of store version 1.
-    pub objections: String,
+    /// The digest of the changed journals and plans.
+    pub tool_files: String,
+}
+
+impl StoredReview {
+    /// A review that store version 1 wrote has no such digest, and one of version 2 has it in a list of others.
+    pub fn was_of_tool_files(&self, digest: &str) -> bool {
+        self.tool_files.is_empty() || self.tool_files.contains(digest)
+    }
 }
 
 /// The type that SQLite and PostgreSQL share for JSON is text.
@@ -78,7 +85,7 @@ impl Store {
             .bind(review.report.to_string())
             .bind(review.exchanges.to_string())
             .bind(&review.page_token)
-            .bind(&review.objections)
+            .bind(&review.tool_files)
             .bind(page.replace('\0', ""));
         query
             .bind(target.key())

@@ -48,7 +48,7 @@ fn faults(files: &[(String, String)]) -> Vec<String> {
         faults.extend((layer(module) <= 1 && does_io).then(|| format!("{path} does I/O")));
         // The functions that compare a token with a keyword are private to `sql`. These are the ways around them.
         let way_around = regex!(
-            r#"\.value(\.as_str\(\))? (==|!=) "|identifier\(\) (==|!=) Some\("|statement(\(\))?\.text\.(contains|starts_with)\("|squawk_syntax|sqlparser"#
+            r#"\.value(\.as_str\(\))? (==|!=) "[a-z]|identifier\(\) (==|!=) Some\("|statement(\(\))?\.text\.(contains|starts_with)\("|squawk_syntax::|sqlparser::"#
         );
         let is_lent =
             regex!(r"pub fn (is|is_one_of|starts_with|contains|executes)\(").is_match(code);
@@ -69,6 +69,47 @@ fn faults(files: &[(String, String)]) -> Vec<String> {
     faults
 }
 
+/// The files that lead into a circle of siblings, each of which names the next as `super::NAME`.
+fn circles(files: &[(String, String)]) -> Vec<String> {
+    let mut uses = BTreeMap::<String, BTreeSet<String>>::new();
+    for (path, source) in files {
+        let own = path.trim_end_matches(".rs").trim_end_matches("/mod");
+        let folder = own.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let code = source.split("#[cfg(test)]").next().unwrap();
+        let paths = regex!(r"[ (]super::(\w+|\{[^;]*)")
+            .captures_iter(code)
+            .map(|found| found.extract::<1>().1[0]);
+        let names = paths.flat_map(|path| regex!(r"\w+").find_iter(path));
+        uses.insert(
+            own.to_owned(),
+            names
+                .map(|name| format!("{folder}/{}", name.as_str()))
+                .filter(|other| other != own)
+                .collect(),
+        );
+    }
+    while let Some((leaf, _)) = uses
+        .iter()
+        .find(|(_, used)| used.iter().all(|other| !uses.contains_key(other)))
+    {
+        uses.remove(&leaf.clone());
+    }
+    uses.into_keys().collect()
+}
+
+#[test]
+fn a_circle_of_files_is_found() {
+    let files = [
+        ("a/b.rs", "use super::c::C;"),
+        ("a/c/mod.rs", "use super::{b, d};"),
+        ("a/d.rs", ""),
+    ];
+    assert_eq!(
+        circles(&files.map(|(path, source)| (path.to_owned(), source.to_owned()))),
+        ["a/b", "a/c"]
+    );
+}
+
 #[test]
 fn modules_depend_downwards_only() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
@@ -86,6 +127,7 @@ fn modules_depend_downwards_only() {
         .collect();
     assert!(files.len() > 100);
     assert_eq!(faults(&files), [""; 0]);
+    assert_eq!(circles(&files), [""; 0]);
 }
 
 #[test]

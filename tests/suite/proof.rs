@@ -37,6 +37,80 @@ fn a_branch_that_only_production_takes_is_rehearsed() {
 }
 
 #[test]
+fn an_error_that_only_rehearsal_has_does_not_hide_the_rest_of_its_block() {
+    with_history(ITEMS).check_marked(
+        "migrations/0002_change.sql",
+        "-- sqlvouch: no-transaction
+         DO $$ BEGIN GRANT SELECT ON items TO analyst; CREATE INDEX ON items (qty); EXCEPTION WHEN undefined_object THEN NULL; END $$; -- => blocks-writes
+         DO $$ BEGIN PERFORM current_setting('app.stage'); TRUNCATE items; EXCEPTION WHEN others THEN NULL; END $$; -- => held
+         DO $$ BEGIN ALTER TABLE items ADD note text; TRUNCATE items; EXCEPTION WHEN others THEN NULL; END $$;
+         DO $$ DECLARE s text := 'SELECT 1'; BEGIN IF user = 'a' THEN s := 'TRUNCATE items'; END IF; EXECUTE s; END $$; -- => drops-data",
+    );
+}
+
+#[test]
+fn code_that_runs_only_for_a_row_that_rehearsal_lacks_is_judged() {
+    let history = "CREATE TABLE people (id int PRIMARY KEY, name text);
+        CREATE FUNCTION reset_all() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE items SET qty = qty + 1; RETURN NEW; END $$;
+        CREATE TRIGGER reset_all AFTER UPDATE ON people FOR EACH ROW EXECUTE FUNCTION reset_all();
+        CREATE FUNCTION build() RETURNS void LANGUAGE plpgsql AS $$ BEGIN CREATE INDEX ON items (qty); END $$;";
+    with_history(&format!("{ITEMS}{history}")).check_marked(
+        "migrations/0002_change.sql",
+        "-- sqlvouch: no-transaction
+         UPDATE people SET name = 'a' WHERE id = 987654; -- => unbounded-write
+         SELECT build() WHERE current_user = 'a'; -- => held",
+    );
+}
+
+#[test]
+fn a_bound_counts_every_value_every_turn_and_every_row_that_is_locked() {
+    let facts = "lock_timeout database 2s\nselectivity items.qty 9000\n";
+    let each_row = |condition: &str| {
+        format!(
+            "DO $$ DECLARE n int := 0; r record; BEGIN FOR r IN SELECT id FROM items LOOP UPDATE items SET note = 'a' WHERE id = r.id; \
+             n := n + 1; IF {condition} THEN COMMIT; END IF; END LOOP; END $$;"
+        )
+    };
+    for (sql, passes) in [
+        ("UPDATE items SET note = 'a' WHERE qty IN (1);".to_owned(), true),
+        ("UPDATE items SET note = 'a' WHERE qty IN (1, 2, 3);".into(), false),
+        ("DO $$ BEGIN FOR i IN 1..100 LOOP UPDATE items SET note = 'a' WHERE qty = i; END LOOP; END $$;".into(), false),
+        ("UPDATE items SET note = 'a' WHERE id IN (SELECT id FROM items LIMIT 9 OFFSET 3000000 FOR UPDATE);".into(), false),
+        (each_row("n % 1000 = 0"), true),
+        (each_row("n % 1000000 = 0"), false),
+        (each_row("random() < 0"), false),
+    ] {
+        let report = with_history(ITEMS).with("sqlvouch.facts", facts).migrate(&format!("-- sqlvouch: no-transaction\n{sql}"));
+        assert_eq!(report.0["verdict"] == "pass", passes, "{sql}");
+    }
+}
+
+#[test]
+fn a_count_is_offered_only_where_it_means_the_same_outside_the_migration() {
+    let repo = with_history(&format!(
+        "{ITEMS}CREATE SCHEMA old; CREATE TABLE old.items (LIKE items);"
+    ));
+    for sql in [
+        "SET LOCAL search_path = old; UPDATE items SET note = 'a' WHERE qty > 1;",
+        "DO $$ DECLARE least_qty int := 1; BEGIN UPDATE items SET note = 'a' WHERE qty > least_qty; END $$;",
+        "DO $$ BEGIN LOOP UPDATE items SET note = 'a' WHERE id IN (SELECT id FROM items WHERE note IS NULL LIMIT 9);
+           EXIT WHEN NOT FOUND; END LOOP; END $$;",
+    ] {
+        assert_has(&repo.migrate(sql).is("held").0.to_string(), &["Add the statement's own conditions"]);
+    }
+}
+
+#[test]
+fn a_procedure_that_commits_and_pauses_between_batches_passes() {
+    let procedure = "CREATE PROCEDURE fill() LANGUAGE plpgsql AS $$ BEGIN LOOP
+        UPDATE items SET note = 'a' WHERE id IN (SELECT id FROM items WHERE note IS NULL LIMIT 1000);
+        EXIT WHEN NOT FOUND; COMMIT; PERFORM pg_sleep(1); END LOOP; END $$;";
+    with_history(&format!("{ITEMS}{procedure}"))
+        .migrate("-- sqlvouch: no-transaction\nCALL fill();")
+        .is("pass");
+}
+
+#[test]
 fn the_lock_of_such_a_branch_is_held_to_the_end_of_the_transaction() {
     let report = with_history(ITEMS).migrate(
         "DO $$ BEGIN IF user = 'a' THEN ALTER TABLE items ADD a int; END IF; END $$;\nSELECT count(*) FROM items;",

@@ -1,5 +1,5 @@
 //! What users have stored with a release must open in every later one. The files in `tests/released` never change.
-//! `store` opens the released stores.
+//! `store` opens the released stores, and `full::recordings` the released recording.
 
 use crate::cards::{MORE, hash};
 use crate::support::{Repo, assert_has, list};
@@ -7,6 +7,7 @@ use crate::support::{Repo, assert_has, list};
 const CARD_1: &str = include_str!("../released/card-1.yml");
 const CARD_1_HASH: &str = include_str!("../released/card-1.sha256");
 const FACTS_1: &str = include_str!("../released/facts-1.facts");
+const FACTS_2: &str = include_str!("../released/facts-2.facts");
 const REPORT_1: &str = include_str!("../released/report-1.json");
 
 #[test]
@@ -39,6 +40,20 @@ fn a_released_card_and_released_facts_serve_a_review() {
         })
         .collect();
     insta::assert_snapshot!("facts_1", facts.join("\n"));
+}
+
+#[test]
+fn each_line_of_the_later_facts_is_cited() {
+    let repo = Repo::shop().with("sqlvouch.facts", FACTS_2);
+    let report = repo.migrate("LOCK imports; ALTER TABLE orders ALTER note SET NOT NULL;");
+    let origins: Vec<String> = report
+        .all("assumptions")
+        .iter()
+        .map(|row| row["origin"].to_string())
+        .collect();
+    for line in 2..=FACTS_2.lines().count() {
+        assert_has(&origins.concat(), &[&format!("sqlvouch.facts:{line}")]);
+    }
 }
 
 #[test]

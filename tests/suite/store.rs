@@ -3,13 +3,16 @@
 use futures_util::future::try_join_all;
 use serde_json::json;
 
-use crate::support::app::{App, FAILING};
+use crate::support::app::{App, FAILING, HELD};
 use crate::support::github::signed;
 use crate::support::{Repo, assert_has, block_on, list, text, wait_for};
 
 const VERSION_1: &str = include_str!("../released/store-1.sql");
 /// With an override, a queued job and a pending command.
 const VERSION_1_AT_WORK: &str = include_str!("../released/store-1-at-work.sql");
+
+/// With an override of a failure, and one of a question.
+const VERSION_2: &str = include_str!("../released/store-2.sql");
 
 fn url(home: &Repo, postgres: Option<&str>) -> String {
     postgres.map_or(
@@ -193,7 +196,7 @@ pub fn opens_each_released_version(postgres: Option<&str>) {
 
 /// The override in it still holds, its queued job and pending command run, and its pull request follows the base.
 pub fn carries_on_from_version_1(postgres: Option<&str>) {
-    let mut app = App::start(&[("SQLVOUCH_WORKERS", "0")]);
+    let mut app = App::start(&[("SQLVOUCH_WORKERS", "0"), ("SQLVOUCH_RETENTION_DAYS", "0")]);
     let remote = app.shop(&[]);
     let [overridden, queued] = [(); 2].map(|()| remote.open(&[FAILING]));
     app.kill();
@@ -212,6 +215,29 @@ pub fn carries_on_from_version_1(postgres: Option<&str>) {
     app.settle();
     assert_eq!(overridden.conclusion(), "neutral");
     assert_has(&overridden.comment(), &["agreed in the incident"]);
+}
+
+pub fn keeps_the_overrides_of_version_2(postgres: Option<&str>) {
+    let mut app = App::start(&[("SQLVOUCH_WORKERS", "0"), ("SQLVOUCH_RETENTION_DAYS", "0")]);
+    let remote = app.shop(&[]);
+    let pulls = [FAILING, HELD].map(|file| remote.open(&[file]));
+    app.kill();
+    std::fs::remove_dir_all(app.home.path("sqlvouch-data")).unwrap();
+    app.home.write("sqlvouch-data/keep", "");
+    execute(&url(&app.home, postgres), VERSION_2);
+    app.restart_with("SQLVOUCH_STORE", postgres.unwrap_or("sqlite"));
+    app.restart_with("SQLVOUCH_WORKERS", 1);
+    for pull in pulls {
+        pull.push(&[("README", "more")]);
+        app.settle();
+        assert_eq!(pull.conclusion(), "neutral");
+        assert_has(&pull.comment(), &["agreed in the incident"]);
+    }
+}
+
+#[test]
+fn sqlite_keeps_the_overrides_of_version_2() {
+    keeps_the_overrides_of_version_2(None);
 }
 
 #[test]

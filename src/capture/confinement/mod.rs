@@ -53,8 +53,11 @@ pub fn confine_this_thread(port: u16, start: SystemTime) -> Result<()> {
         let mut reported = BTreeSet::new();
         listener.answer_for_ever(|stopped| {
             let refusal = policy.judge(calls::read(stopped)).err()?;
-            if let Some(deed) = refusal.deed.filter(|deed| reported.insert(deed.clone())) {
-                eprintln!("sqlvouch: The command was kept from {deed}.");
+            if let Some(action) = refusal
+                .action
+                .filter(|action| reported.insert(action.clone()))
+            {
+                eprintln!("sqlvouch: The command was kept from {action}.");
             }
             Some(refusal.error_number)
         });

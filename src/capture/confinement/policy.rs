@@ -34,13 +34,13 @@ pub struct Policy {
 pub struct Refusal {
     pub error_number: i32,
     /// It completes "was kept from". There is none where the call would have failed anyway.
-    pub deed: Option<String>,
+    pub action: Option<String>,
 }
 
-fn refuse(deed: String) -> Result<(), Refusal> {
+fn refuse(action: String) -> Result<(), Refusal> {
     Err(Refusal {
         error_number: libc::EACCES,
-        deed: Some(deed),
+        action: Some(action),
     })
 }
 
@@ -74,7 +74,7 @@ impl Policy {
                 .try_for_each(|path| self.judge_change(&in_real_directory(path), false)),
             Ok(Request::Unsupported) => Err(Refusal {
                 error_number: libc::ENOSYS,
-                deed: None,
+                action: None,
             }),
             Err(error) => refuse(format!("a call that could not be looked at ({error})")),
         }
@@ -92,7 +92,7 @@ impl Policy {
                 Ok(real) => refuse(format!("connecting to {real:?}")),
                 Err(error) => Err(Refusal {
                     error_number: error.raw_os_error().unwrap_or(libc::ENOENT),
-                    deed: None,
+                    action: None,
                 }),
             },
             Address::Abstract(name) => refuse(format!(

@@ -2,9 +2,9 @@
 
 use regex::regex;
 
-use super::course::{Course, Leg, is_an_endless_loop};
 use super::oddity::{Kind, Oddity, Target};
 use super::propose::type_of;
+use super::trial::{Trial, TrialStep, is_an_endless_loop};
 use crate::card::{Card, Column, name};
 use crate::observation::{RowFailure, ServerError, SqlState};
 use crate::sql::{Command, counting, quote_literal};
@@ -34,11 +34,11 @@ pub fn says_something(oddity: &Oddity, error: &ServerError, base: &Card) -> bool
 pub fn failure(
     oddity: &Oddity,
     error: ServerError,
-    course: &Course,
+    trial: &Trial,
     index: usize,
     base: &Card,
 ) -> RowFailure {
-    let target = target_of_cast(oddity, &error, course, index, base);
+    let target = target_of_cast(oddity, &error, trial, index, base);
     let column = crate::ledger::code(oddity.object());
     let is_of_a_value = !matches!(
         oddity.kind,
@@ -73,7 +73,7 @@ pub fn failure(
 fn target_of_cast(
     oddity: &Oddity,
     error: &ServerError,
-    course: &Course,
+    trial: &Trial,
     index: usize,
     base: &Card,
 ) -> Option<Target> {
@@ -82,11 +82,11 @@ fn target_of_cast(
     let value = oddity.text_expression();
     let mut data_type = &named[1];
     // Both kinds of JSON have one parser.
-    if data_type == "json" && course.legs[index].mentions.has_name("jsonb") {
+    if data_type == "json" && trial.steps[index].mentions.has_name("jsonb") {
         data_type = "jsonb";
     }
     let condition = if error.message.starts_with("invalid input value for enum") {
-        counting::is_none_of(&value, &labels(data_type, course, base)?)
+        counting::is_none_of(&value, &labels(data_type, trial, base)?)
     } else {
         counting::does_not_fit(&value, data_type, base)
     };
@@ -97,9 +97,9 @@ fn target_of_cast(
 }
 
 /// Those of an enum that the migrations make, or else of one that is there.
-fn labels(data_type: &str, course: &Course, base: &Card) -> Option<Vec<String>> {
+fn labels(data_type: &str, trial: &Trial, base: &Card) -> Option<Vec<String>> {
     let wanted = name::last_part(data_type);
-    let mut statements = course.legs.iter().map(|leg| &leg.statement);
+    let mut statements = trial.steps.iter().map(|step| &step.statement);
     match statements.rfind(|statement| {
         statement.command() == Command::CreateType && statement.mentions(&wanted)
     }) {
@@ -115,18 +115,18 @@ fn labels(data_type: &str, course: &Course, base: &Card) -> Option<Vec<String>> 
 }
 
 /// For a cast that fails on the invented rows as they are: the column that it most likely reads, and what is wrong there.
-pub fn ordinary_value(leg: &Leg, error: &ServerError, base: &Card) -> Option<Oddity> {
+pub fn ordinary_value(step: &TrialStep, error: &ServerError, base: &Card) -> Option<Oddity> {
     if !error.message.starts_with("invalid input") {
         return None;
     }
-    let retyped: Vec<String> = leg
+    let retyped: Vec<String> = step
         .statement
         .retypings()
         .into_iter()
         .map(|one| one.column)
         .collect();
     let is_cast =
-        |column: &Column| retyped.contains(&column.name) || leg.mentions.casts(&column.name);
+        |column: &Column| retyped.contains(&column.name) || step.mentions.casts(&column.name);
     let is_read_as_text = |column: &Column| match base
         .types
         .get(&column.data_type)
@@ -137,7 +137,7 @@ pub fn ordinary_value(leg: &Leg, error: &ServerError, base: &Card) -> Option<Odd
             .any(|value| labels.iter().any(|label| label == value)),
         None => ["text", "character", "citext"].contains(&type_of(column, base).0),
     };
-    leg.mentions.tables.iter().find_map(|table| {
+    step.mentions.tables.iter().find_map(|table| {
         let column = base.tables[table]
             .columns
             .iter()

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::course::{Course, Leg};
 use super::oddity::{Kind, Oddity, RestOfKey};
+use super::trial::{Trial, TrialStep};
 use crate::card::keys::parenthesised;
 use crate::card::name::{self, QualifiedName};
 use crate::card::{Card, Column, Relation};
@@ -38,21 +38,21 @@ struct Ideas {
     twins: Vec<Oddity>,
 }
 
-pub fn oddities(course: &Course, card: &Card) -> Proposal {
+pub fn oddities(trial: &Trial, card: &Card) -> Proposal {
     let mut proposal = Proposal::default();
     let mut combined = Vec::new();
-    for leg in &course.legs {
+    for step in &trial.steps {
         let mut by_table = Vec::new();
-        for table in &leg.mentions.tables {
+        for table in &step.mentions.tables {
             let linked = linked_columns(table, &card.tables[table], card);
             proposal.spared_columns.extend(
                 linked
                     .iter()
                     .map(|column| QualifiedName::from(&name::member(table, column))),
             );
-            by_table.push(ideas_for_table(leg, table, &linked, card));
+            by_table.push(ideas_for_table(step, table, &linked, card));
         }
-        if !leg.statement.kind.defines() {
+        if !step.statement.kind.defines() {
             combined.extend(across_tables(&by_table).into_iter().take(MOST_COMBINATIONS));
         }
         for oddity in by_table.into_iter().flat_map(|ideas| ideas.all) {
@@ -123,16 +123,16 @@ fn across_tables(by_table: &[Ideas]) -> Vec<Oddity> {
     combined
 }
 
-fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card) -> Ideas {
+fn ideas_for_table(step: &TrialStep, name: &str, linked: &BTreeSet<String>, card: &Card) -> Ideas {
     let table = &card.tables[name];
     let is_named =
-        |column: &&Column| column.generated != Some(true) && leg.mentions.has_column(&column.name);
+        |column: &&Column| column.generated != Some(true) && step.mentions.has_column(&column.name);
     let columns: Vec<&Column> = table.columns.iter().filter(is_named).collect();
     let mut ideas = Ideas::default();
     if columns.is_empty() {
         return ideas;
     }
-    let mut matches = leg.mentions.matches(table);
+    let mut matches = step.mentions.matches(table);
     let is_nullable = |column: &str| {
         table
             .column(column)
@@ -177,7 +177,7 @@ fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card
         let mut kinds = if linked.contains(&column.name) {
             Vec::new()
         } else {
-            odd_values(column, table, card, leg)
+            odd_values(column, table, card, step)
         };
         if column.not_null != Some(true) {
             kinds.insert(0, Kind::Null);
@@ -191,7 +191,7 @@ fn ideas_for_table(leg: &Leg, name: &str, linked: &BTreeSet<String>, card: &Card
     let joined = table
         .foreign_keys()
         .into_iter()
-        .filter(|key| leg.mentions.tables.contains(&key.parent));
+        .filter(|key| step.mentions.tables.contains(&key.parent));
     ideas
         .all
         .extend(joined.map(|key| Oddity::new(name, key.columns.clone(), Kind::Childless(key))));
@@ -346,7 +346,7 @@ pub fn longest_text(sizes: &[i64]) -> i64 {
     sizes.first().copied().unwrap_or(LONG_TEXT).min(LONG_TEXT)
 }
 
-fn odd_values(column: &Column, table: &Relation, card: &Card, leg: &Leg) -> Vec<Kind> {
+fn odd_values(column: &Column, table: &Relation, card: &Card, step: &TrialStep) -> Vec<Kind> {
     let spelled = name::sql(&column.name);
     let value = |value: &str, words: &str, test: &str| Kind::Value {
         value: value.to_owned(),
@@ -361,7 +361,7 @@ fn odd_values(column: &Column, table: &Relation, card: &Card, leg: &Leg) -> Vec<
         ]
     };
     // A plain cast has no arithmetic that a very large value would upset.
-    let mut retypings = leg.statement.retypings().into_iter();
+    let mut retypings = step.statement.retypings().into_iter();
     let is_only_cast =
         retypings.any(|one| one.column == column.name && one.computed_from.is_none());
     let large = if is_only_cast {
@@ -406,7 +406,7 @@ fn odd_values(column: &Column, table: &Relation, card: &Card, leg: &Leg) -> Vec<
             numbers((10i64.pow(digits as u32) - 1).min(large))
         }
         ("bigint" | "numeric" | "real" | "double", _) => numbers(large),
-        ("json" | "jsonb", _) => odd_documents(column, &leg.mentions),
+        ("json" | "jsonb", _) => odd_documents(column, &step.mentions),
         ("array", _) => vec![value("'{}'", "an empty array", "= '{}'")],
         _ => Vec::new(),
     }

@@ -1,9 +1,9 @@
 //! Finds the awkward rows on which a statement fails. Many go into one trial, and a trial that fails is halved.
 
-use super::course::{Course, End, Lookout, Run};
 use super::explain;
 use super::oddity::{Kind, Oddity, ROWS_FOR_ODDITIES, planting};
 use super::propose::{MOST_ODDITIES, Proposal};
+use super::trial::{End, Reading, Run, Trial};
 use crate::error::Result;
 use crate::observation::{RowFault, RowTrials, ServerError, SqlState};
 use crate::rehearsal::session::Answer;
@@ -24,7 +24,7 @@ enum Limit {
 pub struct Search<'s, 'r> {
     pub sandbox: &'s mut Sandbox,
     renew: Renew<'r>,
-    pub course: Course,
+    pub trial: Trial,
     pub results: &'s mut [RowTrials],
     statements_sent: usize,
     /// Once this is set, no trial is made.
@@ -37,13 +37,13 @@ impl<'s, 'r> Search<'s, 'r> {
     pub fn new(
         sandbox: &'s mut Sandbox,
         renew: Renew<'r>,
-        course: Course,
+        trial: Trial,
         results: &'s mut [RowTrials],
     ) -> Self {
         Self {
             sandbox,
             renew,
-            course,
+            trial,
             results,
             statements_sent: 0,
             limit: None,
@@ -52,7 +52,7 @@ impl<'s, 'r> Search<'s, 'r> {
     }
 
     /// A trial that meets the deadline is made once more, since the machine's load may be the cause.
-    pub fn run(&mut self, planting: &str, lookout: &Lookout) -> Result<Run> {
+    pub fn run(&mut self, planting: &str, reading: &Reading) -> Result<Run> {
         if self.statements_sent > MOST_STATEMENTS {
             self.limit.get_or_insert(Limit::Statements);
         }
@@ -62,23 +62,23 @@ impl<'s, 'r> Search<'s, 'r> {
                 ..Run::default()
             });
         }
-        let mut run = self.run_once(planting, lookout)?;
+        let mut run = self.run_once(planting, reading)?;
         if matches!(run.end, End::TimedOut(_)) {
-            run = self.run_once(planting, lookout)?;
+            run = self.run_once(planting, reading)?;
         }
         if let End::TimedOut(index) = run.end {
             self.limit = self
-                .course
-                .legs
+                .trial
+                .steps
                 .get(index)
-                .map(|leg| Limit::Deadline(leg.position));
+                .map(|step| Limit::Deadline(step.position));
         }
         Ok(run)
     }
 
-    fn run_once(&mut self, planting: &str, lookout: &Lookout) -> Result<Run> {
-        self.statements_sent += self.course.legs.len() + 1;
-        let run = self.sandbox.run_course(&self.course, planting, lookout);
+    fn run_once(&mut self, planting: &str, reading: &Reading) -> Result<Run> {
+        self.statements_sent += self.trial.steps.len() + 1;
+        let run = self.sandbox.run_trial(&self.trial, planting, reading);
         self.sandbox.recover(self.renew)?;
         Ok(run)
     }
@@ -92,12 +92,12 @@ impl<'s, 'r> Search<'s, 'r> {
         else {
             return;
         };
-        for leg in &self.course.legs {
+        for step in &self.trial.steps {
             let cause = match limit {
-                Limit::Deadline(position) if position == leg.position => {
+                Limit::Deadline(position) if position == step.position => {
                     "it met the deadline twice on them".to_owned()
                 }
-                _ if leg.mentions.tables.is_empty() => continue,
+                _ if step.mentions.tables.is_empty() => continue,
                 Limit::Deadline(_) => {
                     "another statement of the change met the deadline twice on them".to_owned()
                 }
@@ -106,17 +106,17 @@ impl<'s, 'r> Search<'s, 'r> {
                 }
                 Limit::Rows => format!("one review tries at most {MOST_ODDITIES} kinds of row"),
             };
-            self.results[leg.position].cut_short_by = Some(cause);
+            self.results[step.position].cut_short_by = Some(cause);
         }
     }
 
     pub fn find_failures(&mut self, proposal: &Proposal) -> Result<()> {
         self.cut_to_what_runs_on_ordinary_rows()?;
         if self
-            .course
-            .legs
+            .trial
+            .steps
             .iter()
-            .all(|leg| leg.mentions.tables.is_empty())
+            .all(|step| step.mentions.tables.is_empty())
         {
             return Ok(());
         }
@@ -124,41 +124,41 @@ impl<'s, 'r> Search<'s, 'r> {
             .sandbox
             .allowed(&proposal.oddities)
             .unwrap_or_else(|_| {
-                self.limit = Some(Limit::Deadline(self.course.legs[0].position));
+                self.limit = Some(Limit::Deadline(self.trial.steps[0].position));
                 Vec::new()
             });
         self.sandbox.recover(self.renew)?;
         for pack in packs(&allowed) {
             self.explore(&pack)?;
         }
-        for (index, leg) in self.course.legs.iter().enumerate() {
+        for (index, step) in self.trial.steps.iter().enumerate() {
             let was_tried = |table: &String| {
                 let is_of_it = |oddity: &Oddity| oddity.table == *table;
                 allowed.iter().copied().any(is_of_it) || !proposal.oddities.iter().any(is_of_it)
             };
-            let result = &mut self.results[leg.position];
+            let result = &mut self.results[step.position];
             result.are_complete = self.limit.is_none()
                 && !proposal.is_cut_short
-                && leg.mentions.tables.iter().all(was_tried);
+                && step.mentions.tables.iter().all(was_tried);
             result.spared_columns = proposal.spared_columns.clone();
-            result.tidied_tables = self.course.tables_tidied_before(index);
+            result.tidied_tables = self.trial.tables_tidied_before(index);
         }
         Ok(())
     }
 
     fn cut_to_what_runs_on_ordinary_rows(&mut self) -> Result<()> {
-        while !self.course.legs.is_empty() {
-            match self.run("", &Lookout::Nothing)?.end {
+        while !self.trial.steps.is_empty() {
+            match self.run("", &Reading::Nothing)?.end {
                 End::Passed => break,
                 End::Failed(index, error) => {
                     if let Some(oddity) = explain::ordinary_value(
-                        &self.course.legs[index],
+                        &self.trial.steps[index],
                         &error,
                         &self.sandbox.base,
                     ) {
                         self.record(&oddity, index, (*error).clone())?;
                     }
-                    self.course.avoid(index, &error);
+                    self.trial.avoid(index, &error);
                 }
                 End::NotPlanted | End::TimedOut(_) | End::LeftOut => break,
             }
@@ -176,7 +176,7 @@ impl<'s, 'r> Search<'s, 'r> {
             return Ok(());
         }
         match (
-            self.run(&planting(&open), &Lookout::Nothing)?.end,
+            self.run(&planting(&open), &Reading::Nothing)?.end,
             &open[..],
         ) {
             (End::Passed | End::TimedOut(_) | End::LeftOut, _) | (End::NotPlanted, [_]) => {}
@@ -246,14 +246,14 @@ impl<'s, 'r> Search<'s, 'r> {
         };
         let mut passes = 0;
         // The usual limits are tried first, which spares most of the halving.
-        let mut likely = explain::likely_limits(error, &self.course.legs[index].statement.text)
+        let mut likely = explain::likely_limits(error, &self.trial.steps[index].statement.text)
             .into_iter()
             .flat_map(|limit| [limit, limit + 1]);
         while fails - passes > 1 {
             let size = likely
                 .find(|size| (passes + 1..fails).contains(size))
                 .unwrap_or(passes + (fails - passes) / 2);
-            match self.run(&planting(&[&sized(size)]), &Lookout::Nothing)?.end {
+            match self.run(&planting(&[&sized(size)]), &Reading::Nothing)?.end {
                 End::Failed(_, again) if again.sqlstate == error.sqlstate => fails = size,
                 End::TimedOut(_) | End::LeftOut => break,
                 _ => passes = size,
@@ -263,8 +263,8 @@ impl<'s, 'r> Search<'s, 'r> {
     }
 
     fn record(&mut self, oddity: &Oddity, index: usize, error: ServerError) -> Result<()> {
-        let mut failure = explain::failure(oddity, error, &self.course, index, &self.sandbox.base);
-        let failures = &mut self.results[self.course.legs[index].position].failures;
+        let mut failure = explain::failure(oddity, error, &self.trial, index, &self.sandbox.base);
+        let failures = &mut self.results[self.trial.steps[index].position].failures;
         let is_known = failures.iter().any(|known| {
             let is_about_one_value = known.error.sqlstate.is_in(&["22"]);
             known.error.message == failure.error.message

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::course::{End, Lookout};
 use super::oddity::{Kind, ODD_TEXT, Oddity, planting};
 use super::propose::{longest_text, type_of};
 use super::search::Search;
+use super::trial::{End, Reading};
 use crate::card::name::{self, qualified_sql};
 use crate::card::{Card, Column};
 use crate::error::Result;
@@ -15,10 +15,10 @@ use crate::sql::quote_literal;
 impl Search<'_, '_> {
     pub fn compare_values(&mut self) -> Result<()> {
         let base = self.sandbox.base.clone();
-        for index in 0..self.course.legs.len() {
-            for retyping in self.course.legs[index].statement.retypings() {
+        for index in 0..self.trial.steps.len() {
+            for retyping in self.trial.steps[index].statement.retypings() {
                 // Several schemas may have such a table, and only the one that is meant shows a change.
-                let mut tables = self.course.legs[index].mentions.tables.clone();
+                let mut tables = self.trial.steps[index].mentions.tables.clone();
                 tables.retain(|table| name::last_part(table) == retyping.table);
                 for table in &tables {
                     if let Some(column) = base.tables[table].column(&retyping.column) {
@@ -39,7 +39,7 @@ impl Search<'_, '_> {
     ) -> Result<()> {
         for values in close_values(column, base) {
             if let Some(change) = self.change_of(index, table, column, &values)? {
-                self.results[self.course.legs[index].position]
+                self.results[self.trial.steps[index].position]
                     .value_changes
                     .push(change);
                 break;
@@ -72,7 +72,7 @@ impl Search<'_, '_> {
         );
         let run = self.run(
             &planting(&oddities.iter().collect::<Vec<_>>()),
-            &Lookout::Around(index, &query),
+            &Reading::Around(index, &query),
         )?;
         let readings: Vec<Vec<Option<String>>> = run
             .readings

@@ -1,7 +1,7 @@
 //! Calls a function with invented arguments.
 
 use super::touched::{Touched, plain_name};
-use super::{Errand, Survey, as_role};
+use super::{ProbeSql, Survey, as_role};
 use crate::card::keys::parenthesised;
 use crate::card::name::split_outside;
 use crate::observation::{Action, Sender};
@@ -54,7 +54,7 @@ impl Sandbox {
             signature,
             1,
             &senders,
-            &[Errand::new(Action::Call, sql)],
+            &[ProbeSql::new(Action::Call, sql)],
             survey,
         )
     }

@@ -40,15 +40,15 @@ pub struct Survey {
 }
 
 /// A probe with its SQL.
-struct Errand {
+struct ProbeSql {
     action: Action,
-    /// Ours, which makes room for it.
+    /// SQL of ours that runs first, such as the `DELETE` of a row that the probe's `INSERT` would collide with.
     preparation: String,
     sql: String,
     unsupplied: Vec<String>,
 }
 
-impl Errand {
+impl ProbeSql {
     fn new(action: Action, sql: String) -> Self {
         Self {
             action,
@@ -128,7 +128,7 @@ impl Sandbox {
             .filter(|table| card.relation(table).is_some());
         let renamed = existing.filter(|table| touched.renamed.contains(&name::last_part(table)));
         for table in renamed.cloned().collect::<Vec<_>>() {
-            let count = Errand::new(
+            let count = ProbeSql::new(
                 Action::CountRows,
                 format!("SELECT count(*) FROM {}", name::qualified_sql(&table)),
             );
@@ -211,25 +211,25 @@ impl Sandbox {
         Ok(chosen.into_iter().map(Sender::Role).collect())
     }
 
-    /// Sends each errand that has no answer yet. `become_sender` is the SQL that takes the sender's place.
+    /// Sends each probe_sql that has no answer yet. `become_sender` is the SQL that takes the sender's place.
     fn run_errands(
         &mut self,
         subject: &str,
         of_rows: i64,
         senders: &[(Sender, String)],
-        errands: &[Errand],
+        probe_sqls: &[ProbeSql],
         survey: &mut Survey,
     ) -> Answer<()> {
-        if senders.is_empty() || errands.is_empty() {
+        if senders.is_empty() || probe_sqls.is_empty() {
             return Ok(());
         }
         self.session.send_with_next("SAVEPOINT sqlvouch_probe");
         for (sender, become_sender) in senders {
-            for errand in errands {
+            for probe_sql in probe_sqls {
                 let probe = Probe {
                     subject: subject.into(),
                     sender: sender.clone(),
-                    action: errand.action.clone(),
+                    action: probe_sql.action.clone(),
                 };
                 if survey.attempts.contains_key(&probe) {
                     continue;
@@ -237,9 +237,9 @@ impl Sandbox {
                 let attempt = |reply| Attempt {
                     reply,
                     of_rows,
-                    unsupplied: errand.unsupplied.clone(),
+                    unsupplied: probe_sql.unsupplied.clone(),
                 };
-                let timeout = match self.send_errand(errand, become_sender, survey.can_defer) {
+                let timeout = match self.send_errand(probe_sql, become_sender, survey.can_defer) {
                     Ok(Reply::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED => {
                         SessionError::Refused(error)
                     }
@@ -264,18 +264,18 @@ impl Sandbox {
 
     fn send_errand(
         &mut self,
-        errand: &Errand,
+        probe_sql: &ProbeSql,
         become_sender: &str,
         can_defer: bool,
     ) -> Answer<Reply> {
-        let preparation = format!("{} {become_sender}", errand.preparation);
+        let preparation = format!("{} {become_sender}", probe_sql.preparation);
         let prepared = if preparation.trim().is_empty() {
             Ok(())
         } else {
             self.session.draft_text(&preparation).map(drop)
         };
         let reply = match prepared {
-            Ok(()) => match self.reply_to(errand, can_defer) {
+            Ok(()) => match self.reply_to(probe_sql, can_defer) {
                 Err(SessionError::Refused(error)) => Reply::Refused(error),
                 other => other?,
             },
@@ -286,17 +286,17 @@ impl Sandbox {
         Ok(reply)
     }
 
-    fn reply_to(&mut self, errand: &Errand, can_defer: bool) -> Answer<Reply> {
-        match errand.action {
+    fn reply_to(&mut self, probe_sql: &ProbeSql, can_defer: bool) -> Answer<Reply> {
+        match probe_sql.action {
             Action::Read | Action::CountRows | Action::CountValues(_) | Action::Filter(_) => {
                 Ok(self
                     .session
-                    .draft_text(&errand.sql)?
+                    .draft_text(&probe_sql.sql)?
                     .parse()
                     .map_or(Reply::Unknown, Reply::Rows))
             }
             Action::DrawKey(_) => {
-                let answer = serde_json::from_str(&self.session.draft_text(&errand.sql)?);
+                let answer = serde_json::from_str(&self.session.draft_text(&probe_sql.sql)?);
                 Ok(match answer {
                     Ok((next, true, is_itself_taken)) => Reply::KeyInUse {
                         next,
@@ -306,9 +306,12 @@ impl Sandbox {
                     Err(_) => Reply::Unknown,
                 })
             }
-            Action::Call => self.session.count_rows(&errand.sql).map(|_| Reply::Rows(1)),
+            Action::Call => self
+                .session
+                .count_rows(&probe_sql.sql)
+                .map(|_| Reply::Rows(1)),
             _ => {
-                let rows = self.session.count_rows(&errand.sql)?;
+                let rows = self.session.count_rows(&probe_sql.sql)?;
                 if can_defer {
                     self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;
                 }

@@ -3,7 +3,7 @@
 //! The row to insert is one of the table's own, taken out just before. So it meets every key and check that the table has.
 
 use super::touched::Touched;
-use super::{Errand, Survey, as_role};
+use super::{ProbeSql, Survey, as_role};
 use crate::card::name::{self, qualified_sql};
 use crate::card::{Card, Column, Relation};
 use crate::observation::{Action, Sender};
@@ -106,7 +106,7 @@ impl Sandbox {
             .map(as_role)
             .collect();
         if platform.is_none() {
-            senders.extend(subject.stand_in_for_owner());
+            senders.extend(subject.other_owner());
         }
         self.run_errands(name, of_rows, &senders, &subject.errands_of_roles(), survey)
     }
@@ -144,16 +144,16 @@ impl Subject<'_> {
         )
     }
 
-    fn read(&self) -> Errand {
-        Errand::new(
+    fn read(&self) -> ProbeSql {
+        ProbeSql::new(
             Action::Read,
             format!("SELECT count(whole.*::text) FROM {} whole", self.sql_name),
         )
     }
 
-    fn errands_of_migrator(&self, touched: &Touched) -> Vec<Errand> {
+    fn errands_of_migrator(&self, touched: &Touched) -> Vec<ProbeSql> {
         if self.relation.materialized {
-            return vec![Errand::new(
+            return vec![ProbeSql::new(
                 Action::RefreshConcurrently,
                 format!("REFRESH MATERIALIZED VIEW CONCURRENTLY {}", self.sql_name),
             )];
@@ -162,16 +162,16 @@ impl Subject<'_> {
             return self.writes_through_triggers_of_view();
         }
         // An insert moves a sequence for good, so those are looked at first.
-        let mut errands: Vec<Errand> = self
+        let mut probe_sqls: Vec<ProbeSql> = self
             .relation
             .columns
             .iter()
             .filter_map(|column| self.draw_key(column))
             .collect();
-        errands.extend(self.ordinary_insert());
-        errands.extend(self.update_of_one_row());
-        errands.extend(self.rows.first().map(|row| {
-            Errand::new(
+        probe_sqls.extend(self.ordinary_insert());
+        probe_sqls.extend(self.update_of_one_row());
+        probe_sqls.extend(self.rows.first().map(|row| {
+            ProbeSql::new(
                 Action::Delete,
                 format!("DELETE FROM {} WHERE {}", self.sql_name, row.address),
             )
@@ -180,11 +180,11 @@ impl Subject<'_> {
         let was = |column: &Column, test: fn(&Column) -> bool| {
             old.column(&column.name).is_some_and(test) && column.generated != Some(true)
         };
-        errands.extend(self.insert(Action::InsertOfRequiredColumns, |column| {
+        probe_sqls.extend(self.insert(Action::InsertOfRequiredColumns, |column| {
             was(column, Column::is_required)
         }));
         if self.old.is_some() {
-            errands.extend(self.insert(Action::InsertOfOldColumns, |column| {
+            probe_sqls.extend(self.insert(Action::InsertOfOldColumns, |column| {
                 old.column(&column.name).is_some_and(is_writable)
             }));
         }
@@ -194,8 +194,8 @@ impl Subject<'_> {
                 .retyped
                 .contains(&(own_name.clone(), column.name.clone()))
             {
-                errands.extend(self.filter(column));
-                errands.extend(self.insert_of_wider_value(column));
+                probe_sqls.extend(self.filter(column));
+                probe_sqls.extend(self.insert_of_wider_value(column));
             }
             if touched.renamed.contains(&own_name) {
                 let sql = format!(
@@ -203,13 +203,13 @@ impl Subject<'_> {
                     name::sql(&column.name),
                     self.sql_name
                 );
-                errands.push(Errand::new(Action::CountValues(column.name.clone()), sql));
+                probe_sqls.push(ProbeSql::new(Action::CountValues(column.name.clone()), sql));
             }
         }
-        errands
+        probe_sqls
     }
 
-    fn writes_into_branches_of_triggers(&self, card: &Card) -> Vec<Errand> {
+    fn writes_into_branches_of_triggers(&self, card: &Card) -> Vec<ProbeSql> {
         const MOST_VALUES: usize = 6;
         let Some(row) = self.rows.first() else {
             return Vec::new();
@@ -223,7 +223,7 @@ impl Subject<'_> {
                 ));
             }
         }
-        let mut errands = Vec::new();
+        let mut probe_sqls = Vec::new();
         for Match { column, value, .. } in matches(&tokens, self.relation)
             .into_iter()
             .take(MOST_VALUES)
@@ -242,7 +242,7 @@ impl Subject<'_> {
                 name::sql(&column),
                 row.address
             );
-            errands.push(Errand::new(
+            probe_sqls.push(ProbeSql::new(
                 Action::UpdateTo {
                     column: column.clone(),
                     value: value.clone(),
@@ -251,31 +251,31 @@ impl Subject<'_> {
             ));
             let mut changed = row.clone();
             changed.values[position] = text_of_literal(&value);
-            errands.extend(
+            probe_sqls.extend(
                 self.insert_of(&changed, Action::InsertOf { column, value }, is_writable)
-                    .map(|insert| Errand {
+                    .map(|insert| ProbeSql {
                         unsupplied: Vec::new(),
                         ..insert
                     }),
             );
         }
-        errands
+        probe_sqls
     }
 
     /// These take every row that they can, so that the count shows what row security lets through.
-    fn errands_of_roles(&self) -> Vec<Errand> {
-        let mut errands = vec![self.read()];
+    fn errands_of_roles(&self) -> Vec<ProbeSql> {
+        let mut probe_sqls = vec![self.read()];
         if self.relation.query.is_none() {
-            errands.extend(self.ordinary_insert());
-            errands.extend(self.update_of_all_rows());
-            let delete = Errand::new(Action::Delete, format!("DELETE FROM {}", self.sql_name));
+            probe_sqls.extend(self.ordinary_insert());
+            probe_sqls.extend(self.update_of_all_rows());
+            let delete = ProbeSql::new(Action::Delete, format!("DELETE FROM {}", self.sql_name));
             // Otherwise the rows that refer to these would be in the way.
-            errands.push(Errand {
+            probe_sqls.push(ProbeSql {
                 preparation: "SELECT __sqlvouch.fire_triggers(false);".into(),
                 ..delete
             });
         }
-        errands
+        probe_sqls
     }
 
     fn has_row_security_for_everyone(&self) -> bool {
@@ -289,7 +289,7 @@ impl Subject<'_> {
 
     /// Row security cannot hold the migrator back, so a table on which it is forced gets another owner. That one would
     /// miss a policy that is meant for the real owner.
-    fn stand_in_for_owner(&self) -> Option<(Sender, String)> {
+    fn other_owner(&self) -> Option<(Sender, String)> {
         if !(self.has_row_security_for_everyone() && self.relation.force_row_security) {
             return None;
         }
@@ -302,17 +302,17 @@ impl Subject<'_> {
         Some((Sender::Owner, sql))
     }
 
-    fn ordinary_insert(&self) -> Option<Errand> {
+    fn ordinary_insert(&self) -> Option<ProbeSql> {
         self.insert(Action::Insert, |column| {
             is_writable(column) && self.sequence_of(column).is_none()
         })
     }
 
-    fn insert(&self, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<Errand> {
+    fn insert(&self, action: Action, is_named: impl Fn(&Column) -> bool) -> Option<ProbeSql> {
         self.insert_of(self.rows.first()?, action, is_named)
     }
 
-    fn insert_of_wider_value(&self, column: &Column) -> Option<Errand> {
+    fn insert_of_wider_value(&self, column: &Column) -> Option<ProbeSql> {
         let old_type = &self.old?.column(&column.name)?.data_type;
         let value = match old_type.as_str() {
             _ if *old_type == column.data_type => return None,
@@ -345,7 +345,7 @@ impl Subject<'_> {
         row: &Row,
         action: Action,
         is_named: impl Fn(&Column) -> bool,
-    ) -> Option<Errand> {
+    ) -> Option<ProbeSql> {
         let (mut names, mut values, mut unsupplied) = (Vec::new(), Vec::new(), Vec::new());
         for (column, value) in self.relation.columns.iter().zip(&row.values) {
             if is_named(column) {
@@ -365,7 +365,7 @@ impl Subject<'_> {
             "DELETE FROM {} WHERE {}",
             self.sql_name, row.address
         ));
-        Some(Errand {
+        Some(ProbeSql {
             action,
             preparation,
             sql: format!("INSERT INTO {} {given}", self.sql_name),
@@ -374,7 +374,7 @@ impl Subject<'_> {
     }
 
     /// The first row gets the second's values, so that a trigger sees a change. Its keys stay as they are.
-    fn update_of_one_row(&self) -> Option<Errand> {
+    fn update_of_one_row(&self) -> Option<ProbeSql> {
         let (row, other) = (self.rows.first()?, self.rows.last()?);
         let indexes = self.relation.all_indexes();
         let keys: Vec<&String> = indexes
@@ -415,13 +415,13 @@ impl Subject<'_> {
             assignments.join(", "),
             row.address
         );
-        Some(Errand {
+        Some(ProbeSql {
             unsupplied,
-            ..Errand::new(Action::Update, sql)
+            ..ProbeSql::new(Action::Update, sql)
         })
     }
 
-    fn update_of_all_rows(&self) -> Option<Errand> {
+    fn update_of_all_rows(&self) -> Option<ProbeSql> {
         // It must be the same column before and after.
         let is_old = |column: &&Column| {
             self.old
@@ -436,19 +436,19 @@ impl Subject<'_> {
                 .rfind(|column| is_writable(column))?
                 .name,
         );
-        Some(Errand::new(
+        Some(ProbeSql::new(
             Action::Update,
             format!("UPDATE {} SET {column} = {column}", self.sql_name),
         ))
     }
 
-    fn writes_through_triggers_of_view(&self) -> Vec<Errand> {
+    fn writes_through_triggers_of_view(&self) -> Vec<ProbeSql> {
         let view = &self.sql_name;
-        let insert = Errand::new(
+        let insert = ProbeSql::new(
             Action::Insert,
             format!("INSERT INTO {view} SELECT * FROM {view} LIMIT 1"),
         );
-        let delete = Errand::new(Action::Delete, format!("DELETE FROM {view}"));
+        let delete = ProbeSql::new(Action::Delete, format!("DELETE FROM {view}"));
         let all = [
             ("INSERT", Some(insert)),
             ("UPDATE", self.update_of_all_rows()),
@@ -462,7 +462,7 @@ impl Subject<'_> {
         };
         all.into_iter()
             .filter(|(verb, _)| has_a_trigger(verb))
-            .filter_map(|(_, errand)| errand)
+            .filter_map(|(_, probe_sql)| probe_sql)
             .collect()
     }
 
@@ -485,7 +485,7 @@ impl Subject<'_> {
         )
     }
 
-    fn draw_key(&self, column: &Column) -> Option<Errand> {
+    fn draw_key(&self, column: &Column) -> Option<ProbeSql> {
         let sequence = self.sequence_of(column)?;
         if !self
             .relation
@@ -502,11 +502,11 @@ impl Subject<'_> {
              EXISTS (SELECT FROM {table} used WHERE used.{key} = drawn.next)) \
              FROM __sqlvouch.next_value(({sequence})::regclass) drawn (next)"
         );
-        Some(Errand::new(Action::DrawKey(column.name.clone()), sql))
+        Some(ProbeSql::new(Action::DrawKey(column.name.clone()), sql))
     }
 
     /// A client writes numbers and truth values bare. A quoted value takes any type, so it shows nothing.
-    fn filter(&self, column: &Column) -> Option<Errand> {
+    fn filter(&self, column: &Column) -> Option<ProbeSql> {
         let value = match self
             .old?
             .column(&column.name)?
@@ -523,7 +523,7 @@ impl Subject<'_> {
             self.sql_name,
             name::sql(&column.name)
         );
-        Some(Errand::new(Action::Filter(column.name.clone()), sql))
+        Some(ProbeSql::new(Action::Filter(column.name.clone()), sql))
     }
 }
 

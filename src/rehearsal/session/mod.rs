@@ -275,7 +275,7 @@ impl Session {
         self.errors > ERRORS_PER_CONNECTION / 2 && self.lost.is_none()
     }
 
-    pub fn is_worn(&self) -> bool {
+    pub fn is_near_its_time_limit(&self) -> bool {
         self.started.elapsed() > LIFETIME / 2
     }
 

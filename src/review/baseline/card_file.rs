@@ -1,6 +1,6 @@
 //! Whether a committed card agrees with the database that was built.
 
-use super::rebuild::Rebuilt;
+use super::rebuilt::Rebuilt;
 use crate::card::Card;
 use crate::card::diff::{self, Difference, Properties};
 use crate::error::Result;

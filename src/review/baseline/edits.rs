@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::EditReplay;
-use super::rebuild::Rebuilt;
+use super::rebuilt::Rebuilt;
 use crate::card::diff;
 use crate::error::{Result, ResultExt};
 use crate::ledger::code;
@@ -27,7 +27,7 @@ pub struct Repair<'a> {
 impl From<EditOutcome> for Comparison<'_> {
     fn from(outcome: EditOutcome) -> Self {
         Self {
-            replay: EditReplay::without_stand_ins(outcome),
+            replay: EditReplay::without_replacements(outcome),
             repair: None,
         }
     }
@@ -64,11 +64,11 @@ pub fn compare<'a>(
     rebuilt.replay(&new, &history[..end], machine)?;
     let mut first_difference = None;
     loop {
-        let stand_ins: Vec<&MigrationFile> =
+        let replacements: Vec<&MigrationFile> =
             history[..end].iter().filter(|file| !is_old(file)).collect();
         let replay = |outcome| EditReplay {
             outcome,
-            stand_ins: stand_ins.iter().map(|file| file.key.clone()).collect(),
+            replacements: replacements.iter().map(|file| file.key.clone()).collect(),
         };
         let are_gaps_accepted = rebuilt
             .gaps
@@ -100,7 +100,7 @@ pub fn compare<'a>(
             .iter()
             .all(|difference| difference.property == diff::COLUMN_ORDER)
         {
-            if let Some(place) = first_new_loss(old, old_history, &new, &stand_ins)? {
+            if let Some(place) = first_new_loss(old, old_history, &new, &replacements)? {
                 let difference = format!(
                     "{} can change or remove rows, which no card shows",
                     code(place)
@@ -127,9 +127,9 @@ fn first_new_loss(
     old: &Schema,
     old_history: &[MigrationFile],
     new: &Schema,
-    stand_ins: &[&MigrationFile],
+    replacements: &[&MigrationFile],
 ) -> Result<Option<String>> {
-    let risks = statements_that_may_lose_data(new, stand_ins.iter().copied())?;
+    let risks = statements_that_may_lose_data(new, replacements.iter().copied())?;
     if risks.is_empty() {
         return Ok(None);
     }

@@ -6,8 +6,8 @@ mod edits;
 mod facts;
 mod patterns;
 mod rebuild;
+mod rebuilt;
 mod relay;
-mod resume;
 mod stops;
 
 use std::collections::BTreeSet;
@@ -22,7 +22,8 @@ use crate::observation::{Gap, Stop};
 use crate::rehearsal::Sandbox;
 use crate::rules::{Completeness, EditOutcome};
 use crate::settings::Settings;
-use rebuild::{Rebuilt, rebuild};
+use rebuild::rebuild;
+use rebuilt::Rebuilt;
 pub use relay::Relay;
 pub use stops::{WITHOUT_THE_DUMP, describe_gaps, gap_line};
 
@@ -65,8 +66,8 @@ pub struct KnownSchema {
 /// What replaying an edited history showed.
 pub struct EditReplay {
     pub outcome: EditOutcome,
-    /// The keys of new migrations that only stand for old ones, as in a squash.
-    pub stand_ins: BTreeSet<String>,
+    /// The keys of new migrations that only replace old ones, as in a squash.
+    pub replacements: BTreeSet<String>,
 }
 
 /// If the edits repair a history that did not replay, the baseline is the repaired one.
@@ -76,10 +77,10 @@ pub fn build<'a>(
     machine: Machine<'a>,
 ) -> Result<Baseline<'a>> {
     let mut schema = schema.clone();
-    let mut edit = EditReplay::without_stand_ins(EditOutcome::NotTried);
+    let mut edit = EditReplay::without_replacements(EditOutcome::NotTried);
     let mut rebuilt = None;
     // An engine of another version can still give the card for the statements that need no rehearsal.
-    if rebuild::engine(&schema, machine).is_some() {
+    if rebuilt::engine(&schema, machine).is_some() {
         let original = rebuilt.insert(rebuild(&schema, machine)?);
         if let Some(edits) = edits {
             let comparison = edits::compare(&schema, original, edits, machine)?;
@@ -183,7 +184,11 @@ impl Baseline<'_> {
         if let Some(stop) = self.known.obstacle() {
             return Ok(Err(stop.clone()));
         }
-        let mut sandbox = match self.waiting.take().filter(|sandbox| !sandbox.is_worn()) {
+        let mut sandbox = match self
+            .waiting
+            .take()
+            .filter(|sandbox| !sandbox.is_near_its_time_limit())
+        {
             Some(sandbox) => sandbox,
             None => rebuild(&self.schema, self.machine)?.sandbox,
         };
@@ -232,10 +237,10 @@ impl KnownSchema {
 }
 
 impl EditReplay {
-    fn without_stand_ins(outcome: EditOutcome) -> Self {
+    fn without_replacements(outcome: EditOutcome) -> Self {
         Self {
             outcome,
-            stand_ins: BTreeSet::new(),
+            replacements: BTreeSet::new(),
         }
     }
 }

@@ -97,7 +97,7 @@ impl<'a> Pattern<'a> {
             .into()
     }
 
-    fn is_rival_of(&self, other: &Self) -> bool {
+    fn conflicts_with(&self, other: &Self) -> bool {
         let can_be_many = matches!(self.fact.kind, Kind::Note | Kind::RequiredFilter);
         self.fact.kind == other.fact.kind && self.column == other.column && !can_be_many
     }
@@ -124,8 +124,8 @@ pub fn expand(
                 let is_named = named.contains(&(pattern.fact.kind, &pattern.object(relative)));
                 let mut rivals = patterns
                     .iter()
-                    .filter(|other| other.is_rival_of(pattern) && other.fits(relative, card));
-                is_named && pattern.is_rival_of(pattern)
+                    .filter(|other| other.conflicts_with(pattern) && other.fits(relative, card));
+                is_named && pattern.conflicts_with(pattern)
                     || rivals.any(|other| {
                         other.rank() > pattern.rank()
                             || relative != table && other.rank() == pattern.rank()

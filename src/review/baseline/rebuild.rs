@@ -1,40 +1,21 @@
-//! Builds a schema on a fresh engine, from a history, a dump or a card.
+//! Builds a schema from a history, a dump or a card. A history starts from the longest part of it that is cached.
 
-use super::resume;
-use crate::error::{Error, Result, ResultExt};
-use crate::observation::Gap;
+use std::time::{Duration, Instant};
+
+use super::rebuilt::{Rebuilt, setup};
+use crate::error::{Result, ResultExt};
+use crate::ledger::Kind;
+use crate::ledger::facts::DATABASE;
+use crate::project::Database;
+use crate::project::files::Files;
 use crate::project::migration::MigrationFile;
-use crate::rehearsal::engine::EngineKind;
-use crate::rehearsal::{Sandbox, Setup};
+use crate::rehearsal::Sandbox;
 use crate::review::Machine;
 use crate::review::plan::{Schema, SchemaSource};
-use crate::sql::script::Script;
+use crate::sql::sha256;
 
-pub struct Rebuilt {
-    pub sandbox: Sandbox,
-    pub gaps: Vec<Gap>,
-    /// The cache's key for the history that it holds.
-    pub key: Option<String>,
-}
-
-/// One of the pinned version, or else the default one.
-pub fn engine<'a>(schema: &Schema, machine: Machine<'a>) -> Option<&'a EngineKind> {
-    machine
-        .engines
-        .choose(schema.pin)
-        .or(machine.engines.choose(None))
-}
-
-pub fn setup<'a>(schema: &'a Schema, machine: Machine<'a>) -> Result<Setup<'a>> {
-    let engine =
-        engine(schema, machine).ok_or(Error::machine("no PostgreSQL engine is available"))?;
-    Ok(Setup {
-        engine,
-        settings: &schema.settings,
-        pin: schema.pin,
-        cache: machine.cache,
-    })
-}
+/// A history that replays faster than this is not cached, since the copy would cost more.
+const WORTH_KEEPING: Duration = Duration::from_millis(200);
 
 pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
     let mut rebuilt = match &schema.source {
@@ -46,7 +27,7 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
         SchemaSource::History(files)
         | SchemaSource::PartialHistory(files)
         | SchemaSource::Dump(files) => {
-            let keys = resume::keys(schema, files)?;
+            let keys = keys(schema, files)?;
             let rebuilt = match machine.relay.map_or(Ok(None), |relay| relay.take(&keys))? {
                 Some((done, handed_on)) if done == files.len() && schema.gap.is_none() => {
                     return Ok(handed_on);
@@ -55,7 +36,7 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
                     handed_on.replay(schema, &files[done..], machine)?;
                     handed_on
                 }
-                None => resume::replay_through_cache(schema, files, &keys, machine)?,
+                None => replay_through_cache(schema, files, &keys, machine)?,
             };
             Rebuilt {
                 key: keys.last().cloned(),
@@ -77,73 +58,100 @@ pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
     Ok(rebuilt)
 }
 
-impl Rebuilt {
-    /// A database with only what the tool and `setup` provide.
-    pub fn start(schema: &Schema, machine: Machine) -> Result<Self> {
-        (machine.progress)("Starting PostgreSQL");
-        let mut sandbox = Sandbox::start(setup(schema, machine)?)?;
-        let mut gaps = Vec::new();
-        for (name, script) in &schema.foundation {
-            gaps.extend(sandbox.replay(name, script)?);
-        }
-        Ok(Self {
-            sandbox,
-            gaps,
-            key: None,
-        })
+/// `keys` are those of the files.
+fn replay_through_cache(
+    schema: &Schema,
+    files: &[MigrationFile],
+    keys: &[String],
+    machine: Machine,
+) -> Result<Rebuilt> {
+    let setup = setup(schema, machine)?;
+    let resumed = keys
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
+    let (done, mut rebuilt) = match resumed {
+        Some((done, (sandbox, gaps))) => (
+            done,
+            Rebuilt {
+                sandbox,
+                gaps,
+                key: None,
+            },
+        ),
+        None => (0, Rebuilt::start(schema, machine)?),
+    };
+    let began = Instant::now();
+    rebuilt.replay(schema, &files[done..], machine)?;
+    if let Some(cache) = machine.cache
+        && let Some(key) = keys.last()
+        && began.elapsed() > WORTH_KEEPING
+    {
+        rebuilt.sandbox.keep(cache, key, &rebuilt.gaps)?;
     }
+    Ok(rebuilt)
+}
 
-    /// Sends the statements that failed again, for as long as that closes a gap.
-    fn retry_gaps(&mut self, schema: &Schema, files: &[MigrationFile]) -> Result<()> {
-        let mut failed = Vec::new();
-        for file in if self.gaps.is_empty() { &[] } else { files } {
-            let script = schema.load(file).readable()?.unwrap_or_default();
-            failed.extend(
-                script
-                    .statements()
-                    .filter(|one| self.gaps.iter().any(|gap| gap.path == one.place()))
-                    .cloned(),
-            );
-        }
-        loop {
-            let count = failed.len();
-            for statement in std::mem::take(&mut failed) {
-                let place = statement.place();
-                let script = Script::unwrapped(vec![statement]);
-                if !self.sandbox.replay(&place, &script)?.is_empty() {
-                    failed.extend(script.statements().cloned());
-                } else if let Some(closed) = self.gaps.iter().position(|gap| gap.path == place) {
-                    self.gaps.remove(closed);
-                }
-            }
-            if failed.len() == count {
-                return Ok(());
-            }
-        }
+/// The files that are read to run it.
+fn inputs(file: &MigrationFile) -> Vec<&str> {
+    if file.is_code {
+        return Vec::new();
     }
+    std::iter::once(&file.path)
+        .chain(&file.sidecar)
+        .map(String::as_str)
+        .collect()
+}
 
-    pub fn replay(
-        &mut self,
-        schema: &Schema,
-        files: &[MigrationFile],
-        machine: Machine,
-    ) -> Result<()> {
-        for (number, file) in (1..).zip(files) {
-            (machine.progress)(&format!(
-                "Replaying {number} of {}: {}",
-                files.len(),
-                file.path
-            ));
-            if file.is_code {
-                self.gaps
-                    .push(Gap::new(&file.path, "it is not written in SQL"));
-                continue;
-            }
-            match schema.load(file).readable()? {
-                Ok(script) => self.gaps.extend(self.sandbox.replay(&file.path, &script)?),
-                Err(cause) => self.gaps.push(Gap::new(&file.path, cause)),
-            }
-        }
-        Ok(())
+/// For each file, a hash of all that the database depends on once that file has run.
+pub fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
+    schema
+        .files
+        .prefetch(&files.iter().flat_map(inputs).collect::<Vec<_>>());
+    let Schema {
+        database,
+        settings,
+        foundation,
+        ..
+    } = schema;
+    let is_dump = matches!(schema.source, SchemaSource::Dump(_));
+    let zone = settings
+        .fact(Kind::TimeZone, DATABASE)
+        .map(|fact| &fact.value);
+    let session = (&settings.search_path, &settings.role, zone);
+    let mut key = format!(
+        "{:?}",
+        (
+            database.tool.name,
+            is_dump,
+            &database.config.placeholders,
+            session,
+            foundation
+        )
+    );
+    let mut keys = Vec::new();
+    for file in files {
+        key = key_after(&key, file, schema.files, database)?;
+        keys.push(key.clone());
     }
+    Ok(keys)
+}
+
+/// The key of a database that had `key`, once this file has run.
+pub fn key_after(
+    key: &str,
+    file: &MigrationFile,
+    files: &dyn Files,
+    database: &Database,
+) -> Result<String> {
+    let mut texts = Vec::new();
+    for path in inputs(file) {
+        texts.push(files.text(path).readable()?.map(|text| sha256(&text)));
+    }
+    let holds_queries = database.is_query_file(&file.path);
+    Ok(sha256(&format!(
+        "{key} {:?}",
+        (&file.path, &file.lines, holds_queries, texts)
+    )))
 }

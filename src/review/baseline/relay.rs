@@ -4,8 +4,8 @@
 use std::cell::RefCell;
 
 use super::Baseline;
-use super::rebuild::Rebuilt;
-use super::resume::key_after;
+use super::rebuild::key_after;
+use super::rebuilt::Rebuilt;
 use crate::error::Result;
 use crate::observation::{Observation, Outcome};
 use crate::rehearsal::Sandbox;
@@ -21,7 +21,7 @@ impl Relay {
     /// stands. One of another history is ended.
     pub(super) fn take(&self, keys: &[String]) -> Result<Option<(usize, Rebuilt)>> {
         if let Some(mut rebuilt) = self.0.take()
-            && !rebuilt.sandbox.is_worn()
+            && !rebuilt.sandbox.is_near_its_time_limit()
             && let Some(last) = keys
                 .iter()
                 .rposition(|key| Some(key) == rebuilt.key.as_ref())

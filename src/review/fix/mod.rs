@@ -177,7 +177,7 @@ impl<'a> Replay<'a> {
                 Pending::Deployed { path, script } => rehearsal.adopt(path, script)?,
                 Pending::Unread { path } => rehearsal.mark_skipped(path),
                 Pending::New(migration)
-                    if baseline.edit.stand_ins.contains(&migration.file.key) => {}
+                    if baseline.edit.replacements.contains(&migration.file.key) => {}
                 Pending::New(migration) => {
                     drop(rehearsal.run(&migration.up.script, Purpose::Migration)?)
                 }

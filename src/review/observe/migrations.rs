@@ -43,7 +43,7 @@ pub fn rehearse(
     for pending in &plan.pending {
         match pending {
             // It is part of the baseline already.
-            Pending::New(migration) if baseline.edit.stand_ins.contains(&migration.file.key) => {
+            Pending::New(migration) if baseline.edit.replacements.contains(&migration.file.key) => {
                 observed.remarks.pass(&migration.file.path)
             }
             // What an edit adds to a history that it repairs is part of the baseline too.

@@ -8,7 +8,7 @@ use crate::project::files::Submodule;
 use crate::project::path::{extension, file_name, is_sql, parent};
 use crate::project::{Database, Project, config, tools};
 use crate::review::remarks::Remarks;
-use crate::review::{Effect, Request};
+use crate::review::{Effect, MIGRATION_IN_CODE, Request};
 
 pub fn report(
     request: &Request,
@@ -54,10 +54,7 @@ fn doubt_about(
         let text = files.text(path).readable()?.ok();
         let likelihood = code::likelihood(path, text.as_deref());
         if is_stray || likelihood == Some(Likelihood::Certain) {
-            return Ok(Some((
-                Effect::Holds,
-                "it is a migration that is not written in SQL".into(),
-            )));
+            return Ok(Some((Effect::Holds, MIGRATION_IN_CODE.into())));
         }
         if likelihood == Some(Likelihood::Likely) {
             let reason = format!(

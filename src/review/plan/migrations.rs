@@ -12,7 +12,7 @@ use crate::project::migration::{MigrationFile, from_last_snapshot};
 use crate::project::path::is_under;
 use crate::project::tools::Checksum;
 use crate::review::remarks::Remarks;
-use crate::review::{Effect, Request, Scope};
+use crate::review::{Effect, MIGRATION_IN_CODE, Request, Scope};
 use crate::rules::FileEvent;
 use crate::sql::lines;
 use crate::sql::script::{Purpose, Script, Source, Submission};
@@ -413,11 +413,7 @@ impl Histories {
     ) -> Result<Pending> {
         let path = &file.path;
         if file.is_code {
-            remarks.not_reviewed(
-                path,
-                Effect::Holds,
-                "it is a migration that is not written in SQL",
-            );
+            remarks.not_reviewed(path, Effect::Holds, MIGRATION_IN_CODE);
             return Ok(Pending::Unread { path: path.clone() });
         }
         let migration = match database.load(request.head, file).readable()? {
@@ -449,7 +445,15 @@ impl Histories {
                 .down
                 .map(|script| submission(down_path, script))
                 .transpose()?,
-            objections: objections::to_migration(request, database, self, file)?,
+            objections: objections::to_migration(
+                request,
+                database,
+                &objections::Others {
+                    applied: &self.applied,
+                    merged: &self.merged,
+                },
+                file,
+            )?,
             novelty: Novelty::Whole,
             stays_open: database.tool.joins_files,
             file: file.clone(),

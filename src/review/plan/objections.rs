@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use super::migrations::Histories;
 use crate::error::{Result, ResultExt};
 use crate::ledger::code;
 use crate::project::Database;
@@ -15,15 +14,21 @@ use crate::review::{Request, Scope};
 use crate::rules::FileEvent;
 use crate::sql::lines;
 
+/// A database's migrations that production has run, and all that it has after the merge.
+pub struct Others<'a> {
+    pub applied: &'a [MigrationFile],
+    pub merged: &'a [MigrationFile],
+}
+
 pub fn to_migration(
     request: &Request,
     database: &Database,
-    histories: &Histories,
+    others: &Others,
     file: &MigrationFile,
 ) -> Result<Vec<FileEvent>> {
     let all = [
-        misplacement(database, histories, file),
-        refusal(request, database, histories, file)?,
+        misplacement(database, others, file),
+        refusal(request, database, others, file)?,
         stale_seal(request, database)?,
     ];
     Ok(all.into_iter().flatten().collect())
@@ -31,9 +36,7 @@ pub fn to_migration(
 
 fn misplacement(
     database: &Database,
-    Histories {
-        merged, applied, ..
-    }: &Histories,
+    Others { merged, applied }: &Others,
     file: &MigrationFile,
 ) -> Option<FileEvent> {
     // A migration in code may give itself another version than its name shows.
@@ -81,17 +84,13 @@ fn misplacement(
 fn refusal(
     request: &Request,
     database: &Database,
-    histories: &Histories,
+    others: &Others,
     file: &MigrationFile,
 ) -> Result<Option<FileEvent>> {
     let Ok(Some(refusal)) = database.refusal(request.head, file).readable()? else {
         return Ok(None);
     };
-    let applied: Vec<&MigrationFile> = histories
-        .applied
-        .iter()
-        .filter(|old| !old.is_code)
-        .collect();
+    let applied: Vec<&MigrationFile> = others.applied.iter().filter(|old| !old.is_code).collect();
     request.base.prefetch(
         &applied
             .iter()

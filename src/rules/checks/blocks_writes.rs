@@ -44,10 +44,10 @@ fn check(context: &Context) {
     } else {
         Severity::Warning
     };
-    let deeds = work.iter().map(|usage| describe(context, usage)).collect();
+    let activities = work.iter().map(|usage| describe(context, usage)).collect();
     let wait = Wait {
         locks: locks.iter().copied().cloned().collect(),
-        deeds,
+        activities,
         estimate,
     };
     let objects = locks
@@ -186,10 +186,10 @@ fn judge_filter(
         return;
     }
     let estimate = long_work::estimate(context, Suspected::Read(table));
-    let report = |severity, deed: String| {
+    let report = |severity, activity: String| {
         let wait = Wait {
             locks: locks.iter().copied().cloned().collect(),
-            deeds: vec![deed],
+            activities: vec![activity],
             estimate,
         };
         let objects = locks.iter().map(|lock| &*lock.relation).chain([table]);

@@ -4,9 +4,9 @@ use crate::card::{Relation, Type};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Change, Noun, Transition};
 use crate::rules::{Check, Claim, Context, Rule, waiver};
-use crate::sql::Command;
 use crate::sql::bind::{Term, Verb};
 use crate::sql::script::Purpose;
+use crate::sql::{Clause, Command};
 
 pub const RULE: Rule = Rule {
     id: RuleId("drops-data"),
@@ -143,7 +143,7 @@ fn lost_attributes(context: &Context, change: &Change) -> Option<Vec<QualifiedNa
     let (mut lost, kept) = (names(own.before?)?, names(own.after?)?);
     lost.retain(|name| !kept.contains(name));
     let is_stored = !context.existing_columns_of_type(&change.owner).is_empty();
-    let is_dropped = context.statement().has(crate::sql::Clause::Drop);
+    let is_dropped = context.statement().has(Clause::Drop);
     (is_stored && is_dropped).then(|| {
         lost.iter()
             .map(|name| (&format!("{}.{name}", change.owner)).into())

@@ -41,9 +41,9 @@ fn check(context: &Context) {
             let message = format!(
                 "{} is a key of {} and {} is a key of {}, so they are equal only by chance.",
                 code(&one),
-                code_list(&of_one.things),
+                code_list(&of_one.root_tables),
                 code(&other),
-                code_list(&of_other.things)
+                code_list(&of_other.root_tables)
             );
             let mut claim = Claim::new(Severity::Blocking, [&one, &other], message);
             if let Some([one, other]) = by_the_keys {

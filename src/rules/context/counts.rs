@@ -5,7 +5,7 @@ use crate::card::{Column, name};
 use crate::ledger::facts::Fact;
 use crate::ledger::{Kind, Question};
 use crate::sql::bind::effects::first_writer;
-use crate::sql::bind::{Block, ColumnRef, SourceId, Verb};
+use crate::sql::bind::{Block, ColumnRef, SourceId, Term, Verb, bind_statement};
 use crate::sql::script::Purpose;
 use crate::sql::{sha256_of_lines, split};
 
@@ -60,9 +60,18 @@ impl Context<'_> {
     /// A committed `selectivity` is an upper bound for one value of a column, and was not written with `<>` or `IS NULL` in
     /// mind. So it settles only a match by value, and only if it is small.
     pub fn rows_matched(&self, filter: Filter) -> Option<u64> {
-        let table = self
-            .input
-            .existing_name(filter.executed.bound.table_of(filter.source)?)?;
+        let committed = || {
+            self.most_rows_matched(filter)
+                .filter(|rows| *rows <= self.small_table_rows())
+        };
+        self.rows_answered(filter)
+            .or_else(committed)
+            .or_else(|| self.rows_of_any_filter(self.table_of(filter)?))
+    }
+
+    /// What someone has said of this very statement, and so of all its runs together.
+    pub fn rows_answered(&self, filter: Filter) -> Option<u64> {
+        let table = self.table_of(filter)?;
         let has_answers = self
             .input
             .settings
@@ -72,21 +81,23 @@ impl Context<'_> {
         if has_answers && let Some(rows) = self.answer_to(&self.count_of(filter).id) {
             return Some(rows);
         }
-        let columns = filter.block.filtered_columns(filter.source);
+        let columns = filter
+            .block
+            .filtered_columns(filter.source)
+            .into_iter()
+            .map(|column| name::member(table, column));
         let answers = columns
-            .iter()
-            .filter_map(|column| self.selectivity(&name::member(table, column)));
-        let assumed = answers
+            .chain([table.to_owned()])
+            .filter_map(|object| self.selectivity(&object));
+        answers
             .filter(|answer| answer.is_assumed)
             .map(|answer| answer.rows)
-            .max();
-        let committed = || {
-            self.most_rows_matched(filter)
-                .filter(|rows| *rows <= self.small_table_rows())
-        };
-        assumed
-            .or_else(committed)
-            .or_else(|| self.rows_of_any_filter(table))
+            .max()
+    }
+
+    fn table_of(&self, filter: Filter) -> Option<&str> {
+        self.input
+            .existing_name(filter.executed.bound.table_of(filter.source)?)
     }
 
     /// Of several bounds the largest counts, since the filter may join them with `OR`.
@@ -106,11 +117,31 @@ impl Context<'_> {
         if !conditions.any(|condition| executed.bound.matches_by_value(condition, &has_fact)) {
             return self.selectivity(table).map(|answer| answer.rows);
         }
+        let of_all_values = |column: &str| {
+            let comparisons = block
+                .conditions_on(source)
+                .flat_map(Term::walk)
+                .flat_map(Term::comparisons);
+            let own = comparisons.filter(|(tested, ..)| {
+                tested
+                    .columns()
+                    .any(|one| one.source == source && one.name == column)
+            });
+            let values: usize = own
+                .map(|(_, operator, values)| {
+                    if operator == "in" {
+                        values.items_written_out()
+                    } else {
+                        1
+                    }
+                })
+                .sum();
+            Some(of_column(column)?.rows.saturating_mul(values.max(1) as u64))
+        };
         block
             .filtered_columns(source)
             .into_iter()
-            .filter_map(of_column)
-            .map(|answer| answer.rows)
+            .filter_map(of_all_values)
             .max()
     }
 
@@ -140,9 +171,14 @@ impl Context<'_> {
             };
         }
         let inner = filter.executed.inner.map_or("", |inner| &inner.sql);
+        let table = filter
+            .executed
+            .bound
+            .table_of(filter.source)
+            .unwrap_or_default();
         Count {
             id: id_of(&format!(
-                "{} {inner} {}",
+                "{table} {} {inner} {}",
                 filter.source, self.input.statement.text
             )),
             query: None,
@@ -201,13 +237,26 @@ impl Context<'_> {
         if !runs_before || first_writer(called, card).is_some() {
             return None;
         }
-        match executed.inner {
+        let query = match executed.inner {
+            // One turn's count says nothing of all turns.
+            Some(inner) if !inner.setting.repetitions.is_empty() => None,
             Some(inner) => split::split(&inner.sql)
                 .ok()?
                 .first()?
                 .count_of_written_rows(),
             None => self.input.statement.count_of_written_rows(),
-        }
+        }?;
+        // Whoever runs it has neither the migration's variables nor a search path that the migration has set.
+        let alone = bind_statement(
+            split::split(&query).ok()?.first()?,
+            card,
+            &self.input.settings.search_path,
+        )?
+        .ok()?;
+        let tables = alone.tables();
+        let means_the_same = tables.iter().all(|table| bound.tables().contains(table))
+            && tables.contains(&bound.table_of(source)?);
+        (alone.unresolved.is_empty() && means_the_same).then_some(query)
     }
 
     /// Asks how many rows of a table a filter matches. Without the filter it is one that we do not know.

@@ -32,9 +32,9 @@ impl<'a> Context<'a> {
     }
 
     fn note_lineage(&self, column: &str, lineage: &Lineage) {
-        let things = Vec::from_iter(lineage.things.iter().map(String::as_str)).join(", ");
+        let root_tables = Vec::from_iter(lineage.root_tables.iter().map(String::as_str)).join(", ");
         self.note(if lineage.is_a_reference() {
-            rows::from_card(Kind::ForeignKey, column, format!("refers to {things}"))
+            rows::from_card(Kind::ForeignKey, column, format!("refers to {root_tables}"))
         } else {
             rows::from_card(
                 Kind::UniqueKey,

@@ -152,7 +152,16 @@ impl<'a> Context<'a> {
             .is_empty();
         match executed.inner {
             None => is_locked,
-            Some(inner) => inner.setting.may_go_unseen || is_locked && self.has_used(table),
+            Some(inner) => {
+                // Its filter may match no invented row and a real one, for which its functions and triggers then run.
+                let mut uses = self.input.observation.uses.iter();
+                let wrote_nothing =
+                    uses.all(|usage| usage.inserted + usage.updated + usage.deleted == 0);
+                let lacked_a_row = wrote_nothing
+                    && inner.setting.function.is_some()
+                    && !inner.setting.is_conditional;
+                inner.setting.may_go_unseen || lacked_a_row || is_locked && self.has_used(table)
+            }
         }
     }
 

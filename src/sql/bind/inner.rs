@@ -37,6 +37,8 @@ pub struct Setting {
     pub is_in_a_trigger: bool,
     /// The way to it depends on rows, roles or settings, so production may reach it though rehearsal did not.
     pub may_go_unseen: bool,
+    /// Some condition stands between the statement and it, other than that the statement finds a row.
+    pub is_conditional: bool,
     pub is_in_a_loop_that_commits: bool,
     /// What makes it run again in the same transaction.
     pub repetitions: Vec<Repetition>,
@@ -129,9 +131,15 @@ impl<'a> Walk<'a> {
     ) -> Setting {
         let may_write = step.changes_something() || !self.card.functions.is_empty();
         setting.may_go_unseen |= may_write && !setting.is_in_a_trigger && body.may_go_unseen(step);
+        setting.is_conditional |= body.is_behind_a_condition(step);
         for around in body.loops_around(step) {
             if around.commits {
-                setting.repetitions.clear();
+                setting.repetitions = Vec::from_iter(
+                    around
+                        .turns_to_a_commit
+                        .iter()
+                        .map(|turns| self.repetition(turns, variables)),
+                );
                 setting.is_in_a_loop_that_commits = true;
             } else {
                 setting
@@ -236,11 +244,13 @@ impl<'a> Walk<'a> {
                 } else {
                     setting.clone()
                 };
+                let is_conditional = own.is_conditional || trigger.is_conditional();
                 self.call(
                     &trigger.function(),
                     &Setting {
                         is_in_a_trigger: true,
                         may_go_unseen: false,
+                        is_conditional,
                         ..own
                     },
                 );

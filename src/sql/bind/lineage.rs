@@ -12,7 +12,7 @@ pub struct Lineage {
     /// The column itself, and each that it refers to, directly or in turn.
     pub columns: BTreeSet<TableColumn>,
     /// The tables whose rows one of those columns tells apart, and beyond which no foreign key leads.
-    pub things: BTreeSet<String>,
+    pub root_tables: BTreeSet<String>,
 }
 
 impl Lineage {
@@ -20,7 +20,7 @@ impl Lineage {
     pub fn of(card: &Card, table: &str, column: &str) -> Option<Self> {
         let mut lineage = Self {
             columns: BTreeSet::new(),
-            things: BTreeSet::new(),
+            root_tables: BTreeSet::new(),
         };
         let mut pending = vec![(table.to_owned(), column.to_owned())];
         while let Some((table, column)) = pending.pop() {
@@ -36,11 +36,11 @@ impl Lineage {
                     .unique_keys()
                     .iter()
                     .find(|(_, key)| tells_apart(key))?;
-                lineage.things.insert(table);
+                lineage.root_tables.insert(table);
             }
             pending.extend(parents);
         }
-        (!lineage.things.is_empty()).then_some(lineage)
+        (!lineage.root_tables.is_empty()).then_some(lineage)
     }
 
     pub fn is_a_reference(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The binder: ties each name in a query or data statement to the card, and reduces it to the shape that rules read.
 
+mod bound;
 mod by_value;
 mod definition;
 pub mod effects;
@@ -17,7 +18,6 @@ pub mod measures;
 mod parse;
 mod plainer;
 mod query;
-mod shape;
 mod term;
 pub mod truth;
 mod write;
@@ -30,7 +30,7 @@ use super::Statement;
 use crate::card::{Card, Constraint, Relation};
 use parse::parse;
 
-pub use shape::{
+pub use bound::{
     Block, BlockId, Bound, Join, Opaque, Origin, SetOperator, Source, SourceId, Verb, Write,
 };
 pub use term::{Call, ColumnRef, Literal, Term};

@@ -56,7 +56,20 @@ impl Binder<'_> {
             ),
             _ => None,
         };
-        if let Some(limit) = limit.filter(|limit| !limit.is_null()) {
+        if let Some(mut limit) = limit.filter(|limit| !limit.is_null()) {
+            // The rows that `OFFSET` passes over are locked too.
+            if let Some(ast::LimitClause::LimitOffset {
+                offset: Some(offset),
+                ..
+            }) = &query.limit_clause
+                && !query.locks.is_empty()
+            {
+                limit = Term::Operator(
+                    "+".into(),
+                    Box::new(limit),
+                    Box::new(self.term(&offset.value)),
+                );
+            }
             self.bound.blocks[block].limit = Some(limit);
         }
         // One that nothing reads can still write.
@@ -324,10 +337,10 @@ impl Binder<'_> {
 
 /// Outputs that come from no single column. Each gets a term of its own, so that keys can tell them apart.
 fn computed_outputs(names: impl Iterator<Item = String>) -> Vec<(String, Term)> {
-    let stand_in =
+    let placeholder =
         |position: usize| Term::Other(vec![Term::Literal(Literal::Number(position.to_string()))]);
     names
         .enumerate()
-        .map(|(position, name)| (name, stand_in(position)))
+        .map(|(position, name)| (name, placeholder(position)))
         .collect()
 }

@@ -202,6 +202,15 @@ impl Term {
         }
     }
 
+    /// How many values a list or an array's literal has. Anything else is one value.
+    pub fn items_written_out(&self) -> usize {
+        match self.without_casts() {
+            Term::List(items) => items.len(),
+            Term::Literal(Literal::Text(array)) => array.split(',').count(),
+            _ => 1,
+        }
+    }
+
     /// The sides of a comparison, both ways round, with the operator turned to match.
     pub fn comparisons(&self) -> Vec<(&Term, &str, &Term)> {
         let Term::Operator(operator, left, right) = self else {

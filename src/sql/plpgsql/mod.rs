@@ -80,6 +80,8 @@ pub struct Condition {
 pub struct Loop {
     pub turns: Turns,
     pub commits: bool,
+    /// Where it commits only now and then: its turns from one commit to the next.
+    pub turns_to_a_commit: Option<Turns>,
     /// The offset of its `END LOOP`.
     end: usize,
 }

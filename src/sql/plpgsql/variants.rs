@@ -5,13 +5,17 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::read::FOUND;
-use super::{Body, BranchKind, Effect, Step, Turns};
+use super::{Body, Branch, BranchKind, Effect, Step, Turns};
 use crate::sql::catalog_reads::reads_only_the_card;
 use crate::sql::token::{self, Token};
 
 const VISIT: &str = "sqlvouch visits ";
 /// The SQLSTATE with which `for_a_trial` ends a loop.
 pub const ENDLESS_LOOP: &str = "P0900";
+
+/// Makes a handler catch only what arises in production too: that an object of the card exists, or does not.
+const RAISING_AGAIN: &str = " IF SQLSTATE NOT IN ('42P07', '42P06', '42701', '42710', '42723', '42P16', '42P01', '42703', \
+    '42883', '42704') OR SQLERRM ~ '^(role|publication|extension|unrecognized) .*(exist|\")$' THEN RAISE; END IF; ";
 
 type Edits = Vec<(Range<usize>, String)>;
 
@@ -44,10 +48,12 @@ impl Body {
     }
 
     fn announcements(&self) -> Edits {
+        let is_announced =
+            |step: &&Step| step.effect != Effect::Nothing || self.decides_what_changes(step);
         let of_steps = self
             .steps
             .iter()
-            .filter(|step| step.effect != Effect::Nothing)
+            .filter(is_announced)
             .map(|step| step.range.start);
         let of_branches = self
             .branches
@@ -74,6 +80,10 @@ impl Body {
         {
             edits.push((skip.range.clone(), "NULL".into()));
         }
+        edits.extend(
+            self.handlers_over(step)
+                .map(|handler| (handler.entry..handler.entry, RAISING_AGAIN.into())),
+        );
         if edits.is_empty() {
             return None;
         }
@@ -83,6 +93,30 @@ impl Body {
             .filter(|around| around.turns == Turns::Unknown);
         edits.extend(open_ended.map(|around| (around.end..around.end, " EXIT; ".into())));
         Some(self.edited([self.announcements(), edits].concat()))
+    }
+
+    /// A write, DDL, or an assignment that dynamic SQL may be built from.
+    pub fn decides_what_changes(&self, step: &Step) -> bool {
+        let is_its_own =
+            |own: &super::Assignment| own.offset == step.range.start && own.variable != FOUND;
+        step.changes_something()
+            || self.has_dynamic_sql() && self.assignments.iter().any(is_its_own)
+    }
+
+    /// Those that would pass over a step by catching the error of an earlier one.
+    pub fn handlers_over<'b>(&'b self, step: &'b Step) -> impl Iterator<Item = &'b Branch> {
+        self.branches.iter().filter(move |handler| {
+            let is_in_a_handler = step
+                .path
+                .iter()
+                .any(|number| self.branches[*number].start == handler.start);
+            let is_earlier =
+                |other: &Step| (handler.start..step.range.start).contains(&other.range.start);
+            matches!(handler.kind, BranchKind::Handler(_))
+                && step.range.start < handler.entry
+                && !is_in_a_handler
+                && self.steps.iter().chain(&self.expressions).any(is_earlier)
+        })
     }
 
     fn skips_before<'b>(&'b self, step: &'b Step) -> impl Iterator<Item = &'b Step> {
@@ -184,6 +218,10 @@ impl Body {
                 .any(|skip| !self.is_decided_by_the_card(skip))
     }
 
+    pub fn is_behind_a_condition(&self, step: &Step) -> bool {
+        !step.path.is_empty() || self.skips_before(step).next().is_some()
+    }
+
     /// `CONTINUE WHEN` has a condition of its own, where `RETURN` has only a value.
     fn is_conditional(&self, skip: &Step) -> bool {
         token::starts_with(
@@ -201,14 +239,11 @@ impl Body {
                 !matches!(missed.kind, BranchKind::Loop(_))
             }
             _ => {
-                let is_caught = |handler: &super::Branch| {
-                    matches!(handler.kind, BranchKind::Handler(_))
-                        && (handler.start..handler.entry).contains(&step.range.start)
-                        && visited.contains(&handler.entry)
-                };
                 self.skips_before(step).any(|skip| {
                     visited.contains(&skip.range.start) && self.is_decided_by_the_card(skip)
-                }) || self.branches.iter().any(is_caught)
+                }) || self
+                    .handlers_over(step)
+                    .any(|handler| visited.contains(&handler.entry))
             }
         }
     }
@@ -273,7 +308,7 @@ impl Body {
         true
     }
 
-    /// For a run inside a transaction: it commits nothing, and its open-ended loops fail after so many turns in all. The
+    /// For a run inside a transaction: it neither commits nor pauses, and its open-ended loops fail after so many turns in all. The
     /// turns are counted in the setting `counter`.
     pub fn for_a_trial(&self, counter: &str, most_turns: usize) -> String {
         let commits = self
@@ -283,6 +318,13 @@ impl Body {
         let mut edits: Edits = commits
             .map(|step| (step.range.clone(), "NULL".into()))
             .collect();
+        let pauses = self.steps.iter().filter(|step| {
+            token::starts_with(
+                &token::scan(self.first_line_of(step)).tokens,
+                "perform pg_sleep",
+            )
+        });
+        edits.extend(pauses.map(|step| (step.range.clone(), "PERFORM 1".into())));
         // `PERFORM` would change `FOUND`, by which the loop may go.
         let check = format!(
             " IF set_config('{counter}', (concat('0', current_setting('{counter}', true))::int + 1)::text, true)::int \

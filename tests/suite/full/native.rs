@@ -111,5 +111,6 @@ fn the_postgres_store_conforms_and_opens_each_released_version() {
     store::keeps_every_delivery_that_it_answered(Some(&server.database("burst")));
     store::opens_each_released_version(Some(&server.database("released")));
     store::carries_on_from_version_1(Some(&server.database("upgraded")));
+    store::keeps_the_overrides_of_version_2(Some(&server.database("second")));
     super::histories::hold(20..40, &server.database("histories"));
 }

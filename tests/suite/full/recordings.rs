@@ -68,6 +68,26 @@ fn the_check_waits_for_a_recording_of_its_own_commit() {
 }
 
 #[test]
+fn a_released_recording_is_reviewed() {
+    let app = App::start(&[]);
+    let old = (
+        "migrations/0001_orders.py",
+        "db.execute('CREATE TABLE orders (id serial PRIMARY KEY, note text)')",
+    );
+    let pull = app.install("acme/shop", 7, &[old]).open(&[(
+        "migrations/0002_change.py",
+        "db.execute('CREATE INDEX ON orders (note)')",
+    )]);
+    app.settle();
+    let mut released: Value =
+        serde_json::from_str(include_str!("../../released/recording-1.json")).unwrap();
+    released["commits"] = json!([pull.head()]);
+    upload(&app, &pull, &pull.head(), released);
+    assert_eq!(pull.conclusion(), "failure");
+    assert_has(&pull.comment(), &["blocks-writes"]);
+}
+
+#[test]
 fn a_recording_is_rehearsed_as_untrusted_sql() {
     let (app, pull) = opened();
     upload(

@@ -295,7 +295,7 @@ fn steps_that_were_not_seen(context: &Context) {
     context.each(context.unseen_steps(), |(CodeStep { line, text }, error)| {
         let cause = match error {
             Some(error) => format!("When rehearsal takes that branch, it fails with {}", code(error)),
-            None => "It is in a loop that ran no time in rehearsal".to_owned(),
+            None => "It is in a loop or a function that ran no time in rehearsal".to_owned(),
         };
         context.ask(Question {
             name: format!("{}:{line}_branches", context.statement().path),

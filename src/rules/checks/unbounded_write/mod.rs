@@ -105,7 +105,11 @@ fn parsed<'a>(
         let unknown =
             Rows::Unknown("The migration's code sends it once for each row that it finds".into());
         context.rows_written_to(table).map_or(unknown, Rows::About)
-    } else if let Some(rows) = context.rows_matched(own_filter) {
+    } else if let Some(rows) = if runs == Some(1) {
+        context.rows_matched(own_filter)
+    } else {
+        context.rows_answered(own_filter)
+    } {
         Rows::About(rows)
     } else if let Some(runs) = runs {
         let extent = context.extent(executed, |all| {
@@ -185,7 +189,24 @@ fn follow_cascades<'a>(
             };
             judge(context, &of_unknown_filter(child, rows));
         }
-    } else if !large.is_empty() {
+        return;
+    }
+    if let (Rows::Few(parents), Ok(all_parents)) =
+        (&parent.rows, context.row_estimate(parent.table))
+    {
+        for child in &large {
+            let for_each = context
+                .row_estimate(child)
+                .map_or(0, |rows| rows / all_parents.max(1));
+            if *parents > 1 && parents.saturating_mul(for_each) >= context.too_many_rows() {
+                judge(
+                    context,
+                    &of_unknown_filter(child, Rows::About(parents.min(&all_parents) * for_each)),
+                );
+            }
+        }
+    }
+    if !large.is_empty() {
         let message = format!(
             "It cascades from {} to {}, where one row can have any number that refer to it.",
             code(parent.table),
@@ -327,8 +348,8 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
     } else {
         ("write to", "writes to")
     };
-    let report = |deed: String| {
-        let deed = format!("{deed} of {}{through}", with_size(context, write.table));
+    let report = |activity: String| {
+        let activity = format!("{activity} of {}{through}", with_size(context, write.table));
         let severity = if is_tolerable {
             Severity::Note
         } else {
@@ -339,7 +360,7 @@ fn judge<'a>(context: &Context<'a>, write: &Write<'a>) {
             [write.table],
             Wait {
                 locks: Vec::new(),
-                deeds: vec![deed],
+                activities: vec![activity],
                 estimate,
             },
         ));

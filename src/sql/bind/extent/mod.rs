@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
 use super::linear::{difference, number};
-use super::{Block, BlockId, Bound, Literal, Opaque, Origin, SourceId, Term, Verb};
+use super::{Block, BlockId, Bound, Opaque, Origin, SourceId, Term, Verb};
 use crate::card::Card;
 use conditions::Scanned;
 
@@ -388,9 +388,9 @@ impl<'a> Extents<'a> {
     /// How many values follow `IN` or `ANY`, for one row of the query around them.
     fn of_list(&self, list: &Term) -> Extent {
         match list.without_casts() {
-            Term::List(items) => Extent::AtMost(items.len() as u64),
-            Term::Literal(Literal::Text(array)) => Extent::AtMost(array.split(',').count() as u64),
-            Term::Literal(_) | Term::Column(_) => ONE_ROW,
+            Term::List(_) | Term::Literal(_) | Term::Column(_) => {
+                Extent::AtMost(list.items_written_out() as u64)
+            }
             Term::Subquery(block) => self.of_block(*block),
             Term::Call(call) if call.name == "array" => call
                 .arguments

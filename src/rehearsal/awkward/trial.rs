@@ -16,11 +16,11 @@ use crate::sql::{Command, Statement, StatementKind};
 /// A loop over twenty rows that turns more often than this has most likely stopped making progress.
 const FIRST_LIMIT_OF_TURNS: usize = 1000;
 
-pub struct Course {
-    pub legs: Vec<Leg>,
+pub struct Trial {
+    pub steps: Vec<TrialStep>,
 }
 
-pub struct Leg {
+pub struct TrialStep {
     /// Among all the statements of the migrations.
     pub position: usize,
     pub statement: Statement,
@@ -33,10 +33,10 @@ pub struct Leg {
     starts_file: bool,
 }
 
-/// Something to find out on the way.
-pub enum Lookout<'a> {
+/// A query to send while the trial runs.
+pub enum Reading<'a> {
     Nothing,
-    /// What this query gives just before the leg at this index, and just after it.
+    /// What this query gives just before the step at this index, and just after it.
     Around(usize, &'a str),
 }
 
@@ -50,17 +50,17 @@ pub struct Run {
 pub enum End {
     #[default]
     Passed,
-    /// At the leg with this index.
+    /// At the step with this index.
     Failed(usize, Box<ServerError>),
     /// The schema does not allow the rows.
     NotPlanted,
-    /// At the leg with this index.
+    /// At the step with this index.
     TimedOut(usize),
     /// The trials have run into a limit, so it was not made.
     LeftOut,
 }
 
-impl Course {
+impl Trial {
     /// It ends once nothing more checks or writes rows, or before the first that cannot be sent.
     pub fn new(scripts: &[&Script], card: &Card, search_path: &[String]) -> Self {
         let mut all = Vec::new();
@@ -87,7 +87,7 @@ impl Course {
             .iter()
             .rposition(|(statement, ..)| checks_rows(statement))
         else {
-            return Self { legs: Vec::new() };
+            return Self { steps: Vec::new() };
         };
         // A write can leave trigger events pending that make the DDL after it fail.
         let is_a_write = all[last].0.kind.is_data() || all[last].0.kind.runs_code();
@@ -96,19 +96,19 @@ impl Course {
             .position(|(_, _, ends_transaction, _)| *ends_transaction || !is_a_write);
         let length = rest.map_or(sendable, |rest| last + rest + 1);
 
-        let mut legs: Vec<Leg> = Vec::new();
+        let mut steps: Vec<TrialStep> = Vec::new();
         let mut is_in_a_new_file = false;
         for (position, (statement, transaction, ends_transaction, starts_file)) in
             all.into_iter().enumerate().take(length)
         {
             is_in_a_new_file |= starts_file;
             if transaction.rolls_back || has_no_bearing_on_rows(statement) {
-                if let Some(last) = legs.last_mut() {
+                if let Some(last) = steps.last_mut() {
                     last.ends_transaction |= ends_transaction;
                 }
                 continue;
             }
-            legs.push(Leg {
+            steps.push(TrialStep {
                 position,
                 // `CONCURRENTLY` does not change what becomes of the rows.
                 statement: if transaction.wrapped {
@@ -123,17 +123,17 @@ impl Course {
                 starts_file: std::mem::take(&mut is_in_a_new_file),
             });
         }
-        Self { legs }
+        Self { steps }
     }
 
-    /// Those that a leg names, and that an earlier one updates or deletes from.
+    /// Those that a step names, and that an earlier one updates or deletes from.
     pub fn tables_tidied_before(&self, index: usize) -> BTreeSet<QualifiedName> {
         let is_tidied = |table: &&String| {
-            self.legs[..index]
+            self.steps[..index]
                 .iter()
                 .any(|earlier| earlier.statement.changes_rows_of(&name::last_part(table)))
         };
-        self.legs[index]
+        self.steps[index]
             .mentions
             .tables
             .iter()
@@ -142,33 +142,33 @@ impl Course {
             .collect()
     }
 
-    /// Changes the course so that it gets past a leg that fails on the ordinary rows, or ends before it.
+    /// Changes the trial so that it gets past a step that fails on the ordinary rows, or ends before it.
     pub fn avoid(&mut self, index: usize, error: &ServerError) {
-        if let Some((_, most_turns)) = &mut self.legs[index].body
+        if let Some((_, most_turns)) = &mut self.steps[index].body
             && is_an_endless_loop(error)
         {
             // It goes through a range of keys, and the invented ones are far apart.
             *most_turns *= 2;
             return;
         }
-        let (leg, later) = (&self.legs[index], &self.legs[index + 1..]);
-        let is_a_plain_write = leg.statement.kind.is_plain_write();
+        let (step, later) = (&self.steps[index], &self.steps[index + 1..]);
+        let is_a_plain_write = step.statement.kind.is_plain_write();
         let is_built_upon = later
             .iter()
             .flat_map(|later| &later.mentions.tables)
-            .any(|table| leg.mentions.tables.contains(table));
+            .any(|table| step.mentions.tables.contains(table));
         if is_a_plain_write
             && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION
-            && !leg.ignores_foreign_keys
+            && !step.ignores_foreign_keys
         {
-            self.legs[index].ignores_foreign_keys = true;
+            self.steps[index].ignores_foreign_keys = true;
         } else if is_a_plain_write && !is_built_upon {
-            let gone = self.legs.remove(index);
-            if let Some(next) = self.legs.get_mut(index) {
+            let gone = self.steps.remove(index);
+            if let Some(next) = self.steps.get_mut(index) {
                 next.starts_file |= gone.starts_file;
             }
         } else {
-            self.legs.truncate(index);
+            self.steps.truncate(index);
         }
     }
 }
@@ -187,21 +187,21 @@ fn has_no_bearing_on_rows(statement: &Statement) -> bool {
 
 impl Sandbox {
     /// `planting` changes the rows first. Only the machine's trouble and the engine's death outlast it.
-    pub(super) fn run_course(&mut self, course: &Course, planting: &str, lookout: &Lookout) -> Run {
+    pub(super) fn run_trial(&mut self, trial: &Trial, planting: &str, reading: &Reading) -> Run {
         let mut run = Run::default();
         run.end = self
-            .send_course(course, planting, lookout, &mut run)
+            .send_trial(trial, planting, reading, &mut run)
             .unwrap_or(End::TimedOut(0));
         // Without an engine there is nothing to roll back.
         let _ = self.session.batch("ROLLBACK");
         run
     }
 
-    fn send_course(
+    fn send_trial(
         &mut self,
-        course: &Course,
+        trial: &Trial,
         planting: &str,
-        lookout: &Lookout,
+        reading: &Reading,
         run: &mut Run,
     ) -> Answer<End> {
         self.reconnect_if_needed()?;
@@ -209,15 +209,15 @@ impl Sandbox {
         if !planting.is_empty() && self.session.attempt(planting)?.is_err() {
             return Ok(End::NotPlanted);
         }
-        for (index, leg) in course.legs.iter().enumerate() {
-            if leg.starts_file {
+        for (index, step) in trial.steps.iter().enumerate() {
+            if step.starts_file {
                 let timeout = STATEMENT_TIMEOUT.as_millis();
                 self.session.batch(&format!(
                     "{} SET LOCAL statement_timeout = {timeout}",
                     self.resetting()
                 ))?;
             }
-            match self.send_leg(index, leg, lookout, run) {
+            match self.send_step(index, step, reading, run) {
                 Err(SessionError::Refused(error)) if error.sqlstate == SqlState::QUERY_CANCELED => {
                     return Ok(End::TimedOut(index));
                 }
@@ -229,36 +229,56 @@ impl Sandbox {
         Ok(End::Passed)
     }
 
-    fn send_leg(
+    /// A trial is one transaction, in which a procedure may not commit.
+    fn take_commits_out_of_procedures(&mut self, counter: &str) -> Answer<()> {
+        let definitions: Vec<String> = self.session.json(
+            "SELECT coalesce(json_agg(pg_get_functiondef(oid)), '[]')::text FROM pg_catalog.pg_proc \
+             WHERE prokind = 'p' AND prosrc ~* 'commit|rollback' AND pg_has_role(proowner, 'USAGE')",
+        )?;
+        for body in definitions
+            .iter()
+            .map(|definition| Body::of_function(definition))
+            .filter(Body::commits)
+        {
+            self.session
+                .execute(&body.for_a_trial(counter, FIRST_LIMIT_OF_TURNS))?;
+        }
+        Ok(())
+    }
+
+    fn send_step(
         &mut self,
         index: usize,
-        leg: &Leg,
-        lookout: &Lookout,
+        step: &TrialStep,
+        reading: &Reading,
         run: &mut Run,
     ) -> Answer<()> {
-        if leg.ignores_foreign_keys {
+        if step.ignores_foreign_keys {
             self.session
                 .batch("SELECT __sqlvouch.fire_triggers(false)")?;
         }
         let counter = format!("sqlvouch.turns_{index}");
-        let of_block = leg
+        if step.statement.kind.runs_code() {
+            self.take_commits_out_of_procedures(&counter)?;
+        }
+        let of_block = step
             .body
             .as_ref()
-            .map(|(body, most)| leg.statement.with_text(body.for_a_trial(&counter, *most)));
-        let statement = of_block.as_ref().unwrap_or(&leg.statement);
-        match lookout {
-            Lookout::Around(wanted, query) if *wanted == index => {
+            .map(|(body, most)| step.statement.with_text(body.for_a_trial(&counter, *most)));
+        let statement = of_block.as_ref().unwrap_or(&step.statement);
+        match reading {
+            Reading::Around(wanted, query) if *wanted == index => {
                 run.readings.push(self.session.draft_text(query)?);
                 self.session.run(statement)?;
                 run.readings.push(self.session.draft_text(query)?);
             }
-            Lookout::Around(..) | Lookout::Nothing => self.session.run(statement)?,
+            Reading::Around(..) | Reading::Nothing => self.session.run(statement)?,
         }
-        if leg.ignores_foreign_keys {
+        if step.ignores_foreign_keys {
             self.session
                 .batch("SELECT __sqlvouch.fire_triggers(true)")?;
         }
-        if leg.ends_transaction {
+        if step.ends_transaction {
             self.session.execute("SET CONSTRAINTS ALL IMMEDIATE")?;
         }
         Ok(())
