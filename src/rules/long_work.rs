@@ -331,7 +331,7 @@ fn writes<'a>(context: &Context<'a>, suspected: Suspected<'a>) -> Option<Tally> 
     });
     match suspected {
         Suspected::Write(table, Some(rows)) if written.is_empty() => {
-            drop(written.insert((table, false), rows as f64))
+            written.insert((table, false), rows as f64);
         }
         Suspected::Write(table, _) => unread.push(table),
         Suspected::Nothing | Suspected::Read(_) | Suspected::Lock(_) | Suspected::Copy(_) => {}

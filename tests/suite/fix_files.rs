@@ -34,7 +34,8 @@ fn no_byte_changes_that_need_not_and_the_patch_gives_the_same_files() {
             .flat_map(u16::to_le_bytes)
             .collect::<Vec<u8>>()
     };
-    let encodings: [&dyn Fn(&str) -> Vec<u8>; 3] = [
+    type Encoding<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let encodings: [Encoding; 3] = [
         &|text| text.into(),
         &|text| format!("\u{FEFF}{text}").into(),
         &|text| utf16(&format!("\u{FEFF}{text}")),
