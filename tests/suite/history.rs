@@ -1,5 +1,6 @@
 //! A branch against its base: order, edits, squashes, other files, and the history cache.
 
+use crate::support::engine::{EMBEDDED, POSTGRES_BIN};
 use crate::support::{Repo, assert_has, list};
 
 fn base() -> Repo {
@@ -197,7 +198,11 @@ fn a_cached_history_gives_the_same_report_follows_edits_and_keeps_to_its_cap() {
     };
     let first = repo.review(&["db/40_new.sql"]).is("pass").without_id();
     assert_has(&first, &["reporting", "not_installed"]);
-    assert_eq!(copies(&repo).len(), 2);
+    // A native engine also keeps the empty database that `initdb` made.
+    assert_eq!(
+        copies(&repo).len(),
+        if *POSTGRES_BIN == EMBEDDED { 1 } else { 2 }
+    );
     assert_eq!(repo.review(&["db/40_new.sql"]).without_id(), first);
 
     copies(&repo)
