@@ -49,6 +49,10 @@ fn our_write_requests_pass_githubs_openapi_description() {
     pull.remote
         .edit(|repository| repository.comments.push(repository.comments[0].clone()));
     pull.say("writer", "/sqlvouch help");
+    // Its fix is posted as a suggested change.
+    pull.remote
+        .open(&[(FAILING.0, "CREATE INDEX by_note ON orders (note);\n")]);
+    app.settle();
     app.kill();
     pull.push(&[HELD]);
     app.restart();

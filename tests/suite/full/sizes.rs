@@ -253,7 +253,7 @@ fn a_table_is_as_large_as_what_is_copied_into_it_and_as_its_partitions() {
         PATH,
         "-- sqlvouch: no-transaction
          CREATE INDEX ON imports (during); -- => blocks-writes:note
-         INSERT INTO imports (ref) SELECT id + 1000 FROM orders;
+         INSERT INTO imports (ref) SELECT id + 1000 FROM orders; -- => unbounded-write:warning
          CREATE INDEX ON imports (during, ref); -- => blocks-writes
          UPDATE events SET kind = ''; -- => unbounded-write",
     );
