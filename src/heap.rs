@@ -1,11 +1,13 @@
 //! Advice for glibc's allocator. With another C library these functions do nothing.
 
 /// For a command. glibc extends a thread's heap a page at a time, and each step stops the other threads. With thousands of
-/// statements that is an eighth of the review.
+/// statements that is an eighth of the review. It would also map fresh pages for each large block, such as the one that
+/// compiling a pattern takes.
 pub fn grow_in_large_steps() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it only sets a number of the allocator's.
+    // SAFETY: it only sets numbers of the allocator's.
     unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_TOP_PAD, 32 << 20);
     }
 }

@@ -8,8 +8,12 @@ use std::time::SystemTime;
 use super::{DATA, EngineKind};
 use crate::sql::sha256;
 
-/// Beside the data in each copy: what its maker wants to know again.
+/// The first file of each copy: what its maker wants to know again.
 pub const NOTES: &str = "notes.json";
+/// The second: the names of the extensions that the database can do with, or null if it may need any.
+pub const EXTENSIONS_IN_USE: &str = "extensions.json";
+/// The directory of the tables' files. It comes last in each copy, so that an engine can start while it is unpacked.
+pub const TABLES: &str = "base";
 
 /// Each copy is a tar file with its CRC-32C after it. A damaged page of a catalog could otherwise pass for a schema.
 const CHECKSUM_BYTES: usize = 4;
@@ -44,6 +48,11 @@ fn is_intact(mut file: &File) -> io::Result<bool> {
     Ok(stored == computed)
 }
 
+fn is_in(directory: &str, entry: &walkdir::DirEntry) -> bool {
+    let parent = entry.path().parent();
+    parent.is_some_and(|parent| parent.ends_with(directory))
+}
+
 fn build_of(program: &Path) -> Option<(u64, SystemTime)> {
     fs::metadata(program)
         .and_then(|file| Ok((file.len(), file.modified()?)))
@@ -52,6 +61,13 @@ fn build_of(program: &Path) -> Option<(u64, SystemTime)> {
 
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+/// Reads `NOTES` from a copy, with no engine.
+pub fn read_notes<T: serde::de::DeserializeOwned>(copy: &Path) -> Option<T> {
+    let mut archive = tar::Archive::new(File::open(copy).ok()?);
+    let first = archive.entries().ok()?.next()?.ok()?;
+    serde_json::from_str(&io::read_to_string(first).ok()?).ok()
 }
 
 /// A cache that cannot be written only costs time.
@@ -114,19 +130,29 @@ impl Cache {
         Some(path)
     }
 
-    /// The engine must be idle after a checkpoint.
-    pub fn keep(&self, path: &Path, engine_directory: &Path, notes: &str) -> io::Result<()> {
+    /// The engine must be idle after a checkpoint. `beside` has the names and texts of files to keep with the data.
+    pub fn keep(
+        &self,
+        path: &Path,
+        engine_directory: &Path,
+        beside: &[(&str, &str)],
+    ) -> io::Result<()> {
         fs::create_dir_all(&self.directory)?;
         let partial = tempfile::NamedTempFile::new_in(&self.directory)?;
         let mut archive = tar::Builder::new(BufWriter::with_capacity(1 << 20, &partial));
         archive.follow_symlinks(false);
-        archive.sparse(false);
-        for entry in walkdir::WalkDir::new(engine_directory.join(DATA)) {
+        for (name, text) in beside {
+            let mut header = tar::Header::new_gnu();
+            header.set_metadata(&partial.as_file().metadata()?);
+            header.set_size(text.len() as u64);
+            archive.append_data(&mut header, name, text.as_bytes())?;
+        }
+        let data = walkdir::WalkDir::new(engine_directory.join(DATA));
+        for entry in data.sort_by_key(|entry| entry.file_name() == TABLES) {
             let entry = entry?;
-            let is_shared_memory = entry
-                .path()
-                .parent()
-                .is_some_and(|parent| parent.ends_with("pg_dynshmem"));
+            // A new segment of the log is one large hole.
+            archive.sparse(is_in("pg_wal", &entry));
+            let is_shared_memory = is_in("pg_dynshmem", &entry);
             let is_data = !entry.path_is_symlink()
                 && !is_shared_memory
                 && entry.file_name() != "postmaster.pid";
@@ -134,10 +160,6 @@ impl Cache {
                 archive.append_path_with_name(entry.path(), name)?;
             }
         }
-        let mut header = tar::Header::new_gnu();
-        header.set_metadata(&partial.as_file().metadata()?);
-        header.set_size(notes.len() as u64);
-        archive.append_data(&mut header, NOTES, notes.as_bytes())?;
         archive.into_inner()?.flush()?;
         let mut file = partial.as_file();
         file.write_all(&checksum(file, u64::MAX)?)?;

@@ -10,7 +10,7 @@ use oliphaunt_wasix::{DatabaseStorage, Extension};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{SERVER_SETTINGS, confine};
+use super::{Extensions, SERVER_SETTINGS, cache, confine};
 
 /// Those whose `extension-*` feature is on in `Cargo.toml`.
 const BUNDLED: &str = "bloom btree_gin btree_gist citext cube earthdistance fuzzystrmatch hstore intarray isn lo ltree \
@@ -20,7 +20,7 @@ const BUNDLED: &str = "bloom btree_gin btree_gist citext cube earthdistance fuzz
 const TEMPLATES: [&str; 2] = ["base/1", "base/4"];
 
 /// It may read what is under `readable`.
-pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
+pub fn serve(directory: &Path, readable: &[PathBuf], extensions: Extensions) -> Result<()> {
     let supervisor = rustix::process::getppid();
     confine::die_with_parent(Signal::KILL)?;
     confine::confine(directory, readable, &[])?;
@@ -36,12 +36,9 @@ pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
         .listen(ServerListen::unix(directory))
         .storage(DatabaseStorage::Directory(data))
         .startup_gucs(SERVER_SETTINGS)
-        .extensions(
-            BUNDLED
-                .split_whitespace()
-                .filter_map(Extension::by_sql_name)
-                .chain([oliphaunt_extension_vector::VECTOR]),
-        )
+        // This engine clears all its shared memory as it starts.
+        .startup_guc("shared_buffers", "8MB")
+        .extensions(extensions_to_load(directory, extensions))
         .start()?;
     std::fs::write(directory.join("ready"), "")?;
     // Only Linux ends a process with its parent.
@@ -49,6 +46,20 @@ pub fn serve(directory: &Path, readable: &[PathBuf]) -> Result<()> {
         std::thread::sleep(Duration::from_secs(1));
     }
     std::process::exit(1)
+}
+
+fn extensions_to_load(directory: &Path, wanted: Extensions) -> Vec<Extension> {
+    let bundled = BUNDLED
+        .split_whitespace()
+        .filter_map(Extension::by_sql_name);
+    let mut extensions = Vec::from_iter(bundled.chain([oliphaunt_extension_vector::VECTOR]));
+    if wanted == Extensions::InUse
+        && let Some(names) =
+            cache::read_json::<Vec<String>>(&directory.join(cache::EXTENSIONS_IN_USE))
+    {
+        extensions.retain(|extension| names.iter().any(|name| name == extension.sql_name()));
+    }
+    extensions
 }
 
 /// The engine syncs each file that it closes, whatever the setting `fsync` says. Nothing here needs to survive a power cut.

@@ -83,6 +83,17 @@ pub struct Origin {
     pub copy: Option<PathBuf>,
     /// Where the embedded engine's own files are kept, if they are.
     pub runtime: Option<PathBuf>,
+    #[serde(default)]
+    pub extensions: Extensions,
+}
+
+/// Which of its extensions the embedded engine loads. To load them all is a third of its start.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Extensions {
+    #[default]
+    All,
+    /// Those that the cached copy uses.
+    InUse,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +107,8 @@ enum Part {
         kind: EngineKind,
         directory: PathBuf,
         runtime: Option<PathBuf>,
+        #[serde(default)]
+        extensions: Extensions,
     },
 }
 
@@ -251,8 +264,11 @@ pub fn run_child(argument: &str) -> Result<()> {
         } => native::serve(&bin, major, &directory),
         #[cfg(feature = "embedded")]
         Part::Server {
-            directory, runtime, ..
-        } => embedded::serve(&directory, runtime.as_slice()),
+            directory,
+            runtime,
+            extensions,
+            ..
+        } => embedded::serve(&directory, runtime.as_slice(), extensions),
         #[cfg(not(feature = "embedded"))]
         Part::Server { .. } => bail!("this build has no embedded engine"),
     }

@@ -1,7 +1,7 @@
 //! Owns one server and its directory, and outlives whoever asked for them just long enough to clean up.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{EngineKind, Origin, Part, native, runtime};
+use super::{EngineKind, Origin, Part, cache, native, runtime};
 
 const START_DEADLINE: Duration = Duration::from_secs(120);
 /// A connection breaks a moment before its process is seen to have ended.
@@ -29,7 +29,7 @@ const SENT_FROM_OUTSIDE: [Signal; 5] = [
 /// The embedded engine copies its files through several large buffers as it starts. With these settings glibc uses the
 /// same memory again, in large pages, and spares the kernel many thousands of page faults.
 const ALLOCATOR_SETTINGS: &str = "glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=134217728:glibc.malloc.hugetlb=1";
-const POLL: Duration = Duration::from_millis(3);
+const POLL: Duration = Duration::from_millis(1);
 
 struct Server {
     process: Child,
@@ -66,7 +66,7 @@ impl Drop for Server {
         if self.is_embedded {
             // The kernel takes as long to free its memory as we take to remove its files.
             let _ = self.process.kill();
-            let _ = fs::remove_dir_all(self.directory.path());
+            remove_files(self.directory.path());
         }
         // A native server's backends leave its process group, so it must end them itself.
         // Under a shell's `&` the signal is ignored until the server has set its own handler, so once may not do.
@@ -74,7 +74,17 @@ impl Drop for Server {
             let _ = kill_process(Pid::from_child(&self.process), Signal::QUIT);
             std::thread::sleep(POLL);
         }
+        remove_files(self.directory.path());
     }
+}
+
+/// Two threads share the work, since a database has five files for each table. Each passes over what the other has removed.
+fn remove_files(directory: &Path) {
+    let remove = || drop(fs::remove_dir_all(directory));
+    std::thread::scope(|scope| {
+        let _ = std::thread::Builder::new().spawn_scoped(scope, remove);
+        remove();
+    });
 }
 
 pub fn run(kind: &EngineKind, under: &Path, origin: &Origin) -> Result<()> {
@@ -110,12 +120,22 @@ fn start(
     let directory = builder
         .tempdir_in(under)
         .context("cannot make its directory")?;
-    let process = spawn(kind, directory.path(), origin)?;
+    let is_embedded = *kind == EngineKind::Embedded;
+    let mut copy = origin.copy.as_deref().map(open_copy).transpose()?;
+    let entries = copy.as_mut().map(tar::Archive::entries).transpose()?;
+    let mut entries = entries.into_iter().flatten();
+    // The embedded engine opens no table before its first connection.
+    unpack(
+        &mut entries,
+        directory.path(),
+        is_embedded.then_some(cache::TABLES),
+    )?;
     let mut server = Server {
-        process,
-        is_embedded: *kind == EngineKind::Embedded,
+        process: spawn(kind, directory.path(), origin)?,
+        is_embedded,
         directory,
     };
+    unpack(&mut entries, server.directory.path(), None)?;
 
     let began = Instant::now();
     while !is_ready(kind, server.directory.path()) {
@@ -139,20 +159,33 @@ fn start(
     Ok(server)
 }
 
-fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> {
-    if let Some(copy) = &origin.copy {
-        let mut archive =
-            tar::Archive::new(io::BufReader::with_capacity(1 << 20, File::open(copy)?));
-        archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
-        archive.set_preserve_mtime(false);
-        // We wrote the archive, with plain files under the data directory and each directory before its files. So the
-        // check of each path for links, which would take a third of the time, can be left out.
-        for entry in archive.entries()? {
-            let mut entry = entry?;
-            let path = directory.join(entry.path()?);
-            entry.unpack(path)?;
+fn open_copy(path: &Path) -> io::Result<tar::Archive<BufReader<File>>> {
+    let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 20, File::open(path)?));
+    archive.set_preserve_ownerships(rustix::process::geteuid().is_root());
+    archive.set_preserve_mtime(false);
+    Ok(archive)
+}
+
+/// Goes on to the end, or stops after the entry with the name `last`.
+fn unpack<'a>(
+    entries: impl Iterator<Item = io::Result<tar::Entry<'a, BufReader<File>>>>,
+    directory: &Path,
+    last: Option<&str>,
+) -> io::Result<()> {
+    // We wrote the archive, with plain files under the data directory and each directory before its files. So the
+    // check of each path for links, which would take a third of the time, can be left out.
+    for entry in entries {
+        let mut entry = entry?;
+        let path = directory.join(entry.path()?);
+        entry.unpack(&path)?;
+        if last.is_some_and(|name| path.ends_with(name)) {
+            break;
         }
     }
+    Ok(())
+}
+
+fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> {
     if let EngineKind::Native { bin, .. } = kind {
         native::initialise(bin, directory)?;
     }
@@ -168,6 +201,7 @@ fn spawn(kind: &EngineKind, directory: &Path, origin: &Origin) -> Result<Child> 
         kind: kind.clone(),
         directory: directory.to_owned(),
         runtime: lent.map(Path::to_owned),
+        extensions: origin.extensions,
     }
     .command()?;
     command

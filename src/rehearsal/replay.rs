@@ -41,6 +41,7 @@ fn is_about_the_installation(statement: &Statement, error: &ServerError) -> bool
 impl Sandbox {
     /// Applies one file of the history. What fails is left out and returned, so that the rest is still there.
     pub fn replay(&mut self, path: &str, script: &Script) -> Result<Vec<Gap>> {
+        self.is_as_cached = false;
         self.required(|sandbox| replay_script(sandbox, path, script))
             .during(format!("cannot replay {path}"))
     }

@@ -1,7 +1,10 @@
 //! One throwaway database, and what is known of its schema and its rows.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::catalog::{Catalog, Reading};
 use super::rows::contents::{Contents, Row, Untouched};
@@ -9,7 +12,7 @@ use crate::card::name::{self, QualifiedName};
 use crate::card::{Card, Id};
 use crate::engine::cache::{self, Cache};
 use crate::engine::session::{Answer, Session, SessionError};
-use crate::engine::{Engine, EngineKind, Origin};
+use crate::engine::{Engine, EngineKind, Extensions, Origin};
 use crate::error::{Error, Result};
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
@@ -50,6 +53,8 @@ pub struct Sandbox {
     pub search_path: Vec<String>,
     /// The configuration's goes before one that the history stores.
     is_search_path_configured: bool,
+    /// Nothing has been replayed since it was resumed, so its card need not be read again.
+    pub(super) is_as_cached: bool,
     /// Tables that a fact says are empty.
     pub(super) left_empty: BTreeSet<QualifiedName>,
     pub(super) contents: Contents,
@@ -70,27 +75,51 @@ pub struct Sandbox {
     pub(super) stable_functions: Option<(Arc<Card>, Arc<BTreeSet<String>>)>,
 }
 
+/// What a cached copy needs beside its data to be a sandbox again.
+#[derive(Serialize, Deserialize)]
+struct Notes {
+    stubbed_roles: BTreeSet<String>,
+    left_out: BTreeSet<String>,
+    gaps: Vec<Gap>,
+    reading: Reading,
+}
+
+/// With the catalog that they describe. It needs no engine, so it is done while one starts.
+fn read_notes(copy: &Path, mut catalog: Catalog) -> Option<(Notes, Catalog)> {
+    let notes: Notes = cache::read_notes(copy)?;
+    catalog.start_from(&notes.reading).ok()?;
+    catalog.hash_ahead();
+    Some((notes, catalog))
+}
+
 fn keep(session: &mut Session, cache: &Cache, key: &str, notes: &str) -> Result<()> {
     let Some(path) = cache.path(&session.kind, key) else {
         return Ok(());
     };
     session.check_machine()?;
     // A cache that cannot be written only costs time.
-    let _ = session.while_at_rest(|engine| drop(cache.keep(&path, &engine.directory, notes)));
+    if let Ok(extensions) = session.text(include_str!("extensions_in_use.sql")) {
+        let beside = [
+            (cache::NOTES, notes),
+            (cache::EXTENSIONS_IN_USE, &extensions),
+        ];
+        let _ = session.while_at_rest(|engine| drop(cache.keep(&path, &engine.directory, &beside)));
+    }
     session.check_machine()
 }
 
+fn find_copy(setup: Setup, key: &str) -> Option<PathBuf> {
+    setup.cache?.find(setup.engine, key)
+}
+
 /// A copy that does not start is passed over. If the machine is to blame, the fresh start that follows says so.
-fn resume_session(setup: Setup, key: &str) -> Option<Session> {
-    let cache = setup.cache?;
-    Session::resume(
-        setup.engine,
-        Origin {
-            copy: Some(cache.find(setup.engine, key)?),
-            runtime: cache.runtime(),
-        },
-    )
-    .ok()
+fn resume_session(setup: Setup, copy: &Path, extensions: Extensions) -> Option<Session> {
+    let origin = Origin {
+        copy: Some(copy.to_owned()),
+        runtime: setup.cache?.runtime(),
+        extensions,
+    };
+    Session::resume(setup.engine, origin).ok()
 }
 
 fn setting_of(search_path: &[String]) -> String {
@@ -110,18 +139,11 @@ pub fn try_engine(kind: &EngineKind) -> Result<()> {
 
 impl Sandbox {
     pub fn start(setup: Setup) -> Result<Self> {
-        let cache_for_blank = if setup.engine.runs_initdb() {
-            setup.cache
-        } else {
-            None
-        };
-        if let Some(session) = resume_session(
-            Setup {
-                cache: cache_for_blank,
-                ..setup
-            },
-            BLANK,
-        ) {
+        let cache_for_blank = setup.cache.filter(|_| setup.engine.runs_initdb());
+        if cache_for_blank.is_some()
+            && let Some(copy) = find_copy(setup, BLANK)
+            && let Some(session) = resume_session(setup, &copy, Extensions::All)
+        {
             return Self::on(session, setup);
         }
         let runtime = setup.cache.and_then(Cache::runtime);
@@ -135,19 +157,23 @@ impl Sandbox {
     }
 
     /// The database as it was when `keep` was given this key, and the gaps in it.
-    pub fn resume(setup: Setup, key: &str) -> Option<(Self, Vec<Gap>)> {
-        let session = resume_session(setup, key)?;
-        let notes = std::fs::read(session.engine.directory.join(cache::NOTES)).ok()?;
-        let (stubbed_roles, left_out, gaps, reading): (_, _, _, Reading) =
-            serde_json::from_slice(&notes).ok()?;
+    pub fn resume(setup: Setup, key: &str, extensions: Extensions) -> Option<(Self, Vec<Gap>)> {
+        let copy = find_copy(setup, key)?;
+        let unread = Catalog::unread(setup.engine.major(), setup.settings.role.as_deref());
+        let (session, notes) = std::thread::scope(|scope| {
+            let reading = scope.spawn(|| read_notes(&copy, unread));
+            (resume_session(setup, &copy, extensions), reading.join())
+        });
+        let (notes, catalog) = notes.ok()??;
         let mut sandbox = Self {
-            stubbed_roles,
-            left_out,
-            ..Self::on(session, setup).ok()?
+            stubbed_roles: notes.stubbed_roles,
+            left_out: notes.left_out,
+            catalog,
+            is_as_cached: true,
+            ..Self::on(session?, setup).ok()?
         };
         sandbox.adopt_stored_search_path().ok()?;
-        sandbox.catalog.start_from(&reading).ok()?;
-        Some((sandbox, gaps))
+        Some((sandbox, notes.gaps))
     }
 
     /// A gap that came from a limit may not be there on another day, so such a database is not kept.
@@ -157,8 +183,13 @@ impl Sandbox {
         }
         let reading = self.required(|sandbox| sandbox.catalog.read_whole(&mut sandbox.session))?;
         self.catalog.start_from(&reading).map_err(Error::input)?;
-        let notes =
-            serde_json::json!([self.stubbed_roles, self.left_out, gaps, reading]).to_string();
+        let notes = serde_json::json!(Notes {
+            stubbed_roles: self.stubbed_roles.clone(),
+            left_out: self.left_out.clone(),
+            gaps: gaps.to_vec(),
+            reading,
+        })
+        .to_string();
         keep(&mut self.session, cache, key, &notes)?;
         self.required(Self::reset_session)
     }
@@ -205,6 +236,7 @@ impl Sandbox {
             session_settings,
             search_path: settings.search_path.clone(),
             is_search_path_configured: settings.is_search_path_configured,
+            is_as_cached: false,
             left_empty: BTreeSet::new(),
             contents: Contents::default(),
             has_missed_rows: false,
@@ -247,6 +279,11 @@ impl Sandbox {
         self.catalog.card.clone()
     }
 
+    /// As `card.hash()`, which may have been worked out already.
+    pub fn hash_of(&self, card: &Arc<Card>) -> String {
+        self.catalog.hash_of(card)
+    }
+
     pub fn read_card(&mut self) -> Result<Arc<Card>> {
         self.required(Self::refresh_card)?;
         Ok(self.card())
@@ -258,7 +295,9 @@ impl Sandbox {
 
     /// Takes the schema as it is now for the one that production has.
     pub fn mark_as_base(&mut self) -> Result<()> {
-        self.read_card()?;
+        if !std::mem::take(&mut self.is_as_cached) {
+            self.read_card()?;
+        }
         self.take_card_as_base();
         Ok(())
     }

@@ -174,6 +174,11 @@ impl Statement {
         }
     }
 
+    /// Also from inside a block of code, or by a catalog such as `pg_available_extensions`.
+    pub fn may_concern_an_extension(&self) -> bool {
+        regex::regex!("(?i-u)extension").is_match(&self.text)
+    }
+
     pub fn last_line(&self) -> usize {
         self.line_at(self.text.len())
     }

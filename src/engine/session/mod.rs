@@ -17,7 +17,7 @@ use tokio_postgres::error::{DbError, ErrorPosition};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, NoTls, SimpleQueryMessage};
 
-use super::{ADMINISTRATOR, Engine, EngineKind, Origin, abandon, keep_runtime};
+use super::{ADMINISTRATOR, Engine, EngineKind, Extensions, Origin, abandon, keep_runtime};
 use crate::card::name;
 use crate::error::Error;
 use crate::observation::{ServerError, SqlState};
@@ -156,6 +156,7 @@ impl Session {
         let origin = Origin {
             copy: None,
             runtime: runtime.map(Path::to_owned),
+            extensions: Extensions::All,
         };
         let is_embedded = *kind == EngineKind::Embedded;
         let mut session = Self::open(

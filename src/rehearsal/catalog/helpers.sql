@@ -77,6 +77,8 @@ END $$;
 -- Returns whether a copy of the files is now the whole database. Recovery would empty an unlogged table.
 CREATE FUNCTION __sqlvouch.flush() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+  -- The checkpoint then removes all the log that was written so far.
+  PERFORM pg_switch_wal();
   CHECKPOINT;
   RETURN NOT EXISTS (SELECT FROM pg_class WHERE relpersistence = 'u');
 END $$;

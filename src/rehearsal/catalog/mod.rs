@@ -27,6 +27,8 @@ pub struct Catalog {
     pub card: Arc<Card>,
     fingerprints: Arc<Fingerprints>,
     pub role: Option<String>,
+    /// A card with its hash.
+    hashed: Option<(Arc<Card>, String)>,
 }
 
 /// The server's own answers for a whole catalog, to be kept with a copy of its database.
@@ -113,6 +115,18 @@ impl Catalog {
             card: Arc::new(Card::empty(major)),
             fingerprints: Arc::default(),
             role: role.map(str::to_owned),
+            hashed: None,
+        }
+    }
+
+    pub fn hash_ahead(&mut self) {
+        self.hashed = Some((self.card.clone(), self.card.hash()));
+    }
+
+    pub fn hash_of(&self, card: &Arc<Card>) -> String {
+        match &self.hashed {
+            Some((hashed, hash)) if Arc::ptr_eq(hashed, card) => hash.clone(),
+            _ => card.hash(),
         }
     }
 
@@ -124,7 +138,7 @@ impl Catalog {
         })
     }
 
-    /// The next `refresh` holds it against the server, and reads again only what differs.
+    /// The next `refresh` reads again only what has changed since.
     pub fn start_from(&mut self, reading: &Reading) -> serde_json::Result<()> {
         let relations: Relations = query::parse(&reading.relations)?;
         let card = relations.beside(query::parse(&reading.others)?);

@@ -153,12 +153,17 @@ pub fn build<'a>(
     {
         has_early_pgvector = rebuilt.sandbox.has_early_pgvector()?;
     }
+    let hashed = schema.card_file.as_ref().unwrap_or(&card);
+    let hash = match &rebuilt {
+        Some(rebuilt) => rebuilt.sandbox.hash_of(hashed),
+        None => hashed.hash(),
+    };
     let known = KnownSchema {
         stand_ins: rebuilt
             .as_mut()
             .map_or(Ok(BTreeSet::new()), |rebuilt| rebuilt.sandbox.stand_ins())?,
         source: schema.source.clone(),
-        hash: schema.card_file.as_ref().unwrap_or(&card).hash(),
+        hash,
         settings: Settings {
             facts: resolved.facts,
             ..schema.settings.clone()

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::rebuilt::{Rebuilt, setup};
+use crate::engine::Extensions;
 use crate::error::{Result, ResultExt};
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
@@ -66,11 +67,15 @@ fn replay_through_cache(
     machine: Machine,
 ) -> Result<Rebuilt> {
     let setup = setup(schema, machine)?;
-    let resumed = keys
-        .iter()
-        .enumerate()
-        .rev()
-        .find_map(|(last, key)| Some((last + 1, Sandbox::resume(setup, key)?)));
+    let resumed = (1..=keys.len()).rev().find_map(|done| {
+        let runs_only_the_change = done == keys.len() && machine.relay.is_none();
+        let extensions = if runs_only_the_change {
+            schema.extensions_to_load
+        } else {
+            Extensions::All
+        };
+        Some((done, Sandbox::resume(setup, &keys[done - 1], extensions)?))
+    });
     let (done, mut rebuilt) = match resumed {
         Some((done, (sandbox, gaps))) => (
             done,

@@ -106,6 +106,18 @@ impl Pending {
         }
     }
 
+    /// With that of its down migration.
+    pub(super) fn scripts(&self) -> Vec<&Script> {
+        match self {
+            Self::New(migration) => {
+                let both = std::iter::once(&migration.up).chain(&migration.down);
+                both.map(|submission| &submission.script).collect()
+            }
+            Self::Deployed { script, .. } => vec![script],
+            Self::Unread { .. } => Vec::new(),
+        }
+    }
+
     pub fn is_sent(&self) -> bool {
         !matches!(self, Self::Unread { .. })
     }

@@ -21,6 +21,7 @@ use std::collections::BTreeSet;
 
 use super::remarks::Remarks;
 use super::{Effect, Request, Scope};
+use crate::engine::Extensions;
 use crate::error::{Error, PAST_A_LIMIT, Result, ResultExt};
 use crate::ledger::code;
 use crate::project::code::may_be_migration;
@@ -31,6 +32,7 @@ use crate::project::path::{is_sql, is_under, parent};
 use crate::project::{Database, Exemption, Project, is_dump, sql_files};
 use crate::rules::FileEvent;
 use crate::settings::Profile;
+use crate::sql::Statement;
 use crate::sql::script::{Purpose, Script, Source, Submission};
 pub use application::{Application, Standing, Written};
 pub use assumptions::facts_assumed_in;
@@ -76,6 +78,18 @@ pub struct DatabasePlan<'a> {
     /// The files and all the migrations after the merge, among which a fix must fit.
     pub head: &'a dyn Files,
     pub merged: Vec<MigrationFile>,
+}
+
+impl DatabasePlan<'_> {
+    /// All of the repository's that may run after the history.
+    fn statements(&self) -> impl Iterator<Item = &Statement> {
+        let migrations = self.pending.iter().flat_map(Pending::scripts);
+        let scripts = migrations
+            .chain(self.scripts.iter().map(|submission| &submission.script))
+            .chain(self.query_schema.iter().map(|(_, script)| script));
+        let queries = self.queries.iter().flat_map(QueryFile::all_in_order);
+        scripts.flat_map(Script::statements).chain(queries)
+    }
 }
 
 /// It is loaded to see that it loads, and is not linted.
@@ -366,7 +380,7 @@ fn read_claim<'a>(
     } else {
         read_query_schema(request.head, database, remarks)?
     };
-    Ok(Some(DatabasePlan {
+    let mut plan = DatabasePlan {
         strays: scripts.iter().filter_map(stray).collect(),
         query_schema,
         untouched_card: untouched_card(request, &schema),
@@ -382,7 +396,11 @@ fn read_claim<'a>(
         application,
         is_only_for_code,
         scripts,
-    }))
+    };
+    if !plan.statements().any(Statement::may_concern_an_extension) {
+        plan.schema.extensions_to_load = Extensions::InUse;
+    }
+    Ok(Some(plan))
 }
 
 fn read_query_schema(

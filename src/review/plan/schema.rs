@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::card::Card;
 use crate::card::name::schemas_of_search_path;
-use crate::engine::{EngineKind, OLDEST_MAJOR};
+use crate::engine::{EngineKind, Extensions, OLDEST_MAJOR};
 use crate::error::{Result, ResultExt};
 use crate::ledger::facts::{self, Fact};
 use crate::observation::Gap;
@@ -50,6 +50,8 @@ pub struct Schema<'a> {
     pub shown: Option<Shown>,
     /// Those that the change creates.
     pub new_extensions: BTreeSet<String>,
+    /// All of them, unless all that will be sent after the history is known and speaks of none.
+    pub extensions_to_load: Extensions,
     /// The baseline chooses it.
     pub engine: Option<EngineKind>,
     /// With the facts' objects as they were written.
@@ -163,6 +165,7 @@ impl<'a> Schema<'a> {
             pin,
             shown,
             new_extensions: new_extensions(request),
+            extensions_to_load: Extensions::All,
             engine: None,
             settings,
             stale_facts,

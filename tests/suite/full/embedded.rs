@@ -94,6 +94,33 @@ fn a_cached_database_is_shut_down_and_needs_no_recovery() {
     assert_eq!(states, [SHUT_DOWN]);
 }
 
+/// A cached start loads only the extensions that can be needed.
+#[test]
+fn a_cached_database_has_each_extension_that_it_or_the_change_uses() {
+    let history = "SELECT pg_sleep(0.3);
+        DO $$ BEGIN EXECUTE format('CREATE EXTENSION %I', 'pg' || '_trgm'); END $$;
+        CREATE EXTENSION earthdistance CASCADE;
+        CREATE EXTENSION vector;";
+    let cached = |more: &str| {
+        let repo = Repo::shop()
+            .on_embedded()
+            .env("SQLVOUCH_DATA_DIR", "data")
+            .with("migrations/0000_slow.sql", format!("{history}{more}"));
+        repo.migrate("CREATE TABLE t ()").is("pass");
+        repo
+    };
+    let repo = cached("");
+    for sql in [
+        "CREATE TABLE t AS SELECT similarity('a', 'b'), ll_to_earth(1, 2), '[1]'::vector",
+        "CREATE EXTENSION hstore; CREATE TABLE t AS SELECT 'a=>1'::hstore",
+    ] {
+        repo.migrate(sql).is("pass");
+    }
+    cached("CREATE PROCEDURE more() LANGUAGE sql AS 'CREATE EXTENSION ltree';")
+        .migrate("CALL more(); CREATE TABLE t AS SELECT 'a.b'::ltree")
+        .is("pass");
+}
+
 #[test]
 fn the_copy_that_an_interrupted_first_start_has_left_is_removed() {
     let left = "data/engine/.tmpAbc123/runtime/engine.bin";
