@@ -12,6 +12,7 @@ mod rows;
 mod sandbox;
 mod scope;
 
+pub use experiments::implied_checks::NewCheck;
 pub use experiments::{probe, trial};
 pub use rows::ROWS as INVENTED_ROWS;
 pub use rows::values::invented_text;

@@ -9,6 +9,24 @@ pub struct Retyping {
     pub column: String,
     /// The names in its `USING` expression, if it has one.
     pub computed_from: Option<Vec<String>>,
+    /// That expression only casts the column to text, and from there to the new type.
+    pub goes_through_text: bool,
+}
+
+/// `new_type` is as the statement writes it.
+fn is_a_cast_through_text(expression: &[Token], column: &Token, new_type: &[Token]) -> bool {
+    let is_a_bracket = |token: &&Token| token.is_sign("(") || token.is_sign(")");
+    let words = Vec::from_iter(
+        expression
+            .iter()
+            .filter(|token| !is_a_bracket(token))
+            .map(|token| &token.value),
+    );
+    let through = ["::", "text", "::"];
+    let expected = std::iter::once(column.value.as_str())
+        .chain(through)
+        .chain(new_type.iter().map(|token| token.value.as_str()));
+    words.into_iter().eq(expected)
 }
 
 impl Statement {
@@ -44,6 +62,11 @@ impl Statement {
                     table: table.to_owned(),
                     column: column.value.clone(),
                     computed_from: expression.map(names),
+                    goes_through_text: expression.is_some_and(|expression| {
+                        let before_using = &clause[..clause.len() - expression.len() - 1];
+                        let new_type = token::skipping(before_using, &["set", "data", "type"]);
+                        is_a_cast_through_text(expression, column, new_type)
+                    }),
                 });
             }
         }

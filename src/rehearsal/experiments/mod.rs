@@ -5,6 +5,6 @@ mod conditions;
 mod counterexample;
 mod down;
 mod grants;
-mod implied_checks;
+pub mod implied_checks;
 pub mod probe;
 pub mod trial;

@@ -9,7 +9,7 @@ use crate::card::name::{self, QualifiedName};
 use crate::error::Result;
 use crate::ledger::code;
 use crate::observation::{Change, Contrast, Hazard, Noun, TableUse, Transition};
-use crate::rehearsal::Sandbox;
+use crate::rehearsal::{NewCheck, Sandbox};
 use crate::sql::StatementKind;
 use crate::sql::token::mentions;
 
@@ -78,6 +78,7 @@ fn renews(one: &ObservedStatement, object: &QualifiedName) -> bool {
 /// The sandbox is as the statements have left it.
 pub fn compare_ends(sandbox: &mut Sandbox, statements: &mut [ObservedStatement]) -> Result<()> {
     let (base, end) = (sandbox.base.clone(), sandbox.card());
+    let mut recomputed = BTreeSet::new();
     for position in 0..statements.len() {
         let lost = lost_statistics(
             &statements[position],
@@ -86,7 +87,13 @@ pub fn compare_ends(sandbox: &mut Sandbox, statements: &mut [ObservedStatement])
             &end,
         );
         statements[position].observation.contrasts.extend(lost);
-        note_implied_checks(sandbox, &mut statements[position], &base)?;
+        let retypings = statements[position].statement.retypings().into_iter();
+        recomputed.extend(
+            retypings
+                .filter(|one| one.computed_from.is_some() && !one.goes_through_text)
+                .map(|one| one.column),
+        );
+        note_implied_checks(sandbox, &mut statements[position], &base, &recomputed)?;
     }
     note_missing_grants(sandbox, statements, &end)
 }
@@ -141,10 +148,12 @@ fn lost_statistics(
     })
 }
 
+/// The old checks say nothing of the `recomputed` columns, to which a change of type has given new values.
 fn note_implied_checks(
     sandbox: &mut Sandbox,
     own: &mut ObservedStatement,
     base: &Card,
+    recomputed: &BTreeSet<String>,
 ) -> Result<()> {
     let observation = &mut own.observation;
     for change in observation.changes.iter().filter(|change| {
@@ -157,7 +166,14 @@ fn note_implied_checks(
                 .get(change.member())
                 .filter(|own| own.validated)
                 .and_then(|own| own.check_expression())
-            && sandbox.follows_from_old_checks(condition, old, table)?
+            && !recomputed.iter().any(|column| mentions(condition, column))
+            && sandbox.follows_from_old_checks(&NewCheck {
+                condition,
+                old,
+                table,
+                card: &observation.after,
+                null_columns: &observation.null_columns,
+            })?
         {
             observation
                 .implied_checks

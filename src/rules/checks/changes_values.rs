@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::graph;
-use crate::card::Relation;
+use crate::card::Type;
 use crate::card::name;
 use crate::ledger::code_list;
 use crate::ledger::{Kind, RuleId, Severity, code};
@@ -111,26 +111,39 @@ fn clock_that_is_frozen(context: &Context) {
     let Some(word) = context.statement().word_for_the_present() else {
         return;
     };
-    let times = |relation: Option<&Relation>| -> BTreeSet<String> {
-        let constant = regex::regex!(r"'(\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d)[^']*'::(?:date|time)");
-        let texts = relation.into_iter().flat_map(graph::definitions);
-        texts
-            .flat_map(|text| constant.captures_iter(text))
-            .map(|found| found[1].to_owned())
-            .collect()
-    };
     context.each(context.changes(), |change| {
-        if !matches!(change.noun, Noun::Table | Noun::View) {
-            return;
-        }
-        let versions = context.changed_relation(change);
+        let [before, after, end] = match change.noun {
+            Noun::Table | Noun::View => {
+                let versions = context.changed_relation(change);
+                [versions.before, versions.after, versions.end].map(|relation| times_in(relation.into_iter().flat_map(graph::definitions)))
+            }
+            Noun::Type => {
+                let versions = context.type_named(&change.owner_after);
+                [versions.before, versions.after, versions.end].map(|domain| times_in(domain.into_iter().flat_map(definitions_of_domain)))
+            }
+            _ => return,
+        };
         let is_written = |time: &String| context.statement().strings().any(|string| string.contains(time));
-        let kept = &times(versions.after) & &times(versions.end);
-        if kept.difference(&times(versions.before)).any(|time| !is_written(time)) {
+        if (&after & &end).difference(&before).any(|time| !is_written(time)) {
             let message = format!("The server reads {} once, so the definition of {} keeps the time at which the migration ran.", code(format!("'{word}'")), code(change.object()));
             context.report(Claim::new(Severity::Warning, [change.object()], message).with_advice("Write `now()` or `current_date`, without quotes."));
         }
     });
+}
+
+fn definitions_of_domain(domain: &Type) -> impl Iterator<Item = &str> {
+    let checks = domain
+        .constraints
+        .values()
+        .map(|check| check.definition.as_str());
+    checks.chain(domain.default.as_deref())
+}
+
+/// The dates and times that stand as constants in some definitions.
+fn times_in<'a>(definitions: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+    let constant = regex::regex!(r"'(\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d)[^']*'::(?:date|time)");
+    let found = definitions.flat_map(|text| constant.captures_iter(text));
+    found.map(|found| found[1].to_owned()).collect()
 }
 
 #[cfg(test)]

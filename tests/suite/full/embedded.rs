@@ -116,7 +116,7 @@ fn a_cached_database_has_each_extension_that_it_or_the_change_uses() {
     ] {
         repo.migrate(sql).is("pass");
     }
-    cached("CREATE PROCEDURE more() LANGUAGE sql AS 'CREATE EXTENSION ltree';")
+    cached("CREATE PROCEDURE more() LANGUAGE sql AS 'CREATE EXTENSION IF NOT EXISTS ltree';")
         .migrate("CALL more(); CREATE TABLE t AS SELECT 'a.b'::ltree")
         .is("pass");
 }

@@ -246,6 +246,7 @@ impl<'a> Scanned<'a> {
         }
         if !self.usage.rewritten
             || holds_every_value(&old.data_type, &new.data_type)
+            || self.keeps_every_label(old, new)
             || self.tried_both_booleans(old)
         {
             return None;
@@ -265,6 +266,24 @@ impl<'a> Scanned<'a> {
             ""
         };
         Some(format!("{caveat}{}", self.count(&condition)))
+    }
+
+    /// As in `ALTER status TYPE wider USING status::text::wider`, where the new enum has all the labels of the old one.
+    fn keeps_every_label(&self, old: &Column, new: &Column) -> bool {
+        let (old_type, new_type) = (
+            self.context.type_named(&old.data_type),
+            self.context.type_named(&new.data_type),
+        );
+        let old_labels = old_type.before.and_then(|own| own.labels.as_ref());
+        let new_labels = new_type.after.and_then(|own| own.labels.as_ref());
+        let (Some(old_labels), Some(new_labels)) = (old_labels, new_labels) else {
+            return false;
+        };
+        let retypings = self.context.statement().retypings();
+        old_labels.iter().all(|label| new_labels.contains(label))
+            && retypings
+                .iter()
+                .any(|one| one.column == new.name && one.goes_through_text)
     }
 
     /// The invented rows hold both values, so rehearsal has tried a cast that reads no other column on all there are.
