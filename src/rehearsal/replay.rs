@@ -3,6 +3,7 @@
 use super::Sandbox;
 use super::scope::Tx;
 use crate::card::{Card, build};
+use crate::engine::EngineKind;
 use crate::engine::session::{Answer, SessionError};
 use crate::engine::stand_ins;
 use crate::error::{Result, ResultExt};
@@ -285,16 +286,16 @@ fn suggest_setup(tx: &mut Tx, error: &ServerError) -> Answer<Option<String>> {
     let Some((extension, _)) = provider else {
         return Ok(None);
     };
-    let is_available = tx.session.json(&format!(
-        "SELECT to_json(count(*) > 0) FROM pg_available_extensions WHERE name = {}",
-        quote_literal(extension)
-    ))?;
+    // The embedded engine has them all, though it may not have loaded them.
+    let is_available = tx.session.kind == EngineKind::Embedded
+        || tx.session.json(&format!(
+            "SELECT to_json(count(*) > 0) FROM pg_available_extensions WHERE name = {}",
+            quote_literal(extension)
+        ))?;
     let named =
         regex::regex!(r#"^(?:function|type|operator class) "?(\w+)\."#).captures(&error.message);
     let schema = named.map_or(String::new(), |found| format!(" SCHEMA {}", &found[1]));
-    Ok(bool::then(is_available, || {
-        format!("CREATE EXTENSION \"{extension}\"{schema}")
-    }))
+    Ok(is_available.then(|| format!("CREATE EXTENSION \"{extension}\"{schema}")))
 }
 
 fn define(sandbox: &mut Sandbox, mut pending: Vec<Statement>) -> Answer<()> {

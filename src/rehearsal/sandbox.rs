@@ -22,7 +22,7 @@ use crate::sql::quote_literal;
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
-/// The cache's key for an engine that is set up and holds nothing else. That copy spares `initdb`.
+/// The cache's key for an engine that is set up and holds nothing else. That copy spares `initdb` and our own set-up.
 const BLANK: &str = "blank";
 
 /// Gives a fresh sandbox in the same state, for when a trial or a probe has cost us the engine.
@@ -138,31 +138,36 @@ pub fn try_engine(kind: &EngineKind) -> Result<()> {
 }
 
 impl Sandbox {
-    pub fn start(setup: Setup) -> Result<Self> {
-        let cache_for_blank = setup.cache.filter(|_| setup.engine.runs_initdb());
-        if cache_for_blank.is_some()
-            && let Some(copy) = find_copy(setup, BLANK)
-            && let Some(session) = resume_session(setup, &copy, Extensions::All)
+    pub fn start(setup: Setup, extensions: Extensions) -> Result<Self> {
+        if let Some(copy) = find_copy(setup, BLANK)
+            && let Some(session) = resume_session(setup, &copy, extensions)
         {
             return Self::on(session, setup);
         }
         let runtime = setup.cache.and_then(Cache::runtime);
+        // For the embedded engine the copy saves less than it costs to make, and a cache that is new may be used only once.
+        let is_worth_a_copy =
+            setup.engine.runs_initdb() || runtime.as_ref().is_some_and(|kept| kept.exists());
         let mut session =
             Session::start(setup.engine, runtime.as_deref(), &super::catalog::set_up())
                 .map_err(Error::machine)?;
-        if let Some(cache) = cache_for_blank {
+        if let Some(cache) = setup.cache.filter(|_| is_worth_a_copy) {
             keep(&mut session, cache, BLANK, "")?;
         }
         Self::on(session, setup)
     }
 
     /// The database as it was when `keep` was given this key, and the gaps in it.
-    pub fn resume(setup: Setup, key: &str, extensions: Extensions) -> Option<(Self, Vec<Gap>)> {
+    pub fn resume(
+        setup: Setup,
+        key: &str,
+        extensions: impl FnOnce() -> Extensions,
+    ) -> Option<(Self, Vec<Gap>)> {
         let copy = find_copy(setup, key)?;
         let unread = Catalog::unread(setup.engine.major(), setup.settings.role.as_deref());
         let (session, notes) = std::thread::scope(|scope| {
             let reading = scope.spawn(|| read_notes(&copy, unread));
-            (resume_session(setup, &copy, extensions), reading.join())
+            (resume_session(setup, &copy, extensions()), reading.join())
         });
         let (notes, catalog) = notes.ok()??;
         let mut sandbox = Self {

@@ -115,6 +115,11 @@ pub fn extensions_created_in(text: &str) -> Vec<String> {
     found.map(|found| found[1].to_lowercase()).collect()
 }
 
+/// Also by dynamic SQL, or through a catalog such as `pg_available_extensions`.
+pub fn may_concern_an_extension(text: &str) -> bool {
+    regex::regex!("(?i-u)extension").is_match(text)
+}
+
 pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
@@ -172,11 +177,6 @@ impl Statement {
             opened_block: OnceLock::new(),
             ..self.clone()
         }
-    }
-
-    /// Also from inside a block of code, or by a catalog such as `pg_available_extensions`.
-    pub fn may_concern_an_extension(&self) -> bool {
-        regex::regex!("(?i-u)extension").is_match(&self.text)
     }
 
     pub fn last_line(&self) -> usize {

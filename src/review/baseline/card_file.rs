@@ -3,6 +3,7 @@
 use super::rebuilt::Rebuilt;
 use crate::card::Card;
 use crate::card::diff::{self, Difference, Properties};
+use crate::engine::Extensions;
 use crate::error::Result;
 use crate::observation::{Gap, Stop, StopKind};
 use crate::review::Machine;
@@ -33,7 +34,7 @@ pub fn compare(
     if !differences.is_empty() && is_built_from_card {
         differences = comparison.differences(&comparison.actual);
     } else if !differences.is_empty() {
-        let mut sandbox = Rebuilt::start(schema, machine)?.sandbox;
+        let mut sandbox = Rebuilt::start(schema, machine, Extensions::All)?.sandbox;
         sandbox.build(card)?;
         differences = comparison.differences(&diff::properties(&*sandbox.read_card()?));
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::EditReplay;
 use super::rebuilt::Rebuilt;
 use crate::card::diff;
+use crate::engine::Extensions;
 use crate::error::{Result, ResultExt};
 use crate::ledger::code;
 use crate::project::migration::MigrationFile;
@@ -60,7 +61,7 @@ pub fn compare<'a>(
         gap: None,
         ..old.clone()
     };
-    let mut rebuilt = Rebuilt::start(&new, machine)?;
+    let mut rebuilt = Rebuilt::start(&new, machine, Extensions::All)?;
     rebuilt.replay(&new, &history[..end], machine)?;
     let mut first_difference = None;
     loop {

@@ -13,7 +13,7 @@ use crate::project::migration::MigrationFile;
 use crate::rehearsal::Sandbox;
 use crate::review::Machine;
 use crate::review::plan::{Schema, SchemaSource};
-use crate::sql::sha256;
+use crate::sql::{may_concern_an_extension, sha256};
 
 /// A history that replays faster than this is not cached, since the copy would cost more.
 const WORTH_KEEPING: Duration = Duration::from_millis(60);
@@ -21,7 +21,7 @@ const WORTH_KEEPING: Duration = Duration::from_millis(60);
 pub fn rebuild(schema: &Schema, machine: Machine) -> Result<Rebuilt> {
     let mut rebuilt = match &schema.source {
         SchemaSource::Card(card) | SchemaSource::Excerpt(card) => {
-            let mut rebuilt = Rebuilt::start(schema, machine)?;
+            let mut rebuilt = Rebuilt::start(schema, machine, Extensions::All)?;
             rebuilt.sandbox.build(card)?;
             rebuilt
         }
@@ -68,12 +68,7 @@ fn replay_through_cache(
 ) -> Result<Rebuilt> {
     let setup = setup(schema, machine)?;
     let resumed = (1..=keys.len()).rev().find_map(|done| {
-        let runs_only_the_change = done == keys.len() && machine.relay.is_none();
-        let extensions = if runs_only_the_change {
-            schema.extensions_to_load
-        } else {
-            Extensions::All
-        };
+        let extensions = || extensions_to_load(schema, files, done, machine);
         Some((done, Sandbox::resume(setup, &keys[done - 1], extensions)?))
     });
     let (done, mut rebuilt) = match resumed {
@@ -85,7 +80,10 @@ fn replay_through_cache(
                 key: None,
             },
         ),
-        None => (0, Rebuilt::start(schema, machine)?),
+        None => {
+            let extensions = extensions_to_load(schema, files, 0, machine);
+            (0, Rebuilt::start(schema, machine, extensions)?)
+        }
     };
     let began = Instant::now();
     rebuilt.replay(schema, &files[done..], machine)?;
@@ -96,6 +94,32 @@ fn replay_through_cache(
         rebuilt.sandbox.keep(cache, key, &rebuilt.gaps)?;
     }
     Ok(rebuilt)
+}
+
+/// For an engine that starts from a copy in which so many of the files have run.
+fn extensions_to_load(
+    schema: &Schema,
+    files: &[MigrationFile],
+    done: usize,
+    machine: Machine,
+) -> Extensions {
+    let mut foundation = schema
+        .foundation
+        .iter()
+        .flat_map(|(_, script)| script.statements());
+    let founds_on_one =
+        done == 0 && foundation.any(|statement| may_concern_an_extension(&statement.text));
+    let mut texts = files[done..]
+        .iter()
+        .flat_map(inputs)
+        .filter_map(|path| schema.files.text(path).ok());
+    // A relay hands the database on to changes that are not known yet.
+    if machine.relay.is_some() || founds_on_one || texts.any(|text| may_concern_an_extension(&text))
+    {
+        Extensions::All
+    } else {
+        schema.extensions_to_load
+    }
 }
 
 /// The files that are read to run it.

@@ -1,5 +1,6 @@
 //! A fresh engine, and the replay of migrations on it.
 
+use crate::engine::Extensions;
 use crate::error::{Error, Result, ResultExt};
 use crate::observation::Gap;
 use crate::project::migration::MigrationFile;
@@ -30,9 +31,9 @@ pub fn setup<'a>(schema: &'a Schema, machine: Machine<'a>) -> Result<Setup<'a>> 
 
 impl Rebuilt {
     /// A database with only what the tool and `setup` provide.
-    pub fn start(schema: &Schema, machine: Machine) -> Result<Self> {
+    pub fn start(schema: &Schema, machine: Machine, extensions: Extensions) -> Result<Self> {
         (machine.progress)("Starting PostgreSQL");
-        let mut sandbox = Sandbox::start(setup(schema, machine)?)?;
+        let mut sandbox = Sandbox::start(setup(schema, machine)?, extensions)?;
         let mut gaps = Vec::new();
         for (name, script) in &schema.foundation {
             gaps.extend(sandbox.replay(name, script)?);

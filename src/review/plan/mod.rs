@@ -32,8 +32,8 @@ use crate::project::path::{is_sql, is_under, parent};
 use crate::project::{Database, Exemption, Project, is_dump, sql_files};
 use crate::rules::FileEvent;
 use crate::settings::Profile;
-use crate::sql::Statement;
 use crate::sql::script::{Purpose, Script, Source, Submission};
+use crate::sql::{Statement, may_concern_an_extension};
 pub use application::{Application, Standing, Written};
 pub use assumptions::facts_assumed_in;
 use migrations::Histories;
@@ -397,7 +397,10 @@ fn read_claim<'a>(
         is_only_for_code,
         scripts,
     };
-    if !plan.statements().any(Statement::may_concern_an_extension) {
+    if !plan
+        .statements()
+        .any(|statement| may_concern_an_extension(&statement.text))
+    {
         plan.schema.extensions_to_load = Extensions::InUse;
     }
     Ok(Some(plan))
