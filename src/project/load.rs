@@ -222,6 +222,30 @@ impl Database {
         Ok((script, opts_out))
     }
 
+    /// The texts that decide what a migration does: its own, its sidecar's, and those of the files that it includes. One that
+    /// cannot be read is `None`.
+    pub fn texts_behind(
+        &self,
+        files: &dyn Files,
+        migration: &MigrationFile,
+    ) -> Result<Vec<Option<String>>> {
+        if migration.is_code {
+            return Ok(Vec::new());
+        }
+        let own = files.text(&migration.path).readable()?.ok();
+        let included = own
+            .iter()
+            .flat_map(|text| lines::of(text))
+            .filter_map(self.tool.included_file);
+        let included = included.map(|name| normalise(&join(parent(&migration.path), name)));
+        let mut texts = Vec::new();
+        for path in migration.sidecar.iter().cloned().chain(included) {
+            texts.push(files.text(&path).readable()?.ok());
+        }
+        texts.push(own);
+        Ok(texts)
+    }
+
     /// The statements of an included file keep that file's path and lines.
     fn split_with_included_files(
         &self,

@@ -200,11 +200,15 @@ fn every_link_leads_to_a_file() {
 
 #[test]
 fn the_walk_through_works_in_an_empty_directory() {
+    follow_the_walk_through(Repo::empty());
+}
+
+/// With the command that this directory's `PATH` leads to.
+pub fn follow_the_walk_through(home: Repo) {
     let steps = blocks(&page("docs/walkthrough.md"), "sh")
         .concat()
         .replace("   # exits 1", " && exit 9; test $? = 1");
     let identity = "git config --global user.name t; git config --global user.email t@example.com";
-    let home = Repo::empty();
     let output = home
         .shell(&format!("set -e; {identity}\n{steps}"))
         .output()

@@ -198,7 +198,7 @@ fn a_cached_history_gives_the_same_report_follows_edits_and_keeps_to_its_cap() {
     };
     let first = repo.review(&["db/40_new.sql"]).is("pass").without_id();
     assert_has(&first, &["reporting", "not_installed"]);
-    // A native engine also keeps the empty database that `initdb` made.
+    // A native engine keeps the empty database from its first start, and the embedded one from its second.
     assert_eq!(
         copies(&repo).len(),
         if *POSTGRES_BIN == EMBEDDED { 1 } else { 2 }
@@ -221,6 +221,29 @@ fn a_cached_history_gives_the_same_report_follows_edits_and_keeps_to_its_cap() {
             .sum::<u64>()
             <= 60 << 20
     );
+}
+
+#[test]
+fn a_cached_history_follows_an_edit_to_a_file_that_it_includes() {
+    let mut repo = Repo::empty()
+        .env("SQLVOUCH_DATA_DIR", "data")
+        .with("db/tern.conf", "")
+        .with(
+            "db/1_a.sql",
+            "SELECT pg_sleep(0.3);\n{{ template \"shared/t.sql\" }}",
+        )
+        .with("db/2_b.sql", "CREATE VIEW v AS SELECT c FROM t;");
+    for (table, verdict) in [
+        ("CREATE TABLE t (c int);", "pass"),
+        ("CREATE TABLE t (d int);", "fail statement-fails"),
+        (
+            "CREATE EXTENSION hstore; CREATE TABLE t (c hstore);",
+            "pass",
+        ),
+    ] {
+        repo = repo.with("db/shared/t.sql", table);
+        repo.review(&["db/2_b.sql"]).is(verdict);
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::rebuilt::{Rebuilt, setup};
 use crate::engine::Extensions;
-use crate::error::{Result, ResultExt};
+use crate::error::Result;
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
 use crate::project::Database;
@@ -109,20 +109,22 @@ fn extensions_to_load(
         .flat_map(|(_, script)| script.statements());
     let founds_on_one =
         done == 0 && foundation.any(|statement| may_concern_an_extension(&statement.text));
-    let mut texts = files[done..]
-        .iter()
-        .flat_map(inputs)
-        .filter_map(|path| schema.files.text(path).ok());
+    let may_need_one = |file| match schema.database.texts_behind(schema.files, file) {
+        Ok(texts) => texts
+            .iter()
+            .flatten()
+            .any(|text| may_concern_an_extension(text)),
+        Err(_) => true,
+    };
     // A relay hands the database on to changes that are not known yet.
-    if machine.relay.is_some() || founds_on_one || texts.any(|text| may_concern_an_extension(&text))
-    {
+    if machine.relay.is_some() || founds_on_one || files[done..].iter().any(may_need_one) {
         Extensions::All
     } else {
         schema.extensions_to_load
     }
 }
 
-/// The files that are read to run it.
+/// The files that are sure to be read to run it.
 fn inputs(file: &MigrationFile) -> Vec<&str> {
     if file.is_code {
         return Vec::new();
@@ -181,10 +183,8 @@ pub fn key_after(
     files: &dyn Files,
     database: &Database,
 ) -> Result<String> {
-    let mut texts = Vec::new();
-    for path in inputs(file) {
-        texts.push(files.text(path).readable()?.map(|text| sha256(&text)));
-    }
+    let texts = database.texts_behind(files, file)?;
+    let texts = Vec::from_iter(texts.iter().map(|text| text.as_deref().map(sha256)));
     let holds_queries = database.is_query_file(&file.path);
     Ok(sha256(&format!(
         "{key} {:?}",

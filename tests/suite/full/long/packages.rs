@@ -73,7 +73,7 @@ fn optuna_only_stamps_and_is_held() {
 
 /// The release workflow builds the same wheel with optimisation, which would take half an hour here.
 #[test]
-fn the_wheel_captures_a_django_project_in_a_fresh_environment() {
+fn in_a_fresh_environment_the_wheel_follows_the_walk_through_and_captures_django() {
     // Before maturin touches the binary that the other tests run.
     std::sync::LazyLock::force(&crate::support::BINARY);
     let outside = Repo::empty();
@@ -96,15 +96,12 @@ fn the_wheel_captures_a_django_project_in_a_fresh_environment() {
         .unwrap();
     assert!(installed.status.success(), "{installed:?}");
 
+    let path = format!("{}:/usr/bin:/bin", outside.path("fresh/bin").display());
+    crate::docs::follow_the_walk_through(Repo::empty().on_embedded().env("PATH", &path));
+
     let repo = DJANGO.project().with(DJANGO.path, DJANGO.plain_index);
     let mut command = repo.shell(&format!("sqlvouch capture -- {}", DJANGO.command));
-    let output = command
-        .env(
-            "PATH",
-            format!("{}:/usr/bin:/bin", outside.path("fresh/bin").display()),
-        )
-        .output()
-        .unwrap();
+    let output = command.env("PATH", path).output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert_has(
         &String::from_utf8_lossy(&output.stdout),
