@@ -129,6 +129,8 @@ pub struct Observation {
     pub uniform_columns: BTreeSet<(Id, Id)>,
     /// Those of them that were null in every row when it began.
     pub null_columns: BTreeSet<(Id, Id)>,
+    /// Those of `uniform_columns` that are null in every row.
+    pub null_columns_after: BTreeSet<(Id, Id)>,
     /// Whether an earlier statement may have copied rows of an existing table into a new or temporary one.
     pub follows_a_copy: bool,
     /// Each existing table into which an earlier statement has copied all of another, with that other.
@@ -169,6 +171,7 @@ impl Observation {
             lock_timeout: 0,
             uniform_columns: BTreeSet::new(),
             null_columns: BTreeSet::new(),
+            null_columns_after: BTreeSet::new(),
             follows_a_copy: false,
             copies: Vec::new(),
             filled_by_history: Arc::default(),

@@ -1,11 +1,14 @@
 //! A migration that leaves five foreign keys without an index has one thing wrong with it, so that becomes one warning.
 
-use super::checks::{breaks_clients, duplicate_index, removes_guarantee, unindexed_foreign_key};
+use super::checks::{
+    breaks_clients, duplicate_index, removes_guarantee, silent_skip, unindexed_foreign_key,
+};
 use super::judgement::{Judgement, Ruling};
 use crate::ledger::{RuleId, Severity};
 
 /// Their warnings are a sentence each, and call for the same decision.
-const JOINED: [RuleId; 4] = [
+const JOINED: [RuleId; 5] = [
+    silent_skip::RULE.id,
     duplicate_index::RULE.id,
     unindexed_foreign_key::RULE.id,
     removes_guarantee::RULE.id,

@@ -51,6 +51,10 @@ impl NewCheck<'_> {
         new.is_some_and(|new| new.id == column.id && new.data_type == column.data_type)
     }
 
+    fn is_all_null(&self, column: &Column) -> bool {
+        self.null_columns.contains(&(self.table.id, column.id))
+    }
+
     /// Those that production's rows meet, and that share a column with the new one.
     fn old_checks(&self) -> Vec<&str> {
         let validated = self
@@ -71,7 +75,12 @@ impl NewCheck<'_> {
     }
 
     fn question_for_the_planner(&self) -> Option<String> {
-        let checks = self.old_checks();
+        let mut checks = Vec::from_iter(self.old_checks().into_iter().map(str::to_owned));
+        for column in columns_in(self.condition, self.table) {
+            if self.is_all_null(column) {
+                checks.push(format!("{} IS NULL", name::sql(&column.name)));
+            }
+        }
         if checks.is_empty() {
             return None;
         }
@@ -137,7 +146,7 @@ impl NewCheck<'_> {
 
     /// As SQL, or `None` if they cannot be listed.
     fn possible_values(&self, column: &Column, base: &Card) -> Option<Vec<String>> {
-        if self.null_columns.contains(&(self.table.id, column.id)) {
+        if self.is_all_null(column) {
             return Some(vec!["NULL".into()]);
         }
         let old = self

@@ -171,6 +171,7 @@ pub fn record(
     observation.follows_a_copy = sandbox.contents.may_have_copied;
     track_contents(sandbox, statement, &work, &observation);
     observation.uniform_columns = sandbox.contents.uniform.clone();
+    observation.null_columns_after = &sandbox.contents.uniform & &sandbox.contents.added_as_null;
     for (id, Work { usage, .. }) in work {
         if let Some(table) = sandbox.existing.get(&id)
             && sandbox.base.tables.contains_key(&**table)

@@ -172,7 +172,7 @@ fn note_implied_checks(
                 old,
                 table,
                 card: &observation.after,
-                null_columns: &observation.null_columns,
+                null_columns: &observation.null_columns_after,
             })?
         {
             observation

@@ -262,7 +262,8 @@ impl<'s, 'r> Search<'s, 'r> {
         let mut failure = explain::failure(oddity, error, &self.trial, index, &self.sandbox.base);
         let failures = &mut self.results[self.trial.steps[index].position].failures;
         let is_known = failures.iter().any(|known| {
-            let is_about_one_value = known.error.sqlstate.is_in(&["22"]);
+            let is_about_one_value =
+                known.error.sqlstate.is_in(&["22"]) && oddity.kind != Kind::Duplicate;
             known.error.message == failure.error.message
                 && (known.object == failure.object || !is_about_one_value)
         });

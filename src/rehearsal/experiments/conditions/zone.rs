@@ -1,5 +1,9 @@
 //! The session has another time zone. A cast between `timestamp` and `timestamptz` then gives other values.
 
+use std::collections::BTreeSet;
+
+use chrono::DateTime;
+
 use super::runs::Runs;
 use crate::card::Card;
 use crate::error::Result;
@@ -36,6 +40,18 @@ fn may_convert_times(step: &TrialStep, base: &Card) -> bool {
     })
 }
 
+fn with_times_in_utc(values: &BTreeSet<&String>) -> BTreeSet<String> {
+    let time = regex::regex!(r"\d{4}-\d\d-\d\dT[\d:.]+[+-]\d\d:\d\d");
+    let in_utc = |found: &regex::Captures| match DateTime::parse_from_rfc3339(&found[0]) {
+        Ok(instant) => instant.to_utc().to_rfc3339(),
+        Err(_) => found[0].to_owned(),
+    };
+    values
+        .iter()
+        .map(|value| time.replace_all(value, in_utc).into_owned())
+        .collect()
+}
+
 pub fn compare(runs: &mut Runs) -> Result<Option<(usize, Contrast)>> {
     let steps = &runs.trial.steps;
     let suspects: Vec<usize> = (0..steps.len())
@@ -61,6 +77,10 @@ pub fn compare(runs: &mut Runs) -> Result<Option<(usize, Contrast)>> {
             usual.values_beyond(&other, &table, &own),
             other.values_beyond(&usual, &table, &own),
         );
+        // As in the JSON that an audit trigger makes of a row, where each time has its offset beside it.
+        if with_times_in_utc(&one) == with_times_in_utc(&another) {
+            continue;
+        }
         // One value alone is a literal that names no zone, and no value that was stored.
         if let (Some(first), Some(second), true) = (one.first(), another.first(), one.len() > 1) {
             shifted.push((column, code(first), code(second)));

@@ -202,7 +202,12 @@ impl<'a> Scanned<'a> {
                     || key_column(key).is_some_and(|column| columns.contains(&column))
             };
             let covers_its_rows = old.predicate.is_none() || old.predicate == index.predicate;
-            let is_as_strict = old.nulls_are_equal || !index.nulls_are_equal;
+            let is_required = |key: &String| {
+                let column = key_column(key).and_then(|name| self.base.column(&name));
+                column.is_some_and(|column| column.not_null == Some(true))
+            };
+            let is_as_strict =
+                old.nulls_are_equal || !index.nulls_are_equal || old.keys.iter().all(is_required);
             old.unique
                 && old.valid
                 && is_as_strict
