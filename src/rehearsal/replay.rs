@@ -11,7 +11,7 @@ use crate::observation::{Gap, ServerError, SqlState};
 use crate::sql::parameters::placeholder_name;
 use crate::sql::script::{Script, Transaction};
 use crate::sql::split::split;
-use crate::sql::{Clause, Command, Statement, StatementKind, quote_literal};
+use crate::sql::{Clause, Command, Statement, StatementKind, may_make_a_setting, quote_literal};
 
 /// The server will not do these inside a transaction. They ran once, so they were given one of their own.
 pub const NEEDS_OWN_TRANSACTION: [SqlState; 4] = [
@@ -43,6 +43,9 @@ impl Sandbox {
     /// Applies one file of the history. What fails is left out and returned, so that the rest is still there.
     pub fn replay(&mut self, path: &str, script: &Script) -> Result<Vec<Gap>> {
         self.is_as_cached = false;
+        self.has_replayed_a_setting |= script
+            .statements()
+            .any(|statement| may_make_a_setting(&statement.text));
         self.required(|sandbox| replay_script(sandbox, path, script))
             .during(format!("cannot replay {path}"))
     }

@@ -18,7 +18,7 @@ use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
 use crate::observation::{Ending, Gap, RunRecord, ServerError, SqlState};
 use crate::settings::Settings;
-use crate::sql::quote_literal;
+use crate::sql::{may_make_a_setting, quote_literal};
 
 /// In UTC some casts need no rewrite, and we must not promise that for a server whose zone we do not know.
 const UNKNOWN_TIME_ZONE: &str = "EST5EDT,M3.2.0,M11.1.0";
@@ -55,6 +55,7 @@ pub struct Sandbox {
     is_search_path_configured: bool,
     /// Nothing has been replayed since it was resumed, so its card need not be read again.
     pub(super) is_as_cached: bool,
+    pub(super) has_replayed_a_setting: bool,
     /// Tables that a fact says are empty.
     pub(super) left_empty: BTreeSet<QualifiedName>,
     pub(super) contents: Contents,
@@ -242,6 +243,7 @@ impl Sandbox {
             search_path: settings.search_path.clone(),
             is_search_path_configured: settings.is_search_path_configured,
             is_as_cached: false,
+            has_replayed_a_setting: false,
             left_empty: BTreeSet::new(),
             contents: Contents::default(),
             has_missed_rows: false,
@@ -302,9 +304,22 @@ impl Sandbox {
     pub fn mark_as_base(&mut self) -> Result<()> {
         if !std::mem::take(&mut self.is_as_cached) {
             self.read_card()?;
+            self.required(Self::leave_the_historys_session)?;
         }
         self.take_card_as_base();
         Ok(())
+    }
+
+    /// Production runs the change in a new session. That has no setting such as `app.tenant` which the history made, and has
+    /// not loaded an extension's library, which brings settings too. A new connection costs time, so it is made only then.
+    fn leave_the_historys_session(&mut self) -> Answer<()> {
+        let card = self.card();
+        let mut functions = card.functions.values();
+        self.session.has_leftover_settings |= std::mem::take(&mut self.has_replayed_a_setting)
+            || !card.extensions.is_empty()
+            || functions.any(|function| may_make_a_setting(&function.definition));
+        self.reconnect_if_needed()?;
+        self.session.batch("DISCARD SEQUENCES")
     }
 
     pub(super) fn take_card_as_base(&mut self) {

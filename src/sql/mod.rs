@@ -120,6 +120,11 @@ pub fn may_concern_an_extension(text: &str) -> bool {
     regex::regex!("(?i-u)extension").is_match(text)
 }
 
+/// One with a dot in its name, such as `app.tenant`, which a session knows from then on.
+pub fn may_make_a_setting(text: &str) -> bool {
+    regex::regex!(r#"(?i-u)set_config|\bset\s+(local\s+|session\s+)?"?\w+"?\."#).is_match(text)
+}
+
 pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }

@@ -224,6 +224,28 @@ fn a_cached_history_gives_the_same_report_follows_edits_and_keeps_to_its_cap() {
 }
 
 #[test]
+fn a_change_meets_nothing_of_the_session_that_replayed_the_history() {
+    for (history, change) in [
+        (
+            "SET app.tenant = '1';",
+            "SELECT current_setting('app.tenant');",
+        ),
+        (
+            "CREATE EXTENSION pg_trgm; SELECT similarity('a', 'b');",
+            "SHOW pg_trgm.similarity_threshold;",
+        ),
+    ] {
+        let repo = Repo::empty()
+            .with("db/1_a.sql", history)
+            .with("db/2_b.sql", change);
+        assert_has(
+            &repo.review(&["db/2_b.sql"]).without_id(),
+            &["unrecognized configuration parameter"],
+        );
+    }
+}
+
+#[test]
 fn a_cached_history_follows_an_edit_to_a_file_that_it_includes() {
     let mut repo = Repo::empty()
         .env("SQLVOUCH_DATA_DIR", "data")

@@ -26,6 +26,9 @@ pub struct NewCheck<'a> {
 
 impl Sandbox {
     pub fn follows_from_old_checks(&mut self, check: &NewCheck) -> Result<bool> {
+        if check.has_heirs() {
+            return Ok(false);
+        }
         if let Some(question) = check.question_for_the_planner()
             && let Some(plan) = self.ask_and_roll_back(&question)?
             && !plan.contains("sqlvouch_checked")
@@ -46,6 +49,21 @@ impl Sandbox {
 }
 
 impl NewCheck<'_> {
+    /// The new check holds for a child by `INHERITS` too, which an old one need not.
+    fn has_heirs(&self) -> bool {
+        let children = self
+            .card
+            .tables
+            .values()
+            .filter(|table| table.partition_of.is_none());
+        let mut parents = children.flat_map(|child| &child.inherits);
+        parents.any(|parent| {
+            self.card
+                .relation(parent)
+                .is_some_and(|parent| parent.id == self.table.id)
+        })
+    }
+
     fn is_kept(&self, column: &Column) -> bool {
         let new = self.table.column(&column.name);
         new.is_some_and(|new| new.id == column.id && new.data_type == column.data_type)
@@ -205,7 +223,7 @@ fn goes_by_its_row_alone(condition: &str) -> bool {
 }
 
 /// Of a check such as `status IN ('new', 'paid')`, on a type in which only the same spelling is equal.
-fn values_listed_by(check: &str, column: &Column) -> Option<Vec<String>> {
+pub(super) fn values_listed_by(check: &str, column: &Column) -> Option<Vec<String>> {
     let is_exact = ["text", "character varying"].contains(&column.data_type.split('(').next()?)
         && column.collation.is_none();
     let Term::Operator(operator, tested, list) = bind_condition(check)? else {

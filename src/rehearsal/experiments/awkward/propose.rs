@@ -7,7 +7,10 @@ use super::seeds;
 use super::trial::{Trial, TrialStep};
 use crate::card::data_type::DataType;
 use crate::card::name::{self, QualifiedName};
-use crate::card::{Card, Column, Relation};
+use crate::card::{Card, Column, Constraint, Relation};
+use crate::ledger::code;
+use crate::rehearsal::INVENTED_ROWS;
+use crate::rehearsal::experiments::implied_checks::values_listed_by;
 use crate::sql::matching::Match;
 use crate::sql::mentions::Mentions;
 use crate::sql::quote_literal;
@@ -192,7 +195,11 @@ fn ideas_for_table(step: &TrialStep, name: &str, linked: &BTreeSet<String>, card
         let mut kinds = if linked.contains(&column.name) {
             Vec::new()
         } else {
-            odd_values(column, table, card, step)
+            [
+                odd_values(column, table, card, step),
+                values_of_a_long_list(column, table, card),
+            ]
+            .concat()
         };
         if column.not_null != Some(true) {
             kinds.insert(0, Kind::Null);
@@ -338,6 +345,28 @@ fn linked_columns(name: &str, table: &Relation, card: &Card) -> BTreeSet<String>
 
 pub fn longest_text(sizes: &[i64]) -> i64 {
     sizes.first().copied().unwrap_or(LONG_TEXT).min(LONG_TEXT)
+}
+
+/// The labels of an enum, or the words that a check lists, where they are more than the ordinary rows can hold.
+fn values_of_a_long_list(column: &Column, table: &Relation, card: &Card) -> Vec<Kind> {
+    let own_type = card.types.get(card.base_type(&column.data_type));
+    let mut checks = table
+        .constraints
+        .values()
+        .filter_map(Constraint::check_expression);
+    let listed = own_type
+        .and_then(|own| own.labels.clone())
+        .or_else(|| checks.find_map(|check| values_listed_by(check, column)));
+    let values = listed.filter(|values| values.len() as i64 > INVENTED_ROWS);
+    let kind = |text: String| {
+        let value = quote_literal(&text);
+        Kind::Value {
+            words: format!("the value {}", code(&value)),
+            condition: format!("{} = {value}", name::sql(&column.name)),
+            value,
+        }
+    };
+    values.into_iter().flatten().map(kind).collect()
 }
 
 fn odd_values(column: &Column, table: &Relation, card: &Card, step: &TrialStep) -> Vec<Kind> {

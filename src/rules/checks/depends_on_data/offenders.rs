@@ -285,7 +285,9 @@ impl<'a> Scanned<'a> {
             return false;
         };
         let retypings = self.context.statement().retypings();
-        old_labels.iter().all(|label| new_labels.contains(label))
+        // In another order they could break a check such as `low <= high`.
+        let kept = new_labels.iter().filter(|label| old_labels.contains(label));
+        kept.eq(old_labels)
             && retypings
                 .iter()
                 .any(|one| one.column == new.name && one.goes_through_text)
