@@ -11,9 +11,11 @@ mod replay;
 mod rows;
 mod sandbox;
 mod scope;
+mod start;
 
 pub use experiments::implied_checks::NewCheck;
 pub use experiments::{probe, trial};
 pub use rows::ROWS as INVENTED_ROWS;
 pub use rows::values::invented_text;
-pub use sandbox::{Renew, Sandbox, Setup, try_engine};
+pub use sandbox::{Renew, Sandbox, Setup};
+pub use start::try_engine;
