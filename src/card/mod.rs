@@ -182,6 +182,17 @@ pub struct Type {
     pub constraints: BTreeMap<String, Constraint>,
 }
 
+impl Type {
+    /// Whether both are enums, and this one has all the labels of the other in their order. Another order could break a check
+    /// such as `low <= high`, or mean that labels were renamed.
+    pub fn keeps_the_labels_of(&self, old: &Self) -> bool {
+        let (Some(own), Some(old)) = (&self.labels, &old.labels) else {
+            return false;
+        };
+        own.iter().filter(|label| old.contains(label)).eq(old)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sequence {

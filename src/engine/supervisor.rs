@@ -74,7 +74,9 @@ impl Drop for Server {
             let _ = kill_process(Pid::from_child(&self.process), Signal::QUIT);
             std::thread::sleep(POLL);
         }
-        remove_files(self.directory.path());
+        if !self.is_embedded {
+            remove_files(self.directory.path());
+        }
     }
 }
 

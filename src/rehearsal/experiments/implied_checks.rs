@@ -174,20 +174,11 @@ impl NewCheck<'_> {
         let texts = if old.data_type == "boolean" {
             vec!["true".into(), "false".into()]
         } else if let Some(old_type) = base.types.get(&old.data_type) {
-            let (labels, new_type) = (
-                old_type.labels.clone()?,
-                self.card.types.get(&old.data_type)?,
-            );
-            // After a label was renamed, the old ones no longer say what the rows hold.
-            let kept = new_type
-                .labels
-                .iter()
-                .flatten()
-                .filter(|label| labels.contains(label));
-            if !kept.eq(&labels) {
+            let new_type = self.card.types.get(&old.data_type)?;
+            if !new_type.keeps_the_labels_of(old_type) {
                 return None;
             }
-            labels
+            old_type.labels.clone()?
         } else {
             self.old_checks()
                 .into_iter()

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::rebuilt::{Rebuilt, setup};
-use crate::engine::Extensions;
+use crate::engine::{EngineKind, Extensions};
 use crate::error::Result;
 use crate::ledger::Kind;
 use crate::ledger::facts::DATABASE;
@@ -103,6 +103,13 @@ fn extensions_to_load(
     done: usize,
     machine: Machine,
 ) -> Extensions {
+    // A relay hands the database on to changes that are not known yet, and a native server has its extensions in any case.
+    if schema.extensions_to_load == Extensions::All
+        || machine.relay.is_some()
+        || schema.engine != Some(EngineKind::Embedded)
+    {
+        return Extensions::All;
+    }
     let mut foundation = schema
         .foundation
         .iter()
@@ -116,11 +123,10 @@ fn extensions_to_load(
             .any(|text| may_concern_an_extension(text)),
         Err(_) => true,
     };
-    // A relay hands the database on to changes that are not known yet.
-    if machine.relay.is_some() || founds_on_one || files[done..].iter().any(may_need_one) {
+    if founds_on_one || files[done..].iter().any(may_need_one) {
         Extensions::All
     } else {
-        schema.extensions_to_load
+        Extensions::InUse
     }
 }
 

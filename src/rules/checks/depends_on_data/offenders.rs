@@ -275,19 +275,13 @@ impl<'a> Scanned<'a> {
 
     /// As in `ALTER status TYPE wider USING status::text::wider`, where the new enum has all the labels of the old one.
     fn keeps_every_label(&self, old: &Column, new: &Column) -> bool {
-        let (old_type, new_type) = (
-            self.context.type_named(&old.data_type),
-            self.context.type_named(&new.data_type),
-        );
-        let old_labels = old_type.before.and_then(|own| own.labels.as_ref());
-        let new_labels = new_type.after.and_then(|own| own.labels.as_ref());
-        let (Some(old_labels), Some(new_labels)) = (old_labels, new_labels) else {
+        let old_type = self.context.type_named(&old.data_type).before;
+        let new_type = self.context.type_named(&new.data_type).after;
+        let (Some(old_type), Some(new_type)) = (old_type, new_type) else {
             return false;
         };
         let retypings = self.context.statement().retypings();
-        // In another order they could break a check such as `low <= high`.
-        let kept = new_labels.iter().filter(|label| old_labels.contains(label));
-        kept.eq(old_labels)
+        new_type.keeps_the_labels_of(old_type)
             && retypings
                 .iter()
                 .any(|one| one.column == new.name && one.goes_through_text)
