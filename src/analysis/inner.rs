@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::card::{Card, Function, Relation, Trigger};
 use crate::sql::bind::{Bound, Term, Variables, Verb, Write, bind_condition, bind_in_body};
 use crate::sql::effects::row_edit;
-use crate::sql::plpgsql::{Body, Step, Turns};
+use crate::sql::plpgsql::{Body, Commits, Step, Turns};
 use crate::sql::token::{self, Token};
 use crate::sql::{Statement, StatementKind};
 
@@ -117,19 +117,16 @@ impl<'a> Walk<'a> {
         let may_write = step.changes_something() || !self.card.functions.is_empty();
         setting.may_go_unseen |= may_write && !setting.is_in_a_trigger && body.may_go_unseen(step);
         setting.is_conditional |= body.is_behind_a_condition(step);
-        for around in body.loops_around(step) {
-            if around.commits {
-                setting.repetitions = Vec::from_iter(
-                    around
-                        .turns_to_a_commit
-                        .iter()
-                        .map(|turns| self.repetition(turns, variables)),
-                );
-                setting.is_in_a_loop_that_commits = true;
-            } else {
-                setting
+        for (around, commits) in body.loops_around(step) {
+            setting.is_in_a_loop_that_commits |= commits != Commits::Never;
+            match commits {
+                Commits::Never => setting
                     .repetitions
-                    .push(self.repetition(&around.turns, variables));
+                    .push(self.repetition(&around.turns, variables)),
+                Commits::EachTurn => setting.repetitions.clear(),
+                Commits::After(turns) => {
+                    setting.repetitions = vec![self.repetition(&turns, variables)]
+                }
             }
         }
         setting

@@ -82,6 +82,8 @@ fn a_bound_counts_every_value_every_turn_and_every_row_that_is_locked() {
         (each_row("n % 1000 = 0"), true),
         (each_row("n % 1000000 = 0"), false),
         (each_row("random() < 0"), false),
+        (each_row("n = 0"), false),
+        (each_row("n > 5 AND false"), false),
     ] {
         let report =
             with_history(ITEMS).with("sqlvouch.facts", facts).migrate(&format!("-- sqlvouch: no-transaction\n{sql}"));

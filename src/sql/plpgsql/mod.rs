@@ -1,5 +1,6 @@
 //! The outline of a `DO` block or a function: the SQL in it, and the branches and loops around that SQL.
 
+mod commits;
 mod declarations;
 mod read;
 mod variants;
@@ -9,6 +10,7 @@ use std::ops::Range;
 
 use super::token::{self, Class, Token};
 use super::{Statement, StatementKind, lines, quote_literal};
+pub use commits::Commits;
 pub use variants::{ENDLESS_LOOP, Visits};
 
 #[derive(Clone, Debug, Default)]
@@ -79,9 +81,6 @@ pub struct Condition {
 #[derive(Clone, Debug)]
 pub struct Loop {
     pub turns: Turns,
-    pub commits: bool,
-    /// Where it commits only now and then: its turns from one commit to the next.
-    pub turns_to_a_commit: Option<Turns>,
     /// The offset of its `END LOOP`.
     end: usize,
 }
@@ -176,16 +175,6 @@ impl Body {
     /// Whether some step may not run.
     pub fn has_branches(&self) -> bool {
         !self.branches.is_empty()
-    }
-
-    /// Those around a step, outermost first.
-    pub fn loops_around<'b>(&'b self, step: &'b Step) -> impl Iterator<Item = &'b Loop> {
-        step.path
-            .iter()
-            .filter_map(|number| match &self.branches[*number].kind {
-                BranchKind::Loop(around) => Some(around),
-                BranchKind::Arm { .. } | BranchKind::Handler(_) => None,
-            })
     }
 
     /// A step's line in the file of the `DO` block that this is the body of.
@@ -291,7 +280,7 @@ mod tests {
         );
         let around = |step| {
             body.loops_around(step)
-                .map(|one| (one.turns.clone(), one.commits))
+                .map(|(one, commits)| (one.turns.clone(), commits != Commits::Never))
                 .collect::<Vec<_>>()
         };
         let over = |query: &str| Turns::ForEachRowOf(query.into());
@@ -309,11 +298,12 @@ mod tests {
         #[test]
         fn no_text_makes_the_reader_or_its_variants_panic(
             code in "(BEGIN |END |DECLARE |IF |THEN |ELSE |CASE |WHEN |LOOP |FOR |IN |EXCEPTION |RETURN |EXECUTE |INTO \
-                     |DROP TABLE t|SELECT |OPEN |user |n |:= |1\\.\\.2 |; |; |\\(|\\)|<<|>>|, |'é'|é){0,30}"
+                     |COMMIT|DROP TABLE t|SELECT |OPEN |user |n |:= |1\\.\\.2 |; |; |\\(|\\)|<<|>>|, |'é'|é){0,30}"
         ) {
             let body = read::body("DO ", &code);
             for step in &body.steps {
                 let _ = (body.leading_to(step), body.may_go_unseen(step), body.first_line_of(step));
+                let _ = body.loops_around(step).count();
             }
             proptest::prop_assert!(body.for_a_trial("a.b", 1).starts_with("DO '"));
         }

@@ -276,8 +276,6 @@ impl<'a> Reader<'a> {
         self.add_branch(
             BranchKind::Loop(Loop {
                 turns,
-                commits: false,
-                turns_to_a_commit: None,
                 end: self.text.len(),
             }),
             head,
@@ -328,36 +326,12 @@ impl<'a> Reader<'a> {
     fn add_step(&mut self, tokens: &[Token]) {
         let range = range_of(tokens);
         let (sql, effect) = self.read_step(tokens);
-        if effect == Effect::Commits {
-            self.note_commit();
-        }
         self.body.steps.push(Step {
             range,
             sql,
             effect,
             path: self.path(),
         });
-    }
-
-    fn note_commit(&mut self) {
-        let mut turns = None;
-        for number in self.path().into_iter().rev() {
-            let has_work = self
-                .body
-                .steps
-                .iter()
-                .any(|step| step.changes_something() && step.path.contains(&number));
-            match &mut self.body.branches[number].kind {
-                BranchKind::Arm {
-                    own: Some(condition),
-                    ..
-                } if !has_work => turns = turns_until(&condition.query),
-                BranchKind::Loop(around) if !around.commits || turns.is_none() => {
-                    (around.commits, around.turns_to_a_commit) = (true, turns.clone());
-                }
-                _ => {}
-            }
-        }
     }
 
     /// Also notes the variables that it assigns.
@@ -448,22 +422,6 @@ impl<'a> Reader<'a> {
                 Some(replaced(&self.text[whole], edits))
             }
         }
-    }
-}
-
-/// How many turns pass before a condition such as `n % 1000 = 0` or `n >= 1000` holds. `FOUND` holds after each write.
-fn turns_until(condition: &str) -> Option<Turns> {
-    match &token::scan(condition).tokens[..] {
-        [_, found] if found.is(FOUND) => None,
-        [_, _, operator, most] | [_, _, operator, most, _, _]
-            if operator.is_one_of(&["%", ">", ">=", "="]) =>
-        {
-            Some(Turns::ForEachRowOf(format!(
-                "SELECT generate_series(0, {})",
-                &condition[most.span.clone()]
-            )))
-        }
-        _ => Some(Turns::Unknown),
     }
 }
 

@@ -90,6 +90,7 @@ impl Body {
         // A condition that is now fixed may be the one that ended the loop.
         let open_ended = self
             .loops_around(step)
+            .map(|(around, _)| around)
             .filter(|around| around.turns == Turns::Unknown);
         edits.extend(open_ended.map(|around| (around.end..around.end, " EXIT; ".into())));
         Some(self.edited([self.announcements(), edits].concat()))
