@@ -1,13 +1,15 @@
 //! A migration that leaves five foreign keys without an index has one thing wrong with it, so that becomes one warning.
 
 use super::checks::{
-    breaks_clients, duplicate_index, removes_guarantee, silent_skip, unindexed_foreign_key,
+    breaks_clients, depends_on_data, duplicate_index, removes_guarantee, silent_skip,
+    unindexed_foreign_key,
 };
 use super::judgement::{Judgement, Ruling};
 use crate::ledger::{RuleId, Severity};
 
-/// Their warnings are a sentence each, and call for the same decision.
-const JOINED: [RuleId; 5] = [
+/// Their warnings are a sentence or two each, and call for the same decision.
+const JOINED: [RuleId; 6] = [
+    depends_on_data::RULE.id,
     silent_skip::RULE.id,
     duplicate_index::RULE.id,
     unindexed_foreign_key::RULE.id,
@@ -42,10 +44,6 @@ pub fn join_warnings(judgements: &mut [&mut Judgement]) {
                 format!(" Line {line}:")
             };
             home.cited.claim.message += &format!("{place} {}", ruling.cited.claim.message);
-            home.cited
-                .claim
-                .uses
-                .extend(ruling.cited.claim.uses.iter().cloned());
             home.cited.join(ruling.cited);
         }
     }

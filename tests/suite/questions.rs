@@ -122,3 +122,28 @@ fn the_output_of_the_script_answers_the_questions() {
     assert_eq!(output, answers(&review(&repo, &[]), &[1, 2]));
     review(&repo, &output).is("pass");
 }
+
+#[test]
+fn a_files_warnings_about_data_are_one_finding_and_each_keeps_its_query_and_its_answer() {
+    let repo = with_change(
+        "ALTER TABLE jobs ALTER state SET NOT NULL;\nCREATE UNIQUE INDEX ON jobs (note);\n",
+    )
+    .with("sqlvouch.facts", "row_estimate jobs 100\n");
+    let asked = review(&repo, &[]);
+    let finding = asked.finding("depends-on-data");
+    assert_has(
+        text(&finding["message"]),
+        &["a NULL in", "Line 2: It fails on two rows"],
+    );
+    assert_has(
+        &finding["snippets"].to_string(),
+        &["state IS NULL", "GROUP BY note"],
+    );
+
+    let answered = review(&repo, &answers(&asked, &[0, 7]));
+    assert_has(
+        &answered.0.to_string(),
+        &["counted no such row", "counted 7"],
+    );
+    assert_eq!(answered.0["verdict"], "fail");
+}

@@ -5,7 +5,7 @@ pub mod breaks_clients;
 mod breaks_query;
 mod changes_values;
 mod date_boundary;
-mod depends_on_data;
+pub mod depends_on_data;
 mod down_does_not_restore;
 mod drops_data;
 pub mod duplicate_index;

@@ -103,8 +103,14 @@ impl CitedClaim {
         self.rows.push(row);
     }
 
-    /// Takes over the objects of another claim, and all that it cites.
+    /// Takes over the objects of another claim, and all that it cites and shows.
     pub fn join(&mut self, other: Self) {
+        self.claim.uses.extend(other.claim.uses);
+        for snippet in other.claim.snippets {
+            if !self.claim.snippets.contains(&snippet) {
+                self.claim.snippets.push(snippet);
+            }
+        }
         self.rows.extend(other.rows);
         self.claim.objects.extend(other.claim.objects);
         self.claim.objects.sort();
