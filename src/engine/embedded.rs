@@ -48,11 +48,19 @@ pub fn serve(directory: &Path, readable: &[PathBuf], extensions: Extensions) -> 
     std::process::exit(1)
 }
 
-fn extensions_to_load(directory: &Path, wanted: Extensions) -> Vec<Extension> {
+fn all_extensions() -> impl Iterator<Item = Extension> {
     let bundled = BUNDLED
         .split_whitespace()
         .filter_map(Extension::by_sql_name);
-    let mut extensions = Vec::from_iter(bundled.chain([oliphaunt_extension_vector::VECTOR]));
+    bundled.chain([oliphaunt_extension_vector::VECTOR])
+}
+
+pub fn has_extension(name: &str) -> bool {
+    all_extensions().any(|extension| extension.sql_name() == name)
+}
+
+fn extensions_to_load(directory: &Path, wanted: Extensions) -> Vec<Extension> {
+    let mut extensions = Vec::from_iter(all_extensions());
     if wanted == Extensions::InUse
         && let Some(names) =
             cache::read_json::<Vec<String>>(&directory.join(cache::EXTENSIONS_IN_USE))

@@ -125,10 +125,9 @@ impl EngineKind {
         *self != Self::Embedded
     }
 
-    /// For one that does not come with PostgreSQL itself.
     pub fn has_extension(&self, name: &str) -> bool {
         match self {
-            Self::Embedded => name == "vector",
+            Self::Embedded => embedded::has_extension(name),
             Self::Native { bin, major } => native::has_extension(bin, *major, name),
         }
     }

@@ -11,7 +11,7 @@ use crate::observation::{Gap, ServerError, SqlState};
 use crate::sql::parameters::placeholder_name;
 use crate::sql::script::{Script, Transaction};
 use crate::sql::split::split;
-use crate::sql::{Clause, Command, Statement, StatementKind, may_make_a_setting, quote_literal};
+use crate::sql::{Clause, Command, Statement, StatementKind, may_make_a_setting};
 
 /// The server will not do these inside a transaction. They ran once, so they were given one of their own.
 pub const NEEDS_OWN_TRANSACTION: [SqlState; 4] = [
@@ -202,7 +202,7 @@ fn gap(tx: &mut Tx, statement: &Statement, error: &ServerError) -> Answer<Gap> {
         });
     }
     Ok(Gap {
-        setup: suggest_setup(tx, error)?,
+        setup: suggest_setup(&tx.session.kind, error),
         is_certain: !error.is_about_the_engine() && !error.is_missing_object(),
         may_pass: error.is_about_a_limit(),
         ..Gap::new(&statement.place(), error.to_string())
@@ -257,7 +257,7 @@ fn supply_part_of_supabase(tx: &mut Tx, error: &ServerError) -> Answer<bool> {
 }
 
 /// The statement that would supply what an error misses, where that is plain.
-fn suggest_setup(tx: &mut Tx, error: &ServerError) -> Answer<Option<String>> {
+fn suggest_setup(engine: &EngineKind, error: &ServerError) -> Option<String> {
     const PROVIDERS: [(&str, &[&str]); 7] = [
         ("uuid-ossp", &["uuid_generate_"]),
         (
@@ -281,24 +281,17 @@ fn suggest_setup(tx: &mut Tx, error: &ServerError) -> Answer<Option<String>> {
         .strip_prefix("schema ")
         .and_then(|rest| rest.strip_suffix(" does not exist"))
     {
-        return Ok(Some(format!("CREATE SCHEMA {schema}")));
+        return Some(format!("CREATE SCHEMA {schema}"));
     }
-    let provider = PROVIDERS.iter().find(|(_, signs)| {
+    let (extension, _) = PROVIDERS.iter().find(|(_, signs)| {
         error.is_missing_object() && signs.iter().any(|sign| error.message.contains(sign))
-    });
-    let Some((extension, _)) = provider else {
-        return Ok(None);
-    };
-    // The embedded engine has them all, though it may not have loaded them.
-    let is_available = tx.session.kind == EngineKind::Embedded
-        || tx.session.json(&format!(
-            "SELECT to_json(count(*) > 0) FROM pg_available_extensions WHERE name = {}",
-            quote_literal(extension)
-        ))?;
+    })?;
     let named =
         regex::regex!(r#"^(?:function|type|operator class) "?(\w+)\."#).captures(&error.message);
     let schema = named.map_or(String::new(), |found| format!(" SCHEMA {}", &found[1]));
-    Ok(is_available.then(|| format!("CREATE EXTENSION \"{extension}\"{schema}")))
+    engine
+        .has_extension(extension)
+        .then(|| format!("CREATE EXTENSION \"{extension}\"{schema}"))
 }
 
 fn define(sandbox: &mut Sandbox, mut pending: Vec<Statement>) -> Answer<()> {

@@ -123,6 +123,28 @@ fn a_fetch_that_fails_holds_the_change_with_its_cause_and_the_command_that_settl
 }
 
 #[test]
+fn an_extension_in_a_file_that_the_history_includes_decides_the_engine() {
+    let repo = Repo::empty()
+        .on_embedded()
+        .env("SQLVOUCH_DOWNLOADS", "never")
+        .with("migrations/tern.conf", "[database]\n")
+        .with(
+            "migrations/001_start.sql",
+            "{{ template \"shared/places.sql\" . }}\n---- create above / drop below ----\n",
+        )
+        .with("migrations/shared/places.sql", WITH_POSTGIS)
+        .with(
+            "migrations/002_name.sql",
+            "ALTER TABLE places ADD name text;",
+        );
+    let questions = repo
+        .review(&["migrations/002_name.sql"])
+        .is("held")
+        .questions();
+    assert_has(&questions, &["sqlvouch engine install", "postgis"]);
+}
+
+#[test]
 fn what_cannot_be_installed_is_an_error_that_says_why() {
     let repo = Repo::empty().on_embedded().env(
         "SQLVOUCH_DOWNLOADS",

@@ -116,36 +116,20 @@ fn extensions_to_load(
         .flat_map(|(_, script)| script.statements());
     let founds_on_one =
         done == 0 && foundation.any(|statement| may_concern_an_extension(&statement.text));
-    let may_need_one = |file| match schema.database.texts_behind(schema.files, file) {
-        Ok(texts) => texts
-            .iter()
-            .flatten()
-            .any(|text| may_concern_an_extension(text)),
-        Err(_) => true,
-    };
-    if founds_on_one || files[done..].iter().any(may_need_one) {
+    if founds_on_one
+        || schema
+            .texts(&files[done..])
+            .any(|text| may_concern_an_extension(&text))
+    {
         Extensions::All
     } else {
         Extensions::InUse
     }
 }
 
-/// The files that are sure to be read to run it.
-fn inputs(file: &MigrationFile) -> Vec<&str> {
-    if file.is_code {
-        return Vec::new();
-    }
-    std::iter::once(&file.path)
-        .chain(&file.sidecar)
-        .map(String::as_str)
-        .collect()
-}
-
 /// For each file, a hash of all that the database depends on once that file has run.
 pub fn keys(schema: &Schema, files: &[MigrationFile]) -> Result<Vec<String>> {
-    schema
-        .files
-        .prefetch(&files.iter().flat_map(inputs).collect::<Vec<_>>());
+    schema.prefetch(files);
     let Schema {
         database,
         settings,

@@ -213,15 +213,31 @@ impl<'a> Schema<'a> {
         | SchemaSource::PartialHistory(files)
         | SchemaSource::Dump(files) = &self.source
         {
-            names.extend(extensions_in(
-                self.files,
-                files
-                    .iter()
-                    .filter(|file| !file.is_code)
-                    .map(|file| &file.path),
-            ));
+            self.prefetch(files);
+            names.extend(
+                self.texts(files)
+                    .flat_map(|text| extensions_created_in(&text)),
+            );
         }
         names
+    }
+
+    /// Gets in one go what is sure to be read to run these files of `source`.
+    pub fn prefetch(&self, files: &[MigrationFile]) {
+        let in_sql = files.iter().filter(|file| !file.is_code);
+        let paths = in_sql.flat_map(|file| std::iter::once(&file.path).chain(&file.sidecar));
+        let distinct = BTreeSet::from_iter(paths.map(String::as_str));
+        self.files.prefetch(&Vec::from_iter(distinct));
+    }
+
+    /// Those of these files of `source` and of what they include. One that cannot be read is reported when it is loaded.
+    pub fn texts(&self, files: &[MigrationFile]) -> impl Iterator<Item = String> {
+        // Several migrations can be sections of one file.
+        let distinct = files
+            .chunk_by(|one, next| one.path == next.path)
+            .map(|same| &same[0]);
+        let of_each = distinct.filter_map(|file| self.database.texts_behind(self.files, file).ok());
+        of_each.flatten().flatten()
     }
 
     /// One of the files of `source`, as it is sent.
@@ -249,13 +265,11 @@ fn take_on(settings: &mut Settings, path: &str, setting: Setting) {
 }
 
 fn new_extensions(request: &Request) -> BTreeSet<String> {
-    let mut names = extensions_in(
-        request.head,
-        request
-            .changed
-            .iter()
-            .filter(|path| is_sql(path) && request.head.has(path)),
-    );
+    let changed = request.changed.iter().map(String::as_str);
+    let paths = Vec::from_iter(changed.filter(|path| is_sql(path) && request.head.has(path)));
+    request.head.prefetch(&paths);
+    let texts = paths.iter().filter_map(|path| request.head.text(path).ok());
+    let mut names = BTreeSet::from_iter(texts.flat_map(|text| extensions_created_in(&text)));
     let recorded = request
         .recording
         .iter()
@@ -267,19 +281,6 @@ fn new_extensions(request: &Request) -> BTreeSet<String> {
             .flat_map(|sent| extensions_created_in(&sent.sql)),
     );
     names
-}
-
-fn extensions_in<'p>(
-    files: &dyn Files,
-    paths: impl Iterator<Item = &'p String>,
-) -> BTreeSet<String> {
-    let paths = Vec::from_iter(paths.map(String::as_str).collect::<BTreeSet<_>>());
-    files.prefetch(&paths);
-    paths
-        .iter()
-        .filter_map(|path| files.text(path).ok())
-        .flat_map(|text| extensions_created_in(&text))
-        .collect()
 }
 
 fn dump_source(paths: &[String]) -> SchemaSource {
