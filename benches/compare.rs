@@ -28,6 +28,7 @@ mod service;
 #[path = "compare/stalls.rs"]
 mod stalls;
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -91,6 +92,17 @@ fn warmed<'a>(repo: &'a Repo, arguments: &'a [&'a str], is_cached: bool) -> impl
             format!("cold-{}", uuid::Uuid::new_v4())
         })
     }
+}
+
+/// Gives another program the arguments, the directory and the environment of one of our commands.
+fn in_place_of<'a>(ours: &Command, other: &'a mut Command) -> &'a mut Command {
+    let variables = ours
+        .get_envs()
+        .filter_map(|(name, value)| Some((name, value?)));
+    other
+        .args(ours.get_args())
+        .current_dir(ours.get_current_dir().unwrap())
+        .envs(variables)
 }
 
 /// A line of the kernel's status of a process, such as `VmRSS:`. `None` once the process has ended.

@@ -4,19 +4,13 @@ use std::ffi::OsStr;
 use std::process::Command;
 
 use crate::support::{self, Repo};
-use crate::{ENGINES, REVIEW_NEW, dokploy, on, report, seconds, setting};
+use crate::{ENGINES, REVIEW_NEW, dokploy, in_place_of, on, report, seconds, setting};
 
 /// As `warmed`, for any build of the program.
 fn warmed_with(program: &OsStr, repo: &Repo) -> impl FnMut() + use<> {
     let (ours, cache) = (repo.command(REVIEW_NEW), support::open_directory());
     let mut command = Command::new(program);
-    command
-        .args(ours.get_args())
-        .current_dir(repo.path(""))
-        .envs(
-            ours.get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+    in_place_of(&ours, &mut command);
     let mut run = move || {
         let output = command
             .env("SQLVOUCH_DATA_DIR", cache.path())

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::Repo;
-use crate::{ENGINES, columns, on, report, with_tables};
+use crate::{ENGINES, columns, in_place_of, on, report, with_tables};
 
 pub fn run() {
     // Seconds, and the megabytes of the largest process.
@@ -16,18 +16,8 @@ pub fn run() {
             );
         let ours = repo.command(&["review", "m/99999_new.sql"]);
         let mut timed = Command::new("/usr/bin/time");
-        timed
-            .args(["-f", "%e %M"])
-            .arg(ours.get_program())
-            .args(ours.get_args())
-            .current_dir(repo.path(""));
-        let output = timed
-            .envs(
-                ours.get_envs()
-                    .filter_map(|(name, value)| Some((name, value?))),
-            )
-            .output()
-            .unwrap();
+        timed.args(["-f", "%e %M"]).arg(ours.get_program());
+        let output = in_place_of(&ours, &mut timed).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         let figures: Vec<f64> = String::from_utf8_lossy(&output.stderr)
             .split_whitespace()

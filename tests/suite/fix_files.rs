@@ -234,3 +234,39 @@ fn a_file_that_cannot_be_written_leaves_all_as_they_were() {
     );
     assert_eq!(migrations(&repo), [TABLE.as_bytes(), sql.as_bytes()]);
 }
+
+#[test]
+fn a_fix_keeps_the_guards_and_never_leaves_a_table_without_its_key() {
+    let fix = |sql: &str| {
+        let report = Repo::shop().migrate(sql);
+        let files = report.finding("blocks-writes")["snippets"].as_array()?;
+        files
+            .iter()
+            .map(|file| file["text"].as_str())
+            .collect::<Option<String>>()
+    };
+    assert_has(
+        &fix("CREATE INDEX IF NOT EXISTS i ON orders (note)").unwrap(),
+        &["CONCURRENTLY IF NOT EXISTS i"],
+    );
+    assert_eq!(
+        fix(
+            "DO $$ BEGIN IF current_database() <> 'live' THEN CREATE INDEX ON orders (note); END IF; END $$"
+        ),
+        None
+    );
+    let swap =
+        fix("DROP INDEX orders_code_idx; CREATE UNIQUE INDEX orders_code_idx ON orders (code, id)")
+            .unwrap();
+    assert!(
+        swap.find("CONCURRENTLY").unwrap() < swap.find("DROP INDEX orders_code_idx;").unwrap(),
+        "{swap}"
+    );
+    let swap =
+        fix("ALTER TABLE refunds DROP CONSTRAINT refunds_pkey, ADD PRIMARY KEY (id, order_id)")
+            .unwrap();
+    assert!(
+        swap.find("CONCURRENTLY").unwrap() < swap.find("DROP CONSTRAINT").unwrap(),
+        "{swap}"
+    );
+}

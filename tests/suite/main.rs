@@ -9,6 +9,7 @@ mod check;
 mod commands;
 mod confinement;
 mod docs;
+mod down_migrations;
 mod engines;
 mod files;
 mod first_use;

@@ -234,43 +234,6 @@ fn an_assurance_is_given_only_for_what_was_observed() {
 }
 
 #[test]
-fn a_down_migration_is_judged_by_the_schema_it_leaves_and_nothing_else() {
-    let repo = Repo::empty()
-        .with("db/1_make.up.sql", "CREATE TABLE t (a int)")
-        .with("db/2_add.up.sql", "ALTER TABLE t ADD b int, ADD c int");
-    for (down, summary) in [
-        ("ALTER TABLE t DROP b, DROP c", "pass"),
-        ("ALTER TABLE t DROP b", "pass down-does-not-restore:warning"),
-        ("DROP TABLE u", "pass down-does-not-restore:warning"),
-    ] {
-        repo.write("db/2_add.down.sql", down);
-        repo.review(&["db/2_add.up.sql", "db/2_add.down.sql"])
-            .is(summary);
-    }
-}
-
-#[test]
-fn a_function_that_a_down_migration_restores_may_differ_in_layout_only() {
-    let function = |end: &str| {
-        format!(
-            "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE plpgsql AS $$ BEGIN {} {end}; END $$",
-            "PERFORM 0; ".repeat(20)
-        )
-    };
-    let repo = Repo::empty()
-        .with("db/1_a.up.sql", function("RETURN 1"))
-        .with("db/2_b.up.sql", function("RETURN 2"));
-    repo.write("db/2_b.down.sql", function("-- As before.\n return\n1"));
-    repo.review(&["db/2_b.up.sql"]).is("pass");
-    repo.write("db/2_b.down.sql", function("RETURN 3"));
-    assert_has(
-        repo.review(&["db/2_b.up.sql"])
-            .message("down-does-not-restore"),
-        &["RETURN 1; END", "RETURN 3; END"],
-    );
-}
-
-#[test]
 fn a_write_is_judged_wherever_it_hides() {
     check(
         "CREATE SCHEMA app; CREATE TABLE app.notes (id int PRIMARY KEY, body text); CREATE VIEW all_notes AS TABLE app.notes;
@@ -327,42 +290,6 @@ fn replacements_and_loosened_guarantees_that_look_harmless() {
          SET client_min_messages = warning;
          CREATE TABLE IF NOT EXISTS orders (); -- => silent-skip:warning
          REINDEX (CONCURRENTLY false) TABLE customers; -- => blocks-writes",
-    );
-}
-
-#[test]
-fn a_fix_keeps_the_guards_and_never_leaves_a_table_without_its_key() {
-    let fix = |sql: &str| {
-        let report = Repo::shop().migrate(sql);
-        let files = report.finding("blocks-writes")["snippets"].as_array()?;
-        files
-            .iter()
-            .map(|file| file["text"].as_str())
-            .collect::<Option<String>>()
-    };
-    assert_has(
-        &fix("CREATE INDEX IF NOT EXISTS i ON orders (note)").unwrap(),
-        &["CONCURRENTLY IF NOT EXISTS i"],
-    );
-    assert_eq!(
-        fix(
-            "DO $$ BEGIN IF current_database() <> 'live' THEN CREATE INDEX ON orders (note); END IF; END $$"
-        ),
-        None
-    );
-    let swap =
-        fix("DROP INDEX orders_code_idx; CREATE UNIQUE INDEX orders_code_idx ON orders (code, id)")
-            .unwrap();
-    assert!(
-        swap.find("CONCURRENTLY").unwrap() < swap.find("DROP INDEX orders_code_idx;").unwrap(),
-        "{swap}"
-    );
-    let swap =
-        fix("ALTER TABLE refunds DROP CONSTRAINT refunds_pkey, ADD PRIMARY KEY (id, order_id)")
-            .unwrap();
-    assert!(
-        swap.find("CONCURRENTLY").unwrap() < swap.find("DROP CONSTRAINT").unwrap(),
-        "{swap}"
     );
 }
 
