@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::keys::ForeignKey;
 use super::keys::parenthesised;
-use super::{Card, Trigger, name};
+use super::{Card, Relation, Trigger, name};
 
 /// A foreign key whose action writes to its own table when the table that it refers to changes.
 pub struct Cascade<'a> {
@@ -83,7 +83,47 @@ impl Trigger {
     }
 }
 
+impl Relation {
+    /// Such a trigger can keep a row that a cascade would delete, or first delete the rows that refer to it.
+    pub fn has_a_trigger_before_deletes(&self) -> bool {
+        self.triggers
+            .values()
+            .any(|trigger| trigger.comes_before_each_row() && trigger.fires_on("DELETE"))
+    }
+}
+
 impl Card {
+    /// The foreign keys that refer to a table, each after its own table.
+    pub fn foreign_keys_to(&self, parent: &str) -> Vec<(&str, ForeignKey)> {
+        let (last_part, mut found) = (name::last_part(parent), Vec::new());
+        for (table, relation) in &self.tables {
+            for (name, constraint) in &relation.constraints {
+                if constraint.definition.contains(&last_part)
+                    && let Some(key) = constraint.foreign_key(name)
+                    && key.parent == parent
+                {
+                    found.push((table.as_str(), key));
+                }
+            }
+        }
+        found
+    }
+
+    /// Those that make a delete from a table fail while a row refers to it, or to one that the delete cascades to.
+    pub fn keys_that_refuse_a_delete(&self, table: &str) -> Vec<(&str, ForeignKey)> {
+        let cascades = self.cascades_of_delete(table);
+        let deleting = cascades.iter().filter(|cascade| cascade.deletes);
+        let reached = deleting.map(|cascade| cascade.table).chain([table]);
+        let mut keys = Vec::from_iter(reached.flat_map(|parent| self.foreign_keys_to(parent)));
+        // The rows of a table that the delete goes on to may be gone in time.
+        keys.retain(|(child, key)| {
+            cascades
+                .iter()
+                .all(|cascade| cascade.table != *child || !cascade.deletes && cascade.key != *key)
+        });
+        keys
+    }
+
     /// Those that a delete from a table sets off, directly or in turn.
     pub fn cascades_of_delete(&self, table: &str) -> Vec<Cascade<'_>> {
         let mut by_parent = BTreeMap::<String, Vec<Cascade>>::new();

@@ -25,6 +25,10 @@ pub enum Hazard {
     WriteInTheWay,
     /// An update turns values into nulls.
     NulledValues,
+    /// A backfill's trigger replaces the times of all rows.
+    StampedRows,
+    /// A write leaves rows whose parent is gone.
+    Orphans,
     /// An index, a check or a generated column rests on a function's old answers.
     StaleAnswers,
     /// A new table lacks a grant that the older ones have.

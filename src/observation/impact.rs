@@ -12,6 +12,7 @@ pub struct Impact {
     pub broken: Vec<BrokenQuery>,
     /// Those whose `*` now gives other columns.
     pub reshaped: Vec<Use>,
+    pub refused_deletes: Vec<RefusedDelete>,
     pub names: Vec<NameSearch>,
     pub slowed: Vec<Slowdown>,
     pub deadlocks: Vec<Deadlock>,
@@ -23,6 +24,17 @@ pub struct BrokenQuery {
     pub error: ServerError,
     /// The change adds it, and it has never worked.
     pub is_new: bool,
+}
+
+/// A foreign key that refuses a delete which no key refused before.
+#[derive(Clone, Debug)]
+pub struct RefusedDelete {
+    /// The table that the statements delete from.
+    pub table: QualifiedName,
+    /// The key's own table, and its name.
+    pub child: QualifiedName,
+    pub key: String,
+    pub uses: Vec<Use>,
 }
 
 /// Where the repository names something that the change takes away.

@@ -11,7 +11,7 @@ mod stop;
 
 pub use awkward::{RowFailure, RowFault, RowTrials, ValueChange};
 pub use contrast::{Contrast, Hazard};
-pub use impact::{BrokenQuery, Deadlock, Impact, NameSearch, Plan, Slowdown};
+pub use impact::{BrokenQuery, Deadlock, Impact, NameSearch, Plan, RefusedDelete, Slowdown};
 pub use probe::{Action, Attempt, Probe, ProbeResult, Reply, Sender};
 pub use schema_change::{Change, Noun, Transition, changes};
 pub use server_error::{ServerError, SqlState, missing_extension, names_a_later_pgvector};

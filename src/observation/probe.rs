@@ -40,6 +40,9 @@ pub enum Action {
     },
     /// It counts the row only if that differs afterwards. Only a table with a trigger before updates gets it.
     UpdateThatShows,
+    /// It deletes the rows of this table that the subject's refer to, and counts one only if no row is left without
+    /// its parent. Only a table with a trigger before deletes gets it.
+    DeleteOfParent(String),
     /// It names only the columns that were required before the pull request.
     InsertOfRequiredColumns,
     /// It names every column that could be written before the pull request.

@@ -22,7 +22,10 @@ pub fn fault(context: &Context, result: &ProbeResult) -> Option<Fault> {
     let is_new = result.before.is_none();
     if matches!(
         result.probe.action,
-        Action::InsertOfWiderValue(_) | Action::CountRows | Action::CountValues(_)
+        Action::InsertOfWiderValue(_)
+            | Action::DeleteOfParent(_)
+            | Action::CountRows
+            | Action::CountValues(_)
     ) {
         return None;
     }

@@ -27,6 +27,29 @@ pub fn groups(table: &str, conditions: &[String], keys: &[String], counted: &str
     )
 }
 
+/// The rows of `child` that refer to no row.
+pub fn orphans(child: &str, key: &ForeignKey) -> String {
+    let (mut given, mut matching) = (Vec::new(), Vec::new());
+    for (own, other) in key.columns.iter().zip(&key.parent_columns) {
+        given.push(format!("child.{} IS NOT NULL", name::sql(own)));
+        matching.push(format!(
+            "parent.{} = child.{}",
+            name::sql(other),
+            name::sql(own)
+        ));
+    }
+    let parent = format!(
+        "SELECT FROM {} parent WHERE {}",
+        qualified_sql(&key.parent),
+        matching.join(" AND ")
+    );
+    format!(
+        "SELECT count(*) FROM {} child WHERE {}\n  AND NOT EXISTS ({parent});",
+        qualified_sql(child),
+        given.join(" AND ")
+    )
+}
+
 /// The condition that a row of `child` refers to a row.
 pub fn is_referred_to(child: &str, key: &ForeignKey) -> String {
     let listed = |columns: &[String]| {

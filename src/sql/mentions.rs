@@ -130,6 +130,12 @@ impl Mentions {
         matches(&self.tokens, table)
     }
 
+    pub fn takes_a_json_array_apart(&self) -> bool {
+        self.names
+            .iter()
+            .any(|name| name.starts_with("json") && name.contains("_array_elements"))
+    }
+
     /// The keys that it takes out of a JSON column.
     pub fn json_keys(&self, column: &str) -> BTreeSet<&str> {
         let takes_a_key = |run: &&[Token]| {

@@ -65,7 +65,7 @@ pub fn after(
             )
             || matches!(
                 probe.action,
-                Action::DrawKey(_) | Action::InsertOfWiderValue(_)
+                Action::DrawKey(_) | Action::InsertOfWiderValue(_) | Action::DeleteOfParent(_)
             ) && earlier.subjects.contains(&probe.subject);
         let is_kept = match &before {
             Some(before) => {
@@ -155,7 +155,11 @@ fn is_remarkable(probe: &Probe, reply: &Reply) -> bool {
             *rows == 0
                 && matches!(
                     probe.action,
-                    Action::Insert | Action::Update | Action::UpdateThatShows | Action::Delete
+                    Action::Insert
+                        | Action::Update
+                        | Action::UpdateThatShows
+                        | Action::Delete
+                        | Action::DeleteOfParent(_)
                 )
         }
         Reply::Refused(error) => !error.is_raised && !error.sqlstate.is_in(&["23503", "23505"]),

@@ -10,6 +10,7 @@ pub const RULE: Rule = Rule {
         Check::EveryStatement(by_a_statement),
         Check::IfItRan(by_a_name),
         Check::IfItRan(by_a_result),
+        Check::IfItRan(by_a_foreign_key),
         Check::File(by_a_file),
     ],
 };
@@ -89,6 +90,17 @@ fn by_a_name(context: &Context) {
                 .with_uses(&search.uses)
                 .with_advice(advice),
         );
+    });
+}
+
+fn by_a_foreign_key(context: &Context) {
+    context.each(context.refused_deletes(), |refused| {
+        let message = format!(
+            "No foreign key refused the delete from {} at {}. Now {} does, once a row of {} refers to what it deletes.",
+            code(&refused.table), code_list(&refused.uses), code(&refused.key), code(&refused.child)
+        );
+        let advice = "Give the key `ON DELETE CASCADE` or `ON DELETE SET NULL`, or make the code expect the refusal.";
+        context.report(Claim::new(Severity::Warning, THE_STATEMENT, message).with_uses(&refused.uses).with_advice(advice));
     });
 }
 

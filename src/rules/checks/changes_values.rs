@@ -23,6 +23,7 @@ pub const RULE: Rule = Rule {
         Check::IfItRan(names_that_pass_to_another),
         Check::IfItRan(values_that_follow_the_time_zone),
         Check::IfItRan(values_that_become_null),
+        Check::IfItRan(times_that_a_backfill_replaces),
         Check::IfItRan(clock_that_is_frozen),
     ],
 };
@@ -102,6 +103,17 @@ fn values_that_become_null(context: &Context) {
     context.each(context.contrasts(Hazard::NulledValues), |contrast| {
         let message = format!("It turns values of {} into nulls without an error: {}, and {}.", code_list(&contrast.objects), contrast.usual, contrast.otherwise);
         let advice = "Keep the old value with `ELSE` or `coalesce`, or leave those rows out with `WHERE`. If they are meant to be null, write `NULL` out.";
+        context.report(Claim::new(Severity::Warning, &contrast.objects, message).with_advice(advice));
+    });
+}
+
+fn times_that_a_backfill_replaces(context: &Context) {
+    context.each(context.contrasts(Hazard::StampedRows), |contrast| {
+        let message = format!(
+            "It fills only new columns, and a trigger replaces {} in every row: {}, and {}.",
+            code_list(&contrast.objects), contrast.usual, contrast.otherwise
+        );
+        let advice = "If those times matter, make the trigger pass over this update, as with `UPDATE OF` and the old columns.";
         context.report(Claim::new(Severity::Warning, &contrast.objects, message).with_advice(advice));
     });
 }

@@ -16,6 +16,7 @@ pub const RULE: Rule = Rule {
         Check::IfItRan(sequences_that_are_behind),
         Check::IfItRan(probes_without_an_answer),
         Check::IfItRan(updates_that_are_undone),
+        Check::IfItRan(cascades_that_are_stopped),
         Check::IfItRan(what_rests_on_old_answers),
     ],
 };
@@ -196,6 +197,20 @@ fn updates_that_are_undone(context: &Context) {
         if context.probe_of(&result.probe.subject, &Action::Update).is_none_or(|plain| plain.after.reply == Reply::Rows(1)) {
             let message = format!("It succeeds, and then an update of {} reports success and leaves the row as it was, because a trigger puts the old values back.", code(&result.probe.subject));
             context.report(Claim::new(Severity::Warning, [&result.probe.subject], message).with_advice("Have the trigger's function return `NEW`."));
+        }
+    });
+}
+
+fn cascades_that_are_stopped(context: &Context) {
+    context.each(context.probes(), |result| {
+        let did_before = result.before.as_ref().is_none_or(|before| before.reply == Reply::Rows(1));
+        if matches!(result.probe.action, Action::DeleteOfParent(_)) && result.after.reply == Reply::Rows(0) && did_before {
+            let message = format!(
+                "It succeeds, and then {} leaves rows whose parent is gone, because a trigger keeps them.",
+                describe_probe(&result.probe)
+            );
+            let advice = "Let the trigger return `OLD` where the parent is gone, or make the foreign key refuse the delete.";
+            context.report(Claim::new(Severity::Warning, [&result.probe.subject], message).with_advice(advice));
         }
     });
 }

@@ -2,17 +2,18 @@ use crate::card::Column;
 use crate::card::keys::{ConstraintKind, IndexShape};
 use crate::card::{Constraint, Relation, Trigger, name};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
-use crate::observation::{Change, Noun, Transition};
+use crate::observation::{Change, Hazard, Noun, Transition};
 use crate::rules::{Check, Claim, Context, Rule};
 use crate::sql::token::mentions;
 
 pub const RULE: Rule = Rule {
     id: RuleId("removes-guarantee"),
     page: include_str!("../../../docs/rules/removes-guarantee.md"),
-    needs: &[&[Kind::SchemaChange]],
+    needs: &[&[Kind::SchemaChange, Kind::Comparison]],
     checks: &[
         Check::EveryStatement(check),
         Check::IfItRan(what_a_successor_lacks),
+        Check::IfItRan(rows_whose_parent_is_gone),
     ],
 };
 
@@ -235,6 +236,20 @@ fn index_loss(change: &Change, old: &IndexShape, end: &Relation) -> Option<Strin
         "the index {object}, which the foreign key {} relies on",
         code(key.name)
     ))
+}
+
+fn rows_whose_parent_is_gone(context: &Context) {
+    context.each(context.contrasts(Hazard::Orphans), |contrast| {
+        let message = format!(
+            "It leaves rows of {} that break their foreign key: {}, and {}.",
+            code_list(&contrast.objects),
+            contrast.usual,
+            contrast.otherwise
+        );
+        let advice = "Delete or repoint the rows that refer to these in the same migration.";
+        context
+            .report(Claim::new(Severity::Warning, &contrast.objects, message).with_advice(advice));
+    });
 }
 
 /// A swap gives the name of a column or a table to another. Clients go by the name, so the other needs what the first had.

@@ -3,7 +3,7 @@
 use super::{Context, FileContext, Reader, rows};
 use crate::ledger::facts::Fact;
 use crate::ledger::{Kind, Use};
-use crate::observation::{BrokenQuery, Change, Deadlock, NameSearch, Slowdown};
+use crate::observation::{BrokenQuery, Change, Deadlock, NameSearch, RefusedDelete, Slowdown};
 
 impl<'a, Input> Reader<'a, Input> {
     fn grouped_by_error(
@@ -40,6 +40,18 @@ impl<'a> Context<'a> {
     /// The statements that no longer work because of this one, in groups that get the same error.
     pub fn broken_queries(&self) -> impl Iterator<Item = Vec<&'a BrokenQuery>> {
         self.grouped_by_error(&self.input.impact.broken)
+    }
+
+    pub fn refused_deletes(&self) -> impl Iterator<Item = &'a RefusedDelete> {
+        self.input.impact.refused_deletes.iter().inspect(|refused| {
+            for used in &refused.uses {
+                let text = format!(
+                    "deletes from {}, which {} now refuses",
+                    refused.table, refused.key
+                );
+                self.note(rows::from_card(Kind::QueryBroken, used.to_string(), text));
+            }
+        })
     }
 
     pub fn queries_with_another_result(&self) -> &'a [Use] {

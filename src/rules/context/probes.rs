@@ -251,6 +251,9 @@ pub fn describe_probe(probe: &Probe) -> String {
         Action::Update => format!("an update of {subject}"),
         Action::UpdateThatShows => format!("an update of {subject} that is read back"),
         Action::Delete => format!("a delete from {subject}"),
+        Action::DeleteOfParent(parent) => {
+            format!("a delete from {} that cascades to {subject}", code(parent))
+        }
         Action::Call => format!("a call of {subject}"),
         Action::InsertOfRequiredColumns => {
             format!("an insert into {subject} that leaves out its optional columns")

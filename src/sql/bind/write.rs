@@ -42,10 +42,18 @@ impl Binder<'_> {
                 } else {
                     Verb::Insert
                 };
+                let mut assigned = Vec::new();
+                for clause in changing() {
+                    if let ast::MergeAction::Update(update) = &clause.action
+                        && let ast::MergeUpdateKind::Set(assignments) = &update.kind
+                    {
+                        assigned.extend(binder.assignments(target, assignments));
+                    }
+                }
                 block.write = Some(Write {
                     verb,
                     target,
-                    assigned: Vec::new(),
+                    assigned,
                     updates_conflicts: false,
                 });
             }),

@@ -6,6 +6,7 @@ use crate::support::engine::{EMBEDDED, POSTGRES_BIN};
 
 pub const DATA: &str = include_str!("../../cases/data.jsonl");
 pub const CONDITIONS: &str = include_str!("../../cases/conditions.jsonl");
+pub const SIDE_EFFECTS: &str = include_str!("../../cases/side-effects.jsonl");
 pub const WARNINGS: &str = include_str!("../../cases/warnings.jsonl");
 pub const REPOSITORIES: &str = include_str!("../../cases/repositories.jsonl");
 
@@ -19,6 +20,11 @@ fn a_sample_of_what_breaks_on_real_rows_or_afterwards_is_seen() {
 #[test]
 fn what_shows_only_under_productions_conditions_is_seen() {
     all_are_right(CONDITIONS, 30, &POSTGRES_BIN);
+}
+
+#[test]
+fn what_a_write_or_a_key_does_besides_is_told_from_its_harmless_twins() {
+    all_are_right(SIDE_EFFECTS, 25, &POSTGRES_BIN);
 }
 
 #[test]

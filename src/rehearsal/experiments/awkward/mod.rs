@@ -5,7 +5,7 @@
 
 mod explain;
 pub(super) mod oddity;
-mod propose;
+pub(super) mod propose;
 mod search;
 mod seeds;
 pub(super) mod trial;

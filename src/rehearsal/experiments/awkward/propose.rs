@@ -331,15 +331,8 @@ fn linked_columns(name: &str, table: &Relation, card: &Card) -> BTreeSet<String>
         .into_iter()
         .flat_map(|key| key.columns)
         .collect();
-    let last_part = name::last_part(name);
-    for (key_name, constraint) in card.tables.values().flat_map(|other| &other.constraints) {
-        if constraint.definition.contains(&last_part)
-            && let Some(key) = constraint.foreign_key(key_name)
-            && key.parent == name
-        {
-            linked.extend(key.parent_columns);
-        }
-    }
+    let referring = card.foreign_keys_to(name).into_iter();
+    linked.extend(referring.flat_map(|(_, key)| key.parent_columns));
     linked
 }
 
@@ -431,7 +424,7 @@ fn odd_values(column: &Column, table: &Relation, card: &Card, step: &TrialStep) 
         }
         ("bigint" | "numeric" | "real" | "double", _) => numbers(large),
         ("json" | "jsonb", _) => odd_documents(column, &step.mentions),
-        ("array", _) => vec![value("'{}'", "an empty array", "= '{}'")],
+        ("array", _) => empty_lists(column, card, &step.mentions),
         _ => Vec::new(),
     }
 }
@@ -449,6 +442,7 @@ fn odd_documents(column: &Column, mentions: &Mentions) -> Vec<Kind> {
             key: Some(key.to_owned()),
         });
     }
+    kinds.extend(documents_with_an_empty_list(column, mentions));
     kinds.push(Kind::Value {
         value: "'null'".into(),
         words: "JSON that is no object or array".into(),
@@ -463,4 +457,38 @@ fn odd_documents(column: &Column, mentions: &Mentions) -> Vec<Kind> {
         });
     }
     kinds
+}
+
+/// An aggregate over the elements of such a value is null.
+pub fn empty_lists(column: &Column, card: &Card, mentions: &Mentions) -> Vec<Kind> {
+    match card.type_of(&column.data_type).family {
+        "array" => vec![Kind::Value {
+            value: "'{}'".into(),
+            words: "an empty array".into(),
+            condition: format!("{} = '{{}}'", name::sql(&column.name)),
+        }],
+        "json" | "jsonb" => documents_with_an_empty_list(column, mentions),
+        _ => Vec::new(),
+    }
+}
+
+fn documents_with_an_empty_list(column: &Column, mentions: &Mentions) -> Vec<Kind> {
+    if !mentions.takes_a_json_array_apart() {
+        return Vec::new();
+    }
+    let spelled = name::sql(&column.name);
+    let keys = mentions.json_keys(&column.name);
+    if keys.is_empty() {
+        return vec![Kind::Value {
+            value: "'[]'".into(),
+            words: "an empty list".into(),
+            condition: format!("{spelled}::jsonb = '[]'"),
+        }];
+    }
+    let under_key = |key: &str| Kind::Value {
+        value: quote_literal(&serde_json::json!({ key: [] }).to_string()),
+        words: format!("an empty list under {}", code(key)),
+        condition: format!("{spelled}::jsonb -> {} = '[]'", quote_literal(key)),
+    };
+    keys.into_iter().map(under_key).collect()
 }

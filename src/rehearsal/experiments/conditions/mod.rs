@@ -3,10 +3,12 @@
 
 mod functions;
 mod nulls;
+mod orphans;
 mod race;
 mod retry;
 mod row_security;
 mod runs;
+mod stamps;
 mod zone;
 
 use super::awkward::trial::Trial;
@@ -48,6 +50,8 @@ impl Sandbox {
         }
         found.extend(race::compare(&mut runs)?);
         found.extend(nulls::compare(&mut runs)?);
+        found.extend(stamps::compare(&mut runs)?);
+        found.extend(orphans::compare(&mut runs)?);
         found.extend(functions::compare(&mut runs)?);
         Ok(found)
     }

@@ -1,5 +1,5 @@
 //! An update that turns values into nulls, though it names no null: a `CASE` without `ELSE`, a subquery that finds no row,
-//! or a function of the old value and of another that is null.
+//! an aggregate over an empty list, or a function of the old value and of another that is null.
 
 use super::runs::Runs;
 use crate::analysis::inner::inner_statements;
@@ -8,6 +8,7 @@ use crate::card::{Card, Column, Relation};
 use crate::error::Result;
 use crate::observation::{Contrast, Hazard};
 use crate::rehearsal::experiments::awkward::oddity::{self, Kind, Oddity};
+use crate::rehearsal::experiments::awkward::propose::empty_lists;
 use crate::rehearsal::experiments::awkward::trial::TrialStep;
 use crate::sql::Statement;
 use crate::sql::bind::{Bound, ColumnRef, SourceId, Term, Verb, bind_statement};
@@ -101,7 +102,7 @@ fn suspects_in(
     let mut all = Vec::new();
     for (_, write) in bound
         .writes()
-        .filter(|(_, write)| write.verb == Verb::Update)
+        .filter(|(_, write)| matches!(write.verb, Verb::Update | Verb::Merge))
     {
         let Some((name, table)) = bound
             .table_of(write.target)
@@ -117,9 +118,13 @@ fn suspects_in(
             {
                 let filtered = Oddity::passing_filter(name, mentions, base);
                 let mut rows = vec![None];
+                let mut odd = odd_rows(bound, (name, table), column, value, base);
+                if let Some(own) = table.column(column) {
+                    let lists = empty_lists(own, base, mentions).into_iter();
+                    odd.extend(lists.map(|list| Oddity::new(name, vec![column.clone()], list)));
+                }
                 rows.extend(
-                    odd_rows(bound, (name, table), column, value, base)
-                        .into_iter()
+                    odd.into_iter()
                         .map(|oddity| Some(oddity.beside(filtered.as_ref()))),
                 );
                 rows.extend(filtered.map(Some));

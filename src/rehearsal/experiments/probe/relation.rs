@@ -47,22 +47,10 @@ pub fn probe_relation(
             survey.without_rows.insert(name.to_owned());
         }
     }
-    send_each(
-        tx,
-        name,
-        of_rows,
-        &migrator,
-        &subject.probes_of_migrator(&survey.subjects),
-        survey,
-    )?;
-    send_each(
-        tx,
-        name,
-        of_rows,
-        &migrator,
-        &subject.writes_into_branches_of_triggers(&card),
-        survey,
-    )?;
+    let mut probes = subject.probes_of_migrator(&survey.subjects);
+    probes.extend(subject.writes_into_branches_of_triggers(&card));
+    probes.extend(subject.deletes_of_parents(&card));
+    send_each(tx, name, of_rows, &migrator, &probes, survey)?;
 
     let quoted = quote_literal(&subject.sql_name);
     let mut has_a_grant = format!(

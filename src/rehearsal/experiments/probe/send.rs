@@ -157,6 +157,7 @@ fn reply_to(tx: &mut Tx, probe_sql: &ProbeSql, can_defer: bool) -> Answer<Reply>
     match probe_sql.action {
         Action::Read
         | Action::UpdateThatShows
+        | Action::DeleteOfParent(_)
         | Action::CountRows
         | Action::CountValues(_)
         | Action::Filter(_) => Ok(tx

@@ -5,13 +5,14 @@
 use super::send::ProbeSql;
 use super::subjects::Subjects;
 use crate::card::data_type::DataType;
-use crate::card::name::{self};
+use crate::card::keys::ForeignKey;
+use crate::card::name;
 use crate::card::{Card, Column, Relation};
 use crate::observation::{Action, Sender};
 use crate::rehearsal::rows::with_triggers_off;
 use crate::rehearsal::rows::write::{self, is_writable, literal, sequence_of};
 use crate::sql::matching::{Match, matches, text_of_literal};
-use crate::sql::token;
+use crate::sql::{counting, token};
 
 #[derive(Clone, serde::Deserialize)]
 pub struct SampleRow {
@@ -172,6 +173,32 @@ impl Probed<'_> {
             );
         }
         probes
+    }
+
+    pub fn deletes_of_parents(&self, card: &Card) -> Vec<ProbeSql> {
+        if !self.relation.has_a_trigger_before_deletes() {
+            return Vec::new();
+        }
+        let delete = |key: ForeignKey| {
+            let sql = format!(
+                "DELETE FROM {} WHERE {}; SELECT (count = 0)::int FROM ({}) orphans",
+                name::qualified_sql(&key.parent),
+                counting::is_referred_to(self.name, &key),
+                counting::orphans(self.name, &key).trim_end_matches(';')
+            );
+            ProbeSql::new(Action::DeleteOfParent(key.parent), sql)
+        };
+        let cascades = |key: &ForeignKey| {
+            card.cascades_from(&key.parent, "DELETE")
+                .iter()
+                .any(|cascade| cascade.table == self.name && cascade.key == *key)
+        };
+        self.relation
+            .foreign_keys()
+            .into_iter()
+            .filter(cascades)
+            .map(delete)
+            .collect()
     }
 
     /// These take every row that they can, so that the count shows what row security lets through.

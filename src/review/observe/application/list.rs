@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::application::Origin;
+use crate::card::name;
 use crate::error::Result;
 use crate::ledger::Use;
 use crate::observation::{Observation, Outcome};
@@ -71,6 +72,36 @@ pub fn of_query_files(files: &[QueryFile]) -> Vec<Group<'_>> {
                 .map(|one| query(one, file.is_replaced))
                 .collect(),
         })
+        .collect()
+}
+
+/// Those that are not tried yet and name one of these objects, or any with `None`. So the cost follows the change.
+pub fn untried(
+    plan: &DatabasePlan,
+    objects: Option<Vec<&String>>,
+    tried: &BTreeSet<usize>,
+) -> BTreeSet<usize> {
+    let names: Option<BTreeSet<String>> = objects.map(|objects| {
+        objects
+            .into_iter()
+            .map(|object| name::own_name(object).to_lowercase())
+            .collect()
+    });
+    let written = plan
+        .application
+        .iter()
+        .flat_map(|application| &application.statements)
+        .enumerate();
+    let names_one = |text: String| {
+        names
+            .as_ref()
+            .is_none_or(|names| names.iter().any(|name| text.contains(name)))
+    };
+    written
+        .filter(|(position, one)| {
+            !tried.contains(position) && names_one(one.found.text.to_lowercase())
+        })
+        .map(|(position, _)| position)
         .collect()
 }
 

@@ -4,6 +4,7 @@
 mod additions;
 mod breaks;
 mod deadlocks;
+mod deletes;
 mod list;
 mod names;
 mod plans;
@@ -13,7 +14,6 @@ use std::collections::BTreeSet;
 use super::{Observed, Rehearsal};
 use crate::analysis::footprint::Footprint;
 use crate::analysis::graph::Graph;
-use crate::card::name;
 use crate::error::Result;
 use crate::observation::changes;
 use crate::rehearsal::probe::Subjects;
@@ -21,7 +21,7 @@ use crate::review::baseline::Baseline;
 use crate::review::plan::{DatabasePlan, Pending};
 use crate::sql::Statement;
 pub use additions::keep_additions_that_fail_everywhere;
-use list::Group;
+use list::{Group, untried};
 
 /// What was seen on production's schema.
 #[derive(Default)]
@@ -46,36 +46,6 @@ fn objects_of(subjects: &Subjects) -> impl Iterator<Item = &String> {
         .iter()
         .chain(&subjects.functions)
         .chain(&subjects.defined)
-}
-
-/// Those that are not tried yet and name one of these objects, or any with `None`. So the cost follows the change.
-fn untried(
-    plan: &DatabasePlan,
-    objects: Option<Vec<&String>>,
-    tried: &BTreeSet<usize>,
-) -> BTreeSet<usize> {
-    let names: Option<BTreeSet<String>> = objects.map(|objects| {
-        objects
-            .into_iter()
-            .map(|object| name::own_name(object).to_lowercase())
-            .collect()
-    });
-    let written = plan
-        .application
-        .iter()
-        .flat_map(|application| &application.statements)
-        .enumerate();
-    let names_one = |text: String| {
-        names
-            .as_ref()
-            .is_none_or(|names| names.iter().any(|name| text.contains(name)))
-    };
-    written
-        .filter(|(position, one)| {
-            !tried.contains(position) && names_one(one.found.text.to_lowercase())
-        })
-        .map(|(position, _)| position)
-        .collect()
 }
 
 pub fn before<'a>(
@@ -124,6 +94,7 @@ pub fn after<'a>(
         let still_working = breaks::find(earlier.working, plan, rehearsal, observed)?;
         if rehearsal.is_whole() {
             breaks::note_other_results(&still_working, observed);
+            deletes::find_refused(&still_working, plan, observed);
             deadlocks::find(&still_working, observed);
             plans::compare(&still_working, baseline, rehearsal, observed)?;
         }

@@ -155,11 +155,14 @@ fn existing_rows_may_not_comply(context: &Context) {
             if is_reported_with_a_row(context, change) || is_own && is_cleared_by_trials(context, usage, change) {
                 return;
             }
-            let message = format!(
+            let mut message = format!(
                 "The change to {} fails if a row of {} does not comply, and the schema does not show that all do.",
                 code(change.object()),
                 code(&usage.table)
             );
+            if let Some(error) = context.data_fault().filter(|error| is_about(error, change)) {
+                message += &format!(" On the invented rows it gave {} ({}).", code(&error.message), error.sqlstate);
+            }
             let is_untouched = !context.is_tidied_first(&usage.table);
             let has_nulls = || context.null_rows(&change.object()).is_some_and(|rows| rows > 0);
             let is_certain = is_untouched && is_own && table.becomes_required(change) && has_nulls();
@@ -168,6 +171,11 @@ fn existing_rows_may_not_comply(context: &Context) {
             report_with_query(context, claim, query, is_untouched);
         });
     });
+}
+
+/// The error of a cast names no column.
+fn is_about(error: &ServerError, change: &Change) -> bool {
+    error.names(change.member()) || change.noun == Noun::Column && error.sqlstate.is_in(&["22"])
 }
 
 fn is_reported_with_a_row(context: &Context, change: &Change) -> bool {

@@ -1,6 +1,6 @@
 //! The rows that a new constraint or type would refuse, as far as the card tells.
 
-use crate::card::keys::{ConstraintKind, ForeignKey, IndexShape, key_column};
+use crate::card::keys::{ConstraintKind, IndexShape, key_column};
 use crate::card::name::{self, qualified_sql};
 use crate::card::{Column, Constraint, Relation};
 use crate::observation::{Change, Noun, TableUse, Transition};
@@ -146,7 +146,7 @@ impl<'a> Scanned<'a> {
                 if was_proven || key.columns.iter().any(is_all_null) {
                     None
                 } else {
-                    Some(self.orphans(&key))
+                    Some(counting::orphans(&self.usage.table, &key))
                 }
             }
             ConstraintKind::Exclusion => {
@@ -166,28 +166,6 @@ impl<'a> Scanned<'a> {
             }
             _ => self.duplicates(&constraint.index(name)?),
         }
-    }
-
-    fn orphans(&self, key: &ForeignKey) -> String {
-        let (mut given, mut matching) = (Vec::new(), Vec::new());
-        for (own, other) in key.columns.iter().zip(&key.parent_columns) {
-            given.push(format!("child.{} IS NOT NULL", name::sql(own)));
-            matching.push(format!(
-                "parent.{} = child.{}",
-                name::sql(other),
-                name::sql(own)
-            ));
-        }
-        let parent = format!(
-            "SELECT FROM {} parent WHERE {}",
-            qualified_sql(&key.parent),
-            matching.join(" AND ")
-        );
-        format!(
-            "SELECT count(*) FROM {} child WHERE {}\n  AND NOT EXISTS ({parent});",
-            self.sql_name(),
-            given.join(" AND ")
-        )
     }
 
     fn duplicates(&self, index: &IndexShape) -> Option<String> {
