@@ -11,6 +11,7 @@ pub mod index;
 pub mod inner;
 pub mod lineage;
 mod linear;
+pub mod listed_values;
 pub mod measures;
 pub mod solve;
 pub mod truth;

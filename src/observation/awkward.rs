@@ -16,6 +16,8 @@ pub struct RowTrials {
     pub spared_columns: BTreeSet<QualifiedName>,
     /// The tables to which an earlier statement writes, and may so have put right.
     pub tidied_tables: BTreeSet<QualifiedName>,
+    /// Each table with some columns on whose awkward values an earlier statement raises an error of its own.
+    pub guarded_columns: Vec<(QualifiedName, Vec<String>)>,
     pub failures: Vec<RowFailure>,
     pub value_changes: Vec<ValueChange>,
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::analysis::listed_values::values_listed_by;
 use crate::card::{Card, Column, Id, Relation, name};
 use crate::error::Result;
 use crate::rehearsal::Sandbox;
@@ -211,27 +212,4 @@ fn goes_by_its_row_alone(condition: &str) -> bool {
         _ => false,
     };
     bind_condition(condition).is_some_and(|term| !term.walk().any(is_foreign))
-}
-
-/// Of a check such as `status IN ('new', 'paid')`, on a type in which only the same spelling is equal.
-pub(super) fn values_listed_by(check: &str, column: &Column) -> Option<Vec<String>> {
-    let is_exact = ["text", "character varying"].contains(&column.data_type.split('(').next()?)
-        && column.collation.is_none();
-    let Term::Operator(operator, tested, list) = bind_condition(check)? else {
-        return None;
-    };
-    let tested = match &*tested {
-        Term::Cast(inner, to) if to == "text" => inner,
-        plain => plain,
-    };
-    let Term::List(items) = list.without_casts() else {
-        return None;
-    };
-    if !is_exact || operator != "in" || tested.as_column()?.name != column.name {
-        return None;
-    }
-    items
-        .iter()
-        .map(|item| item.constant().map(str::to_owned))
-        .collect()
 }

@@ -4,6 +4,7 @@ use crate::card::{Constraint, Relation, Trigger, name};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Change, Hazard, Noun, Transition};
 use crate::rules::{Check, Claim, Context, Rule};
+use crate::sql::plpgsql::Body;
 use crate::sql::token::mentions;
 
 pub const RULE: Rule = Rule {
@@ -102,6 +103,9 @@ fn loss(context: &Context, change: &Change) -> Option<String> {
             if base.triggers.contains_key(name) =>
         {
             let old = before.triggers.get(name).filter(|old| old.enabled)?;
+            if fills_only(context, old, names_a_dropped_column) {
+                return None;
+            }
             let enabled = || end.triggers.iter().filter(|(_, new)| new.enabled);
             let has_a_successor_on = |verb: &str| {
                 enabled().any(|(other, new)| {
@@ -136,6 +140,22 @@ fn loss(context: &Context, change: &Change) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// Whether all that a trigger does is to fill such columns.
+fn fills_only(context: &Context, trigger: &Trigger, is_such: impl Fn(&str) -> bool) -> bool {
+    let function = trigger.function();
+    let columns = if function.starts_with("tsvector_update_trigger") || function == "moddatetime" {
+        // These are written in C, and take the column as their first argument.
+        called_by(trigger).and_then(|call| Some(vec![call.split('\'').nth(1)?.to_owned()]))
+    } else {
+        context
+            .old_trigger_function(trigger)
+            .and_then(|definition| Body::of_function(definition).fields_filled())
+    };
+    columns.is_some_and(|columns| {
+        !columns.is_empty() && columns.iter().all(|column| is_such(&name::sql(column)))
+    })
 }
 
 fn called_by(trigger: &Trigger) -> Option<&str> {

@@ -1,7 +1,7 @@
 //! What probes and awkward rows showed.
 
 use super::{Context, rows};
-use crate::card::{Column, Relation, name};
+use crate::card::{Column, Relation, Trigger, name};
 use crate::ledger::{Kind, code};
 use crate::observation::{
     Action, CodeStep, Probe, ProbeResult, Reply, RowFailure, RowTrials, Sender, ServerError,
@@ -163,6 +163,17 @@ impl<'a> Context<'a> {
             }
         }
         definitions
+    }
+
+    /// The definition that a trigger's function has in production, unless several schemas have one of that name.
+    pub fn old_trigger_function(&self, trigger: &Trigger) -> Option<&'a str> {
+        let name = trigger.function();
+        let [(signature, function)] = Vec::from_iter(self.input.base.functions_named(&name))[..]
+        else {
+            return None;
+        };
+        self.note(rows::definition(signature));
+        Some(&function.definition)
     }
 
     pub fn row_failures(&self) -> impl Iterator<Item = &'a RowFailure> {

@@ -157,6 +157,20 @@ impl Body {
         is_plain.then_some((only, only.range.start))
     }
 
+    /// For a trigger's function that does nothing but assign fields of `NEW` and return it: those fields.
+    pub fn fields_filled(&self) -> Option<Vec<String>> {
+        let mut fields = Vec::new();
+        for step in &self.steps {
+            let tokens = token::scan(&self.text[step.range.clone()]).tokens;
+            if token::starts_with(&tokens, "new .") {
+                fields.push(tokens.get(2)?.identifier()?.to_owned());
+            } else if !token::starts_with(&tokens, "return new") {
+                return None;
+            }
+        }
+        Some(fields)
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

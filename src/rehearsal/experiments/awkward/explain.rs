@@ -27,8 +27,12 @@ pub fn says_something(oddity: &Oddity, error: &ServerError, base: &Card) -> bool
         .and_then(|table| base.relation(table));
     let is_a_coincidence = error.sqlstate == SqlState::UNIQUE_VIOLATION
         && other_table.is_some_and(|table| error.columns_behind(table).iter().any(is_random));
-    // A guard that raises an error is its author's own check of the rows.
-    !(is_an_orphan || is_a_coincidence || error.is_raised || error.is_about_the_engine())
+    !(is_an_orphan || is_a_coincidence || error.is_about_the_engine())
+}
+
+/// An error that a migration raises is its author's own check of the rows.
+pub fn is_a_guard(error: &ServerError) -> bool {
+    error.is_raised && !is_an_endless_loop(error)
 }
 
 pub fn failure(

@@ -176,6 +176,9 @@ impl<'s, 'r> Search<'s, 'r> {
             &open[..],
         ) {
             (End::Passed | End::TimedOut(_) | End::LeftOut, _) | (End::NotPlanted, [_]) => {}
+            (End::Failed(index, error), [oddity]) if explain::is_a_guard(&error) => {
+                self.note_guard(oddity, index);
+            }
             (End::Failed(index, error), [oddity]) => {
                 self.culprits.push((*oddity).clone());
                 if explain::says_something(oddity, &error, &self.sandbox.base) {
@@ -190,6 +193,20 @@ impl<'s, 'r> Search<'s, 'r> {
             }
         }
         Ok(())
+    }
+
+    /// The statements after a guard never meet the rows that it stops.
+    fn note_guard(&mut self, oddity: &Oddity, index: usize) {
+        // With more in the row, it is not known which of its values the guard is against.
+        if oddity.companions.is_empty()
+            && (oddity.setting.is_empty() || oddity.kind == Kind::Matching)
+        {
+            for later in &self.trial.steps[index + 1..] {
+                self.results[later.position]
+                    .guarded_columns
+                    .push(((&oddity.table).into(), oddity.columns.clone()));
+            }
+        }
     }
 
     /// Whether it would most likely fail as one that has been found did.
@@ -208,6 +225,23 @@ impl<'s, 'r> Search<'s, 'r> {
                 && oddity.setting == culprit.setting;
             has_its_setting || is_alike && oddity.is_within(culprit)
         })
+    }
+
+    /// Two rows that agree in no more columns than it takes, so that the counting query finds all such pairs.
+    fn fewest_equal_columns(&mut self, twins: &Oddity, error: &ServerError) -> Result<Oddity> {
+        let mut least = twins.clone();
+        for column in &twins.columns {
+            let mut fewer = least.clone();
+            fewer.columns.retain(|other| other != column);
+            if !fewer.columns.is_empty()
+                && let End::Failed(_, again) =
+                    self.run(&planting(&[&fewer]), &Reading::Nothing)?.end
+                && again.message == error.message
+            {
+                least = fewer;
+            }
+        }
+        Ok(least)
     }
 
     /// For a value that is too long or too large, the least such value, so that the counting query finds them all.
@@ -234,6 +268,7 @@ impl<'s, 'r> Search<'s, 'r> {
             {
                 (number, Kind::Large)
             }
+            Kind::Duplicate => return self.fewest_equal_columns(oddity, error),
             _ => return Ok(oddity.clone()),
         };
         let sized = |size| Oddity {

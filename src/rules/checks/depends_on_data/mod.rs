@@ -8,6 +8,7 @@ use crate::observation::{
 use crate::rules::{Check, Claim, Context, Rule, THE_STATEMENT, waiver};
 use crate::sql::bind::Verb;
 use crate::sql::script::Purpose;
+use crate::sql::token::mentions;
 use crate::sql::{Clause, StatementKind};
 use offenders::Scanned;
 
@@ -152,7 +153,7 @@ fn existing_rows_may_not_comply(context: &Context) {
             let offenders = if is_own { table.offenders(change) } else { table.offenders_of_domain(change) };
             let Some(query) = offenders else { return };
             let query = context.in_productions_terms(&usage.table, &query);
-            if is_reported_with_a_row(context, change) || is_own && is_cleared_by_trials(context, usage, change) {
+            if is_reported_with_a_row(context, change) || is_own && is_cleared_by_trials(context, usage, change, query.as_deref()) {
                 return;
             }
             let mut message = format!(
@@ -195,8 +196,13 @@ fn is_reported_with_a_row(context: &Context, change: &Change) -> bool {
 }
 
 /// Nulls and the ends of a type are all tried. For a constraint the trials count where the pull request itself writes the
-/// values that it is about.
-fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) -> bool {
+/// values that it is about, or first raises an error on them. `offenders` is the query that counts those.
+fn is_cleared_by_trials(
+    context: &Context,
+    usage: &TableUse,
+    change: &Change,
+    offenders: Option<&str>,
+) -> bool {
     let Some(trials) = context.complete_trials() else {
         return false;
     };
@@ -211,7 +217,11 @@ fn is_cleared_by_trials(context: &Context, usage: &TableUse, change: &Change) ->
             .contains(&(&name::member(&usage.table, change.member())).into());
         return !(is_retyped && is_spared);
     }
-    context.is_tidied_first(&usage.table) && change.noun != Noun::Table
+    let is_guarded = trials.guarded_columns.iter().any(|(table, columns)| {
+        *table == usage.table
+            && offenders.is_some_and(|query| columns.iter().all(|column| mentions(query, column)))
+    });
+    (context.is_tidied_first(&usage.table) || is_guarded) && change.noun != Noun::Table
 }
 
 /// The ordinary invented rows are rows that the schema allows too. What they lack, such as a row that production has, is
