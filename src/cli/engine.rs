@@ -110,6 +110,7 @@ fn install(major: u32, extensions: Vec<String>) -> Result<()> {
         major: Some(major),
         extensions: extensions.into_iter().collect(),
         second_session: true,
+        calls_openssl: false,
     };
     match engines
         .provide(&needs)

@@ -10,6 +10,7 @@ use reqwest::Url;
 use super::fetch::Shelf;
 use super::fetch::lock::{self, SERVERS, Server};
 use super::{EngineKind, native};
+use crate::sql::{extensions_created_in, may_call_openssl};
 
 /// A fetch that has failed is not tried again sooner, so that a backtest does not wait for it with each migration.
 const FAILURE_LASTS: Duration = Duration::from_secs(60);
@@ -21,6 +22,8 @@ pub struct Needs {
     pub extensions: BTreeSet<String>,
     /// The embedded engine has one session.
     pub second_session: bool,
+    /// Some SQL calls a function that has the name of one of pgcrypto's hashes or ciphers.
+    pub calls_openssl: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +57,12 @@ pub struct Shortfall {
 }
 
 impl Needs {
+    /// Adds what it takes to run this SQL.
+    pub fn add_those_of(&mut self, sql: &str) {
+        self.extensions.extend(extensions_created_in(sql));
+        self.calls_openssl |= may_call_openssl(sql);
+    }
+
     fn is_met_by(&self, major: u32, has: impl Fn(&str) -> bool) -> bool {
         let mut wanted = self
             .extensions
@@ -117,10 +126,21 @@ impl Engines {
     }
 
     pub fn provide(&self, needs: &Needs) -> Result<EngineKind, Shortfall> {
+        // The embedded engine loses those functions with its first error, so it is the second choice for them.
+        if needs.calls_openssl && needs.extensions.contains("pgcrypto") {
+            let of_a_real_server = Needs {
+                second_session: true,
+                calls_openssl: false,
+                ..needs.clone()
+            };
+            if let Ok(kind) = self.provide(&of_a_real_server) {
+                return Ok(kind);
+            }
+        }
         let needs = Needs {
-            major: needs.major,
             extensions: &needs.extensions | &self.always.extensions,
             second_session: needs.second_session || self.always.second_session,
+            ..*needs
         };
         let mut at_hand = self.at_hand();
         at_hand.retain(|kind| !needs.second_session || *kind != EngineKind::Embedded);

@@ -162,6 +162,11 @@ impl ServerError {
             .is_in(&["42P07", "42P06", "42701", "42710", "42723"])
     }
 
+    /// Whether it is the notice that `IF NOT EXISTS` has found its object.
+    pub fn tells_of_a_skip(&self) -> bool {
+        self.sqlstate.is_in(&["42"]) && self.message.ends_with("already exists, skipping")
+    }
+
     /// Whether it is what a precondition of the statement may be there to avoid.
     pub fn is_avoided_by_passing_over(&self, statement: &Statement) -> bool {
         statement.may_be_passed_over && (self.is_missing_object() || self.is_about_a_duplicate())

@@ -121,6 +121,8 @@ pub struct Observation {
     pub locks: Vec<Lock>,
     pub uses: Vec<TableUse>,
     pub notices: Vec<ServerError>,
+    /// Those of them by which `IF NOT EXISTS` skipped an object that is as the statement defines it.
+    pub harmless_skips: Vec<ServerError>,
     /// An error that the invented rows caused, and that the real rows may or may not.
     pub data_fault: Option<ServerError>,
     /// The session's setting, in milliseconds.
@@ -167,6 +169,7 @@ impl Observation {
             locks: Vec::new(),
             uses: Vec::new(),
             notices: Vec::new(),
+            harmless_skips: Vec::new(),
             data_fault: None,
             lock_timeout: 0,
             uniform_columns: BTreeSet::new(),

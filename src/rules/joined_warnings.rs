@@ -1,20 +1,22 @@
 //! A migration that leaves five foreign keys without an index has one thing wrong with it, so that becomes one warning.
 
 use super::checks::{
-    breaks_clients, depends_on_data, duplicate_index, removes_guarantee, silent_skip,
-    unindexed_foreign_key,
+    breaks_clients, depends_on_data, duplicate_index, narrow_key, removes_guarantee, silent_skip,
+    unindexed_foreign_key, weakens_access,
 };
 use super::judgement::{Judgement, Ruling};
 use crate::ledger::{RuleId, Severity};
 
 /// Their warnings are a sentence or two each, and call for the same decision.
-const JOINED: [RuleId; 6] = [
+const JOINED: [RuleId; 8] = [
     depends_on_data::RULE.id,
     silent_skip::RULE.id,
     duplicate_index::RULE.id,
     unindexed_foreign_key::RULE.id,
     removes_guarantee::RULE.id,
     breaks_clients::RULE.id,
+    narrow_key::RULE.id,
+    weakens_access::RULE.id,
 ];
 /// The rest start a finding of their own, so that none is cut short where it is shown.
 const LONGEST_MESSAGE: usize = 2000;

@@ -22,6 +22,7 @@ mod names;
 pub mod parameters;
 pub mod plpgsql;
 pub mod recorded;
+pub mod remake;
 pub mod retype;
 pub mod script;
 pub mod server_access;
@@ -113,6 +114,12 @@ pub fn extensions_created_in(text: &str) -> Vec<String> {
         .captures_iter(text)
         .filter(|found| !is_commented_out(found.get_match().start()));
     found.map(|found| found[1].to_lowercase()).collect()
+}
+
+/// Whether it calls one of the functions for which pgcrypto uses OpenSSL, or another of that name.
+pub fn may_call_openssl(text: &str) -> bool {
+    regex::regex!(r#"(?i-u)\b(digest|hmac|(en|de)?crypt(_iv)?|pgp_(sym|pub)_\w+)"?\s*\("#)
+        .is_match(text)
 }
 
 /// Also by dynamic SQL, or through a catalog such as `pg_available_extensions`.

@@ -72,6 +72,18 @@ fn is_machine_trouble(error: &ServerError) -> bool {
     ])
 }
 
+/// The embedded engine recovers from an error through `exit`, whose handlers close OpenSSL until the next connection.
+fn is_of_a_closed_openssl(error: &ServerError) -> bool {
+    let endings = [
+        "No such hash algorithm",
+        "Unsupported digest algorithm",
+        "Unsupported cipher algorithm",
+        "Cipher cannot be initialized",
+        "crypt(3) returned NULL",
+    ];
+    endings.iter().any(|ending| error.message.ends_with(ending))
+}
+
 fn server_error(error: &DbError) -> ServerError {
     let qualify = |table| {
         name::member(
@@ -382,6 +394,9 @@ impl Session {
         match error {
             Some(error) if is_machine_trouble(&error) => {
                 self.lose_to_the_machine(format!("the engine says: {error}"))
+            }
+            Some(error) if self.kind == EngineKind::Embedded && self.errors > 0 && is_of_a_closed_openssl(&error) => {
+                self.lose("the embedded engine cannot use pgcrypto's hashes and ciphers after an error, and no other server was at hand".into())
             }
             Some(error) if reported.is_some_and(|reported| reported.severity() == "ERROR") => {
                 self.errors += 1;

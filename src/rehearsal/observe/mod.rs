@@ -10,6 +10,7 @@ mod plans;
 pub(super) mod prepared;
 mod query;
 pub(super) mod refusal;
+mod skips;
 mod statement;
 mod tracking;
 mod transaction;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::activity::{Activity, Work};
 use super::planner::ask_planner_about_write;
 use super::refusal::class_unknown;
+use super::skips::harmless_skips;
 use super::tracking::{meets_invented_rows, track_contents};
 use crate::card::Id;
 use crate::engine::session::{Answer, STATEMENT_TIMEOUT};
@@ -80,6 +81,16 @@ pub fn observe_as_it_is(
         watch.activity = Some(Activity::read(&mut tx.session)?);
     } else {
         watch.activity = Some(after.on_top_of(before));
+    }
+    let skips = Vec::from_iter(
+        observation
+            .notices
+            .iter()
+            .filter(|notice| notice.tells_of_a_skip()),
+    );
+    if !skips.is_empty() {
+        observation.harmless_skips = harmless_skips(tx, statement, &skips)?;
+        watch.activity = Some(Activity::read(&mut tx.session)?);
     }
     Ok(observation)
 }

@@ -18,7 +18,7 @@ use super::Machine;
 use super::plan::{Edits, Schema, SchemaSource};
 use crate::card::Card;
 use crate::card::name::QualifiedName;
-use crate::engine::{Needs, OLDEST_MAJOR, Shortfall};
+use crate::engine::{OLDEST_MAJOR, Shortfall};
 use crate::error::Result;
 use crate::ledger::{code, code_list};
 use crate::observation::{Gap, Stop};
@@ -91,11 +91,7 @@ pub fn build<'a>(
     let mut schema = schema.clone();
     let mut edit = EditReplay::without_replacements(EditOutcome::NotTried);
     let mut rebuilt = None;
-    let needs = Needs {
-        major: schema.pin,
-        extensions: schema.extensions(),
-        second_session: false,
-    };
+    let needs = schema.needs();
     let provided = machine.engines.provide(&needs);
     let shortfall = provided.clone().err();
     // An engine of another version can still give the card for the statements that need no rehearsal.

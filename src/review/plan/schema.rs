@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::card::Card;
 use crate::card::name::schemas_of_search_path;
-use crate::engine::{EngineKind, Extensions, OLDEST_MAJOR};
+use crate::engine::{EngineKind, Extensions, Needs, OLDEST_MAJOR};
 use crate::error::{Result, ResultExt};
 use crate::ledger::facts::{self, Fact};
 use crate::observation::Gap;
@@ -17,7 +17,6 @@ use crate::project::version::{self, Shown};
 use crate::project::{Database, Project, read_card};
 use crate::review::{Request, Scope};
 use crate::settings::Settings;
-use crate::sql::extensions_created_in;
 use crate::sql::script::Script;
 use crate::sql::shape::Setting;
 
@@ -48,8 +47,7 @@ pub struct Schema<'a> {
     pub pin: Option<u32>,
     /// Where it comes from, unless that is the configuration or the card.
     pub shown: Option<Shown>,
-    /// Those that the change creates.
-    pub new_extensions: BTreeSet<String>,
+    pub needs_of_change: Needs,
     /// All of them, unless all that will be sent after the history is known and speaks of none.
     pub extensions_to_load: Extensions,
     /// The baseline chooses it.
@@ -164,7 +162,7 @@ impl<'a> Schema<'a> {
             card_file,
             pin,
             shown,
-            new_extensions: new_extensions(request),
+            needs_of_change: needs_of_change(request),
             extensions_to_load: Extensions::All,
             engine: None,
             settings,
@@ -196,30 +194,32 @@ impl<'a> Schema<'a> {
         })
     }
 
-    /// The names of those that the schema or the change may create.
-    pub fn extensions(&self) -> BTreeSet<String> {
-        let mut names = self.new_extensions.clone();
-        let foundation = self
+    /// What an engine must have to build the schema and run the change.
+    pub fn needs(&self) -> Needs {
+        let mut needs = Needs {
+            major: self.pin,
+            ..self.needs_of_change.clone()
+        };
+        for statement in self
             .foundation
             .iter()
-            .flat_map(|(_, script)| script.statements());
-        names.extend(foundation.flat_map(|statement| extensions_created_in(&statement.text)));
-        names.extend(
-            self.card_file
-                .iter()
-                .flat_map(|card| card.extensions.keys().cloned()),
-        );
+            .flat_map(|(_, script)| script.statements())
+        {
+            needs.add_those_of(&statement.text);
+        }
+        if let Some(card) = &self.card_file {
+            needs.extensions.extend(card.extensions.keys().cloned());
+        }
         if let SchemaSource::History(files)
         | SchemaSource::PartialHistory(files)
         | SchemaSource::Dump(files) = &self.source
         {
             self.prefetch(files);
-            names.extend(
-                self.texts(files)
-                    .flat_map(|text| extensions_created_in(&text)),
-            );
+            for text in self.texts(files) {
+                needs.add_those_of(&text);
+            }
         }
-        names
+        needs
     }
 
     /// Gets in one go what is sure to be read to run these files of `source`.
@@ -264,23 +264,23 @@ fn take_on(settings: &mut Settings, path: &str, setting: Setting) {
     }
 }
 
-fn new_extensions(request: &Request) -> BTreeSet<String> {
+fn needs_of_change(request: &Request) -> Needs {
     let changed = request.changed.iter().map(String::as_str);
     let paths = Vec::from_iter(changed.filter(|path| is_sql(path) && request.head.has(path)));
     request.head.prefetch(&paths);
-    let texts = paths.iter().filter_map(|path| request.head.text(path).ok());
-    let mut names = BTreeSet::from_iter(texts.flat_map(|text| extensions_created_in(&text)));
+    let mut needs = Needs::default();
+    for text in paths.iter().filter_map(|path| request.head.text(path).ok()) {
+        needs.add_those_of(&text);
+    }
     let recorded = request
         .recording
         .iter()
         .flat_map(|recording| &recording.migrations)
         .flat_map(|migration| &migration.transactions);
-    names.extend(
-        recorded
-            .flat_map(|transaction| &transaction.statements)
-            .flat_map(|sent| extensions_created_in(&sent.sql)),
-    );
-    names
+    for sent in recorded.flat_map(|transaction| &transaction.statements) {
+        needs.add_those_of(&sent.sql);
+    }
+    needs
 }
 
 fn dump_source(paths: &[String]) -> SchemaSource {

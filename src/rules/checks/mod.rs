@@ -37,7 +37,7 @@ pub mod unbounded_write;
 pub mod unindexed_foreign_key;
 mod unread_query;
 mod unsafe_retry;
-mod weakens_access;
+pub mod weakens_access;
 pub mod write_statement;
 mod wrong_join;
 

@@ -16,7 +16,7 @@ pub const RULE: Rule = Rule {
 
 fn check(context: &Context) {
     context.each(context.notices(), |notice| {
-        if !is_silent(notice) {
+        if !is_silent(notice) || context.is_a_harmless_skip(notice) {
             return;
         }
         let effect = if notice.sqlstate == SqlState::NAME_TOO_LONG {
@@ -34,12 +34,10 @@ fn check(context: &Context) {
 
 /// Whether a notice says that the server did something else than it was told.
 pub fn is_silent(notice: &ServerError) -> bool {
-    let is_skipped =
-        notice.sqlstate.is_in(&["42"]) && notice.message.ends_with("already exists, skipping");
     // A schema or an extension that is already there cannot differ from the one that was asked for.
     let is_harmless =
         notice.message.starts_with("extension ") || notice.message.starts_with("schema ");
-    notice.sqlstate == SqlState::NAME_TOO_LONG || is_skipped && !is_harmless
+    notice.sqlstate == SqlState::NAME_TOO_LONG || notice.tells_of_a_skip() && !is_harmless
 }
 
 fn rows_that_a_policy_hides(context: &Context) {

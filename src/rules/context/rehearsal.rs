@@ -54,6 +54,12 @@ impl<'a> Context<'a> {
         notices.inspect(|notice| self.note(rows::notice(&self.input.statement.place(), notice)))
     }
 
+    /// Whether the object that a notice tells of is already as the statement defines it.
+    pub fn is_a_harmless_skip(&self, notice: &ServerError) -> bool {
+        let mut harmless = self.input.observation.harmless_skips.iter();
+        harmless.any(|skip| skip.message == notice.message)
+    }
+
     /// The locks that the transaction is known to hold on existing tables and views.
     pub fn locks(&self) -> impl Iterator<Item = &'a Lock> {
         self.input

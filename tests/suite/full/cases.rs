@@ -34,7 +34,7 @@ fn a_warning_is_not_given_for_what_cannot_happen() {
 
 #[test]
 fn what_would_not_hurt_is_not_stopped() {
-    all_are_right(include_str!("../../cases/noise.jsonl"), 35, &POSTGRES_BIN);
+    all_are_right(include_str!("../../cases/noise.jsonl"), 42, &POSTGRES_BIN);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use tempfile::TempDir;
 
 use crate::engines::{HARMLESS, showing};
-use crate::support::{Repo, assert_has, open_directory, text};
+use crate::support::{Repo, assert_has, assert_lacks, open_directory, text};
 
 pub const TOO_NEW_FOR_14: &str =
     "CREATE TABLE lids (id uuid DEFAULT uuidv7(), size integer, UNIQUE NULLS NOT DISTINCT (size));";
@@ -76,6 +76,22 @@ fn a_server_is_fetched_once_after_a_cut_and_beside_another_command_and_then_need
     crate::confinement::hostile_drafts_end_with_a_clear_result_and_leave_nothing(&place_in(
         &first.stdout,
     ));
+}
+
+#[test]
+fn the_hashes_of_pgcrypto_get_a_real_server_and_are_never_blamed_without_one() {
+    let change = "CREATE EXTENSION pgcrypto;
+        CREATE TABLE keys AS SELECT digest('a', 'sha256');
+        ALTER TABLE orders ALTER note SET NOT NULL;";
+    let small = || Repo::shop().with("sqlvouch.facts", "row_estimate *.* 100");
+    let report = small().on_embedded().migrate(change);
+    assert_lacks(&report.summary(), &["fail"]);
+    assert_lacks(&report.0.to_string(), &["No such hash algorithm"]);
+
+    let data = open_directory();
+    let report = fetching(small(), &data).migrate(change);
+    report.is("pass blocks-writes:note breaks-clients:warning depends-on-data:warning");
+    assert_eq!(report.statements()[1]["run"]["engine"], "native");
 }
 
 fn place_in(output: &[u8]) -> String {

@@ -18,18 +18,6 @@ fn confinement_on_each_version() {
 }
 
 #[test]
-fn a_confined_server_still_has_the_hashes_and_ciphers_of_openssl() {
-    for bin in ["pg14/bin", "pg15/bin", "pg16/bin", "pg17/bin", "pg18/bin"] {
-        let repo = Repo::shop().env("SQLVOUCH_POSTGRES_BIN", tool(bin));
-        let report = repo.migrate(
-            "CREATE EXTENSION pgcrypto;
-             CREATE TABLE tokens AS SELECT digest('a', 'sha256'), md5('a'), pgp_sym_encrypt('a', 'key'), gen_random_bytes(8);",
-        );
-        assert_eq!(report.summary(), "pass", "{bin}: {}", report.0);
-    }
-}
-
-#[test]
 fn a_server_that_is_stopped_while_it_still_ignores_the_signal_ends_too() {
     let engines = open_directory();
     let kind = json!({ "Native": { "bin": tool("pg18/bin"), "major": 18 } });

@@ -16,7 +16,9 @@ pub fn says_something(oddity: &Oddity, error: &ServerError, base: &Card) -> bool
         return !matches!(oddity.kind, Kind::Large(_));
     }
     // A deleted row leaves orphans behind.
-    let is_an_orphan = matches!(oddity.kind, Kind::Childless(_))
+    let is_of_a_deletion =
+        |oddity: &Oddity| matches!(oddity.kind, Kind::Childless(_) | Kind::Empty);
+    let is_an_orphan = (is_of_a_deletion(oddity) || oddity.companions.iter().any(is_of_a_deletion))
         && error.sqlstate == SqlState::FOREIGN_KEY_VIOLATION;
     // All tables have the same invented ids. Real ones that are drawn at random do not meet.
     let is_random = |column: &&Column| column.data_type == "uuid" && column.default.is_some();

@@ -40,6 +40,8 @@ pub enum Kind {
     Null,
     /// A row that this key refers to has none that refers to it.
     Childless(ForeignKey),
+    /// The table has no row. This is only a companion.
+    Empty,
     Duplicate,
     /// Two values that this function makes equal.
     Lookalikes {
@@ -178,7 +180,7 @@ impl Oddity {
             Kind::Long(length) => format!("repeat('x', {length})"),
             Kind::Large(number) => number.to_string(),
             Kind::Value { value, .. } => value.clone(),
-            Kind::Matching | Kind::Childless(_) | Kind::Duplicate => return None,
+            Kind::Matching | Kind::Childless(_) | Kind::Empty | Kind::Duplicate => return None,
         })
     }
 
@@ -195,6 +197,9 @@ impl Oddity {
 
     fn changes(&self, first_place: usize) -> Vec<String> {
         let table = qualified_sql(&self.table);
+        if self.kind == Kind::Empty {
+            return vec![format!("DELETE FROM {table};")];
+        }
         if matches!(self.kind, Kind::Childless(_)) {
             return vec![format!(
                 "DELETE FROM {table} WHERE {};",
@@ -286,6 +291,7 @@ impl Oddity {
                     code(&self.table)
                 )
             }
+            (Kind::Empty, _) => format!("no such row in {} yet", code(&self.table)),
             (Kind::Duplicate, _) => {
                 format!(
                     "two rows of {} with the same {}",
@@ -344,7 +350,7 @@ impl Oddity {
         let mut conditions = self.setting_conditions();
         let columns = self.spelled_columns();
         match &self.kind {
-            Kind::Matching => {}
+            Kind::Matching | Kind::Empty => {}
             Kind::Null => conditions.push(format!("{} IS NULL", columns[0])),
             Kind::Childless(key) => return self.childless_parents(key),
             Kind::Duplicate => {

@@ -72,6 +72,7 @@ pub fn oddities(trial: &Trial, card: &Card, search_path: &[String]) -> Proposal 
         }
         if !step.statement.kind.defines() {
             combined.extend(across_tables(&by_table).into_iter().take(MOST_COMBINATIONS));
+            combined.extend(not_yet_copied(step, &by_table).take(MOST_COMBINATIONS));
         }
         for oddity in by_table.into_iter().flat_map(|ideas| ideas.all) {
             if !proposal.oddities.contains(&oddity) {
@@ -139,6 +140,24 @@ fn across_tables(by_table: &[Ideas]) -> Vec<Oddity> {
         )
     });
     combined
+}
+
+/// All tables have the same invented values, so a copy that passes over what its target has may copy none of them.
+fn not_yet_copied<'a>(
+    step: &'a TrialStep,
+    by_table: &'a [Ideas],
+) -> impl Iterator<Item = Oddity> + 'a {
+    let filled = step.statement.filled_table().map(|table| table.own);
+    let mut tables = step.mentions.tables.iter();
+    let target = tables.find(|table| Some(name::last_part(table)) == filled);
+    let of_sources = by_table.iter().flat_map(|ideas| &ideas.all);
+    of_sources.filter_map(move |oddity| {
+        let target = target.filter(|target| **target != oddity.table)?;
+        matches!(oddity.kind, Kind::Null | Kind::Duplicate).then(|| Oddity {
+            companions: vec![Oddity::new(target, Vec::new(), Kind::Empty)],
+            ..oddity.clone()
+        })
+    })
 }
 
 fn ideas_for_table(step: &TrialStep, name: &str, linked: &BTreeSet<String>, card: &Card) -> Ideas {
