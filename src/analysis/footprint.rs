@@ -189,6 +189,11 @@ pub fn mentions(statement: &Statement, graph: &Graph, search_path: &[String]) ->
     if !Mentions::matter_for(statement) {
         return Mentions::default();
     }
+    all_mentions(statement, graph, search_path)
+}
+
+/// Also for a statement that by itself reads no row, such as one that defines a function.
+pub fn all_mentions(statement: &Statement, graph: &Graph, search_path: &[String]) -> Mentions {
     let card = graph.card;
     let bound = bind_statement(statement, card, search_path).and_then(Result::ok);
     let inner = inner_statements(statement, bound.as_ref(), card, search_path).all;

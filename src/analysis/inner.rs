@@ -41,6 +41,8 @@ pub struct Setting {
     /// Some condition stands between the statement and it, other than that the statement finds a row.
     pub is_conditional: bool,
     pub is_in_a_loop_that_commits: bool,
+    /// Those that the loops around it assign.
+    pub moving_variables: Vec<String>,
     /// What makes it run again in the same transaction.
     pub repetitions: Vec<Repetition>,
 }
@@ -79,7 +81,7 @@ pub fn inner_statements(
     } else if statement.kind == StatementKind::Do {
         walk.found.has_others = true;
     } else if statement.kind == StatementKind::Call {
-        walk.calls(&statement.tokens, &Setting::default());
+        walk.calls(&statement.text, &statement.tokens, &Setting::default());
     } else if let Some(query) = statement.filling_query() {
         walk.statement(query, false, None, &Setting::default());
     } else if let Some(bound) = bound
@@ -117,6 +119,7 @@ impl<'a> Walk<'a> {
         let may_write = step.changes_something() || !self.card.functions.is_empty();
         setting.may_go_unseen |= may_write && !setting.is_in_a_trigger && body.may_go_unseen(step);
         setting.is_conditional |= body.is_behind_a_condition(step);
+        setting.moving_variables = body.variables_moving_around(step);
         for (around, commits) in body.loops_around(step) {
             setting.is_in_a_loop_that_commits |= commits != Commits::Never;
             match commits {
@@ -159,7 +162,7 @@ impl<'a> Walk<'a> {
         let kind = StatementKind::of(&tokens);
         let Some(bound) = kind.is_data().then(|| self.bind(sql, variables)).flatten() else {
             self.found.has_others |= changes_something && kind != StatementKind::Call;
-            self.calls(&tokens, setting);
+            self.calls(sql, &tokens, setting);
             return;
         };
         if !bound.tables().is_empty() || !bound.is_read_only() {
@@ -172,21 +175,30 @@ impl<'a> Walk<'a> {
         self.effects_of(&bound, setting);
     }
 
-    fn calls(&mut self, tokens: &[Token], setting: &Setting) {
+    fn calls(&mut self, sql: &str, tokens: &[Token], setting: &Setting) {
+        // In a `CALL`, the first name before a parenthesis is the procedure's.
+        let mut call = (StatementKind::of(tokens) == StatementKind::Call).then_some(sql);
         for pair in tokens.windows(2).filter(|pair| pair[1].is_sign("(")) {
             if let Some(name) = pair[0].identifier() {
-                self.call(name, setting);
+                self.call(name, call.take(), setting);
             }
         }
     }
 
-    fn call(&mut self, name: &str, setting: &Setting) {
+    /// `call` is the `CALL` statement, where there is one.
+    fn call(&mut self, name: &str, call: Option<&str>, setting: &Setting) {
         for (signature, function) in self.card.functions_named(name) {
-            self.enter(signature, function, setting);
+            self.enter(signature, function, call, setting);
         }
     }
 
-    fn enter(&mut self, signature: &'a String, function: &Function, setting: &Setting) {
+    fn enter(
+        &mut self,
+        signature: &'a String,
+        function: &Function,
+        call: Option<&str>,
+        setting: &Setting,
+    ) {
         self.calls += 1;
         if self.calls > MOST_CALLS {
             self.found.has_others = true;
@@ -199,7 +211,11 @@ impl<'a> Walk<'a> {
                 function: Some(signature.clone()),
                 ..setting.clone()
             };
-            self.body(&Body::of_function(&function.definition), &setting);
+            let mut body = Body::of_function(&function.definition);
+            if let Some(call) = call {
+                body = body.called_by(call);
+            }
+            self.body(&body, &setting);
             self.stack.pop();
         }
     }
@@ -211,7 +227,7 @@ impl<'a> Walk<'a> {
             .repetitions
             .push(Repetition::ForEachRowOf(bound.clone()));
         for name in &bound.functions {
-            self.call(name, &for_each_row);
+            self.call(name, None, &for_each_row);
         }
         for (_, write) in bound.writes() {
             let Some(table) = bound.relation_of(write.target, self.card) else {
@@ -230,6 +246,7 @@ impl<'a> Walk<'a> {
                 let is_conditional = own.is_conditional || trigger.is_conditional();
                 self.call(
                     &trigger.function(),
+                    None,
                     &Setting {
                         is_in_a_trigger: true,
                         may_go_unseen: false,

@@ -33,6 +33,21 @@ fn linear(term: &Term) -> Option<Linear<'_>> {
             constant: 0.0,
             factors: [(name.as_str(), 1.0)].into(),
         }),
+        Term::Call(call) => {
+            // Each of these passes over nulls.
+            let given = call
+                .arguments
+                .iter()
+                .filter(|argument| !argument.without_casts().is_null());
+            let numbers = given.map(number).collect::<Option<Vec<f64>>>()?;
+            let pick = match call.name.as_str() {
+                "least" => f64::min,
+                "greatest" => f64::max,
+                "coalesce" => |first, _| first,
+                _ => return None,
+            };
+            numbers.into_iter().reduce(pick).map(constant)
+        }
         Term::Operator(operator, left, right) => {
             let (left, right) = (linear(left)?, linear(right)?);
             match (operator.as_str(), left.as_number(), right.as_number()) {

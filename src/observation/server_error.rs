@@ -313,6 +313,18 @@ impl ServerError {
     /// Whether other rows could have given another result.
     pub fn may_depend_on_rows(&self) -> bool {
         // A row's trigger may read a setting that only the application makes.
-        self.sqlstate.is_in(&["21", "22", "23", "2F", "44", "P0"]) || self.is_unset_setting()
+        self.is_about_a_value()
+            || self.sqlstate.is_in(&["23", "2F", "44", "P0"])
+            || self.is_unset_setting()
+    }
+
+    /// Whether a function or a type has refused what it was given.
+    pub fn is_about_a_value(&self) -> bool {
+        // Types such as `hstore`, `ltree` and `tsquery` call bad input a syntax error, which then has no place in any SQL.
+        let is_of_a_types_syntax = self.sqlstate == SqlState::SYNTAX_ERROR
+            && self.position.is_none()
+            && self.context.lines().next().is_none_or(str::is_empty);
+        // Class 39 is that of pgcrypto's errors.
+        self.sqlstate.is_in(&["21", "22", "39"]) || is_of_a_types_syntax
     }
 }

@@ -52,8 +52,9 @@ impl Mentions {
     /// `inner` is the SQL that it runs through its block, its functions and its triggers.
     pub fn of<'a>(statement: &Statement, inner: impl Iterator<Item = &'a str>) -> Self {
         // The strings in a block's body are its values, and may also be SQL that it executes.
-        let is_a_block = statement.kind == StatementKind::Do;
-        let mut tokens = if is_a_block {
+        let has_a_body =
+            statement.kind == StatementKind::Do || statement.created_function().is_some();
+        let mut tokens = if has_a_body {
             token::open_strings(&statement.tokens)
         } else {
             statement.tokens.clone()

@@ -74,7 +74,7 @@ impl Statement {
             .tokens
             .iter()
             .take(4)
-            .position(|token| token.is("function"))?;
+            .position(|token| token.is_one_of(&["function", "procedure"]))?;
         leading_name(&self.tokens[keyword + 1..])
             .last()
             .filter(|_| self.kind == StatementKind::Create)?

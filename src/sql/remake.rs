@@ -16,6 +16,10 @@ pub struct Remaking {
 impl Statement {
     /// One for each table, index or column that it makes unless that exists.
     pub fn remakings(&self) -> Vec<Remaking> {
+        // The options of an identity are on no card.
+        if self.contains("identity (") {
+            return Vec::new();
+        }
         match self.shape() {
             Shape::CreateIndex(index) => {
                 let schema = &index.table.parts[..index.table.parts.len().saturating_sub(1)];

@@ -44,7 +44,10 @@ fn an_error_that_only_rehearsal_has_does_not_hide_the_rest_of_its_block() {
          DO $$ BEGIN GRANT SELECT ON items TO analyst; CREATE INDEX ON items (qty); EXCEPTION WHEN undefined_object THEN NULL; END $$; -- => blocks-writes
          DO $$ BEGIN PERFORM current_setting('app.stage'); TRUNCATE items; EXCEPTION WHEN others THEN NULL; END $$; -- => held
          DO $$ BEGIN ALTER TABLE items ADD note text; TRUNCATE items; EXCEPTION WHEN others THEN NULL; END $$;
-         DO $$ DECLARE s text := 'SELECT 1'; BEGIN IF user = 'a' THEN s := 'TRUNCATE items'; END IF; EXECUTE s; END $$; -- => drops-data",
+         DO $$ DECLARE s text := 'SELECT 1'; BEGIN IF user = 'a' THEN s := 'TRUNCATE items'; END IF; EXECUTE s; END $$; -- => drops-data
+         DO $$ DECLARE s text; BEGIN SELECT CASE WHEN count(*) > 99 THEN 'TRUNCATE items' ELSE 'SELECT 1' END INTO s FROM items WHERE id = 1; EXECUTE s; END $$; -- => held
+         DO $$ BEGIN EXECUTE CASE user WHEN 'a' THEN format('TRUNCATE %I', 'items') ELSE 'SELECT 1' END; END $$; -- => held
+         DO $$ BEGIN EXECUTE CASE WHEN to_regclass('items') IS NULL THEN 'CREATE TABLE items ()' ELSE 'SELECT 1' END; END $$;",
     );
 }
 
@@ -114,6 +117,24 @@ fn a_procedure_that_commits_and_pauses_between_batches_passes() {
     with_history(&format!("{ITEMS}{procedure}"))
         .migrate("-- sqlvouch: no-transaction\nCALL fill();")
         .is("pass");
+}
+
+#[test]
+fn the_size_of_a_procedures_batch_is_that_of_its_argument() {
+    let procedure = "CREATE PROCEDURE fill(size int DEFAULT NULL) LANGUAGE plpgsql AS $$ BEGIN LOOP
+        UPDATE items SET note = 'a' WHERE id IN (SELECT id FROM items WHERE note IS NULL LIMIT coalesce(size, 500));
+        EXIT WHEN NOT FOUND; COMMIT; END LOOP; END $$;";
+    for (arguments, passes) in [
+        ("", true),
+        ("1000", true),
+        ("50000000", false),
+        ("size => 5000 * 10000", false),
+    ] {
+        let report = with_history(&format!("{ITEMS}{procedure}")).migrate(&format!(
+            "-- sqlvouch: no-transaction\nCALL fill({arguments});"
+        ));
+        assert_eq!(report.0["verdict"] == "pass", passes, "{arguments}");
+    }
 }
 
 #[test]

@@ -86,6 +86,8 @@ pub trait Sizes {
     fn is_all_null(&self, table: &str, column: &str) -> bool;
     /// Whether a parameter is taken to ask for a batch, and not for a whole table.
     fn trusts_parameters(&self) -> bool;
+    /// Whether a loop gives a parameter a new value from turn to turn.
+    fn moves(&self, parameter: &str) -> bool;
     /// Up to this many count as few where a fact gives the number.
     fn small_table_rows(&self) -> u64;
     /// A limit or a range of this many rows is no bound.
@@ -239,6 +241,12 @@ impl<'a> Extents<'a> {
     }
 
     fn of_range(&self, low: &Term, high: &Term) -> Extent {
+        // In `id BETWEEN lo AND last`, where only `lo` goes on, the first turn takes all.
+        if let (Term::Parameter(low), Term::Parameter(high)) = (low, high)
+            && self.sizes.moves(low) != self.sizes.moves(high)
+        {
+            return Extent::Unbounded;
+        }
         self.of_number(difference(high, low).map(|width| width + 1.0), [low, high])
     }
 

@@ -127,6 +127,7 @@ fn branching_code(sandbox: &Sandbox, statement: &Statement) -> Vec<Code> {
             body.steps
                 .iter()
                 .any(|step| body.decides_what_changes(step) && may_be_missed(step))
+                || body.steps_that_pick_sql().next().is_some()
         },
     );
     all
@@ -141,16 +142,23 @@ fn force_untaken_steps(
     branches: &mut Branches,
 ) -> Answer<()> {
     let body = &code.body;
+    let shown = |step: &Step| CodeStep {
+        line: if code.is_a_function {
+            statement.line
+        } else {
+            body.line_of(step, statement)
+        },
+        text: body.first_line_of(step).to_owned(),
+    };
+    branches
+        .unseen
+        .extend(body.steps_that_pick_sql().map(|step| (shown(step), None)));
     if plain.is_empty() {
         // The statement did not come to call this function.
         let unseen = body
             .steps
             .iter()
             .find(|step| code.may_go_uncalled && step.effect == Effect::MayDoAnything);
-        let shown = |step| CodeStep {
-            line: statement.line,
-            text: body.first_line_of(step).to_owned(),
-        };
         branches
             .unseen
             .extend(unseen.map(|step| (shown(step), None)));
@@ -170,15 +178,6 @@ fn force_untaken_steps(
         {
             continue;
         }
-        let line = if code.is_a_function {
-            statement.line
-        } else {
-            body.line_of(step, statement)
-        };
-        let shown = CodeStep {
-            line,
-            text: body.first_line_of(step).to_owned(),
-        };
         let variant = body.leading_to(step);
         if let Some(sql) = variant
             .clone()
@@ -188,11 +187,11 @@ fn force_untaken_steps(
             runs.push((variant.clone(), outcome.as_ref().ok().map(visits)));
             match outcome {
                 Ok(observation) if visits(&observation).has_run(step) => {
-                    branches.forced.push((shown.clone(), observation))
+                    branches.forced.push((shown(step), observation))
                 }
                 // The condition is there to keep it from making what exists.
                 Err(error) if !error.is_about_a_duplicate() => {
-                    branches.unseen.push((shown.clone(), Some(*error)))
+                    branches.unseen.push((shown(step), Some(*error)))
                 }
                 Ok(_) | Err(_) => {}
             }
@@ -205,7 +204,7 @@ fn force_untaken_steps(
             own.is_some_and(|visits| !visits.has_run(step) && !body.is_turned_away(step, visits));
         // A write is judged by its text, wherever it stands.
         if is_missed && step.effect == Effect::MayDoAnything {
-            branches.unseen.push((shown, None));
+            branches.unseen.push((shown(step), None));
         }
     }
     Ok(())

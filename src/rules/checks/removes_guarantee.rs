@@ -4,7 +4,6 @@ use crate::card::{Constraint, Relation, Trigger, name};
 use crate::ledger::{Kind, RuleId, Severity, code, code_list};
 use crate::observation::{Change, Hazard, Noun, Transition};
 use crate::rules::{Check, Claim, Context, Rule};
-use crate::sql::plpgsql::Body;
 use crate::sql::token::mentions;
 
 pub const RULE: Rule = Rule {
@@ -149,9 +148,7 @@ fn fills_only(context: &Context, trigger: &Trigger, is_such: impl Fn(&str) -> bo
         // These are written in C, and take the column as their first argument.
         called_by(trigger).and_then(|call| Some(vec![call.split('\'').nth(1)?.to_owned()]))
     } else {
-        context
-            .old_trigger_function(trigger)
-            .and_then(|definition| Body::of_function(definition).fields_filled())
+        context.columns_filled_by(trigger)
     };
     columns.is_some_and(|columns| {
         !columns.is_empty() && columns.iter().all(|column| is_such(&name::sql(column)))

@@ -9,6 +9,7 @@ use crate::observation::{
 };
 use crate::observation::{Contrast, Hazard};
 use crate::rules::input::Completeness;
+use crate::sql::effects::{only_sets_the_row, row_edit};
 
 impl<'a> Context<'a> {
     /// The probes that most likely go otherwise because of this statement.
@@ -165,15 +166,11 @@ impl<'a> Context<'a> {
         definitions
     }
 
-    /// The definition that a trigger's function has in production, unless several schemas have one of that name.
-    pub fn old_trigger_function(&self, trigger: &Trigger) -> Option<&'a str> {
-        let name = trigger.function();
-        let [(signature, function)] = Vec::from_iter(self.input.base.functions_named(&name))[..]
-        else {
-            return None;
-        };
-        self.note(rows::definition(signature));
-        Some(&function.definition)
+    /// The columns to which a trigger's function gives values in production, if it does nothing else.
+    pub fn columns_filled_by(&self, trigger: &Trigger) -> Option<Vec<String>> {
+        let (function, base) = (trigger.function(), self.input.base);
+        only_sets_the_row(&function, base)
+            .then(|| Vec::from_iter(row_edit(&function, base).assigned))
     }
 
     pub fn row_failures(&self) -> impl Iterator<Item = &'a RowFailure> {

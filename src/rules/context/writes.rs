@@ -111,6 +111,16 @@ impl Sizes for NotedSizes<'_, '_> {
                 .is_none_or(|inner| inner.setting.is_in_a_loop_that_commits)
     }
 
+    fn moves(&self, parameter: &str) -> bool {
+        let variable = parameter.split('.').next().unwrap_or_default();
+        let mut moving = self
+            .executed
+            .inner
+            .iter()
+            .flat_map(|inner| &inner.setting.moving_variables);
+        moving.any(|moving| moving == variable)
+    }
+
     fn small_table_rows(&self) -> u64 {
         self.context.small_table_rows()
     }

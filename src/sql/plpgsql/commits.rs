@@ -32,6 +32,22 @@ impl Body {
             })
     }
 
+    /// The variables that get a value in the loops around a step, or from them.
+    pub fn variables_moving_around(&self, step: &Step) -> Vec<String> {
+        let is_in_a_loop = |offset: &usize| {
+            step.path.iter().map(|number| &self.branches[*number]).any(|branch| {
+                matches!(&branch.kind, BranchKind::Loop(around) if (branch.start..around.end).contains(offset))
+            })
+        };
+        let moving = self
+            .assignments
+            .iter()
+            .filter(|assignment| is_in_a_loop(&assignment.offset));
+        moving
+            .map(|assignment| assignment.variable.clone())
+            .collect()
+    }
+
     /// Of the loop's commits, the one that is known best counts.
     fn commits_of(&self, around: usize, step: &Step) -> Commits {
         let commits = self

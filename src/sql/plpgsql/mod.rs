@@ -1,5 +1,6 @@
 //! The outline of a `DO` block or a function: the SQL in it, and the branches and loops around that SQL.
 
+mod arguments;
 mod commits;
 mod declarations;
 mod read;
@@ -157,20 +158,6 @@ impl Body {
         is_plain.then_some((only, only.range.start))
     }
 
-    /// For a trigger's function that does nothing but assign fields of `NEW` and return it: those fields.
-    pub fn fields_filled(&self) -> Option<Vec<String>> {
-        let mut fields = Vec::new();
-        for step in &self.steps {
-            let tokens = token::scan(&self.text[step.range.clone()]).tokens;
-            if token::starts_with(&tokens, "new .") {
-                fields.push(tokens.get(2)?.identifier()?.to_owned());
-            } else if !token::starts_with(&tokens, "return new") {
-                return None;
-            }
-        }
-        Some(fields)
-    }
-
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -220,15 +207,15 @@ fn code_of(tokens: &[Token]) -> Option<&Token> {
         .max_by_key(|token| token.value.len())
 }
 
-/// The tokens before the first `end` that is outside parentheses and `CASE` expressions.
+/// The tokens before the first `end` that is outside parentheses, brackets and `CASE` expressions.
 fn until<'t>(tokens: &'t [Token], end: &str) -> &'t [Token] {
     let mut depth = 0;
     for (position, token) in tokens.iter().enumerate() {
         if depth <= 0 && token.is(end) {
             return &tokens[..position];
         }
-        depth +=
-            i32::from(token.is_one_of(&["(", "case"])) - i32::from(token.is_one_of(&[")", "end"]));
+        depth += i32::from(token.is_one_of(&["(", "[", "case"]))
+            - i32::from(token.is_one_of(&[")", "]", "end"]));
     }
     tokens
 }

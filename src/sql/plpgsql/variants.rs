@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::read::FOUND;
-use super::{Body, Branch, BranchKind, Effect, Step, Turns};
+use super::{Body, Branch, BranchKind, Effect, Step, Turns, range_of};
+use crate::sql::StatementKind;
 use crate::sql::catalog_reads::reads_only_the_card;
-use crate::sql::token::{self, Token};
+use crate::sql::token::{self, Class, Token};
 
 const VISIT: &str = "sqlvouch visits ";
 /// The SQLSTATE with which `for_a_trial` ends a loop.
@@ -219,6 +220,27 @@ impl Body {
                 .any(|skip| !self.is_decided_by_the_card(skip))
     }
 
+    /// The steps in which a `CASE` expression picks dynamic SQL by what differs in production. No edit leads through its arms.
+    pub fn steps_that_pick_sql(&self) -> impl Iterator<Item = &Step> {
+        let all = self.steps.iter().chain(&self.expressions);
+        all.filter(|step| self.has_dynamic_sql() && self.picks_sql(step))
+    }
+
+    fn picks_sql(&self, step: &Step) -> bool {
+        let text = &self.text[step.range.clone()];
+        let tokens = token::scan(text).tokens;
+        let query = match &step.sql {
+            Some(query) if step.effect == Effect::Nothing => query.clone(),
+            Some(_) => return false,
+            None => format!(
+                "SELECT {}",
+                &text[range_of(token::skipping(&tokens, &["execute"]))]
+            ),
+        };
+        (0..tokens.len()).any(|at| is_an_arm_with_sql(&tokens[at..]))
+            && !self.rests_on_the_card(&query, step.range.start)
+    }
+
     pub fn is_behind_a_condition(&self, step: &Step) -> bool {
         !step.path.is_empty() || self.skips_before(step).next().is_some()
     }
@@ -351,6 +373,21 @@ impl Body {
         }
         self.edited(edits)
     }
+}
+
+/// As in `THEN 'TRUNCATE items'` or `ELSE format('DROP TABLE %I', name)`.
+fn is_an_arm_with_sql(tokens: &[Token]) -> bool {
+    let [keyword, rest @ ..] = tokens else {
+        return false;
+    };
+    let first = token::skipping(rest, &["format", "concat", "("]).first();
+    let Some(text) =
+        first.filter(|first| keyword.is_one_of(&["then", "else"]) && first.class == Class::String)
+    else {
+        return false;
+    };
+    let words = token::scan(&text.value).tokens;
+    words.len() > 1 && StatementKind::of(&words) != StatementKind::Other
 }
 
 /// `duplicate_column` and `undefined_table` arise in production exactly if they do here.

@@ -67,6 +67,10 @@ pub fn failure(
         );
     }
     let mut query = oddity.counting_query(target.as_ref());
+    if oddity.kind == (Kind::OddText { key: None }) && target.is_none() && error.is_about_a_value()
+    {
+        query.insert_str(0, "-- Not every word need fail, and other text may.\n");
+    }
     if oddity.kind == Kind::Matching
         && let Some((child, key)) =
             referrer_in_the_way(&error, base).filter(|(_, key)| key.parent == oddity.table)

@@ -443,7 +443,17 @@ fn odd_values(column: &Column, table: &Relation, card: &Card, step: &TrialStep) 
         }
         ("bigint" | "numeric" | "real" | "double", _) => numbers(large),
         ("json" | "jsonb", _) => odd_documents(column, &step.mentions),
-        ("array", _) => empty_lists(column, card, &step.mentions),
+        ("array", _) => {
+            let mut kinds = empty_lists(column, card, &step.mentions);
+            if step.mentions.has_name("unnest") {
+                kinds.push(Kind::Value {
+                    value: format!("{spelled} || {spelled}"),
+                    words: "an array that has an element twice".into(),
+                    condition: format!("EXISTS (SELECT FROM unnest({spelled}) element GROUP BY element HAVING count(*) > 1)"),
+                });
+            }
+            kinds
+        }
         _ => Vec::new(),
     }
 }

@@ -178,6 +178,16 @@ impl<'s, 'r> Search<'s, 'r> {
             (End::Passed | End::TimedOut(_) | End::LeftOut, _) | (End::NotPlanted, [_]) => {}
             (End::Failed(index, error), [oddity]) if explain::is_a_guard(&error) => {
                 self.note_guard(oddity, index);
+                // The guard's limit may be higher than that of a later statement.
+                let below = match self.least_that_fails(oddity, index, &error)?.kind {
+                    Kind::Long(length) if length > 1 => Kind::Long(length - 1),
+                    Kind::Large(number) if number > 1 => Kind::Large(number - 1),
+                    _ => return Ok(()),
+                };
+                self.explore(&[&Oddity {
+                    kind: below,
+                    ..(*oddity).clone()
+                }])?;
             }
             (End::Failed(index, error), [oddity]) => {
                 self.culprits.push((*oddity).clone());
@@ -253,22 +263,26 @@ impl<'s, 'r> Search<'s, 'r> {
     ) -> Result<Oddity> {
         let (mut fails, with_size): (i64, fn(i64) -> Kind) = match oddity.kind {
             Kind::Long(length)
-                if error.is_one_of(&[
-                    SqlState::STRING_DATA_RIGHT_TRUNCATION,
-                    SqlState::CHECK_VIOLATION,
-                ]) =>
+                if explain::is_a_guard(error)
+                    || error.is_one_of(&[
+                        SqlState::STRING_DATA_RIGHT_TRUNCATION,
+                        SqlState::CHECK_VIOLATION,
+                    ]) =>
             {
                 (length, Kind::Long)
             }
             Kind::Large(number)
-                if error.is_one_of(&[
-                    SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
-                    SqlState::CHECK_VIOLATION,
-                ]) =>
+                if explain::is_a_guard(error)
+                    || error.is_one_of(&[
+                        SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
+                        SqlState::CHECK_VIOLATION,
+                    ]) =>
             {
                 (number, Kind::Large)
             }
-            Kind::Duplicate => return self.fewest_equal_columns(oddity, error),
+            Kind::Duplicate if !explain::is_a_guard(error) => {
+                return self.fewest_equal_columns(oddity, error);
+            }
             _ => return Ok(oddity.clone()),
         };
         let sized = |size| Oddity {
@@ -299,8 +313,13 @@ impl<'s, 'r> Search<'s, 'r> {
         let is_known = failures.iter().any(|known| {
             let is_about_one_value =
                 known.error.sqlstate.is_in(&["22"]) && oddity.kind != Kind::Duplicate;
+            // The query that counts lookalikes does not count equal values.
+            let adds_equal_values = failure.fault == RowFault::Duplicate
+                && known.fault != RowFault::Duplicate
+                && known.object == failure.object;
             known.error.message == failure.error.message
                 && (known.object == failure.object || !is_about_one_value)
+                && !adds_equal_values
         });
         if is_known
             || failure.fault == RowFault::Other && failures.len() >= MOST_FAILURES_OF_A_STATEMENT

@@ -152,6 +152,7 @@ impl Trial {
                 starts_file: std::mem::take(&mut is_in_a_new_file),
             });
         }
+        follow_new_functions(&mut steps, &graph, search_path);
         follow_copied_rows(&mut steps, &graph);
         Self { steps }
     }
@@ -199,6 +200,24 @@ impl Trial {
             }
         } else {
             self.steps.truncate(index);
+        }
+    }
+}
+
+/// A step that calls what the change has defined, as in `CREATE PROCEDURE fill() ...; CALL fill()`, also depends on the rows
+/// that its body names.
+fn follow_new_functions(steps: &mut [TrialStep], graph: &Graph, search_path: &[String]) {
+    let mut definitions: Vec<(String, Statement)> = Vec::new();
+    for step in steps {
+        // The latest come first, since they may call earlier ones.
+        for (name, definition) in definitions.iter().rev() {
+            if step.mentions.has_name(name) {
+                step.mentions
+                    .absorb(&footprint::all_mentions(definition, graph, search_path));
+            }
+        }
+        if let Some(name) = step.statement.created_function() {
+            definitions.push((name.to_owned(), step.statement.clone()));
         }
     }
 }

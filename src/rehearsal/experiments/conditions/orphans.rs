@@ -7,11 +7,11 @@ use crate::card::{Card, name};
 use crate::error::Result;
 use crate::ledger::code;
 use crate::observation::{Contrast, Hazard};
-use crate::rehearsal::experiments::awkward::oddity::{self, Oddity};
+use crate::rehearsal::experiments::awkward::oddity::{self, Kind, Oddity};
 use crate::rehearsal::experiments::awkward::trial::TrialStep;
 use crate::sql::{Clause, counting};
 
-/// Each takes two runs of the change.
+/// Each takes up to four runs of the change.
 const MOST_KEYS: usize = 8;
 
 /// A foreign key that may not follow what the step at an index does to its parent.
@@ -24,24 +24,54 @@ struct Suspect<'a> {
 pub fn compare(runs: &mut Runs) -> Result<Vec<(usize, Contrast)>> {
     let (steps, base, mut found) = (&runs.trial.steps, runs.base, Vec::new());
     for Suspect { index, child, key } in suspects(steps, base).into_iter().take(MOST_KEYS) {
-        let matching = Oddity::passing_filter(&key.parent, &steps[index].mentions, base);
-        let planting = oddity::planting(&Vec::from_iter(&matching));
-        let query = counting::orphans(child, &key);
-        // A later step may still delete them.
-        let Some([_, at_the_end]) = runs.around(steps.len() - 1, &planting, &query)? else {
-            continue;
-        };
-        if at_the_end != "0"
-            && let Some([before, _]) = runs.around(index, &planting, &query)?
-            && before == "0"
-        {
-            let usual = format!("each invented row had its parent in {}", code(&key.parent));
-            let otherwise = format!("afterwards {at_the_end} had none");
-            let contrast = Contrast::new(Hazard::Orphans, [child], usual, otherwise);
-            found.push((steps[index].position, contrast));
+        let (step, query) = (&steps[index], counting::orphans(child, &key));
+        let matching = Oddity::passing_filter(&key.parent, &step.mentions, base);
+        let mut plantings = vec![oddity::planting(&Vec::from_iter(&matching))];
+        plantings.extend(twins(step, &key.parent, base).map(|twins| oddity::planting(&[&twins])));
+        for planting in plantings {
+            if let Some(count) = orphans_left(runs, index, &planting, &query)? {
+                let usual = format!("each invented row had its parent in {}", code(&key.parent));
+                let otherwise = format!("afterwards {count} had none");
+                found.push((
+                    step.position,
+                    Contrast::new(Hazard::Orphans, [child], usual, otherwise),
+                ));
+                break;
+            }
         }
     }
     Ok(found)
+}
+
+/// How many there are at the end, since a later step may still delete them, if there were none before the step at an index.
+fn orphans_left(
+    runs: &mut Runs,
+    index: usize,
+    planting: &str,
+    query: &str,
+) -> Result<Option<String>> {
+    let last = runs.trial.steps.len() - 1;
+    let Some([_, at_the_end]) = runs
+        .around(last, planting, query)?
+        .filter(|[_, count]| count != "0")
+    else {
+        return Ok(None);
+    };
+    let around = runs.around(index, planting, query)?;
+    Ok(around
+        .filter(|[before, _]| before == "0")
+        .map(|_| at_the_end))
+}
+
+/// Two rows that a step which removes duplicates would take for such.
+fn twins(step: &TrialStep, table: &str, base: &Card) -> Option<Oddity> {
+    let relation = base.tables.get(table)?;
+    let keys = relation.unique_keys();
+    let mut columns = Vec::from_iter(relation.columns.iter().map(|column| column.name.clone()));
+    columns.retain(|column| {
+        step.mentions.has_column(column) && keys.iter().all(|(_, key)| !key.contains(column))
+    });
+    (!columns.is_empty()).then(|| Oddity::new(table, columns, Kind::Duplicate))
 }
 
 fn suspects<'a>(steps: &[TrialStep], base: &'a Card) -> Vec<Suspect<'a>> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::list::{self, Group, untried};
+use crate::card::keys::ForeignKey;
 use crate::card::name;
 use crate::ledger::Use;
 use crate::observation::{Change, Noun, RefusedDelete};
@@ -23,7 +24,7 @@ pub fn find_refused(groups: &[Group], plan: &DatabasePlan, observed: &mut Observ
                 change.owner_after == child && is_the_key
             };
             if !end.tables[&key.parent].has_a_trigger_before_deletes()
-                && !is_cleared_by_the_application(child, plan)
+                && !is_cleared_by_the_application(child, &key, plan)
                 && let Some(culprit) = blame::for_change(&observed.statements, makes_it)
             {
                 observed.statements[culprit]
@@ -63,8 +64,8 @@ fn deletes_by_table(groups: &[Group], observed: &Observed) -> BTreeMap<String, V
     all
 }
 
-/// A statement that deletes or updates the referring rows may run first.
-fn is_cleared_by_the_application(child: &str, plan: &DatabasePlan) -> bool {
+/// A statement that deletes or repoints the referring rows may run first, and a delete that names them may pass over their parents.
+fn is_cleared_by_the_application(child: &str, key: &ForeignKey, plan: &DatabasePlan) -> bool {
     let naming_it = untried(plan, Some(vec![&child.to_owned()]), &Default::default());
     let in_source = list::of_source(plan, &naming_it).queries;
     let in_files = plan.queries.iter().flat_map(QueryFile::all_in_order);
@@ -72,5 +73,10 @@ fn is_cleared_by_the_application(child: &str, plan: &DatabasePlan) -> bool {
         .iter()
         .map(|query| &query.statement)
         .chain(in_files);
-    statements.any(|statement| statement.changes_rows_of(&name::last_part(child)))
+    let child = name::last_part(child);
+    statements.any(|statement| {
+        let names_the_key = key.columns.iter().any(|column| statement.mentions(column));
+        statement.has(Clause::Delete) && statement.mentions(&child)
+            || statement.changes_rows_of(&child) && names_the_key
+    })
 }

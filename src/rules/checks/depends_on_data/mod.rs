@@ -176,7 +176,7 @@ fn existing_rows_may_not_comply(context: &Context) {
 
 /// The error of a cast names no column.
 fn is_about(error: &ServerError, change: &Change) -> bool {
-    error.names(change.member()) || change.noun == Noun::Column && error.sqlstate.is_in(&["22"])
+    error.names(change.member()) || change.noun == Noun::Column && error.is_about_a_value()
 }
 
 fn is_reported_with_a_row(context: &Context, change: &Change) -> bool {
@@ -228,8 +228,8 @@ fn is_cleared_by_trials(
 /// only asked about.
 pub(super) fn is_the_fault_of_allowed_rows(context: &Context, error: &ServerError) -> bool {
     let statement = context.statement();
-    let is_about_values = error.sqlstate.is_in(&["21", "22"])
-        || breaks_a_constraint_with_its_own_values(context, error);
+    let is_about_values =
+        error.is_about_a_value() || breaks_a_constraint_with_its_own_values(context, error);
     let reads_rows = statement.kind.is_data()
         && (statement.kind != StatementKind::Insert || statement.has(Clause::Select));
     is_about_values && reads_rows && !error.is_raised && context.purpose() == Purpose::Migration
@@ -313,7 +313,7 @@ fn steps_that_were_not_seen(context: &Context) {
     context.each(context.unseen_steps(), |(CodeStep { line, text }, error)| {
         let cause = match error {
             Some(error) => format!("When rehearsal takes that branch, it fails with {}", code(error)),
-            None => "It is in a loop or a function that ran no time in rehearsal".to_owned(),
+            None => "It is in a loop or a function that ran no time in rehearsal, or picks SQL by what differs in production".to_owned(),
         };
         context.ask(Question {
             name: format!("{}:{line}_branches", context.statement().path),
