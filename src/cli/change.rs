@@ -11,7 +11,7 @@ use crate::ledger::code;
 use crate::ledger::facts::Fact;
 use crate::model::Model;
 use crate::project::directory::Directory;
-use crate::project::files::{Files, InMemory, Merged};
+use crate::project::files::{Files, InMemory, Merged, Remembered};
 use crate::project::path::is_sql;
 use crate::project::{Project, config, git};
 use crate::report::escape::one_line;
@@ -90,12 +90,14 @@ impl Change {
                 &checkout,
             );
         }
-        let files = Directory::walk(&root)?;
+        // Several stages read the SQL. The application's source is read once, and may be large.
+        let sql_read_once = Remembered::new(Directory::walk(&root)?, is_sql);
+        let files = &sql_read_once.files;
         let mut changed = BTreeSet::new();
         for path in &self.paths {
             changed.extend(files.resolve(path)?);
         }
-        let edited = Merged::new(&files, edits, edits.paths());
+        let edited = Merged::new(&sql_read_once, edits, edits.paths());
         let mut review = run(&edited, &edited, &changed, Scope::Paths)?;
         let mut directories = Vec::new();
         for path in self.paths.iter().filter(|path| root.join(path).is_dir()) {
@@ -104,7 +106,7 @@ impl Change {
         if !directories.is_empty() {
             review
                 .not_reviewed
-                .extend(histories_taken_for_new(&files, &directories)?);
+                .extend(histories_taken_for_new(&sql_read_once, &directories)?);
         }
         Ok(review.concluded())
     }

@@ -146,16 +146,18 @@ impl Files for Watched<'_> {
     }
 }
 
-/// Reads each file once, for many reviews of the same files.
+/// Reads some files only once, however often they are asked for.
 pub struct Remembered<F> {
-    files: F,
+    pub files: F,
+    is_kept: fn(&str) -> bool,
     read: Mutex<HashMap<String, Vec<u8>>>,
 }
 
 impl<F> Remembered<F> {
-    pub fn new(files: F) -> Self {
+    pub fn new(files: F, is_kept: fn(&str) -> bool) -> Self {
         Self {
             files,
+            is_kept,
             read: Mutex::default(),
         }
     }
@@ -167,6 +169,9 @@ impl<F: Files> Files for Remembered<F> {
     }
 
     fn bytes(&self, path: &str) -> Result<Vec<u8>> {
+        if !(self.is_kept)(path) {
+            return self.files.bytes(path);
+        }
         let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
         if !read.contains_key(path) {
             read.insert(path.to_owned(), self.files.bytes(path)?);

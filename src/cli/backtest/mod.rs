@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let run = Run {
         arguments,
         assumed: assumed.context("--assume")?,
-        files: Remembered::new(Directory::walk(&arguments.repo)?),
+        files: Remembered::new(Directory::walk(&arguments.repo)?, |_| true),
     };
     let project = Project::read(&run.files, &run.files)?;
     let done = if arguments.commits {
