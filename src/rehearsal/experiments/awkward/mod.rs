@@ -4,8 +4,9 @@
 //! early statement puts right does not count against a later one, and each cause is in terms of production's schema.
 
 mod explain;
+pub(super) mod odd_values;
 pub(super) mod oddity;
-pub(super) mod propose;
+mod propose;
 mod search;
 mod seeds;
 pub(super) mod trial;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::odd_values::longest_text;
 use super::oddity::{Kind, ODD_TEXT, Oddity, planting};
-use super::propose::longest_text;
 use super::search::Search;
 use super::trial::{End, Reading};
 use crate::card::data_type::DataType;
