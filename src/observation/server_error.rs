@@ -320,10 +320,10 @@ impl ServerError {
 
     /// Whether a function or a type has refused what it was given.
     pub fn is_about_a_value(&self) -> bool {
-        // Types such as `hstore`, `ltree` and `tsquery` call bad input a syntax error, which then has no place in any SQL.
+        // Types such as `hstore`, `ltree` and `tsquery` call bad input a syntax error, which then has no place in any SQL or function.
         let is_of_a_types_syntax = self.sqlstate == SqlState::SYNTAX_ERROR
             && self.position.is_none()
-            && self.context.lines().next().is_none_or(str::is_empty);
+            && self.context.trim().is_empty();
         // Class 39 is that of pgcrypto's errors.
         self.sqlstate.is_in(&["21", "22", "39"]) || is_of_a_types_syntax
     }
