@@ -102,8 +102,10 @@ impl Attempt<'_> {
             }
         };
         let mut commands = store.commands(target).await?;
+        // One that has come since `run_commands` looked makes the job run again, and is judged then.
         let last_refusal = commands
-            .last()
+            .iter()
+            .rfind(|command| command.state != CommandState::Pending)
             .filter(|command| command.state == CommandState::Refused)
             .map(|command| command.said_at);
         commands.retain(bears_on_the_review);

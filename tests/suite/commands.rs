@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::app::{App, FAILING, HELD, Pull};
-use crate::support::{assert_has, assert_lacks, text};
+use crate::support::{assert_has, assert_lacks, text, wait_for};
 
 const ANSWER: &str = "/sqlvouch assume selectivity public.customers.email 1";
 
@@ -78,6 +78,27 @@ fn readers_bots_quotes_and_code_trigger_nothing() {
             .edit(|repository| (repository.checks.len(), repository.reactions.len())),
         (1, 0)
     );
+}
+
+#[test]
+fn a_command_that_comes_while_another_is_refused_starts_no_review() {
+    let app = App::start(&[]);
+    let pull = app.shop(&[]).open(&[HELD]);
+    app.settle();
+    pull.remote.branch("main", &[("README.md", "words")]);
+    app.github.state().held_path = Some("/reader/permission");
+    pull.say("reader", ANSWER);
+    wait_for("the question who the reader is", || {
+        let state = app.github.state();
+        let mut paths = state.requests.iter().map(|(_, path, _)| path);
+        paths
+            .any(|path| path.ends_with("/reader/permission"))
+            .then_some(())
+    });
+    pull.say("stranger", ANSWER);
+    app.github.state().held_path = None;
+    app.settle();
+    assert_eq!(pull.remote.checks_at(&pull.head()).len(), 1);
 }
 
 #[test]

@@ -45,6 +45,8 @@ pub struct State {
     pub failing_percent: usize,
     /// Requests with this in their path get a 500.
     pub broken_path: Option<&'static str>,
+    /// Requests with this in their path get their answer only once it is taken away.
+    pub held_path: Option<&'static str>,
     /// The most entries in a recursive listing, if that is not GitHub's 100,000.
     pub longest_listing: Option<usize>,
     /// How many of the next blobs are answered with no content.
@@ -104,6 +106,13 @@ impl GitHub {
         let handle = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
             let (mut response, resent) =
                 respond(&mut shared.lock().unwrap(), &method, &uri, &headers, &body);
+            let is_held = || {
+                let held_path = shared.lock().unwrap().held_path;
+                held_path.is_some_and(|part| uri.path().contains(part))
+            };
+            while is_held() {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
             if let Some(request) = resent {
                 let status = request
                     .send()
