@@ -95,8 +95,8 @@ impl<'a> Capture<'a> {
             };
             if let Some(MissingExtension(name)) = error.downcast_ref() {
                 engines.always.extensions.insert(name.clone());
-            } else if error.is::<proxy::NeedsANativeEngine>() && !engines.always.second_session {
-                engines.always.second_session = true;
+            } else if error.is::<proxy::NeedsANativeEngine>() && !engines.always.real_server {
+                engines.always.real_server = true;
             } else {
                 return Err(error);
             }

@@ -16,11 +16,14 @@ pub struct Cascade<'a> {
 impl Trigger {
     /// The name of the function that it calls, without its schema.
     pub fn function(&self) -> String {
-        let call = self
-            .definition
+        name::last_part(self.call().split('(').next().unwrap_or_default())
+    }
+
+    /// Its function, with the arguments.
+    pub fn call(&self) -> &str {
+        self.definition
             .rsplit_once(" EXECUTE FUNCTION ")
-            .map_or("", |(_, call)| call);
-        name::last_part(call.split('(').next().unwrap_or_default())
+            .map_or("", |(_, call)| call)
     }
 
     /// A statement's trigger runs once, but one with a transition table gets all the rows.

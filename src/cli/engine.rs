@@ -109,7 +109,7 @@ fn install(major: u32, extensions: Vec<String>) -> Result<()> {
     let needs = Needs {
         major: Some(major),
         extensions: extensions.into_iter().collect(),
-        second_session: true,
+        real_server: true,
         calls_openssl: false,
     };
     match engines

@@ -20,8 +20,8 @@ pub struct Needs {
     pub major: Option<u32>,
     /// Any names. Those that no fetched server has make no difference.
     pub extensions: BTreeSet<String>,
-    /// The embedded engine has one session.
-    pub second_session: bool,
+    /// The embedded engine will not do, as where a second session is needed.
+    pub real_server: bool,
     /// Some SQL calls a function that has the name of one of pgcrypto's hashes or ciphers.
     pub calls_openssl: bool,
 }
@@ -129,7 +129,7 @@ impl Engines {
         // The embedded engine loses those functions with its first error, so it is the second choice for them.
         if needs.calls_openssl && needs.extensions.contains("pgcrypto") {
             let of_a_real_server = Needs {
-                second_session: true,
+                real_server: true,
                 calls_openssl: false,
                 ..needs.clone()
             };
@@ -139,11 +139,11 @@ impl Engines {
         }
         let needs = Needs {
             extensions: &needs.extensions | &self.always.extensions,
-            second_session: needs.second_session || self.always.second_session,
+            real_server: needs.real_server || self.always.real_server,
             ..*needs
         };
         let mut at_hand = self.at_hand();
-        at_hand.retain(|kind| !needs.second_session || *kind != EngineKind::Embedded);
+        at_hand.retain(|kind| !needs.real_server || *kind != EngineKind::Embedded);
         // With no version to go by, a server that another repository has had fetched must not decide it.
         let major = needs
             .major

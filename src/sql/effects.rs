@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::token::{self, Class, Token};
-use crate::card::{Card, Function, Volatility};
+use crate::card::{Card, Function, Trigger, Volatility};
 
 /// The beginnings of the names of built-in functions whose effects show in no table.
 const WITH_EFFECTS: [&str; 10] = [
@@ -92,6 +92,16 @@ pub fn only_sets_the_row(name: &str, card: &Card) -> bool {
     own.all(is_plain) && first_writer([&name.to_owned()], card).is_none()
 }
 
+/// The columns to which a trigger gives values, if it does nothing else.
+pub fn columns_filled_by(trigger: &Trigger, card: &Card) -> Option<Vec<String>> {
+    let function = trigger.function();
+    if function.starts_with("tsvector_update_trigger") || function == "moddatetime" {
+        // These are written in C, and take the column as their first argument.
+        return Some(vec![trigger.call().split('\'').nth(1)?.to_owned()]);
+    }
+    only_sets_the_row(&function, card).then(|| Vec::from_iter(row_edit(&function, card).assigned))
+}
+
 /// What a trigger's function does to the new row.
 #[derive(Default)]
 pub struct RowEdit {
@@ -169,8 +179,7 @@ fn body(function: &Function) -> Option<Vec<Token>> {
         // `BEGIN ATOMIC` and `RETURN` have no quotes around them.
         return Some(rest.to_vec());
     };
-    let mut body = token::scan(&text.value);
-    body.tokens.retain(|token| token.class != Class::Comment);
+    let body = token::scan_code(&text.value);
     body.fault.is_none().then_some(body.tokens)
 }
 

@@ -180,8 +180,7 @@ impl Statement {
 
     /// The same statement in other words, at the same place.
     pub fn with_text(&self, text: String) -> Self {
-        let mut tokens = token::scan(&text).tokens;
-        tokens.retain(|token| token.class != token::Class::Comment);
+        let tokens = token::scan_code(&text).tokens;
         Self {
             text,
             kind: StatementKind::of(&tokens),

@@ -122,12 +122,7 @@ pub fn open_strings(tokens: &[Token]) -> Vec<Token> {
     let mut opened = Vec::new();
     for token in tokens {
         if token.class == Class::String {
-            opened.extend(
-                scan(&token.value)
-                    .tokens
-                    .into_iter()
-                    .filter(|inner| inner.class != Class::Comment),
-            );
+            opened.extend(scan_code(&token.value).tokens);
         } else {
             opened.push(token.clone());
         }
@@ -154,6 +149,13 @@ pub fn mentions(text: &str, name: &str) -> bool {
             .tokens
             .iter()
             .any(|token| token.identifier() == Some(name))
+}
+
+/// As `scan`, without the comments.
+pub(super) fn scan_code(text: &str) -> Scan {
+    let mut all = scan(text);
+    all.tokens.retain(|token| token.class != Class::Comment);
+    all
 }
 
 pub fn scan(text: &str) -> Scan {

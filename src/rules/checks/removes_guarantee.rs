@@ -109,7 +109,7 @@ fn loss(context: &Context, change: &Change) -> Option<String> {
             let has_a_successor_on = |verb: &str| {
                 enabled().any(|(other, new)| {
                     let is_a_successor =
-                        !base.triggers.contains_key(other) || called_by(new) == called_by(old);
+                        !base.triggers.contains_key(other) || new.call() == old.call();
                     other == name || is_a_successor && new.fires_on(verb)
                 })
             };
@@ -143,23 +143,9 @@ fn loss(context: &Context, change: &Change) -> Option<String> {
 
 /// Whether all that a trigger does is to fill such columns.
 fn fills_only(context: &Context, trigger: &Trigger, is_such: impl Fn(&str) -> bool) -> bool {
-    let function = trigger.function();
-    let columns = if function.starts_with("tsvector_update_trigger") || function == "moddatetime" {
-        // These are written in C, and take the column as their first argument.
-        called_by(trigger).and_then(|call| Some(vec![call.split('\'').nth(1)?.to_owned()]))
-    } else {
-        context.columns_filled_by(trigger)
-    };
-    columns.is_some_and(|columns| {
+    context.columns_filled_by(trigger).is_some_and(|columns| {
         !columns.is_empty() && columns.iter().all(|column| is_such(&name::sql(column)))
     })
-}
-
-fn called_by(trigger: &Trigger) -> Option<&str> {
-    trigger
-        .definition
-        .rsplit_once(" EXECUTE ")
-        .map(|(_, call)| call)
 }
 
 fn has_replica_identity(table: &Relation) -> bool {

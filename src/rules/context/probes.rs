@@ -9,7 +9,7 @@ use crate::observation::{
 };
 use crate::observation::{Contrast, Hazard};
 use crate::rules::input::Completeness;
-use crate::sql::effects::{only_sets_the_row, row_edit};
+use crate::sql::effects;
 
 impl<'a> Context<'a> {
     /// The probes that most likely go otherwise because of this statement.
@@ -168,9 +168,7 @@ impl<'a> Context<'a> {
 
     /// The columns to which a trigger's function gives values in production, if it does nothing else.
     pub fn columns_filled_by(&self, trigger: &Trigger) -> Option<Vec<String>> {
-        let (function, base) = (trigger.function(), self.input.base);
-        only_sets_the_row(&function, base)
-            .then(|| Vec::from_iter(row_edit(&function, base).assigned))
+        effects::columns_filled_by(trigger, self.input.base)
     }
 
     pub fn row_failures(&self) -> impl Iterator<Item = &'a RowFailure> {

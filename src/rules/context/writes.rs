@@ -112,6 +112,7 @@ impl Sizes for NotedSizes<'_, '_> {
     }
 
     fn moves(&self, parameter: &str) -> bool {
+        // A field, as in `batch.low`, moves with its record.
         let variable = parameter.split('.').next().unwrap_or_default();
         let mut moving = self
             .executed

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::card::name::quote;
-use crate::sql::token::{Class, Token, scan, starts_with};
+use crate::sql::token::{Token, scan_code, starts_with};
 
 const SYNONYMS: &[(&str, &str)] = &[
     ("isnull", "IS NULL"),
@@ -36,8 +36,7 @@ const LOCKS: [&str; 4] = [
 ];
 
 pub(super) fn in_plainer_words(sql: &str) -> String {
-    let mut tokens = scan(sql).tokens;
-    tokens.retain(|token| token.class != Class::Comment);
+    let tokens = scan_code(sql).tokens;
     let (mut text, mut copied, mut at) = (String::new(), 0, 0);
     while at < tokens.len() {
         let is_a_name = at > 0 && tokens[at - 1].is_one_of(&[".", "as"]);

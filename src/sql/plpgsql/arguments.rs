@@ -1,12 +1,13 @@
 //! The values that a `CALL` gives to a procedure's parameters.
 
 use super::{Body, after, range_of, until};
-use crate::sql::token::{self, Class, Token};
+use crate::sql::token::{self, Token};
 
 impl Body {
     /// Each parameter that the body never assigns gets the text of its argument, or of its default, as its first value.
     pub fn called_by(mut self, call: &str) -> Self {
-        let (of_head, of_call) = (code_in(&self.head), code_in(call));
+        let of_head = token::scan_code(&self.head).tokens;
+        let of_call = token::scan_code(call).tokens;
         let arguments = items_of_list(&of_call);
         let is_named = |argument: &[Token]| {
             argument
@@ -36,12 +37,6 @@ impl Body {
         }
         self
     }
-}
-
-fn code_in(text: &str) -> Vec<Token> {
-    let mut tokens = token::scan(text).tokens;
-    tokens.retain(|token| token.class != Class::Comment);
-    tokens
 }
 
 /// Those between the first pair of parentheses.

@@ -127,14 +127,14 @@ impl Pair<'_> {
     }
 
     fn starts_with_one_of(&self, step: &Step, words: &[&str]) -> bool {
-        let tokens = token::scan(&self.body.text[step.range.clone()]).tokens;
+        let tokens = token::scan_code(&self.body.text[step.range.clone()]).tokens;
         tokens.first().is_some_and(|first| first.is_one_of(words))
     }
 
     /// `FOUND` holds after each write. Any other condition must test a variable that is known to come round.
     fn commits_under(&self, condition: &Condition) -> Commits {
         let query = &condition.query;
-        let mut tokens = token::scan(query).tokens;
+        let mut tokens = token::scan_code(query).tokens;
         tokens.retain(|token| !token.is_one_of(&["(", ")"]));
         let (variable, operator, most) = match &tokens[..] {
             [_, found] if found.is(FOUND) => return Commits::EachTurn,
@@ -191,7 +191,7 @@ impl Pair<'_> {
         let mut assignments = self.assignments_in_the_loop(variable);
         assignments.retain(|one| one.path != self.commit.path);
         let [only] = assignments[..] else { return None };
-        match &token::scan(only.query.as_ref()?).tokens[..] {
+        match &token::scan_code(only.query.as_ref()?).tokens[..] {
             [_, own, plus, increment]
                 if own.value == variable
                     && plus.is("+")

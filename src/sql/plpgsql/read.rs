@@ -34,8 +34,7 @@ struct Construct {
 }
 
 pub fn body(head: &str, text: &str) -> Body {
-    let mut tokens = token::scan(text).tokens;
-    tokens.retain(|token| token.class != Class::Comment);
+    let tokens = token::scan_code(text).tokens;
     let body = Body {
         text: text.to_owned(),
         head: head.to_owned(),
@@ -431,8 +430,7 @@ fn effect_of(sql: &str) -> Effect {
         "null", "raise", "assert", "get", "open", "fetch", "move", "close", "notify", "analyze",
         "analyse", "show", "set",
     ];
-    let mut tokens = token::scan(sql).tokens;
-    tokens.retain(|token| token.class != Class::Comment);
+    let tokens = token::scan_code(sql).tokens;
     let kind = StatementKind::of(&tokens);
     let is_a_verb = |pair: &[Token]| {
         pair[0].is_one_of(&["(", ")"])

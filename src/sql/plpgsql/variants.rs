@@ -222,8 +222,9 @@ impl Body {
 
     /// The steps in which a `CASE` expression picks dynamic SQL by what differs in production. No edit leads through its arms.
     pub fn steps_that_pick_sql(&self) -> impl Iterator<Item = &Step> {
+        let has_dynamic_sql = self.has_dynamic_sql();
         let all = self.steps.iter().chain(&self.expressions);
-        all.filter(|step| self.has_dynamic_sql() && self.picks_sql(step))
+        all.filter(move |step| has_dynamic_sql && self.picks_sql(step))
     }
 
     fn picks_sql(&self, step: &Step) -> bool {
