@@ -1,3 +1,5 @@
+mod wider_key;
+
 use crate::card::Column;
 use crate::card::keys::{ConstraintKind, IndexShape};
 use crate::card::{Constraint, Relation, Trigger, name};
@@ -8,7 +10,7 @@ use crate::sql::token::mentions;
 
 pub const RULE: Rule = Rule {
     id: RuleId("removes-guarantee"),
-    page: include_str!("../../../docs/rules/removes-guarantee.md"),
+    page: include_str!("../../../../docs/rules/removes-guarantee.md"),
     needs: &[&[Kind::SchemaChange, Kind::Comparison]],
     checks: &[
         Check::EveryStatement(check),
@@ -22,6 +24,8 @@ fn check(context: &Context) {
         if let Some(lost) = loss(context, change) {
             let message = format!("It removes {lost}, and nothing replaces it.");
             context.report(Claim::new(Severity::Warning, [change.object()], message));
+        } else if let Some(claim) = wider_key::that_lets_nulls_through(context, change) {
+            context.report(claim);
         }
     });
 }
