@@ -9,19 +9,18 @@ use crate::card::name::qualified_sql;
 /// The first version with `pg_input_is_valid`.
 const TESTS_INPUT_SINCE: u32 = 16;
 
-pub fn rows_where(table: &str, conditions: &[String]) -> String {
+/// `source` is a table as it stands after `FROM`, here and in `groups`.
+pub fn rows_where(source: &str, conditions: &[String]) -> String {
     format!(
-        "SELECT count(*) FROM {} WHERE {};",
-        qualified_sql(table),
+        "SELECT count(*) FROM {source} WHERE {};",
         all_of(conditions)
     )
 }
 
 /// The groups of rows with equal keys in which `counted` is more than one.
-pub fn groups(table: &str, conditions: &[String], keys: &[String], counted: &str) -> String {
+pub fn groups(source: &str, conditions: &[String], keys: &[String], counted: &str) -> String {
     format!(
-        "SELECT count(*) FROM (SELECT FROM {} WHERE {}\n  GROUP BY {} HAVING count({counted}) > 1) duplicates;",
-        qualified_sql(table),
+        "SELECT count(*) FROM (SELECT FROM {source} WHERE {}\n  GROUP BY {} HAVING count({counted}) > 1) duplicates;",
         all_of(conditions),
         keys.join(", ")
     )

@@ -4,6 +4,9 @@ use super::quote_literal;
 use super::token::{self, Class, Token};
 use crate::card::{Relation, name};
 
+/// Each leaves as it is the literal that its result is compared with.
+const KEEPING_A_PLAIN_WORD: [&str; 4] = ["lower", "upper", "trim", "btrim"];
+
 /// A value that makes a comparison true.
 #[derive(Clone, PartialEq)]
 pub struct Match {
@@ -26,8 +29,25 @@ pub fn matches(tokens: &[Token], table: &Relation) -> Vec<Match> {
         if let Some(column) = token.identifier().and_then(|name| table.column(name))
             && !is_assignment
         {
-            let spelled = name::sql(&column.name);
-            for (value, test) in matching_values(&tokens[position + 1..]) {
+            let (before, after) = (
+                before_qualifier(&tokens[..position]),
+                &tokens[position + 1..],
+            );
+            let mut spelled = name::sql(&column.name);
+            let values = match (before, after) {
+                ([.., function, open], [close, test @ ..])
+                    if function.is_one_of(&KEEPING_A_PLAIN_WORD)
+                        && open.is("(")
+                        && close.is(")") =>
+                {
+                    spelled = format!("{}({spelled})", function.value);
+                    matching_values(test)
+                }
+                _ if column.data_type == "boolean" && is_filter => value_of_a_flag(before, after)
+                    .map_or_else(|| matching_values(after), |one| vec![one]),
+                _ => matching_values(after),
+            };
+            for (value, test) in values {
                 let one = Match {
                     column: column.name.clone(),
                     value,
@@ -52,6 +72,16 @@ pub fn text_of_literal(value: &str) -> Option<String> {
         .map(|literal| literal.value)
 }
 
+/// For the tokens before a column's name: the same without its table's.
+fn before_qualifier(mut tokens: &[Token]) -> &[Token] {
+    while let [earlier @ .., _, dot] = tokens
+        && dot.is(".")
+    {
+        tokens = earlier;
+    }
+    tokens
+}
+
 fn literal(token: &Token) -> Option<String> {
     match token.class {
         Class::String => Some(quote_literal(&token.value)),
@@ -60,6 +90,22 @@ fn literal(token: &Token) -> Option<String> {
             .is_one_of(&["true", "false"])
             .then(|| token.value.clone()),
     }
+}
+
+/// For a boolean column that is a condition by itself, as in `WHERE NOT archived` or `AND active IS TRUE`.
+fn value_of_a_flag(before: &[Token], after: &[Token]) -> Option<(String, String)> {
+    let start = before
+        .last()
+        .filter(|start| start.is_one_of(&["where", "and", "or", "not"]))?;
+    let is_alone = after.first().is_none_or(|next| {
+        next.is_one_of(&["and", "or", ")", ";", "on", "order", "group", "returning"])
+    });
+    if !is_alone && !token::starts_with(after, "is true") && !token::starts_with(after, "is false")
+    {
+        return None;
+    }
+    let value = start.is("not") == token::starts_with(after, "is false");
+    Some((value.to_string(), format!("= {value}")))
 }
 
 /// For the tokens after a column's name: values that pass the test there, each with that test.

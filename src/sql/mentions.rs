@@ -120,6 +120,11 @@ impl Mentions {
         self.names.contains(name)
     }
 
+    /// Whether a row may get through it without passing each of its comparisons.
+    pub fn has_alternatives(&self) -> bool {
+        self.has_name("or") || self.has_name("union") || token::contains(&self.tokens, "not (")
+    }
+
     pub fn casts(&self, column: &str) -> bool {
         self.tokens
             .windows(2)

@@ -1,7 +1,17 @@
-//! The query that counts the rows of a plain `UPDATE` or `DELETE`, made of its clauses as they were written.
+//! The rows that a plain write is about, in its own clauses as they were written.
 
-use super::token::Token;
+use super::names::leading_name;
+use super::token::{self, Token};
 use super::{Statement, StatementKind};
+
+/// The `WHERE` of a write that reads one table, and nothing else.
+#[derive(Debug, PartialEq)]
+pub struct LoneFilter<'a> {
+    /// Without its schema.
+    pub table: &'a str,
+    pub alias: Option<&'a str>,
+    pub condition: &'a str,
+}
 
 /// The positions of the tokens that are in no parentheses or brackets.
 fn outermost(tokens: &[Token]) -> impl Iterator<Item = usize> {
@@ -48,6 +58,47 @@ impl Statement {
             self.text_of(filter?)
         ))
     }
+
+    /// For an `UPDATE`, a `DELETE` or an `INSERT ... SELECT` with no join and no subquery.
+    pub fn lone_filter(&self) -> Option<LoneFilter<'_>> {
+        const AFTER_A_FILTER: [&str; 7] = [
+            "group",
+            "order",
+            "limit",
+            "offset",
+            "for",
+            "on",
+            "returning",
+        ];
+        let (head, rest) = split_at(&self.tokens, "where");
+        let (source, queries) = match self.kind {
+            StatementKind::Update if self.starts_with("update") => {
+                let has_other_tables = split_at(head, "from").1.is_some();
+                (
+                    split_at(&head[1..], "set").0,
+                    (!has_other_tables).then_some(0)?,
+                )
+            }
+            StatementKind::Delete if self.starts_with("delete from") => (&head[2..], 0),
+            StatementKind::Insert if self.starts_with("insert") => (split_at(head, "from").1?, 1),
+            _ => return None,
+        };
+        let name = leading_name(source);
+        let alias = match token::skipping(&source[name.len()..], &["as"]) {
+            [] => None,
+            [alias] => Some(alias.identifier()?),
+            _ => return None,
+        };
+        let condition = AFTER_A_FILTER
+            .iter()
+            .fold(rest?, |tokens, keyword| split_at(tokens, keyword).0);
+        let selects = self.tokens.iter().filter(|token| token.is("select"));
+        (selects.count() == queries).then_some(LoneFilter {
+            table: name.last()?.identifier()?,
+            alias,
+            condition: self.text_of(condition),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -63,5 +114,43 @@ mod tests {
             update.count_of_written_rows().unwrap(),
             "SELECT count(*) FROM s.t AS a, w WHERE k;"
         );
+    }
+
+    #[test]
+    fn a_filter_is_alone_only_where_one_table_is_read() {
+        for (sql, alias) in [
+            (
+                "UPDATE s.t AS a SET x = y IS DISTINCT FROM z WHERE k > 0 RETURNING x",
+                Some("a"),
+            ),
+            ("DELETE FROM t WHERE k > 0", None),
+            (
+                "INSERT INTO u SELECT DISTINCT ON (x) x FROM t a WHERE k > 0 ORDER BY x",
+                Some("a"),
+            ),
+            (
+                "INSERT INTO u SELECT x FROM t WHERE k > 0 ON CONFLICT (x) WHERE y DO NOTHING",
+                None,
+            ),
+        ] {
+            let statement = first(sql);
+            let filter = statement.lone_filter().unwrap();
+            assert_eq!(
+                (filter.table, filter.alias, filter.condition),
+                ("t", alias, "k > 0")
+            );
+        }
+        for sql in [
+            "UPDATE t SET x = 1",
+            "UPDATE t SET x = 1 FROM u WHERE k",
+            "UPDATE t SET x = (SELECT max(x) FROM t) WHERE k",
+            "DELETE FROM t USING u WHERE k",
+            "INSERT INTO u SELECT x FROM t, v WHERE k",
+            "INSERT INTO u SELECT x FROM t JOIN v USING (x) WHERE k",
+            "INSERT INTO u SELECT x FROM t WHERE k UNION SELECT y FROM t",
+            "INSERT INTO u SELECT x FROM t ON CONFLICT (x) WHERE y DO NOTHING",
+        ] {
+            assert_eq!(first(sql).lone_filter(), None, "{sql}");
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What awkward rows and probes put in the report. `cases.rs` has the verdicts.
 
 use crate::support::engine::{EMBEDDED, POSTGRES_BIN};
-use crate::support::{Repo, Report, assert_has, list, text};
+use crate::support::{Repo, Report, assert_has, assert_lacks, list, text};
 
 const MEMBERS: &str =
     "CREATE TABLE members (id bigint PRIMARY KEY, nick text, born text, level integer NOT NULL);";
@@ -48,6 +48,89 @@ fn a_failure_on_an_awkward_row_names_the_cause_and_cites_the_row() {
     members("", "null_rows members.nick 12")
         .migrate(sql)
         .is("fail blocks-writes:note breaks-clients:warning depends-on-data");
+}
+
+fn counting_query(history: &str, sql: &str) -> String {
+    let report = members(history, "").migrate(sql);
+    text(&report.finding("depends-on-data")["snippets"][0]["text"]).to_owned()
+}
+
+#[test]
+fn a_counting_query_has_the_statements_own_filter() {
+    assert_eq!(
+        counting_query(
+            "",
+            "CREATE TABLE nicks (nick text NOT NULL); INSERT INTO nicks SELECT m.nick FROM members m WHERE m.born IS NOT NULL;"
+        ),
+        "SELECT count(*) FROM public.members m WHERE (m.born IS NOT NULL) AND nick IS NULL;"
+    );
+    assert_has(
+        &counting_query(
+            "",
+            "UPDATE members SET level = born::int WHERE born <> '' AND nick IN ('a', 'b');",
+        ),
+        &["WHERE (born <> '' AND nick IN ('a', 'b')) AND "],
+    );
+}
+
+#[test]
+fn a_counting_query_finds_every_value_that_fails_alike() {
+    let history = "ALTER TABLE members ADD active boolean; CREATE TABLE nicks (nick text UNIQUE, level int CHECK (level > 0));";
+    for (sql, part) in [
+        (
+            "UPDATE members SET level = born::int WHERE active;",
+            "WHERE (active) AND ",
+        ),
+        (
+            "UPDATE members m SET level = born::int WHERE lower(m.nick) = 'a';",
+            "WHERE (lower(m.nick) = 'a') AND ",
+        ),
+        (
+            "INSERT INTO nicks (nick) SELECT lower(trim(nick)) FROM members;",
+            "GROUP BY lower(trim(nick))",
+        ),
+        (
+            "INSERT INTO nicks (level) SELECT level FROM members;",
+            "-- Other values may fail",
+        ),
+    ] {
+        assert_has(&counting_query(history, sql), &[part]);
+    }
+}
+
+#[test]
+fn a_counting_query_lacks_a_filter_that_could_hide_a_failing_row() {
+    const CAST: &str = "UPDATE members SET level = born::int WHERE nick = 'a';";
+    const RENAMING: &str = "CREATE FUNCTION rename() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.nick := 'a'; RETURN NEW; END $$;
+        CREATE TRIGGER rename BEFORE UPDATE ON members FOR EACH ROW EXECUTE FUNCTION rename();";
+    for (history, sql) in [
+        ("", "UPDATE members SET level = 1 WHERE born::int > 5 OR nick = 'a';".to_owned()),
+        ("", "ALTER TABLE members ADD year int; UPDATE members SET year = born::int WHERE year IS NULL AND nick IN ('a', 'b');".to_owned()),
+        ("", format!("UPDATE members SET nick = 'a' WHERE nick IS NULL; {CAST}")),
+        (RENAMING, format!("UPDATE members SET level = 1; {CAST}")),
+        ("", format!("SET TIME ZONE 'Asia/Tokyo'; {CAST}")),
+        ("", format!("{CAST} UPDATE members SET level = born::int * 12 WHERE nick = 'b';")),
+        ("CREATE UNIQUE INDEX ON members (born);", "UPDATE members SET born = lower(born) WHERE nick = 'a';".to_owned()),
+    ] {
+        assert_lacks(&counting_query(history, &sql), &["nick"]);
+    }
+}
+
+#[test]
+fn a_row_that_only_meets_its_invented_like_in_a_copys_target_is_no_cause() {
+    let report = members(
+        "CREATE TABLE nicks (id bigint PRIMARY KEY, nick text NOT NULL);",
+        "",
+    )
+    .migrate("INSERT INTO nicks SELECT id, nick FROM members WHERE born = 'a';");
+    assert_has(
+        report.message("depends-on-data"),
+        &[
+            "a NULL in `public.members.nick`",
+            "whose key `public.nicks` has already",
+        ],
+    );
+    assert_lacks(report.message("depends-on-data"), &["a word in"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use regex::regex;
 
+use super::count::Among;
 use super::oddity::{Kind, Oddity, Target};
 use super::trial::{Trial, TrialStep, is_an_endless_loop};
 use crate::card::keys::ForeignKey;
@@ -39,12 +40,32 @@ pub fn is_a_guard(error: &ServerError) -> bool {
 
 pub fn failure(
     oddity: &Oddity,
+    among: Among,
     error: ServerError,
     trial: &Trial,
     index: usize,
     base: &Card,
 ) -> RowFailure {
     let target = target_of_cast(oddity, &error, trial, index, base);
+    let mut row = oddity.shown();
+    // Whatever else was odd about a text, a cast refuses it as it does any word.
+    let as_a_word = Oddity {
+        kind: Kind::OddText { key: None },
+        ..oddity.clone()
+    };
+    let is_a_refused_text = target.is_some()
+        && base.tables[&oddity.table]
+            .column(&oddity.columns[0])
+            .is_some_and(|column| base.type_of(&column.data_type).is_text())
+        && matches!(
+            oddity.kind,
+            Kind::Lookalikes { .. } | Kind::Long(_) | Kind::Value { .. }
+        );
+    let oddity = if is_a_refused_text {
+        &as_a_word
+    } else {
+        oddity
+    };
     let column = crate::ledger::code(oddity.object());
     let is_of_a_value = !matches!(
         oddity.kind,
@@ -56,7 +77,6 @@ pub fn failure(
         }
         _ => oddity.cause(target.as_ref()),
     };
-    let mut row = oddity.shown();
     // Where an ordinary row failed, the message has its value.
     if let (Kind::OddText { key: None }, Some(value)) = (&oddity.kind, error.quoted().last())
         && error.message.starts_with("invalid input")
@@ -66,10 +86,21 @@ pub fn failure(
             &quote_literal(value),
         );
     }
-    let mut query = oddity.counting_query(target.as_ref());
+    let mut query = oddity.counting_query(among, target.as_ref());
     if oddity.kind == (Kind::OddText { key: None }) && target.is_none() && error.is_about_a_value()
     {
         query.insert_str(0, "-- Not every word need fail, and other text may.\n");
+    }
+    if matches!(oddity.kind, Kind::Value { .. }) && error.sqlstate == SqlState::CHECK_VIOLATION {
+        query.insert_str(0, "-- Other values may fail that check too.\n");
+    }
+    if oddity.kind == Kind::Matching
+        && let Some(table) = trial.steps[index]
+            .target_in_the_way(&error)
+            .filter(|table| *table != oddity.table)
+    {
+        cause += &format!(" whose key {} has already", crate::ledger::code(table));
+        query.insert_str(0, "-- Only those fail whose key the target has.\n");
     }
     if oddity.kind == Kind::Matching
         && let Some((child, key)) =
@@ -78,7 +109,7 @@ pub fn failure(
         cause += &format!(" to which a row of {} refers", crate::ledger::code(child));
         let conditions = oddity.setting.iter().map(|one| one.condition.clone());
         query = counting::rows_where(
-            &oddity.table,
+            &name::qualified_sql(&oddity.table),
             &Vec::from_iter(conditions.chain([counting::is_referred_to(child, &key)])),
         );
     }

@@ -3,6 +3,7 @@
 //! A trial changes some of the invented rows, sends all the migrations in one transaction, and rolls back. So a row that an
 //! early statement puts right does not count against a later one, and each cause is in terms of production's schema.
 
+mod count;
 mod explain;
 pub(super) mod odd_values;
 pub(super) mod oddity;

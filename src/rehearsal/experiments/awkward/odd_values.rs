@@ -82,13 +82,25 @@ pub fn odd_values(column: &Column, table: &Relation, card: &Card, step: &TrialSt
                 value("''", "an empty string", "= ''"),
                 Kind::Long(longest_text(&sizes)),
             ];
+            // The count must also find two values that differ in both, where a statement takes both away.
+            let does_both = [["lower", "upper"], ["trim", "btrim"]]
+                .iter()
+                .all(|functions| {
+                    functions
+                        .iter()
+                        .any(|function| step.mentions.has_name(function))
+                });
             for rest_of_key in rests_of_keys(column, table) {
                 for (values, function, difference) in
                     [(by_case, "lower", "case"), (by_spaces, "trim", "spaces")]
                 {
                     kinds.push(Kind::Lookalikes {
                         values,
-                        function,
+                        expression: if does_both {
+                            format!("lower(trim({spelled}))")
+                        } else {
+                            format!("{function}({spelled})")
+                        },
                         difference,
                         rest_of_key: rest_of_key.clone(),
                     });

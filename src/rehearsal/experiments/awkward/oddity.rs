@@ -1,4 +1,4 @@
-//! One way in which rows can be awkward: how to make such rows, what to call them, and how to count them in production.
+//! One way in which rows can be awkward: how to make such rows, and what to call them.
 
 use crate::card::Card;
 use crate::card::keys::ForeignKey;
@@ -8,8 +8,7 @@ use crate::observation::RowFault;
 use crate::rehearsal::rows::with_triggers_off;
 use crate::sql::matching::Match;
 use crate::sql::mentions::Mentions;
-use crate::sql::token::mentions;
-use crate::sql::{counting, quote_literal};
+use crate::sql::quote_literal;
 
 /// Invented keys from 1 to 10 lie in any range that a batch starts with, so these rows are the ones to change.
 pub const ROWS_FOR_ODDITIES: usize = 10;
@@ -43,10 +42,10 @@ pub enum Kind {
     /// The table has no row. This is only a companion.
     Empty,
     Duplicate,
-    /// Two values that this function makes equal.
+    /// Two values that this expression makes equal.
     Lookalikes {
         values: [&'static str; 2],
-        function: &'static str,
+        expression: String,
         difference: &'static str,
         rest_of_key: RestOfKey,
     },
@@ -246,7 +245,7 @@ impl Oddity {
         changes
     }
 
-    fn spelled_columns(&self) -> Vec<String> {
+    pub(super) fn spelled_columns(&self) -> Vec<String> {
         self.columns
             .iter()
             .map(|column| name::sql(column))
@@ -328,7 +327,7 @@ impl Oddity {
         })
     }
 
-    fn setting_conditions(&self) -> Vec<String> {
+    pub(super) fn setting_conditions(&self) -> Vec<String> {
         self.setting
             .iter()
             .map(|one| one.condition.clone())
@@ -344,85 +343,5 @@ impl Oddity {
             Kind::Lookalikes { .. } => format!("{} and {}", row(0), row(1)),
             _ => row(0),
         }
-    }
-
-    pub fn counting_query(&self, target: Option<&Target>) -> String {
-        let mut conditions = self.setting_conditions();
-        let columns = self.spelled_columns();
-        match &self.kind {
-            Kind::Matching | Kind::Empty => {}
-            Kind::Null => conditions.push(format!("{} IS NULL", columns[0])),
-            Kind::Childless(key) => return self.childless_parents(key),
-            Kind::Duplicate => {
-                conditions.extend(columns.iter().map(|column| format!("{column} IS NOT NULL")));
-                return counting::groups(&self.table, &conditions, &columns, "*");
-            }
-            Kind::Lookalikes {
-                function,
-                rest_of_key,
-                ..
-            } => {
-                let mut keys = vec![format!("{function}({})", columns[0])];
-                // The others are there only for the predicate.
-                let is_in_the_key = |column: &&String| {
-                    !rest_of_key
-                        .predicate
-                        .iter()
-                        .any(|predicate| mentions(predicate, column))
-                };
-                keys.extend(
-                    rest_of_key
-                        .columns
-                        .iter()
-                        .filter(is_in_the_key)
-                        .map(|column| name::sql(column)),
-                );
-                conditions.extend(
-                    rest_of_key
-                        .predicate
-                        .iter()
-                        .map(|predicate| format!("({predicate})")),
-                );
-                return counting::groups(
-                    &self.table,
-                    &conditions,
-                    &keys,
-                    &format!("DISTINCT {}", columns[0]),
-                );
-            }
-            Kind::OddText { key } => conditions.push(match (target, key) {
-                (Some(target), _) => target.condition.clone(),
-                (None, Some(key)) => {
-                    format!(
-                        "jsonb_typeof({}::jsonb -> {}) = 'string'",
-                        columns[0],
-                        quote_literal(key)
-                    )
-                }
-                (None, None) => format!("{}::text ~ '^[[:alpha:]]'", columns[0]),
-            }),
-            Kind::Long(length) => conditions.push(format!("length({}) >= {length}", columns[0])),
-            Kind::Large(number) => conditions.push(format!("{} >= {number}", columns[0])),
-            Kind::Value { condition, .. } => conditions.push(condition.clone()),
-        }
-        counting::rows_where(&self.table, &conditions)
-    }
-
-    fn childless_parents(&self, key: &ForeignKey) -> String {
-        let equal = |(own, other): (&String, &String)| {
-            format!("child.{} = parent.{}", name::sql(own), name::sql(other))
-        };
-        let refers: Vec<String> = key
-            .columns
-            .iter()
-            .zip(&key.parent_columns)
-            .map(equal)
-            .collect();
-        format!(
-            "SELECT count(*) FROM {} parent\n  WHERE NOT EXISTS (SELECT FROM {} child WHERE {});",
-            qualified_sql(&key.parent),
-            qualified_sql(&self.table),
-            refers.join(" AND ")
-        )
     }
 }

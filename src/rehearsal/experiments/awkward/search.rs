@@ -1,5 +1,6 @@
 //! Finds the awkward rows on which a statement fails. Many go into one trial, and a trial that fails is halved.
 
+use super::count::Among;
 use super::explain;
 use super::oddity::{Kind, Oddity, ROWS_FOR_ODDITIES, planting};
 use super::propose::{MOST_ODDITIES, Proposal};
@@ -189,6 +190,16 @@ impl<'s, 'r> Search<'s, 'r> {
                     ..(*oddity).clone()
                 }])?;
             }
+            (End::Failed(index, error), [oddity])
+                if self.only_meets_its_like(oddity, index, &error)? =>
+            {
+                // The row that only passes the filter says so for all, and hides none that fails for a cause of its own.
+                if oddity.kind == Kind::Matching
+                    && explain::says_something(oddity, &error, &self.sandbox.base)
+                {
+                    self.record(oddity, index, *error)?;
+                }
+            }
             (End::Failed(index, error), [oddity]) => {
                 self.culprits.push((*oddity).clone());
                 if explain::says_something(oddity, &error, &self.sandbox.base) {
@@ -203,6 +214,26 @@ impl<'s, 'r> Search<'s, 'r> {
             }
         }
         Ok(())
+    }
+
+    /// All tables have the same invented values. A row that gets through a copy's filter may so meet its like in the target,
+    /// whatever is odd about it.
+    fn only_meets_its_like(
+        &mut self,
+        oddity: &Oddity,
+        index: usize,
+        error: &ServerError,
+    ) -> Result<bool> {
+        let target = self.trial.steps[index].target_in_the_way(error);
+        let Some(target) = target.filter(|target| *target != oddity.table) else {
+            return Ok(false);
+        };
+        let mut alone = oddity.clone();
+        alone
+            .companions
+            .push(Oddity::new(&target, Vec::new(), Kind::Empty));
+        let end = self.run(&planting(&[&alone]), &Reading::Nothing)?.end;
+        Ok(matches!(end, End::Passed))
     }
 
     /// The statements after a guard never meet the rows that it stops.
@@ -308,7 +339,9 @@ impl<'s, 'r> Search<'s, 'r> {
     }
 
     fn record(&mut self, oddity: &Oddity, index: usize, error: ServerError) -> Result<()> {
-        let mut failure = explain::failure(oddity, error, &self.trial, index, &self.sandbox.base);
+        let base = self.sandbox.base.clone();
+        let among = Among::rows_with_its_setting(oddity, &self.trial, index, &base);
+        let mut failure = explain::failure(oddity, among, error.clone(), &self.trial, index, &base);
         let failures = &mut self.results[self.trial.steps[index].position].failures;
         let is_known = failures.iter().any(|known| {
             let is_about_one_value =
@@ -331,9 +364,26 @@ impl<'s, 'r> Search<'s, 'r> {
         {
             failure.query = None;
         }
+        if let Some(among) = Among::rows_of_the_step(oddity, &self.trial, index, &base)
+            && let Some(query) =
+                explain::failure(oddity, among, error, &self.trial, index, &base).query
+            && counts_it(self.sandbox, &query, oddity)
+        {
+            failure.query = Some(query);
+        }
         failures.push(failure);
         self.sandbox.recover(self.renew)
     }
+}
+
+/// A query does not if the filter in it needs what the change makes, or is itself what fails on the row.
+fn counts_it(sandbox: &mut Sandbox, query: &str, oddity: &Oddity) -> bool {
+    let count = sandbox.rolled_back(|tx| {
+        tx.session.parse(query)?;
+        tx.session
+            .draft_text(&format!("{} {query}", planting(&[oddity])))
+    });
+    count.is_ok_and(|count| count != "0")
 }
 
 /// In their order, as many at a time as each table has rows for.

@@ -10,6 +10,7 @@ use crate::engine::session::{Answer, STATEMENT_TIMEOUT, SessionError};
 use crate::observation::{Outcome, ServerError, SqlState};
 use crate::rehearsal::Sandbox;
 use crate::rehearsal::observe::refusal::not_sent;
+use crate::rehearsal::rows::delete_all;
 use crate::rehearsal::scope::Tx;
 use crate::sql::mentions::{Mentions, checks_rows};
 use crate::sql::plpgsql::{Body, ENDLESS_LOOP};
@@ -30,6 +31,8 @@ pub struct TrialStep {
     pub mentions: Mentions,
     /// The invented rows refer to each other more than real ones may, and would be in its way.
     ignores_foreign_keys: bool,
+    /// The target of a copy, whose invented rows have the same values as those of its source.
+    emptied_first: Option<String>,
     /// That of a `DO` block, with how often its loops may turn.
     body: Option<(Body, usize)>,
     pub ends_transaction: bool,
@@ -148,6 +151,7 @@ impl Trial {
                 body: Body::of_block(statement).map(|body| (body, FIRST_LIMIT_OF_TURNS)),
                 mentions: footprint::mentions(statement, &graph, search_path),
                 ignores_foreign_keys: false,
+                emptied_first: None,
                 ends_transaction,
                 starts_file: std::mem::take(&mut is_in_a_new_file),
             });
@@ -193,6 +197,12 @@ impl Trial {
             && !step.ignores_foreign_keys
         {
             self.steps[index].ignores_foreign_keys = true;
+        } else if let Some(target) = step.target_in_the_way(error) {
+            self.steps[index].emptied_first = Some(target);
+            // The later steps would not meet the target's own awkward rows.
+            if is_built_upon {
+                self.steps.truncate(index + 1);
+            }
         } else if is_a_plain_write && !is_built_upon {
             let gone = self.steps.remove(index);
             if let Some(next) = self.steps.get_mut(index) {
@@ -201,6 +211,21 @@ impl Trial {
         } else {
             self.steps.truncate(index);
         }
+    }
+}
+
+impl TrialStep {
+    /// The table that it copies rows to, if the error may come from a row that was there.
+    pub fn target_in_the_way(&self, error: &ServerError) -> Option<String> {
+        let (table, filled) = (
+            error.table.as_ref()?.to_string(),
+            self.statement.filled_table()?,
+        );
+        let is_in_the_way = error.sqlstate == SqlState::UNIQUE_VIOLATION
+            && self.emptied_first.is_none()
+            && filled.own == name::last_part(&table)
+            && self.mentions.tables.contains(&table);
+        is_in_the_way.then_some(table)
     }
 }
 
@@ -344,6 +369,10 @@ fn send_step(
     reading: &Reading,
     run: &mut Run,
 ) -> Answer<()> {
+    if let Some(target) = &step.emptied_first {
+        tx.session
+            .batch(&delete_all(std::slice::from_ref(target)))?;
+    }
     if step.ignores_foreign_keys {
         tx.session.batch("SELECT __sqlvouch.fire_triggers(false)")?;
     }

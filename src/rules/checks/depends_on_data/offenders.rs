@@ -38,7 +38,7 @@ impl<'a> Scanned<'a> {
     }
 
     fn count(&self, condition: &str) -> String {
-        counting::rows_where(&self.usage.table, &[condition.to_owned()])
+        counting::rows_where(&self.sql_name(), &[condition.to_owned()])
     }
 
     /// A new column that nothing has written to has its default in every row, and rehearsal has tried that.
@@ -216,7 +216,7 @@ impl<'a> Scanned<'a> {
         if let Some(predicate) = &index.predicate {
             conditions.push(format!("({predicate})"));
         }
-        Some(counting::groups(&self.usage.table, &conditions, &keys, "*"))
+        Some(counting::groups(&self.sql_name(), &conditions, &keys, "*"))
     }
 
     fn offenders_of_column(&self, old: &Column, new: &Column) -> Option<String> {
