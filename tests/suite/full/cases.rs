@@ -24,7 +24,7 @@ fn what_shows_only_under_productions_conditions_is_seen() {
 
 #[test]
 fn what_a_write_or_a_key_does_besides_is_told_from_its_harmless_twins() {
-    all_are_right(SIDE_EFFECTS, 53, &POSTGRES_BIN);
+    all_are_right(SIDE_EFFECTS, 54, &POSTGRES_BIN);
 }
 
 #[test]

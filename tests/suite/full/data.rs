@@ -99,7 +99,7 @@ fn a_counting_query_finds_every_value_that_fails_alike() {
 }
 
 #[test]
-fn a_counting_query_lacks_a_filter_that_could_hide_a_failing_row() {
+fn a_counting_query_decides_nothing_where_its_filter_could_hide_a_failing_row() {
     const CAST: &str = "UPDATE members SET level = born::int WHERE nick = 'a';";
     const RENAMING: &str = "CREATE FUNCTION rename() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.nick := 'a'; RETURN NEW; END $$;
         CREATE TRIGGER rename BEFORE UPDATE ON members FOR EACH ROW EXECUTE FUNCTION rename();";
@@ -108,11 +108,13 @@ fn a_counting_query_lacks_a_filter_that_could_hide_a_failing_row() {
         ("", "ALTER TABLE members ADD year int; UPDATE members SET year = born::int WHERE year IS NULL AND nick IN ('a', 'b');".to_owned()),
         ("", format!("UPDATE members SET nick = 'a' WHERE nick IS NULL; {CAST}")),
         (RENAMING, format!("UPDATE members SET level = 1; {CAST}")),
+        ("CREATE TABLE visits (member bigint REFERENCES members); CREATE INDEX ON visits (member);", "DELETE FROM members WHERE nick IN ('a', 'b');".to_owned()),
         ("", format!("SET TIME ZONE 'Asia/Tokyo'; {CAST}")),
         ("", format!("{CAST} UPDATE members SET level = born::int * 12 WHERE nick = 'b';")),
         ("CREATE UNIQUE INDEX ON members (born);", "UPDATE members SET born = lower(born) WHERE nick = 'a';".to_owned()),
     ] {
-        assert_lacks(&counting_query(history, &sql), &["nick"]);
+        let query = counting_query(history, &sql);
+        assert!(query.starts_with("--") || !query.contains("nick"), "{sql} {query}");
     }
 }
 

@@ -9,16 +9,17 @@ use crate::sql::effects::first_writer;
 use crate::sql::token::{self, mentions};
 use crate::sql::{Clause, StatementKind, counting, quote_literal};
 
-/// The rows of a table among which awkward ones are counted. A count of zero settles a finding, so these must hold every row
-/// that could fail. Any more than that makes it blocking, so they should hold few others.
+/// The rows of a table among which awkward ones are counted.
 pub struct Among {
     /// The table, as it stands after `FROM`.
     source: String,
     conditions: Vec<String>,
+    /// Other rows may fail too, so a count of zero must not settle the finding.
+    pub may_miss_some: bool,
 }
 
 impl Among {
-    /// Those with the values that got the awkward row through the step's filter, if no other values would. Else all.
+    /// Those with the values that got the awkward row through the step's filter.
     pub fn rows_with_its_setting(
         oddity: &Oddity,
         trial: &Trial,
@@ -28,7 +29,7 @@ impl Among {
         let step = &trial.steps[index];
         let matches = step.mentions.matches(&base.tables[&oddity.table]);
         let has_one_value =
-            |column: &str| matches.iter().filter(|one| one.column == column).count() == 1;
+            |column: &str| matches.iter().filter(|one| one.column == column).count() <= 1;
         let is_the_only_way = (step.statement.kind.is_plain_write()
             || step.statement.kind.defines())
             && !step.mentions.has_alternatives()
@@ -36,11 +37,8 @@ impl Among {
             && is_decided_by_the_filter(oddity, trial, index, base);
         Self {
             source: qualified_sql(&oddity.table),
-            conditions: if oddity.kind == Kind::Matching || is_the_only_way {
-                oddity.setting_conditions()
-            } else {
-                Vec::new()
-            },
+            conditions: oddity.setting_conditions(),
+            may_miss_some: !oddity.setting.is_empty() && !is_the_only_way,
         }
     }
 
@@ -73,6 +71,7 @@ impl Among {
         Some(Self {
             source: qualified_sql(&oddity.table) + &alias.unwrap_or_default(),
             conditions: vec![format!("({})", filter.condition)],
+            may_miss_some: false,
         })
     }
 }
@@ -123,6 +122,7 @@ impl Oddity {
         let Among {
             source,
             mut conditions,
+            ..
         } = among;
         let columns = self.spelled_columns();
         match &self.kind {

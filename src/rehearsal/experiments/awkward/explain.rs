@@ -86,21 +86,15 @@ pub fn failure(
             &quote_literal(value),
         );
     }
+    let mut shortfall = shortfall_of_count(oddity, &among, target.as_ref(), &error);
     let mut query = oddity.counting_query(among, target.as_ref());
-    if oddity.kind == (Kind::OddText { key: None }) && target.is_none() && error.is_about_a_value()
-    {
-        query.insert_str(0, "-- Not every word need fail, and other text may.\n");
-    }
-    if matches!(oddity.kind, Kind::Value { .. }) && error.sqlstate == SqlState::CHECK_VIOLATION {
-        query.insert_str(0, "-- Other values may fail that check too.\n");
-    }
     if oddity.kind == Kind::Matching
         && let Some(table) = trial.steps[index]
             .target_in_the_way(&error)
             .filter(|table| *table != oddity.table)
     {
         cause += &format!(" whose key {} has already", crate::ledger::code(table));
-        query.insert_str(0, "-- Only those fail whose key the target has.\n");
+        shortfall = "-- Only those fail whose key the target has.\n";
     }
     if oddity.kind == Kind::Matching
         && let Some((child, key)) =
@@ -118,8 +112,27 @@ pub fn failure(
         fault: oddity.fault(),
         cause,
         row,
-        query: Some(query),
+        query: Some(format!("{shortfall}{query}")),
         error,
+    }
+}
+
+/// The comment that a counting query starts with where its count must decide nothing. Else it is empty.
+fn shortfall_of_count(
+    oddity: &Oddity,
+    among: &Among,
+    target: Option<&Target>,
+    error: &ServerError,
+) -> &'static str {
+    match oddity.kind {
+        Kind::OddText { key: None } if target.is_none() && error.is_about_a_value() => {
+            "-- Not every word need fail, and other text may.\n"
+        }
+        Kind::Value { .. } if error.sqlstate == SqlState::CHECK_VIOLATION => {
+            "-- Other values may fail that check too.\n"
+        }
+        _ if among.may_miss_some => "-- Rows that these conditions leave out may fail too.\n",
+        _ => "",
     }
 }
 

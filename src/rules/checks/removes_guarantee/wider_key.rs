@@ -37,7 +37,8 @@ pub fn that_lets_nulls_through(context: &Context, change: &Change) -> Option<Cla
             .iter()
             .filter_map(|key| end.column(&key_column(key)?));
         let column = columns.find(|column| is_left_null(context, column, base, end))?;
-        (!index.nulls_are_equal).then_some((index.name, column))
+        let is_wider = old.keys.iter().all(|key| index.keys.contains(key));
+        (is_wider && !index.nulls_are_equal).then_some((index.name, column))
     };
     let successors = end.all_indexes().into_iter().filter(is_on_its_columns);
     let gaps: Vec<(String, &Column)> = successors.map(with_its_gap).collect::<Option<_>>()?;

@@ -36,7 +36,7 @@ fn public_reports_are_told_from_their_harmless_twins_by_both_engines() {
 fn productions_conditions_and_needless_warnings_are_the_same_on_both_engines() {
     both_engines_say_the_same(CONDITIONS, 30);
     both_engines_say_the_same(WARNINGS, 11);
-    both_engines_say_the_same(SIDE_EFFECTS, 53);
+    both_engines_say_the_same(SIDE_EFFECTS, 54);
 }
 
 #[test]
