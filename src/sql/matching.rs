@@ -4,7 +4,7 @@ use super::quote_literal;
 use super::token::{self, Class, Token};
 use crate::card::{Relation, name};
 
-/// Each leaves as it is the literal that its result is compared with.
+/// A value that passes `lower(name) = 'ann'` is the literal itself, and so with each of these.
 const KEEPING_A_PLAIN_WORD: [&str; 4] = ["lower", "upper", "trim", "btrim"];
 
 /// A value that makes a comparison true.

@@ -71,16 +71,13 @@ impl Statement {
             "returning",
         ];
         let (head, rest) = split_at(&self.tokens, "where");
-        let (source, queries) = match self.kind {
-            StatementKind::Update if self.starts_with("update") => {
-                let has_other_tables = split_at(head, "from").1.is_some();
-                (
-                    split_at(&head[1..], "set").0,
-                    (!has_other_tables).then_some(0)?,
-                )
+        let from = split_at(head, "from").1;
+        let (source, own_selects) = match self.kind {
+            StatementKind::Update if self.starts_with("update") && from.is_none() => {
+                (split_at(&head[1..], "set").0, 0)
             }
             StatementKind::Delete if self.starts_with("delete from") => (&head[2..], 0),
-            StatementKind::Insert if self.starts_with("insert") => (split_at(head, "from").1?, 1),
+            StatementKind::Insert if self.starts_with("insert") => (from?, 1),
             _ => return None,
         };
         let name = leading_name(source);
@@ -93,7 +90,7 @@ impl Statement {
             .iter()
             .fold(rest?, |tokens, keyword| split_at(tokens, keyword).0);
         let selects = self.tokens.iter().filter(|token| token.is("select"));
-        (selects.count() == queries).then_some(LoneFilter {
+        (selects.count() == own_selects).then_some(LoneFilter {
             table: name.last()?.identifier()?,
             alias,
             condition: self.text_of(condition),

@@ -376,7 +376,7 @@ impl<'s, 'r> Search<'s, 'r> {
     }
 }
 
-/// A query does not if the filter in it needs what the change makes, or is itself what fails on the row.
+/// Whether a query finds the awkward row. The filter in it may need what the change makes, or be what fails on that row.
 fn counts_it(sandbox: &mut Sandbox, query: &str, oddity: &Oddity) -> bool {
     let count = sandbox.rolled_back(|tx| {
         tx.session.parse(query)?;
